@@ -1,0 +1,3 @@
+from adflow.cli.main import main
+
+main()

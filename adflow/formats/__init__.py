@@ -1,0 +1,1 @@
+"""From bytes and files to checked rows: separators, field mapping, ids and times."""

@@ -1,0 +1,191 @@
+"""Every setting, declared once. Each is read from `ADFLOW_<NAME>` in the environment or in `.env`."""
+
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from adflow.errors import UserError
+
+JobName = Literal["clicks", "searches", "enrichment", "sessions"]
+
+
+def _split(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return tuple(part.strip() for part in re.split("[,，]", value) if part.strip())
+
+
+def _upper(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
+
+
+_CommaList = BeforeValidator(_split)
+_Upper = BeforeValidator(_upper)
+_Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="ADFLOW_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+    )
+
+    # Kafka
+    kafka: str = Field("localhost:9092", description="Kafka brokers, as a comma list of host:port.")
+    kafka_security: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _Upper] = Field(
+        "PLAINTEXT", description="PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."
+    )
+    kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _Upper] = Field(
+        "PLAIN", description="PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."
+    )
+    kafka_username: str | None = Field(None, description="SASL user name.")
+    kafka_password: SecretStr | None = Field(None, description="SASL password.")
+    kafka_ca_file: Path | None = Field(None, description="PEM file of the CA that signed the brokers.")
+    kafka_cert_file: Path | None = Field(None, description="PEM client certificate, for mutual TLS.")
+    kafka_key_file: Path | None = Field(None, description="PEM key of the client certificate.")
+    app_id: _Topic = Field("adflow", description="The consumer group, and the prefix of internal topics.")
+    partitions: int = Field(
+        4, ge=1, le=1024, description="Partitions of internal topics: the most workers that get work. Pinned."
+    )
+    replication: int | None = Field(
+        None, ge=1, description="Replicas of topics that adflow creates. Default: 3, or all brokers if fewer."
+    )
+    start_from: str = Field("earliest", description="Where a new app starts: earliest, latest or a time.")
+
+    # All jobs
+    jobs: Annotated[tuple[JobName, ...], NoDecode, _CommaList] = Field(
+        get_args(JobName), description="The jobs that read their topics. Use the same list on every worker."
+    )
+    timezone: str = Field("UTC", description="The IANA zone whose midnight ends a day. Pinned.")
+    input_timezone: str | None = Field(
+        None, description="The zone of input times that name none. Default: ADFLOW_TIMEZONE."
+    )
+    time_format: str | None = Field(None, description="A strptime pattern for input times, tried first.")
+    separator: str | None = Field(None, description="The separator of input columns. Default: detected.")
+    top_n: int = Field(3, ge=1, le=100, description="Entries in each ranking.")
+    keep_days: float = Field(
+        3, gt=0, description="Days that a day stays open after the later of its end and its first record."
+    )
+    history_days: float = Field(90, gt=0, description="Days that results stay, counted the same way.")
+
+    # Clicks
+    click_topic: _Topic = Field("ad-clicks", description="The topic of clicks.")
+    click_fields: str | None = Field(None, description="The layout of a click, by position or by name.")
+    ban_threshold: int = Field(
+        100, ge=0, description="The most clicks allowed to one user on one ad in one day."
+    )
+    areas: Path | None = Field(None, description="A two-column file of province and area.")
+
+    # Searches
+    search_topic: _Topic = Field("searches", description="The topic of searches.")
+    search_fields: str | None = Field(None, description="The layout of a search.")
+    search_cities: Annotated[tuple[str, ...], NoDecode, _CommaList] = Field(
+        (), description="Count only searches from these cities. Default: all. Pinned."
+    )
+
+    # Enrichment
+    measurement_topic: _Topic = Field("measurements", description="The topic of events to enrich.")
+    measurement_fields: str | None = Field(None, description="The layout of an event.")
+    enriched_topic: _Topic = Field("measurements-enriched", description="The topic of enriched events.")
+    resource_dir: Path | None = Field(None, description="The folder of daily resource files.")
+    resource_fields: str | None = Field(None, description="The layout of a resource row.")
+    resource_encoding: str = Field("utf-8", description="The text encoding of resource files.")
+    join_wait: float = Field(900, ge=0, description="Seconds that an event with no match waits for a file.")
+
+    # Sessions
+    action_topic: _Topic = Field("user-actions", description="The topic of session actions.")
+    user_topic: _Topic = Field("user-info", description="The topic of user profiles.")
+
+    # Outputs
+    redis_url: SecretStr | None = Field(
+        None, description="Switches Redis on: redis://[:password@]host:port/db, or rediss:// for TLS."
+    )
+    redis_prefix: str = Field("", description="Put before every Redis key.")
+    mysql_url: SecretStr | None = Field(
+        None, description="Switches MySQL on: mysql://user:password@host:port/database."
+    )
+    mysql_user_counts: bool = Field(False, description="Also fill tmp_advclick_count: nearly a row a click.")
+
+    # The worker and the commands
+    url: str = Field("http://localhost:6066", description="Where commands find a worker.")
+    api_token: SecretStr | None = Field(
+        None, description="The bearer token of the HTTP views. Required on any address but loopback."
+    )
+    cache_mb: int = Field(256, ge=16, description="MiB for RocksDB's cache and write buffers, per worker.")
+    log_format: Literal["text", "json"] = Field("text", description="text, or json for one object a line.")
+
+    @field_validator("kafka")
+    @classmethod
+    def _check_brokers(cls, brokers: str) -> str:
+        addresses = [address.removeprefix("kafka://") for address in _split(brokers)]
+        if not addresses or not all(re.fullmatch(r"(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?", a) for a in addresses):
+            raise ValueError("expected a comma list of host:port, such as localhost:9092")
+        return ",".join(addresses)
+
+    @field_validator("timezone", "input_timezone")
+    @classmethod
+    def _check_zone(cls, name: str | None) -> str | None:
+        try:
+            return name and ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{name!r} is no time zone; use a name such as UTC or Asia/Shanghai") from None
+
+    @field_validator("start_from")
+    @classmethod
+    def _check_start(cls, start: str) -> str:
+        if start.lower() not in ("earliest", "latest") and not start.isdecimal():
+            try:
+                datetime.fromisoformat(start)
+            except ValueError:
+                raise ValueError("expected earliest, latest or a time such as 2020-08-15T09:00") from None
+            return start
+        return start.lower()
+
+    @field_validator("redis_url", "mysql_url")
+    @classmethod
+    def _check_url(cls, url: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if url is None:
+            return None
+        is_redis = info.field_name == "redis_url"
+        try:
+            parts = urlsplit(url.get_secret_value())
+            parts.port  # noqa: B018 - raises on a bad port, in words that could quote the password
+        except ValueError:
+            raise ValueError("not a valid URL; percent-encode special characters in the password") from None
+        if is_redis and parts.scheme not in ("redis", "rediss", "unix"):
+            raise ValueError("expected a URL such as redis://localhost:6379/0")
+        if not is_redis and (parts.scheme not in ("mysql", "mariadb") or not parts.path.strip("/")):
+            raise ValueError("expected a URL such as mysql://user:password@localhost:3306/adflow")
+        return url
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def input_zone(self) -> ZoneInfo:
+        return ZoneInfo(self.input_timezone or self.timezone)
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Read the settings; an override that is not None wins. Raises UserError, which never quotes a secret."""
+    try:
+        return Settings(**{name: value for name, value in overrides.items() if value is not None})
+    except ValidationError as error:
+        problems = (
+            f"ADFLOW_{str(problem['loc'][0]).upper()}: {problem['msg'].removeprefix('Value error, ')}"
+            for problem in error.errors()
+        )
+        raise UserError("; ".join(problems)) from None
+    except UnicodeDecodeError:
+        raise UserError(".env is not UTF-8 text; save it as UTF-8") from None
