@@ -7,6 +7,8 @@ from typing import Any, Literal
 # One accepted record: a value for each field of its schema, in the schema's order.
 Row = Sequence[Any]
 
+USUAL_SEPARATORS = "\t,; "
+
 
 @dataclass(frozen=True)
 class Field:
@@ -33,7 +35,7 @@ class Schema:
     # The setting that remaps the fields, such as "click_fields".
     setting: str | None = None
     # Unless one is given, the separator is the first of these that occurs; " " stands for any run of blanks.
-    separators: str = "\t,; "
+    separators: str = USUAL_SEPARATORS
     # Spellings of a missing value, beside the empty cell.
     missing: frozenset[str] = frozenset()
 

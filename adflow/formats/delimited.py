@@ -1,0 +1,44 @@
+"""One delimited line to its cells."""
+
+import csv
+import re
+
+from adflow.formats.rejects import RejectError
+from adflow.formats.schema import USUAL_SEPARATORS, Schema
+
+_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "\\x01": "\x01", "\\001": "\x01"}
+_QUOTED = re.compile(r'"[^"]*"')
+
+
+class Splitter:
+    """Finds a line's separator, unless it is given, and splits the line. " " stands for any run of blanks."""
+
+    def __init__(self, schema: Schema, given: str | None) -> None:
+        self.given = given and _SEPARATOR_NAMES.get(given.lower(), given)
+        self.candidates = schema.separators
+        # A schema's own separators, such as "_", are also ordinary text: one has to give a whole record.
+        self.enough = 1 if schema.separators == USUAL_SEPARATORS else max(len(schema.fields) - 2, 1)
+
+    def separator(self, line: str) -> str:
+        if self.given:
+            return self.given
+        bare = _QUOTED.sub("", line) if '"' in line else line
+        for candidate in self.candidates:
+            if bare.count(candidate) >= self.enough:
+                return candidate
+        return max(self.candidates, key=bare.count)
+
+
+def split(line: str, separator: str) -> list[str]:
+    """Raises RejectError."""
+    if separator == " ":
+        line = line.replace("\t", " ").strip(" ")
+    if '"' in line and len(separator) == 1 and separator not in '"\r\n':
+        try:
+            return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+        except (csv.Error, ValueError):
+            # Outside CSV a stray quote is text, as in a search for "tea" cups.
+            if separator in ",;":
+                raise RejectError("bad_columns", "a quoted cell does not end at a separator") from None
+    cells = line.split(separator)
+    return [cell for cell in cells if cell] if separator == " " else cells

@@ -1,0 +1,146 @@
+"""Times as people write them, to epoch milliseconds."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+
+from adflow.formats.rejects import RejectError, quote
+
+EARLIEST_MS = 946_684_800_000  # 2000-01-01
+MAX_AHEAD_MS = 3_600_000
+# An epoch number from here up is in milliseconds; below, in seconds.
+MILLISECONDS_FROM = 10**11
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
+
+_MAX_CHARACTERS = 100
+_USE_A_PATTERN = "give its pattern with --time-format or ADFLOW_TIME_FORMAT"
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    spelling: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+
+_EPOCH_NUMBER = re.compile(r"(\d{1,19})(?:[.,](\d{1,2}|\d{4,9})|\.(\d{3}))?", re.ASCII)
+_BASIC_ISO = re.compile(r"20\d{6}(T.+)?|\d{4}-?W\d\d.*|\d{4}-\d\d-\d\dT\d\d", re.ASCII)
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+?\d+", re.ASCII)
+_CLOCK = r"""
+    (?: (?:T|,?\ +|:|(?<=日))
+        (?P<chinese_half>[上下]午)?\ ?
+        (?P<hour>\d\d?)[:时](?P<minute>\d\d?)分?
+        (?:(?::|(?<=分))(?P<second>\d\d?)(?:[.,](?P<fraction>\d{1,9}))?秒?)?
+        (?:\ ?(?P<half>[AP]M))?
+        (?:\ ?(?P<utc>Z|UTC|GMT))?
+        (?:\ ?(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>[0-5]\d))?)?
+    )?"""
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?"
+_SPELLINGS = [
+    re.compile(date + _CLOCK, re.VERBOSE | re.IGNORECASE | re.ASCII)
+    for date in (
+        r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
+        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+        r"(?P<first>\d\d?)[-/](?P<other>\d\d?)[-/](?P<year>\d{4})",
+        _WEEKDAY + r"(?P<day>\d\d?)[-/\ ](?P<name>[a-z]{3,9})\.?[-/\ ](?P<year>\d{4})",
+        _WEEKDAY + r"(?P<name>[a-z]{3,9})\.?\ (?P<day>\d\d?),?\ (?P<year>\d{4})",
+    )
+]
+
+
+def parse_time(text: str, zone: tzinfo, pattern: str | None = None) -> int:
+    """Epoch milliseconds of an epoch number or a calendar time, which is in `zone` unless it names its own.
+
+    `pattern` is for strptime, and is tried first. Raises ValueError, in words for a person. The result may
+    lie outside the years that `datetime` can hold: see `check_range`.
+    """
+    text = text.strip()
+    if len(text) <= _MAX_CHARACTERS:
+        if pattern and (time_ms := match_pattern(text, zone, pattern)) is not None:
+            return time_ms
+        try:
+            if (time_ms := _parse_usual(text, zone)) is not None:
+                return time_ms
+        except RejectError:
+            raise
+        except (ValueError, KeyError, OverflowError):
+            raise RejectError("bad_time", f"{quote(text)} is not on the calendar") from None
+    raise RejectError("bad_time", f"{quote(text)} is not a time; if it is one, {_USE_A_PATTERN}")
+
+
+def check_range(time_ms: int, now_ms: int) -> int:
+    """Give back a time that a record may have, or raise RejectError."""
+    if time_ms < EARLIEST_MS:
+        raise RejectError("too_old", f"{_describe(time_ms)} is before 2000")
+    if time_ms > now_ms + MAX_AHEAD_MS:
+        raise RejectError("too_far_ahead", f"{_describe(time_ms)} is over an hour ahead of the clock")
+    return time_ms
+
+
+def match_pattern(text: str, zone: tzinfo, pattern: str) -> int | None:
+    with suppress(ValueError, OverflowError):
+        time_ms = _to_ms(datetime.strptime(text, pattern), zone)
+        # A pattern of bare digits also matches many an epoch number, as a year such as 1597.
+        if time_ms >= EARLIEST_MS or not text.isdecimal():
+            return time_ms
+    return None
+
+
+def _describe(time_ms: int) -> str:
+    try:
+        return f"{EPOCH + time_ms * MILLISECOND:%Y-%m-%d %H:%M:%S} UTC"
+    except OverflowError:
+        return f"{time_ms} ms"
+
+
+def _to_ms(moment: datetime, zone: tzinfo) -> int:
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - EPOCH) // MILLISECOND
+
+
+def _parse_usual(text: str, zone: tzinfo) -> int | None:
+    if _BASIC_ISO.fullmatch(text):
+        return _to_ms(datetime.fromisoformat(text), zone)
+    if match := _EPOCH_NUMBER.fullmatch(text):
+        whole = int(match[1])
+        if whole >= MILLISECONDS_FROM:
+            return whole
+        return whole * 1000 + int((match[2] or match[3] or "").ljust(3, "0")[:3])
+    for spelling in _SPELLINGS:
+        if match := spelling.fullmatch(text):
+            return _to_ms(_moment(match), zone)
+    if _ROUNDED.fullmatch(text):
+        raise RejectError(
+            "ambiguous", f"{quote(text)} was rounded by a spreadsheet; export the column as text"
+        )
+    return None
+
+
+def _moment(match: re.Match[str]) -> datetime:
+    part = match.groupdict()
+    hour = int(part["hour"] or 0)
+    if half := part["half"] or part["chinese_half"]:
+        if hour > 12:
+            raise ValueError(hour)
+        hour = hour % 12 + (12 if half.upper() in ("PM", "下午") else 0)
+    zone = None
+    if part["utc"] or part["sign"]:
+        offset = timedelta(hours=int(part["zone_hour"] or 0), minutes=int(part["zone_minute"] or 0))
+        zone = timezone(-offset if part["sign"] == "-" else offset)
+    minute, second = int(part["minute"] or 0), int(part["second"] or 0)
+    microsecond = int((part["fraction"] or "").ljust(6, "0")[:6])
+    return datetime(int(part["year"]), *_month_and_day(match), hour, minute, second, microsecond, zone)
+
+
+def _month_and_day(match: re.Match[str]) -> tuple[int, int]:
+    if "month" in match.re.groupindex:
+        return int(match["month"]), int(match["day"])
+    if "name" in match.re.groupindex:
+        return _MONTH_NUMBERS[match["name"].lower()], int(match["day"])
+    low, high = sorted((int(match["first"]), int(match["other"])))
+    if low < high <= 12:
+        raise RejectError(
+            "ambiguous",
+            f"{quote(match[0])} could have the day or the month first; {_USE_A_PATTERN}, "
+            "such as '%d/%m/%Y %H:%M:%S'",
+        )
+    return low, high
