@@ -1,0 +1,151 @@
+"""Apache Kafka in KRaft mode, run from its Maven jars."""
+
+import os
+import socket
+import struct
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from adflow.errors import UserError
+from adflow.stack.process import HOST, MissingProgramError, Server, find_program
+
+KAFKA_VERSION = "4.4.0"
+_CLUSTER_ID = "YWRmbG93LWxvY2FsLTAwMQ"
+_API_VERSIONS_REQUEST = struct.pack(">ihhih", 10, 18, 0, 1, -1)
+
+
+def find_java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    java = find_program(*([f"{home}/bin/java"] if home else []), "java")
+    if not java:
+        raise MissingProgramError(
+            "Kafka needs Java 17 or later: apt install default-jre-headless, or brew install openjdk"
+        )
+    return java
+
+
+@cache
+def fetch_kafka(version: str) -> str:
+    """The class path of this version. The first call on a machine downloads it from Maven Central."""
+    import jgo  # Slow to import, and only a starting broker needs it.
+
+    try:
+        # Kafka's jars name no logger, and without one a broker fails in silence.
+        folder = jgo.build(f"org.apache.kafka:kafka_2.13:{version}+org.slf4j:slf4j-simple:1.7.36").path
+    except (OSError, RuntimeError, ValueError) as error:
+        raise UserError(f"Kafka {version} could not be fetched; check the network: {error}") from None
+    return os.pathsep.join(f"{folder}/{part}/*" for part in ("jars", "modules"))
+
+
+class KafkaNode(Server):
+    """A broker on `port` that is also a controller, on `port + 1`."""
+
+    name = "Kafka"
+
+    def __init__(self, folder: Path, port: int, version: str, properties: Mapping[str, object]) -> None:
+        super().__init__(folder, port)
+        self.version = version
+        self.properties = dict(properties)
+
+    def _prepare(self) -> Sequence[str]:
+        java = [find_java(), "-XX:+UseSerialGC", "-cp", fetch_kafka(self.version)]
+        config = self.folder / "server.properties"
+        # A relative path, since Java reads this file as Latin-1 and the folder may have any name.
+        properties = {**self.properties, "log.dirs": "log"}
+        config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        if not (self.folder / "log" / "meta.properties").exists():
+            self._set_up([*java, "kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", config.name])
+        logging = [
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+            "-Dorg.slf4j.simpleLogger.showDateTime=true",
+        ]
+        return [*java, "-Xmx1g", *logging, "kafka.Kafka", config.name]
+
+    def _answers(self) -> bool:
+        with socket.create_connection((HOST, self.port), timeout=2) as connection:
+            connection.sendall(_API_VERSIONS_REQUEST)
+            return bool(connection.recv(4))
+
+
+class Kafka:
+    """One node for each of `ports`; each also takes the port after its own. `properties` win over ours."""
+
+    def __init__(
+        self,
+        folder: Path,
+        ports: Sequence[int],
+        *,
+        version: str = KAFKA_VERSION,
+        properties: Mapping[str, object] | None = None,
+    ) -> None:
+        replicas = min(3, len(ports))
+        in_sync = replicas // 2 + 1 if replicas == 3 else 1
+        shared = {
+            "process.roles": "broker,controller",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": ",".join(f"{n}@{HOST}:{port + 1}" for n, port in enumerate(ports, 1)),
+            "default.replication.factor": replicas,
+            "min.insync.replicas": in_sync,
+            "offsets.topic.replication.factor": replicas,
+            "offsets.topic.num.partitions": len(ports),
+            "transaction.state.log.replication.factor": replicas,
+            "transaction.state.log.min.isr": in_sync,
+            "transaction.state.log.num.partitions": len(ports),
+            "share.coordinator.state.topic.replication.factor": replicas,
+            "group.initial.rebalance.delay.ms": 0,
+            "auto.create.topics.enable": "false",
+            # A lone broker that gives up its partitions before it stops can lose a transaction's markers.
+            "controlled.shutdown.enable": str(replicas > 1).lower(),
+        }
+        self.nodes = [
+            KafkaNode(
+                folder / f"node-{n}",
+                port,
+                version,
+                shared
+                | {"node.id": n, "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{port + 1}"}
+                | dict(properties or {}),
+            )
+            for n, port in enumerate(ports, 1)
+        ]
+
+    @property
+    def address(self) -> str:
+        """The value for ADFLOW_KAFKA."""
+        return ",".join(f"{HOST}:{node.port}" for node in self.nodes)
+
+    def start(self) -> Self:
+        """Start the nodes that are down. None answers before a majority is up, so all launch first."""
+        try:
+            for node in self.nodes:
+                node.launch()
+            for node in self.nodes:
+                node.wait_ready()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def stop(self) -> None:
+        """Stop every node. The last ones would wait in vain for a majority to let them go, and are killed."""
+        minority = max(1, (len(self.nodes) - 1) // 2)
+        if all(node.running for node in self.nodes):
+            for node in self.nodes[:minority]:
+                node.stop()
+        self.kill()
+
+    def kill(self) -> None:
+        for node in self.nodes:
+            node.kill()
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()

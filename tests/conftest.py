@@ -1,0 +1,88 @@
+"""Fixtures for real servers, and for apps on them."""
+
+import os
+from contextlib import ExitStack, chdir, contextmanager
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import App, Servers  # noqa: E402
+
+_open_apps = []
+
+
+def pytest_configure():
+    for name in list(os.environ):
+        if name.upper().startswith("ADFLOW_") and not name.startswith("ADFLOW_TEST_"):
+            del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for worker in (worker for app in _open_apps for worker in app.workers):
+            report.sections.append((f"end of {worker.log_file}", worker.log[-6000:]))
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_dotenv(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("cwd")):
+        yield
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    with Servers(tmp_path_factory.mktemp("servers")) as servers:
+        yield servers
+
+
+@pytest.fixture(scope="session")
+def kafka(servers):
+    return servers.kafka
+
+
+@pytest.fixture(scope="session")
+def redis_url(servers):
+    return servers.redis_url
+
+
+@pytest.fixture(scope="session")
+def mysql_url(servers):
+    return servers.mysql_url
+
+
+@contextmanager
+def _app_factory(servers, tmp_path_factory):
+    with ExitStack() as apps:
+
+        def make(**settings):
+            """An App on the shared servers, unless `kafka`, `redis_url` or `mysql_url` is given (or None)."""
+            for name in ("kafka", "redis_url", "mysql_url"):
+                if name not in settings:
+                    settings[name] = getattr(servers, name)
+            app = apps.enter_context(App(tmp_path_factory.mktemp("app"), **settings))
+            _open_apps.append(app)
+            apps.callback(_open_apps.remove, app)
+            return app
+
+        yield make
+
+
+@pytest.fixture
+def make_app(servers, tmp_path_factory):
+    with _app_factory(servers, tmp_path_factory) as make:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def make_module_app(servers, tmp_path_factory):
+    with _app_factory(servers, tmp_path_factory) as make:
+        yield make
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
