@@ -43,7 +43,7 @@ def own_mysql(folder, options=()):
 
 
 class Servers(ExitStack):
-    """The addresses of servers to share. Each starts when first asked for, and stops with the `with` block."""
+    """The addresses of shared servers. Each starts when first asked for, and stops with the `with` block."""
 
     def __init__(self, folder):
         super().__init__()

@@ -1,0 +1,46 @@
+# Every target sets up what it needs. `make run ARGS="--workers 2"` and `make test ARGS="-k trend"` pass ARGS on.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TEST_TOOLS := java redis mariadb kcat openssl git
+
+.PHONY: run test lint chaos bench clean
+
+run: $(VENV)/.installed
+	@sh scripts/install-tools.sh --optional java redis mariadb
+	@$(BIN)/adflow demo $(ARGS)
+
+test: $(VENV)/.installed-dev
+	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+chaos: $(VENV)/.installed-dev
+	@sh scripts/install-tools.sh $(TEST_TOOLS)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(VENV)/.installed-dev
+	@sh scripts/install-tools.sh $(TEST_TOOLS)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "adflow needs Python 3.11 or later: install it, and run make with PYTHON=python3.11" >&2; exit 1; }
+	@PYTHON=$(PYTHON) sh scripts/install-tools.sh venv
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.installed

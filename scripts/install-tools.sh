@@ -1,0 +1,81 @@
+#!/bin/sh
+# install-tools.sh [--optional] TOOL...
+# Installs those of the tools that this machine lacks, with apt or Homebrew. On a terminal it asks first.
+# With --optional, going without them is no failure.
+set -eu
+PATH=$PATH:/usr/sbin:/usr/local/sbin
+
+failure=1
+if [ "${1:-}" = --optional ]; then
+    failure=0
+    shift
+fi
+
+found() { command -v "$1" >/dev/null; }
+
+has() {
+    case $1 in
+        java) "${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' ;;
+        redis) found redis-server || found valkey-server ;;
+        mariadb) found mariadbd || found mysqld ;;
+        chromium) found chromium || found chromium-browser ;;
+        venv) "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null ;;
+        *) found "$1" ;;
+    esac
+}
+
+package() {
+    case $manager:$1 in
+        apt-get:java) # The default is Java 11 on some releases.
+            if apt-cache show openjdk-17-jre-headless >/dev/null 2>&1; then
+                echo openjdk-17-jre-headless
+            else
+                echo default-jre-headless
+            fi ;;
+        apt-get:redis | apt-get:mariadb) echo "$1-server" ;;
+        apt-get:venv) "${PYTHON:-python3}" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])' ;;
+        brew:java) echo temurin ;;
+        *) echo "$1" ;;
+    esac
+}
+
+give_up() {
+    echo "Missing:$missing. $1" >&2
+    exit "$failure"
+}
+
+missing=
+for tool; do
+    has "$tool" || missing="$missing $tool"
+done
+[ -n "$missing" ] || exit 0
+
+sudo=
+if found apt-get; then
+    manager=apt-get
+    [ "$(id -u)" = 0 ] || sudo=sudo
+elif found brew; then
+    manager=brew
+else
+    give_up "Install that with this system's package manager, then run make again."
+fi
+
+if [ -t 0 ]; then
+    printf 'Missing:%s. Install with %s? [Y/n] ' "$missing" "${sudo:+$sudo }$manager" >&2
+    read -r answer || answer=n
+    case $answer in
+        '' | [Yy]*) ;;
+        *) give_up "Nothing was installed." ;;
+    esac
+fi
+
+if [ $manager = apt-get ]; then
+    $sudo apt-get update -qq || echo "Going on with the package lists that are there." >&2
+    set -- $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
+else
+    set -- brew install
+fi
+for tool in $missing; do
+    set -- "$@" "$(package "$tool")"
+done
+"$@" || give_up "The installation failed; its output is above."
