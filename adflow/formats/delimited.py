@@ -15,18 +15,27 @@ class Splitter:
 
     def __init__(self, schema: Schema, given: str | None) -> None:
         self.given = given and _SEPARATOR_NAMES.get(given.lower(), given)
-        self.candidates = schema.separators
+        self._candidates = schema.separators
         # A schema's own separators, such as "_", are also ordinary text: one has to give a whole record.
-        self.enough = 1 if schema.separators == USUAL_SEPARATORS else max(len(schema.fields) - 2, 1)
+        self._enough = 1 if schema.separators == USUAL_SEPARATORS else max(len(schema.fields) - 2, 1)
+        self._width = len(schema.fields) if "_" in schema.separators else None
+
+    @property
+    def options(self) -> list[str]:
+        return [self.given] if self.given else list(self._candidates)
 
     def separator(self, line: str) -> str:
         if self.given:
             return self.given
         bare = _QUOTED.sub("", line) if '"' in line else line
-        for candidate in self.candidates:
-            if bare.count(candidate) >= self.enough:
+        for candidate in self._candidates:
+            if bare.count(candidate) >= self._enough:
                 return candidate
-        return max(self.candidates, key=bare.count)
+        return max(self._candidates, key=bare.count)
+
+    def allows(self, separator: str, width: int) -> bool:
+        """Whether so many columns can be trusted. Extra ones after "_" mean that a value was cut in two."""
+        return separator != "_" or self._width is None or width <= self._width
 
 
 def split(line: str, separator: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
@@ -35,6 +36,7 @@ class Mapping:
         elif entries:
             self.columns = None
             self._read_names(entries)
+        self.find_keys = lru_cache(maxsize=64)(self._find_keys)
 
     def find(self, names: Iterable[str], *, standard: bool = False) -> Columns:
         """Where each field is among the names of a header or a JSON object. The user's own names win."""
@@ -62,6 +64,15 @@ class Mapping:
             for index, field in enumerate(self._fields)
             if columns[index] is None and (field.required or index in self.own_names)
         ]
+
+    def _find_keys(self, keys: tuple[str, ...]) -> Columns:
+        """Like `find`, for a JSON object: that may use the standard names whatever the setting."""
+        own, standard = self.find(keys), self.find(keys, standard=True)
+        is_from_feed = keys == tuple(field.name for field in self._fields)
+        return standard if is_from_feed or (self._fits(standard) and not self._fits(own)) else own
+
+    def _fits(self, columns: Columns) -> bool:
+        return all(at is not None for field, at in zip(self._fields, columns, strict=True) if field.required)
 
     def _read_positions(self, entries: list[str]) -> Columns:
         found: dict[int, int] = {}

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from adflow.formats.schema import Schema
+
 # These become metric labels, so the set stays small and fixed.
 Reason = Literal[
     "empty",
@@ -30,3 +32,45 @@ class RejectError(ValueError):
 def quote(text: str, limit: int = 40) -> str:
     """Someone's text, cut short and safe to put in a log, a terminal or JSON."""
     return repr(text[:limit]) + ("..." if len(text) > limit else "")
+
+
+def likely_fix(schema: Schema, reason: str, *, is_file: bool) -> str | None:
+    """The setting most likely to be wrong when many records are rejected like this one."""
+    fields = schema.setting and ("--fields" if is_file else f"ADFLOW_{schema.setting.upper()}")
+    separator = "--separator" if is_file else "ADFLOW_SEPARATOR"
+    if reason == "bad_encoding":
+        if schema.setting == "resource_fields":
+            return "name the encoding with ADFLOW_RESOURCE_ENCODING, such as gbk"
+        return "name the encoding with --encoding, such as gbk" if is_file else "make the producer send UTF-8"
+    if reason == "too_far_ahead":
+        zone = "--input-timezone" if is_file else "ADFLOW_INPUT_TIMEZONE"
+        return f"check the zone of the times ({zone}) and this machine's clock"
+    if reason in ("missing_field", "bad_columns", "bad_id", "bad_number", "bad_time", "too_old"):
+        layout = ",".join(field.name for field in schema.fields)
+        settings = f"{fields} and {separator}" if fields else separator
+        return f"check {settings}; the standard layout is {layout}"
+    return None
+
+
+def mostly_rejected(
+    schema: Schema,
+    source: str,
+    read: int,
+    rejected: int,
+    first: tuple[bytes | None, str, str],
+    *,
+    is_file: bool = False,
+) -> str | None:
+    """The warning for a topic or file of which over half was rejected; None for any other.
+
+    `first` is the value, reason and detail of its first reject.
+    """
+    if rejected * 2 <= read:
+        return None
+    value, reason, detail = first
+    example = quote((value or b"")[:1000].decode(errors="replace"), 120)
+    fix = likely_fix(schema, reason, is_file=is_file)
+    return (
+        f"MOST OF {source} WAS REJECTED: {rejected:,} of {read:,} records. "
+        f"The first is {example} ({detail})." + (f" To mend it, {fix}." if fix else "")
+    )

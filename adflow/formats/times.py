@@ -10,6 +10,8 @@ EARLIEST_MS = 946_684_800_000  # 2000-01-01
 MAX_AHEAD_MS = 3_600_000
 # An epoch number from here up is in milliseconds; below, in seconds.
 MILLISECONDS_FROM = 10**11
+# Kafka's mark for a record without one.
+NO_TIMESTAMP = -1
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND = timedelta(milliseconds=1)
@@ -33,7 +35,7 @@ _CLOCK = r"""
         (?:(?::|(?<=分))(?P<second>\d\d?)(?:[.,](?P<fraction>\d{1,9}))?秒?)?
         (?:\ ?(?P<half>[AP]M))?
         (?:\ ?(?P<utc>Z|UTC|GMT))?
-        (?:\ ?(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>[0-5]\d))?)?
+        (?:\ ?(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?)?
     )?"""
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?"
 _SPELLINGS = [
@@ -75,6 +77,11 @@ def check_range(time_ms: int, now_ms: int) -> int:
     if time_ms > now_ms + MAX_AHEAD_MS:
         raise RejectError("too_far_ahead", f"{_describe(time_ms)} is over an hour ahead of the clock")
     return time_ms
+
+
+def default_time(timestamp_ms: int, now_ms: int) -> int:
+    """The time of a record that may omit its own, and does. Raises RejectError."""
+    return now_ms if timestamp_ms == NO_TIMESTAMP else check_range(timestamp_ms, now_ms)
 
 
 def match_pattern(text: str, zone: tzinfo, pattern: str) -> int | None:
@@ -128,7 +135,10 @@ def _moment(match: re.Match[str]) -> datetime:
         zone = timezone(-offset if part["sign"] == "-" else offset)
     minute, second = int(part["minute"] or 0), int(part["second"] or 0)
     microsecond = int((part["fraction"] or "").ljust(6, "0")[:6])
-    return datetime(int(part["year"]), *_month_and_day(match), hour, minute, second, microsecond, zone)
+    midnight = datetime(int(part["year"]), *_month_and_day(match), tzinfo=zone)
+    if (hour, minute, second, microsecond) == (24, 0, 0, 0):
+        return midnight + timedelta(days=1)
+    return midnight.replace(hour=hour, minute=minute, second=second, microsecond=microsecond)
 
 
 def _month_and_day(match: re.Match[str]) -> tuple[int, int]:

@@ -1,0 +1,195 @@
+"""Reads a whole column of cells at once. Ordinary cells take a shortcut; `Cells` judges all others."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, tzinfo
+from itertools import filterfalse
+from typing import Any, TypeVar
+
+import orjson
+
+from adflow.formats.cells import MAX_ID_CHARACTERS, Cells
+from adflow.formats.rejects import RejectError
+from adflow.formats.schema import Field, Row
+from adflow.formats.times import (
+    EARLIEST_MS,
+    EPOCH,
+    MAX_AHEAD_MS,
+    MILLISECOND,
+    MILLISECONDS_FROM,
+    default_time,
+)
+
+_Item = TypeVar("_Item")
+
+_UNUSABLE = object()
+_NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_ISO_SHAPE = re.compile(rb"0000-00-00([T ]00:00(:00(\.0{1,9})?)?(Z|[+-]00:?00)?)?")
+_LONE_DIGIT_SHAPE = re.compile(rb"[- ]0\b")
+_BEFORE_LONE_DIGIT = re.compile(r"(?<=[- ])(?=\d\b)", re.ASCII)
+
+
+def attempt(function: Callable[[_Item], Any], items: Iterable[_Item], otherwise: Any) -> list[Any]:
+    """Map at full speed, with `otherwise` for each item that raises ValueError."""
+    results: list[Any] = []
+    remaining = map(function, items)
+    while True:
+        try:
+            results.extend(remaining)
+        except ValueError:
+            results.append(otherwise)
+        else:
+            return results
+
+
+class ColumnReader:
+    """Reads one table, which has an entry in `timestamps` for each record."""
+
+    def __init__(self, cells: Cells, now_ms: int, timestamps: Sequence[int], *, is_json: bool) -> None:
+        self._cells = cells
+        self._now_ms = now_ms
+        self._timestamps = timestamps
+        self._is_json = is_json
+        self._has_unusable = False
+
+    def rows(self, fields: Sequence[Field], table: Sequence[Sequence[Any] | None]) -> list[Row]:
+        """The row of each record, or an empty one if a cell of it is unusable."""
+        columns, doubtful = [], []
+        for field, cells in zip(fields, table, strict=True):
+            self._has_unusable = False
+            columns.append(self._column(field, cells))
+            if self._has_unusable:
+                doubtful.append(columns[-1])
+        rows: list[Row] = list(zip(*columns, strict=True))
+        for column in doubtful:
+            for index in [index for index, value in enumerate(column) if value is _UNUSABLE]:
+                rows[index] = ()
+        return rows
+
+    def _column(self, field: Field, cells: Sequence[Any] | None) -> Sequence[Any]:
+        values: Sequence[Any]
+        if cells is None:
+            values = [self._read(field, None)] * len(self._timestamps)
+        elif field.kind == "time":
+            values = self._times(field, cells)
+        elif (texts := self._as_texts(field, cells)) is None:
+            absent = self._read(field, None) if None in cells else None
+            values = [absent if cell is None else self._read(field, cell) for cell in cells]
+        elif field.kind == "id":
+            values = self._ids(field, texts)
+        else:
+            values = self._replace(field, texts, set(texts))
+        if field.kind == "time" and not field.required:
+            return self._with_default_times(values)
+        return values
+
+    def _as_texts(self, field: Field, cells: Sequence[Any]) -> Sequence[str] | None:
+        """The cells as the text that means the same, if there is such a text for all."""
+        kinds = set(map(type, cells)) if self._is_json else {str}
+        if kinds == {str}:
+            return cells
+        if kinds <= {str, int, type(None), float if field.kind == "number" else str}:
+            return ["" if cell is None else f"{cell}" for cell in cells]
+        return None
+
+    def _ids(self, field: Field, cells: Sequence[str]) -> Sequence[Any]:
+        joined = "".join(cells)
+        if " " in joined:
+            cells = [cell.strip(" ") for cell in cells]
+        distinct = set(cells)
+        odd = distinct & self._cells.missing
+        if not joined.isprintable():
+            odd.update(filterfalse(str.isprintable, distinct))
+        if "+" in joined:
+            odd.update(cell for cell in distinct if "+" in cell)
+        if max(map(len, distinct)) > MAX_ID_CHARACTERS:
+            odd.update(cell for cell in distinct if len(cell) > MAX_ID_CHARACTERS)
+        return self._replace(field, cells, odd) if odd else cells
+
+    def _times(self, field: Field, cells: Sequence[Any]) -> Sequence[Any]:
+        kinds = set(map(type, cells)) if self._is_json else {str}
+        if int in kinds or self._cells.pattern:
+            times = cells if kinds == {int} else [cell if type(cell) is int else 0 for cell in cells]
+            times = times if self._cells.pattern else _to_milliseconds(times)
+        else:
+            texts = cells if kinds == {str} else [cell if type(cell) is str else "" for cell in cells]
+            if sum(map(str.isdecimal, texts[:9])) * 2 > len(texts[:9]):
+                times = _to_milliseconds(_epoch_numbers(texts))
+            else:
+                times = _calendar_times(texts, self._cells.zone)
+        latest_ms = self._now_ms + MAX_AHEAD_MS
+        if min(times) >= EARLIEST_MS and max(times) <= latest_ms:
+            return times
+        known: dict[str, Any] = {}
+
+        def read(cell: Any) -> Any:
+            if type(cell) is not str:
+                return self._read(field, cell)
+            if cell not in known:
+                known[cell] = self._read(field, cell)
+            return known[cell]
+
+        pairs = zip(times, cells, strict=True)
+        return [time if EARLIEST_MS <= time <= latest_ms else read(cell) for time, cell in pairs]
+
+    def _with_default_times(self, times: Sequence[Any]) -> Sequence[Any]:
+        if None not in times:
+            return times
+        distinct = list(set(self._timestamps))
+        found = attempt(lambda stamp: default_time(stamp, self._now_ms), distinct, _UNUSABLE)
+        defaults = dict(zip(distinct, found, strict=True))
+        self._has_unusable |= _UNUSABLE in found
+        pairs = zip(times, self._timestamps, strict=True)
+        return [defaults[stamp] if time is None else time for time, stamp in pairs]
+
+    def _replace(self, field: Field, cells: Sequence[str], odd: set[str]) -> list[Any]:
+        values = {cell: self._read(field, cell) for cell in odd}
+        return list(map(values.get, cells, cells))
+
+    def _read(self, field: Field, cell: Any) -> Any:
+        try:
+            return self._cells.read(field, cell, self._now_ms)
+        except RejectError:
+            self._has_unusable = True
+            return _UNUSABLE
+
+
+def _to_milliseconds(numbers: Sequence[int]) -> Sequence[int]:
+    if min(numbers) >= MILLISECONDS_FROM:
+        return numbers
+    return [number * 1000 if number < MILLISECONDS_FROM else number for number in numbers]
+
+
+def _epoch_numbers(cells: Sequence[str]) -> list[int]:
+    """The number in each cell of plain digits, and 0 for any other."""
+    if "".join(cells).isdecimal():
+        # Twice as fast as int(); it refuses an empty cell, leading zeros and foreign digits.
+        with suppress(ValueError):
+            numbers: list[int] = orjson.loads(f"[{','.join(cells)}]")
+            return numbers
+    return [int(cell) if len(cell) < 14 and cell.isdecimal() and cell.isascii() else 0 for cell in cells]
+
+
+def _calendar_times(cells: Sequence[str], zone: tzinfo) -> list[int]:
+    """The milliseconds of each cell that is nearly ISO 8601, and 0 for any other."""
+    text = "\n".join(cells).replace("/", "-")
+    shapes = _digit_shapes(text)
+    if any(_LONE_DIGIT_SHAPE.search(shape) for shape in set(shapes)):
+        text = _BEFORE_LONE_DIGIT.sub("0", text)
+        shapes = _digit_shapes(text)
+    if len(shapes) != len(cells):
+        return [0] * len(cells)
+    lines = text.split("\n")
+    if unknown := set(filterfalse(_ISO_SHAPE.fullmatch, set(shapes))):
+        lines = ["" if shape in unknown else line for line, shape in zip(lines, shapes, strict=True)]
+    offset: Callable[[datetime], Any] = zone.utcoffset
+    return [
+        (moment - EPOCH if moment.tzinfo else moment - _NAIVE_EPOCH - offset(moment)) // MILLISECOND
+        for moment in attempt(datetime.fromisoformat, lines, EPOCH)
+    ]
+
+
+def _digit_shapes(text: str) -> list[bytes]:
+    return text.encode().translate(_DIGITS_TO_ZERO).split(b"\n")
