@@ -1,8 +1,10 @@
 """Apache Kafka in KRaft mode, run from its Maven jars."""
 
 import os
+import re
 import socket
 import struct
+import subprocess
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -16,12 +18,15 @@ _CLUSTER_ID = "YWRmbG93LWxvY2FsLTAwMQ"
 _API_VERSIONS_REQUEST = struct.pack(">ihhih", 10, 18, 0, 1, -1)
 
 
+@cache
 def find_java() -> str:
     home = os.environ.get("JAVA_HOME")
     java = find_program(*([f"{home}/bin/java"] if home else []), "java")
-    if not java:
+    banner = subprocess.run([java, "-version"], capture_output=True, check=False).stderr if java else b""
+    major = re.search(rb'version "(\d+)', banner)
+    if not java or not major or int(major[1]) < 17:
         raise MissingProgramError(
-            "Kafka needs Java 17 or later: apt install default-jre-headless, or brew install openjdk"
+            "Kafka needs Java 17 or later: apt install default-jre-headless, or brew install temurin"
         )
     return java
 
@@ -48,6 +53,8 @@ class KafkaNode(Server):
         super().__init__(folder, port)
         self.version = version
         self.properties = dict(properties)
+        # Further arguments for the one-off formatting of the folder, such as --add-scram.
+        self.format_options: Sequence[str] = ()
 
     def _prepare(self) -> Sequence[str]:
         java = [find_java(), "-XX:+UseSerialGC", "-cp", fetch_kafka(self.version)]
@@ -56,7 +63,8 @@ class KafkaNode(Server):
         properties = {**self.properties, "log.dirs": "log"}
         config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
         if not (self.folder / "log" / "meta.properties").exists():
-            self._set_up([*java, "kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", config.name])
+            tool = [*java, "kafka.tools.StorageTool"]
+            self._set_up([*tool, "format", "-t", _CLUSTER_ID, "-c", config.name, *self.format_options])
         logging = [
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -129,11 +137,9 @@ class Kafka:
         return self
 
     def stop(self) -> None:
-        """Stop every node. The last ones would wait in vain for a majority to let them go, and are killed."""
-        minority = max(1, (len(self.nodes) - 1) // 2)
+        """Stop the first node and kill the rest, which would wait in vain for a majority to let them go."""
         if all(node.running for node in self.nodes):
-            for node in self.nodes[:minority]:
-                node.stop()
+            self.nodes[0].stop()
         self.kill()
 
     def kill(self) -> None:

@@ -1,21 +1,26 @@
 """A server as a child process: started from a folder, logged to a file, stopped by its process id."""
 
+import ctypes
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
+import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from adflow.errors import UserError
 
 HOST = "127.0.0.1"
 _START_TIMEOUT_S = 180
 _STOP_TIMEOUT_S = 30
+_PR_SET_PDEATHSIG = 1
 
 
 class MissingProgramError(UserError):
@@ -28,12 +33,26 @@ def find_program(*names: str) -> str | None:
     return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
 
 
-def is_free(port: int, host: str = HOST) -> bool:
+def is_free(port: int) -> bool:
     try:
-        socket.create_server((host, port)).close()
-    except OSError:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError):
         return False
     return True
+
+
+def require_free(flag: str, ports: Iterable[int]) -> None:
+    for port in ports:
+        if not is_free(port):
+            raise UserError(f"port {port} is in use or not allowed; free it, or choose another with {flag}")
+
+
+def _end_with_us() -> Callable[[], object] | None:
+    """What a child runs so that Linux ends it if we are killed. That follows our thread, so only the main."""
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 class Server(ABC):
@@ -71,23 +90,26 @@ class Server(ABC):
         if not is_free(self.port):
             raise UserError(f"{self.name} cannot start: port {self.port} is in use")
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._process = self._spawn(self._prepare())
+        self._spawn(self._prepare())
 
     def wait_ready(self) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while self.running and time.monotonic() < deadline:
-            try:
+            with suppress(OSError):
                 if self._answers():
                     return
-            except OSError:
-                pass
             time.sleep(0.1)
+        error = self._failure("did not start")
         self.kill()
-        raise UserError(f"{self.name} did not start; its log is {self.log_file}")
+        raise error
 
     def start(self) -> Self:
-        self.launch()
-        self.wait_ready()
+        try:
+            self.launch()
+            self.wait_ready()
+        except BaseException:
+            self.kill()
+            raise
         return self
 
     def send_signal(self, number: int) -> None:
@@ -95,14 +117,18 @@ class Server(ABC):
             self._process.send_signal(number)
 
     def stop(self) -> None:
-        """Ask it to end, and kill it if it takes too long."""
-        if self._process:
-            self.send_signal(signal.SIGTERM)
-            self.send_signal(signal.SIGCONT)
-            try:
-                self._process.wait(_STOP_TIMEOUT_S)
-            except subprocess.TimeoutExpired:
-                self.kill()
+        """Ask it to end, and kill it if it takes too long or we are interrupted."""
+        self.send_signal(signal.SIGTERM)
+        self.send_signal(signal.SIGCONT)
+        self.wait_stopped()
+
+    def wait_stopped(self) -> None:
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                if self._process:
+                    self._process.wait(_STOP_TIMEOUT_S)
+        finally:
+            self.kill()
 
     def kill(self) -> None:
         if self._process:
@@ -119,20 +145,26 @@ class Server(ABC):
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def check(self) -> None:
+        """Raise UserError if it has ended."""
+        if not self.running:
+            raise self._failure("has stopped")
+
+    def _failure(self, event: str) -> UserError:
+        return UserError(f"{self.name} {event}; its log is {self.log_file}")
+
     def _spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        # In a session of its own, Ctrl-C reaches only us, and we choose the order in which servers stop.
         with self.log_file.open("ab") as log:
-            return subprocess.Popen(
-                command,
-                cwd=self.folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            return self._popen(command, cwd=self.folder, stdout=log, stderr=log)
+
+    def _popen(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        # In a session of its own, Ctrl-C reaches only us, and we choose the order in which servers stop.
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=_end_with_us(), **options
+        )
+        return self._process
 
     def _set_up(self, command: Sequence[str]) -> None:
         """Run a one-off command, such as the one that formats the folder."""
-        with self._spawn(command) as process:
-            if process.wait():
-                raise UserError(f"{self.name} could not set up its folder; its log is {self.log_file}")
+        if self._spawn(command).wait():
+            raise self._failure("could not set up its folder")

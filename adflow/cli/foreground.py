@@ -1,0 +1,94 @@
+"""What `worker`, `up` and `demo` share: their flags, and running until told to stop."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from adflow.settings import Settings
+
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def _port_option(flag: str, default: int, text: str) -> _Decorator:
+    return click.option(flag, type=click.IntRange(1, 65535), default=default, show_default=True, help=text)
+
+
+def _parse_count(_context: click.Context, _parameter: click.Parameter, text: str) -> int | None:
+    if text != "auto" and not (text.isdecimal() and int(text) > 0):
+        raise click.BadParameter("expected a number from 1 up, or auto")
+    return None if text == "auto" else int(text)
+
+
+def worker_options(default: str) -> _Decorator:
+    count = click.option(
+        "--workers",
+        metavar="N",
+        default=default,
+        show_default=True,
+        callback=_parse_count,
+        help="Worker processes; auto is one for each core, up to ADFLOW_PARTITIONS.",
+    )
+    port = _port_option("--web-port", 6066, "The first worker's port; the others take the next ones.")
+    return lambda command: count(port(command))
+
+
+def stack_options(folder: str) -> _Decorator:
+    # Not the usual ports of Redis and MySQL: installing either often starts a system service on those.
+    options: list[Any] = [
+        click.option(
+            "--datadir",
+            type=click.Path(file_okay=False, path_type=Path),
+            default=folder,
+            show_default=True,
+            help="The folder for all data. Delete it to start afresh.",
+        ),
+        worker_options(default="1"),
+        _port_option("--kafka-port", 9092, "Kafka's port; it also takes the next one."),
+        _port_option("--redis-port", 16379, "Redis's port."),
+        _port_option("--mysql-port", 13306, "MySQL's port."),
+    ]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def count_workers(asked: int | None, settings: Settings) -> int:
+    if asked is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(cores or 1, settings.partitions)
+    if asked > settings.partitions:
+        say(
+            f"Only {settings.partitions} of {asked} workers will get work: one for each of ADFLOW_PARTITIONS."
+        )
+    return asked
+
+
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """Ctrl-C, SIGTERM and a closed terminal all unwind the block, and are no failure."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield
+
+
+def watch(check: Callable[[], None]) -> NoReturn:
+    while True:
+        check()
+        time.sleep(0.5)

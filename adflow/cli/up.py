@@ -1,0 +1,23 @@
+"""`adflow up`: the local stack, for the user's own data."""
+
+from pathlib import Path
+
+import click
+
+from adflow.cli.foreground import count_workers, say, stack_options, until_stopped, watch
+from adflow.settings import load_settings
+from adflow.stack.local import Ports, run_stack
+
+
+@click.command()
+@stack_options(".adflow/up")
+def up(datadir: Path, workers: int | None, **ports: int) -> None:
+    """Run Kafka, Redis, MySQL and workers on this machine.
+
+    They listen on loopback only, and keep their data between runs. Your settings apply, except that these
+    servers take the place of the ones you named.
+    """
+    settings = load_settings()
+    count = count_workers(workers, settings)
+    with until_stopped(), run_stack(settings, datadir, Ports(**ports), count, say) as stack:
+        watch(stack.check)
