@@ -41,12 +41,18 @@ def parse_in_bulk(
 ) -> list[Row]:
     """A row for each value; an empty one for each that needs a closer look."""
     rows: list[Row] = [()] * len(values)
-    lines, joined = _tidy(values)
+    lines = [value or b"" for value in values]
+    longest = max(map(len, lines))
+    if longest > MAX_RECORD_BYTES:
+        lines = [b"" if len(line) > MAX_RECORD_BYTES else line for line in lines]
+    lines, joined = _tidy(lines)
     for shape, members in _groups(_shapes(parser, lines, joined)):
         if shape is None:
             continue
         for indexes, table in _tables(parser, shape, members, _take(lines, members)):
-            reader = ColumnReader(parser.cells, now_ms, _take(timestamps, indexes), is_json=shape == _JSON)
+            reader = ColumnReader(
+                parser.cells, now_ms, _take(timestamps, indexes), longest, is_json=shape == _JSON
+            )
             found = reader.rows(parser.schema.fields, table)
             if len(found) == len(rows):
                 return found
@@ -55,9 +61,8 @@ def parse_in_bulk(
     return rows
 
 
-def _tidy(values: Sequence[bytes | None]) -> tuple[list[bytes], bytes]:
+def _tidy(lines: list[bytes]) -> tuple[list[bytes], bytes]:
     """Each value as one line of UTF-8, and all of them joined. Any other is emptied, so it gives no row."""
-    lines = [value or b"" for value in values]
     joined = b"\n".join(lines)
     if b"\r" in joined or joined.count(b"\n") >= len(lines):
         lines = [line.rstrip(b"\r\n") for line in lines]
@@ -67,11 +72,6 @@ def _tidy(values: Sequence[bytes | None]) -> tuple[list[bytes], bytes]:
     if "\ufffd" in text or "\ufeff" in text:
         pairs = zip(lines, text.split("\n"), strict=True)
         lines = [b"" if "\ufffd" in decoded or "\ufeff" in decoded else line for line, decoded in pairs]
-        joined = b"\n".join(lines)
-    if max(map(len, filter(None, values)), default=0) > MAX_RECORD_BYTES:
-        lines = [
-            b"" if len(v or b"") > MAX_RECORD_BYTES else line for line, v in zip(lines, values, strict=True)
-        ]
         joined = b"\n".join(lines)
     return lines, joined
 

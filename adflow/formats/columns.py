@@ -45,12 +45,15 @@ def attempt(function: Callable[[_Item], Any], items: Iterable[_Item], otherwise:
 
 
 class ColumnReader:
-    """Reads one table, which has an entry in `timestamps` for each record."""
+    """Reads one table. It has an entry in `timestamps` for each record, and no cell longer than `longest`."""
 
-    def __init__(self, cells: Cells, now_ms: int, timestamps: Sequence[int], *, is_json: bool) -> None:
+    def __init__(
+        self, cells: Cells, now_ms: int, timestamps: Sequence[int], longest: int, *, is_json: bool
+    ) -> None:
         self._cells = cells
         self._now_ms = now_ms
         self._timestamps = timestamps
+        self._longest = longest
         self._is_json = is_json
         self._has_unusable = False
 
@@ -98,14 +101,14 @@ class ColumnReader:
         joined = "".join(cells)
         if " " in joined:
             cells = [cell.strip(" ") for cell in cells]
-        distinct = set(cells)
-        odd = distinct & self._cells.missing
+        missing = self._cells.missing
+        odd = set() if len(missing) == 1 and all(cells) else set(missing.intersection(cells))
         if not joined.isprintable():
-            odd.update(filterfalse(str.isprintable, distinct))
+            odd.update(filterfalse(str.isprintable, cells))
         if "+" in joined:
-            odd.update(cell for cell in distinct if "+" in cell)
-        if max(map(len, distinct)) > MAX_ID_CHARACTERS:
-            odd.update(cell for cell in distinct if len(cell) > MAX_ID_CHARACTERS)
+            odd.update(cell for cell in cells if "+" in cell)
+        if self._longest > MAX_ID_CHARACTERS:
+            odd.update(cell for cell in cells if len(cell) > MAX_ID_CHARACTERS)
         return self._replace(field, cells, odd) if odd else cells
 
     def _times(self, field: Field, cells: Sequence[Any]) -> Sequence[Any]:
@@ -164,8 +167,8 @@ def _to_milliseconds(numbers: Sequence[int]) -> Sequence[int]:
 
 def _epoch_numbers(cells: Sequence[str]) -> list[int]:
     """The number in each cell of plain digits, and 0 for any other."""
-    if "".join(cells).isdecimal():
-        # Twice as fast as int(); it refuses an empty cell, leading zeros and foreign digits.
+    if "".join(cells).encode().isdigit():
+        # Twice as fast as int(); it refuses an empty cell and leading zeros.
         with suppress(ValueError):
             numbers: list[int] = orjson.loads(f"[{','.join(cells)}]")
             return numbers

@@ -11,7 +11,7 @@ from adflow.formats.times import NO_TIMESTAMP
 from adflow.settings import Settings
 
 # Few enough that a slice's cells stay in the processor's cache.
-_SLICE = 2048
+_SLICE = 1024
 
 
 class Layout:

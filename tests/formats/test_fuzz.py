@@ -1,0 +1,160 @@
+"""No input raises, and the fast path gives what the definition gives."""
+
+import json
+import random
+import unicodedata
+from datetime import UTC, datetime
+
+import orjson
+import pytest
+
+from adflow.errors import UserError
+from adflow.formats.bulk import parse_in_bulk
+from adflow.formats.files import read_file
+from adflow.formats.records import Layout
+from adflow.formats.rejects import RejectError
+from adflow.settings import Settings
+from tests.formats.samples import CLICKS, EVENTS, NOW, ORDERS, T
+
+CASES = [
+    (CLICKS, {}),
+    (CLICKS, {"input_timezone": "Australia/Lord_Howe"}),
+    (CLICKS, {"click_fields": "user,_,ad,time"}),
+    (CLICKS, {"click_fields": "user=ad,ad=city"}),
+    (CLICKS, {"time_format": "%Y-%d-%m %H:%M:%S"}),
+    (CLICKS, {"time_format": "%y%m%d%H%M"}),
+    *((CLICKS, {"separator": separator}) for separator in (" ", ",", "||", "，", ":", '"', "\n")),
+    (EVENTS, {}),
+    (ORDERS, {}),
+]
+ODD_TEXT = [
+    *' \t\r\n,;_"{}[]:+-/.\\\x00\x01\x1f\x85\xa0\u3000\u2028\ufeff\ufffd\ud800０²',
+    *("", "  ", "null", "-1", "\\N", "1.2E+11", "x" * 256, "9" * 25, "007", "1,2", "09:30", "PM", "Z", "0"),
+    *("20200815", "03/04/2020", "2020-02-30", "2020-08-15T24:00", "2020-08-15 09:30+08:75", str(NOW * 2)),
+]
+ODD_JSON = [
+    None,
+    True,
+    1,
+    1.0,
+    -1,
+    -0.0,
+    10**30,
+    2**63,
+    float("nan"),
+    1e300,
+    [],
+    [1, None, "a"],
+    [[1]],
+    {},
+    T,
+]
+TIME_STYLES = [
+    lambda time: round(time.timestamp() * 1000),
+    lambda time: int(time.timestamp()),
+    lambda time: time.timestamp(),
+    lambda time: time.isoformat(),
+    lambda time: f"{time:%Y-%m-%d}",
+    lambda time: f"{time:%Y-%m-%d %H:%M:%S}",
+    lambda time: f"{time:%Y-%m-%dT%H:%M:%S.%f}123-0330",
+    lambda time: f"{time.year}/{time.month}/{time.day} {time.hour}:{time:%M}",
+]
+
+
+def make_records(rng, layout, oddness):
+    style = rng.choice(TIME_STYLES)
+    separator = rng.choice(layout.parser.splitter.options)
+    form = rng.choice(["plain", "plain", "quoted", "json"])
+    good = {
+        "id": lambda: rng.choice([rng.randrange(1000), "北京", "a"]),
+        "ids": lambda: rng.choice(["1", "null", 7]),
+        "number": lambda: rng.choice([-95, 0.5]),
+        "time": lambda: style(datetime.fromtimestamp(rng.uniform(1.58e9, 1.62e9), UTC)),
+    }
+
+    def cell(field):
+        value = good[field.kind]()
+        if rng.random() >= oddness:
+            return value
+        odd = rng.choice(ODD_TEXT)
+        return rng.choice([odd, f"{value}{odd}", f"{odd}{value}", rng.choice(ODD_JSON)])
+
+    def record():
+        fields = layout.schema.fields
+        if form != "json" and layout.parser.mapping.by_position:
+            fields = [fields[3], fields[1], fields[4], fields[0]]
+        cells = {field.name: cell(field) for field in fields if rng.random() >= oddness / 2}
+        if form == "json" or rng.random() < oddness / 2:
+            text = json.dumps(cells, ensure_ascii=rng.random() < 0.5)
+        else:
+            text = separator.join(f'"{c}"' if form == "quoted" else str(c) for c in cells.values())
+        if rng.random() < oddness:
+            at = rng.choice([0, len(text), rng.randint(0, len(text))])
+            text = text[:at] + rng.choice(ODD_TEXT) + text[at + rng.randrange(2) :]
+        return (
+            rng.choice([None, rng.randbytes(9)])
+            if rng.random() < oddness / 9
+            else text.encode(errors="surrogatepass")
+        )
+
+    return [record() for _ in range(rng.choice([1, 5, 60]))]
+
+
+def check_against_definition(layout, values, timestamps):
+    rows, accepted, rejects = [], [], []
+    for index, (value, timestamp) in enumerate(zip(values, timestamps, strict=True)):
+        try:
+            rows.append(layout.parser.parse(value, NOW, timestamp))
+            accepted.append(index)
+        except RejectError as error:
+            rejects.append((index, error.reason, str(error)))
+    chunk = layout.parse("topic", 0, range(len(values)), values, NOW, timestamps)
+    assert (list(chunk.accepted), chunk.rejects) == (accepted, rejects)
+    # As JSON, so that 1 is not 1.0, and nothing is unfit to store.
+    assert orjson.dumps([chunk.rows, chunk.rejects]) == orjson.dumps([rows, rejects])
+    texts = "".join(value for row in rows for value in row if isinstance(value, str))
+    assert "Cc" not in map(unicodedata.category, texts)
+
+
+@pytest.mark.parametrize(("schema", "settings"), CASES)
+def test_the_fast_path_equals_the_definition(schema, settings):
+    rng = random.Random(1)
+    layout = Layout(schema, Settings(**settings))
+    for _ in range(100):
+        values = make_records(rng, layout, rng.choice([0, 0.02, 0.2]))
+        check_against_definition(layout, values, [rng.choice([-1, T, T, T + 1, 5]) for _ in values])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{T},省,市,1,2",
+        f"{T // 1000} 省 市 1 2",
+        "2020/8/15 9:30\t省\t\t1\t2\r\n",
+        '"2020-08-15T09:30:00Z","省","市","1","2"',
+        f'{{"time":{T},"user":1,"ad":"2"}}',
+    ],
+)
+def test_a_bad_record_costs_only_itself_the_fast_path(line):
+    values = [line.encode()] * 300
+    values[7:12] = [None, b"\xff", b"{", b"soon,p,c,u,a", b"a\nb"]
+    rows = parse_in_bulk(Layout(CLICKS, Settings()).parser, values, NOW, [-1] * 300)
+    assert [index for index, row in enumerate(rows) if not row] == [7, 8, 9, 10, 11]
+
+
+def test_any_file_gives_chunks_or_a_message(tmp_path):
+    rng, path, outcomes = random.Random(2), tmp_path / "fuzz", set()
+    for _ in range(200):
+        schema, settings = rng.choice(CASES)
+        lines = [value or b"" for value in make_records(rng, Layout(schema, Settings(**settings)), 0.2)]
+        names = [field.name for field in rng.sample(schema.fields, rng.randint(1, len(schema.fields)))]
+        lines.insert(rng.randrange(3), ",".join(names).encode())
+        path.write_bytes(rng.choice([b"", b"", b"", b"\x1f\x8b"]) + b"\n".join(lines))
+        encoding = rng.choice(["utf-8", "utf-8", "gbk", "utf-16"])
+        try:
+            for chunk in read_file(path, schema, Settings(**settings), encoding=encoding, now_ms=NOW):
+                assert len(chunk.rows) + len(chunk.rejects) == len(chunk.values) == len(chunk.offsets)
+                outcomes.add("chunks")
+        except UserError:
+            outcomes.add("message")
+    assert outcomes == {"chunks", "message"}
