@@ -1,0 +1,39 @@
+"""Calendar days in a time zone. A day is its ISO date, so days compare as text."""
+
+from datetime import date, datetime, time, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from adflow.formats.schema import Row
+
+MINUTE_MS = 60_000
+DAY_MS = 86_400_000
+
+
+@lru_cache(maxsize=1 << 16)
+def day_of_minute(minute: int, zone: ZoneInfo) -> str:
+    return datetime.fromtimestamp(minute * 60, zone).date().isoformat()
+
+
+def day_of(time_ms: int, zone: ZoneInfo) -> str:
+    return day_of_minute(time_ms // MINUTE_MS, zone)
+
+
+def next_day(day: str) -> str:
+    return (date.fromisoformat(day) + timedelta(days=1)).isoformat()
+
+
+def start_of(day: str, zone: ZoneInfo) -> int:
+    """The day's first moment, in epoch milliseconds."""
+    return int(datetime.combine(date.fromisoformat(day), time(), zone).timestamp()) * 1000
+
+
+def group_by_day(rows: list[Row], time_index: int, zone: ZoneInfo) -> dict[str, list[Row]]:
+    minutes = [row[time_index] // MINUTE_MS for row in rows]
+    days = {minute: day_of_minute(minute, zone) for minute in set(minutes)}
+    groups: dict[str, list[Row]] = {day: [] for day in sorted(set(days.values()))}
+    if len(groups) == 1:
+        return dict.fromkeys(groups, rows)
+    for minute, row in zip(minutes, rows, strict=True):
+        groups[days[minute]].append(row)
+    return groups

@@ -1,0 +1,104 @@
+"""Runs jobs in this process with no server, for `adflow report` and for tests."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Self
+
+import orjson
+
+from adflow.engine.batch import Letter, Message, Output
+from adflow.engine.cluster import P, Probe, T
+from adflow.engine.memory import MemoryStore
+from adflow.engine.round import Round
+from adflow.engine.shard import Shard, View
+from adflow.engine.topology import Topology
+from adflow.formats.schema import Chunk
+
+_MEMORY_ROWS = 2_200_000
+
+
+class Driver:
+    """A `Cluster` whose clock moves only by `advance`. Use it as a context manager."""
+
+    def __init__(
+        self, topology: Topology, now_ms: int, on_output: Callable[[Output], None] = lambda output: None
+    ) -> None:
+        self.topology = topology
+        self.settings = topology.settings
+        count = self.settings.partitions
+        self._stores = [MemoryStore(_MEMORY_ROWS // count) for _ in range(count)]
+        self._now_ms = now_ms
+        self._on_output = on_output
+        self._chunks: list[tuple[str, int, Chunk]] = []
+        # Stands for Kafka: the letters that were committed and are not yet read.
+        self._letters: list[Letter] = []
+        self.restart()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for store in self._stores:
+            store.close()
+
+    def restart(self, topology: Topology | None = None) -> None:
+        """Forget all that was not committed, as a new worker does, perhaps with other settings."""
+        self.topology = topology or self.topology
+        self.settings = self.topology.settings
+        self.shards = {index: Shard(index, store) for index, store in enumerate(self._stores)}
+
+    def feed(self, stage: str, chunk: Chunk) -> None:
+        """Queue parsed records for a source stage."""
+        self._chunks.append((stage, (chunk.partition or 0) % len(self.shards), chunk))
+
+    def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str = "") -> None:
+        """Queue a message from outside, such as an operator's command."""
+        self._letters.append(Letter(stage, shard, Message(kind, day, orjson.loads(orjson.dumps(items)))))
+
+    def step(self, only: Collection[int] | None = None) -> None:
+        """Run and commit one round, as a worker that owns every shard or `only` some."""
+        shards = {index: shard for index, shard in self.shards.items() if only is None or index in only}
+        round_ = Round(self.topology, shards, shards, self._now_ms)
+        for stage, index, chunk in self._chunks:
+            if index in shards:
+                round_.feed(stage, index, chunk)
+        for letter in self._letters:
+            if letter.shard in shards:
+                round_.deliver(letter)
+        self._chunks = [queued for queued in self._chunks if queued[1] not in shards]
+        self._letters = [letter for letter in self._letters if letter.shard not in shards]
+        for shard in shards.values():
+            shard.caught_up_ms.update(dict.fromkeys(self.topology.stages, self._now_ms))
+        for batch in round_.batches():
+            self.topology.run(batch)
+        for shard in shards.values():
+            shard.apply(shard.take_changes())
+        for stage, index, (kind, day, items) in round_.outbox:
+            self.send(stage, index, kind, items, day)
+        for output in round_.outputs:
+            self._on_output(output)
+
+    def settle(self) -> None:
+        """Run until nothing is left to do at the current time."""
+        self.step()
+        while self._letters or any(min(s.wake_ms.values()) <= self._now_ms for s in self.shards.values()):
+            self.step()
+
+    def advance(self, duration_ms: int) -> None:
+        self._now_ms += duration_ms
+        self.settle()
+
+    def now_ms(self) -> int:
+        return self._now_ms
+
+    def view(self, shard: int) -> View:
+        return View(self.shards[shard], self.settings, self._now_ms)
+
+    async def gather(self, probe: Probe[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+        return [await self.ask(shard, probe, *args, **kwargs) for shard in self.shards]
+
+    async def ask(self, shard: int, probe: Probe[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        # By name and through JSON, as between workers, so that what works here works there.
+        result: T = orjson.loads(
+            orjson.dumps(self.topology.probes[probe.__name__](self.view(shard), *args, **kwargs))
+        )
+        return result

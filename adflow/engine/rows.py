@@ -1,0 +1,91 @@
+"""One table of one shard: committed rows, under the changes of the current round."""
+
+from bisect import bisect_left, insort
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import orjson
+
+from adflow.engine.store import Store
+from adflow.engine.table import Table, join_key
+
+_FIRST_PAGE_ROWS = 32
+_MAX_PAGE_ROWS = 4096
+
+
+class Rows:
+    """Keys are text from `join_key`. A value that was read and then changed must be put again."""
+
+    def __init__(self, table: Table, store: Store) -> None:
+        self._code = table.code
+        self._store = store
+        self._changed: dict[str, Any] = {}
+        self._sorted: list[str] = []
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.load([key]).get(key, default)
+
+    def load(self, keys: Collection[str]) -> dict[str, Any]:
+        """Those of the keys that have a row. Far faster than one `get` each."""
+        stored = self._store.get_many(self._encode(keys))
+        loads = orjson.loads
+        found = {key: loads(value) for key, value in zip(keys, stored, strict=True) if value is not None}
+        if self._changed:
+            for key in filter(self._changed.__contains__, keys):
+                found[key] = self._changed[key]
+                if found[key] is None:
+                    del found[key]
+        return found
+
+    def scan(self, *prefix: str, after: str = "") -> Iterator[tuple[str, Any]]:
+        """The rows whose key has further parts after `prefix`, in key order, beyond the key `after`.
+
+        Lazy, so stop when you have enough. Rows that were already yielded may be put or deleted meanwhile.
+        """
+        start, stop = (
+            (join_key(*prefix, ""), join_key(*prefix) + "\n") if prefix else ("", "\U0010ffff" * 256)
+        )
+        start = max(start, after and after + "\0")
+        limit = _FIRST_PAGE_ROWS
+        while start < stop:
+            stored = self._store.scan((self._code + start).encode(), (self._code + stop).encode(), limit)
+            page = [(key[1:].decode(), orjson.loads(value)) for key, value in stored]
+            end = page[-1][0] + "\0" if len(page) == limit else stop
+            yield from self._with_changes(page, start, end) if self._changed else page
+            start, limit = end, min(limit * 4, _MAX_PAGE_ROWS)
+
+    def put(self, key: str, value: Any) -> None:
+        self._changed[key] = value
+
+    def update(self, rows: Mapping[str, Any]) -> None:
+        self._changed.update(rows)
+
+    def delete(self, key: str) -> None:
+        self._changed[key] = None
+
+    def take_changes(self) -> tuple[list[bytes], list[bytes | None]]:
+        """The round's changes as stored, in key order. The caller must write them before the next read."""
+        changed, keys, dumps = self._changed, self._changed_keys(), orjson.dumps
+        self._changed, self._sorted = {}, []
+        values = [None if (value := changed[key]) is None else dumps(value) for key in keys]
+        return self._encode(keys), values
+
+    def _encode(self, keys: Collection[str]) -> list[bytes]:
+        return (self._code + f"\n{self._code}".join(keys)).encode().split(b"\n") if keys else []
+
+    def _changed_keys(self) -> list[str]:
+        added = len(self._changed) - len(self._sorted)
+        if added > _FIRST_PAGE_ROWS:
+            self._sorted = sorted(self._changed)
+        else:
+            for key in islice(reversed(self._changed), added):
+                insort(self._sorted, key)
+        return self._sorted
+
+    def _with_changes(self, page: list[tuple[str, Any]], start: str, end: str) -> list[tuple[str, Any]]:
+        keys = self._changed_keys()
+        rows = dict(page)
+        for key in keys[bisect_left(keys, start) : bisect_left(keys, end)]:
+            rows[key] = self._changed[key]
+        return [(key, rows[key]) for key in sorted(rows) if rows[key] is not None]

@@ -1,0 +1,52 @@
+"""All the jobs' stages in the order that they run, and the running of one batch."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from adflow.engine.batch import Batch
+from adflow.engine.calendar import CALENDAR, keep_calendar
+from adflow.engine.closing import ORDERS, obey_calendar
+from adflow.engine.intake import REPLAYED, take_in
+from adflow.engine.job import Job, Stage
+from adflow.engine.marks import MARKS
+from adflow.engine.rejects import INTAKE, RECENT_REJECTS
+from adflow.engine.table import Table
+from adflow.settings import Settings
+
+POSITIONS = Table(
+    "positions", "@", ("reader", "topic"), "The next offset to read in each partition that feeds the shard."
+)
+
+
+class Topology:
+    def __init__(self, settings: Settings, jobs: Iterable[Job]) -> None:
+        self.settings = settings
+        self.jobs = {job.name: job for job in jobs}
+        calendar = Stage(
+            "calendar",
+            partial(keep_calendar, self.jobs),
+            "Close each day once for all partitions, and expire old results.",
+            tables=(CALENDAR,),
+        )
+        # The calendar comes last, so that none of its orders is handed over ahead of what waits in Kafka.
+        every_job = [*self.jobs.values(), Job("calendar", (calendar,))]
+        self.stages = {stage.name: stage for job in every_job for stage in job.stages}
+        self.job_of = {stage.name: job.name for job in every_job for stage in job.stages}
+        self.probes = {probe.__name__: probe for job in every_job for probe in job.probes}
+        declared = [table for stage in self.stages.values() for table in stage.tables]
+        shared = [INTAKE, RECENT_REJECTS, REPLAYED, MARKS, ORDERS, POSITIONS]
+        self.tables = {table.name: table for table in declared + shared}
+        self.table_by_code = {table.code: table for table in declared + shared}
+        if not len(self.tables) == len(self.table_by_code) == len({*declared, *shared}):
+            raise ValueError("two tables share a name or a code")
+        if len(self.stages) != sum(len(job.stages) for job in every_job):
+            raise ValueError("two stages share a name")
+        if len(self.probes) != len({probe for job in every_job for probe in job.probes}):
+            raise ValueError("two probes share a name")
+
+    def run(self, batch: Batch) -> None:
+        stage = self.stages[batch.stage]
+        if stage.source:
+            take_in(stage.source, batch)
+        stage.rule(batch)
+        obey_calendar(stage, batch)

@@ -1,0 +1,89 @@
+"""Keeps each user's standing in step with their offences and with the operators' commands."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import NotRequired, TypedDict
+
+from adflow.engine.batch import Batch
+from adflow.engine.days import day_of
+from adflow.engine.marks import marks
+from adflow.engine.shard import View
+from adflow.engine.table import join_key, split_key
+from adflow.jobs.clicks.tables import COMMANDS, OFFENCES, RETRACTIONS, USERS
+from adflow.jobs.clicks.verdict import Action, Standing, is_valid
+
+
+class Command(TypedDict):
+    """An item of a "commands" message to the `screen` stage on the user's shard."""
+
+    # A repeat of an id for the same user does nothing.
+    id: str
+    user: str
+    action: Action
+    reason: str
+    time_ms: int
+    # The first day of a ban; by default the day of `time_ms`.
+    day: NotRequired[str | None]
+    # Leave a user who is already on the blacklist as they are.
+    unless_banned: NotRequired[bool]
+
+
+def bans(batch: Batch) -> dict[str, str | None]:
+    """The ban day of each of this shard's users who has a standing."""
+    return batch.remember(
+        "bans", lambda: {user: row["banned_from"] for user, row in batch.rows(USERS).scan()}
+    )
+
+
+def awaiting_retraction(batch: Batch) -> dict[str, str]:
+    """The `retractions` table. Kept in memory, as a scan for each batch would wade through deletions."""
+    return batch.remember("retractions", lambda: dict(batch.rows(RETRACTIONS).scan()))
+
+
+def standing_of(view: View, user: str) -> Standing:
+    return Standing(**view.rows(USERS).get(user, {}))
+
+
+def offence_days(view: View, user: str) -> Iterator[str]:
+    return (split_key(key)[1] for key, _ in view.rows(OFFENCES).scan(user))
+
+
+def set_offence(batch: Batch, day: str, user: str, ad: str, offended: bool) -> None:
+    key = join_key(user, day, ad)
+    if offended:
+        batch.rows(OFFENCES).put(key, {"threshold": batch.settings.ban_threshold, "time_ms": batch.now_ms})
+    else:
+        batch.rows(OFFENCES).delete(key)
+    _judge(batch, user, standing_of(batch, user))
+
+
+def obey(batch: Batch, command: Command) -> None:
+    user = command["user"]
+    key = join_key(user, command["id"])
+    if batch.rows(COMMANDS).get(key):
+        return
+    standing = standing_of(batch, user)
+    before = standing.banned_from
+    ignored = bool(before and command.get("unless_banned"))
+    if not ignored:
+        standing.obey(command["action"], day_of(command["time_ms"], batch.settings.zone), command.get("day"))
+        _judge(batch, user, standing)
+    after = standing.banned_from
+    final_days = sorted(
+        day
+        for day, mark in marks(batch).items()
+        if mark == "closed" and is_valid(day, before) != is_valid(day, after)
+    )
+    effect = {"number": standing.commands, "ignored": ignored, "banned_from": after, "final_days": final_days}
+    batch.rows(COMMANDS).put(key, {**command, **effect})
+
+
+def _judge(batch: Batch, user: str, standing: Standing) -> None:
+    """Store the user's verdict, and have their clicks follow it if it changed."""
+    banned_from = standing.ban_day(offence_days(batch, user))
+    if banned_from != standing.banned_from:
+        standing.banned_from, standing.changed_ms = banned_from, batch.now_ms
+        awaiting_retraction(batch)[user] = ""
+        batch.rows(RETRACTIONS).put(user, "")
+    bans(batch)[user] = banned_from
+    batch.rows(USERS).put(user, asdict(standing))

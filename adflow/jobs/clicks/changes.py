@@ -1,0 +1,43 @@
+"""What `screen` tells `count` and `trend`: sums, so that a hot ad costs one item per city or minute."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from adflow.engine.batch import Batch
+from adflow.engine.days import MINUTE_MS
+from adflow.engine.table import shard_of
+from adflow.formats.schema import Row
+from adflow.jobs.clicks.tables import AD, add_to_ledger
+
+
+def send_gross(batch: Batch, day: str, clicks: Sequence[Row]) -> None:
+    for shard, part in enumerate(batch.split(clicks, by=AD)):
+        places = Counter([f"{ad}\t{province}\t{city}" for _, province, city, _, ad in part])
+        minutes = Counter([(ad, time_ms // MINUTE_MS) for time_ms, _, _, _, ad in part])
+        batch.send("count", shard, "gross", list(places.items()), day)
+        batch.send("trend", shard, "gross", list(minutes.items()), day)
+    add_to_ledger(batch, len(clicks), 0)
+
+
+class Invalidations:
+    """Collects the clicks that become invalid, or valid again."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._sums: defaultdict[tuple[str, int, str], Counter[Any]] = defaultdict(Counter)
+        self._total = 0
+
+    def add(self, day: str, ad: str, entries: Iterable[Row], sign: int = 1) -> None:
+        """`entries` are [minute, province, city, clicks]; a `sign` of -1 restores them."""
+        shard = shard_of(ad, self._batch.settings.partitions)
+        places, minutes = self._sums["count", shard, day], self._sums["trend", shard, day]
+        for minute, province, city, clicks in entries:
+            places[f"{ad}\t{province}\t{city}"] += sign * clicks
+            minutes[ad, minute] += sign * clicks
+            self._total += sign * clicks
+
+    def send(self) -> None:
+        for (stage, shard, day), sums in self._sums.items():
+            self._batch.send(stage, shard, "invalid", list(sums.items()), day)
+        add_to_ledger(self._batch, 0, self._total)

@@ -1,0 +1,70 @@
+"""Counts each user's clicks on each ad, and finds the offences."""
+
+from collections import Counter
+from typing import Any
+
+from adflow.engine.batch import Batch
+from adflow.engine.days import MINUTE_MS
+from adflow.engine.marks import admit
+from adflow.formats.schema import Row
+from adflow.jobs.clicks import blacklist
+from adflow.jobs.clicks.changes import Invalidations, send_gross
+from adflow.jobs.clicks.retraction import follow_threshold, retract
+from adflow.jobs.clicks.tables import USER, USER_ADS
+from adflow.jobs.clicks.verdict import is_offence, is_valid
+
+# A fuller list of entries moves to a row of its own, so that a bot's row stays small.
+_PAGE_ENTRIES = 128
+
+
+def route(batch: Batch) -> None:
+    for day, clicks in batch.records.items():
+        batch.scatter("screen", "clicks", clicks, by=USER, day=day)
+
+
+def screen(batch: Batch) -> None:
+    invalid = Invalidations(batch)
+    if batch.woken:
+        follow_threshold(batch)
+    for day, clicks in batch.received("clicks").items():
+        admit(batch, day)
+        _count_clicks(batch, day, clicks, invalid)
+        send_gross(batch, day, clicks)
+    for commands in batch.received("commands").values():
+        for command in commands:
+            blacklist.obey(batch, command)
+    retract(batch, invalid)
+    invalid.send()
+
+
+def _count_clicks(batch: Batch, day: str, clicks: list[Row], invalid: Invalidations) -> None:
+    """A click is counted as the rest of its row is. `retract` turns whole rows that the verdict denies."""
+    threshold = batch.settings.ban_threshold
+    bans = blacklist.bans(batch)
+    keys = [f"{day}\t{user}\t{ad}" for _, _, _, user, ad in clicks]
+    rows = batch.rows(USER_ADS).load(keys)
+    offences = []
+    for key, (time_ms, province, city, user, ad) in zip(keys, clicks, strict=True):
+        entry = (time_ms // MINUTE_MS, province, city, 1)
+        row = rows.get(key)
+        if row is None:
+            row = rows[key] = [1, user not in bans or is_valid(day, bans[user]), [entry]]
+        else:
+            row[0] += 1
+            row[2].append(entry)
+            if len(row[2]) == _PAGE_ENTRIES:
+                rows[f"{key}\t{row[0]:012}"] = _turn_page(row)
+        if not row[1]:
+            invalid.add(day, ad, [entry])
+        if is_offence(row[0], threshold) and not is_offence(row[0] - 1, threshold):
+            offences.append((user, ad))
+    batch.rows(USER_ADS).update(rows)
+    for user, ad in offences:
+        blacklist.set_offence(batch, day, user, ad, offended=True)
+
+
+def _turn_page(row: list[Any]) -> list[Any]:
+    """Empty the row's entries into a new row, summed."""
+    sums = Counter((minute, province, city) for minute, province, city, _ in row[2])
+    row[2] = []
+    return [None, row[1], [(*where, clicks) for where, clicks in sums.items()]]

@@ -1,0 +1,96 @@
+"""The click job's record and tables. A minute is whole minutes since the epoch, and an hour whole hours."""
+
+from adflow.engine.batch import Batch
+from adflow.engine.table import Keep, Table
+from adflow.formats.schema import Field, Schema
+
+CLICK = Schema(
+    "clicks",
+    (
+        Field("time", "time", aliases=("timestamp",)),
+        Field("province", required=False, default="unknown"),
+        Field("city", required=False, default="unknown"),
+        Field("user", aliases=("userid", "user_id")),
+        Field("ad", aliases=("advid", "adid", "ad_id")),
+    ),
+    setting="click_fields",
+)
+TIME, PROVINCE, CITY, USER, AD = range(5)
+
+# On the shard of the user.
+USER_ADS = Table(
+    "user_ads",
+    "U",
+    ("day", "user", "ad", "page"),
+    "[clicks, counted as valid, [[minute, province, city, clicks]]]. Older entries move to rows with a page, "
+    "whose first item is null.",
+    Keep.OPEN,
+)
+OFFENCES = Table("offences", "O", ("user", "day", "ad"), "The threshold that a user passed, and when.")
+USERS = Table("users", "B", ("user",), "The ban day of a user who has an offence or a command.", result=True)
+COMMANDS = Table("commands", "H", ("user", "id"), "Each command of an operator, with its reason and effect.")
+EVIDENCE = Table(
+    "evidence",
+    "E",
+    ("day", "user", "ad"),
+    "On final days, the gross and invalid clicks and the clicks per minute of those in `users`.",
+    Keep.HISTORY,
+)
+RETRACTIONS = Table(
+    "retractions", "Q", ("user",), "How far a changed verdict has been applied to the clicks."
+)
+
+# On the shard of the ad.
+COUNTS = Table(
+    "counts", "C", ("day", "ad", "province", "city"), "[gross, invalid].", Keep.HISTORY, result=True
+)
+PROVINCE_ADS = Table("province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Keep.HISTORY)
+LEADERS = Table(
+    "leaders", "L", ("day", "kind", "place"), "The top [ad, valid clicks] among one shard's ads.", Keep.OPEN
+)
+TREND = Table(
+    "trend",
+    "T",
+    ("day", "hour", "ad"),
+    "Valid clicks in each of the hour's 60 minutes.",
+    Keep.HISTORY,
+    result=True,
+)
+
+# On the shard of the day. The kind of a place is "province" or "area".
+CONTENDERS = Table(
+    "contenders", "N", ("day", "kind", "place", "shard"), "Each shard's leaders, as last sent.", Keep.OPEN
+)
+TOP_ADS = Table(
+    "top_ads",
+    "R",
+    ("day", "kind", "place"),
+    "[[ad, valid clicks]] in rank order; empty once all are taken back.",
+    Keep.HISTORY,
+    result=True,
+)
+DAY_TOTALS = Table(
+    "day_totals",
+    "D",
+    ("day",),
+    "Gross and invalid clicks, and whether the day is final.",
+    Keep.HISTORY,
+    result=True,
+)
+
+# On every shard.
+LEDGER = Table("ledger", "G", ("stage",), "[gross, invalid] that have passed a stage, over all time.")
+JUDGED_BY = Table(
+    "judged_by", "J", ("stage",), "The threshold, or the areas and top size, that the open days follow."
+)
+
+
+def hour_key(hour: int) -> str:
+    """Padded, so that hours sort as text."""
+    return f"{hour:07}"
+
+
+def add_to_ledger(batch: Batch, gross: int, invalid: int) -> None:
+    if gross or invalid:
+        old_gross, old_invalid = batch.rows(LEDGER).get(batch.stage, (0, 0))
+        batch.rows(LEDGER).put(batch.stage, [old_gross + gross, old_invalid + invalid])
