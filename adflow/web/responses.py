@@ -1,0 +1,65 @@
+"""What every response has in common: JSON, the shape of an error, and the headers that restrain a browser."""
+
+import logging
+from typing import Any
+
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from adflow.errors import UnavailableError, UserError
+
+_log = logging.getLogger(__name__)
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; object-src 'none'; require-trusted-types-for 'script'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(
+        body=orjson.dumps(value),
+        status=status,
+        content_type="application/json",
+        charset="utf-8",
+        headers={"Cache-Control": "no-store", **(headers or {})},
+    )
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+    # The dashboard's files are checked at each load, so an upgrade never mixes old and new.
+    response.headers.setdefault("Cache-Control", "no-cache")
+
+
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except UnavailableError as error:
+        return _error(503, str(error), {"Retry-After": "1"})
+    except UserError as error:
+        return _error(400, str(error))
+    except web.HTTPRequestEntityTooLarge:
+        return _error(413, f"The request's body is over the limit of {request.client_max_size:,} bytes")
+    except web.HTTPError as error:
+        kept = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
+        if request.match_info.http_exception is error:
+            return _error(error.status, f"{error.reason}: /api/openapi.json lists the routes", kept)
+        return _error(error.status, error.text or error.reason, kept)
+    except (ConnectionError, web.RequestPayloadError):
+        return _error(400, "The request's body is cut short or badly encoded")
+    except Exception:
+        _log.exception("Failed to answer %s %s", request.method, request.rel_url.raw_path)
+        return _error(500, "The worker failed to answer; its log has the cause")
+
+
+def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+    # A message may quote the request, whose bytes need not be UTF-8.
+    return json_response({"error": message.encode(errors="replace").decode()}, status, headers)

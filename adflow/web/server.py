@@ -1,0 +1,35 @@
+"""Puts every route on the worker's aiohttp application."""
+
+from functools import partial
+
+from aiohttp import web
+
+from adflow.runtime.node import Node
+from adflow.web.api import ROUTES
+from adflow.web.guard import Guard
+from adflow.web.peers import Peers
+from adflow.web.responses import add_headers, errors_as_json
+from adflow.web.route import serve
+
+
+def install(web_app: web.Application, node: Node, bind: str) -> None:
+    """Call before the application starts. Raises UserError if `bind` needs a token and there is none."""
+    guard = Guard(node.settings, bind)
+    peers = Peers(node.settings)
+    web_app.middlewares.extend([errors_as_json, guard.middleware])
+    web_app.on_response_prepare.append(add_headers)
+    web_app.on_cleanup.append(lambda _: peers.close())
+
+    router = web_app.router
+    guard.public |= {
+        router.add_get("/healthz", partial(_probe, node, "health")).resource,
+        router.add_get("/readyz", partial(_probe, node, "ready")).resource,
+    }
+    for route in ROUTES:
+        # aiohttp's own pattern for a path's part refuses braces, which an id may hold.
+        router.add_route(route.method, route.path.replace("}", ":[^/]+}"), partial(serve, route, node, peers))
+
+
+async def _probe(node: Node, kind: str, request: web.Request) -> web.Response:
+    problem = node.problem(kind)
+    return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
