@@ -1,0 +1,1 @@
+"""Session statistics: summaries of users' sessions, and the tasks that run over them."""

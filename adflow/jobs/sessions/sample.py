@@ -1,0 +1,115 @@
+"""The random sample: shared among start hours, and within an hour the sessions with the lowest hashes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+from hashlib import sha256
+from heapq import nsmallest
+from itertools import chain
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from adflow.engine.days import day_of
+from adflow.engine.ranking import id_order
+from adflow.engine.shard import View
+from adflow.engine.table import split_key
+from adflow.jobs.sessions.selection import Sessions, session_days
+from adflow.jobs.sessions.tables import CLICKS, FIRST_MS, KEYWORDS, LAST_MS, SESSIONS, STEPS, session_key
+
+# The most keywords, and the most categories, that are listed for one session.
+MAX_LISTED = 100
+
+# [hash, start hour, user and session, first ms, last ms, steps]
+Candidate = list[Any]
+
+_QUARTER_HOUR_MS = 900_000
+_ANY_HOUR = ""
+_ABOVE_EVERY_HASH = "g"
+
+
+def share_out(size: int, hours: Mapping[str, int]) -> dict[str, int]:
+    """Each hour's places in the sample: by largest remainder, with ties to the earlier hour."""
+    total = sum(hours.values())
+    places = {hour: size * count // total for hour, count in hours.items()}
+    by_remainder = sorted(hours, key=lambda hour: (-(size * hours[hour] % total), hour))
+    for hour in by_remainder[: size - sum(places.values())]:
+        places[hour] += 1
+    return {hour: count for hour, count in places.items() if count}
+
+
+class Draw:
+    """Holds only the best candidates so far."""
+
+    def __init__(self, size: int, hours: Mapping[str, int]) -> None:
+        self._size = size
+        # Sessions can leave an hour after it was counted. Then the best of any hour stand in for them.
+        self._places = share_out(size, hours) | {_ANY_HOUR: size} if size else {}
+        self._best: dict[str, list[Candidate]] = {hour: [] for hour in self._places}
+        # By hour, the hash that a candidate has to be under.
+        self.bars = dict.fromkeys(self._places, _ABOVE_EVERY_HASH)
+
+    def add(self, candidates: list[Candidate]) -> None:
+        for candidate in candidates:
+            for hour in (candidate[1], _ANY_HOUR):
+                if candidate[0] < self.bars.get(hour, ""):
+                    self._best[hour].append(candidate)
+        for hour, best in self._best.items():
+            if len(best) > self._places[hour]:
+                best[:] = sorted(best)[: self._places[hour]]
+                self.bars[hour] = best[-1][0]
+
+    def winners(self) -> list[Candidate]:
+        """By start hour, then by hash."""
+        won = {each[0]: each for hour, best in self._best.items() if hour != _ANY_HOUR for each in best}
+        stand_ins = sorted(each for each in self._best.get(_ANY_HOUR, ()) if each[0] not in won)
+        return sorted([*won.values(), *stand_ins[: self._size - len(won)]], key=lambda c: (c[1], c[0]))
+
+
+def find_candidates(
+    sessions: Sessions, seed: str, bars: Mapping[str, str], zone: ZoneInfo
+) -> list[Candidate]:
+    hashes = (sha256(f"{seed}\t{who}".replace("\t", "\0").encode()).hexdigest() for who in sessions)
+    any_hour_bar = bars.get(_ANY_HOUR, "")
+    return [
+        [hash_, hour, who, *sessions[who][:KEYWORDS]]
+        for hash_, hour, who in zip(hashes, start_hours(sessions.values(), zone), sessions, strict=True)
+        if hash_ < any_hour_bar or hash_ < bars.get(hour, "")
+    ]
+
+
+def start_hours(rows: Iterable[list[Any]], zone: ZoneInfo) -> list[str]:
+    return [_hour_of(row[FIRST_MS] // _QUARTER_HOUR_MS, zone) for row in rows]
+
+
+@lru_cache(maxsize=1 << 16)
+def _hour_of(quarter: int, zone: ZoneInfo) -> str:
+    """Every zone's hours begin on a quarter hour of UTC."""
+    return datetime.fromtimestamp(quarter * _QUARTER_HOUR_MS // 1000, zone).strftime("%Y-%m-%d %H")
+
+
+def describe_sessions(view: View, winners: Sequence[Candidate]) -> list[dict[str, Any]]:
+    """The sample's entries for sessions of this shard."""
+    days = list(session_days(view, {}))
+    return [_describe(view, days, *winner[2:]) for winner in winners]
+
+
+def _describe(view: View, days: list[str], who: str, *totals: int) -> dict[str, Any]:
+    zone, rows = view.settings.zone, view.rows(SESSIONS)
+    first_day, last_day = day_of(totals[FIRST_MS], zone), day_of(totals[LAST_MS], zone)
+    keywords: list[str] = []
+    categories: list[str] = []
+    for key in (session_key(day, who) for day in days if first_day <= day <= last_day):
+        for _, row in chain(rows.load([key]).items(), rows.scan(key)):
+            keywords = nsmallest(MAX_LISTED + 1, {*keywords, *row[KEYWORDS]})
+            categories = nsmallest(MAX_LISTED + 1, {*categories, *row[CLICKS]}, key=id_order)
+    user, session = split_key(who)
+    return {
+        "session": session,
+        "user": user,
+        "start_time": datetime.fromtimestamp(totals[FIRST_MS] // 1000, zone).isoformat(),
+        "seconds": (totals[LAST_MS] - totals[FIRST_MS]) // 1000,
+        "steps": totals[STEPS],
+        "search_keywords": keywords[:MAX_LISTED],
+        "click_category_ids": categories[:MAX_LISTED],
+        "truncated": max(len(keywords), len(categories)) > MAX_LISTED,
+    }

@@ -1,0 +1,113 @@
+"""A task: which sessions to keep, and how to sample them."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date
+from difflib import get_close_matches
+from typing import Any, TypedDict, cast
+
+from adflow.errors import UserError
+from adflow.formats.cells import parse_id
+from adflow.formats.objects import parse_json
+from adflow.formats.rejects import quote
+
+_DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)", re.ASCII)
+
+
+class Task(TypedDict, total=False):
+    """As the user wrote it, in one spelling. A key that is no filter is left out."""
+
+    startDate: str
+    endDate: str
+    startAge: int
+    endAge: int
+    professionals: list[str]
+    cities: list[str]
+    sex: str
+    keywords: list[str]
+    categoryIds: list[str]
+    sampleSize: int
+    seed: str
+
+
+def parse_task(text: str) -> Task:
+    """Raises UserError, which names the key at fault."""
+    try:
+        given = parse_json(text) if text.strip() else {}
+    except ValueError as error:
+        raise UserError(f"task: {error}") from None
+    if not isinstance(given, dict):
+        raise UserError('task: expected a JSON object, such as {"startAge": 20}')
+    task: dict[str, Any] = {"sampleSize": 100, "seed": "0"}
+    for key, value in given.items():
+        if key not in _READERS:
+            close = get_close_matches(key[:40], _READERS, n=1)
+            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(_READERS)}"
+            raise UserError(f"task: unknown key {quote(key)}; {hint}")
+        try:
+            if (parsed := _READERS[key](value)) not in ("", []):
+                task[key] = parsed
+        except ValueError as error:
+            raise UserError(f"task: {key}: {error}") from None
+    for start, end in (("startDate", "endDate"), ("startAge", "endAge")):
+        if start in task and end in task and task[start] > task[end]:
+            raise UserError(f"task: {start} ({task[start]}) is past {end} ({task[end]}); swap them")
+    return cast(Task, task)
+
+
+def _text(value: Any) -> str:
+    if value is not None and type(value) not in (str, int):
+        raise ValueError("expected text or a whole number")
+    return "" if value is None else parse_id(str(value))
+
+
+def _one(value: Any) -> str:
+    # The Spark jobs' tasks wrap every value in an array.
+    if type(value) is list and len(value) > 1:
+        raise ValueError("expected one value, not a list")
+    return _text(next(iter(value), None) if type(value) is list else value)
+
+
+def _choice(value: Any) -> str:
+    text = _one(value)
+    if "," in text:
+        raise ValueError("expected one value, not a list")
+    return text
+
+
+def _list(value: Any) -> list[str]:
+    items = value.split(",") if type(value) is str else value if type(value) is list else [value]
+    return list(filter(None, dict.fromkeys(map(_text, items))))
+
+
+def _whole_number(value: Any) -> int | str:
+    text = _one(value)
+    if text and not re.fullmatch(r"[0-9]{1,15}", text):
+        raise ValueError(f"expected a whole number, 0 or more, of up to 15 digits, not {quote(text)}")
+    return text and int(text)
+
+
+def _day(value: Any) -> str:
+    if not (text := _one(value)):
+        return ""
+    if match := _DATE.fullmatch(text):
+        with suppress(ValueError):
+            return date(*(int(part) for part in match.groups() if part)).isoformat()
+    raise ValueError(f"expected a date such as 2020-08-15, not {quote(text)}")
+
+
+# Each gives "" or [] for an empty value, and raises ValueError.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "startDate": _day,
+    "endDate": _day,
+    "startAge": _whole_number,
+    "endAge": _whole_number,
+    "professionals": _list,
+    "cities": _list,
+    "sex": _choice,
+    "keywords": _list,
+    "categoryIds": _list,
+    "sampleSize": _whole_number,
+    "seed": _one,
+}
