@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
+from adflow.engine.answers import PROBES
 from adflow.engine.batch import Batch
 from adflow.engine.calendar import CALENDAR, keep_calendar
 from adflow.engine.closing import ORDERS, obey_calendar
@@ -29,7 +30,7 @@ class Topology:
             tables=(CALENDAR,),
         )
         # The calendar comes last, so that none of its orders is handed over ahead of what waits in Kafka.
-        every_job = [*self.jobs.values(), Job("calendar", (calendar,))]
+        every_job = [*self.jobs.values(), Job("calendar", (calendar,), PROBES)]
         self.stages = {stage.name: stage for job in every_job for stage in job.stages}
         self.job_of = {stage.name: job.name for job in every_job for stage in job.stages}
         self.probes = {probe.__name__: probe for job in every_job for probe in job.probes}

@@ -5,7 +5,7 @@ from typing import Any
 from adflow.engine.batch import Batch
 from adflow.engine.table import Table, join_key, split_key
 from adflow.jobs.clicks import blacklist
-from adflow.jobs.clicks.tables import EVIDENCE
+from adflow.jobs.clicks.tables import EVIDENCE, USER_ADS
 
 
 def add_evidence(evidence: dict[str, Any] | None, row: list[Any]) -> dict[str, Any]:
@@ -20,6 +20,8 @@ def add_evidence(evidence: dict[str, Any] | None, row: list[Any]) -> dict[str, A
 
 
 def keep_evidence(batch: Batch, table: Table, page: list[tuple[str, Any]]) -> None:
+    if table is not USER_ADS:
+        return
     known_users = blacklist.bans(batch)
     evidence = batch.rows(EVIDENCE)
     for detail_key, row in page:

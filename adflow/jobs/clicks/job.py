@@ -5,11 +5,11 @@ from functools import partial
 from adflow.engine.job import Job, Source, Stage
 from adflow.formats.files import read_areas
 from adflow.jobs.clicks import tables
+from adflow.jobs.clicks.answers import PROBES
 from adflow.jobs.clicks.areas import Areas
 from adflow.jobs.clicks.count import count
 from adflow.jobs.clicks.evidence import keep_evidence
 from adflow.jobs.clicks.leaders import is_ranked
-from adflow.jobs.clicks.probes import PROBES
 from adflow.jobs.clicks.rank import mark_final, rank
 from adflow.jobs.clicks.retraction import is_settled
 from adflow.jobs.clicks.screen import route, screen
@@ -34,6 +34,7 @@ def click_job(settings: Settings, *, retract: bool = True) -> Job:
             "Count clicks per user and ad, ban offenders and take their clicks back.",
             tables=(
                 tables.USER_ADS,
+                tables.WATCHED,
                 tables.OFFENCES,
                 tables.USERS,
                 tables.COMMANDS,

@@ -12,8 +12,8 @@ from adflow.engine.marks import open_days
 from adflow.engine.table import split_key
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Invalidations
-from adflow.jobs.clicks.tables import JUDGED_BY, RETRACTIONS, USER_ADS
-from adflow.jobs.clicks.verdict import is_offence, is_valid
+from adflow.jobs.clicks.tables import JUDGED_BY, RETRACTIONS, USER_ADS, WATCHED
+from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
 
 
 def retract(batch: Batch, invalid: Invalidations) -> None:
@@ -51,6 +51,8 @@ def follow_threshold(batch: Batch) -> None:
         return
     page = list(islice(_open_rows(batch, after=state["after"]), PAGE_ROWS))
     for key, (clicks, _, _) in page:
+        if clicks is not None and clicks >= watched_from(threshold):
+            batch.rows(WATCHED).put(key, True)
         if clicks is not None and is_offence(clicks, state["lowest"]):
             day, user, ad = split_key(key)
             blacklist.set_offence(batch, day, user, ad, is_offence(clicks, threshold))

@@ -10,8 +10,8 @@ from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Invalidations, send_gross
 from adflow.jobs.clicks.retraction import follow_threshold, retract
-from adflow.jobs.clicks.tables import USER, USER_ADS
-from adflow.jobs.clicks.verdict import is_offence, is_valid
+from adflow.jobs.clicks.tables import USER, USER_ADS, WATCHED
+from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
 
 # A fuller list of entries moves to a row of its own, so that a bot's row stays small.
 _PAGE_ENTRIES = 128
@@ -40,6 +40,7 @@ def screen(batch: Batch) -> None:
 def _count_clicks(batch: Batch, day: str, clicks: list[Row], invalid: Invalidations) -> None:
     """A click is counted as the rest of its row is. `retract` turns whole rows that the verdict denies."""
     threshold = batch.settings.ban_threshold
+    watched = watched_from(threshold)
     bans = blacklist.bans(batch)
     keys = [f"{day}\t{user}\t{ad}" for _, _, _, user, ad in clicks]
     rows = batch.rows(USER_ADS).load(keys)
@@ -52,6 +53,8 @@ def _count_clicks(batch: Batch, day: str, clicks: list[Row], invalid: Invalidati
         else:
             row[0] += 1
             row[2].append(entry)
+            if row[0] == watched:
+                batch.rows(WATCHED).put(key, True)
             if len(row[2]) == _PAGE_ENTRIES:
                 rows[f"{key}\t{row[0]:012}"] = _turn_page(row)
         if not row[1]:

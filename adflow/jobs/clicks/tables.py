@@ -26,6 +26,13 @@ USER_ADS = Table(
     "whose first item is null.",
     Keep.OPEN,
 )
+WATCHED = Table(
+    "watched",
+    "W",
+    ("day", "user", "ad"),
+    "Marks the rows of `user_ads` that passed half the threshold.",
+    Keep.OPEN,
+)
 OFFENCES = Table("offences", "O", ("user", "day", "ad"), "The threshold that a user passed, and when.")
 USERS = Table("users", "B", ("user",), "The ban day of a user who has an offence or a command.", result=True)
 COMMANDS = Table("commands", "H", ("user", "id"), "Each command of an operator, with its reason and effect.")

@@ -15,6 +15,11 @@ def is_offence(clicks: int, threshold: int) -> bool:
     return clicks > threshold
 
 
+def watched_from(threshold: int) -> int:
+    """The clicks from which a user is near the limit: over half of it, and never a first click."""
+    return max(2, threshold // 2 + 1)
+
+
 @dataclass
 class Standing:
     """A row of the `users` table."""

@@ -24,6 +24,7 @@ async def ledger(cluster: Cluster) -> dict[str, int]:
     for part in await cluster.gather(ledger_part):
         sums.update(part)
     counted = min(sums["rank_gross"], sums["trend_gross"])
+    sums["screen_invalid"] += sums["route_invalid"]  # without retraction, `route` does the screening
     invalids = [sums[f"{stage}_invalid"] for stage in ("screen", "rank", "trend")]
     # Clicks that are being taken back or restored are in flight again. Work that is only part done has not
     # yet found its clicks, so each piece stands for one: in_flight is 0 only when the numbers are at rest.

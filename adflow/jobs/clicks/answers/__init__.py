@@ -1,0 +1,29 @@
+"""What can be asked of the click job, one question a module. See `adflow.engine.answers`."""
+
+from adflow.jobs.clicks.answers.blacklist import banned_part, newest_bans_part
+from adflow.jobs.clicks.answers.commands import outcomes_part
+from adflow.jobs.clicks.answers.counts import counts_part, sums_part
+from adflow.jobs.clicks.answers.days import day_totals_part
+from adflow.jobs.clicks.answers.ledger import ledger_part
+from adflow.jobs.clicks.answers.near_limit import near_limit_part
+from adflow.jobs.clicks.answers.top import top_ads_part
+from adflow.jobs.clicks.answers.trend import busiest_part, trend_part
+from adflow.jobs.clicks.answers.what_if import moved_leaders_part, rejudged_part
+from adflow.jobs.clicks.answers.why import why_part
+
+PROBES = (
+    banned_part,
+    busiest_part,
+    counts_part,
+    day_totals_part,
+    ledger_part,
+    moved_leaders_part,
+    near_limit_part,
+    newest_bans_part,
+    outcomes_part,
+    rejudged_part,
+    sums_part,
+    top_ads_part,
+    trend_part,
+    why_part,
+)
