@@ -1,0 +1,1 @@
+"""A left join of events with the rows of daily resource files."""

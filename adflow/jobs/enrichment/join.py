@@ -1,0 +1,65 @@
+"""The left join: each event leaves exactly once, with its resource row or, after the wait, with nulls."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import compress
+
+from adflow.engine.batch import Batch
+from adflow.formats.schema import Row
+from adflow.jobs.enrichment.layouts import KEY, name_values
+from adflow.jobs.enrichment.loading import loading_files, note_file
+from adflow.jobs.enrichment.matching import enrich, match, store
+from adflow.jobs.enrichment.tables import JOIN_STATE
+from adflow.jobs.enrichment.versions import Version
+from adflow.jobs.enrichment.waiting import Queue
+
+
+def route_events(own_columns: Sequence[str], batch: Batch) -> None:
+    for day, events in batch.records.items():
+        batch.scatter("join", "events", name_values(events, own_columns), by=KEY, day=day)
+
+
+def join(own_columns: Sequence[str], batch: Batch) -> None:
+    """`own_columns` are those of the resource rows."""
+    queue = Queue(batch)
+    for day, versions in batch.received("rows").items():
+        store(batch, day, versions)
+    for name, entry in batch.received("files").get("", ()):
+        note_file(batch, name, entry)
+        if entry["state"] != "loading":
+            queue.ask_for_retry()
+    # Half a file could give an event a row that a later line replaces, so all wait for its end.
+    is_loading = bool(loading_files(batch))
+    for day, events in batch.received("events").items():
+        if not batch.settings.join_wait:
+            _leave(own_columns, batch, events, match(batch, day, events))
+        else:
+            queue.add(day, events if is_loading else _leave_if_matched(own_columns, batch, day, events))
+    if batch.woken:
+        for day, events in queue.take_overdue().items():
+            _leave(own_columns, batch, events, match(batch, day, events))
+    if not is_loading:
+        queue.retry(partial(_leave_if_matched, own_columns, batch))
+    queue.save()
+
+
+def has_no_waiting(batch: Batch, day: str) -> bool:
+    return not Queue(batch).holds(day)
+
+
+def _leave_if_matched(own_columns: Sequence[str], batch: Batch, day: str, events: Sequence[Row]) -> list[Row]:
+    """Gives the events that have no match."""
+    versions = match(batch, day, events)
+    _leave(own_columns, batch, list(compress(events, versions)), list(filter(None, versions)))
+    return [event for event, version in zip(events, versions, strict=True) if not version]
+
+
+def _leave(
+    own_columns: Sequence[str], batch: Batch, events: Sequence[Row], versions: Sequence[Version | None]
+) -> None:
+    if events:
+        batch.emit(batch.settings.enriched_topic, enrich(own_columns, events, versions))
+        left = batch.rows(JOIN_STATE).get("left", {"matched": 0, "unmatched": 0})
+        left["unmatched"] += versions.count(None)
+        left["matched"] += len(events) - versions.count(None)
+        batch.rows(JOIN_STATE).put("left", left)

@@ -1,0 +1,72 @@
+"""The columns of events and of resource rows: the standard three, and any that the user names."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from adflow.errors import UserError
+from adflow.formats.mapping import fold
+from adflow.formats.rejects import quote
+from adflow.formats.schema import Field, Row, Schema
+from adflow.settings import Settings
+
+# An event or a resource row starts with these.
+KEY, VALUE, TIME, OWN = range(4)
+
+# Bounds the size of a table's row.
+_MAX_OWN_COLUMNS = 16
+_MAX_NAME_CHARACTERS = 40
+
+_KEY = Field("int_id", aliases=("key",))
+_RSRP = Field("rsrp", "number", required=False, aliases=("value",))
+_EVENT_TIME = Field("time", "time", required=False, aliases=("timestamp", "mro_timestamp"))
+_ENODEB_ID = Field("enodeb_id", aliases=("value",))
+_ROW_TIME = Field("time", "time", aliases=("timestamp", "res_timestamp"))
+
+
+def measurement_schema(settings: Settings) -> Schema:
+    standard = (_KEY, _RSRP, _EVENT_TIME)
+    own = _own_fields(settings, "measurement_fields", standard, taken=(_ENODEB_ID, _ROW_TIME))
+    return Schema("measurements", (*standard, *own), setting="measurement_fields")
+
+
+def resource_schema(settings: Settings) -> Schema:
+    taken = measurement_schema(settings).fields
+    own = _own_fields(settings, "resource_fields", (_KEY, _ENODEB_ID, _ROW_TIME), taken)
+    fields = (_KEY, replace(_ENODEB_ID, required=not own), _ROW_TIME, *own)
+    return Schema("resources", fields, setting="resource_fields")
+
+
+def own_names(schema: Schema) -> list[str]:
+    return [field.name for field in schema.fields[OWN:]]
+
+
+def name_values(rows: Sequence[Row], names: Sequence[str]) -> Sequence[Row]:
+    """Gather the own columns in a dict, so that a stored row outlives a change of layout."""
+    if not names:
+        return rows
+    named: list[tuple[Any, ...]] = [(*row[:OWN], dict(zip(names, row[OWN:], strict=True))) for row in rows]
+    return named
+
+
+def _own_fields(
+    settings: Settings, setting: str, standard: Sequence[Field], taken: Sequence[Field]
+) -> list[Field]:
+    """A field for each name in the setting that is not standard. Raises UserError."""
+    entries = re.split("[,，]", getattr(settings, setting) or "")
+    names = [entry.partition("=")[0].strip() for entry in entries]
+    own = [name for name in names if name not in ("", "_") and fold(name) not in _spellings(standard)]
+    variable = f"ADFLOW_{setting.upper()}"
+    if len(own) > _MAX_OWN_COLUMNS:
+        raise UserError(f"{variable}: at most {_MAX_OWN_COLUMNS} columns may be added; _ skips a column")
+    for name in own:
+        if len(name) > _MAX_NAME_CHARACTERS or not name.isprintable():
+            raise UserError(f"{variable}: {quote(name)} is no name of up to {_MAX_NAME_CHARACTERS} letters")
+        if fold(name) in _spellings(taken):
+            raise UserError(f"{variable}: the other side of the join has {quote(name)} too; use another name")
+    return [Field(name, required=False) for name in own]
+
+
+def _spellings(fields: Sequence[Field]) -> set[str]:
+    return {fold(name) for field in fields for name in (field.name, *field.aliases)}

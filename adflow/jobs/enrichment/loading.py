@@ -1,0 +1,128 @@
+"""Takes in the pages of resource files, each line once however often and by whomever it is sent.
+
+All go to one shard, whose order settles which line is the later. A sender announces its files with "begin",
+sends each file's "pages", and then its "end". Every shard's join hears how far each file has got.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from adflow.engine.batch import Batch
+from adflow.engine.days import day_of, group_by_day
+from adflow.engine.marks import admit
+from adflow.engine.rejects import Reject, count_records
+from adflow.engine.table import join_key, split_key
+from adflow.formats.schema import Row
+from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
+from adflow.jobs.enrichment.matching import as_versions
+from adflow.jobs.enrichment.pages import Page, unpack_reject
+from adflow.jobs.enrichment.tables import COUNTED, FILES
+
+LOADING_STAGE, LOADING_SHARD = "load_resources", 0
+# With no page for this long the sender is taken for gone, and events stop waiting for its files.
+SILENCE_MS = 60_000
+
+
+def load_resources(batch: Batch) -> None:
+    for message in batch.messages:
+        if handle := {"begin": _begin, "pages": _take_page, "end": _end}.get(message.kind):
+            for item in message.items:
+                handle(batch, item)
+            _timer(batch)["heard_ms"] = batch.now_ms
+    if loading := loading_files(batch):
+        deadline_ms = _timer(batch)["heard_ms"] + SILENCE_MS
+        if batch.now_ms < deadline_ms:
+            batch.wake_at(deadline_ms)
+        else:
+            for name in sorted(loading):
+                _publish(batch, name, _entry(batch, name) | {"state": "stopped"})
+
+
+def loading_files(batch: Batch) -> set[str]:
+    """The files that have begun and not ended, as far as this stage knows."""
+
+    def read() -> set[str]:
+        entries = batch.rows(FILES).scan(batch.stage)
+        return {split_key(key)[1] for key, entry in entries if entry["state"] == "loading"}
+
+    return batch.remember("loading", read)
+
+
+def note_file(batch: Batch, name: str, entry: dict[str, Any]) -> None:
+    if entry["state"] == "loading":
+        loading_files(batch).add(name)
+    else:
+        loading_files(batch).discard(name)
+    batch.rows(FILES).put(join_key(batch.stage, name), entry)
+
+
+def _begin(batch: Batch, file: dict[str, Any]) -> None:
+    entry = _entry(batch, file["name"])
+    if entry.get("digest") != file["digest"]:
+        entry = {"digest": file["digest"], "line": 0, "rows": 0, "rejected": 0}
+    state = "loaded" if entry.get("state") == "loaded" else "loading"
+    _publish(batch, file["name"], entry | {"state": state, "stamp": file["stamp"]})
+
+
+def _take_page(batch: Batch, page: Page) -> None:
+    name = page["name"]
+    entry = _entry(batch, name)
+    if entry.get("digest") != page["digest"] or not page["after"] <= entry["line"] < page["line"]:
+        return
+    items = [item for item in page["items"] if item[0] > entry["line"]]
+    rejects = [unpack_reject(name, item) for item in items if not item[1]]
+    rejects += _send_rows(batch, name, [item for item in items if item[1]])
+    rejects.sort(key=lambda reject: reject.offset)
+    counted = batch.rows(COUNTED).get(page["digest"], 0)
+    if counted < page["line"]:
+        batch.rows(COUNTED).put(page["digest"], page["line"])
+        read = sum(item[0] > counted for item in items)
+        count_records(batch, read, [reject for reject in rejects if reject.offset > counted])
+    rows, rejected = entry["rows"] + len(items) - len(rejects), entry["rejected"] + len(rejects)
+    _publish(
+        batch, name, entry | {"state": "loading", "line": page["line"], "rows": rows, "rejected": rejected}
+    )
+
+
+def _end(batch: Batch, file: dict[str, Any]) -> None:
+    """`line` is the file's last, or None if the sender gave up."""
+    entry = _entry(batch, file["name"])
+    if entry.get("digest") == file["digest"] and entry["state"] != "loaded":
+        state = "loaded" if entry["line"] == file["line"] else "stopped"
+        _publish(batch, file["name"], entry | {"state": state})
+
+
+def _send_rows(batch: Batch, name: str, items: Sequence[Row]) -> list[Reject]:
+    """Send each row to its key's shard, apart from the late ones, which are returned as rejects."""
+    zone, closed = batch.settings.zone, set()
+    for day, rows in group_by_day([row for _, row in items], TIME, zone).items():
+        if admit(batch, day):
+            batch.scatter("join", "rows", as_versions(name, rows), by=0, day=day)
+        else:
+            closed.add(day)
+    return [
+        Reject(name, None, line, _as_json(row), "late", f"{day} is final")
+        for line, row in (items if closed else ())
+        if (day := day_of(row[TIME], zone)) in closed
+    ]
+
+
+def _as_json(row: Row) -> bytes:
+    return orjson.dumps(dict(*row[OWN:], int_id=row[KEY], enodeb_id=row[VALUE], time=row[TIME]))
+
+
+def _entry(batch: Batch, name: str) -> dict[str, Any]:
+    entry: dict[str, Any] = batch.rows(FILES).get(join_key(batch.stage, name), {})
+    return entry
+
+
+def _publish(batch: Batch, name: str, entry: dict[str, Any]) -> None:
+    note_file(batch, name, entry)
+    batch.broadcast("join", "files", [(name, entry)])
+
+
+def _timer(batch: Batch) -> dict[str, int]:
+    # In memory, so that the sender gets the whole time again after a restart.
+    return batch.remember("timer", lambda: {"heard_ms": batch.now_ms})

@@ -1,0 +1,1 @@
+"""Each day's top search keywords, by exact distinct users."""
