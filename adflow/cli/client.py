@@ -1,0 +1,119 @@
+"""How a command asks a worker."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import wraps
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import click
+import orjson
+
+from adflow.cli.render import printable
+from adflow.engine.answers.paging import MAX_PAGE_ROWS
+from adflow.engine.answers.parameters import Answer
+from adflow.errors import UnavailableError, UserError
+from adflow.settings import Settings, load_settings
+
+_CONNECT_TIMEOUT_S = 5
+# A what-if over every open row may take minutes.
+_ANSWER_TIMEOUT_S = 600
+
+
+class Client:
+    """It follows no redirect and uses no proxy, so the token goes only to the address that was named."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        try:
+            self._url = urlsplit(settings.url if "://" in settings.url else f"http://{settings.url}")
+            self._port = self._url.port
+            if self._url.scheme not in ("http", "https") or not self._url.hostname or self._url.username:
+                raise ValueError
+        except ValueError:
+            raise UserError(
+                "--url or ADFLOW_URL: expected an address such as http://localhost:6066"
+            ) from None
+        self.url = self._url.geturl().rstrip("/")
+        self._headers = {"Content-Type": "application/json"}
+        if settings.api_token:
+            token = settings.api_token.get_secret_value()
+            if not re.fullmatch("[ -~]+", token):
+                raise UserError("ADFLOW_API_TOKEN: use only printable ASCII characters")
+            self._headers["Authorization"] = f"Bearer {token}"
+
+    def get(self, path: str, /, **parameters: Any) -> Answer:
+        """A parameter of None is left out, a list is repeated, and `from_` is sent as `from`."""
+        given = {name.rstrip("_"): value for name, value in parameters.items() if value is not None}
+        return self._exchange("GET", f"{path}?{urlencode(given, doseq=True)}".rstrip("?"), None)
+
+    def post(self, path: str, body: Any) -> Answer:
+        return self._exchange("POST", path, orjson.dumps(body))
+
+    def pages(self, path: str, /, **parameters: Any) -> Iterator[Answer]:
+        """Each page of a listing. `limit` is the size of a page."""
+        parameters = {"limit": MAX_PAGE_ROWS} | parameters
+        while True:
+            page = self.get(path, **parameters)
+            yield page
+            if not page.get("next"):
+                return
+            parameters["cursor"] = page["next"]
+
+    def _exchange(self, method: str, path: str, body: bytes | None) -> Answer:
+        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
+        try:
+            with closing(kind(self._url.hostname or "", self._port, timeout=_CONNECT_TIMEOUT_S)) as link:
+                link.connect()
+                link.sock.settimeout(_ANSWER_TIMEOUT_S)
+                link.request(method, self._url.path.rstrip("/") + path, body, self._headers)
+                response = link.getresponse()
+                status, content = response.status, response.read()
+        except (OSError, HTTPException, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            raise UnavailableError(
+                f"cannot reach a worker at {self.url} ({printable(cause[:100])}); "
+                "start one (`adflow up`), or name one with --url or ADFLOW_URL"
+            ) from None
+        return self._read(status, content)
+
+    def _read(self, status: int, content: bytes) -> Answer:
+        try:
+            answer = orjson.loads(content)
+        except orjson.JSONDecodeError:
+            answer = None
+        if not isinstance(answer, dict) or ("timezone" if status < 300 else "error") not in answer:
+            raise UserError(f"{self.url} does not answer as an adflow worker (HTTP {status}); check --url")
+        if status == 401:
+            raise UserError(
+                f"the worker at {self.url} needs its token; set ADFLOW_API_TOKEN to the same value"
+            )
+        if status >= 300:
+            raise (UnavailableError if status == 503 else UserError)(printable(str(answer["error"])))
+        return answer
+
+
+def segment(text: str) -> str:
+    """Any id as one part of a path. A server would fold `.` and `..` away, but trims the blank before them."""
+    return quote(f" {text}" if text in ("", ".", "..") else text, safe="")
+
+
+def connect(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--url`, and a Client as its first argument."""
+
+    @click.option("--url", metavar="URL", help="Any worker.  [default: ADFLOW_URL, or http://localhost:6066]")
+    @wraps(command)
+    def connected(url: str | None, **options: Any) -> None:
+        for name, value in options.items():
+            try:
+                for part in value if isinstance(value, tuple) else [value]:
+                    str(part).encode()
+            except UnicodeEncodeError:
+                raise UserError(
+                    f"{name.rstrip('_')}: not UTF-8 text; check the terminal's encoding"
+                ) from None
+        command(Client(load_settings(url=url)), **options)
+
+    return connected

@@ -1,0 +1,92 @@
+"""A listing's pages, in the form that was asked for."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import wraps
+from itertools import chain, islice
+from typing import Any, Literal
+
+import click
+
+from adflow.cli.render import Row, print_csv, print_json_listing, print_table, show, warn
+from adflow.cli.rows import local_time, with_times
+from adflow.engine.answers.parameters import Answer
+
+Form = Literal["table", "json", "csv"]
+
+_MAX_NAMED_DAYS = 4
+
+
+def form_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--json` and `--csv`, as its argument `form`."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+    @click.option("--csv", "as_csv", is_flag=True, help="Print CSV for a spreadsheet.")
+    @wraps(command)
+    def with_form(*arguments: Any, as_json: bool, as_csv: bool, **options: Any) -> None:
+        if as_json and as_csv:
+            raise click.UsageError("give either --json or --csv")
+        command(*arguments, form="json" if as_json else "csv" if as_csv else "table", **options)
+
+    return with_form
+
+
+def print_listing(
+    form: Form,
+    pages: Iterable[Answer],
+    key: str,
+    columns: Sequence[str],
+    *,
+    flatten: Callable[[Iterable[Row]], Iterable[Row]] = iter,
+    empty: str = "None.",
+    limit: int | None = None,
+) -> Answer:
+    """Print the rows under `key` as their pages come, and give the first page.
+
+    A day that is final on the first page was final on all of them, so that page's word on days stands.
+    """
+    pages = iter(pages)
+    first = next(pages)
+    rows = islice((row for page in chain([first], pages) for row in page[key]), limit)
+    if form == "json":
+        print_json_listing(key, rows, {name: first[name] for name in first if name not in (key, "next")})
+    elif any(f"{name}_ms" in row for row in first[key][:1] for name in columns):
+        print_rows(form, with_times(flatten(rows), first["timezone"]), columns, empty)
+    else:
+        print_rows(form, flatten(rows), columns, empty)
+    return first
+
+
+def print_rows(form: Form, rows: Iterable[Row], columns: Sequence[str], empty: str = "None.") -> None:
+    if form == "csv":
+        print_csv(rows, columns)
+    else:
+        print_table(rows, columns, empty=empty)
+
+
+def print_footer(form: Form, answer: Answer) -> None:
+    """The answer's time zone, freshness and final days: under a table, or beside CSV on standard error."""
+    if form == "table":
+        show()
+    if form != "json":
+        for line in _footer(answer):
+            (show if form == "table" else warn)(line)
+
+
+def _footer(answer: Answer) -> Iterator[str]:
+    zone = answer["timezone"]
+    days = [day for day in answer.get("days", []) if "closes_ms" in day]
+    if final := [day["day"] for day in days if day["final"]]:
+        yield f"Final: {_name_days(final)}."
+    if still_open := [day for day in days if not day["final"]]:
+        closes = local_time(max(day["closes_ms"] or 0 for day in still_open) or None, zone)
+        names = _name_days([day["day"] for day in still_open])
+        yield f"Still open, so the numbers may change: {names}" + (f" (until {closes})." if closes else ".")
+    if expired := answer.get("expired"):
+        yield f"Past ADFLOW_HISTORY_DAYS, so only in MySQL: {_name_days(expired)}."
+    as_of = answer.get("as_of")
+    fresh = f"Input is counted up to {as_of}." if as_of else "The workers have not caught up with the input."
+    yield f"Times are in {zone}. {fresh}"
+
+
+def _name_days(days: list[str]) -> str:
+    return ", ".join(days) if len(days) <= _MAX_NAMED_DAYS else f"{len(days)} days, {days[0]} to {days[-1]}"
