@@ -4,7 +4,8 @@ All go to one shard, whose order settles which line is the later. A sender annou
 sends each file's "pages", and then its "end". Every shard's join hears how far each file has got.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import orjson
@@ -26,8 +27,9 @@ SILENCE_MS = 60_000
 
 
 def load_resources(batch: Batch) -> None:
+    handlers: dict[str, Callable[[Batch, Any], None]] = {"begin": _begin, "pages": _take_page, "end": _end}
     for message in batch.messages:
-        if handle := {"begin": _begin, "pages": _take_page, "end": _end}.get(message.kind):
+        if handle := handlers.get(message.kind):
             for item in message.items:
                 handle(batch, item)
             _timer(batch)["heard_ms"] = batch.now_ms
@@ -61,7 +63,7 @@ def note_file(batch: Batch, name: str, entry: dict[str, Any]) -> None:
 def _begin(batch: Batch, file: dict[str, Any]) -> None:
     entry = _entry(batch, file["name"])
     if entry.get("digest") != file["digest"]:
-        entry = {"digest": file["digest"], "line": 0, "rows": 0, "rejected": 0}
+        entry = {"digest": file["digest"], "line": 0, "rows": 0, "rejected": 0, "newest_ms": 0}
     state = "loaded" if entry.get("state") == "loaded" else "loading"
     _publish(batch, file["name"], entry | {"state": state, "stamp": file["stamp"]})
 
@@ -72,18 +74,28 @@ def _take_page(batch: Batch, page: Page) -> None:
     if entry.get("digest") != page["digest"] or not page["after"] <= entry["line"] < page["line"]:
         return
     items = [item for item in page["items"] if item[0] > entry["line"]]
-    rejects = [unpack_reject(name, item) for item in items if not item[1]]
-    rejects += _send_rows(batch, name, [item for item in items if item[1]])
-    rejects.sort(key=lambda reject: reject.offset)
-    counted = batch.rows(COUNTED).get(page["digest"], 0)
-    if counted < page["line"]:
-        batch.rows(COUNTED).put(page["digest"], page["line"])
-        read = sum(item[0] > counted for item in items)
-        count_records(batch, read, [reject for reject in rejects if reject.offset > counted])
-    rows, rejected = entry["rows"] + len(items) - len(rejects), entry["rejected"] + len(rejects)
-    _publish(
-        batch, name, entry | {"state": "loading", "line": page["line"], "rows": rows, "rejected": rejected}
-    )
+    parsed = [item for item in items if item[1]]
+    rejects = [unpack_reject(name, item) for item in items if not item[1]] + _send_rows(batch, name, parsed)
+    _count_once(batch, page["digest"], [item[0] for item in items], rejects)
+    progress = {
+        "state": "loading",
+        "line": page["line"],
+        "rows": entry["rows"] + len(items) - len(rejects),
+        "rejected": entry["rejected"] + len(rejects),
+        "newest_ms": max([entry["newest_ms"], *(row[TIME] for _, row in parsed)]),
+    }
+    _publish(batch, name, entry | progress)
+
+
+def _count_once(batch: Batch, digest: str, lines: Sequence[int], rejects: Sequence[Reject]) -> None:
+    """A copy of a file is the same lines again, whatever its name."""
+    counted = batch.rows(COUNTED).get(digest, 0)
+    if counted < lines[-1]:
+        batch.rows(COUNTED).put(digest, lines[-1])
+        new = sorted(
+            (reject for reject in rejects if reject.offset > counted), key=lambda reject: reject.offset
+        )
+        count_records(batch, len(lines) - bisect_right(lines, counted), new)
 
 
 def _end(batch: Batch, file: dict[str, Any]) -> None:
