@@ -12,10 +12,18 @@ from adflow.engine.batch import Batch
 from adflow.engine.days import DAY_MS, next_day, start_of
 from adflow.engine.job import Job
 from adflow.engine.table import Table, join_key, split_key
+from adflow.settings import Settings
 
 CALENDAR = Table(
     "calendar", "d", ("job", "day"), "When a day closes and expires, and the step it has reached. On shard 0."
 )
+
+
+def deadlines(entry: Mapping[str, Any], settings: Settings) -> tuple[int, int]:
+    """When the day of a calendar entry closes, and when its results expire."""
+    days = (settings.keep_days, max(settings.keep_days, settings.history_days))
+    closes_ms, expires_ms = (entry["since_ms"] + int(count * DAY_MS) for count in days)
+    return closes_ms, expires_ms
 
 
 def keep_calendar(jobs: Mapping[str, Job], batch: Batch) -> None:
@@ -43,8 +51,7 @@ def keep_calendar(jobs: Mapping[str, Job], batch: Batch) -> None:
 def _advance(batch: Batch, job: Job, day: str, entry: dict[str, Any]) -> dict[str, Any] | None:
     """Order the day's next step if its time has come, and give the entry's changes."""
     settings = batch.settings
-    closes_ms = entry["since_ms"] + int(settings.keep_days * DAY_MS)
-    expires_ms = max(closes_ms, entry["since_ms"] + int(settings.history_days * DAY_MS))
+    closes_ms, expires_ms = deadlines(entry, settings)
     steps = {
         "open": (0, []),
         "drain": (closes_ms, [stage for stage in job.stages if stage.source]),

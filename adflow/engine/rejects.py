@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from adflow.engine.batch import Batch
+from adflow.engine.shard import Shard
 from adflow.engine.table import Table, join_key
 from adflow.settings import Settings
 
@@ -36,9 +37,18 @@ def rejects_topic(settings: Settings) -> str:
 
 def read_intake(batch: Batch) -> dict[str, Any]:
     """The stage's counters. The caller may change them, as they are already put."""
+    return _counters(batch.shard, batch.stage)
+
+
+def add_lost(shard: Shard, stage: str, records: int) -> None:
+    """Count records that Kafka deleted before the stage had read them."""
+    _counters(shard, stage)["lost"] += records
+
+
+def _counters(shard: Shard, stage: str) -> dict[str, Any]:
     empty = {"read": 0, "rejected": 0, "replayed": 0, "lost": 0, "reasons": {}}
-    intake: dict[str, Any] = batch.rows(INTAKE).get(batch.stage, empty)
-    batch.rows(INTAKE).put(batch.stage, intake)
+    intake: dict[str, Any] = shard.rows(INTAKE).get(stage, empty)
+    shard.rows(INTAKE).put(stage, intake)
     return intake
 
 
@@ -49,21 +59,20 @@ def count_records(batch: Batch, read: int, rejects: Sequence[Reject]) -> None:
     for reject in rejects:
         intake["reasons"][reject.reason] = intake["reasons"].get(reject.reason, 0) + 1
     intake["rejected"] += len(rejects)
+    origin = {"job": batch.job, "stage": batch.stage, "time_ms": batch.now_ms}
     for age, reject in enumerate(reversed(rejects[-_RECENT_SLOTS:])):
         slot = (intake["rejected"] + intake["replayed"] - age) % _RECENT_SLOTS
-        report = _describe(batch, reject, _RECENT_VALUE_LIMIT_BYTES)
+        report = describe(reject, _RECENT_VALUE_LIMIT_BYTES) | origin
         batch.rows(RECENT_REJECTS).put(join_key(batch.stage, f"{slot:02}"), report)
-    lines = [(None, orjson.dumps(_describe(batch, reject, _VALUE_LIMIT_BYTES))) for reject in rejects]
+    lines = [(None, orjson.dumps(describe(reject) | origin)) for reject in rejects]
     batch.emit(rejects_topic(batch.settings), lines)
 
 
-def _describe(batch: Batch, reject: Reject, limit_bytes: int) -> dict[str, Any]:
+def describe(reject: Reject, limit_bytes: int = _VALUE_LIMIT_BYTES) -> dict[str, Any]:
+    """The reject as users see it."""
     report: dict[str, Any] = {
         "reason": reject.reason,
         "detail": reject.detail,
-        "job": batch.job,
-        "stage": batch.stage,
-        "time_ms": batch.now_ms,
         "topic": reject.source,
         "partition": reject.partition,
         "offset": reject.offset,

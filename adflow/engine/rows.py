@@ -38,15 +38,15 @@ class Rows:
                     del found[key]
         return found
 
-    def scan(self, *prefix: str, after: str = "") -> Iterator[tuple[str, Any]]:
-        """The rows whose key has further parts after `prefix`, in key order, beyond the key `after`.
+    def scan(self, *prefix: str, after: str = "", before: str = "") -> Iterator[tuple[str, Any]]:
+        """The rows whose key has further parts after `prefix`, in key order, between `after` and `before`.
 
         Lazy, so stop when you have enough. Rows that were already yielded may be put or deleted meanwhile.
         """
         start, stop = (
             (join_key(*prefix, ""), join_key(*prefix) + "\n") if prefix else ("", "\U0010ffff" * 256)
         )
-        start = max(start, after and after + "\0")
+        start, stop = max(start, after and after + "\0"), min(stop, before or stop)
         limit = _FIRST_PAGE_ROWS
         while start < stop:
             stored = self._store.scan((self._code + start).encode(), (self._code + stop).encode(), limit)

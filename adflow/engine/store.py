@@ -86,9 +86,5 @@ class RocksStore:
         properties = ("rocksdb.live-sst-files-size", "rocksdb.cur-size-all-mem-tables")
         return sum(self._db.property_int_value(name) or 0 for name in properties)
 
-    def flush(self) -> None:
-        """Start writing memory out to disk, which shortens the next recovery."""
-        self._db.flush(wait=False)
-
     def close(self) -> None:
         self._db.close()

@@ -18,6 +18,13 @@ POSITIONS = Table(
     "positions", "@", ("reader", "topic"), "The next offset to read in each partition that feeds the shard."
 )
 
+FIRST_OFFSETS = Table(
+    "first_offsets",
+    "f",
+    ("reader", "topic"),
+    "Where reading began in each partition that the app started with.",
+)
+
 
 class Topology:
     def __init__(self, settings: Settings, jobs: Iterable[Job]) -> None:
@@ -35,7 +42,7 @@ class Topology:
         self.job_of = {stage.name: job.name for job in every_job for stage in job.stages}
         self.probes = {probe.__name__: probe for job in every_job for probe in job.probes}
         declared = [table for stage in self.stages.values() for table in stage.tables]
-        shared = [INTAKE, RECENT_REJECTS, REPLAYED, MARKS, ORDERS, POSITIONS]
+        shared = [INTAKE, RECENT_REJECTS, REPLAYED, MARKS, ORDERS, POSITIONS, FIRST_OFFSETS]
         self.tables = {table.name: table for table in declared + shared}
         self.table_by_code = {table.code: table for table in declared + shared}
         if not len(self.tables) == len(self.table_by_code) == len({*declared, *shared}):

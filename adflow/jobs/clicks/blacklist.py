@@ -24,7 +24,7 @@ class Command(TypedDict):
     time_ms: int
     # The first day of a ban; by default the day of `time_ms`.
     day: NotRequired[str | None]
-    # Leave a user who is already on the blacklist as they are.
+    # Leave a user as they are who is on the blacklist, or has left it since `time_ms`.
     unless_banned: NotRequired[bool]
 
 
@@ -64,7 +64,7 @@ def obey(batch: Batch, command: Command) -> None:
         return
     standing = standing_of(batch, user)
     before = standing.banned_from
-    ignored = bool(before and command.get("unless_banned"))
+    ignored = bool(command.get("unless_banned") and (before or standing.changed_ms > command["time_ms"]))
     if not ignored:
         standing.obey(command["action"], day_of(command["time_ms"], batch.settings.zone), command.get("day"))
         _judge(batch, user, standing)

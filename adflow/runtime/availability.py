@@ -1,0 +1,60 @@
+"""Which jobs can run. A topic that is missing or forbidden pauses only its own job."""
+
+import logging
+import time
+from typing import Any
+
+from adflow.engine.topology import Topology
+from adflow.errors import UnavailableError, UserError
+from adflow.runtime.progress import Progress
+from adflow.runtime.topics import describe, ensure_topic
+
+log = logging.getLogger(__name__)
+
+_RETRY_REFUSED_S = 30
+
+
+class Availability:
+    def __init__(self, topology: Topology, progress: Progress) -> None:
+        self._settings = topology.settings
+        self._progress = progress
+        jobs = [job for name, job in topology.jobs.items() if name in self._settings.jobs]
+        self._inputs = {job.name: {s.name: s.source.topic for s in job.stages if s.source} for job in jobs}
+        self._topics = {job.name: {*self._inputs[job.name].values(), *job.outputs} for job in jobs}
+        self._refused_at: dict[str, float] = {}
+        self._told: dict[str, tuple[str, float]] = {}
+
+    def refuse(self, topic: str) -> None:
+        """Kafka has refused to read or write a topic that it lets us see."""
+        self._refused_at[topic] = time.monotonic()
+
+    def covers(self, topic: str) -> bool:
+        return any(topic in topics for topics in self._topics.values())
+
+    async def check(self, admin: Any) -> dict[str, int]:
+        """The source stages that can read, each with the partition count of its topic."""
+        known = await describe(admin, set().union(*self._topics.values())) if self._topics else {}
+        readable = {}
+        paused = {}
+        for job, topics in self._topics.items():
+            try:
+                counts = {topic: await self._count(admin, topic, known[topic]) for topic in sorted(topics)}
+                readable |= {stage: counts[topic] for stage, topic in self._inputs[job].items()}
+            except UnavailableError:
+                raise
+            except UserError as error:
+                paused[job] = str(error)
+                self._tell(job, paused[job])
+        self._progress.paused = paused
+        return readable
+
+    async def _count(self, admin: Any, topic: str, known: int | str) -> int:
+        if topic in self._refused_at and time.monotonic() - self._refused_at[topic] < _RETRY_REFUSED_S:
+            raise UserError(f"Kafka does not let this user read or write the topic {topic}; grant it the ACL")
+        return known if isinstance(known, int) else await ensure_topic(admin, self._settings, topic)
+
+    def _tell(self, job: str, cause: str) -> None:
+        told, told_at = self._told.get(job, ("", 0.0))
+        if told != cause or time.monotonic() - told_at > 600:
+            self._told[job] = (cause, time.monotonic())
+            log.warning("The %s job is paused and waits: %s", job, cause)

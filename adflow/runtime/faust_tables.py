@@ -1,0 +1,58 @@
+"""The topology's tables as Faust tables, which read this worker's committed rows."""
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import faust
+from faust.stores import base
+
+from adflow.engine.rows import Rows
+from adflow.engine.table import Table, join_key, split_key
+from adflow.runtime.node import Node
+from adflow.runtime.topics import topic_name
+
+
+def _refuse(*args: object, **kwargs: object) -> NoReturn:
+    raise TypeError(
+        "adflow's tables change only in a stage's rule, through batch.rows(TABLE).put(key, value); "
+        "a write outside its transaction would be repeated after a crash"
+    )
+
+
+class _Store(base.Store[Any, Any]):
+    """A key is a tuple of its parts."""
+
+    def __init__(self, node: Node, declared: Table, table: Any) -> None:
+        super().__init__("rocksdb://", table.app, table)
+        self._node = node
+        self._declared = declared
+
+    def __getitem__(self, key: tuple[str, ...]) -> Any:
+        for rows in self._shards():
+            if (value := rows.get(join_key(*key))) is not None:
+                return value
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[tuple[str, ...]]:
+        return (tuple(split_key(key)) for rows in self._shards() for key, _ in rows.scan())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    __setitem__ = __delitem__ = apply_changelog_batch = reset_state = _refuse
+
+    def _shards(self) -> list[Rows]:
+        node = self._node
+        return [node.view(shard).rows(self._declared) for shard, url in node.owners().items() if url is None]
+
+
+class _Table(faust.Table[Any, Any]):
+    on_key_set = on_key_del = _refuse
+
+
+def declare_table(app: faust.App, node: Node, declared: Table) -> None:
+    log = app.topic(topic_name(node.settings, "results" if declared.result else "changelog"))
+    help_ = f"{', '.join(declared.key)}: {declared.help}"
+    table = _Table(app, name=declared.name, changelog_topic=log, help=help_)
+    table._data = _Store(node, declared, table)
+    app.tables.add(table)

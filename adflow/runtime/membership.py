@@ -1,0 +1,125 @@
+"""Shares the shards among the workers, and makes sure that no earlier owner can still commit.
+
+A worker commits all its shards in one transaction, under the transactional id of its lowest shard. Before the
+group's leader hands out a new assignment it fences every such id, which also ends their open transactions.
+A worker then starts its producer, and only after that has Kafka confirm that its generation is still the
+current one. So whoever passes that check is fenced before any later generation starts.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka.protocol.group import HeartbeatRequest
+from aiokafka.structs import OffsetAndMetadata
+
+from adflow.runtime.commit import new_transactional_producer
+from adflow.runtime.kafka import connected, new_consumer
+from adflow.runtime.topics import topic_name
+from adflow.settings import Settings
+
+# A dead worker's shards move after this long.
+_SESSION_TIMEOUT_MS = 10_000
+_HEARTBEAT_MS = 1000
+_FENCED_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Assignment:
+    shards: frozenset[int]
+    # The address of each shard's worker.
+    urls: Mapping[int, str]
+    generation: int
+    member_id: str
+
+
+class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
+    """`assignor` is Faust's. It is sticky, and tells every worker the others' addresses."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        assignor: Any,
+        on_assigned: Callable[[Assignment], None],
+        on_revoked: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._settings = settings
+        self._assignor = assignor
+        self._on_assigned = on_assigned
+        self._on_revoked = on_revoked
+        # The group shares out this topic's partitions, which stand for the shards, and reads nothing.
+        self._topic = topic_name(settings, "changelog")
+        self._consumer = new_consumer(
+            settings,
+            group_id=settings.app_id,
+            partition_assignment_strategy=[assignor],
+            session_timeout_ms=_SESSION_TIMEOUT_MS,
+            rebalance_timeout_ms=_SESSION_TIMEOUT_MS,
+            heartbeat_interval_ms=_HEARTBEAT_MS,
+            consumer_timeout_ms=60_000,
+            auto_offset_reset="latest",
+        )
+
+    @asynccontextmanager
+    async def joined(self) -> AsyncIterator[None]:
+        async with connected(self._settings, self._consumer):
+            coordinator = self._consumer._coordinator
+            assign = coordinator._perform_assignment
+
+            async def fence_and_assign(response: Any) -> Any:
+                await self._fence_all()
+                return await assign(response)
+
+            coordinator._perform_assignment = fence_and_assign
+            self._consumer.subscribe([self._topic], listener=self)
+            yield
+
+    async def watch(self) -> None:
+        """Runs for ever, and raises what the group's coordination fails with."""
+        while True:
+            await self._consumer.getmany(timeout_ms=5000)
+
+    async def is_current(self, assignment: Assignment) -> bool:
+        """False if a rebalance has begun since, which will revoke the assignment."""
+        request = HeartbeatRequest(self._settings.app_id, assignment.generation, assignment.member_id)
+        error = errors.for_code((await self._consumer._coordinator._send_req(request)).error_code)
+        if error in (
+            errors.RebalanceInProgressError,
+            errors.IllegalGenerationError,
+            errors.UnknownMemberIdError,
+        ):
+            return False
+        if error is not errors.NoError:
+            raise error()
+        return True
+
+    async def publish_positions(self, positions: Mapping[TopicPartition, int]) -> None:
+        """For lag monitors only: a worker resumes from the positions in its shards."""
+        offsets = {partition: OffsetAndMetadata(offset, "") for partition, offset in positions.items()}
+        await self._consumer._coordinator._do_commit_offsets(None, offsets)
+
+    async def on_partitions_revoked(self, revoked: Any) -> None:
+        await self._on_revoked()
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._consumer.pause(*assigned)
+        urls = {
+            shard: url
+            for url, topics in self._assignor.tables_metadata().items()
+            for shard in topics.get(self._topic, ())
+        }
+        coordinator = self._consumer._coordinator
+        shards = frozenset(partition.partition for partition in assigned)
+        self._on_assigned(Assignment(shards, urls, coordinator.generation, coordinator.member_id))
+
+    async def _fence_all(self) -> None:
+        slots = asyncio.Semaphore(_FENCED_AT_ONCE)
+
+        async def fence(shard: int) -> None:
+            async with slots, connected(self._settings, new_transactional_producer(self._settings, shard)):
+                pass
+
+        await asyncio.gather(*map(fence, range(self._settings.partitions)))

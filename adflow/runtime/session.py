@@ -1,0 +1,75 @@
+"""One connection to Kafka, from joining the group to leaving it. Any failure ends it."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from adflow.engine.batch import Letter, Message
+from adflow.runtime.kafka import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
+from adflow.runtime.membership import Assignment, Membership
+from adflow.runtime.pinned import check_pinned
+from adflow.runtime.shuffle import encode_letter
+from adflow.runtime.tasks import cancel, run_beside
+from adflow.runtime.tenure import Tenure, Workshop
+from adflow.runtime.topics import ensure_internal_topics, topic_name
+
+_CONNECT_TIMEOUT_S = 60
+# The time that a round gets to commit, at a rebalance or a stop. After that the next owner does it again.
+_FINISH_ROUND_S = 4
+
+
+class Session:
+    def __init__(self, workshop: Workshop, assignor: Any) -> None:
+        self.tenure: Tenure | None = None
+        self._workshop = workshop
+        self._settings = workshop.topology.settings
+        self._membership = Membership(self._settings, assignor, self._begin_tenure, self._end_tenure)
+        self._admin = new_admin(self._settings)
+        self._producer = new_producer(self._settings)
+        self._epoch = ""
+        self._running: asyncio.Task[None] | None = None
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._ending = False
+
+    async def run(self, stop: asyncio.Event) -> None:
+        settings = self._settings
+        async with connected(settings, self._admin), connected(settings, self._producer):
+            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+                self._epoch = await check_pinned(
+                    settings, await ensure_internal_topics(self._admin, settings)
+                )
+            self._workshop.progress.phase = "rebalancing"
+            async with self._membership.joined():
+                try:
+                    await run_beside(stop.wait(), self._membership.watch(), self._failure)
+                finally:
+                    self._ending = True
+                    await self._end_tenure()
+
+    async def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str) -> None:
+        topic = topic_name(self._settings, "shuffle")
+        async with asyncio.timeout(REQUEST_TIMEOUT_S):
+            for key, value in encode_letter(Letter(stage, shard, Message(kind, day, items))):
+                await self._producer.send_and_wait(topic, value, key, shard)
+
+    def _begin_tenure(self, assignment: Assignment) -> None:
+        if not self._ending:
+            self.tenure = Tenure(self._workshop, assignment)
+            self._running = asyncio.create_task(self.tenure.run(self._membership, self._admin, self._epoch))
+            self._running.add_done_callback(self._note_failure)
+
+    async def _end_tenure(self) -> None:
+        tenure, running = self.tenure, self._running
+        self._workshop.progress.phase = "stopping" if self._ending else "rebalancing"
+        if tenure and running:
+            tenure.stop.set()
+            try:
+                if tenure.lease:
+                    await asyncio.wait([running], timeout=_FINISH_ROUND_S)
+            finally:
+                await cancel([running])
+                self.tenure = None
+
+    def _note_failure(self, running: asyncio.Task[None]) -> None:
+        if not running.cancelled() and (error := running.exception()) and not self._failure.done():
+            self._failure.set_exception(error)
