@@ -19,7 +19,7 @@ from adflow.jobs.sessions.task import Task
 MAX_SAMPLE = 100_000
 SLICE_ROWS = 5_000
 
-_DESCRIBED_AT_ONCE = 500
+_DESCRIBED_AT_ONCE = 250
 
 # Told after each slice how much of the task is done, from 0 to 1.
 Progress = Callable[[float], Awaitable[None]]
@@ -27,6 +27,7 @@ Progress = Callable[[float], Awaitable[None]]
 
 async def run_task(cluster: Cluster, task_id: str, task: Task, on_progress: Progress) -> dict[str, Any]:
     """Raises UserError for a sample past the limit."""
+    await on_progress(0)
     scan = _Scan(cluster, task, on_progress, await cluster.gather(session_days, task))
     tally = await scan.tally()
     total = sum(tally["hours"].values())

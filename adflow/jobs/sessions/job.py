@@ -34,8 +34,15 @@ def session_job(settings: Settings) -> Job:
             results.STAGE,
             results.keep_results,
             "Store the answer of each session task under its id.",
-            tables=(tables.TASK_RESULTS,),
+            tables=(tables.TASK_RESULTS, tables.TASK_STATES),
         ),
     )
-    probes = (session_days, tally_sessions, pick_sessions, describe_sessions, results.stored_parts)
+    probes = (
+        session_days,
+        tally_sessions,
+        pick_sessions,
+        describe_sessions,
+        results.task_state,
+        results.stored_parts,
+    )
     return Job("sessions", stages, probes)

@@ -1,6 +1,5 @@
-"""Stores a task's answer under its id, and reads it back."""
+"""Keeps each task's progress and then its answer under the task's id, where any worker can read them."""
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -10,57 +9,82 @@ from adflow.engine.days import day_of
 from adflow.engine.marks import admit, read_marks
 from adflow.engine.shard import View
 from adflow.engine.table import join_key, shard_of, split_key
-from adflow.jobs.sessions.tables import SUMMARY, TASK_RESULTS
+from adflow.jobs.sessions.tables import SUMMARY, TASK_RESULTS, TASK_STATES
 
 STAGE = "keep_results"
+# The kinds of message: items of `split_answer`, and (task id, state).
 KIND = "parts"
+STATES = "states"
+
+# A running task that has been silent for so long has lost its worker.
+SILENCE_MS = 60_000
 
 _PAGE_ROWS = 1000
 
 
 def split_answer(answer: dict[str, Any]) -> list[tuple[str, str, Any]]:
-    """The items of the message that stores it. The summary comes last, so it marks a whole answer."""
+    """The summary comes last, so it marks a whole answer."""
     task_id = answer["task_id"]
     parts = [(task_id, f"{position:06}", entry) for position, entry in enumerate(answer["sample"], 1)]
     return [*parts, (task_id, SUMMARY, {key: value for key, value in answer.items() if key != "sample"})]
 
 
 def keep_results(batch: Batch) -> None:
-    """A message that comes twice changes nothing."""
-    for parts in batch.received(KIND).values():
-        today = day_of(batch.now_ms, batch.settings.zone)
-        # The calendar then expires the answer with that day's history.
-        admit(batch, today)
-        days = {task_id: _day_of(batch, task_id) or today for task_id in {part[0] for part in parts}}
-        batch.rows(TASK_RESULTS).update(
-            {join_key(days[task_id], task_id, part): value for task_id, part, value in parts}
-        )
+    """A message that comes twice changes no answer."""
+    for task_id, state in batch.received(STATES).get("", ()):
+        batch.rows(TASK_STATES).put(_file_task(batch, task_id), state | {"heard_ms": batch.now_ms})
+    parts = batch.received(KIND).get("", ())
+    keys = {task_id: _file_task(batch, task_id) for task_id in {part[0] for part in parts}}
+    for task_id, part, value in parts:
+        batch.rows(TASK_RESULTS).put(join_key(keys[task_id], part), value)
+
+
+def _file_task(batch: Batch, task_id: str) -> str:
+    """The task's key. A new task is filed under today, so that it expires with that day's history."""
+    if key := _find_task(batch, task_id):
+        return key
+    today = day_of(batch.now_ms, batch.settings.zone)
+    admit(batch, today)
+    key = join_key(today, task_id)
+    batch.rows(TASK_STATES).put(key, {"state": "running", "progress": 1, "heard_ms": batch.now_ms})
+    return key
+
+
+def _find_task(view: View, task_id: str) -> str | None:
+    days = (day for day, mark in read_marks(view, STAGE).items() if mark != "expired")
+    return next(iter(view.rows(TASK_STATES).load([join_key(day, task_id) for day in days])), None)
+
+
+def task_state(view: View, task_id: str) -> dict[str, Any] | None:
+    """Running with its progress, failed with its error, or done. None for an unknown task."""
+    key = _find_task(view, task_id)
+    if key is None:
+        return None
+    if view.rows(TASK_RESULTS).get(join_key(key, SUMMARY)):
+        return {"state": "done"}
+    state: dict[str, Any] = view.rows(TASK_STATES).get(key)
+    if view.now_ms - state.pop("heard_ms") > SILENCE_MS and state["state"] == "running":
+        return {"state": "failed", "error": "The worker that ran the task has stopped; run the task again"}
+    return state
 
 
 def stored_parts(view: View, task_id: str, after: str) -> dict[str, Any]:
     """The next page of an answer's parts."""
-    day = _day_of(view, task_id)
-    page = islice(_scan(view, day, task_id, after), _PAGE_ROWS) if day else ()
-    return {split_key(key)[2]: value for key, value in page}
+    key = _find_task(view, task_id)
+    rows = view.rows(TASK_RESULTS).scan(key, after=join_key(key, after)) if key else ()
+    return {split_key(key)[2]: value for key, value in islice(rows, _PAGE_ROWS)}
 
 
-async def stored_answer(cluster: Cluster, task_id: str) -> dict[str, Any] | None:
-    """None unless the whole of it is stored."""
+async def read_task(cluster: Cluster, task_id: str) -> dict[str, Any] | None:
+    """The task's state and, once it is done, its answer. None if it is unknown or has expired."""
     shard = shard_of(task_id, cluster.settings.partitions)
+    state = await cluster.ask(shard, task_state, task_id)
+    if state is None or state["state"] != "done":
+        return state and {"task_id": task_id, **state}
     parts: dict[str, Any] = {}
     while SUMMARY not in parts:
         page = await cluster.ask(shard, stored_parts, task_id, next(reversed(parts), ""))
         if not page:
             return None
         parts |= page
-    summary = parts.pop(SUMMARY)
-    return {**summary, "sample": list(parts.values())}
-
-
-def _day_of(view: View, task_id: str) -> str | None:
-    days = (day for day, mark in read_marks(view, STAGE).items() if mark != "expired")
-    return next((day for day in days if any(_scan(view, day, task_id))), None)
-
-
-def _scan(view: View, day: str, task_id: str, after: str = "") -> Iterator[tuple[str, Any]]:
-    return view.rows(TASK_RESULTS).scan(day, task_id, after=join_key(day, task_id, after))
+    return {**state, **parts.pop(SUMMARY), "sample": list(parts.values())}

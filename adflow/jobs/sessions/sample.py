@@ -56,7 +56,8 @@ class Draw:
         for hour, best in self._best.items():
             if len(best) > self._places[hour]:
                 best[:] = sorted(best)[: self._places[hour]]
-                self.bars[hour] = best[-1][0]
+                # Rounded up to a few digits, as the bars are sent with every slice.
+                self.bars[hour] = best[-1][0][:8] + _ABOVE_EVERY_HASH
 
     def winners(self) -> list[Candidate]:
         """By start hour, then by hash."""

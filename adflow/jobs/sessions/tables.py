@@ -67,6 +67,13 @@ TASK_RESULTS = Table(
     result=True,
 )
 SUMMARY = "summary"
+TASK_STATES = Table(
+    "task_states",
+    "w",
+    ("day", "task"),
+    "The last news of a task, which is its progress or its error, and when it came.",
+    Keep.HISTORY,
+)
 
 # Each bucket's name and inclusive upper end. The last has no end.
 VISIT_BUCKETS_S = {

@@ -1,15 +1,18 @@
 """A task: which sessions to keep, and how to sample them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date
 from difflib import get_close_matches
 from typing import Any, TypedDict, cast
 
+import orjson
+
 from adflow.errors import UserError
 from adflow.formats.cells import parse_id
 from adflow.formats.objects import parse_json
+from adflow.formats.record import MAX_RECORD_BYTES
 from adflow.formats.rejects import quote
 
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)", re.ASCII)
@@ -39,6 +42,11 @@ def parse_task(text: str) -> Task:
         raise UserError(f"task: {error}") from None
     if not isinstance(given, dict):
         raise UserError('task: expected a JSON object, such as {"startAge": 20}')
+    return check_task(given)
+
+
+def check_task(given: Mapping[str, Any]) -> Task:
+    """Raises UserError, which names the key at fault."""
     task: dict[str, Any] = {"sampleSize": 100, "seed": "0"}
     for key, value in given.items():
         if key not in _READERS:
@@ -53,6 +61,8 @@ def parse_task(text: str) -> Task:
     for start, end in (("startDate", "endDate"), ("startAge", "endAge")):
         if start in task and end in task and task[start] > task[end]:
             raise UserError(f"task: {start} ({task[start]}) is past {end} ({task[end]}); swap them")
+    if len(orjson.dumps(task)) > MAX_RECORD_BYTES:
+        raise UserError(f"task: it is over the limit of {MAX_RECORD_BYTES // 1024} KiB; shorten its lists")
     return cast(Task, task)
 
 

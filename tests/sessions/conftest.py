@@ -1,0 +1,14 @@
+import pytest
+
+from tests.sessions.rig import Rig
+
+
+@pytest.fixture
+def rig():
+    with Rig(partitions=3) as driver:
+        yield driver
+
+
+@pytest.fixture
+def small_slices(monkeypatch):
+    monkeypatch.setattr("adflow.jobs.sessions.answer.SLICE_ROWS", 20)
