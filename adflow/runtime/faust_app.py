@@ -24,12 +24,16 @@ from adflow.runtime.tasks import cancel
 from adflow.runtime.topics import topic_name
 
 log = logging.getLogger(__name__)
+# Faust's services narrate each start and stop, which should show only at its own log level.
+_SERVICE_LOG = logging.getLogger("faust.app")
 
 _STOP_TIMEOUT_S = 6
 
 
 class _Rounds(faust.Service):
     """Runs the node, and hands its batches to the agents as events."""
+
+    logger = _SERVICE_LOG
 
     def __init__(self, app: "App") -> None:
         super().__init__(loop=app.loop, beacon=app.beacon)
@@ -97,6 +101,7 @@ class _Boot(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
 
 class App(faust.App):
     BootStrategy = _Boot
+    logger = _SERVICE_LOG
 
     def __init__(self, node: Node, on_worker_start: Callable[["App"], None]) -> None:
         """`on_worker_start` runs once the command line is known, and may raise UserError."""

@@ -19,6 +19,10 @@ def _refuse(*args: object, **kwargs: object) -> NoReturn:
     )
 
 
+def _no_backup(*args: object, **kwargs: object) -> NoReturn:
+    raise TypeError("adflow's tables need no backup: a worker rebuilds them from their logs in Kafka")
+
+
 class _Store(base.Store[Any, Any]):
     """A key is a tuple of its parts."""
 
@@ -40,6 +44,7 @@ class _Store(base.Store[Any, Any]):
         return sum(1 for _ in self)
 
     __setitem__ = __delitem__ = apply_changelog_batch = reset_state = _refuse
+    backup_partition = restore_backup = _no_backup
 
     def _shards(self) -> list[Rows]:
         node = self._node

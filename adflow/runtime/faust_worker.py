@@ -16,6 +16,7 @@ from adflow.errors import UserError
 
 class Worker(faust.Worker):
     app: Any
+    logger = faust.Worker.logger
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from adflow.jobs.clicks.ledger import ledger
+from adflow.jobs.clicks.answers.ledger import ledger
+from adflow.web import sessions
 from adflow.web.cluster import PROBE_PATH, ProbeOrder, Workers, run_here
 from adflow.web.route import Parameters, Route
 from adflow.web.status import STATUS_PATH, cluster_status, own_status
@@ -23,6 +24,7 @@ async def _own_status(cluster: Workers, _: Parameters) -> dict[str, Any]:
 ROUTES: list[Route[Any]] = [
     Route("GET", "/api/ledger", "Where every click that was read now stands", Parameters, _ledger),
     Route("GET", "/api/status", "Each worker's lag, recovery and outputs", Parameters, _status),
+    *sessions.ROUTES,
     Route("POST", PROBE_PATH, "", ProbeOrder, lambda cluster, order: run_here(cluster.node, order)),
     Route("POST", STATUS_PATH, "", Parameters, _own_status),
 ]
