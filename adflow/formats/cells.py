@@ -22,6 +22,8 @@ _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[-\N{MINUS SIGN}]?(0|[1-9]\d{0,14})([.,]\d+)?", re.ASCII)
+_EXACT_BELOW = 10**15
 _JSON_KINDS = {float: "a fraction", bool: "true or false", list: "an array", dict: "an object"}
 
 
@@ -61,8 +63,10 @@ class Cells:
             value = self._time(cell, now_ms)
         elif field.kind == "ids":
             value = self._ids(cell)
-        else:
+        elif field.kind == "number":
             value = _number(cell)
+        else:
+            value = _text(cell) if field.kind == "text" else _value(cell)
         if value is not None:
             return value
         if field.required:
@@ -87,6 +91,18 @@ def _id(cell: Any) -> str:
     if type(cell) not in (str, int):
         raise RejectError("bad_id", f"expected text or an integer, not {_JSON_KINDS[type(cell)]}")
     return parse_id(str(cell))
+
+
+def _text(cell: Any) -> str:
+    if type(cell) is float and not abs(cell) < _EXACT_BELOW:
+        raise RejectError("bad_number", f"{cell} is not an exact number")
+    return str(cell).lower() if type(cell) in (float, bool) else _id(cell)
+
+
+def _value(cell: Any) -> int | float | str:
+    text = _text(cell)
+    is_number = type(cell) is float or (_PLAIN_NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text))
+    return _number(text) if is_number else text
 
 
 def _number(cell: Any) -> int | float:

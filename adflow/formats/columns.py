@@ -80,7 +80,7 @@ class ColumnReader:
         elif (texts := self._as_texts(field, cells)) is None:
             absent = self._read(field, None) if None in cells else None
             values = [absent if cell is None else self._read(field, cell) for cell in cells]
-        elif field.kind == "id":
+        elif field.kind in ("id", "text"):
             values = self._ids(field, texts)
         else:
             values = self._replace(field, texts, set(texts))

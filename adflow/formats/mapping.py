@@ -69,7 +69,10 @@ class Mapping:
         """Like `find`, for a JSON object: that may use the standard names whatever the setting."""
         own, standard = self.find(keys), self.find(keys, standard=True)
         is_from_feed = keys == tuple(field.name for field in self._fields)
-        return standard if is_from_feed or (self._fits(standard) and not self._fits(own)) else own
+        if is_from_feed or (self._fits(standard) and not self._fits(own)):
+            return standard
+        choices = zip(self._fields, own, standard, strict=True)
+        return tuple(usual if at is None and not field.required else at for field, at, usual in choices)
 
     def _fits(self, columns: Columns) -> bool:
         return all(at is not None for field, at in zip(self._fields, columns, strict=True) if field.required)

@@ -15,12 +15,13 @@ class Field:
     """One field of a record.
 
     An `id` is trimmed text of at most 255 characters with no control character. A `time` becomes epoch
-    milliseconds, `ids` a list of ids, a `number` an int or a float. A missing value is a reject if the
-    field is required, and `default` otherwise.
+    milliseconds, `ids` a list of ids, a `number` an int or a float. `text` is an id that JSON may also give
+    as a fraction, true or false. A `value` is a number where that loses nothing (not `007`), and otherwise
+    text. A missing value is a reject if the field is required, and `default` otherwise.
     """
 
     name: str
-    kind: Literal["id", "time", "ids", "number"] = "id"
+    kind: Literal["id", "time", "ids", "number", "text", "value"] = "id"
     required: bool = True
     default: str | None = None
     aliases: tuple[str, ...] = ()

@@ -24,6 +24,7 @@ EVENTS = Schema(
     (Field("key"), Field("level", "number", required=False), Field("time", "time", required=False)),
     setting="measurement_fields",
 )
+NOTES = Schema("notes", (Field("key"), Field("value", "value"), Field("text", "text", required=False)))
 ORDERS = Schema(
     "orders",
     (

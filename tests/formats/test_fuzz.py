@@ -14,7 +14,7 @@ from adflow.formats.files import read_file
 from adflow.formats.records import Layout
 from adflow.formats.rejects import RejectError
 from adflow.settings import Settings
-from tests.formats.samples import CLICKS, EVENTS, NOW, ORDERS, T
+from tests.formats.samples import CLICKS, EVENTS, NOTES, NOW, ORDERS, T
 
 CASES = [
     (CLICKS, {}),
@@ -25,6 +25,7 @@ CASES = [
     (CLICKS, {"time_format": "%y%m%d%H%M"}),
     *((CLICKS, {"separator": separator}) for separator in (" ", ",", "||", "，", ":", '"', "\n")),
     (EVENTS, {}),
+    (NOTES, {}),
     (ORDERS, {}),
 ]
 ODD_TEXT = [
@@ -67,6 +68,8 @@ def make_records(rng, layout, oddness):
     form = rng.choice(["plain", "plain", "quoted", "json"])
     good = {
         "id": lambda: rng.choice([rng.randrange(1000), "北京", "a"]),
+        "text": lambda: rng.choice(["a", 7]),
+        "value": lambda: rng.choice([-95, 1e-7, "007"]),
         "ids": lambda: rng.choice(["1", "null", 7]),
         "number": lambda: rng.choice([-95, 0.5]),
         "time": lambda: style(datetime.fromtimestamp(rng.uniform(1.58e9, 1.62e9), UTC)),

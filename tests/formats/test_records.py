@@ -1,10 +1,12 @@
+import json
+
 import pytest
 
 from adflow.errors import UserError
 from adflow.formats.records import Layout
 from adflow.formats.rejects import mostly_rejected
 from adflow.settings import Settings
-from tests.formats.samples import CLICKS, EVENTS, NOW, ORDERS, T, parse
+from tests.formats.samples import CLICKS, EVENTS, NOTES, NOW, ORDERS, T, parse
 
 ROW = (T, "北京", "朝阳", "007", "Ad")
 
@@ -161,6 +163,20 @@ def test_numbers(cell, expected):
 )
 def test_a_schemas_own_separators_and_missing_values(value):
     assert parse(value, ORDERS) == ("7", T, None, ["1", "2"], None, 30)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("-95", -95), ("0,5", 0.5), ("007", "007"), ("1" * 16, "1" * 16), ("12e3", "12e3"), ("1,234", "1,234")],
+)
+def test_a_value_is_a_number_only_where_that_loses_nothing(cell, value):
+    row = ("k", value, "true")
+    assert parse(f"k\t{cell}\ttrue", NOTES) == row
+    assert parse(json.dumps({"key": "k", "value": value, "text": True}), NOTES) == row
+
+
+def test_standard_json_keeps_its_optional_fields_under_a_mapping():
+    assert parse(f'{{"key":1,"time":{T},"x":2}}', EVENTS, measurement_fields="time=at") == ("1", None, T)
 
 
 def test_an_underscore_in_a_value_shifts_no_column():
