@@ -2,13 +2,17 @@
 
 import sys
 
+from faust.cli.base import cli
+
 from adflow import web
+from adflow.cli.table import table
 from adflow.errors import UserError
 from adflow.jobs.registry import build_topology
 from adflow.resources.watch import watchers
 from adflow.runtime.faust_app import App
 from adflow.runtime.node import Node
 from adflow.settings import load_settings
+from adflow.sinks.outlets import sink_companions
 
 
 def _serve(app: App) -> None:
@@ -18,8 +22,11 @@ def _serve(app: App) -> None:
 def _build() -> App:
     node = Node(build_topology(load_settings()))
     node.companions += watchers(node.settings)
+    node.companions += sink_companions(node.settings)
     return App(node, on_worker_start=_serve)
 
+
+cli.add_command(table)
 
 try:
     app = _build()

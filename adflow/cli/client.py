@@ -55,12 +55,7 @@ class Client:
     def pages(self, path: str, /, **parameters: Any) -> Iterator[Answer]:
         """Each page of a listing. `limit` is the size of a page."""
         parameters = {"limit": MAX_PAGE_ROWS} | parameters
-        while True:
-            page = self.get(path, **parameters)
-            yield page
-            if not page.get("next"):
-                return
-            parameters["cursor"] = page["next"]
+        return follow_pages(lambda cursor: self.get(path, **parameters, cursor=cursor))
 
     def _exchange(self, method: str, path: str, body: bytes | None) -> Answer:
         kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
@@ -95,8 +90,16 @@ class Client:
         return answer
 
 
+def follow_pages(fetch: Callable[[str | None], Answer]) -> Iterator[Answer]:
+    page = fetch(None)
+    yield page
+    while page.get("next"):
+        page = fetch(page["next"])
+        yield page
+
+
 def segment(text: str) -> str:
-    """Any id as one part of a path. A server would fold `.` and `..` away, but trims the blank before them."""
+    """Any id as one part of a path. A server folds `.` and `..` away, but trims a blank before them."""
     return quote(f" {text}" if text in ("", ".", "..") else text, safe="")
 
 

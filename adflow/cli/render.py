@@ -61,7 +61,7 @@ def print_json_listing(key: str, rows: Iterable[Row], rest: Row) -> None:
 def print_table(
     rows: Iterable[Row], columns: Sequence[str] | None = None, title: str | None = None, empty: str = "None."
 ) -> None:
-    """Nothing is cut short: on a terminal, a long last column wraps. The columns default to the first row's."""
+    """Nothing is cut: on a terminal, a long last column wraps. Columns default to the first row's."""
     if title:
         show(title, bold=True)
     rows = iter(rows)

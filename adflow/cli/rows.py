@@ -35,7 +35,8 @@ def trend_rows(trend: Row) -> list[Row]:
 def keyword_rows(days: Iterable[Row]) -> Iterator[Row]:
     for day in days:
         for position, entry in enumerate(day["keywords"], 1):
-            yield {"day": day["day"], "total": day["total"], "position": position, **entry}
+            final = {"final": day["final"]} if "final" in day else {}
+            yield {"day": day["day"], "total": day["total"], "position": position, **entry, **final}
 
 
 def sparkline(counts: Sequence[int]) -> str:

@@ -1,17 +1,14 @@
 """When each day of a job closes and expires."""
 
-from adflow.engine.calendar import CALENDAR
+from adflow.engine.calendar import CALENDAR, deadlines
 from adflow.engine.cluster import Cluster
-from adflow.engine.days import DAY_MS
 from adflow.engine.shard import View
 from adflow.engine.table import split_key
 
 
 def calendar_part(view: View, job: str) -> dict[str, tuple[int, int]]:
-    open_ms = int(view.settings.keep_days * DAY_MS)
-    kept_ms = max(open_ms, int(view.settings.history_days * DAY_MS))
     rows = view.rows(CALENDAR).scan(job)
-    return {split_key(key)[1]: (row["since_ms"] + open_ms, row["since_ms"] + kept_ms) for key, row in rows}
+    return {split_key(key)[1]: deadlines(row, view.settings) for key, row in rows}
 
 
 async def day_deadlines(cluster: Cluster, job: str) -> dict[str, tuple[int, int]]:

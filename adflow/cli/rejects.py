@@ -1,0 +1,104 @@
+"""`adflow rejects`: the records that could not be used, and taking them in again."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import click
+
+from adflow.cli.client import Client, connect
+from adflow.cli.listing import Form, form_options, print_footer, print_listing
+from adflow.cli.render import print_json, print_table, show, warn
+from adflow.errors import UnavailableError
+from adflow.settings import JobName
+
+_REPLAY_WAIT_S = 120
+_POLL_S = 0.2
+
+_job = click.option("--job", type=click.Choice(get_args(JobName)), help="Only this job's.")
+
+
+@click.group(invoke_without_command=True)
+@connect
+@_job
+@click.option("--limit", metavar="N", type=click.IntRange(1, 100), help="[default: 20 in a table, else 100]")
+@form_options
+def rejects(client: Client, form: Form, job: str | None, limit: int | None) -> None:
+    """Show the newest rejects, and how many each reason has."""
+    context = click.get_current_context()
+    if context.invoked_subcommand:
+        if any(context.params.values()):
+            raise click.UsageError(f"put the options after `{context.invoked_subcommand}`")
+        return
+    answer = client.get("/api/rejects", job=job, limit=limit or (20 if form == "table" else None))
+    if form == "table":
+        for reject in answer["rejects"]:
+            value = (reject["value"] or "")[:120] + "…" * (len(reject["value"] or "") > 120)
+            example = f"{'base64 ' * reject.get('base64', False)}{value}"
+            place = [reject["topic"], reject["partition"], reject["offset"]]
+            reject["origin"] = ":".join(str(part) for part in place if part is not None)
+            reject["detail"] = "(since replayed) " * reject["replayed"] + reject["detail"]
+            reject["detail"] += f" ← {example}" if value else ""
+        columns = ["time", "origin", "reason", "detail"]
+    else:
+        columns = ["time", "job", "reason", "detail", "topic", "partition", "offset", "value"]
+        columns += ["base64", "truncated", "replayed"]
+    print_listing(form, [answer], "rejects", columns, empty="Nothing was rejected.")
+    if form == "table" and answer["reasons"]:
+        show()
+        print_table(answer["reasons"], title="Over all time")
+    print_footer(form, answer)
+
+
+@rejects.command()
+@connect
+@_job
+@click.option("--reason", help="Only those with this reason, such as bad_time.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def replay(client: Client, job: str | None, reason: str | None, as_json: bool) -> None:
+    """Take rejects in again, each at most once.
+
+    First mend the setting and restart the workers. It reads the rejects topic, so it needs ADFLOW_KAFKA and
+    ADFLOW_APP_ID too. A record that is still unusable stays the reject that it was.
+    """
+    # The Kafka client is slow to import, and the listing above does without it.
+    from adflow.cli.replay import replay_rejects
+
+    before = _replayed(client)
+    sent = asyncio.run(replay_rejects(client.settings, job, reason))
+    _wait_until_read(client, sent.ends)
+    taken = _replayed(client) - before
+    result = {"found": sent.found, "taken_in": taken, "unchanged": sent.sent - taken, "skipped": sent.skipped}
+    if as_json:
+        print_json({"replay": result})
+        return
+    show(f"Rejects found: {sent.found:,}. Taken in: {taken:,}.")
+    if result["unchanged"]:
+        show(f"Still unusable, or taken in by an earlier replay: {result['unchanged']:,}.")
+    for cause, count in sent.skipped.items():
+        warn(f"Skipped {count:,}: {cause}.")
+
+
+def _replayed(client: Client) -> int:
+    return sum(row["replayed"] for row in client.get("/api/rejects", limit=1)["intake"])
+
+
+def _wait_until_read(client: Client, ends: Mapping[int, int]) -> None:
+    """Wait until each shard has read its shuffle partition up to the end that is given."""
+    read: dict[int, Any] = {}
+    deadline = time.monotonic() + _REPLAY_WAIT_S
+    while any(read.get(shard, 0) < end for shard, end in ends.items()):
+        if time.monotonic() > deadline:
+            raise UnavailableError(
+                f"the rejects are queued for the app {client.settings.app_id}, but the workers behind "
+                f"{client.url} have not reached them; `adflow rejects` will show when they have"
+            )
+        time.sleep(_POLL_S)
+        try:
+            rows = client.get("/api/tables/positions", prefix="shuffle")["rows"]
+        except UnavailableError:
+            continue  # the messages outlast a rebalance, so the wait does too
+        before, read = read, {row["shard"]: row["value"][str(row["shard"])] for row in rows}
+        if read != before:
+            deadline = time.monotonic() + _REPLAY_WAIT_S

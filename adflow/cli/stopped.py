@@ -1,0 +1,54 @@
+"""A stopped worker's data folder, opened for reading."""
+
+import fcntl
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from adflow.engine.cluster import P, Probe, T
+from adflow.engine.shard import Shard, View
+from adflow.engine.store import RocksStore
+from adflow.errors import UserError
+from adflow.settings import Settings
+
+_SHARDS = "v1/tables/shard-*"
+
+
+def has_tables(folder: Path) -> bool:
+    return any(folder.glob(_SHARDS))
+
+
+def is_in_use(folder: Path) -> bool:
+    with suppress(FileNotFoundError), (folder / "lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+class StoppedWorker:
+    """A `Cluster` of only the shards in the folder."""
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        if not has_tables(folder):
+            inner = ", ".join(sorted({str(path.parents[2]) for path in folder.glob(f"*/{_SHARDS}")}))
+            fix = f"name one worker's folder: {inner}" if inner else "name a worker's folder with --datadir"
+            raise UserError(f"{folder} holds no tables; {fix}")
+        self.settings = settings
+        self.stores: dict[int, RocksStore] = {}
+        paths = {path.name.removeprefix("shard-"): path for path in folder.glob(_SHARDS)}
+        for number in sorted(filter(str.isdecimal, paths), key=int):
+            try:
+                self.stores[int(number)] = RocksStore(paths[number], settings.cache_mb, read_only=True)
+            except Exception as error:  # rocksdict has no narrower class
+                raise UserError(f"cannot read {paths[number]} ({error}); ask a worker instead") from None
+
+    def now_ms(self) -> int:
+        return int(time.time() * 1000)
+
+    async def gather(self, probe: Probe[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+        return [await self.ask(shard, probe, *args, **kwargs) for shard in self.stores]
+
+    async def ask(self, shard: int, probe: Probe[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return probe(View(Shard(shard, self.stores[shard]), self.settings, self.now_ms()), *args, **kwargs)

@@ -1,0 +1,161 @@
+"""`adflow table` and `faust -A adflow table`: look into the tables of live workers or of a stopped one."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from adflow.cli.client import Client, connect, follow_pages, segment
+from adflow.cli.listing import Form, form_options, print_listing
+from adflow.cli.render import Row, warn
+from adflow.cli.stopped import StoppedWorker, has_tables, is_in_use
+from adflow.engine.answers import tables
+from adflow.engine.answers.paging import MAX_PAGE_ROWS
+from adflow.engine.answers.parameters import Answer
+from adflow.errors import UnavailableError, UserError
+from adflow.jobs.registry import build_topology
+
+# Each question's route, and its answer over a folder.
+_QUESTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "stats": ("/stats", tables.table_stats),
+    "get": ("/row", tables.table_get),
+    "scan": ("", tables.table_scan),
+}
+
+
+class _Tables:
+    """Asks the workers, or reads the folder where one is named or no worker answers."""
+
+    def __init__(self, client: Client, folder: Path | None) -> None:
+        self._client = client
+        self._stopped: StoppedWorker | None = None
+        if folder and is_in_use(folder):
+            warn(f"A live worker has {folder}, and its newest rows are in memory; asking {client.url}.")
+        elif folder:
+            self._open(folder)
+            return
+        try:
+            self.listing = client.get("/api/tables")
+        except UnavailableError as error:
+            usual = Path(f"{client.settings.app_id}-data")
+            if folder or not has_tables(usual) or is_in_use(usual):
+                hint = "" if folder else ", or read a stopped worker's folder with --datadir"
+                raise UnavailableError(f"{error}{hint}") from None
+            self._open(usual)
+
+    def ask(self, question: str, name: str, **query: Any) -> Answer:
+        route, answer = _QUESTIONS[question]
+        if not self._stopped:
+            return self._client.get(f"/api/tables/{segment(name)}{route}", **query)
+        found: Answer = asyncio.run(answer(self._stopped, self._topology, name=name, **query))
+        return found
+
+    def key_of(self, name: str) -> list[str]:
+        return next((table["key"] for table in self.listing["tables"] if table["name"] == name), [])
+
+    def _open(self, folder: Path) -> None:
+        self._stopped = StoppedWorker(self._client.settings, folder)
+        self._topology = build_topology(self._client.settings)
+        self.listing = tables.list_tables(self._topology)
+        numbers = ", ".join(map(str, self._stopped.stores))
+        warn(f"Reading partitions {numbers} from {folder}, as a stopped worker last saved them.")
+
+
+def _inspect(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command its `_Tables` and its form. Faust's own --datadir and --json count too."""
+
+    @connect
+    @click.option("--datadir", type=click.Path(path_type=Path), help="Read a stopped worker's folder.")
+    @form_options
+    @wraps(command)
+    def inspecting(client: Client, datadir: Path | None, form: Form, **options: Any) -> None:
+        root = click.get_current_context().find_root()
+        if root.get_parameter_source("datadir") not in (None, ParameterSource.DEFAULT):
+            datadir = datadir or Path(root.params["datadir"])
+        command(_Tables(client, datadir), "json" if root.params.get("json") else form, **options)
+
+    return inspecting
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:  # Faust's command line would print a traceback
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Group)
+def table() -> None:
+    """Look into the tables, beside live workers or in a stopped one's folder."""
+
+
+@table.command("list")
+@_inspect
+def list_(source: _Tables, form: Form) -> None:
+    """List the tables, with the parts of their keys."""
+
+    def flatten(rows: Iterable[Row]) -> Iterator[Row]:
+        return ({**row, "key": ", ".join(row["key"])} for row in rows)
+
+    print_listing(form, [source.listing], "tables", ["name", "job", "key", "help"], flatten=flatten)
+
+
+@table.command()
+@click.argument("name", required=False)
+@_inspect
+def stats(source: _Tables, form: Form, name: str | None) -> None:
+    """Count the rows and bytes of one table, or of all. It reads every row."""
+
+    def flatten(rows: Iterable[Row]) -> Iterator[Row]:
+        return (
+            {**row, "by_partition": " ".join(f"{s}:{n}" for s, n in row["shards"].items())} for row in rows
+        )
+
+    names = [name] if name else [row["name"] for row in source.listing["tables"]]
+    pages = (source.ask("stats", name) for name in names)
+    print_listing(form, pages, "stats", ["name", "rows", "bytes", "by_partition"], flatten=flatten)
+
+
+@table.command()
+@click.argument("name")
+@click.argument("key", nargs=-1, required=True)
+@_inspect
+def get(source: _Tables, form: Form, name: str, key: tuple[str, ...]) -> None:
+    """Show one row. Give each part of its key as an argument.
+
+    \b
+      adflow table get counts 2020-08-15 7 北京 北京
+    """
+    _print_rows(source, form, name, [source.ask("get", name, key=key)])
+
+
+@table.command()
+@click.argument("name")
+@click.argument("prefix", nargs=-1)
+@click.option("--limit", metavar="N", type=click.IntRange(min=1), help="Only the first N rows.")
+@_inspect
+def scan(source: _Tables, form: Form, name: str, prefix: tuple[str, ...], limit: int | None) -> None:
+    """Show the rows in key order: all, or those whose key starts with the parts given."""
+    size = min(limit or MAX_PAGE_ROWS, MAX_PAGE_ROWS)
+    pages = follow_pages(lambda cursor: source.ask("scan", name, prefix=prefix, limit=size, cursor=cursor))
+    _print_rows(source, form, name, pages, limit)
+
+
+def _print_rows(
+    source: _Tables, form: Form, name: str, pages: Iterable[Answer], limit: int | None = None
+) -> None:
+    # A key's part may itself be called `value` or `partition`.
+    labels = {part: f"key_{part}" if part in ("value", "partition") else part for part in source.key_of(name)}
+
+    def flatten(rows: Iterable[Row]) -> Iterator[Row]:
+        for row in rows:
+            parts = {labels[part]: text for part, text in row["key"].items()}
+            yield {**parts, "partition": row["shard"], "value": row["value"]}
+
+    columns = [*labels.values(), "partition", "value"]
+    print_listing(form, pages, "rows", columns, flatten=flatten, empty="No rows.", limit=limit)
