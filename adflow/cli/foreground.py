@@ -88,7 +88,8 @@ def until_stopped() -> Iterator[None]:
         yield
 
 
-def watch(check: Callable[[], None]) -> NoReturn:
+def watch(*steps: Callable[[], None]) -> NoReturn:
     while True:
-        check()
+        for step in steps:
+            step()
         time.sleep(0.5)

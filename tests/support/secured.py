@@ -29,7 +29,7 @@ _ALLOW = 3
 
 
 class Certificates:
-    """PEM files: a CA, a server's for 127.0.0.1 and a client's that it signed, and a CA that signed neither."""
+    """PEM files: a CA, the certificates it signed for 127.0.0.1 and for a client, and an unrelated CA."""
 
     def __init__(self, folder):
         authority = trustme.CA()

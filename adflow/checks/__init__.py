@@ -1,0 +1,1 @@
+"""What `adflow check` tries. No check changes any data, or disturbs a running worker."""
