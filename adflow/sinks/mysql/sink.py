@@ -1,0 +1,115 @@
+"""Writes to MySQL: each step is one short transaction."""
+
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from adflow.engine.table import split_key
+from adflow.jobs.clicks.tables import TOP_ADS, TREND, USER_ADS, USERS
+from adflow.jobs.sessions.tables import TASK_RESULTS
+from adflow.runtime.lease import Lease
+from adflow.settings import Settings
+from adflow.sinks.mysql.connection import Database, connect_mysql
+from adflow.sinks.mysql.foreign_bans import take_foreign_bans
+from adflow.sinks.mysql.places import MySQLPlaces
+from adflow.sinks.mysql.rows import delete_rows, delete_where, put_rows
+from adflow.sinks.mysql.schema import migrate
+from adflow.sinks.mysql.tables import SqlTable, sql_tables
+from adflow.sinks.sink import Changes, Outlet, PlaceMovedError, Places, Topic
+
+# About 15 MB.
+_REMEMBERED_HOURS = 20_000
+
+
+class MySQLSink:
+    def __init__(self, lease: Lease, database: Database, topic: Topic) -> None:
+        self._lease = lease
+        self._database = database
+        self._topic = topic
+        self._places = MySQLPlaces(database, lease.settings, topic)
+        self._tables = tables_on(topic, lease.settings)
+        # The tables that are known to have had rows, of those that adflow does not empty in its usual work.
+        self._filled: set[SqlTable] = set()
+        # The `trend` rows that this connection wrote last, oldest first.
+        self._hours: OrderedDict[str, list[int]] = OrderedDict()
+
+    async def places(self) -> Places:
+        return await self._places.read(self._lease.epoch, self._lease.shards)
+
+    async def tend(self) -> Changes:
+        # A dropped table fails here, and the next connection makes it again.
+        looks = (f"EXISTS (SELECT 1 FROM {table.name})" for table in self._tables)
+        [found] = await self._database.run(f"SELECT {', '.join(looks)}")
+        filled = {table for table, has_rows in zip(self._tables, found, strict=True) if has_rows}
+        if self._filled - filled:
+            await self._places.rewind()
+            raise PlaceMovedError
+        self._filled = set(filter(_stays_filled, filled))
+        if self._topic == "results" and 0 in self._lease.shards:
+            await take_foreign_bans(self._database, self._lease)
+        return {}
+
+    async def write(self, changes: Changes, old: Places, new: Places) -> None:
+        async with self._database.transaction():
+            await self._places.move(self._lease.epoch, old, new)
+            for table in self._tables:
+                if rows := changes.get(table.source):
+                    await (self._write_trend if table.source is TREND else self._write)(table, rows)
+
+    async def _write(self, table: SqlTable, changes: dict[str, Any]) -> None:
+        if table.scope:
+            scopes = (table.scope_of(split_key(key)) for key in changes)
+            await delete_where(self._database, table, table.scope, list(filter(None, scopes)))
+        if table.source is USER_ADS:
+            gone = (tuple(split_key(key)) for key, value in changes.items() if value is None)
+            await delete_rows(self._database, table, [key for key in gone if len(key) == table.key_size])
+        rows = [row for key, value in changes.items() if value is not None for row in table.rows(key, value)]
+        await put_rows(self._database, table, rows)
+        if rows and _stays_filled(table):
+            self._filled.add(table)
+
+    async def _write_trend(self, table: SqlTable, changes: dict[str, Any]) -> None:
+        """A row is an hour, and a click changes one minute. Skip those that are known not to have changed."""
+        whole, rows = {}, []
+        for key, counts in changes.items():
+            before = self._hours.pop(key, None)
+            self._hours[key] = counts
+            if before is None or any(old and not new for old, new in zip(before, counts, strict=True)):
+                whole[key] = counts
+            else:
+                rows += table.rows(key, [new != old and new for old, new in zip(before, counts, strict=True)])
+        while len(self._hours) > _REMEMBERED_HOURS:
+            self._hours.popitem(last=False)
+        await self._write(table, whole)
+        await put_rows(self._database, table, rows)
+
+
+def _stays_filled(table: SqlTable) -> bool:
+    return table.source not in (USERS, USER_ADS)
+
+
+def tables_on(topic: Topic, settings: Settings) -> list[SqlTable]:
+    return [table for table in sql_tables(settings) if table.source.result == (topic == "results")]
+
+
+@asynccontextmanager
+async def _open(topic: Topic, lease: Lease) -> AsyncIterator[MySQLSink]:
+    async with connect_mysql(lease.settings) as database:
+        await migrate(database)
+        yield MySQLSink(lease, database, topic)
+
+
+def mysql_outlet(topic: Topic, settings: Settings) -> Outlet:
+    """Results are kept for good. The changelog gives the per-user counts, which go when their day closes."""
+    return Outlet(
+        "mysql" if topic == "results" else "mysql_user_counts",
+        partial(_open, topic),
+        topic,
+        {table.source for table in tables_on(topic, settings)},
+        tombstones=topic == "changelog",
+        pause_s=0.3,
+        backlog_pause_s=30,
+        weights={TREND: 20, TASK_RESULTS: 10, TOP_ADS: 3, USER_ADS: 2},
+    )

@@ -1,0 +1,21 @@
+CREATE TABLE session_aggr_stat (
+    task_id VARCHAR(64) NOT NULL,
+    session_count BIGINT NOT NULL,
+    visit_length_0s_ratio DOUBLE NOT NULL,
+    visit_length_1s_3s_ratio DOUBLE NOT NULL,
+    visit_length_4s_6s_ratio DOUBLE NOT NULL,
+    visit_length_7s_9s_ratio DOUBLE NOT NULL,
+    visit_length_10s_30s_ratio DOUBLE NOT NULL,
+    visit_length_30s_60s_ratio DOUBLE NOT NULL,
+    visit_length_1m_3m_ratio DOUBLE NOT NULL,
+    visit_length_3m_10m_ratio DOUBLE NOT NULL,
+    visit_length_10m_30m_ratio DOUBLE NOT NULL,
+    visit_length_30m_ratio DOUBLE NOT NULL,
+    step_length_1_3_ratio DOUBLE NOT NULL,
+    step_length_4_6_ratio DOUBLE NOT NULL,
+    step_length_7_9_ratio DOUBLE NOT NULL,
+    step_length_10_30_ratio DOUBLE NOT NULL,
+    step_length_30_60_ratio DOUBLE NOT NULL,
+    step_length_60_ratio DOUBLE NOT NULL,
+    PRIMARY KEY (task_id)
+) $options COMMENT='adflow 009'

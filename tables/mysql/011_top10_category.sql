@@ -1,0 +1,9 @@
+CREATE TABLE top10_category (
+    task_id VARCHAR(64) NOT NULL,
+    category_id VARCHAR(255) NOT NULL,
+    click_count BIGINT NOT NULL,
+    order_count BIGINT NOT NULL,
+    pay_count BIGINT NOT NULL,
+    `position` INT NOT NULL,
+    PRIMARY KEY (task_id, `position`)
+) $options COMMENT='adflow 011'
