@@ -22,7 +22,7 @@ def resource_files(seed, rows, start_ms, *, files=3, days=3, keys=1000, step_s=3
 
 
 def measurements(seed, count, start_ms, *, days=3, keys=1100):
-    """Yield `count` lines in no order of time. Some fall on a whole hour, where rows start and stop serving."""
+    """Yield `count` lines in no order of time. Some fall just where a row starts or stops serving."""
     random = Random(seed)
     for _ in range(count):
         offset_ms = random.randrange(int(days * DAY_MS))

@@ -4,6 +4,7 @@ from functools import partial
 
 from adflow.engine.job import Job, Source, Stage
 from adflow.errors import UserError
+from adflow.formats.records import Layout
 from adflow.jobs.enrichment import tables
 from adflow.jobs.enrichment.join import has_no_waiting, join, route_events
 from adflow.jobs.enrichment.layouts import measurement_schema, own_names, resource_schema
@@ -17,7 +18,8 @@ def enrichment_job(settings: Settings) -> Job:
     """Raises UserError on a bad layout."""
     if settings.enriched_topic == settings.measurement_topic:
         raise UserError("ADFLOW_ENRICHED_TOPIC is the topic that the events come from; use another")
-    schema = measurement_schema(settings)
+    schema, rows_schema = measurement_schema(settings), resource_schema(settings)
+    Layout(rows_schema, settings)  # a bad one is refused now, and not when the first file comes
     stages = (
         Stage(
             "route_events",
@@ -33,7 +35,7 @@ def enrichment_job(settings: Settings) -> Job:
         ),
         Stage(
             "join",
-            partial(join, own_names(resource_schema(settings))),
+            partial(join, own_names(rows_schema)),
             "Give each event its newest resource row, waiting a while for a file to bring one.",
             tables=(tables.RESOURCES, tables.WAITING, tables.FILES, tables.JOIN_STATE),
             settled=has_no_waiting,

@@ -19,9 +19,9 @@ _MAX_OWN_COLUMNS = 16
 _MAX_NAME_CHARACTERS = 40
 
 _KEY = Field("int_id", aliases=("key",))
-_RSRP = Field("rsrp", "number", required=False, aliases=("value",))
+_RSRP = Field("rsrp", "value", required=False, aliases=("value",))
 _EVENT_TIME = Field("time", "time", required=False, aliases=("timestamp", "mro_timestamp"))
-_ENODEB_ID = Field("enodeb_id", aliases=("value",))
+_ENODEB_ID = Field("enodeb_id", "text", aliases=("value",))
 _ROW_TIME = Field("time", "time", aliases=("timestamp", "res_timestamp"))
 
 
@@ -65,7 +65,7 @@ def _own_fields(
             raise UserError(f"{variable}: {quote(name)} is no name of up to {_MAX_NAME_CHARACTERS} letters")
         if fold(name) in _spellings(taken):
             raise UserError(f"{variable}: the other side of the join has {quote(name)} too; use another name")
-    return [Field(name, required=False) for name in own]
+    return [Field(name, "text", required=False) for name in own]
 
 
 def _spellings(fields: Sequence[Field]) -> set[str]:

@@ -1,0 +1,162 @@
+"""The keyword rules on the driver."""
+
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from adflow.engine.driver import Driver
+from adflow.engine.rejects import INTAKE
+from adflow.engine.topology import Topology
+from adflow.formats.files import read_file
+from adflow.formats.records import Layout
+from adflow.jobs.searches import tables
+from adflow.jobs.searches.job import search_job
+from adflow.jobs.searches.report import keywords
+from adflow.settings import Settings
+from tests.searches.workload import as_recount, recount, searches
+
+DAY_MS = 86_400_000
+START_MS = 1_597_449_600_000  # 2020-08-15 UTC
+NOW_MS = START_MS + 10 * DAY_MS
+PUBLIC_FILE = Path(__file__).parents[3] / "shared" / "data" / "keyword.txt"
+
+
+def topology(**values):
+    settings = Settings(**values)
+    return Topology(settings, [search_job(settings)])
+
+
+@contextmanager
+def running(lines=(), **settings):
+    with Driver(topology(**settings), NOW_MS) as driver:
+        feed(driver, lines)
+        driver.settle()
+        yield driver
+
+
+def feed(driver, lines, partition=0):
+    values = [line.encode() for line in lines]
+    layout = Layout(tables.SEARCH, driver.settings)
+    driver.feed("filter_cities", layout.parse("t", partition, range(len(values)), values, driver.now_ms()))
+
+
+def searched(keyword, users, day="2020-08-15", city="北京"):
+    return [f"{day}\t{keyword}\t{user}\t{city}" for user in users]
+
+
+def reasons(driver):
+    return driver.view(0).rows(INTAKE).get("filter_cities")["reasons"]
+
+
+def stored(driver, table):
+    return sum(len(list(driver.view(shard).rows(table).scan())) for shard in driver.shards)
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_order_batches_partitions_and_restarts_change_nothing(seed):
+    random = Random(seed)
+    rules = {"timezone": random.choice(["UTC", "Asia/Shanghai"]), "top_n": random.choice([1, 3, 100])}
+    cities = random.choice([(), ("北京", "天津", "南京")])
+    lines = list(
+        searches(seed, 3000, START_MS, users=random.choice([3, 40]), keywords=random.choice([5, 400]))
+    )
+    expected = recount(lines, cities=cities, **rules)
+    shards = random.randint(1, 5)
+    with running(partitions=shards, search_cities=cities, **rules) as driver:
+        while lines:
+            size = random.choice([1, 30, 700])
+            feed(driver, lines[:size], random.randrange(7))
+            del lines[:size]
+            driver.step(only=random.sample(range(shards), random.randint(1, shards)))
+            if random.random() < 0.2:
+                driver.restart()
+        driver.settle()
+        assert as_recount(await keywords(driver)) == expected
+
+
+async def test_users_are_remembered_across_a_restart():
+    with running(searched("火锅", range(5))) as driver:
+        driver.restart()
+        feed(driver, searched("火锅", range(6)))
+        driver.settle()
+        assert as_recount(await keywords(driver)) == [("2020-08-15", [("火锅", 6)])]
+
+
+async def test_the_city_must_equal_the_city_field():
+    lines = (
+        searched("北京烤鸭", [1], city="上海")
+        + searched("a", [1], city="北京市")
+        + searched("b", [1], city="")
+    )
+    with running([*lines, *searched("火锅", [1])], search_cities="北京,天津") as driver:
+        assert as_recount(await keywords(driver)) == [("2020-08-15", [("火锅", 1)])]
+        assert reasons(driver) == {}
+    with running(lines) as driver:
+        assert (await keywords(driver))["days"][0]["total"] == 3
+
+
+async def test_separators_in_keywords_and_users_are_kept_apart():
+    lines = searched("c", ["a_b"]) + searched("b_c", ["a"]) + searched("x|y=z,w", ["007", "7"])
+    with running(lines) as driver:
+        assert as_recount(await keywords(driver)) == [("2020-08-15", [("x|y=z,w", 2), ("b_c", 1), ("c", 1)])]
+
+
+async def test_days_are_listed_by_their_top_keywords_users_then_by_date():
+    lines = [line for word in "abcdefg" for line in searched(word, [1], "2020-08-15")]
+    lines += searched("a", range(4), "2020-08-17") + searched("a", range(3), "2020-08-14")
+    with running(lines) as driver:
+        days = [(day["day"], day["total"]) for day in (await keywords(driver))["days"]]
+        assert days == [("2020-08-17", 4), ("2020-08-14", 3), ("2020-08-15", 3)]
+        assert as_recount(await keywords(driver, "2020-08-17")) == [("2020-08-17", [("a", 4)])]
+        assert await keywords(driver, "2020-08-16") == {"days": []}
+
+
+async def test_a_search_without_time_keyword_or_user_is_a_reject():
+    lines = [
+        "\ta\t1\t北京",
+        "2020-08-15\t\t1\t北京",
+        "2020-08-15\ta\t\t北京",
+        "2020-08-15\ta\t1\t北京\tandroid\t1.0",
+    ]
+    with running(lines) as driver:
+        assert reasons(driver) == {"missing_field": 3}
+        assert as_recount(await keywords(driver)) == [("2020-08-15", [("a", 1)])]
+
+
+async def test_a_new_top_size_ranks_the_open_days_again():
+    lines = list(searches(1, 500, START_MS))
+    with running(lines) as driver:
+        for top_n in (7, 2):
+            driver.restart(topology(top_n=top_n))
+            driver.settle()
+            assert as_recount(await keywords(driver)) == recount(lines, top_n=top_n)
+
+
+async def test_a_final_day_keeps_only_its_result_and_then_nothing():
+    lines = list(searches(2, 500, START_MS, days=1))
+    with running(lines) as driver:
+        assert not (await keywords(driver))["days"][0]["final"]
+        driver.advance(3 * DAY_MS)
+        driver.restart(topology(top_n=1))
+        feed(driver, searched("late", range(900)))
+        driver.settle()
+        answer = await keywords(driver)
+        assert (as_recount(answer), answer["days"][0]["final"]) == (recount(lines), True)
+        assert reasons(driver) == {"late": 900}
+        assert [stored(driver, t) for t in (tables.SEARCHERS, tables.KEYWORD_USERS, tables.SHORTLIST)] == [
+            0
+        ] * 3
+        driver.advance(87 * DAY_MS)
+        assert await keywords(driver) == {"days": []}
+
+
+@pytest.mark.skipif(not PUBLIC_FILE.exists(), reason="the public sample files are not beside the checkout")
+async def test_the_public_file():
+    with running(search_fields="time,user,keyword,city") as driver:
+        for chunk in read_file(PUBLIC_FILE, tables.SEARCH, driver.settings, now_ms=NOW_MS):
+            driver.feed("filter_cities", chunk)
+        driver.settle()
+        [(_, top)] = as_recount(await keywords(driver, "2015-10-01"))
+        assert top[0] == ("barbecue", 5)
