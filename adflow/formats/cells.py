@@ -79,7 +79,7 @@ class Cells:
             return cell
         if type(cell) not in (str, int, float):
             raise RejectError("bad_time", f"{_JSON_KINDS[type(cell)]} is not a time")
-        return check_range(parse_time(str(cell), self.zone, self.pattern), now_ms)
+        return check_range(parse_time(str(cell), self.zone, self.pattern), now_ms, str(cell))
 
     def _ids(self, cell: Any) -> list[str] | None:
         items = cell.split(",") if type(cell) is str else cell if type(cell) is list else [cell]

@@ -63,7 +63,7 @@ def mostly_rejected(
 ) -> str | None:
     """The warning for a topic or file of which over half was rejected; None for any other.
 
-    `first` is the value, reason and detail of its first reject.
+    `first` is the value, reason and detail of the first reject, or of the first of the commonest kind.
     """
     if rejected * 2 <= read:
         return None
@@ -72,5 +72,5 @@ def mostly_rejected(
     fix = likely_fix(schema, reason, is_file=is_file)
     return (
         f"MOST OF {source} WAS REJECTED: {rejected:,} of {read:,} records. "
-        f"The first is {example} ({detail})." + (f" To mend it, {fix}." if fix else "")
+        f"For example, {example} ({detail})." + (f" To mend it, {fix}." if fix else "")
     )

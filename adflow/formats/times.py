@@ -70,12 +70,12 @@ def parse_time(text: str, zone: tzinfo, pattern: str | None = None) -> int:
     raise RejectError("bad_time", f"{quote(text)} is not a time; if it is one, {_USE_A_PATTERN}")
 
 
-def check_range(time_ms: int, now_ms: int) -> int:
-    """Give back a time that a record may have, or raise RejectError."""
+def check_range(time_ms: int, now_ms: int, text: str = "") -> int:
+    """Give back a time that a record may have, or raise RejectError, which quotes its `text`."""
     if time_ms < EARLIEST_MS:
-        raise RejectError("too_old", f"{_describe(time_ms)} is before 2000")
+        raise RejectError("too_old", f"{_describe(time_ms, text)} is before 2000")
     if time_ms > now_ms + MAX_AHEAD_MS:
-        raise RejectError("too_far_ahead", f"{_describe(time_ms)} is over an hour ahead of the clock")
+        raise RejectError("too_far_ahead", f"{_describe(time_ms, text)} is over an hour ahead of the clock")
     return time_ms
 
 
@@ -93,11 +93,12 @@ def match_pattern(text: str, zone: tzinfo, pattern: str) -> int | None:
     return None
 
 
-def _describe(time_ms: int) -> str:
+def _describe(time_ms: int, text: str) -> str:
     try:
-        return f"{EPOCH + time_ms * MILLISECOND:%Y-%m-%d %H:%M:%S} UTC"
+        moment = f"{EPOCH + time_ms * MILLISECOND:%Y-%m-%d %H:%M:%S} UTC"
     except OverflowError:
-        return f"{time_ms} ms"
+        moment = f"{time_ms} ms"
+    return f"{quote(text)}, read as {moment}," if text else moment
 
 
 def _to_ms(moment: datetime, zone: tzinfo) -> int:

@@ -1,0 +1,138 @@
+"""`adflow feed`: send files to a job's topic, as standard JSON."""
+
+import asyncio
+import random
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+from aiokafka.errors import KafkaError
+from aiokafka.partitioner import DefaultPartitioner
+
+from adflow.cli import files as flags
+from adflow.cli.files import Reading, file_options, files_argument
+from adflow.cli.render import print_json, show
+from adflow.errors import UserError
+from adflow.formats.schema import Chunk, Row, Schema
+from adflow.jobs.clicks.tables import CLICK
+from adflow.jobs.enrichment.layouts import measurement_schema
+from adflow.jobs.searches.tables import SEARCH
+from adflow.jobs.sessions.tables import ACTION, PROFILE
+from adflow.runtime.failures import explain
+from adflow.runtime.kafka import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
+from adflow.runtime.topics import ensure_topic
+from adflow.settings import Settings, load_settings
+
+# aiokafka retries a dead broker for ever.
+_CHUNK_TIMEOUT_S = 4 * REQUEST_TIMEOUT_S
+
+
+@click.group()
+def feed() -> None:
+    """Send files to a job's Kafka topic.
+
+    A file may be delimited text or JSON lines, and gzipped; - is standard input. Feeding a file twice counts
+    it twice, so try a new layout with `adflow report` first.
+    """
+
+
+def _add_command(
+    name: str,
+    topic_setting: str,
+    schema_of: Callable[[Settings], Schema],
+    fields: Callable[[Any], Any] | None,
+) -> None:
+    @files_argument
+    @file_options
+    @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+    def command(
+        files: tuple[str, ...], as_json: bool, encoding: str, rejects: Path | None, **overrides: Any
+    ) -> None:
+        settings = load_settings(**overrides)
+        schema = schema_of(settings)
+        sender = _Sender(settings, getattr(settings, topic_setting), schema)
+        with Reading(settings, encoding, rejects) as reading:
+            try:
+                asyncio.run(sender.send(reading.chunks(files, schema)))
+            except KeyboardInterrupt:
+                raise UserError(f"interrupted{sender.how_far()}") from None
+            except (UserError, KafkaError, TimeoutError) as error:
+                raise UserError(explain(error) + sender.how_far()) from None
+        reading.check()
+        if as_json:
+            print_json({"topic": sender.topic, "sent": sender.sent, "rejected": sender.rejected})
+        else:
+            show(f"Sent {sender.sent:,} {name} to {sender.topic}; {sender.rejected:,} rejected.")
+
+    feed.command(name, help=f"Send {name} to ADFLOW_{topic_setting.upper()}.")(
+        fields(command) if fields else command
+    )
+
+
+_add_command("clicks", "click_topic", lambda _: CLICK, flags.click_fields)
+_add_command("searches", "search_topic", lambda _: SEARCH, flags.search_fields)
+_add_command("measurements", "measurement_topic", measurement_schema, flags.measurement_fields)
+_add_command("actions", "action_topic", lambda _: ACTION, None)
+_add_command("users", "user_topic", lambda _: PROFILE, None)
+
+
+class _Sender:
+    def __init__(self, settings: Settings, topic: str, schema: Schema) -> None:
+        self.topic = topic
+        self.sent = self.rejected = 0
+        self._settings = settings
+        self._schema = schema
+        self._sent_through = ""
+        self._unconfirmed = 0
+
+    async def send(self, chunks: Iterable[Chunk]) -> None:
+        settings = self._settings
+        async with connected(settings, new_admin(settings)) as admin:
+            partitions = await ensure_topic(admin, settings, self.topic)
+        async with connected(settings, new_producer(settings, compression_type="lz4")) as producer:
+            await producer.partitions_for(self.topic)
+            # Reading may block, so each chunk is confirmed before the next is read.
+            for chunk in chunks:
+                self._unconfirmed = len(chunk.rows)
+                async with asyncio.timeout(_CHUNK_TIMEOUT_S):
+                    parts = enumerate(self._spread(chunk.rows, partitions))
+                    await asyncio.gather(*(self._send_part(producer, index, rows) for index, rows in parts))
+                self._unconfirmed = 0
+                self.sent += len(chunk.rows)
+                self.rejected += len(chunk.rejects)
+                self._sent_through = f"line {chunk.offsets[-1]} of {chunk.source}"
+
+    def how_far(self) -> str:
+        """What a person has to know before feeding again, since a record sent twice counts twice."""
+        sure = f". {self.sent:,} records were sent, through {self._sent_through}" if self.sent else ""
+        return sure + (f". The next {self._unconfirmed:,} may have been sent" if self._unconfirmed else "")
+
+    def _spread(self, rows: list[Row], partitions: int) -> list[list[Row]]:
+        if self._schema is not PROFILE:
+            return random.sample([rows[start::partitions] for start in range(partitions)], partitions)
+        # A user's last profile wins, so each user keeps to the partition that Kafka gives their key.
+        choose, choices = DefaultPartitioner(), list(range(partitions))
+        parts: list[list[Row]] = [[] for _ in choices]
+        for row in rows:
+            parts[choose(row[0].encode(), choices, choices)].append(row)
+        return parts
+
+    async def _send_part(self, producer: Any, partition: int, rows: list[Row]) -> None:
+        for batch in self._batches(producer, rows):
+            await (await producer.send_batch(batch, self.topic, partition=partition))
+
+    def _batches(self, producer: Any, rows: list[Row]) -> Iterator[Any]:
+        names, is_keyed = [field.name for field in self._schema.fields], self._schema is PROFILE
+        batch = producer.create_batch()
+        for row in rows:
+            key, value = (
+                row[0].encode() if is_keyed else None,
+                orjson.dumps(dict(zip(names, row, strict=False))),
+            )
+            while batch.append(key=key, value=value, timestamp=None) is None:
+                yield batch
+                batch = producer.create_batch()
+        if rows:
+            yield batch
