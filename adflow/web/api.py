@@ -2,29 +2,55 @@
 
 from typing import Any
 
+from adflow.engine.answers import tables
+from adflow.engine.answers.parameters import Answer, check_day
+from adflow.engine.answers.rejects import rejects
+from adflow.jobs.clicks.answers.blacklist import blacklist
+from adflow.jobs.clicks.answers.counts import counts
+from adflow.jobs.clicks.answers.days import days
 from adflow.jobs.clicks.answers.ledger import ledger
+from adflow.jobs.clicks.answers.near_limit import near_limit
+from adflow.jobs.clicks.answers.top import top_ads
+from adflow.jobs.clicks.answers.trend import trend
+from adflow.jobs.clicks.answers.what_if import what_if
+from adflow.jobs.clicks.answers.why import why
+from adflow.jobs.enrichment.status import enrichment
+from adflow.jobs.searches.report import keywords
 from adflow.web import sessions
-from adflow.web.cluster import PROBE_PATH, ProbeOrder, Workers, run_here
-from adflow.web.route import Parameters, Route
-from adflow.web.status import STATUS_PATH, cluster_status, own_status
+from adflow.web.cluster import Workers
+from adflow.web.commands import command_many, command_one
+from adflow.web.route import Route
+from adflow.web.signature import get, post
+from adflow.web.status import cluster_status
 
 
-async def _ledger(cluster: Workers, _: Parameters) -> dict[str, Any]:
-    return {"ledger": await ledger(cluster)}
+async def _keywords(cluster: Workers, *, day: str | None = None) -> Answer:
+    return await keywords(cluster, day and check_day("day", day))
 
 
-async def _status(cluster: Workers, _: Parameters) -> dict[str, Any]:
-    return {"status": await cluster_status(cluster)}
-
-
-async def _own_status(cluster: Workers, _: Parameters) -> dict[str, Any]:
-    return {"worker": own_status(cluster.node)}
+async def _tables(cluster: Workers) -> Answer:
+    return tables.list_tables(cluster.node.topology)
 
 
 ROUTES: list[Route[Any]] = [
-    Route("GET", "/api/ledger", "Where every click that was read now stands", Parameters, _ledger),
-    Route("GET", "/api/status", "Each worker's lag, recovery and outputs", Parameters, _status),
+    get("/api/ledger", "Where every click that was read now stands", ledger, under="ledger"),
+    get("/api/days", "The days that have clicks, with their totals", days),
+    get("/api/top-ads", "Each day's top ads, by area or by province", top_ads),
+    get("/api/counts", "Clicks down to the city, or summed by day, ad or province", counts),
+    get("/api/trend", "Valid clicks per ad in each minute of an hour", trend),
+    get("/api/blacklist", "Who is banned, and from which day", blacklist),
+    post("/api/blacklist", "Give one command for many users", command_many),
+    get("/api/blacklist/{user}", "Why a user is banned or not: the evidence and the history", why),
+    post("/api/blacklist/{user}/{action}", "Ban, unban or allow a user", command_one),
+    get("/api/near-limit", "The users who are closest to a ban", near_limit),
+    get("/api/what-if", "What another threshold would change on the open days", what_if),
+    get("/api/keywords", "Each day's top search keywords", _keywords),
+    get("/api/enrichment", "Where the join's events and files stand", enrichment, under="enrichment"),
     *sessions.ROUTES,
-    Route("POST", PROBE_PATH, "", ProbeOrder, lambda cluster, order: run_here(cluster.node, order)),
-    Route("POST", STATUS_PATH, "", Parameters, _own_status),
+    get("/api/rejects", "The newest rejects, and their counts by reason", rejects),
+    get("/api/status", "Each worker's lag, recovery and outputs", cluster_status, under="status"),
+    get("/api/tables", "The stored tables", _tables),
+    get("/api/tables/{name}", "A table's rows in key order", tables.table_scan),
+    get("/api/tables/{name}/row", "One row of a table", tables.table_get),
+    get("/api/tables/{name}/stats", "A table's exact size", tables.table_stats),
 ]

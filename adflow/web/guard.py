@@ -1,4 +1,4 @@
-"""Who may ask: the holder of the token or, with no token, programs on this machine but no other site's page."""
+"""Who may ask: the holder of the token or, with none, this machine's programs but no other site's page."""
 
 from hmac import compare_digest
 from ipaddress import ip_address

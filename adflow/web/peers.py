@@ -1,5 +1,6 @@
 """Requests from this worker to the others."""
 
+from io import BytesIO
 from typing import Any
 
 import aiohttp
@@ -7,6 +8,9 @@ import orjson
 
 from adflow.errors import UnavailableError, UserError
 from adflow.settings import Settings
+
+PROBE_PATH = "/internal/probe"
+STATUS_PATH = "/internal/status"
 
 _CONNECT_TIMEOUT_S = 3
 
@@ -24,7 +28,10 @@ class Peers:
         timeout = aiohttp.ClientTimeout(total=timeout_s, sock_connect=_CONNECT_TIMEOUT_S)
         try:
             async with self._session.post(
-                url.rstrip("/") + path, data=orjson.dumps(body), timeout=timeout, allow_redirects=False
+                url.rstrip("/") + path,
+                data=BytesIO(orjson.dumps(body)),
+                timeout=timeout,
+                allow_redirects=False,
             ) as response:
                 answer = await response.json(loads=orjson.loads)
         except TimeoutError:

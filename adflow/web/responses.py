@@ -1,4 +1,4 @@
-"""What every response has in common: JSON, the shape of an error, and the headers that restrain a browser."""
+"""What every exchange has in common: a bounded body, the shape of an error, and a browser's restraints."""
 
 import logging
 from typing import Any
@@ -7,6 +7,7 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from adflow.engine.answers.parameters import NotFoundError
 from adflow.errors import UnavailableError, UserError
 
 _log = logging.getLogger(__name__)
@@ -20,6 +21,18 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
+
+
+async def read_body(request: web.Request, limit_bytes: int) -> bytes:
+    """Refuses a body that is declared too long unread, and any other as soon as it passes the limit."""
+    try:
+        if (request.content_length or 0) <= limit_bytes:
+            return await request.clone(client_max_size=limit_bytes).read()
+    except (ConnectionError, web.RequestPayloadError):
+        raise UserError("body: cut short or badly encoded") from None
+    except web.HTTPRequestEntityTooLarge:
+        pass
+    raise web.HTTPRequestEntityTooLarge(limit_bytes, text=f"body: over the limit of {limit_bytes >> 20} MiB")
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
@@ -44,17 +57,15 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return await handler(request)
     except UnavailableError as error:
         return _error(503, str(error), {"Retry-After": "1"})
+    except NotFoundError as error:
+        return _error(404, str(error))
     except UserError as error:
         return _error(400, str(error))
-    except web.HTTPRequestEntityTooLarge:
-        return _error(413, f"The request's body is over the limit of {request.client_max_size:,} bytes")
     except web.HTTPError as error:
         kept = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
         if request.match_info.http_exception is error:
             return _error(error.status, f"{error.reason}: /api/openapi.json lists the routes", kept)
         return _error(error.status, error.text or error.reason, kept)
-    except (ConnectionError, web.RequestPayloadError):
-        return _error(400, "The request's body is cut short or badly encoded")
     except Exception:
         _log.exception("Failed to answer %s %s", request.method, request.rel_url.raw_path)
         return _error(500, "The worker failed to answer; its log has the cause")

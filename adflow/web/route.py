@@ -1,9 +1,10 @@
 """A route is declared once. Its checks and its entry in the OpenAPI document both come from that."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_origin
 
+import orjson
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -12,13 +13,15 @@ from adflow.formats.objects import parse_json
 from adflow.runtime.node import Node
 from adflow.web.cluster import Workers
 from adflow.web.peers import Peers
-from adflow.web.responses import json_response
+from adflow.web.responses import json_response, read_body
 
 M = TypeVar("M", bound=BaseModel)
 
+_MAX_BODY_BYTES = 1 << 20
+
 
 class Parameters(BaseModel):
-    """A request's path parts, with its query (GET) or its JSON body (POST)."""
+    """A request's path parts and query and, for a POST, its JSON body."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -27,52 +30,59 @@ class Parameters(BaseModel):
 class Route(Generic[M]):
     method: Literal["GET", "POST"]
     path: str
-    # For the OpenAPI document. A route with none is not listed.
     summary: str
     parameters: type[M]
-    # May raise UserError (400), UnavailableError (503) or one of aiohttp's HTTP errors.
+    # May raise UserError (400), NotFoundError (404), UnavailableError (503) or one of aiohttp's HTTP errors.
     answer: Callable[[Workers, M], Awaitable[dict[str, Any]]]
 
 
 async def serve(route: Route[Any], node: Node, peers: Peers, request: web.Request) -> web.Response:
-    given = await _read_body(request) if route.method == "POST" else _read_query(request)
+    given = _read_query(request, route.parameters)
+    if route.method == "POST":
+        given |= _parse_body(await read_body(request, _MAX_BODY_BYTES))
     cluster = Workers(node, peers)
-    parameters = _check(route.parameters, given | dict(request.match_info), cluster)
-    answer = await route.answer(cluster, parameters)
-    return json_response({**answer, "timezone": node.settings.timezone})
+    answer = await route.answer(cluster, _check(route.parameters, given | dict(request.match_info)))
+    return json_response({**answer, "timezone": node.settings.timezone, "as_of": cluster.as_of()})
 
 
-def _read_query(request: web.Request) -> dict[str, Any]:
+def _read_query(request: web.Request, model: type[BaseModel]) -> dict[str, Any]:
+    given: dict[str, Any] = {}
     for name in request.query:
-        if len(request.query.getall(name)) > 1:
+        values, field = request.query.getall(name), model.model_fields.get(name)
+        if field and get_origin(field.annotation) in (list, Sequence):
+            given[name] = values
+        elif len(values) > 1:
             raise UserError(f"{name}: given more than once")
-    # An empty value is what a form sends for a field left blank.
-    return {name: value for name, value in request.query.items() if value}
+        elif values[0]:  # a form sends an empty value for a field left blank
+            given[name] = values[0]
+    return given
 
 
-async def _read_body(request: web.Request) -> dict[str, Any]:
+def _parse_body(data: bytes) -> dict[str, Any]:
     """JSON whatever the content type says, since `curl -d` calls everything a form."""
-    if (request.content_length or 0) > request.client_max_size:
-        raise web.HTTPRequestEntityTooLarge(request.client_max_size, request.content_length or 0)
     try:
-        body = parse_json((await request.read()).decode("utf-8-sig").strip() or "{}")
+        body = parse_json(data.decode("utf-8-sig").strip() or "{}")
+        # Fails on what no record could hold: half a surrogate pair, or an integer past 64 bits.
+        orjson.dumps(body)
     except UnicodeDecodeError:
-        raise UserError("The request's body is not UTF-8 text") from None
-    except ValueError as error:
-        raise UserError(f"The request's body is unusable: {error}") from None
+        raise UserError("body: not UTF-8 text") from None
+    except (ValueError, orjson.JSONEncodeError) as error:
+        raise UserError(f"body: {error}") from None
     if not isinstance(body, dict):
-        raise UserError("The request's body must be a JSON object")
-    return _read_query(request) | body
+        raise UserError('body: must be a JSON object, such as {"reason": "a bot"}')
+    return body
 
 
-def _check(model: type[M], given: dict[str, Any], cluster: Workers) -> M:
+def _check(model: type[M], given: dict[str, Any]) -> M:
     try:
-        return model.model_validate(given, context=cluster)
+        return model.model_validate(given)
     except ValidationError as error:
-        problem = error.errors()[0]
-    message = problem["msg"].removeprefix("Value error, ")
+        # A misspelt name also leaves the right one missing, and the misspelling is the better clue.
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    message = problem["msg"]
     if problem["type"] == "extra_forbidden":
         known = ", ".join(field.alias or name for name, field in model.model_fields.items())
         message = f"no such parameter; this route takes {known or 'none'}"
-    name = ".".join(map(str, problem["loc"]))[:100]
-    raise UserError(f"{name}: {message}" if name else message)
+    elif problem["type"] == "missing":
+        message = "required"
+    raise UserError(f"{problem['loc'][0]!s:.100}: {message}")

@@ -1,15 +1,22 @@
 """Puts every route on the worker's aiohttp application."""
 
 from functools import partial
+from pathlib import Path
+from typing import Literal
 
 from aiohttp import web
 
 from adflow.runtime.node import Node
 from adflow.web.api import ROUTES
 from adflow.web.guard import Guard
-from adflow.web.peers import Peers
-from adflow.web.responses import add_headers, errors_as_json
+from adflow.web.internal import serve_probe, serve_status
+from adflow.web.metrics import serve_metrics
+from adflow.web.openapi import openapi_document
+from adflow.web.peers import PROBE_PATH, STATUS_PATH, Peers
+from adflow.web.responses import add_headers, errors_as_json, json_response
 from adflow.web.route import serve
+
+_STATIC = Path(__file__).parent / "static"
 
 
 def install(web_app: web.Application, node: Node, bind: str) -> None:
@@ -24,12 +31,26 @@ def install(web_app: web.Application, node: Node, bind: str) -> None:
     guard.public |= {
         router.add_get("/healthz", partial(_probe, node, "health")).resource,
         router.add_get("/readyz", partial(_probe, node, "ready")).resource,
+        router.add_get("/", _dashboard).resource,
+        router.add_static("/static", _STATIC),
     }
+    router.add_get("/metrics", partial(serve_metrics, node))
+    router.add_get("/api/openapi.json", _openapi)
+    router.add_post(PROBE_PATH, partial(serve_probe, node))
+    router.add_post(STATUS_PATH, partial(serve_status, node))
     for route in ROUTES:
         # aiohttp's own pattern for a path's part refuses braces, which an id may hold.
         router.add_route(route.method, route.path.replace("}", ":[^/]+}"), partial(serve, route, node, peers))
 
 
-async def _probe(node: Node, kind: str, request: web.Request) -> web.Response:
+async def _probe(node: Node, kind: Literal["health", "ready"], request: web.Request) -> web.Response:
     problem = node.problem(kind)
     return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+
+
+async def _dashboard(request: web.Request) -> web.FileResponse:
+    return web.FileResponse(_STATIC / "index.html")
+
+
+async def _openapi(request: web.Request) -> web.Response:
+    return json_response(openapi_document(ROUTES))

@@ -6,30 +6,32 @@ from typing import Any
 from adflow.errors import UnavailableError
 from adflow.runtime.node import Node
 from adflow.web.cluster import Workers
-
-STATUS_PATH = "/internal/status"
+from adflow.web.peers import STATUS_PATH
 
 _PEER_TIMEOUT_S = 3
 
 
 def own_status(node: Node) -> dict[str, Any]:
-    return {**node.status(), "problem": node.problem("ready") or node.problem("health")}
+    return {**node.status(), "problem": node.problem("ready")}
 
 
 async def cluster_status(cluster: Workers) -> dict[str, Any]:
-    """This worker comes first."""
+    """The worker that was asked comes first, with no `url`. Then those that hold a partition."""
     try:
         urls, problems = sorted(set(filter(None, cluster.node.owners().values()))), []
     except UnavailableError as error:
         urls, problems = [], [str(error)]
     others = await asyncio.gather(*(_peer_status(cluster, url) for url in urls))
     workers = [{"url": None, **own_status(cluster.node)}, *others]
+    for worker in workers:
+        if worker.get("shards") != []:
+            cluster.note_freshness(worker.get("caught_up_ms"))
     problems += [worker["problem"] for worker in workers if worker["problem"]]
     return {"ready": not problems, "problems": list(dict.fromkeys(problems)), "workers": workers}
 
 
 async def _peer_status(cluster: Workers, url: str) -> dict[str, Any]:
     try:
-        return {**(await cluster.peers.post(url, STATUS_PATH, {}, _PEER_TIMEOUT_S))["worker"], "url": url}
+        return {"url": url, **await cluster.peers.post(url, STATUS_PATH, {}, _PEER_TIMEOUT_S)}
     except UnavailableError as error:
         return {"url": url, "phase": "unreachable", "problem": str(error)}

@@ -1,0 +1,25 @@
+"""This worker's side of what the others ask of it."""
+
+import orjson
+from aiohttp import web
+
+from adflow.errors import UserError
+from adflow.runtime.node import Node
+from adflow.web.cluster import run_here
+from adflow.web.responses import json_response, read_body
+from adflow.web.status import own_status
+
+# A what-if hands the changes that it found on one shard to the others.
+_MAX_ORDER_BYTES = 64 << 20
+
+
+async def serve_probe(node: Node, request: web.Request) -> web.Response:
+    try:
+        order = orjson.loads(await read_body(request, _MAX_ORDER_BYTES))
+    except orjson.JSONDecodeError:
+        raise UserError("body: not JSON") from None
+    return json_response(await run_here(node, order))
+
+
+async def serve_status(node: Node, request: web.Request) -> web.Response:
+    return json_response(own_status(node))
