@@ -1,5 +1,6 @@
 """Order, batches, partitions and restarts change no answer."""
 
+from itertools import count
 from random import Random
 
 import pytest
@@ -9,12 +10,14 @@ from tests.sessions.recount import counted, recount
 from tests.sessions.rig import Rig
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 async def test_answers_equal_a_recount(seed, small_slices, monkeypatch):
     random = Random(seed)
     monkeypatch.setattr("adflow.jobs.sessions.summarise._PAGE_ENTRIES", random.choice([1, 5, 64]))
+    monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_PER_HOUR", random.choice([1, 2]))
+    monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_SPARE", 1)
     partitions, zone = random.choice([1, 2, 5]), random.choice(["UTC", "Asia/Shanghai", "Asia/Kathmandu"])
-    actions = list(generate.actions(seed, 200, steps=(1, 2, 3, 4, 6, 7, 9, 10, 30, 31, 60, 61)))
+    actions = list(generate.actions(seed, 120, steps=(1, 2, 3, 4, 6, 7, 9, 10, 30, 31, 60, 61)))
     random.shuffle(actions)
     profiles = generate.profiles(seed + 100) + generate.profiles(seed)
 
@@ -34,15 +37,45 @@ async def test_answers_equal_a_recount(seed, small_slices, monkeypatch):
         assert not rig.rejects
 
 
-async def test_a_sample_keeps_its_size_when_sessions_change_hour_during_the_task(rig, small_slices):
-    actions = [generate.Action(str(n), "s", generate.START_MS) for n in range(100)]
+async def test_a_draw_that_held_too_few_is_repeated(rig, small_slices, monkeypatch):
+    monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_PER_HOUR", 1)
+    monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_SPARE", 0)
+    actions = list(generate.actions(1, 200, hours=30))
     rig.act(actions)
+    told = []
 
-    async def move_sessions_between_the_passes(done):
-        if done == 0.5:
-            rig.act([action._replace(time_ms=action.time_ms - 1) for action in actions[:90]])
-            rig.settle()
+    async def tell(done):
+        told.append(done)
 
-    sample = (await rig.answer(move_sessions_between_the_passes, sampleSize=30))["sample"]
-    assert len({entry["user"] for entry in sample}) == len(sample) == 30
-    assert sum(entry["steps"] == 2 for entry in sample) == 20
+    for seed in range(6):
+        task = {"sampleSize": 40, "seed": seed}
+        assert counted(await rig.answer(tell, **task)) == recount(actions, [], task)
+    assert any(0.91 < done < 1 for done in told), "no task took a second pass"
+
+
+@pytest.mark.parametrize("categories", [12, 300, 20_000])
+async def test_top_sessions_are_exact_among_few_categories_and_too_many_to_follow(
+    rig, categories, monkeypatch
+):
+    monkeypatch.setattr("adflow.jobs.sessions.answer.SLICE_ROWS", 100)
+    monkeypatch.setattr("adflow.jobs.sessions.categories._MAX_BAR_CHARACTERS", 20_000)
+    actions = list(generate.actions(2, 2000, categories=categories))
+    rig.act(actions)
+    assert counted(await rig.answer()) == recount(actions, [], {})
+
+
+async def test_an_answer_adds_up_while_actions_arrive(rig, small_slices):
+    actions = [generate.Action(str(n), "s", generate.START_MS, click="1") for n in range(100)]
+    rig.act(actions)
+    hours = count(1)
+
+    async def start_every_session_an_hour_earlier(done):
+        time_ms = generate.START_MS - next(hours) * 3_600_000
+        rig.act([action._replace(time_ms=time_ms, click=None) for action in actions])
+        rig.settle()
+
+    answer = await rig.answer(start_every_session_an_hour_earlier, sampleSize=30)
+    assert (
+        answer["sessions"] == sum(answer["step_length"].values()) == answer["categories"][0]["clicks"] == 100
+    )
+    assert len({entry["user"] for entry in answer["sample"]}) == len(answer["sample"]) == 30

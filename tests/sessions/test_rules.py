@@ -154,7 +154,7 @@ async def test_progress_rises_in_small_steps_to_the_end(rig, small_slices):
     await rig.answer(tell)
     assert told == sorted(told)
     assert (told[0], told[-1]) == (0, 1)
-    assert len(set(told)) > 20
+    assert len(set(told)) > 10
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from adflow.engine.job import Job, Source, Stage
 from adflow.jobs.sessions import results, tables
-from adflow.jobs.sessions.pick import pick_sessions
 from adflow.jobs.sessions.sample import describe_sessions
 from adflow.jobs.sessions.selection import session_days
 from adflow.jobs.sessions.summarise import route_actions, route_profiles, summarise
@@ -40,7 +39,6 @@ def session_job(settings: Settings) -> Job:
     probes = (
         session_days,
         tally_sessions,
-        pick_sessions,
         describe_sessions,
         results.task_state,
         results.stored_parts,

@@ -1,11 +1,13 @@
 """The random sample: shared among start hours, and within an hour the sessions with the lowest hashes."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
 from heapq import nsmallest
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -38,43 +40,51 @@ def share_out(size: int, hours: Mapping[str, int]) -> dict[str, int]:
 
 
 class Draw:
-    """Holds only the best candidates so far."""
+    """Holds the lowest hashes of each hour, and more of all hours together.
 
-    def __init__(self, size: int, hours: Mapping[str, int]) -> None:
-        self._size = size
-        # Sessions can leave an hour after it was counted. Then the best of any hour stand in for them.
-        self._places = share_out(size, hours) | {_ANY_HOUR: size} if size else {}
-        self._best: dict[str, list[Candidate]] = {hour: [] for hour in self._places}
-        # By hour, the hash that a candidate has to be under.
-        self.bars = dict.fromkeys(self._places, _ABOVE_EVERY_HASH)
+    An hour's places are known only at the end. They are in proportion to its sessions, as its share of the
+    lowest hashes nearly is, so with room to spare these almost always hold the whole sample.
+    """
+
+    def __init__(self, per_hour: int, overall: int) -> None:
+        self._per_hour, self._overall = per_hour, overall
+        self._lowest: defaultdict[str, list[Candidate]] = defaultdict(list)
+        # For each hour that is full, the hash that a candidate has to be under.
+        self.bars: dict[str, str] = {}
 
     def add(self, candidates: list[Candidate]) -> None:
         for candidate in candidates:
             for hour in (candidate[1], _ANY_HOUR):
-                if candidate[0] < self.bars.get(hour, ""):
-                    self._best[hour].append(candidate)
-        for hour, best in self._best.items():
-            if len(best) > self._places[hour]:
-                best[:] = sorted(best)[: self._places[hour]]
+                if candidate[0] < self.bars.get(hour, _ABOVE_EVERY_HASH):
+                    self._lowest[hour].append(candidate)
+        for hour, lowest in self._lowest.items():
+            room = self._overall if hour == _ANY_HOUR else self._per_hour
+            if len(lowest) > room:
+                lowest.sort(key=itemgetter(0))
+                del lowest[room:]
                 # Rounded up to a few digits, as the bars are sent with every slice.
-                self.bars[hour] = best[-1][0][:8] + _ABOVE_EVERY_HASH
+                self.bars[hour] = lowest[-1][0][:8] + _ABOVE_EVERY_HASH
 
-    def winners(self) -> list[Candidate]:
-        """By start hour, then by hash."""
-        won = {each[0]: each for hour, best in self._best.items() if hour != _ANY_HOUR for each in best}
-        stand_ins = sorted(each for each in self._best.get(_ANY_HOUR, ()) if each[0] not in won)
-        return sorted([*won.values(), *stand_ins[: self._size - len(won)]], key=lambda c: (c[1], c[0]))
+    def winners(self, places: Mapping[str, int]) -> list[Candidate] | None:
+        """By start hour, then by hash. None if an hour has more places than candidates."""
+        by_hour: defaultdict[str, dict[str, Candidate]] = defaultdict(dict)
+        for candidate in chain.from_iterable(self._lowest.values()):
+            by_hour[candidate[1]][candidate[0]] = candidate
+        if any(len(by_hour[hour]) < count for hour, count in places.items()):
+            return None
+        return [each for hour in sorted(places) for each in sorted(by_hour[hour].values())[: places[hour]]]
 
 
 def find_candidates(
-    sessions: Sessions, seed: str, bars: Mapping[str, str], zone: ZoneInfo
+    sessions: Sessions, hours: list[str], seed: str, bars: Mapping[str, str]
 ) -> list[Candidate]:
-    hashes = (sha256(f"{seed}\t{who}".replace("\t", "\0").encode()).hexdigest() for who in sessions)
-    any_hour_bar = bars.get(_ANY_HOUR, "")
+    any_hour_bar = bars.get(_ANY_HOUR, _ABOVE_EVERY_HASH)
+    own_bars = {hour: max(any_hour_bar, bars.get(hour, _ABOVE_EVERY_HASH)) for hour in set(hours)}
+    hashes = [sha256(f"{seed}\t{who}".replace("\t", "\0").encode()).hexdigest() for who in sessions]
     return [
         [hash_, hour, who, *sessions[who][:KEYWORDS]]
-        for hash_, hour, who in zip(hashes, start_hours(sessions.values(), zone), sessions, strict=True)
-        if hash_ < any_hour_bar or hash_ < bars.get(hour, "")
+        for hash_, hour, who in zip(hashes, hours, sessions, strict=True)
+        if hash_ < own_bars[hour]
     ]
 
 

@@ -1,7 +1,6 @@
 """Finds the sessions that a task keeps, a slice of a shard at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
 from math import inf
 from typing import Any
 
@@ -74,7 +73,7 @@ def _profile_filter(task: Task) -> Callable[..., bool]:
 def _read_day(view: View, day: str, slots: Sequence[int]) -> Iterator[tuple[str, list[Any]]]:
     start, stop = (join_key(day, slot_key(slot)) for slot in slots)
     skip = len(start) + 1
-    for key, row in takewhile(lambda item: item[0] < stop, view.rows(SESSIONS).scan(day, after=start)):
+    for key, row in view.rows(SESSIONS).scan(day, after=start, before=stop):
         yield key[skip:] if row[STEPS] else key[skip:].rpartition("\t")[0], row
 
 

@@ -1,64 +1,48 @@
-"""A task's first pass: counts of sessions by length, steps and start hour, and each category's totals."""
+"""All that a task needs from one slice of a shard's sessions."""
 
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from heapq import nlargest
-from typing import Any
+from typing import Any, TypedDict
 
-from adflow.engine.ranking import id_order
 from adflow.engine.shard import View
-from adflow.jobs.sessions.sample import start_hours
+from adflow.jobs.sessions.categories import Clicker, count_categories, find_clickers
+from adflow.jobs.sessions.sample import Candidate, find_candidates, start_hours
 from adflow.jobs.sessions.selection import select
-from adflow.jobs.sessions.tables import (
-    CLICKS,
-    FIRST_MS,
-    LAST_MS,
-    ORDERS,
-    PAYMENTS,
-    STEP_BUCKETS,
-    STEPS,
-    VISIT_BUCKETS_S,
-)
+from adflow.jobs.sessions.tables import FIRST_MS, LAST_MS, STEP_BUCKETS, STEPS, VISIT_BUCKETS_S
 from adflow.jobs.sessions.task import Task
 
-TOP_CATEGORIES = 10
 
-_MEASURES = {"clicks": CLICKS, "orders": ORDERS, "payments": PAYMENTS}
+class Tally(TypedDict):
+    # Under "visit_length", "step_length", "hours" and each measure of categories. Those of slices add up.
+    counts: dict[str, dict[str, int]]
+    candidates: list[Candidate]
+    clickers: dict[str, list[Clicker]]
 
-# Counts under "visit_length", "step_length", "hours" and each measure. Those of slices add up.
-Tally = Mapping[str, Mapping[str, int]]
 
-
-def tally_sessions(view: View, task: Task, slots: Sequence[int]) -> Tally:
-    rows = select(view, task, slots).values()
-    tally = {
+def tally_sessions(
+    view: View,
+    task: Task,
+    slots: Sequence[int],
+    hash_bars: Mapping[str, str],
+    click_bars: Mapping[str, Sequence[Any]],
+    follows_all: bool,
+) -> Tally:
+    """The bars are those of `Draw` and `TopSessions`: they keep out the sessions that cannot win."""
+    sessions = select(view, task, slots)
+    rows = sessions.values()
+    hours = start_hours(rows, view.settings.zone)
+    counts = {
         "visit_length": _bucket([(row[LAST_MS] - row[FIRST_MS]) // 1000 for row in rows], VISIT_BUCKETS_S),
         "step_length": _bucket([row[STEPS] for row in rows], STEP_BUCKETS),
-        "hours": Counter(start_hours(rows, view.settings.zone)),
+        "hours": Counter(hours),
+        **count_categories(sessions),
     }
-    for measure, column in _MEASURES.items():
-        totals = tally[measure] = {}
-        for row in rows:
-            for category, count in row[column].items():
-                totals[category] = totals.get(category, 0) + count
-    return tally
-
-
-def top_categories(tally: Tally) -> list[dict[str, Any]]:
-    """By clicks, then orders, then payments, then id."""
-    clicks, orders, payments = (tally[measure] for measure in _MEASURES)
-
-    def score(category: str) -> tuple[int, int, int]:
-        return clicks.get(category, 0), orders.get(category, 0), payments.get(category, 0)
-
-    categories = {*clicks, *orders, *payments}
-    floor = min(nlargest(TOP_CATEGORIES, map(score, categories)), default=(0, 0, 0))
-    contenders = sorted((category for category in categories if score(category) >= floor), key=id_order)
-    return [
-        {"category": category, **dict(zip(_MEASURES, score(category), strict=True))}
-        for category in nlargest(TOP_CATEGORIES, contenders, key=score)
-    ]
+    return Tally(
+        counts=counts,
+        candidates=find_candidates(sessions, hours, task["seed"], hash_bars),
+        clickers=find_clickers(sessions, click_bars, follows_all),
+    )
 
 
 def _bucket(values: list[int], buckets: Mapping[str, float]) -> dict[str, int]:
