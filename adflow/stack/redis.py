@@ -20,7 +20,7 @@ class Redis(Server):
                 "Redis is not installed: apt install redis-server, or brew install redis"
             )
         self._command = [program, "--bind", HOST, "--port", str(port), "--appendonly", "yes", "--save", ""]
-        self._command += options
+        self.options = options
 
     @property
     def url(self) -> str:
@@ -28,7 +28,7 @@ class Redis(Server):
         return f"redis://{HOST}:{self.port}/0"
 
     def _prepare(self) -> Sequence[str]:
-        return self._command
+        return [*self._command, *self.options]
 
     def _answers(self) -> bool:
         with socket.create_connection((HOST, self.port), timeout=2) as connection:

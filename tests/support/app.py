@@ -39,7 +39,11 @@ def run_sql(url, statement, arguments=None):
         ) as connection,
         connection.cursor() as cursor,
     ):
-        cursor.execute(statement, arguments)
+        try:
+            cursor.execute(statement, arguments)
+        except pymysql.ProgrammingError as error:
+            assert error.args[0] != pymysql.constants.ER.NO_SUCH_TABLE, error
+            raise
         return list(cursor.fetchall())
 
 
@@ -153,8 +157,4 @@ class App:
 
     def sql(self, statement, arguments=None):
         """The rows, as tuples, of one statement on this app's database. A missing table fails an assert."""
-        try:
-            return run_sql(self.mysql_url, statement, arguments)
-        except pymysql.ProgrammingError as error:
-            assert error.args[0] != pymysql.constants.ER.NO_SUCH_TABLE, error
-            raise
+        return run_sql(self.mysql_url, statement, arguments)

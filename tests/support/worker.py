@@ -21,13 +21,51 @@ class Response(NamedTuple):
         return json.loads(self.body)
 
 
-class Worker:
+class Http:
+    """A worker's web server."""
+
+    def __init__(self, port, env=None):
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+        self.env = env or {}
+
+    def is_ready(self):
+        try:
+            return self.request("GET", "/readyz").status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+
+    def request(self, method, path, body=None, headers=None):
+        """One HTTP exchange, whatever its status. A body that is not bytes is sent as JSON."""
+        token = self.env.get("ADFLOW_API_TOKEN")
+        defaults = {"Authorization": f"Bearer {token}"} if token else {}
+        if body is not None and not isinstance(body, bytes):
+            body, defaults["Content-Type"] = json.dumps(body).encode(), "application/json"
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_S)
+        ) as link:
+            link.request(method, quote(path, safe="/%?&=:+,"), body, defaults | (headers or {}))
+            response = link.getresponse()
+            return Response(response.status, response.headers, response.read())
+
+    def get(self, path, **query):
+        """The JSON of a 200 answer. Any other status fails an assert, so `until` asks again."""
+        return self._json("GET", f"{path}?{urlencode(query)}" if query else path)
+
+    def post(self, path, body=None):
+        return self._json("POST", path, {} if body is None else body)
+
+    def _json(self, method, path, body=None):
+        response = self.request(method, path, body)
+        assert 200 <= response.status < 300, f"{method} {path}: {response.status} {response.body[:500]!r}"
+        return response.json()
+
+
+class Worker(Http):
     """Made by `App.worker`. It can be started again, on the same port and data folder."""
 
     def __init__(self, faust, folder, name, port, env, arguments=()):
-        self.port = port
-        self.url = f"http://127.0.0.1:{port}"
-        self.env = env
+        super().__init__(port, env)
         self.datadir = folder / name
         self.log_file = folder / f"{name}.log"
         self.process = None
@@ -59,12 +97,6 @@ class Worker:
             )
         return self.wait_ready() if wait else self
 
-    def is_ready(self):
-        try:
-            return self.request("GET", "/readyz").status == 200
-        except (OSError, http.client.HTTPException):
-            return False
-
     def wait_ready(self, timeout_s=TIMEOUT_S):
         with contextlib.suppress(AssertionError):
             until(lambda: not self.running or self.is_ready(), timeout_s)
@@ -90,28 +122,3 @@ class Worker:
         if self.running:
             self.signal(signal.SIGKILL)
             self.wait()
-
-    def request(self, method, path, body=None, headers=None):
-        """One HTTP exchange, whatever its status. A body that is not bytes is sent as JSON."""
-        token = self.env.get("ADFLOW_API_TOKEN")
-        defaults = {"Authorization": f"Bearer {token}"} if token else {}
-        if body is not None and not isinstance(body, bytes):
-            body, defaults["Content-Type"] = json.dumps(body).encode(), "application/json"
-        with contextlib.closing(
-            http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_S)
-        ) as link:
-            link.request(method, quote(path, safe="/%?&=:+,"), body, defaults | (headers or {}))
-            response = link.getresponse()
-            return Response(response.status, response.headers, response.read())
-
-    def get(self, path, **query):
-        """The JSON of a 200 answer. Any other status fails an assert, so `until` asks again."""
-        return self._json("GET", f"{path}?{urlencode(query)}" if query else path)
-
-    def post(self, path, body=None):
-        return self._json("POST", path, {} if body is None else body)
-
-    def _json(self, method, path, body=None):
-        response = self.request(method, path, body)
-        assert 200 <= response.status < 300, f"{method} {path}: {response.status} {response.body[:500]!r}"
-        return response.json()
