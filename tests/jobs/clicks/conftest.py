@@ -1,6 +1,8 @@
 import pytest
 
-from tests.jobs.clicks.world import World
+pytest.register_assert_rewrite("tests.jobs.clicks.world")
+
+from tests.jobs.clicks.world import World  # noqa: E402
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from adflow.jobs.clicks.answers.ledger import ledger
 from adflow.jobs.clicks.answers.near_limit import near_limit
 from adflow.jobs.clicks.answers.what_if import what_if
 from adflow.jobs.clicks.answers.why import why
-from tests.jobs.clicks.world import DAY, HOUR, NOON, at, random_clicks
+from tests.jobs.clicks.world import DAY, HOUR, NOON, at, clicks, random_clicks
 
 # Each with a moment near which its days are unusual.
 ZONES = [
@@ -33,13 +33,13 @@ def stumble(rng, world):
             world.restart()
 
 
-def feed_in_pieces(rng, world, clicks):
-    rng.shuffle(clicks)
-    most = rng.choice([3, 40, 1000])
-    while clicks:
+def feed_in_pieces(rng, world, rows):
+    rng.shuffle(rows)
+    most = rng.choice([5, 40, 1000])
+    while rows:
         size = rng.randint(1, most)
-        world.feed(clicks[:size], partition=rng.randrange(5))
-        del clicks[:size]
+        world.feed(rows[:size], partition=rng.randrange(5))
+        del rows[:size]
         stumble(rng, world)
 
 
@@ -47,7 +47,9 @@ def random_event(rng, world):
     now_ms = world.driver.now_ms()
     kind = rng.choices(["clicks", "command", "threshold", "ranking"], [5, 4, 1.5, 1])[0]
     if kind == "clicks":
-        feed_in_pieces(rng, world, random_clicks(rng, 50, now_ms - rng.choice([HOUR, 3 * DAY]), now_ms + HOUR))
+        feed_in_pieces(
+            rng, world, random_clicks(rng, 50, now_ms - rng.choice([HOUR, 3 * DAY]), now_ms + HOUR)
+        )
     elif kind == "command":
         action = rng.choice(["ban", "unban", "allow"])
         day = world.recount.day_of(now_ms - rng.randrange(4) * DAY) if action == "ban" else None
@@ -125,7 +127,11 @@ async def test_what_if_foretells_a_new_threshold_and_changes_nothing(random_worl
     recount, threshold = world.recount, rng.choice([0, 2, 3, 4, 5, 7, 12, 1000])
 
     def results():
-        top = {(day, by, place): ads for by in ("area", "province") for (day, place), ads in recount.top(by).items()}
+        top = {
+            (day, by, place): ads
+            for by in ("area", "province")
+            for (day, place), ads in recount.top(by).items()
+        }
         return recount.blacklist(), top, recount.counts("day")
 
     answer = (await what_if(world.driver, threshold=threshold))["what_if"]
@@ -159,7 +165,8 @@ async def test_evidence_and_the_near_limit_list_equal_the_recount(random_world, 
             random_event(rng, world)
         world.wait(12 * HOUR)
     world.restart(ban_threshold=4)
-    world.feed(random_clicks(rng, 200, world.driver.now_ms() - HOUR, world.driver.now_ms(), users=60))
+    now_ms = world.driver.now_ms()
+    world.feed(random_clicks(rng, 200, now_ms - HOUR, now_ms, users=60) + clicks(4, "near", time_ms=now_ms))
     await world.check()
     recount = world.recount
     bans, by_user = recount.blacklist(), recount.counts("user", "day", "ad")

@@ -80,9 +80,9 @@ class World:
             self._seen_ms.setdefault(self.recount.day_of(row[0]), self.driver.now_ms())
         self._send([",".join(map(str, row)).encode() for row in rows], partition)
 
-    def feed_bad(self, values, partition=0):
-        self.rejected += len(values)
-        self._send(values, partition)
+    def feed_values(self, values):
+        """Records as they are in Kafka. The recount does not hear of them."""
+        self._send([value.encode() if isinstance(value, str) else value for value in values], 0)
 
     def command(self, user, action, day=None, id_=None, reason="a test"):
         """Gives an awaitable factory of the command's outcome."""
