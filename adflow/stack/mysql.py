@@ -14,6 +14,11 @@ from adflow.stack.process import HOST, MissingProgramError, Server, find_program
 _USER = _DATABASE = "adflow"
 
 
+def _basics(data: str) -> list[str]:
+    # Relative to the server's folder, since MariaDB's installer splits a path at blanks.
+    return ["--no-defaults", f"--datadir=./{data}"]
+
+
 class MySQL(Server):
     """Has a database `adflow`, and a user `adflow` with every right and a password made at the first start.
 
@@ -52,7 +57,8 @@ class MySQL(Server):
         )
         return [
             self._program,
-            *self._basics("data"),
+            *_basics("data"),
+            *(["--user=root"] if os.geteuid() == 0 else []),
             f"--init-file={self.folder / 'init.sql'}",
             f"--bind-address={HOST}",
             f"--port={self.port}",
@@ -63,10 +69,6 @@ class MySQL(Server):
             *self._options,
         ]
 
-    def _basics(self, data: str) -> list[str]:
-        as_root = ["--user=root"] if os.geteuid() == 0 else []
-        return ["--no-defaults", f"--datadir={self.folder / data}", *as_root]
-
     def _install(self) -> None:
         """Build the data folder under another name, so that an interrupted first start is simply repeated."""
         shutil.rmtree(self.folder / "new", ignore_errors=True)
@@ -76,9 +78,10 @@ class MySQL(Server):
             installer = find_program(f"{prefix}/bin/mariadb-install-db", "mariadb-install-db")
             if not installer:
                 raise MissingProgramError("mariadb-install-db is not installed: apt install mariadb-server")
-            self._set_up([installer, *self._basics("new"), "--skip-test-db"])
+            # With --user, it would also change the owner of the system's PAM plugin.
+            self._set_up([installer, *_basics("new"), "--skip-test-db"])
         else:
-            self._set_up([self._program, *self._basics("new"), "--initialize"])
+            self._set_up([self._program, *_basics("new"), "--initialize"])
         self._password_file.write_text(secrets.token_hex(12))
         (self.folder / "new").rename(self.folder / "data")
 

@@ -26,9 +26,10 @@ def test_redis_keeps_its_data_across_a_stop_and_a_kill(tmp_path):
 
 
 def test_mysql_starts_after_an_interrupted_first_start_and_keeps_its_data(tmp_path):
-    (tmp_path / "new").mkdir()
-    (tmp_path / "new" / "ibdata1").write_text("half written")
-    with own_mysql(tmp_path) as server:
+    folder = tmp_path / "my 数据"
+    (folder / "new").mkdir(parents=True)
+    (folder / "new" / "ibdata1").write_text("half written")
+    with own_mysql(folder) as server:
         run_sql(server.url, "CREATE TABLE t AS SELECT 7 AS n")
         server.kill()
         server.start()

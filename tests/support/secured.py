@@ -106,7 +106,7 @@ def secured_kafka(folder, certificates):
         + ",".join(f"{name}:{name}" for name in ("PLAINTEXT", *ports)),
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:root",
-        "ssl.principal.mapping.rules": "RULE:.*/root/",
+        "ssl.principal.mapping.rules": "RULE:^.+$/root/",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": keystore,
         "ssl.truststore.type": "PEM",
