@@ -29,7 +29,7 @@ def update_leaders(batch: Batch, areas: Areas, day: str, changed: Mapping[str, M
         if any(clicks.get(ad, before) < before for ad, before in leaders.items()):
             clicks = _valid_clicks(batch, day, provinces)  # a leader fell, so any ad may take its place
         new[key] = top({**leaders, **clicks}, batch.settings.top_n)
-    _publish(batch, day, old, new)
+    _publish(batch, day, {key: leaders for key, leaders in new.items() if leaders != old.get(key, [])})
 
 
 def follow_areas(batch: Batch, areas: Areas) -> None:
@@ -56,7 +56,8 @@ def _rank_again(batch: Batch, areas: Areas, day: str) -> None:
     new: dict[str, Any] = {key: [] for key in old}
     for key, members in _places(areas, day, provinces).items():
         new[key] = top(_valid_clicks(batch, day, members), batch.settings.top_n)
-    _publish(batch, day, old, new)
+    # Those that did not move too: with another top size, their merger does.
+    _publish(batch, day, new)
 
 
 def _places(areas: Areas, day: str, provinces: list[str]) -> dict[str, list[str]]:
@@ -83,8 +84,7 @@ def _valid_clicks_of(batch: Batch, day: str, provinces: list[str], ads: set[str]
     return clicks
 
 
-def _publish(batch: Batch, day: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    moved = {key: leaders for key, leaders in new.items() if leaders != old.get(key, [])}
+def _publish(batch: Batch, day: str, moved: Mapping[str, Any]) -> None:
     batch.rows(LEADERS).update(moved)
     items = [(key, batch.shard.index, leaders) for key, leaders in moved.items()]
     batch.send("rank", shard_of(day, batch.settings.partitions), "leaders", items, day)
