@@ -81,6 +81,7 @@ def counts(client: Client, form: Form, **query: str | None) -> None:
 @click.option(
     "--end", metavar="TIME", help="The hour's last minute, such as 2020-08-15T09:30.  [default: now]"
 )
+@click.option("--day", metavar="DAY", help="The hour that ends at this day's last valid click.")
 @_ad
 @click.option("--busiest", metavar="N", type=click.IntRange(min=1), help="Only the N ads with most clicks.")
 @form_options

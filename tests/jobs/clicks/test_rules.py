@@ -87,7 +87,13 @@ async def test_a_ban_takes_clicks_back_from_the_counts_the_ranking_and_the_trend
         ("9", 4, 0, 4),
     ]
     assert (await trend(world.driver))["trend"]["ads"] == {"8": [0] * 59 + [2]}
-    assert await ledger(world.driver) == dict(read=107, valid=2, invalid=105, rejected=0, in_flight=0)
+    assert await ledger(world.driver) == {
+        "read": 107,
+        "valid": 2,
+        "invalid": 105,
+        "rejected": 0,
+        "in_flight": 0,
+    }
 
 
 async def test_days_follow_the_zone_and_not_the_host(make_world, monkeypatch, request):
@@ -155,7 +161,13 @@ async def test_poison_records_are_rejects_with_their_offsets(make_world):
     rejects = rejects_of(world)
     assert [reject["offset"] for reject in rejects] == [5, 6, 7, 8, 9]
     assert rejects[2]["base64"] and rejects[4]["truncated"] and len(rejects[4]["value"]) == 65_536
-    assert await ledger(world.driver) == dict(read=15, valid=10, invalid=0, rejected=5, in_flight=0)
+    assert await ledger(world.driver) == {
+        "read": 15,
+        "valid": 10,
+        "invalid": 0,
+        "rejected": 5,
+        "in_flight": 0,
+    }
 
 
 async def test_one_wild_time_is_a_reject_and_expires_nothing(make_world):

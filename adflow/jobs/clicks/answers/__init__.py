@@ -7,7 +7,7 @@ from adflow.jobs.clicks.answers.days import day_totals_part
 from adflow.jobs.clicks.answers.ledger import ledger_part
 from adflow.jobs.clicks.answers.near_limit import near_limit_part
 from adflow.jobs.clicks.answers.top import top_ads_part
-from adflow.jobs.clicks.answers.trend import busiest_part, trend_part
+from adflow.jobs.clicks.answers.trend import busiest_part, newest_minute_part, trend_part
 from adflow.jobs.clicks.answers.what_if import moved_leaders_part, rejudged_part
 from adflow.jobs.clicks.answers.why import why_part
 
@@ -20,6 +20,7 @@ PROBES = (
     moved_leaders_part,
     near_limit_part,
     newest_bans_part,
+    newest_minute_part,
     outcomes_part,
     rejudged_part,
     sums_part,

@@ -5,8 +5,9 @@ from itertools import islice
 from typing import Any
 
 from adflow.engine.answers.paging import PAGE_ROWS, Page, bad_cursor
-from adflow.engine.answers.parameters import Answer, check_choice
+from adflow.engine.answers.parameters import Answer, check_choice, check_day
 from adflow.engine.cluster import Cluster
+from adflow.engine.days import day_of
 from adflow.engine.shard import View
 from adflow.engine.table import join_key, split_key
 from adflow.jobs.clicks.answers.days import days, tally
@@ -46,7 +47,9 @@ async def counts(
     else:
         parts = [_add(await cluster.gather(sums_part, list(final), only, columns, page.after, page.fetch))]
     rows, next_ = page.cut(parts)
-    all_final = bool(final) and all(final.values())
+    # A day that has not ended may have no click yet.
+    ended = not to or check_day("to", to) < day_of(cluster.now_ms(), cluster.settings.zone)
+    all_final = ended and bool(final) and all(final.values())
     listed = []
     for key, gross, invalid in rows:
         where = dict(zip(columns, split_key(key), strict=True))

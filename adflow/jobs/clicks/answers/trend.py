@@ -4,9 +4,9 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from adflow.engine.answers.paging import PAGE_ROWS, Page, bad_cursor
-from adflow.engine.answers.parameters import Answer, check_number, optional_id
+from adflow.engine.answers.parameters import Answer, check_day, check_number, optional_id
 from adflow.engine.cluster import Cluster
-from adflow.engine.days import MINUTE_MS, day_of_minute
+from adflow.engine.days import MINUTE_MS, day_of_minute, next_day, start_of
 from adflow.engine.ranking import top
 from adflow.engine.shard import View
 from adflow.engine.table import join_key, split_key
@@ -14,8 +14,11 @@ from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.formats.times import EARLIEST_MS, parse_time
 from adflow.jobs.clicks.answers.days import days
+from adflow.jobs.clicks.tables import TREND, hour_key
 from adflow.jobs.clicks.trend import sliding_hour
+from adflow.jobs.clicks.verdict import FIRST_DAY
 
+_HOUR_MS = 60 * MINUTE_MS
 # From 2000 to the start of 2100.
 _MINUTES = range(EARLIEST_MS // MINUTE_MS, 4_102_444_800_000 // MINUTE_MS)
 
@@ -33,18 +36,40 @@ def busiest_part(view: View, minute: int, ad: str | None, size: int) -> dict[str
     return _busiest(sliding_hour(view, minute, [ad] if ad else None), size)
 
 
+def newest_minute_part(view: View, day: str, ad: str | None) -> int:
+    """The day's last minute with a valid click on this shard, or 0."""
+    table, zone = view.rows(TREND), view.settings.zone
+    first, last = start_of(day, zone), start_of(next_day(day), zone) - 1
+    for hour in reversed(range(first // _HOUR_MS, last // _HOUR_MS + 1)):
+        prefix = (day, hour_key(hour))
+        rows = table.load([join_key(*prefix, ad)]).items() if ad else table.scan(*prefix)
+        clicked = [any(minute) for minute in zip(*(row for _, row in rows), strict=True)]
+        if any(clicked):
+            return hour * 60 + 59 - clicked[::-1].index(True)
+    return 0
+
+
 async def trend(
     cluster: Cluster,
     *,
+    day: str | None = None,
     end: str | None = None,
     ad: str | None = None,
     busiest: int | str | None = None,
     limit: int | str = PAGE_ROWS,
     cursor: str | None = None,
 ) -> Answer:
-    """The 60 minutes up to that of `end`, or of now. `busiest` gives only that many ads, in rank order."""
+    """The 60 minutes up to that of `end`, of the last valid click on `day`, or of now.
+
+    `busiest` gives only that many ads, in rank order.
+    """
     page, ad, zone = Page(limit, cursor), optional_id("ad", ad), cluster.settings.zone
-    minute = _last_minute(cluster, end, page.after)
+    if day and end:
+        raise UserError("day: give either day or end")
+    if day and not page.after:
+        minute = await _newest_minute(cluster, check_day("day", day), ad)
+    else:
+        minute = _last_minute(cluster, end, page.after)
     if busiest is None:
         rows, next_ = page.cut(await cluster.gather(trend_part, minute, ad, page.after, page.fetch))
         ads = {split_key(key)[1]: counts for key, counts in rows}
@@ -67,6 +92,13 @@ def name_minute(minute: int, zone: ZoneInfo) -> str:
 
 def _busiest(hour: dict[str, list[int]], size: int) -> dict[str, list[int]]:
     return {ad: hour[ad] for ad, _ in top({ad: sum(counts) for ad, counts in hour.items()}, size)}
+
+
+async def _newest_minute(cluster: Cluster, day: str, ad: str | None) -> int:
+    if not FIRST_DAY <= day < "2100":
+        raise UserError(f"day: {day} is not from 2000 to 2099")
+    newest = max(await cluster.gather(newest_minute_part, day, ad))
+    return newest or start_of(next_day(day), cluster.settings.zone) // MINUTE_MS - 1
 
 
 def _last_minute(cluster: Cluster, end: str | None, after: str) -> int:
