@@ -25,7 +25,7 @@ MAX_TASKS = 2
 
 _WAIT_S = 30
 _POLL_S = 0.1
-_NEWS_EVERY_S = 0.5
+NEWS_EVERY_S = 0.5
 
 _running: set[asyncio.Task[Any]] = set()
 
@@ -93,7 +93,7 @@ class _Run:
     async def _tell_progress(self, done: float) -> None:
         if time.monotonic() >= self._next_news_s:
             await self._send(results.STATES, [(self.id, {"state": "running", "progress": round(done, 3)})])
-            self._next_news_s = time.monotonic() + _NEWS_EVERY_S
+            self._next_news_s = time.monotonic() + NEWS_EVERY_S
 
     async def _tell_failure(self, error: str) -> None:
         # With Kafka away, the task's silence tells of its end.

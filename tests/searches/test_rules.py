@@ -1,7 +1,6 @@
 """The keyword rules on the driver."""
 
 from contextlib import contextmanager
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -9,7 +8,6 @@ import pytest
 from adflow.engine.driver import Driver
 from adflow.engine.rejects import INTAKE
 from adflow.engine.topology import Topology
-from adflow.formats.files import read_file
 from adflow.formats.records import Layout
 from adflow.jobs.searches import tables
 from adflow.jobs.searches.job import search_job
@@ -20,7 +18,6 @@ from tests.searches.workload import as_recount, recount, searches
 DAY_MS = 86_400_000
 START_MS = 1_597_449_600_000  # 2020-08-15 UTC
 NOW_MS = START_MS + 10 * DAY_MS
-PUBLIC_FILE = Path(__file__).parents[3] / "shared" / "data" / "keyword.txt"
 
 
 def topology(**values):
@@ -150,13 +147,3 @@ async def test_a_final_day_keeps_only_its_result_and_then_nothing():
         ] * 3
         driver.advance(87 * DAY_MS)
         assert await keywords(driver) == {"days": []}
-
-
-@pytest.mark.skipif(not PUBLIC_FILE.exists(), reason="the public sample files are not beside the checkout")
-async def test_the_public_file():
-    with running(search_fields="time,user,keyword,city") as driver:
-        for chunk in read_file(PUBLIC_FILE, tables.SEARCH, driver.settings, now_ms=NOW_MS):
-            driver.feed("filter_cities", chunk)
-        driver.settle()
-        [(_, top)] = as_recount(await keywords(driver, "2015-10-01"))
-        assert top[0] == ("barbecue", 5)

@@ -1,0 +1,24 @@
+"""`faust` that is quick to load files, and is killed after the first pages that it ever sends."""
+
+import os
+import signal
+from pathlib import Path
+
+from faust.cli.faust import cli
+
+from adflow.resources import upload, watch
+
+_send = upload.Upload._send
+
+
+async def send(self, kind, items):
+    await _send(self, kind, items)
+    if kind == "pages" and not Path("died").exists():
+        Path("died").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    upload.Upload._send = send
+    watch._SETTLE_S, watch._HOLD_BACK_S = 1, 0
+    cli()

@@ -1,0 +1,24 @@
+"""`faust`, in which a task with the seed "held" stops half-way until the file `go` exists."""
+
+import time
+from pathlib import Path
+
+from faust.cli.faust import cli
+
+from adflow.jobs.sessions import tally
+from adflow.web.sessions import NEWS_EVERY_S
+
+_select = tally.select
+
+
+def select(view, task, slots):
+    if task["seed"] == "held" and view.shard.index == 1:
+        time.sleep(NEWS_EVERY_S)
+    while task["seed"] == "held" and view.shard.index == 2 and not Path("go").exists():
+        time.sleep(0.05)
+    return _select(view, task, slots)
+
+
+if __name__ == "__main__":
+    tally.select = select
+    cli()
