@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import orjson
@@ -12,6 +12,17 @@ from adflow.engine.table import Table, join_key
 
 _FIRST_PAGE_ROWS = 32
 _MAX_PAGE_ROWS = 4096
+_LINE_BREAK = orjson.Fragment(b"\n")
+
+
+def _dump_all(values: list[Any]) -> list[bytes | None]:
+    """One call for all, cut at line breaks, which JSON has nowhere else. A call each is far slower."""
+    if not values:
+        return []
+    spaced = [_LINE_BREAK] * (2 * len(values) - 1)
+    spaced[::2] = values
+    dumped: list[Any] = orjson.dumps(spaced)[1:-1].split(b",\n,")
+    return [None if value == b"null" else value for value in dumped] if b"null" in dumped else dumped
 
 
 class Rows:
@@ -29,13 +40,14 @@ class Rows:
     def load(self, keys: Collection[str]) -> dict[str, Any]:
         """Those of the keys that have a row. Far faster than one `get` each."""
         stored = self._store.get_many(self._encode(keys))
-        loads = orjson.loads
-        found = {key: loads(value) for key, value in zip(keys, stored, strict=True) if value is not None}
+        values = orjson.loads(b"[%b]" % b",".join(filter(None, stored)))
+        found = dict(zip(compress(keys, stored), values, strict=True))
         if self._changed:
             for key in filter(self._changed.__contains__, keys):
-                found[key] = self._changed[key]
-                if found[key] is None:
-                    del found[key]
+                if (value := self._changed[key]) is None:
+                    found.pop(key, None)
+                else:
+                    found[key] = value
         return found
 
     def scan(self, *prefix: str, after: str = "", before: str = "") -> Iterator[tuple[str, Any]]:
@@ -65,11 +77,10 @@ class Rows:
         self._changed[key] = None
 
     def take_changes(self) -> tuple[list[bytes], list[bytes | None]]:
-        """The round's changes as stored, in key order. The caller must write them before the next read."""
-        changed, keys, dumps = self._changed, self._changed_keys(), orjson.dumps
+        """The round's changes as stored. The caller must write them before the next read."""
+        changed = self._changed
         self._changed, self._sorted = {}, []
-        values = [None if (value := changed[key]) is None else dumps(value) for key in keys]
-        return self._encode(keys), values
+        return self._encode(changed), _dump_all(list(changed.values()))
 
     def _encode(self, keys: Collection[str]) -> list[bytes]:
         return (self._code + f"\n{self._code}".join(keys)).encode().split(b"\n") if keys else []

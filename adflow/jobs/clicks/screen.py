@@ -1,6 +1,7 @@
 """Counts each user's clicks on each ad, and finds the offences."""
 
 from collections import Counter
+from operator import itemgetter
 from typing import Any
 
 from adflow.engine.batch import Batch
@@ -15,6 +16,7 @@ from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
 
 # A fuller list of entries moves to a row of its own, so that a bot's row stays small.
 _PAGE_ENTRIES = 128
+_SLICE_CLICKS = 1000
 
 
 def route(batch: Batch) -> None:
@@ -28,8 +30,11 @@ def screen(batch: Batch) -> None:
         follow_threshold(batch)
     for day, clicks in batch.received("clicks").items():
         admit(batch, day)
-        _count_clicks(batch, day, clicks, invalid)
         send_gross(batch, day, clicks)
+        # In the order of the table's keys, and few enough at a time to stay in the processor's cache.
+        clicks.sort(key=itemgetter(USER))
+        for first in range(0, len(clicks), _SLICE_CLICKS):
+            _count_clicks(batch, day, clicks[first : first + _SLICE_CLICKS], invalid)
     for commands in batch.received("commands").values():
         for command in commands:
             blacklist.obey(batch, command)
