@@ -1,11 +1,13 @@
 """This worker's side of what the others ask of it."""
 
+from typing import cast
+
 import orjson
 from aiohttp import web
 
 from adflow.errors import UserError
 from adflow.runtime.node import Node
-from adflow.web.cluster import run_here
+from adflow.web.cluster import Order, run_here
 from adflow.web.responses import json_response, read_body
 from adflow.web.status import own_status
 
@@ -17,8 +19,10 @@ async def serve_probe(node: Node, request: web.Request) -> web.Response:
     try:
         order = orjson.loads(await read_body(request, _MAX_ORDER_BYTES))
     except orjson.JSONDecodeError:
-        raise UserError("body: not JSON") from None
-    return json_response(await run_here(node, order))
+        order = None
+    if not isinstance(order, dict) or order.keys() != Order.__required_keys__:
+        raise UserError("body: not another worker's order; this route is not part of the API")
+    return json_response(await run_here(node, cast(Order, order)))
 
 
 async def serve_status(node: Node, request: web.Request) -> web.Response:

@@ -50,6 +50,7 @@ METRICS = {
     "adflow_sink_up": Definition("gauge", ("sink",), "0 while the output is failing."),
     "adflow_state_bytes": Definition("gauge", (), "The size of this worker's tables."),
     "adflow_partitions": Definition("gauge", (), "Partitions that this worker holds."),
+    "adflow_app_partitions": Definition("gauge", (), "Partitions that the workers should hold between them."),
     "adflow_restore_remaining_records": Definition("gauge", (), "Changelog records left to restore."),
     "adflow_restarts_total": Definition("counter", (), "Times that the worker started afresh by itself."),
     "adflow_paused": Definition("gauge", ("input",), "1 while a job cannot read its topic."),
@@ -91,6 +92,7 @@ class _WorkerCollector(Collector):
 def _worker_samples(node: Node, status: dict[str, Any]) -> Iterator[Sample]:
     yield "adflow_ready", node.problem("ready") is None
     yield "adflow_partitions", len(status["shards"])
+    yield "adflow_app_partitions", node.settings.partitions
     yield "adflow_state_bytes", status["state_bytes"]
     yield "adflow_restore_remaining_records", status["to_restore"]
     yield "adflow_restarts_total", status["restarts"]

@@ -1,0 +1,37 @@
+// Requests to the worker. A failure is an Error whose message can be shown as it is.
+
+import { setClock } from "./format.js";
+import { query } from "./link.js";
+import { askForToken, authorization, currentToken } from "./token.js";
+
+const GET_TIMEOUT_MS = 20_000;
+export const NO_TIMEOUT = Number.MAX_SAFE_INTEGER;
+
+export const get = (path, parameters = {}, timeoutMs = GET_TIMEOUT_MS) =>
+  request(`${path}?${query(parameters)}`, {}, timeoutMs);
+
+export const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) }, NO_TIMEOUT);
+
+/** Browsers resolve "." and ".." in a path however they are quoted. The worker trims the blank. */
+export const userPath = (user) => `blacklist/${encodeURIComponent(/^\.\.?$/.test(user) ? ` ${user}` : user)}`;
+
+async function request(path, options, timeoutMs) {
+  for (;;) {
+    const token = currentToken();
+    const headers = { ...authorization(token), ...(options.body && { "Content-Type": "application/json" }) };
+    let response, answer;
+    try {
+      response = await fetch(`api/${path}`, { ...options, headers, signal: AbortSignal.timeout(timeoutMs) });
+      answer = await response.json();
+    } catch (error) {
+      if (error.name === "TimeoutError") throw new Error("The worker did not answer in time");
+      throw new Error(`The worker cannot be reached${response ? ` (HTTP ${response.status})` : ""}`);
+    }
+    if (response.ok) {
+      setClock(answer.timezone, Date.parse(response.headers.get("Date")));
+      return answer;
+    }
+    if (response.status !== 401) throw new Error(answer.error);
+    await askForToken(token);
+  }
+}

@@ -1,0 +1,90 @@
+// The pieces that panels share.
+
+import { el } from "./dom.js";
+import { moment, number } from "./format.js";
+import { choose, linkWith } from "./link.js";
+
+export const empty = (...text) => el("p.empty", ...text);
+
+export const note = (...text) => el("p.note", ...text);
+
+/** `tone` is good, warn, bad or plain. */
+export const badge = (text, tone = "plain") => el(`span.badge.${tone}`, text);
+
+/** Isolated, so that an id in a right-to-left script cannot reorder the text around it. */
+export const id = (text) => el("bdi.id", text);
+
+export const time = (when) => el("time", moment(when));
+
+export const userLink = (user) => el("a", { href: linkWith({ user }) }, id(user));
+
+export const button = (label, href, properties = {}) => el("a.button", { href, ...properties }, label);
+
+export const section = (title, ...content) => el(".stack", el("h3", title), content);
+
+export const figures = (...each) => el(".figures", each);
+
+export const finality = (isFinal) => (isFinal ? badge("final", "good") : badge("open"));
+
+export const figure = (label, value, detail, tone = "plain") =>
+  el(`.figure.${tone}`, el("span.label", label), el("strong", value), el("span.muted", detail));
+
+export function bar(value, most, tone = "plain") {
+  const filled = el(`span.${tone}`);
+  filled.style.width = `${most ? Math.min(100, (100 * value) / most) : 0}%`;
+  return el("span.bar", filled);
+}
+
+/** Rows of [label, value], with bars in proportion to `most`. */
+export const ranking = (rows, most = rows[0]?.[1]) =>
+  el(
+    "ol.ranking",
+    rows.map(([label, value]) =>
+      el("li", el("span", label), bar(value, most), el("span.number", number(value))),
+    ),
+  );
+
+/** A column is [heading, row => content]; a heading that ends in "#" marks one of numbers. */
+export function table(columns, rows) {
+  const cell = (tag, heading, content) =>
+    el(
+      heading.endsWith("#") ? `${tag}.number` : tag,
+      typeof content === "number" ? number(content) : content,
+    );
+  const head = el(
+    "tr",
+    columns.map(([heading]) => cell("th", heading, heading.replace(/#$/, ""))),
+  );
+  const body = rows.map((row) =>
+    el(
+      "tr",
+      columns.map(([heading, read]) => cell("td", heading, read(row))),
+    ),
+  );
+  return el(".scroll", el("table", el("thead", head), el("tbody", body)));
+}
+
+/** Links that set one choice. `options` are [value, label], and the first is the default. */
+export function switcher(name, options, choices, alsoChange = {}) {
+  const current = choices[name] ?? options[0][0];
+  return el(
+    ".switcher",
+    options.map(([value, label]) => {
+      const href = linkWith({ [name]: value, ...alsoChange });
+      return el("a", { href, ariaCurrent: value === current ? "true" : null }, label);
+    }),
+  );
+}
+
+/** An input that sets one choice, on Enter or when it is left. */
+export function filter(name, label, choices, properties = {}, alsoChange = {}) {
+  const onchange = ({ target }) =>
+    target.validity.valid && choose({ [name]: target.value.trim(), ...alsoChange });
+  return el("label.field", label, el("input", { name, value: choices[name] ?? "", onchange, ...properties }));
+}
+
+/** The way through a listing whose cursor is the choice `cursor`. The browser's Back gives the page before. */
+export function pager({ next }, { cursor }) {
+  const first = cursor && button("First page", linkWith({ cursor: null }));
+  return (first || next) && el(".pager", first, next && button("Next page", linkWith({ cursor: next })));
+}

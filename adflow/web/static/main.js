@@ -1,0 +1,70 @@
+// Shows the page that the address names, and keeps it in step with the address and the newest day.
+
+import { byId, el, fill } from "./core/dom.js";
+import { chosen, linkToPage } from "./core/link.js";
+import { watchDays } from "./frame/days.js";
+import { watchPulse } from "./frame/pulse.js";
+import { UserDrawer } from "./frame/user.js";
+import { blacklist, nearLimit, recentBans } from "./panels/bans.js";
+import { counts, days } from "./panels/counts.js";
+import { enrichment } from "./panels/enrichment.js";
+import { keywordsByDay, keywordsOfDay } from "./panels/keywords.js";
+import { ledger } from "./panels/ledger.js";
+import { rejects } from "./panels/rejects.js";
+import { sessionResults } from "./panels/session-results.js";
+import { SessionTask } from "./panels/session-task.js";
+import { topAds } from "./panels/top-ads.js";
+import { trend } from "./panels/trend.js";
+import { whatIf } from "./panels/what-if.js";
+import { workers } from "./panels/workers.js";
+
+// A layout is a page's panels from the top. A list in it is a column: the wide one, then the narrow one.
+const PAGES = {
+  overview: {
+    title: "Overview",
+    hasDay: true,
+    layout: () => [ledger(), [trend(), topAds()], [recentBans(), nearLimit(5), keywordsOfDay()]],
+  },
+  counts: { title: "Counts", hasDay: true, layout: () => [[counts()], [days()]] },
+  blacklist: { title: "Blacklist", hasDay: true, layout: () => [[blacklist()], [nearLimit(50)]] },
+  "what-if": { title: "What-if", layout: () => [whatIf()] },
+  keywords: { title: "Keywords", layout: () => [keywordsByDay()] },
+  sessions: {
+    title: "Sessions",
+    layout() {
+      const form = new SessionTask();
+      return [form, sessionResults(form.recall)];
+    },
+  },
+  health: { title: "Health", layout: () => [workers(), rejects(), enrichment()] },
+};
+
+const tabs = new Map(Object.entries(PAGES).map(([name, { title }]) => [name, el("a", title)]));
+const drawer = new UserDrawer(byId("user"));
+let [page, panels] = [null, []];
+
+function show(newestDay) {
+  const choices = { day: newestDay, ...chosen() };
+  const name = tabs.has(choices.page) ? choices.page : "overview";
+  if (name !== page) open(name);
+  for (const [each, tab] of tabs) {
+    Object.assign(tab, { href: linkToPage(each), ariaCurrent: each === page ? "page" : null });
+  }
+  for (const panel of [...panels, drawer]) panel.show(choices);
+}
+
+function open(name) {
+  const { title, hasDay } = PAGES[name];
+  const layout = PAGES[name].layout();
+  for (const panel of panels) panel.stop();
+  [page, panels] = [name, layout.flat()];
+  const place = (part) => (Array.isArray(part) ? el(".column", part.map(place)) : part.element);
+  fill(byId("page"), layout.map(place));
+  byId("day").hidden = !hasDay;
+  document.title = `${title} · adflow`;
+  scrollTo(0, 0);
+}
+
+fill(byId("tabs"), [...tabs.values()]);
+watchPulse(byId("pulse"), byId("alarm"));
+watchDays(byId("day"), show);

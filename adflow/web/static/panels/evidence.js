@@ -1,0 +1,100 @@
+// Why one user is banned or not: the rule, the clicks per minute, what was taken back, and the history.
+
+import { get, userPath } from "../core/api.js";
+import { Chart } from "../core/chart.js";
+import { el } from "../core/dom.js";
+import { counted, number } from "../core/format.js";
+import { linkWith } from "../core/link.js";
+import { Panel } from "../core/panel.js";
+import { figure, figures, finality, id, note, section, table, time } from "../core/widgets.js";
+
+// Quiet minutes on both sides, so that a burst looks like one.
+const MARGIN_MINUTES = 7;
+
+export function evidence(user, onStanding) {
+  const chart = new Chart({ label: "Clicks per minute", height: 150, bars: true });
+  return new Panel({
+    title: "Evidence",
+    load: () => get(userPath(user)),
+    draw(why, choices) {
+      onStanding(why);
+      const { gross, valid, invalid } = why.totals;
+      return [
+        el(why.banned ? "p.verdict.bad" : "p.verdict.good", why.rule),
+        !why.settled && note("This user's clicks are still being moved to match."),
+        figures(
+          figure("Clicks", number(gross), "on stored days"),
+          figure("Valid", number(valid), "counted"),
+          figure("Invalid", number(invalid), "refused or taken back", invalid ? "bad" : "plain"),
+        ),
+        why.offences.length > 0 && offences(why, Number(choices.offence), chart),
+        why.clicks.length > 0 && clicksByAd(why),
+        why.history.length > 0 && history(why.history),
+      ];
+    },
+  });
+}
+
+function offences(why, index, chart) {
+  const shown = why.offences[index] ?? why.offences[0];
+  const name = ({ day, ad, forgiven }) => ["Ad ", id(ad), ` on ${day}`, forgiven && " (forgiven)"];
+  const chip = (offence, at) =>
+    el(
+      "a.chip",
+      { href: linkWith({ offence: at }), ariaCurrent: offence === shown ? "true" : null },
+      el("span", name(offence)),
+    );
+  return section(
+    "Clicks per minute",
+    why.offences.length > 1 && el(".chips", why.offences.map(chip)),
+    shown.minutes.length
+      ? [
+          note(
+            name(shown),
+            `: ${counted(shown.clicks, "click")}, against a limit of ${number(shown.threshold)}.`,
+          ),
+          perMinute(shown, chart),
+        ]
+      : note(name(shown), ": the detail of this day has expired."),
+    why.more_offences > 0 && note(`${counted(why.more_offences, "more offence")} not shown.`),
+  );
+}
+
+function perMinute({ minutes }, chart) {
+  const clicks = new Map(minutes.map((minute) => [minute.time_ms / 1000, minute.clicks]));
+  const first = minutes[0].time_ms / 1000 - MARGIN_MINUTES * 60;
+  const length = (minutes.at(-1).time_ms - minutes[0].time_ms) / 60_000 + 1 + 2 * MARGIN_MINUTES;
+  const xs = Array.from({ length }, (_, at) => first + at * 60);
+  chart.set(xs, [{ label: "Clicks", colour: "bad", values: xs.map((x) => clicks.get(x) ?? 0) }]);
+  return chart.element;
+}
+
+function clicksByAd({ clicks, more_clicks: more }) {
+  const columns = [
+    ["Day", (row) => [el("time", row.day), " ", row.final && finality(true)]],
+    ["Ad", (row) => id(row.ad)],
+    ["Clicks#", (row) => row.gross],
+    ["Valid#", (row) => row.valid],
+    ["Taken back#", (row) => row.invalid],
+  ];
+  return section(
+    "By day and ad",
+    table(columns, clicks),
+    more > 0 && note(`${counted(more, "smaller row")} not shown.`),
+  );
+}
+
+function history(commands) {
+  const columns = [
+    ["When", (row) => time(row.time_ms)],
+    ["Command", (row) => [row.action, row.ignored && " (no effect)"]],
+    [
+      "Reason",
+      (row) => [
+        id(row.reason),
+        row.final_days.length > 0 && note(`Already final: ${row.final_days.join(", ")}`),
+      ],
+    ],
+  ];
+  return section("History", table(columns, commands.toReversed()));
+}

@@ -1,0 +1,93 @@
+// Valid clicks per minute over an hour: the busiest ads, or one.
+
+import { get } from "../core/api.js";
+import { Chart, SERIES_COLOURS, swatch } from "../core/chart.js";
+import { el } from "../core/dom.js";
+import { dateTime, minuteOfDay, now, number, sum, today } from "../core/format.js";
+import { linkWith } from "../core/link.js";
+import { Panel } from "../core/panel.js";
+import { button, empty, filter, id } from "../core/widgets.js";
+
+const MINUTE_MS = 60_000;
+const HOUR_MS = 60 * MINUTE_MS;
+const LIVE = "now";
+
+export function trend() {
+  const chart = new Chart({ label: "Valid clicks per minute", height: 260 });
+  let colours = new Map();
+  return new Panel({
+    title: "Trend",
+    hint: "Valid clicks per minute",
+    ask({ day, end, ad }) {
+      if (end) return { end: end === LIVE ? null : end, ad };
+      return { day: day < today() ? day : null, ad };
+    },
+    load: (question) => get("trend", { ...question, busiest: SERIES_COLOURS }),
+    controls: (choices) => [
+      filter("ad", "Ad", choices, { placeholder: "The busiest" }),
+      filter(
+        "end",
+        "Hour ending",
+        { end: asInput(choices.end) },
+        { type: "datetime-local", min: "2000-01-01T00:00" },
+      ),
+    ],
+    draw({ trend: { ads, end_ms: endMs } }, choices) {
+      // An object's keys of digits lose their order, so the ads are ranked again.
+      const ranked = Object.entries(ads).sort(([, a], [, b]) => sum(b) - sum(a));
+      const isLive = Math.abs(now() - endMs - MINUTE_MS / 2) < MINUTE_MS;
+      const head = hourPicker(endMs, isLive && (choices.end ?? LIVE) === LIVE);
+      if (!ranked.length)
+        return [head, empty("No valid clicks in this hour", choices.ad && [" on ad ", id(choices.ad)], ".")];
+      colours = keepColours(
+        colours,
+        ranked.map(([ad]) => ad),
+      );
+      const xs = Array.from({ length: 60 }, (_, at) => (endMs - (59 - at) * MINUTE_MS) / 1000);
+      const series = ranked.map(([ad, values]) => ({
+        ad,
+        label: `Ad ${ad}`,
+        colour: colours.get(ad),
+        values,
+      }));
+      chart.set(xs, series, isLive);
+      const chip = ({ ad, colour, values }) =>
+        el(
+          "a.chip",
+          { href: linkWith({ ad }) },
+          swatch(colour),
+          el("span", "Ad ", id(ad)),
+          el("b", number(sum(values))),
+        );
+      const all = choices.ad && el("a.chip", { href: linkWith({ ad: null }) }, "Show the busiest ads");
+      return [head, chart.element, el(".chips", series.map(chip), all)];
+    },
+  });
+}
+
+/** The arrows choose an hour by its epoch time, since a local one can occur twice. */
+function hourPicker(endMs, isLive) {
+  const step = (label, ariaLabel, end) => button(label, linkWith({ end }), { ariaLabel, title: ariaLabel });
+  const span = `${dateTime(endMs - 59 * MINUTE_MS).slice(0, 16)} to ${minuteOfDay(endMs)}`;
+  return el(
+    ".hour",
+    step("‹", "The hour before", endMs - HOUR_MS),
+    !isLive && step("›", "The hour after", endMs + HOUR_MS + MINUTE_MS < now() ? endMs + HOUR_MS : LIVE),
+    el("span.muted", isLive ? `The last hour: ${span}` : span),
+    !isLive && el("a", { href: linkWith({ end: LIVE }) }, "Go live"),
+  );
+}
+
+function asInput(end = LIVE) {
+  if (end === LIVE) return "";
+  return /^\d{12,13}$/.test(end) ? dateTime(Number(end)).slice(0, 16).replace(" ", "T") : end;
+}
+
+/** An ad keeps its colour for as long as it is on the chart. */
+function keepColours(before, ads) {
+  const taken = ads.map((ad) => before.get(ad));
+  const free = Array.from({ length: SERIES_COLOURS }, (_, at) => `series-${at}`).filter(
+    (name) => !taken.includes(name),
+  );
+  return new Map(ads.map((ad, at) => [ad, taken[at] ?? free.shift()]));
+}

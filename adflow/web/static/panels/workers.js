@@ -1,0 +1,68 @@
+// Each worker's state, its lag by topic, and its outputs.
+
+import { get } from "../core/api.js";
+import { el } from "../core/dom.js";
+import { bytes, duration, number } from "../core/format.js";
+import { Panel } from "../core/panel.js";
+import { lagOf, outputName, outputsOf, troubles } from "../core/status.js";
+import { badge, id, note, section, table, time } from "../core/widgets.js";
+
+const OUTPUT_TONES = { ok: "good", failing: "bad" };
+
+const name = ({ url }) => el("span.unbroken", url ? url.replace(/^https?:\/\//, "") : "This worker");
+
+export const workers = () =>
+  new Panel({
+    title: "Workers",
+    hint: "The one that serves this page, and all that hold a partition",
+    load: () => get("status"),
+    draw: ({ status }) => [
+      troubles(status).map((text) => el("p.problem", text)),
+      states(status.workers),
+      el(".halves", outputs(status.workers), lags(status.workers)),
+    ],
+  });
+
+function states(rows) {
+  const ifReached = (read) => (row) => row.shards && read(row);
+  const phase = (row) => (row.to_restore ? `${row.phase}: ${number(row.to_restore)} left` : row.phase);
+  const columns = [
+    ["Worker", name],
+    ["State", (row) => badge(phase(row), row.problem ? "bad" : "good")],
+    ["Partitions", ifReached((row) => row.shards.join(", ") || "none")],
+    ["Lag#", ifReached((row) => lagOf([row]))],
+    ["Read up to#", (row) => row.caught_up_ms && time(row.caught_up_ms)],
+    ["Tables#", ifReached((row) => bytes(row.state_bytes))],
+    ["Restarts#", (row) => row.restarts],
+  ];
+  return table(columns, rows);
+}
+
+function outputs(all) {
+  const rows = all.flatMap((worker) =>
+    outputsOf(worker).map(([key, output]) => ({ worker, key, ...output })),
+  );
+  const columns = [
+    ["Output", (row) => outputName(row.key)],
+    ["Worker", (row) => name(row.worker)],
+    ["State", (row) => badge(row.state, OUTPUT_TONES[row.state] ?? "warn")],
+    ["To write#", (row) => row.behind],
+    ["Delay#", (row) => duration(row.delay_s)],
+  ];
+  return section(
+    "Outputs",
+    rows.length ? table(columns, rows) : note("Neither Redis nor MySQL is being written."),
+  );
+}
+
+function lags(all) {
+  const byTopic = new Map();
+  for (const [topic, lag] of all.flatMap((worker) => Object.entries(worker.lag ?? {}))) {
+    byTopic.set(topic, (byTopic.get(topic) ?? 0) + lag);
+  }
+  const columns = [
+    ["Topic", ([topic]) => id(topic)],
+    ["Records to read#", ([, lag]) => lag],
+  ];
+  return section("Lag", byTopic.size ? table(columns, [...byTopic].sort()) : note("No topic is being read."));
+}
