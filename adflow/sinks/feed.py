@@ -1,14 +1,13 @@
 """Keeps one output up to date for as long as the worker holds its shards, whatever the output does."""
 
 import asyncio
-import secrets
 from collections.abc import Iterator
 from itertools import islice
 from time import monotonic
 
 from adflow.runtime.follow import Follower, Update
 from adflow.runtime.lease import Lease
-from adflow.sinks.sink import Changes, Outlet, Place, PlaceMovedError, Places, Sink
+from adflow.sinks.sink import Changes, Outlet, Place, PlaceMovedError, Places, Sink, new_stamp
 from adflow.sinks.status import Status
 
 _CHECK_S = 2
@@ -130,7 +129,7 @@ class Feed:
         await self._write(step, self._offsets)
 
     async def _write(self, step: Changes, offsets: dict[int, int]) -> None:
-        stamp = secrets.token_hex(8)
+        stamp = new_stamp()
         places = {shard: Place(offset, stamp) for shard, offset in offsets.items()}
         await self._sink.write(step, self._places, places)
         self._places = places

@@ -1,5 +1,6 @@
 """What an output must offer to be kept up to date."""
 
+import secrets
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -25,6 +26,10 @@ class Place(NamedTuple):
 
 
 Places = dict[int, Place]
+
+
+def new_stamp() -> str:
+    return secrets.token_hex(8)
 
 
 class PlaceMovedError(Exception):

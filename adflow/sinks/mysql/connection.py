@@ -26,25 +26,38 @@ _LOGIN_ERRORS = (ER.ACCESS_DENIED_ERROR, 1698, 3159)  # the last two: another pl
 _RIGHTS_ERRORS = (ER.DBACCESS_DENIED_ERROR, ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR)
 _CLIENT_ERRORS = range(2000, 3000)
 _LOCK_WAIT_S = 12
+_PAGE_ROWS = 10_000
 
 
 class Database:
     """One connection. Each statement commits by itself, outside `transaction`."""
 
     def __init__(self, connection: Any, cursor: Any, name: str) -> None:
+        self._connection = connection
         self._cursor = cursor
         self.name = name
         self.is_mariadb = "MariaDB" in connection.get_server_info()
-        self.timeout_s: float | None = TIMEOUT_S
 
     async def run(self, statement: str, arguments: Sequence[Any] | None = None) -> list[Row]:
-        async with asyncio.timeout(self.timeout_s):
+        async with asyncio.timeout(TIMEOUT_S):
             await self._cursor.execute(statement, arguments)
             return list(await self._cursor.fetchall())
 
+    async def stream(self, statement: str, arguments: Sequence[Any]) -> AsyncIterator[list[Row]]:
+        """A result of any size, in pages of which the last is empty. Read all before the next statement."""
+        cursor = await self._connection.cursor(aiomysql.SSCursor)
+        async with asyncio.timeout(TIMEOUT_S):
+            await cursor.execute(statement, arguments)
+        while True:
+            async with asyncio.timeout(TIMEOUT_S):
+                rows = list(await cursor.fetchmany(_PAGE_ROWS))
+            yield rows
+            if not rows:
+                return
+
     async def insert(self, statement: str, rows: Sequence[Row]) -> None:
         """Run an INSERT or REPLACE for many rows, in statements of up to a megabyte."""
-        async with asyncio.timeout(self.timeout_s):
+        async with asyncio.timeout(TIMEOUT_S):
             await self._cursor.executemany(statement, rows)
 
     @asynccontextmanager

@@ -6,6 +6,9 @@ from adflow.settings import Settings
 from adflow.sinks.mysql.connection import Database, marks
 from adflow.sinks.sink import Place, PlaceMovedError, Places, Topic
 
+# The rows stay, as they also tell which apps write here.
+REWIND_ALL = "UPDATE adflow_places SET next_offset = 0, stamp = LEFT(UUID(), 18)"
+
 
 class MySQLPlaces:
     def __init__(self, database: Database, settings: Settings, topic: Topic = "results") -> None:
@@ -39,5 +42,8 @@ class MySQLPlaces:
         return {app_id for (app_id,) in await self._database.run("SELECT DISTINCT app_id FROM adflow_places")}
 
     async def rewind(self) -> None:
-        """Forget this app's places, so that its workers write everything again."""
+        """Have this app's workers write everything again."""
+        await self._database.run(f"{REWIND_ALL} WHERE app_id = %s", (self._app_id,))
+
+    async def forget(self) -> None:
         await self._database.run("DELETE FROM adflow_places WHERE app_id = %s", (self._app_id,))

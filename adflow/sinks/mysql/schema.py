@@ -12,6 +12,7 @@ from typing import NamedTuple
 from adflow.errors import UnavailableError, UserError
 from adflow.shipped import TABLES_DIR
 from adflow.sinks.mysql.connection import Database
+from adflow.sinks.mysql.places import REWIND_ALL
 
 _LOCK_WAIT_S = 12
 
@@ -62,7 +63,7 @@ async def migrate(database: Database) -> None:
     versions = await table_versions(database)
     if "adflow_places" in versions and versions.keys() != _NEWEST.keys():
         # First, so that no crash can leave an empty table behind places that claim it is filled.
-        await database.run("DELETE FROM adflow_places")
+        await database.run(REWIND_ALL)
     # Both compare bytes, trailing blanks included.
     collation = "utf8mb4_nopad_bin" if database.is_mariadb else "utf8mb4_0900_bin"
     options = f"ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE={collation}"

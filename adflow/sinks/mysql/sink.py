@@ -1,13 +1,14 @@
 """Writes to MySQL: each step is one short transaction."""
 
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from adflow.engine.table import split_key
-from adflow.jobs.clicks.tables import TOP_ADS, TREND, USER_ADS, USERS
+from adflow.jobs.clicks.tables import TOP_ADS, TREND, USER_ADS
 from adflow.jobs.sessions.tables import TASK_RESULTS
 from adflow.runtime.lease import Lease
 from adflow.settings import Settings
@@ -21,6 +22,7 @@ from adflow.sinks.sink import Changes, Outlet, PlaceMovedError, Places, Topic
 
 # About 15 MB.
 _REMEMBERED_HOURS = 20_000
+_GLANCE_ROWS = 1000
 
 
 class MySQLSink:
@@ -30,8 +32,8 @@ class MySQLSink:
         self._topic = topic
         self._places = MySQLPlaces(database, lease.settings, topic)
         self._tables = tables_on(topic, lease.settings)
-        # The tables that are known to have had rows, of those that adflow does not empty in its usual work.
-        self._filled: set[SqlTable] = set()
+        # The tables that are known to have had rows.
+        self._filled: set[SqlTable] | None = None
         # The `trend` rows that this connection wrote last, oldest first.
         self._hours: OrderedDict[str, list[int]] = OrderedDict()
 
@@ -39,24 +41,36 @@ class MySQLSink:
         return await self._places.read(self._lease.epoch, self._lease.shards)
 
     async def tend(self) -> Changes:
-        # A dropped table fails here, and the next connection makes it again.
-        looks = (f"EXISTS (SELECT 1 FROM {table.name})" for table in self._tables)
-        [found] = await self._database.run(f"SELECT {', '.join(looks)}")
-        filled = {table for table, has_rows in zip(self._tables, found, strict=True) if has_rows}
-        if self._filled - filled:
-            await self._places.rewind()
-            raise PlaceMovedError
-        self._filled = set(filter(_stays_filled, filled))
-        if self._topic == "results" and 0 in self._lease.shards:
+        await self._notice_emptied()
+        if self._topic == "results" and 0 in self._lease.shards and "clicks" in self._lease.settings.jobs:
             await take_foreign_bans(self._database, self._lease)
         return {}
 
     async def write(self, changes: Changes, old: Places, new: Places) -> None:
+        # Or this write would hide it.
+        await self._notice_emptied()
         async with self._database.transaction():
             await self._places.move(self._lease.epoch, old, new)
             for table in self._tables:
                 if rows := changes.get(table.source):
                     await (self._write_trend if table.source is TREND else self._write)(table, rows)
+
+    async def _notice_emptied(self) -> None:
+        """Start over if a table was emptied and the places were not. A dropped one fails, and is made again."""
+        if self._filled is None:
+            written = any(place.offset for place in (await self.places()).values())
+            self._filled = set(self._tables if written else ())
+        looks = (f"EXISTS (SELECT 1 FROM {table.name} WHERE {table.ours})" for table in self._tables)
+        [found] = await self._database.run(f"SELECT {', '.join(looks)}")
+        filled = {table for table, has_rows in zip(self._tables, found, strict=True) if has_rows}
+        if any(map(self._should_have_rows, self._filled - filled)):
+            await self._places.rewind()
+            raise PlaceMovedError
+        self._filled = filled
+
+    def _should_have_rows(self, table: SqlTable) -> bool:
+        sources = (self._lease.view(shard).rows(table.source).scan() for shard in self._lease.shards)
+        return any(table.rows(*row) for source in sources for row in islice(source, _GLANCE_ROWS))
 
     async def _write(self, table: SqlTable, changes: dict[str, Any]) -> None:
         if table.scope:
@@ -67,7 +81,7 @@ class MySQLSink:
             await delete_rows(self._database, table, [key for key in gone if len(key) == table.key_size])
         rows = [row for key, value in changes.items() if value is not None for row in table.rows(key, value)]
         await put_rows(self._database, table, rows)
-        if rows and _stays_filled(table):
+        if rows and self._filled is not None:
             self._filled.add(table)
 
     async def _write_trend(self, table: SqlTable, changes: dict[str, Any]) -> None:
@@ -86,8 +100,8 @@ class MySQLSink:
         await put_rows(self._database, table, rows)
 
 
-def _stays_filled(table: SqlTable) -> bool:
-    return table.source not in (USERS, USER_ADS)
+def logs_in_use(settings: Settings) -> Sequence[Topic]:
+    return ("results", "changelog") if settings.mysql_user_counts else ("results",)
 
 
 def tables_on(topic: Topic, settings: Settings) -> list[SqlTable]:

@@ -25,7 +25,7 @@ async def connect_redis(settings: Settings) -> AsyncIterator[Any]:
         client: Any = Redis.from_url(
             url,
             decode_responses=True,
-            encoding_errors="surrogateescape",
+            encoding_errors="backslashreplace",
             socket_timeout=TIMEOUT_S,
             socket_connect_timeout=TIMEOUT_S,
         )

@@ -11,6 +11,7 @@ import orjson
 from adflow.engine.table import Table, split_key
 from adflow.jobs.clicks.tables import TOP_ADS, USERS
 from adflow.jobs.searches.tables import TOP_KEYWORDS
+from adflow.settings import JobName
 
 
 class Key(NamedTuple):
@@ -19,13 +20,14 @@ class Key(NamedTuple):
     name: str
     kind: Literal["hash", "set", "string"]
     daily: bool = False
+    job: JobName = "clicks"
 
 
 AREA_TOP = Key("area:ads:count", "hash", daily=True)
 PROVINCE_TOP = Key("province:ads:count", "hash", daily=True)
 LAST_HOUR = Key("last:ads:hour:count", "hash")
 BLACKLIST = Key("ads:blacklist", "set")
-SEARCH_TOP = Key("search:top:", "string", daily=True)
+SEARCH_TOP = Key("search:top:", "string", daily=True, job="searches")
 RESULT_KEYS = (AREA_TOP, PROVINCE_TOP, LAST_HOUR, BLACKLIST, SEARCH_TOP)
 PLACES = Key("adflow:places", "hash")
 
@@ -80,5 +82,9 @@ def last_hour_entry(ad: str, counts: Sequence[int] | None, last_minute: int, zon
 
 @lru_cache(maxsize=2)
 def _labels(last_minute: int, zone: ZoneInfo) -> list[str]:
-    minutes = range(last_minute - 59, last_minute + 1)
-    return [f"{datetime.fromtimestamp(minute * 60, zone):%H:%M}" for minute in minutes]
+    return [minute_label(minute, zone) for minute in range(last_minute - 59, last_minute + 1)]
+
+
+@lru_cache(maxsize=128)
+def minute_label(minute: int, zone: ZoneInfo) -> str:
+    return f"{datetime.fromtimestamp(minute * 60, zone):%H:%M}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from adflow.settings import Settings
 from adflow.sinks.redis.keys import PLACES
-from adflow.sinks.sink import Place, Places
+from adflow.sinks.sink import Place, Places, new_stamp
 
 
 def place_text(place: Place) -> str:
@@ -33,7 +33,13 @@ class RedisPlaces:
         return {field.split(" ")[0] for field in await self._client.hkeys(self.key)}
 
     async def rewind(self) -> None:
-        """Forget this app's places, so that its workers write everything again."""
-        ours = [field for field in await self._client.hkeys(self.key) if field.startswith(f"{self._app_id} ")]
-        if ours:
+        """Have this app's workers write everything again. The fields stay, for `apps`."""
+        if ours := await self._our_fields():
+            await self._client.hset(self.key, mapping=dict.fromkeys(ours, place_text(Place(0, new_stamp()))))
+
+    async def forget(self) -> None:
+        if ours := await self._our_fields():
             await self._client.hdel(self.key, *ours)
+
+    async def _our_fields(self) -> list[str]:
+        return [field for field in await self._client.hkeys(self.key) if field.startswith(f"{self._app_id} ")]

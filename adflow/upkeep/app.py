@@ -1,0 +1,117 @@
+"""An app as Kafka knows it, seen from outside its workers."""
+
+import time
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from aiokafka import TopicPartition, errors
+
+from adflow.errors import UnavailableError, UserError
+from adflow.runtime import failures
+from adflow.runtime.kafka import connected, new_admin
+from adflow.runtime.pinned import FORMAT_VERSION
+from adflow.runtime.reader import Reader, reading, wait_for_records
+from adflow.runtime.topics import describe, topic_name
+from adflow.settings import Settings
+
+Offsets = dict[TopicPartition, int]
+
+_RECORDS_AT_ONCE = 50_000
+# Longer than a dead worker's transaction stays open.
+_STALL_S = 90
+
+
+@dataclass
+class App:
+    # With the pinned settings as the app has them, whatever the environment says.
+    settings: Settings
+    admin: Any
+    # Fetches nothing, and is told the true end of a partition even while a transaction is open.
+    _asker: Reader
+    # None if no worker has ever started under this name.
+    epoch: str | None = None
+
+    async def partitions(self, topic: str) -> list[TopicPartition]:
+        count = (await describe(self.admin, [topic]))[topic]
+        if count == "forbidden":
+            raise errors.TopicAuthorizationFailedError(topic)
+        return [TopicPartition(topic, number) for number in range(count if isinstance(count, int) else 0)]
+
+    def shards_of(self, kind: str) -> list[TopicPartition]:
+        topic = topic_name(self.settings, kind)
+        return [TopicPartition(topic, shard) for shard in range(self.settings.partitions)]
+
+    async def starts(self, partitions: Collection[TopicPartition]) -> Offsets:
+        return await self._asker.offsets(partitions, "start")
+
+    async def ends(self, partitions: Collection[TopicPartition]) -> Offsets:
+        """Past all of every transaction that has committed."""
+        return await self._asker.offsets(partitions, "end")
+
+    async def count_workers(self) -> int:
+        [response] = await self.admin.describe_consumer_groups([self.settings.app_id])
+        [group] = response.to_object()["groups"]
+        error = errors.for_code(group["error_code"])
+        if error not in (errors.NoError, errors.GroupIdNotFound):
+            raise error(self.settings.app_id)
+        return len(group["members"])
+
+    async def read(self, starts: Offsets, ends: Offsets) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
+        """The committed records from each start up to its end."""
+        if wanted := {p: start for p, start in starts.items() if start < ends[p]}:
+            async with reading(self.settings) as reader:
+                reader.assign(wanted)
+                async for partition, records in read_on(reader, {p: ends[p] for p in wanted}):
+                    yield partition, [record for record in records if record.offset < ends[partition]]
+
+    async def read_topic(self, topic: str) -> AsyncIterator[Any]:
+        partitions = await self.partitions(topic)
+        async for _, records in self.read(await self.starts(partitions), await self.ends(partitions)):
+            for record in records:
+                yield record
+
+
+async def read_on(
+    reader: Reader, ends: Mapping[TopicPartition, int]
+) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
+    """Runs of records, until the reader is at or past every end."""
+    moved_at = time.monotonic()
+    while any(reader.positions[partition] < end for partition, end in ends.items()):
+        if time.monotonic() - moved_at > _STALL_S:
+            raise errors.KafkaTimeoutError
+        await wait_for_records([reader], 1)
+        for partition, records in (await reader.take(_RECORDS_AT_ONCE)).items():
+            yield partition, records
+            moved_at = time.monotonic()
+
+
+@asynccontextmanager
+async def open_app(settings: Settings) -> AsyncIterator[App]:
+    """A Kafka error in the block becomes a UserError."""
+    try:
+        async with (
+            connected(settings, new_admin(settings)) as admin,
+            reading(settings, isolation_level="read_uncommitted") as asker,
+        ):
+            app = App(settings, admin, asker)
+            await _take_pinned(app)
+            yield app
+    except errors.KafkaError as error:
+        raise UnavailableError(failures.explain(error)) from None
+
+
+async def _take_pinned(app: App) -> None:
+    topic = topic_name(app.settings, "settings")
+    for record in [record async for record in app.read_topic(topic)][:1]:
+        try:
+            stored = orjson.loads(record.value)
+            app.epoch, version = stored["epoch"], stored["format"]
+        except (ValueError, TypeError, KeyError):
+            raise UserError(f"the topic {topic} is not adflow's; check ADFLOW_APP_ID") from None
+        if version != FORMAT_VERSION:
+            raise UserError(f"the app {app.settings.app_id} was stored by a newer adflow; upgrade this one")
+        pinned = {name: stored[name] for name in ("timezone", "partitions")}
+        app.settings = app.settings.model_copy(update=pinned)
