@@ -3,6 +3,7 @@
 It gives the row that `RecordParser` would, or leaves the record to it. It never rejects.
 """
 
+import csv
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 
 from adflow.formats.columns import ColumnReader, attempt
+from adflow.formats.delimited import read_csv
 from adflow.formats.objects import MAX_JSON_DEPTH
 from adflow.formats.record import MAX_RECORD_BYTES, RecordParser, is_json
 from adflow.formats.schema import Row
@@ -117,6 +119,7 @@ def _shape(parser: RecordParser, skeleton: str) -> _Shape | None:
 def _tables(
     parser: RecordParser, shape: _Shape, indexes: Sequence[int], lines: Sequence[bytes]
 ) -> Iterator[_Table]:
+    columns = parser.columns or ()
     if shape == _JSON:
         objects = attempt(orjson.loads, lines, {})
         for keys, members in _groups(list(map(tuple, objects))):
@@ -130,15 +133,28 @@ def _tables(
             )
     elif shape.width:
         cells = shape.separator.encode().join(lines).decode().split(shape.separator)
-        columns = parser.columns or ()
         yield (
             indexes,
             [None if at is None or at >= shape.width else cells[at :: shape.width] for at in columns],
+        )
+    elif shape.separator in (",", ";", "\t") and (quoted := _quoted_columns(lines, shape.separator)):
+        yield (
+            indexes,
+            [None if at is None or at >= len(quoted) else quoted[at] for at in columns],
         )
     else:
         nothing = [None] * len(parser.schema.fields)
         picked = attempt(lambda line: parser.pick_cells(line.decode(), shape.separator), lines, nothing)
         yield indexes, [[cell or "" for cell in column] for column in zip(*picked, strict=True)]
+
+
+def _quoted_columns(lines: Sequence[bytes], separator: str) -> list[tuple[str, ...]]:
+    """None at all unless each line is one well-formed record, and all are as wide."""
+    try:
+        records = list(read_csv(map(bytes.decode, lines), separator))
+        return list(zip(*records, strict=True)) if len(records) == len(lines) else []
+    except (csv.Error, ValueError):
+        return []
 
 
 def _groups(keys: list[_Key]) -> Iterator[tuple[_Key, Sequence[int]]]:

@@ -2,12 +2,15 @@
 
 import csv
 import re
+from collections.abc import Iterable, Iterator
 
 from adflow.formats.rejects import RejectError
 from adflow.formats.schema import USUAL_SEPARATORS, Schema
 
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "\\x01": "\x01", "\\001": "\x01"}
 _QUOTED = re.compile(r'"[^"]*"')
+
+_SEMICOLON_FIRST = re.compile("[^,]*;")
 
 
 class Splitter:
@@ -33,9 +36,19 @@ class Splitter:
                 return candidate
         return max(self._candidates, key=bare.count)
 
+    def learn(self, top: list[str]) -> None:
+        """Where a file's first lines are cut alike by semicolons, its commas are decimal marks or text."""
+        counts = {line.count(";") for line in top}
+        if len(counts) == 1 and all(_SEMICOLON_FIRST.match(line) for line in top):
+            self._candidates = self._candidates.replace(";", "").replace(",", ";,")
+
     def allows(self, separator: str, width: int) -> bool:
         """Whether so many columns can be trusted. Extra ones after "_" mean that a value was cut in two."""
         return separator != "_" or self._width is None or width <= self._width
+
+
+def read_csv(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -44,7 +57,7 @@ def split(line: str, separator: str) -> list[str]:
         line = line.replace("\t", " ").strip(" ")
     if '"' in line and len(separator) == 1 and separator not in '"\r\n':
         try:
-            return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+            return next(read_csv([line], separator))
         except (csv.Error, ValueError):
             # Outside CSV a stray quote is text, as in a search for "tea" cups.
             if separator in ",;":

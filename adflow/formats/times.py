@@ -25,9 +25,11 @@ _MONTH_NUMBERS = {
     for spelling in (name, name[:3], name[:4])
 }
 
-_EPOCH_NUMBER = re.compile(r"(\d{1,19})(?:[.,](\d{1,2}|\d{4,9})|\.(\d{3}))?", re.ASCII)
+_EPOCH_NUMBER = re.compile(r"(\d{1,19})(?:[.,](\d{1,2}|\d{4,20})|\.(\d{3}))?", re.ASCII)
 _BASIC_ISO = re.compile(r"20\d{6}(T.+)?|\d{4}-?W\d\d.*|\d{4}-\d\d-\d\dT\d\d", re.ASCII)
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+?\d+", re.ASCII)
+_GROUPED = re.compile(r"\d{1,3}([,. \xa0\u202f]\d{3}){3,}", re.ASCII)
+_DAY_NUMBER = re.compile(r"[345]\d{4}([.,]\d+)?", re.ASCII)
 _CLOCK = r"""
     (?: (?:T|,?\ +|:|(?<=日))
         (?P<chinese_half>[上下]午)?\ ?
@@ -73,6 +75,10 @@ def parse_time(text: str, zone: tzinfo, pattern: str | None = None) -> int:
 def check_range(time_ms: int, now_ms: int, text: str = "") -> int:
     """Give back a time that a record may have, or raise RejectError, which quotes its `text`."""
     if time_ms < EARLIEST_MS:
+        if _DAY_NUMBER.fullmatch(text):
+            raise RejectError(
+                "ambiguous", f"{quote(text)} may be a spreadsheet's day number; format the column as a date"
+            )
         raise RejectError("too_old", f"{_describe(time_ms, text)} is before 2000")
     if time_ms > now_ms + MAX_AHEAD_MS:
         raise RejectError("too_far_ahead", f"{_describe(time_ms, text)} is over an hour ahead of the clock")
@@ -120,6 +126,8 @@ def _parse_usual(text: str, zone: tzinfo) -> int | None:
         raise RejectError(
             "ambiguous", f"{quote(text)} was rounded by a spreadsheet; export the column as text"
         )
+    if _GROUPED.fullmatch(text):
+        raise RejectError("bad_time", f"{quote(text)} has thousands separators; export the column as text")
     return None
 
 

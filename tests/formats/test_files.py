@@ -39,6 +39,7 @@ SAVED = {
     "windows": "\ufeff" + (HEADER + CLEAN).replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "semicolons": "sep=;\n" + (HEADER + CLEAN).replace(",", ";"),
+    "a hint for Excel": "sep=|\n" + CLEAN.replace(",", "|"),
     "tabs": (HEADER + CLEAN).replace(",", "\t"),
     "blanks": (HEADER + CLEAN).replace(",", "   "),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in (HEADER + CLEAN).split()),
@@ -112,6 +113,9 @@ def test_headers_and_mappings(save, caplog):
         (HEADER + CLEAN, {"click_fields": "city=town"}, "has no column town"),
         (CLEAN, {"click_fields": "user=ip"}, "has no header with ip"),
         (SAVED["gzip"][:-9], {}, "unfinished gzip"),
+        ('[{"user": 1}, {"user": 2}]', {}, "JSON array"),
+        ('[\n  {"user": 1}\n]', {}, "JSON array"),
+        ('{\n  "user": 1\n}', {}, "indented JSON"),
         (b"PK\x03\x04", {}, "workbook"),
         (CLEAN, {"encoding": "klingon"}, "no text encoding"),
         (CLEAN, {"encoding": "utf-16"}, "--encoding"),
@@ -120,6 +124,17 @@ def test_headers_and_mappings(save, caplog):
 def test_a_fault_of_the_whole_file_is_named(save, content, options, message):
     with pytest.raises(UserError, match=message):
         read(save(content), **options)
+
+
+@pytest.mark.parametrize("odd", ["{", "[", "[1,2]", '[{"user":1}]'])
+def test_one_odd_line_of_json_spoils_no_file(save, odd):
+    rows, rejects = read(save(f"{odd}\n{CLEAN}"))
+    assert (rows, [line for line, _ in rejects]) == (ROWS, [1])
+
+
+def test_decimal_commas_do_not_hide_semicolons(save):
+    assert read(save("k;-95,5\nm;-80\n"), EVENTS) == ([("k", -95.5, NOW), ("m", -80, NOW)], [])
+    assert read(save("a;b,-95\nm,-80\n"), EVENTS) == ([("a;b", -95, NOW), ("m", -80, NOW)], [])
 
 
 def test_a_missing_file_and_a_folder(tmp_path):

@@ -147,15 +147,17 @@ def test_a_bad_record_costs_only_itself_the_fast_path(line):
 
 def test_any_file_gives_chunks_or_a_message(tmp_path):
     rng, path, outcomes = random.Random(2), tmp_path / "fuzz", set()
-    for _ in range(200):
-        schema, settings = rng.choice(CASES)
-        lines = [value or b"" for value in make_records(rng, Layout(schema, Settings(**settings)), 0.2)]
+    cases = [(schema, Settings(**settings)) for schema, settings in CASES]
+    for _ in range(400):
+        schema, settings = rng.choice(cases)
+        lines = [value or b"" for value in make_records(rng, Layout(schema, settings), 0.2)]
         names = [field.name for field in rng.sample(schema.fields, rng.randint(1, len(schema.fields)))]
-        lines.insert(rng.randrange(3), ",".join(names).encode())
+        if rng.random() < 0.5:
+            lines.insert(rng.randrange(3), ",".join(names).encode())
         path.write_bytes(rng.choice([b"", b"", b"", b"\x1f\x8b"]) + b"\n".join(lines))
         encoding = rng.choice(["utf-8", "utf-8", "gbk", "utf-16"])
         try:
-            for chunk in read_file(path, schema, Settings(**settings), encoding=encoding, now_ms=NOW):
+            for chunk in read_file(path, schema, settings, encoding=encoding, now_ms=NOW):
                 assert len(chunk.rows) + len(chunk.rejects) == len(chunk.values) == len(chunk.offsets)
                 outcomes.add("chunks")
         except UserError:

@@ -73,6 +73,8 @@ def test_the_pattern_is_tried_first_and_others_still_work():
     [
         ("03/04/2020", "ambiguous"),
         ("1.59748E+12", "ambiguous"),
+        ("44058.39583", "ambiguous"),
+        ('"1,597,483,800"', "bad_time"),
         ("2020-02-30", "bad_time"),
         ("2020-08-15 25:00", "bad_time"),
         ("15/08/20", "bad_time"),

@@ -1,0 +1,68 @@
+"""What the rules can read, but a person may not have meant, is never read in silence."""
+
+import pytest
+
+from adflow.formats import lines
+from adflow.formats.files import read_areas, read_file, read_ids
+from adflow.settings import Settings
+from tests.formats.samples import CLICKS, EVENTS, NOTES, NOW, T
+
+GOOD = f"{T},p,c,1001,7\n" * 3
+
+
+@pytest.fixture
+def warnings(tmp_path, caplog):
+    def warnings(content, schema=CLICKS, **settings):
+        path = tmp_path / "input"
+        path.write_text(content)
+        if callable(schema):
+            schema(path)
+        else:
+            list(read_file(path, schema, Settings(**settings), now_ms=NOW))
+        return [message.removeprefix(f"{path}: ") for message in caplog.messages]
+
+    return warnings
+
+
+@pytest.mark.parametrize(
+    ("content", "schema", "start"),
+    [
+        (GOOD.replace("1001", "1001.0"), CLICKS, "user '1001.0' looks like an id that was saved as a number"),
+        (GOOD + f'{T},p,c,"1,002",7', CLICKS, "user '1,002' looks like an id"),
+        ("1.001\n999\n", read_ids, "user '1.001' looks like an id"),
+        ("a,-95\nb,NaN\nc,-80", NOTES, "value 'NaN' is not a plain number, and stays text"),
+        ("a,(95.5)\nb,(80)", NOTES, "value '(95.5)' is not a plain number"),
+        ("用户\n1001\n1002", read_ids, "line 1, '用户', looks like a title or a header"),
+        ("Export 2020\n1,-95\n2,-80", EVENTS, "line 1, 'Export 2020', looks like a title"),
+        ("时间,省,市,人,广告\n" + GOOD, CLICKS, "line 1, '时间,省,市,人,广告', names no known column"),
+        (GOOD + f"{T},p,Washington, DC,1001,7", CLICKS, "line 4 has 6 columns where most have 5"),
+        ("a x\nb y\nHong Kong z", read_areas, "line 3 has 3 columns where most have 2"),
+        ("1001 bot\n1002 bot", read_ids, "'1001 bot' is read as one id"),
+    ],
+)
+def test_a_doubt_is_told_once(warnings, content, schema, start):
+    [warning] = warnings(content, schema)
+    assert warning.startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("content", "schema"),
+    [
+        (GOOD.replace("1001", "192.168.100.200"), CLICKS),
+        (GOOD.replace("1001", "v2") + f"{T},p,c,1.0,7", CLICKS),
+        (GOOD + f'{T},p,"Washington, DC",1001,7,,\n{T}\tp\ta,b,c,d,e,f\t1\t7', CLICKS),
+        (GOOD + f'{{"time":{T},"user":1,"ad":2,"x":[1,2,3,4,5]}}', CLICKS),
+        ("2020-08-15 09:30 p c 1 7\n" * 3, CLICKS),
+        (f"1,-95\n2,-80\n3,-70,{T}", EVENTS),
+        ("a,spring sale\nb,007\nc,summer", NOTES),
+        ("alice\nbob\n42\n", read_ids),
+    ],
+)
+def test_an_ordinary_file_raises_none(warnings, content, schema):
+    assert warnings(content, schema) == []
+
+
+def test_a_wide_line_is_found_in_any_block(warnings, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 100)
+    [warning] = warnings((GOOD * 10 + f"{T},p,c,d,1001,7\n") * 2)
+    assert warning.startswith("line 31 has 6 columns")
