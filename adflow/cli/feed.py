@@ -11,9 +11,15 @@ import orjson
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import DefaultPartitioner
 
-from adflow.cli import files as flags
-from adflow.cli.files import Reading, file_options, files_argument
-from adflow.cli.render import print_json, show
+from adflow.cli.file_options import (
+    click_fields,
+    file_options,
+    files_argument,
+    measurement_fields,
+    search_fields,
+)
+from adflow.cli.reading import Reading
+from adflow.cli.render import print_json, show, warn
 from adflow.errors import UserError
 from adflow.formats.schema import Chunk, Row, Schema
 from adflow.jobs.clicks.tables import CLICK
@@ -61,6 +67,8 @@ def _add_command(
             except (UserError, KafkaError, TimeoutError) as error:
                 raise UserError(explain(error) + sender.how_far()) from None
         reading.check()
+        if sender.rejected:
+            warn("Feed mended records by themselves: feeding a whole file again counts the rest twice.")
         if as_json:
             print_json({"topic": sender.topic, "sent": sender.sent, "rejected": sender.rejected})
         else:
@@ -71,9 +79,9 @@ def _add_command(
     )
 
 
-_add_command("clicks", "click_topic", lambda _: CLICK, flags.click_fields)
-_add_command("searches", "search_topic", lambda _: SEARCH, flags.search_fields)
-_add_command("measurements", "measurement_topic", measurement_schema, flags.measurement_fields)
+_add_command("clicks", "click_topic", lambda _: CLICK, click_fields)
+_add_command("searches", "search_topic", lambda _: SEARCH, search_fields)
+_add_command("measurements", "measurement_topic", measurement_schema, measurement_fields)
 _add_command("actions", "action_topic", lambda _: ACTION, None)
 _add_command("users", "user_topic", lambda _: PROFILE, None)
 
@@ -95,14 +103,22 @@ class _Sender:
             await producer.partitions_for(self.topic)
             # Reading may block, so each chunk is confirmed before the next is read.
             for chunk in chunks:
-                self._unconfirmed = len(chunk.rows)
-                async with asyncio.timeout(_CHUNK_TIMEOUT_S):
-                    parts = enumerate(self._spread(chunk.rows, partitions))
-                    await asyncio.gather(*(self._send_part(producer, index, rows) for index, rows in parts))
-                self._unconfirmed = 0
-                self.sent += len(chunk.rows)
-                self.rejected += len(chunk.rejects)
-                self._sent_through = f"line {chunk.offsets[-1]} of {chunk.source}"
+                sending = asyncio.create_task(self._send_chunk(producer, chunk, partitions))
+                try:
+                    await asyncio.shield(sending)
+                finally:
+                    # Ctrl-C waits for it too, so that the command can say exactly where it stopped.
+                    await sending
+
+    async def _send_chunk(self, producer: Any, chunk: Chunk, partitions: int) -> None:
+        self._unconfirmed = len(chunk.rows)
+        async with asyncio.timeout(_CHUNK_TIMEOUT_S):
+            parts = enumerate(self._spread(chunk.rows, partitions))
+            await asyncio.gather(*(self._send_part(producer, index, rows) for index, rows in parts))
+        self._unconfirmed = 0
+        self.sent += len(chunk.rows)
+        self.rejected += len(chunk.rejects)
+        self._sent_through = f"line {chunk.offsets[-1]} of {chunk.source}"
 
     def how_far(self) -> str:
         """What a person has to know before feeding again, since a record sent twice counts twice."""

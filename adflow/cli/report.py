@@ -8,10 +8,17 @@ from typing import Any
 
 import click
 
-from adflow.cli import files as flags
-from adflow.cli.files import FILE, Reading, file_options, files_argument
-from adflow.cli.render import print_json, print_table, show, warn
-from adflow.cli.rows import keyword_rows, ledger_rows, top_rows, trend_rows
+from adflow.cli.file_options import (
+    FILE,
+    click_fields,
+    file_options,
+    files_argument,
+    measurement_fields,
+    search_fields,
+)
+from adflow.cli.reading import Reading
+from adflow.cli.render import print_json, warn
+from adflow.cli.report_tables import print_clicks, print_searches
 from adflow.cli.sessions import print_sessions
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
@@ -31,9 +38,6 @@ from adflow.resources.folder import list_files
 from adflow.settings import load_settings
 
 _Answer = dict[str, Any]
-
-# A table for people shows no more; --json has them all.
-_SHOWN_ROWS = {"blacklist": 100, "counts": 20, "trend": 10}
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
 _top_option = click.option("--top", "top_n", type=int, help="Entries in each ranking. Default: 3.")
@@ -56,7 +60,7 @@ def report() -> None:
 @click.option("--areas", type=FILE, help="A two-column file of province and area.")
 @click.option("--no-retract", is_flag=True, help="Keep an offender's earlier clicks, as the Spark jobs do.")
 @_top_option
-@flags.click_fields
+@click_fields
 @file_options
 @_json_option
 def clicks(
@@ -79,14 +83,14 @@ def clicks(
         answer = asyncio.run(report_clicks(chunks, settings, reading.now_ms, retract=not no_retract))
     if areas_file and answer["counts"] and not any(row["province"] in area_of for row in answer["counts"]):
         warn(f"{areas_file} names none of these clicks' provinces; check its columns and its encoding.")
-    _finish(reading, answer, print_json if as_json else _print_clicks)
+    _finish(reading, answer, print_json if as_json else print_clicks)
 
 
 @report.command()
 @files_argument
 @click.option("--cities", "search_cities", metavar="LIST", help="Count only these, such as 北京,天津.")
 @_top_option
-@flags.search_fields
+@search_fields
 @file_options
 @_json_option
 def searches(
@@ -103,7 +107,7 @@ def searches(
             driver.step()
         driver.settle()
         answer = asyncio.run(keywords(driver))
-    _finish(reading, answer, print_json if as_json else _print_searches)
+    _finish(reading, answer, print_json if as_json else print_searches)
 
 
 @report.command()
@@ -111,7 +115,7 @@ def searches(
 @click.option("--resources", "resource_dir", metavar="DIR", help="The folder of daily resource files.")
 @click.option("--resource-fields", metavar="MAPPING", help="The layout of a resource row, as for --fields.")
 @click.option("--resource-encoding", metavar="NAME", help="Of the resource files. Default: --encoding.")
-@flags.measurement_fields
+@measurement_fields
 @file_options
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def enrich(files: tuple[str, ...], encoding: str, rejects: Path | None, **overrides: Any) -> None:
@@ -129,6 +133,7 @@ def enrich(files: tuple[str, ...], encoding: str, rejects: Path | None, **overri
         events = reading.chunks(files, measurement_schema(settings))
         for lines in enrich_report(settings, resources, events, reading.now_ms):
             reading.check()
+            reading.progress.erase()
             sys.stdout.buffer.writelines(line + b"\n" for line in lines)
             sys.stdout.buffer.flush()
     reading.check()
@@ -179,7 +184,7 @@ def sessions(
                 user_chunks,
                 task,
                 reading.now_ms,
-                on_progress=lambda done: reading.progress(f"Running the task: {done:.0%}"),
+                on_progress=lambda done: reading.progress.show(f"Running the task: {done:.0%}"),
             )
         )
     _finish(reading, answer, print_json if as_json else print_sessions)
@@ -191,27 +196,3 @@ def _finish(reading: Reading, answer: _Answer, printer: Callable[[_Answer], None
         reading.check()
     printer(answer)
     reading.check()
-
-
-def _print_searches(answer: _Answer) -> None:
-    columns = ("day", "total", "position", "keyword", "users")
-    print_table(keyword_rows(answer["days"]), columns, empty="No search came from these cities.")
-
-
-def _print_clicks(answer: _Answer) -> None:
-    trend = answer["trend"]
-    tables = [
-        ("ledger", "Ledger", ledger_rows(answer["ledger"])),
-        ("days", "Days", answer["days"]),
-        ("blacklist", "Blacklist", answer["blacklist"]),
-        ("top", "Top ads", list(top_rows(answer["top"]))),
-        ("counts", "Largest counts", sorted(answer["counts"], key=lambda row: -row["gross"])),
-        ("trend", f"The hour to {trend['end']}", trend_rows(trend)),
-    ]
-    for index, (key, title, rows) in enumerate(tables):
-        if index:
-            show()
-        shown = rows[: _SHOWN_ROWS.get(key)]
-        print_table(shown, title=title)
-        if len(shown) < len(rows):
-            show(f"... and {len(rows) - len(shown):,} more, which --json lists.")

@@ -1,18 +1,18 @@
-"""What `report` and `feed` share: the flags for files, and reading them with progress and rejects."""
+"""A command's reading of its input files: it shows progress, and accounts for every reject."""
 
+import gc
 import math
-import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 
-import click
 import orjson
 
-from adflow.cli.render import printable, warn
+from adflow.cli.progress import Progress
+from adflow.cli.render import warn
 from adflow.engine.rejects import Reject, describe
 from adflow.errors import UserError
 from adflow.formats.files import read_file
@@ -21,45 +21,8 @@ from adflow.formats.rejects import likely_fix, mostly_rejected
 from adflow.formats.schema import Chunk, Schema
 from adflow.settings import Settings
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
-files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
-
-_QUIET_START_S = 2
-_REDRAW_S = 0.2
-_LOG_LINE_S = 5
-
-
-def file_options(command: _Command) -> _Command:
-    """Beside `encoding` and `rejects`, each is named after the setting that it overrides."""
-    options = [
-        click.option("--separator", metavar="TEXT", help="Between columns. Default: detected."),
-        click.option("--encoding", metavar="NAME", default="utf-8", help="Such as gbk. Default: utf-8."),
-        click.option("--timezone", metavar="ZONE", help="Whose midnight ends a day, such as Asia/Shanghai."),
-        click.option(
-            "--input-timezone", metavar="ZONE", help="Of times that name none. Default: --timezone."
-        ),
-        click.option("--time-format", metavar="PATTERN", help="A strptime pattern, tried first."),
-        click.option(
-            "--rejects",
-            type=click.Path(dir_okay=False, path_type=Path),
-            help="Write each unusable record here, as a line of JSON.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-def fields_option(setting: str, by_position: str, by_name: str) -> Callable[[_Command], _Command]:
-    text = f"The layout, by position ({by_position}; _ skips a column) or by name ({by_name})."
-    return click.option("--fields", setting, metavar="MAPPING", help=text)
-
-
-click_fields = fields_option("click_fields", "user,ad,_,city,time", "user=ip,ad=app")
-search_fields = fields_option("search_fields", "time,user,keyword,city", "keyword=query")
-measurement_fields = fields_option("measurement_fields", "time,_,int_id", "int_id=cell")
+# Rows form no cycles, and looking for them at the usual rate takes over a third of a report's time.
+_OBJECTS_PER_COLLECTION = 2_000_000
 
 
 class Reading:
@@ -71,15 +34,18 @@ class Reading:
         self._encoding = encoding
         self._rejects = rejects
         self._has_opened_rejects = False
+        self._usual_threshold = gc.get_threshold()
         self._paths: list[str | Path] = []
         self._unusable: list[str] = []
-        self._next_progress_s = time.monotonic() + _QUIET_START_S
+        self.progress = Progress()
 
     def __enter__(self) -> Self:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._erase_progress()
+        gc.set_threshold(*self._usual_threshold)
+        self.progress.erase()
 
     def chunks(
         self, paths: Sequence[str | Path], schema: Schema, *, needed: bool = True, encoding: str | None = None
@@ -103,19 +69,6 @@ class Reading:
         if self._unusable:
             raise UserError(f"no usable {self._unusable[0]}")
 
-    def progress(self, text: str) -> None:
-        """Shown only once the work has proved long: in place on a terminal, and now and then in a log."""
-        if time.monotonic() < self._next_progress_s:
-            return
-        is_terminal = sys.stderr.isatty()
-        self._next_progress_s = time.monotonic() + (_REDRAW_S if is_terminal else _LOG_LINE_S)
-        self._erase_progress()
-        click.echo(printable(text) + ("\r" if is_terminal else "\n"), err=True, nl=False)
-
-    def _erase_progress(self) -> None:
-        if sys.stderr.isatty():
-            click.echo("\x1b[K", err=True, nl=False)
-
     def _read_all(
         self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str
     ) -> Iterator[Chunk]:
@@ -133,9 +86,11 @@ class Reading:
         tally = _Tally(schema, name_of(path))
         size = (path != "-" and Path(path).is_file() and Path(path).stat().st_size) or math.inf
 
-        def on_progress(done: int) -> None:
-            share = f", {done / size:.0%}" if done <= size < math.inf else ""
-            self.progress(f"{Path(tally.name).name[-40:]}: {tally.read:,} records{share}")
+        done = 0
+
+        def on_progress(bytes_read: int) -> None:
+            nonlocal done
+            done = bytes_read
 
         for chunk in read_file(
             path, schema, self.settings, encoding=encoding, now_ms=self.now_ms, on_progress=on_progress
@@ -146,8 +101,10 @@ class Reading:
             ]
             tally.add(len(chunk.values), rejects)
             self._write_rejects(rejects)
+            share = f", {done / size:.0%}" if done <= size < math.inf else ""
+            self.progress.show(f"{Path(tally.name).name[-40:]}: {tally.read:,} records{share}")
             yield chunk
-        self._erase_progress()
+        self.progress.erase()
         for line in tally.warnings():
             warn(line)
         if tally.reasons and not self._rejects:
