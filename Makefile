@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TEST_TOOLS := java redis mariadb kcat git
+TEST_TOOLS := java redis mariadb kcat git curl
 
 .PHONY: run test lint chaos bench clean
 

@@ -23,7 +23,9 @@ _TOPIC_SETTINGS = [name for name in Settings.model_fields if name.endswith("_top
 
 def clean_environment():
     """This process's environment, less a developer's own adflow settings."""
-    return {name: value for name, value in os.environ.items() if not name.upper().startswith("ADFLOW_")}
+    # With no bytecode kept, each of the many processes that the tests start would compile its modules again.
+    dropped = ("ADFLOW_", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.upper().startswith(dropped)}
 
 
 def run_sql(url, statement, arguments=None):

@@ -1,0 +1,113 @@
+"""The manual's commands parse, and those that end by themselves run."""
+
+import re
+import shlex
+import subprocess
+
+import click
+import pytest
+from faust.cli.faust import cli as faust
+
+from adflow.cli.main import main
+from tests.docs.examples import FILES, write_examples
+from tests.docs.pages import PAGES, ROOT, WORKER, commands
+from tests.support import until, until_equal
+from tests.support.waiting import TIMEOUT_S
+
+
+def parse(command, arguments):
+    """Raise click.UsageError for an unknown command or flag, or a stray argument. Values are not judged."""
+    context = click.Context(command, help_option_names=["-h", "--help"])
+    _, rest, _ = command.make_parser(context).parse_args(list(arguments))
+    if rest:
+        group = main if command is faust and rest[0] == "table" else command
+        if not isinstance(group, click.Group) or not (inner := group.get_command(context, rest[0])):
+            raise click.UsageError(f"{command.name} does not take {rest[0]}")
+        parse(inner, rest[1:])
+
+
+@pytest.fixture(scope="module")
+def app(make_module_app):
+    app = make_module_app(areas="areas.csv", resource_dir="resources")
+    write_examples(app.folder)
+    app.send("click", ["no click", *FILES["clicks.csv"]])
+    for kind, name in (("search", "searches.tsv"), ("action", "actions.txt"), ("user", "users.txt")):
+        app.send(kind, FILES[name])
+    worker = app.worker()
+    until_equal(lambda: worker.get("/api/ledger")["ledger"]["invalid"], 101)
+    until(lambda: worker.get("/api/keywords")["days"] and worker.post("/api/sessions")["sessions"])
+    return app
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_command_parses(page):
+    targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    for command in commands(page.read_text()):
+        program, *arguments = command.words
+        if program == "make":
+            assert {word for word in arguments if "=" not in word} <= set(targets), command.line
+        elif cli := {"adflow": main, "faust": faust}.get(program):
+            parse(cli, arguments)
+
+
+@pytest.fixture(scope="module")
+def passed():
+    """The commands that have run well, since several pages show the same ones."""
+    return []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_commands_run(page, app, passed):
+    [worker] = app.workers
+    env = app.env(url=worker.url)
+    env["PATH"] = f"{app.bin}:{env['PATH']}"
+    for command in commands(page.read_text()):
+        if not command.runs or (bare := shlex.split(command.line, comments=True)) in passed:
+            continue
+        line = WORKER.sub(worker.url, command.line).replace("curl ", "curl --fail --noproxy 127.0.0.1 ")
+        done = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", line],
+            cwd=app.folder,
+            env=env,
+            input="",
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=TIMEOUT_S,
+            check=False,
+        )
+        assert done.returncode == 0, f"{command.line}\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
+        passed.append(bare)
+
+
+def test_which_lines_are_commands_and_which_of_them_run():
+    page = """
+```sh
+TZ=UTC adflow counts \\
+  --day 2020-08-15 > day.csv  # the day's counts
+curl localhost:6066/readyz
+adflow status --url http://elsewhere:6066
+faust -A adflow worker
+```
+```console
+$ adflow ledger | cat
+adflow says this
+```
+```sh parse-only
+adflow blacklist why USER
+```
+"""
+    assert [(" ".join(command.words), command.runs) for command in commands(page)] == [
+        ("adflow counts --day 2020-08-15", True),
+        ("curl localhost:6066/readyz", True),
+        ("adflow status --url http://elsewhere:6066", False),
+        ("faust -A adflow worker", False),
+        ("adflow ledger", True),
+        ("adflow blacklist why USER", False),
+    ]
+
+
+@pytest.mark.parametrize("line", ["legder", "up --worker 2", "blacklist why 1 2", "demo --seed"])
+def test_a_wrong_command_does_not_parse(line):
+    with pytest.raises(click.UsageError):
+        parse(main, line.split())
