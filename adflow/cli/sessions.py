@@ -11,7 +11,7 @@ from adflow.cli.client import Client, connect, segment
 from adflow.cli.render import print_json, print_table, printable, show, warn
 from adflow.errors import UserError
 from adflow.formats.files import read_text
-from adflow.jobs.sessions.task import parse_task
+from adflow.jobs.sessions.task import PROFILE_KEYS, parse_task
 
 _POLL_S = 0.2
 # Where there is no terminal to redraw, progress is a line this often.
@@ -58,6 +58,8 @@ def _wait_for(client: Client, task_id: str) -> dict[str, Any]:
 def print_sessions(answer: dict[str, Any]) -> None:
     total = answer["sessions"]
     show(f"Task {answer['task_id']}: {total:,} session{'' if total == 1 else 's'}", bold=True)
+    if not total and (keys := sorted(PROFILE_KEYS.intersection(answer["task"]))):
+        warn(f"Filtering by {', '.join(keys)} needs the users' profiles, spelled exactly as in the task.")
     for key, label in (("visit_length", "length"), ("step_length", "steps")):
         ratios = answer[f"{key}_ratio"]
         rows = [

@@ -5,6 +5,7 @@ import hashlib
 import orjson
 import pytest
 
+from adflow.cli.sessions import print_sessions
 from adflow.errors import UserError
 from adflow.jobs.sessions.sample import share_out
 from adflow.jobs.sessions.tables import SESSIONS
@@ -103,6 +104,14 @@ async def test_the_last_profile_wins_and_a_missing_one_fails_only_profile_filter
     assert sampled(await rig.answer(cities="北京,天津")) == ["ageless"]
     assert sampled(await rig.answer(startAge=0)) == sampled(await rig.answer(endAge=21)) == ["moved"]
     assert sampled(await rig.answer(keywords="k", cities="")) == ["ageless", "moved", "unknown"]
+
+
+async def test_a_person_is_told_that_a_profile_filter_may_have_left_no_session(rig, capsys):
+    rig.act([Action("u", "s", START_MS)])
+    rig.introduce([Profile("u", sex="male")])
+    for task, is_told in [({"sex": "Male"}, True), ({"sex": "male"}, False), ({"keywords": "k"}, False)]:
+        print_sessions(await rig.answer(**task))
+        assert ("Filtering by sex needs" in capsys.readouterr().err) == is_told
 
 
 def test_places_go_by_largest_remainder_and_ties_to_the_earlier_hour():

@@ -19,12 +19,10 @@ from adflow.jobs.sessions.tables import (
     STEPS,
     slot_key,
 )
-from adflow.jobs.sessions.task import Task
+from adflow.jobs.sessions.task import PROFILE_KEYS, Task
 
 # A session's row, summed over its days and pages, by its user and session id, joined as in a key.
 Sessions = dict[str, list[Any]]
-
-_PROFILE_KEYS = frozenset({"startAge", "endAge", "professionals", "cities", "sex"})
 
 
 def session_days(view: View, task: Task) -> dict[str, int]:
@@ -45,7 +43,7 @@ def select(view: View, task: Task, slots: Sequence[int]) -> Sessions:
         sessions = {who: row for who, row in sessions.items() if not keywords.isdisjoint(row[KEYWORDS])}
     if categories:
         sessions = {who: row for who, row in sessions.items() if not categories.isdisjoint(row[CLICKS])}
-    if not _PROFILE_KEYS.isdisjoint(task):
+    if not PROFILE_KEYS.isdisjoint(task):
         users = [who.partition("\t")[0] for who in sessions]
         fits = _profile_filter(task)
         kept = {user for user, facts in view.rows(PROFILES).load(set(users)).items() if fits(*facts)}

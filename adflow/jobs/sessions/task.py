@@ -3,19 +3,24 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import date
+from datetime import UTC
 from difflib import get_close_matches
 from typing import Any, TypedDict, cast
 
 import orjson
 
+from adflow.engine.days import DAY_MS
 from adflow.errors import UserError
 from adflow.formats.cells import parse_id
 from adflow.formats.objects import parse_json
 from adflow.formats.record import MAX_RECORD_BYTES
 from adflow.formats.rejects import quote
+from adflow.formats.times import EPOCH, MILLISECOND, parse_time
 
-_DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)", re.ASCII)
+PROFILE_KEYS = frozenset({"startAge", "endAge", "professionals", "cities", "sex"})
+
+_EPOCH_NUMBER = re.compile(r"(?!20\d{6}$)\d+([.,]\d+)?")
+_COMMA = re.compile("[,，]")
 
 
 class Task(TypedDict, total=False):
@@ -81,18 +86,18 @@ def _one(value: Any) -> str:
 
 def _choice(value: Any) -> str:
     text = _one(value)
-    if "," in text:
+    if _COMMA.search(text):
         raise ValueError("expected one value, not a list")
     return text
 
 
 def _list(value: Any) -> list[str]:
-    items = value.split(",") if type(value) is str else value if type(value) is list else [value]
+    items = _COMMA.split(value) if type(value) is str else value if type(value) is list else [value]
     return list(filter(None, dict.fromkeys(map(_text, items))))
 
 
 def _whole_number(value: Any) -> int | str:
-    text = _one(value)
+    text = _one(int(value) if type(value) is float and value.is_integer() else value)
     if text and not re.fullmatch(r"[0-9]{1,15}", text):
         raise ValueError(f"expected a whole number, 0 or more, of up to 15 digits, not {quote(text)}")
     return text and int(text)
@@ -101,9 +106,11 @@ def _whole_number(value: Any) -> int | str:
 def _day(value: Any) -> str:
     if not (text := _one(value)):
         return ""
-    if match := _DATE.fullmatch(text):
-        with suppress(ValueError):
-            return date(*(int(part) for part in match.groups() if part)).isoformat()
+    with suppress(ValueError, OverflowError):
+        time_ms = parse_time(text, UTC)
+        # An epoch number or a time of day would promise a bound finer than the day that is applied.
+        if time_ms % DAY_MS == 0 and not _EPOCH_NUMBER.fullmatch(text):
+            return (EPOCH + time_ms * MILLISECOND).date().isoformat()
     raise ValueError(f"expected a date such as 2020-08-15, not {quote(text)}")
 
 
