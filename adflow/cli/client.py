@@ -94,7 +94,10 @@ def follow_pages(fetch: Callable[[str | None], Answer]) -> Iterator[Answer]:
     page = fetch(None)
     yield page
     while page.get("next"):
-        page = fetch(page["next"])
+        try:
+            page = fetch(page["next"])
+        except UserError as error:
+            raise UserError(f"the listing is incomplete, so run it again: {error}") from None
         yield page
 
 

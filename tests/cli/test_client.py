@@ -1,0 +1,58 @@
+"""What a command says when the address does not answer as a worker should."""
+
+import json
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import pytest
+
+from tests.cli.console import Console
+
+
+@pytest.fixture
+def answering():
+    """Gives a console whose server has these answers, one for each request."""
+    answers = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = answers.pop(0)
+            self.send_response_only(status)
+            self.end_headers()
+            self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+
+        def console(*given):
+            answers.extend(given)
+            return Console({"ADFLOW_URL": f"127.0.0.1:{server.server_port}"})
+
+        yield console
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "words"),
+    [
+        (200, "<html>", "does not answer as an adflow worker"),
+        (200, {"hello": 1}, "does not answer as an adflow worker"),
+        (302, "", "does not answer as an adflow worker"),
+        (401, {"error": "no token"}, "set ADFLOW_API_TOKEN"),
+        (503, {"error": "partition 2 has no owner"}, "partition 2 has no owner"),
+    ],
+)
+def test_a_refusal_is_an_error_and_never_an_empty_listing(answering, status, body, words):
+    assert words in answering((status, body)).error("counts", "--csv")
+
+
+def test_an_export_that_breaks_off_fails_and_says_so(answering):
+    page = {"counts": [{"ad": "1"}], "next": "more", "timezone": "UTC"}
+    result = answering((200, page), (503, {"error": "no owner"})).run("counts", "--csv", code=1)
+    assert "incomplete" in result.stderr and "no owner" in result.stderr
+
+
+@pytest.mark.parametrize("url", ["ftp://localhost", "http://localhost:port", "http://name:secret@localhost"])
+def test_a_bad_address_is_named_but_not_quoted(url):
+    error = Console({}).error("ledger", "--url", url)
+    assert "--url" in error and "secret" not in error
