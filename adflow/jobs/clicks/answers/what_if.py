@@ -24,6 +24,8 @@ from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
 _MAX_THRESHOLD = 10**12
 # A probe reads about this many rows and hands back, so that no call outlasts a timeout between workers.
 _STEP_ROWS = 50_000
+# Judging one user again costs about as much as reading this many rows.
+_USER_ROWS = 20
 _CHANGES = ("banned", "freed", "earlier", "later")
 
 
@@ -75,13 +77,18 @@ def rejudged_part(view: View, threshold: int, after: str) -> dict[str, Any] | No
     users, budget, last = [], _STEP_ROWS, None
     gains: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for user, group in groupby(merge(*(_by_user(view, table, d, after) for d in open_days)), itemgetter(0)):
-        rows = [(key, row) for _, key, row in group]
-        if table is WATCHED:
-            rows = [row for day in open_days for row in view.rows(USER_ADS).scan(day, user)]
-        most = max([row[0] or 0 for _, row in rows], default=0)
-        if is_offence(most, lowest) and (change := _rejudge(view, user, rows, open_days, threshold, gains)):
-            users.append(change | {"clicks": most})
-        budget -= len(rows)
+        # The user's most clicks on one ad, by day. A bot's rows may not fit in memory, so none is kept.
+        peaks: dict[str, int] = {}
+        for _, key, row in group:
+            budget -= 1
+            clicks = (row if table is USER_ADS else view.rows(USER_ADS).get(key, [0]))[0]
+            if clicks and is_offence(clicks, lowest):
+                day = split_key(key)[0]
+                peaks[day] = max(clicks, peaks.get(day, 0))
+        if peaks and (change := _rejudge(view, user, peaks, open_days, threshold)):
+            change["valid_change"] = _add_gains(view, user, open_days, change["day_after"], gains)
+            users.append(change)
+            budget -= _USER_ROWS
         if budget <= 0:
             last = user
             break
@@ -94,31 +101,35 @@ def _by_user(view: View, table: Table, day: str, after: str) -> Iterator[tuple[s
 
 
 def _rejudge(
-    view: View,
-    user: str,
-    rows: list[tuple[str, Any]],
-    open_days: list[str],
-    threshold: int,
-    gains: dict[str, Counter[str]],
+    view: View, user: str, peaks: dict[str, int], open_days: list[str], threshold: int
 ) -> dict[str, Any] | None:
     standing = standing_of(view, user)
-    offended = {day for day in offence_days(view, user) if day not in open_days}
-    offended |= {split_key(key)[0] for key, (clicks, _, _) in rows if is_offence(clicks or 0, threshold)}
+    offended = {day for day, clicks in peaks.items() if is_offence(clicks, threshold)}
+    if standing.banned_from:
+        offended |= {day for day in offence_days(view, user) if day not in open_days}
     before, after = standing.banned_from, standing.ban_day(sorted(offended))
     if before == after:
         return None
-    valid_change = 0
-    for key, (_, valid, entries) in rows:
-        day, _, ad, *_ = split_key(key)
-        if sign := is_valid(day, after) - valid:
-            for _, province, _, clicks in entries:
-                gains[day][join_key(province, ad)] += sign * clicks
-                valid_change += sign * clicks
     if before and after:
         change = "earlier" if after < before else "later"
     else:
         change = "banned" if after else "freed"
-    return {"user": user, "change": change, "day": before, "day_after": after, "valid_change": valid_change}
+    return {"user": user, "change": change, "clicks": max(peaks.values()), "day": before, "day_after": after}
+
+
+def _add_gains(
+    view: View, user: str, open_days: list[str], banned_from: str | None, gains: dict[str, Counter[str]]
+) -> int:
+    """Add what the new verdict would do to the user's valid clicks, and give its sum."""
+    total = 0
+    for day in open_days:
+        for key, (_, valid, entries) in view.rows(USER_ADS).scan(day, user):
+            if sign := is_valid(day, banned_from) - valid:
+                ad = split_key(key)[2]
+                for _, province, _, clicks in entries:
+                    gains[day][join_key(province, ad)] += sign * clicks
+                    total += sign * clicks
+    return total
 
 
 def moved_leaders_part(view: View, day: str, provinces: list[str], gain: dict[str, int]) -> dict[str, Any]:
