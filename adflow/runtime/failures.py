@@ -41,6 +41,22 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, passing) and not isinstance(error, _LASTING)
 
 
+def is_rocksdb(error: BaseException) -> bool:
+    """rocksdict has no class of its own for these."""
+    return type(error) is Exception
+
+
+def is_corruption(error: BaseException) -> bool:
+    """The data folder's files are damaged or missing."""
+    return is_rocksdb(error) and any(sign in str(error) for sign in ("Corruption", "No such file"))
+
+
+def is_bug(error: BaseException) -> bool:
+    """Whether a traceback would help."""
+    foreseen = (UserError, OSError, errors.KafkaError, errors.ProducerFenced)
+    return not (isinstance(error, foreseen) or is_rocksdb(error))
+
+
 def refused_topics(error: BaseException) -> set[str]:
     if not isinstance(error, errors.TopicAuthorizationFailedError) or not error.args:
         return set()
@@ -54,6 +70,8 @@ def explain(error: BaseException) -> str:
         return "Kafka did not answer in time"
     if isinstance(error, errors.ProducerFenced):
         return "another worker has taken over its partitions"
+    if is_rocksdb(error):
+        return f"RocksDB failed in the data folder ({error})"
     if isinstance(error, _FORBIDDEN):
         return f"Kafka refused access ({error}); grant this user the ACLs that adflow needs"
     return str(error) if type(error).__name__ in str(error) else f"{type(error).__name__}: {error}"

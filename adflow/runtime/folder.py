@@ -3,6 +3,7 @@
 import fcntl
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,15 +55,27 @@ class Folder:
                 f"cannot write to {path} ({error.strerror}); choose another with --datadir"
             ) from None
 
+    @property
+    def last_member(self) -> str:
+        """The id in the group of the last session on this folder, which the lock shows to have ended."""
+        try:
+            return (self.path / "member").read_text(errors="replace")
+        except OSError:
+            return ""
+
+    def note_member(self, member_id: str) -> None:
+        with suppress(OSError):  # it only saves the next session a wait
+            (self.path / "member").write_text(member_id)
+
     def open(self, shard: int) -> RocksStore:
         if shard not in self.stores:
             self.stores[shard] = RocksStore(self._path_of(shard), self._settings.cache_mb)
         return self.stores[shard]
 
-    def wipe(self, shard: int) -> RocksStore:
+    def wipe(self, shard: int) -> None:
         self.close(keep=self.stores.keys() - {shard})
-        shutil.rmtree(self._path_of(shard))
-        return self.open(shard)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._path_of(shard))
 
     def close(self, keep: Collection[int] = ()) -> None:
         for shard in self.stores.keys() - keep:

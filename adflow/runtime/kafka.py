@@ -8,15 +8,16 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import AuthenticationFailedError, KafkaConnectionError, UnsupportedSaslMechanismError
+from aiokafka.errors import KafkaConnectionError
 
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import UserError
+from adflow.runtime.refusal import diagnose
 from adflow.settings import Settings
 
 # Under a broker's default limit of 1 MiB for a batch of records.
 MAX_BATCH_BYTES = 950_000
 REQUEST_TIMEOUT_S = 15
-_CLOSE_TIMEOUT_S = 2
+_CLOSE_TIMEOUT_S = 1
 
 
 def new_consumer(settings: Settings, **options: Any) -> Any:
@@ -42,16 +43,8 @@ async def connected(settings: Settings, client: Any) -> AsyncIterator[Any]:
     try:
         try:
             await client.start()
-        except (AuthenticationFailedError, UnsupportedSaslMechanismError) as error:
-            raise UserError(
-                f"Kafka at {settings.kafka} refused the login ({type(error).__name__}); check "
-                "ADFLOW_KAFKA_USERNAME, ADFLOW_KAFKA_PASSWORD and ADFLOW_KAFKA_SASL_MECHANISM"
-            ) from None
         except KafkaConnectionError:
-            raise UnavailableError(
-                f"cannot reach Kafka at {settings.kafka} over {settings.kafka_security}; "
-                "start it (`adflow up` runs a local one), or check ADFLOW_KAFKA and ADFLOW_KAFKA_SECURITY"
-            ) from None
+            raise await diagnose(_connection(settings)) from None
         yield client
     finally:
         await _close(client)
@@ -62,16 +55,20 @@ async def _close(client: Any) -> None:
     is_admin = isinstance(client, AIOKafkaAdminClient)
     stopping = asyncio.ensure_future(client.close() if is_admin else client.stop())
     stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
-    await asyncio.wait([stopping], timeout=_CLOSE_TIMEOUT_S)
-    if stopping.done() and not stopping.cancelled() and not stopping.exception():
-        return
-    stopping.cancel()
-    network = client.client if isinstance(client, AIOKafkaProducer) else client._client
+    try:
+        await asyncio.wait([stopping], timeout=_CLOSE_TIMEOUT_S)
+    finally:
+        if not stopping.done() or stopping.cancelled() or stopping.exception():
+            stopping.cancel()
+            await _cut_off(client.client if isinstance(client, AIOKafkaProducer) else client._client)
+
+
+async def _cut_off(network: Any) -> None:
+    """Each of the client's tasks ends at its next try, and none can reach a broker again."""
 
     async def refuse(*args: object, **kwargs: object) -> None:
         raise asyncio.CancelledError
 
-    # Each of its tasks ends at its next try, and none can reach a broker again.
     network.send = network.ready = network._get_conn = refuse
     await network.close()
 

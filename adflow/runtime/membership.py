@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
-from aiokafka.protocol.group import HeartbeatRequest
+from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest
 from aiokafka.structs import OffsetAndMetadata
 
 from adflow.runtime.commit import new_transactional_producer
@@ -64,7 +64,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         )
 
     @asynccontextmanager
-    async def joined(self) -> AsyncIterator[None]:
+    async def open(self) -> AsyncIterator[None]:
         async with connected(self._settings, self._consumer):
             coordinator = self._consumer._coordinator
             assign = coordinator._perform_assignment
@@ -74,11 +74,18 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
                 return await assign(response)
 
             coordinator._perform_assignment = fence_and_assign
-            self._consumer.subscribe([self._topic], listener=self)
             yield
 
-    async def watch(self) -> None:
-        """Runs for ever, and raises what the group's coordination fails with."""
+    async def take_part(self, predecessor: str) -> None:
+        """Runs for ever, and raises what the group's coordination fails with.
+
+        `predecessor` is a member that is known to be dead. The group need not wait for it to time out.
+        """
+        if predecessor:
+            coordinator = self._consumer._coordinator
+            await coordinator.ensure_coordinator_known()
+            await coordinator._send_req(LeaveGroupRequest(self._settings.app_id, predecessor))
+        self._consumer.subscribe([self._topic], listener=self)
         while True:
             await self._consumer.getmany(timeout_ms=5000)
 

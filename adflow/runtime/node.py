@@ -83,17 +83,18 @@ class Node:
                     availability.refuse(topic)
             elif not failures.is_passing(error):
                 failed_at, lasting = time.monotonic(), lasting + 1
-                if isinstance(error, UserError):
+                # A worker that has run had the right settings, so it tries again even after a refusal.
+                if isinstance(error, UserError) and not progress.rounds:
                     raise error
                 if lasting == _MAX_FAILURES:
                     log.debug("The last failure", exc_info=error)
                     raise UserError(f"giving up after {lasting} failures in a row: {cause}") from error
             if cause != progress.failure:
-                is_bug = (
-                    not isinstance(error, UserError | OSError | errors.KafkaError)
-                    and type(error) is not Exception
-                )
-                log.warning("Starting afresh: %s", cause, exc_info=error if is_bug else None)
+                log.warning("Starting afresh: %s", cause, exc_info=error if failures.is_bug(error) else None)
+            if failures.is_corruption(error):
+                log.warning("Rebuilding the tables in %s from Kafka", self._folder.path)
+                for shard in range(self.settings.partitions):
+                    self._folder.wipe(shard)
             progress.phase, progress.failure = "connecting", cause
             progress.restarts += 1
             backoff_s = min(_MAX_BACKOFF_S, backoff_s * 2 + 0.25)

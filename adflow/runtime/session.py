@@ -4,7 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
+from aiokafka import errors
+
 from adflow.engine.batch import Letter, Message
+from adflow.errors import UnavailableError
 from adflow.runtime.kafka import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
 from adflow.runtime.membership import Assignment, Membership
 from adflow.runtime.pinned import check_pinned
@@ -16,6 +19,7 @@ from adflow.runtime.topics import ensure_internal_topics, topic_name
 _CONNECT_TIMEOUT_S = 60
 # The time that a round gets to commit, at a rebalance or a stop. After that the next owner does it again.
 _FINISH_ROUND_S = 4
+_REBALANCE_TIMEOUT_S = 45
 
 
 class Session:
@@ -39,9 +43,10 @@ class Session:
                     settings, await ensure_internal_topics(self._admin, settings)
                 )
             self._workshop.progress.phase = "rebalancing"
-            async with self._membership.joined():
+            async with self._membership.open():
                 try:
-                    await run_beside(stop.wait(), self._membership.watch(), self._failure)
+                    taking_part = self._membership.take_part(self._workshop.folder.last_member)
+                    await run_beside(stop.wait(), taking_part, self._limit_rebalances(), self._failure)
                 finally:
                     self._ending = True
                     await self._end_tenure()
@@ -50,9 +55,23 @@ class Session:
         topic = topic_name(self._settings, "shuffle")
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
             for key, value in encode_letter(Letter(stage, shard, Message(kind, day, items))):
-                await self._producer.send_and_wait(topic, value, key, shard)
+                try:
+                    await self._producer.send_and_wait(topic, value, key, shard)
+                except errors.OutOfOrderSequenceNumber as error:
+                    # An earlier record expired unsent, and Kafka will take no later one from this producer.
+                    self._fail(error)
+                    raise
+
+    async def _limit_rebalances(self) -> None:
+        """aiokafka would try to join for ever, in silence, at the brokers that it last heard of."""
+        waited_s = 0
+        while waited_s < _REBALANCE_TIMEOUT_S:
+            await asyncio.sleep(1)
+            waited_s = waited_s + 1 if self._workshop.progress.phase == "rebalancing" else 0
+        raise UnavailableError(f"Kafka has not let it join the group for {_REBALANCE_TIMEOUT_S} s")
 
     def _begin_tenure(self, assignment: Assignment) -> None:
+        self._workshop.folder.note_member(assignment.member_id)
         if not self._ending:
             self.tenure = Tenure(self._workshop, assignment)
             self._running = asyncio.create_task(self.tenure.run(self._membership, self._admin, self._epoch))
@@ -71,5 +90,9 @@ class Session:
                 self.tenure = None
 
     def _note_failure(self, running: asyncio.Task[None]) -> None:
-        if not running.cancelled() and (error := running.exception()) and not self._failure.done():
+        if not running.cancelled() and (error := running.exception()):
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._failure.done():
             self._failure.set_exception(error)
