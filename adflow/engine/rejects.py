@@ -4,9 +4,8 @@ from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import orjson
-
 from adflow.engine.batch import Batch
+from adflow.engine.bulk_json import dump_all
 from adflow.engine.shard import Shard
 from adflow.engine.table import Table, join_key
 from adflow.settings import Settings
@@ -64,8 +63,8 @@ def count_records(batch: Batch, read: int, rejects: Sequence[Reject]) -> None:
         slot = (intake["rejected"] + intake["replayed"] - age) % _RECENT_SLOTS
         report = describe(reject, _RECENT_VALUE_LIMIT_BYTES) | origin
         batch.rows(RECENT_REJECTS).put(join_key(batch.stage, f"{slot:02}"), report)
-    lines = [(None, orjson.dumps(describe(reject) | origin)) for reject in rejects]
-    batch.emit(rejects_topic(batch.settings), lines)
+    lines = dump_all([describe(reject) | origin for reject in rejects])
+    batch.emit(rejects_topic(batch.settings), [(None, line) for line in lines])
 
 
 def describe(reject: Reject, limit_bytes: int = _VALUE_LIMIT_BYTES) -> dict[str, Any]:

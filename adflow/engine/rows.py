@@ -5,24 +5,12 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import compress, islice
 from typing import Any
 
-import orjson
-
+from adflow.engine.bulk_json import dump_all, load_all
 from adflow.engine.store import Store
 from adflow.engine.table import Table, join_key
 
 _FIRST_PAGE_ROWS = 32
 _MAX_PAGE_ROWS = 4096
-_LINE_BREAK = orjson.Fragment(b"\n")
-
-
-def _dump_all(values: list[Any]) -> list[bytes | None]:
-    """One call for all, cut at line breaks, which JSON has nowhere else. A call each is far slower."""
-    if not values:
-        return []
-    spaced = [_LINE_BREAK] * (2 * len(values) - 1)
-    spaced[::2] = values
-    dumped: list[Any] = orjson.dumps(spaced)[1:-1].split(b",\n,")
-    return [None if value == b"null" else value for value in dumped] if b"null" in dumped else dumped
 
 
 class Rows:
@@ -40,8 +28,7 @@ class Rows:
     def load(self, keys: Collection[str]) -> dict[str, Any]:
         """Those of the keys that have a row. Far faster than one `get` each."""
         stored = self._store.get_many(self._encode(keys))
-        values = orjson.loads(b"[%b]" % b",".join(filter(None, stored)))
-        found = dict(zip(compress(keys, stored), values, strict=True))
+        found = dict(zip(compress(keys, stored), load_all(filter(None, stored)), strict=True))
         if self._changed:
             for key in filter(self._changed.__contains__, keys):
                 if (value := self._changed[key]) is None:
@@ -62,7 +49,8 @@ class Rows:
         limit = _FIRST_PAGE_ROWS
         while start < stop:
             stored = self._store.scan((self._code + start).encode(), (self._code + stop).encode(), limit)
-            page = [(key[1:].decode(), orjson.loads(value)) for key, value in stored]
+            values = load_all([value for _, value in stored])
+            page = list(zip([key[1:].decode() for key, _ in stored], values, strict=True))
             end = page[-1][0] + "\0" if len(page) == limit else stop
             yield from self._with_changes(page, start, end) if self._changed else page
             start, limit = end, min(limit * 4, _MAX_PAGE_ROWS)
@@ -80,7 +68,10 @@ class Rows:
         """The round's changes as stored. The caller must write them before the next read."""
         changed = self._changed
         self._changed, self._sorted = {}, []
-        return self._encode(changed), _dump_all(list(changed.values()))
+        values: list[Any] = dump_all(list(changed.values()))
+        if b"null" in values:
+            values = [None if value == b"null" else value for value in values]
+        return self._encode(changed), values
 
     def _encode(self, keys: Collection[str]) -> list[bytes]:
         return (self._code + f"\n{self._code}".join(keys)).encode().split(b"\n") if keys else []

@@ -28,6 +28,8 @@ class Shard:
         self.wake_ms: defaultdict[str, float] = defaultdict(float)
         # By source stage: all the input that was in Kafka at this time has been processed.
         self.caught_up_ms: defaultdict[str, int] = defaultdict(int)
+        # The jobs that are off, or whose topics cannot be used. They must not emit to their own topics.
+        self.paused_jobs: set[str] = set()
         self.memory: dict[tuple[str, str], Any] = {}
         self._rows: dict[Table, Rows] = {}
 

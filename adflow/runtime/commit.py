@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any
 
 from aiokafka import TopicPartition, errors
 
 from adflow.engine.round import Round
-from adflow.engine.shard import Shard
+from adflow.engine.shard import Changes, Shard
 from adflow.runtime.folder import Checkpoint
 from adflow.runtime.kafka import new_producer
 from adflow.runtime.shuffle import encode_letter
@@ -43,7 +43,9 @@ class Committer:
         self._shards = shards
         self._checkpoints = checkpoints
 
-    async def commit(self, round_: Round) -> dict[TopicPartition, int]:
+    async def commit(
+        self, round_: Round, taps: Iterable[Callable[[int, list[Changes]], None]]
+    ) -> dict[TopicPartition, int]:
         """Gives the offset after the last record written, for each partition."""
         changes = {index: shard.take_changes() for index, shard in self._shards.items()}
         records: defaultdict[TopicPartition, list[_Records]] = defaultdict(list)
@@ -75,6 +77,8 @@ class Committer:
                     list(chain.from_iterable(change.keys for change in tables)),
                     list(chain.from_iterable(change.values for change in tables)),
                 )
+                for tap in taps:
+                    tap(index, tables)
         return ends
 
     async def send(self, records: Mapping[TopicPartition, list[_Records]]) -> dict[TopicPartition, int]:

@@ -16,6 +16,7 @@ from adflow.errors import UserError
 
 class Worker(faust.Worker):
     app: Any
+    # Under adflow's logger, its narration of each start and stop would show by default.
     logger = faust.Worker.logger
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

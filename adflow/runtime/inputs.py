@@ -136,6 +136,10 @@ class Inputs:
             log.warning(
                 "%s ends before offset %d, so it was made anew: reading it from its start", where, offset
             )
+            # `verify` tells by this how many of the counted records Kafka no longer has.
+            rows, key = self._shard_of(partition).rows(FIRST_OFFSETS), self._key(partition.topic)
+            firsts, number = rows.get(key), str(partition.partition)
+            rows.put(key, firsts | {number: firsts.get(number, 0) - offset})
             return start
         return offset
 

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from adflow.engine.shard import Shard, View
+from adflow.engine.shard import Changes, Shard, View
 from adflow.engine.store import Store
 from adflow.engine.topology import Topology
 from adflow.runtime.folder import Checkpoint
@@ -27,6 +27,8 @@ class Lease:
     notes: dict[str, Any]
     # Whether more input is waiting than one round takes.
     backlogged: bool = False
+    # Each is called with a shard's changes as soon as they are committed and stored.
+    taps: list[Callable[[int, list[Changes]], None]] = field(default_factory=list)
 
     @property
     def settings(self) -> Settings:

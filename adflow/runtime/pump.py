@@ -52,9 +52,7 @@ class Pump:
         check_at = 0.0
         while not stop.is_set():
             if time.monotonic() >= check_at:
-                readable = await availability.check(admin)
-                for lane in self.inputs:
-                    await lane.follow(readable)
+                await self._follow(await availability.check(admin))
                 check_at = time.monotonic() + _CHECK_TOPICS_S
             began = time.monotonic()
             refused = await self._round()
@@ -66,6 +64,15 @@ class Pump:
             await asyncio.sleep(began + _PACE_S - time.monotonic())
             wake_ms = min(min(shard.wake_ms.values()) for shard in self.shards.values())
             await wait_for_records(self._readers, min(_IDLE_WAIT_S, wake_ms / 1000 - time.time()), stop)
+
+    async def _follow(self, readable: Mapping[str, int]) -> None:
+        topology = self._lease.topology
+        sources = (name for name, stage in topology.stages.items() if stage.source)
+        paused = {topology.job_of[name] for name in sources if name not in readable}
+        for shard in self.shards.values():
+            shard.paused_jobs = paused
+        for lane in self.inputs:
+            await lane.follow(readable)
 
     async def _round(self) -> list[str]:
         """Gives the topics that Kafka refused to serve."""
@@ -90,7 +97,7 @@ class Pump:
             self._progress.busy = (batch.stage, time.monotonic())
             await self._run_batch(batch)
             self._progress.busy = None
-        if ends := await self._committer.commit(round_):
+        if ends := await self._committer.commit(round_, self._lease.taps):
             self.inbox.note_sent(ends)
             self._progress.saw_kafka()
             self._progress.last_commit_ms = int(time.time() * 1000)

@@ -1,5 +1,6 @@
 """The click job's stages: route → screen → count and trend → rank."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from adflow.engine.job import Job, Source, Stage
@@ -18,9 +19,10 @@ from adflow.jobs.clicks.trend import trend
 from adflow.settings import Settings
 
 
-def click_job(settings: Settings, *, retract: bool = True) -> Job:
-    """Without `retract` it needs a single shard, and suits only reports."""
-    areas = Areas(read_areas(settings.areas) if settings.areas else {})
+def click_job(settings: Settings, *, retract: bool = True, areas: Mapping[str, str] | None = None) -> Job:
+    """Without `retract` it needs a single shard, and suits only reports. `areas` replaces the settings'."""
+    if areas is None:
+        areas = read_areas(settings.areas) if settings.areas else {}
     stages = (
         Stage(
             "route",
@@ -48,7 +50,7 @@ def click_job(settings: Settings, *, retract: bool = True) -> Job:
         ),
         Stage(
             "count",
-            partial(count, areas),
+            partial(count, Areas(areas)),
             "Count clicks per day, ad, province and city.",
             tables=(tables.COUNTS, tables.PROVINCE_ADS, tables.LEADERS, tables.JUDGED_BY),
             settled=is_ranked,

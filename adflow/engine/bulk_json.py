@@ -1,0 +1,23 @@
+"""Many JSON values with one call. A call each is slower, and each of its results holds some kilobytes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import orjson
+
+_LINE_BREAK = orjson.Fragment(b"\n")
+
+
+def dump_all(values: Sequence[Any]) -> list[bytes]:
+    if not values:
+        return []
+    # Compact JSON has a line break nowhere else, so the array can be cut there.
+    spaced: list[Any] = [_LINE_BREAK] * (2 * len(values) - 1)
+    spaced[::2] = values
+    return orjson.dumps(spaced)[1:-1].split(b",\n,")
+
+
+def load_all(texts: Iterable[bytes]) -> list[Any]:
+    """Only for texts that are known to be JSON values."""
+    values: list[Any] = orjson.loads(b"[%b]" % b",".join(texts))
+    return values
