@@ -1,0 +1,1 @@
+"""How any engine is fed, watched and timed."""

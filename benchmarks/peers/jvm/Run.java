@@ -1,0 +1,22 @@
+import java.io.Serializable;
+
+/** What the benchmark tells a job. `pace` is milliseconds between commits or, for Spark, clicks in a batch. */
+record Run(String kafka, String input, String id, String folder, int threshold, int pace) implements Serializable {
+    static final int CORES = Runtime.getRuntime().availableProcessors();
+    static final String PRODUCER_BATCH_BYTES = "262144";
+    static final String POLL_RECORDS = "10000";
+
+    static Run fromEnvironment() {
+        return new Run(variable("KAFKA"), variable("INPUT"), variable("ID"), variable("FOLDER"),
+            Integer.parseInt(variable("THRESHOLD")), Integer.parseInt(variable("PACE")));
+    }
+
+    /** The topic of bans, counts, minutes or top. */
+    String topic(String kind) {
+        return id + "-" + kind;
+    }
+
+    private static String variable(String name) {
+        return System.getenv("PEER_" + name);
+    }
+}
