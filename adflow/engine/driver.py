@@ -13,7 +13,7 @@ from adflow.engine.shard import Shard, View
 from adflow.engine.topology import Topology
 from adflow.formats.schema import Chunk
 
-_MEMORY_ROWS = 2_200_000
+_MEMORY_ROWS = 50_000
 
 
 class Driver:

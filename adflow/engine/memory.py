@@ -13,9 +13,9 @@ _SPILL_CACHE_MB = 128
 class MemoryStore:
     def __init__(self, limit_rows: int) -> None:
         self._limit_rows = limit_rows
-        self._rows: dict[bytes, bytes | None] = {}
-        # The keys that each write added, sorted. A scan looks into each, which is cheaper than merging them.
-        self._runs: list[list[bytes]] = []
+        self._rows: dict[bytes, bytes] = {}
+        # The keys in order; None after a write, until a scan needs them.
+        self._sorted: list[bytes] | None = None
         self._folder: TemporaryDirectory[str] | None = None
         self._disk: RocksStore | None = None
 
@@ -25,28 +25,22 @@ class MemoryStore:
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         if self._disk:
             return self._disk.scan(start, stop, limit)
-        found: list[tuple[bytes, bytes]] = []
-        while len(found) < limit:
-            keys = []
-            for run in self._runs:
-                first = bisect_left(run, start)
-                keys += run[first : bisect_left(run, stop, first, min(first + limit, len(run)))]
-            if not keys:
-                break
-            keys = sorted(keys)[:limit]
-            found += [(key, value) for key in keys if (value := self._rows[key]) is not None]
-            start = keys[-1] + b"\0"
-        return found[:limit]
+        keys = self._sorted = self._sorted or sorted(self._rows)
+        first = bisect_left(keys, start)
+        return [(key, self._rows[key]) for key in keys[first : min(bisect_left(keys, stop), first + limit)]]
 
     def write(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
+        if not self._disk and len(self._rows) + len(keys) > self._limit_rows:
+            self._spill()
         if self._disk:
             self._disk.write(keys, values)
             return
-        if added := sorted(key for key in keys if key not in self._rows):
-            self._runs.append(added)
-        self._rows.update(zip(keys, values, strict=True))
-        if len(self._rows) > self._limit_rows:
-            self._spill()
+        for key, value in zip(keys, values, strict=True):
+            self._sorted = None
+            if value is None:
+                self._rows.pop(key, None)
+            else:
+                self._rows[key] = value
 
     def close(self) -> None:
         if self._disk and self._folder:
@@ -56,7 +50,5 @@ class MemoryStore:
     def _spill(self) -> None:
         self._folder = TemporaryDirectory(prefix="adflow-")
         self._disk = RocksStore(Path(self._folder.name), _SPILL_CACHE_MB)
-        while self._runs:
-            run = self._runs.pop()
-            self._disk.write(run, [self._rows.pop(key) for key in run])
-        self._rows = {}
+        self._disk.write(list(self._rows), list(self._rows.values()))
+        self._rows, self._sorted = {}, None
