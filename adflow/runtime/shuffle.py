@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import orjson
 from aiokafka import TopicPartition
@@ -15,7 +16,9 @@ from adflow.runtime.topics import topic_name
 from adflow.settings import Settings
 
 _MAX_RECORD_BYTES = 900_000
-_CATCH_UP_BYTES = 4 << 20
+# About 150,000 clicks, which bounds a round's memory however much piled up while a worker was away.
+_ROUND_BYTES = 6 << 20
+_RECORDS_AT_ONCE = 4
 _CATCH_UP_WAIT_S = 0.5
 _POSITION_KEY = "shuffle\tshuffle"
 
@@ -29,6 +32,11 @@ def encode_letter(letter: Letter) -> Iterator[tuple[bytes, bytes]]:
     size = max(1, len(items) // (len(value) // _MAX_RECORD_BYTES + 2))
     for first in range(0, len(items), size):
         yield from encode_letter(letter._replace(message=Message(kind, day, items[first : first + size])))
+
+
+def _decode_letter(shard: int, record: Any) -> Letter:
+    _, kind, day, items = orjson.loads(record.value)
+    return Letter(record.key.decode(), shard, Message(kind, day, items))
 
 
 class Inbox:
@@ -53,23 +61,23 @@ class Inbox:
         return set(self._shards) - {partition.partition for partition in self._ends}
 
     async def take(self) -> list[Letter]:
+        """A round's worth at most. It waits a little only for letters that keep a shard from being direct."""
         letters = []
         size = 0
         deadline = time.monotonic() + _CATCH_UP_WAIT_S
-        while True:
-            for partition, records in (await self.reader.take()).items():
+        while size < _ROUND_BYTES:
+            taken = await self.reader.take(_RECORDS_AT_ONCE)
+            for partition, records in taken.items():
                 position = {str(partition.partition): self.reader.positions[partition]}
                 self._shards[partition.partition].rows(POSITIONS).put(_POSITION_KEY, position)
-                for record in records:
-                    _, kind, day, items = orjson.loads(record.value)
-                    letters.append(
-                        Letter(record.key.decode(), partition.partition, Message(kind, day, items))
-                    )
-                    size += len(record.value)
+                letters += [_decode_letter(partition.partition, record) for record in records]
+                size += sum(len(record.value) for record in records)
             self._ends = {p: end for p, end in self._ends.items() if self.reader.positions[p] < end}
-            if not self._ends or size > _CATCH_UP_BYTES or time.monotonic() > deadline:
-                return letters
-            await wait_for_records([self.reader], deadline - time.monotonic())
+            if not taken:
+                if not self._ends or time.monotonic() > deadline:
+                    break
+                await wait_for_records([self.reader], deadline - time.monotonic())
+        return letters
 
     def note_sent(self, ends: Mapping[TopicPartition, int]) -> None:
         self._ends = {partition: ends.get(partition, end) for partition, end in self._ends.items()}
