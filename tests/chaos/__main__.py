@@ -1,0 +1,56 @@
+"""`python -m tests.chaos`, or `make chaos`."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from tests.chaos.audit import InexactError
+from tests.chaos.rig import Rig
+from tests.chaos.run import FAULTS, broken_promises, full_plan, run, summary
+
+# For each safeguard, faults that it is there for.
+_EXPOSED_BY = {
+    "fencing": ["freeze-before-transaction"],
+    "restore": ["lost-folder"],
+    "isolation": ["kill-before-commit"] * 2,
+}
+
+
+@click.command(epilog=f"Kinds: {', '.join(FAULTS)}.")
+@click.argument("kinds", nargs=-1, type=click.Choice(list(FAULTS)), metavar="[KIND]...")
+@click.option("--seed", default=1, show_default=True, help="Chooses the records, the faults and the victims.")
+@click.option("--brokers", type=click.Choice([1, 3]), help="Default: 3 if a leader is to be lost, else 1.")
+@click.option("--rate", default=300, show_default=True, help="Clicks a second.")
+@click.option("--without", type=click.Choice(list(_EXPOSED_BY)), help="Take out a safeguard, to see it fail.")
+def main(kinds, seed, brokers, rate, without):
+    """Inject faults into a stream on real servers, and compare every number with a recount.
+
+    With no KIND it brings over 100 faults, of every kind. The same seed gives the same records and faults,
+    but not the same timing.
+    """
+    kinds = kinds or (_EXPOSED_BY[without] if without else full_plan(seed))
+    folder = Path(tempfile.mkdtemp(prefix="adflow-chaos-"))
+    print(f"Seed {seed}. The logs stay in {folder} if this fails.", flush=True)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    # Brokers that live for minutes would spend more on compiling than it saves them.
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Rig(folder, seed, brokers or (3 if "leader-lost" in kinds else 1), rate, without) as rig:
+        rig.start()
+        try:
+            run(rig, kinds, patience_s=10 if without else 60)
+        except InexactError as error:
+            sys.exit(f"NOT EXACT after {len(rig.blows)} faults:\n{error}")
+    print(f"\n{summary(rig)}")
+    if broken := broken_promises(rig):
+        sys.exit("\n".join(broken))
+    shutil.rmtree(folder)
+
+
+main()

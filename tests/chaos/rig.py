@@ -1,0 +1,171 @@
+"""The servers, workers and traffic of one run, and the timing of each fault."""
+
+import http.client
+import json
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from random import Random
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import pymysql
+import redis
+from aiokafka.errors import KafkaError
+
+from tests.chaos.traffic import BAD_CLICK, BEACON, CLICK_PARTITIONS, Traffic, midday_zone
+from tests.chaos.traps import rig_workers
+from tests.enrichment.workload import write_file
+from tests.support import App, own_kafka, own_mysql, own_redis, until
+
+# Two workers then share them unevenly, and hand letters over both directly and through Kafka.
+PARTITIONS = 3
+_OPEN_S = 4
+_BROKER = {
+    "log.cleaner.backoff.ms": 1000,
+    "log.cleaner.dedupe.buffer.size": 8 << 20,
+    "log.index.size.max.bytes": 1 << 20,
+}
+_NO_ANSWER = (OSError, http.client.HTTPException, redis.RedisError, pymysql.Error, KafkaError, AssertionError)
+
+
+class Blow(NamedTuple):
+    kind: str
+    # Good clicks that had been sent, and that MySQL showed, just before it.
+    sent: int
+    counted: int
+    recovery_s: float
+
+
+class Rig(ExitStack):
+    """`workers` are those that should be running: any of them that exits ends the run."""
+
+    def __init__(self, folder, seed, brokers, rate, without=None):
+        super().__init__()
+        self.folder = folder
+        self.random = Random(f"{seed} faults")
+        self.kafka = own_kafka(folder / "kafka", brokers, _BROKER)
+        self.redis = own_redis(folder / "redis")
+        self.mysql = own_mysql(folder / "mysql")
+        self.zone = midday_zone()
+        self.today = datetime.now(ZoneInfo(self.zone)).date().isoformat()
+        self.workers = []
+        self.blows = []
+        # How long each worker took to exit after SIGTERM.
+        self.stops_s = []
+        self._seed, self._rate, self._without = seed, rate, without
+
+    def start(self):
+        self.callback(self._kill_servers)
+        for server in (*self.kafka.nodes, self.redis, self.mysql):
+            server.launch()
+        for server in (self.kafka, self.redis, self.mysql):
+            server.start()
+        (resources := self.folder / "resources").mkdir()
+        app = App(
+            self.folder / "app",
+            self.kafka.address,
+            self.redis.url,
+            self.mysql.url,
+            tidy=False,
+            partitions=PARTITIONS,
+            timezone=self.zone,
+            input_timezone="UTC",
+            keep_days=_OPEN_S / 86_400,
+            mysql_user_counts=True,
+            resource_dir=resources,
+            join_wait=1,
+        )
+        self.app = self.enter_context(app)
+        self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or ""}
+        self.traffic = Traffic(app, self._seed, self._rate)
+        for name, lines in self.traffic.files.items():
+            write_file(resources, name, lines)
+        app.topics.create(app.topic("click"), CLICK_PARTITIONS)
+        self.scale_to(2)
+        self.wait(self._files_loaded, "the resource files")
+        self.enter_context(self.traffic.flowing())
+
+    def wait(self, condition, what, timeout_s=180):
+        """Poll while servers come and go."""
+
+        def met():
+            if dead := [worker for worker in self.workers if not worker.running]:
+                raise RuntimeError(f"a worker exited by itself:\n{dead[0].log[-3000:]}")
+            with suppress(*_NO_ANSWER):
+                return condition()
+
+        return until(met, timeout_s, what)
+
+    def launch(self, worker=None):
+        """Start a worker without waiting: this one, or one that ran before, or else a new one."""
+        worker = worker or next((worker for worker in self.app.workers if not worker.running), None)
+        self.workers.append(
+            worker.start(wait=False) if worker else self.app.worker(wait=False, env=self._env)
+        )
+        return self.workers[-1]
+
+    def stop(self, worker):
+        self.workers.remove(worker)
+        began = time.monotonic()
+        assert worker.stop() == 0, worker.log[-3000:]
+        self.stops_s.append(time.monotonic() - began)
+
+    def scale_to(self, size):
+        while len(self.workers) < size:
+            self.launch()
+        while len(self.workers) > size:
+            self.stop(self.random.choice(self.workers))
+        self.wait(self.is_settled, f"{size} workers to share the partitions")
+
+    def status(self, worker):
+        return worker.get("/api/status")["status"]["workers"][0]
+
+    def is_settled(self):
+        if not all(worker.is_ready() for worker in self.workers):
+            return False
+        shards = [shard for worker in self.workers for shard in self.status(worker)["shards"]]
+        return sorted(shards) == list(range(PARTITIONS))
+
+    def victim(self):
+        """A worker that has partitions."""
+        busy = self.wait(lambda: [w for w in self.workers if self.status(w)["shards"]], "a busy worker")
+        return self.random.choice(busy)
+
+    def beacons(self, output):
+        if output == "mysql":
+            rows = self.app.sql("SELECT click_count FROM ad_stat WHERE ad_id = %s", [BEACON])
+            return rows[0][0] if rows else 0
+        top = self.app.redis.hget(f"{self.app.redis_prefix}province:ads:count{self.today}", BEACON)
+        return json.loads(top)[0][BEACON] if top else 0
+
+    def catch_up(self, *outputs):
+        """Wait until the outputs show clicks that are sent now, which proves that every partition flows."""
+        sent = self.traffic.send_beacons()
+        for output in outputs or ("redis", "mysql"):
+            self.wait(lambda: self.beacons(output) >= sent, f"{output} to catch up")  # noqa: B023
+        self.traffic.check()
+
+    @contextmanager
+    def blow(self, kind):
+        """The block strikes, in a flowing stream. Recovery is from its end until the outputs are level."""
+        self.catch_up()
+        counted, sent = self.wait(self._work_in_flight, "clicks in flight")
+        yield
+        began = time.monotonic()
+        self.catch_up()
+        self.blows.append(Blow(kind, sent, counted, time.monotonic() - began))
+
+    def _work_in_flight(self):
+        sent = len(self.traffic.sent["click"])
+        [(counted,)] = self.app.sql("SELECT CAST(SUM(gross) AS SIGNED) FROM ad_day")
+        good = sent - self.traffic.sent["click"][:sent].count(BAD_CLICK)
+        return (counted, good) if 0 < (counted or 0) < good else None
+
+    def _files_loaded(self):
+        files = self.workers[0].get("/api/enrichment")["enrichment"]["files"]
+        return [file["state"] for file in files] == ["loaded"] * len(self.traffic.files)
+
+    def _kill_servers(self):
+        for server in (self.kafka, self.redis, self.mysql):
+            server.kill()

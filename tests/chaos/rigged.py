@@ -1,0 +1,138 @@
+"""adflow with traps in it: `faust -A tests.chaos.rigged worker`.
+
+A file `trap-PID` in the working folder names a point and an action, such as `before-commit kill`. When the
+worker next passes that point it renames the file to `sprung-PID` and acts. CHAOS_WITHOUT takes one of
+`SAFEGUARDS` out, and CHAOS_TRIM_S is the time between trims of the shuffle topic.
+"""
+
+import os
+import signal
+import threading
+import uuid
+from pathlib import Path
+
+import rocksdict
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+from adflow.engine import batch
+from adflow.engine.store import RocksStore
+
+# Small pages, so that retractions and closing days span several commits. Set before any rule imports it.
+batch.PAGE_ROWS = 64
+
+from adflow.runtime import monitor, node  # noqa: E402
+from adflow.worker import app  # noqa: E402
+
+_TRAP, _SPRUNG = (Path(f"{name}-{os.getpid()}") for name in ("trap", "sprung"))
+_node = app.node
+monitor._TRIM_S = float(os.environ.get("CHAOS_TRIM_S", monitor._TRIM_S))
+
+
+def _fail():
+    raise RuntimeError("a trap was sprung")
+
+
+def _hang():
+    node._STUCK_S = 1
+    threading.Event().wait()
+
+
+_ACTIONS = {
+    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "hang": _hang,
+    "raise": _fail,
+}
+
+
+def _pass(point, condition=lambda: True):
+    if _TRAP.exists():
+        wanted, action, *again = _TRAP.read_text().split()
+        if wanted == point and condition():
+            if not again:
+                _TRAP.rename(_SPRUNG)
+            _ACTIONS[action]()
+
+
+def _is_retracting():
+    """Whether a retraction is committed in part."""
+    table = _node.topology.tables["retractions"]
+    views = (_node.view(shard) for shard in _node.status()["shards"])
+    return any(place for view in views for _, place in view.rows(table).scan())
+
+
+def _is_restoring():
+    return _node.status()["to_restore"] > 0
+
+
+def _around(owner, name):
+    """Replace an attribute by the decorated function, which is given the original first."""
+
+    def replace(function):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: function(original, *args, **kwargs))
+
+    return replace
+
+
+@_around(AIOKafkaProducer, "begin_transaction")
+async def _begin(begin, producer):
+    _pass("before-transaction")
+    await begin(producer)
+
+
+@_around(AIOKafkaProducer, "commit_transaction")
+async def _commit(commit, producer):
+    _pass("before-commit")
+    _pass("retraction", _is_retracting)
+    await commit(producer)
+    _pass("after-commit")
+
+
+@_around(_node.topology, "run")
+def _run(run, batch):
+    run(batch)
+    if batch.stage == "count" and batch.messages:
+        _pass("agent")
+
+
+@_around(RocksStore, "write")
+def _write(write, *args):
+    write(*args)
+    _pass("restore", _is_restoring)
+
+
+@_around(rocksdict, "Rdict")
+def _open(rdict, path, options, **kwargs):
+    # RocksDB then reaches the disk every few seconds, so that a killed worker leaves a folder part way.
+    options.set_write_buffer_size(64 << 10)
+    return rdict(path, options, **kwargs)
+
+
+def _without_fencing():
+    @_around(AIOKafkaProducer, "__init__")
+    def _(init, producer, transactional_id=None, **options):
+        init(producer, transactional_id=transactional_id and uuid.uuid4().hex, **options)
+
+
+def _without_restore():
+    """The input goes on from where it was, but one table has not been brought up to there."""
+    code = _node.topology.tables["user_ads"].code.encode()
+
+    @_around(RocksStore, "write")
+    def _(write, store, keys, values):
+        if _is_restoring():
+            rows = {key: value for key, value in zip(keys, values, strict=True) if not key.startswith(code)}
+            keys, values = list(rows), list(rows.values())
+        write(store, keys, values)
+
+
+def _without_isolation():
+    @_around(AIOKafkaConsumer, "__init__")
+    def _(init, consumer, **options):
+        init(consumer, **options | {"isolation_level": "read_uncommitted"})
+
+
+SAFEGUARDS = {"fencing": _without_fencing, "restore": _without_restore, "isolation": _without_isolation}
+if _safeguard := os.environ.get("CHAOS_WITHOUT"):
+    SAFEGUARDS[_safeguard]()

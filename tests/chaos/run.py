@@ -1,0 +1,91 @@
+"""One run: faults in a seeded order, one after another on the same app, with audits between them."""
+
+import statistics
+import time
+from functools import partial
+from random import Random
+
+from tests.chaos import server_faults as servers
+from tests.chaos import worker_faults as workers
+from tests.chaos.audit import audit
+
+# Each kind of fault, and how often a full run brings it.
+FAULTS = {
+    "kill-before-commit": (partial(workers.kill_at, "before-commit"), 5),
+    "kill-after-commit": (partial(workers.kill_at, "after-commit"), 5),
+    "kill-in-retraction": (partial(workers.kill_at, "retraction"), 4),
+    "kill-in-restore": (workers.kill_in_restore, 1),
+    "kill-at-random": (workers.kill_at_random, 3),
+    "idle-takeover": (workers.takeover_by_idle_worker, 1),
+    "freeze-before-transaction": (partial(workers.freeze_at, "before-transaction"), 1),
+    "freeze-in-transaction": (partial(workers.freeze_at, "before-commit"), 1),
+    "freeze-after-commit": (partial(workers.freeze_at, "after-commit"), 1),
+    "fenced": (workers.fence, 8),
+    "failing-agent": (workers.failing_agent, 3),
+    "scale": (workers.scale, 3),
+    "lost-folder": (workers.lost_folder, 2),
+    "compacted-changelog": (workers.compacted_changelog, 2),
+    "full-disk": (workers.full_disk, 1),
+    "broker-outage": (servers.broker_outage, 1),
+    "broker-frozen": (servers.broker_frozen, 1),
+    "broker-restart": (servers.broker_restart, 1),
+    "leader-lost": (servers.leader_lost, 2),
+    "redis-down": (partial(servers.output_down, "redis"), 7),
+    "redis-frozen": (partial(servers.output_frozen, "redis"), 7),
+    "redis-restarted": (partial(servers.output_restarted, "redis"), 7),
+    "redis-emptied": (servers.redis_emptied, 7),
+    "mysql-down": (partial(servers.output_down, "mysql"), 5),
+    "mysql-frozen": (partial(servers.output_frozen, "mysql"), 7),
+    "mysql-restarted": (partial(servers.output_restarted, "mysql"), 5),
+    "mysql-emptied": (servers.mysql_emptied, 3),
+}
+# Emptying an output would hide what earlier faults did to it, so one audit at the end is not enough.
+_AUDIT_EVERY = 15
+_TAKEOVER_S = 20
+_STOP_S = 10
+
+
+def full_plan(seed):
+    kinds = [kind for kind, (_, times) in FAULTS.items() for _ in range(times)]
+    Random(seed).shuffle(kinds)
+    return kinds
+
+
+def run(rig, kinds, patience_s=60):
+    """Raises InexactError if a number is wrong."""
+    began = time.monotonic()
+    for number, kind in enumerate(kinds, 1):
+        told = len(rig.blows)
+        rig.traffic.send_past_day()
+        FAULTS[kind][0](rig, kind)
+        rig.scale_to(2)
+        for count, blow in enumerate(rig.blows[told:], told + 1):
+            print(
+                f"{time.monotonic() - began:4.0f} s {count:4} {kind:26} at {blow.counted:,} of {blow.sent:,} "
+                f"clicks; recovered in {blow.recovery_s:.1f} s",
+                flush=True,
+            )
+        if number % _AUDIT_EVERY == 0 or number == len(kinds):
+            audit(rig, patience_s)
+            print(f"{time.monotonic() - began:4.0f} s      exact after {len(rig.blows)} faults", flush=True)
+
+
+def broken_promises(rig):
+    """Times hold only on a machine that is otherwise idle, so they are judged apart from the numbers."""
+    takeovers_s = [blow.recovery_s for blow in rig.blows if blow.kind in ("kill-at-random", "idle-takeover")]
+    promises = (("A takeover", takeovers_s, _TAKEOVER_S), ("A stop", rig.stops_s, _STOP_S))
+    return [
+        f"{what} took {s:.1f} s, over {most} s." for what, times, most in promises for s in times if s > most
+    ]
+
+
+def summary(rig):
+    lines = [f"{'fault':26} {'count':>5} {'median s':>9} {'worst s':>8}"]
+    for kind in FAULTS:
+        if times := [blow.recovery_s for blow in rig.blows if blow.kind == kind]:
+            lines.append(f"{kind:26} {len(times):5} {statistics.median(times):9.1f} {max(times):8.1f}")
+    if rig.stops_s:
+        lines.append(f"The slowest of {len(rig.stops_s)} stops by SIGTERM took {max(rig.stops_s):.1f} s.")
+    sent = ", ".join(f"{len(records):,} {kind} records" for kind, records in rig.traffic.sent.items())
+    lines.append(f"Exact after {len(rig.blows)} faults: {sent}; {rig.traffic.past_days} days closed.")
+    return "\n".join(lines)

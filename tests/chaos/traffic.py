@@ -1,0 +1,175 @@
+"""Seeded records for all four jobs, sent at a steady rate from a thread.
+
+The steady stream falls in the last hours of today, which stays open. Each call of `send_past_day` brings one
+more day of long ago, which closes a few seconds later.
+"""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count, islice
+from random import Random
+
+from aiokafka import AIOKafkaProducer
+
+from tests.enrichment.workload import measurements, resource_files
+from tests.searches.workload import searches
+from tests.sessions.generate import actions, profiles
+from tests.support import until
+
+# Clicks with this province and ad go to every partition, so any output tells whether it has come that far.
+BEACON = "beacon"
+CLICK_PARTITIONS = 5
+BAD_CLICK = "not a click"
+_TICK_S = 0.05
+_SPAN_MS = 3 * 3_600_000
+_DAY_MS = 86_400_000
+_PLACES = ("河北,石家庄", "河北,保定", "广东,深圳", "北京,北京", "a_b,c")
+_ADS = 12
+_ENDLESS = 10**9
+
+
+def midday_zone():
+    """A zone where it is now about noon, so that no run meets a midnight."""
+    return f"Etc/GMT{time.gmtime().tm_hour - 12:+d}"
+
+
+class Traffic:
+    def __init__(self, app, seed, rate):
+        self._app = app
+        self._random = Random(seed)
+        self._clicks_a_tick = round(rate * _TICK_S)
+        self._now_ms = int(time.time()) // 600 * 600_000
+        start_ms, days = self._now_ms - _SPAN_MS, _SPAN_MS / _DAY_MS
+        self.files = resource_files(seed, 100, start_ms, files=2, days=days, keys=100, step_s=600)
+        self.profiles = profiles(seed)
+        self._streams = {
+            "search": searches(seed, _ENDLESS, start_ms, days=days, users=100_000, keywords=20),
+            "measurement": measurements(seed, _ENDLESS, start_ms, days=days, keys=110),
+            "action": (
+                action
+                for action in actions(seed, _ENDLESS, start_ms=start_ms, hours=2)
+                if action.time_ms < self._now_ms
+            ),
+        }
+        self._clicks = self._steady_clicks(Random(f"{seed} steady"))
+        # What was handed to Kafka, by kind. At a pause, Kafka has confirmed all of it.
+        self.sent = {kind: [] for kind in ("click", *self._streams)}
+        self._beacons = 0
+        self._unsent_beacons = deque()
+        self.past_days = 0
+        self._wanted = threading.Event()
+        self._resting = threading.Event()
+        self._ended = False
+
+    @contextmanager
+    def flowing(self):
+        self._app.send("user", [profile.line() for profile in self.profiles])
+        self._wanted.set()
+        with ThreadPoolExecutor(1) as pool:
+            self._sending = pool.submit(asyncio.run, self._send())
+            try:
+                yield
+            finally:
+                self._ended = True
+
+    @contextmanager
+    def paused(self):
+        self._resting.clear()
+        self._wanted.clear()
+        until(lambda: self.check() or self._resting.is_set(), what="Kafka to confirm the input")
+        yield
+        self._wanted.set()
+
+    def check(self):
+        """Raise what the sender has died of."""
+        if self._sending.done():
+            self._sending.result()
+
+    def send_beacons(self):
+        """Gives the number sent so far. They go with the next tick."""
+        for partition in list(range(CLICK_PARTITIONS)) * 2:
+            self._beacons += 1
+            line = f"{self._now_ms},{BEACON},{BEACON},b{self._beacons},{BEACON}"
+            self._unsent_beacons.append(("click", line, partition))
+        return self._beacons
+
+    def send_past_day(self):
+        """In one piece to one partition, so that none of it can come after the day's deadline."""
+        self.past_days += 1
+        random, time_ms = self._random, self._now_ms - self.past_days * _DAY_MS
+        users = [f"past-{self.past_days}-{number}" for number in range(220)]
+        pairs = [(users[0], 1)] * 100 + [(users[1], 1)] * 101 + [(user, 2) for user in users]
+        lines = [f"{time_ms},{random.choice(_PLACES[:2])},{user},{ad}" for user, ad in pairs]
+        partition = random.randrange(CLICK_PARTITIONS)
+
+        async def send():
+            async with self._producer() as producer:
+                batch = producer.create_batch()
+                assert all(batch.append(key=None, value=line.encode(), timestamp=None) for line in lines)
+                await (await producer.send_batch(batch, self._app.topic("click"), partition=partition))
+
+        asyncio.run(send())
+        self.sent["click"] += lines
+
+    def _steady_clicks(self, random):
+        """Eight users at a time, each on the way to exactly 100 or 101 clicks on one ad, and a few others."""
+        numbers = count()
+
+        def visit(size=None):
+            user, ads = next(numbers), random.sample(range(_ADS), 3)
+            own = [ads[0]] * (size or 100 + user % 2) + ads[1:]
+            return [(user, ad) for ad in random.sample(own, len(own))]
+
+        # The first visits differ in length, so that the offences are spread out.
+        visits = [visit(1 + 12 * number) for number in range(8)]
+        while True:
+            index = random.randrange(len(visits))
+            user, ad = visits[index].pop()
+            visits[index] = visits[index] or visit()
+            time_ms = self._now_ms - random.randrange(12) * _SPAN_MS // 12 - random.randrange(120_000)
+            yield f"{time_ms},{random.choice(_PLACES)},{user},{ad}"
+            if random.random() < 0.01:
+                yield BAD_CLICK
+
+    def _tick(self):
+        """Yields the kind, the record and any partition."""
+        while self._unsent_beacons:
+            yield self._unsent_beacons.popleft()
+        for line in islice(self._clicks, self._clicks_a_tick):
+            yield "click", line, None
+        for kind, stream in self._streams.items():
+            yield kind, next(stream), None
+
+    async def _send(self):
+        producer, unconfirmed = self._producer(), set()
+        await producer.start()
+        while not self._ended:
+            await asyncio.sleep(_TICK_S)
+            for confirmation in [future for future in unconfirmed if future.done()]:
+                unconfirmed.remove(confirmation)
+                confirmation.result()
+            if not self._wanted.is_set():
+                if not unconfirmed:
+                    self._resting.set()
+                continue
+            for kind, record, partition in self._tick():
+                self.sent[kind].append(record)
+                line = record.line() if kind == "action" else record
+                unconfirmed.add(await producer.send(self._app.topic(kind), line.encode(), None, partition))
+        # With the brokers down, stopping would wait for ever.
+        await asyncio.wait([asyncio.ensure_future(producer.stop())], timeout=5)
+
+    def _producer(self):
+        """It outlasts an outage, and repeats nothing."""
+        return AIOKafkaProducer(
+            bootstrap_servers=self._app.values["kafka"],
+            enable_idempotence=True,
+            request_timeout_ms=300_000,
+            max_batch_size=900_000,
+            metadata_max_age_ms=2000,
+            linger_ms=50,
+        )

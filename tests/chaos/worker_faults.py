@@ -1,0 +1,178 @@
+"""Faults of the workers. Each starts and ends with two of them, and checks that it struck as it meant to."""
+
+import asyncio
+import errno
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from tests.chaos.rig import PARTITIONS
+from tests.chaos.traps import spring_trap
+
+
+def kill_at(point, rig, kind):
+    """The worker kills itself at a point of its round, and is started again at once."""
+    worker = rig.victim()
+    with rig.blow(kind):
+        rig.workers.remove(worker)
+        spring_trap(worker, f"{point} kill")
+        assert worker.wait() == -signal.SIGKILL
+        rig.launch(worker)
+
+
+def kill_at_random(rig, kind):
+    """It stays dead until the other has taken over."""
+    worker = rig.victim()
+    with rig.blow(kind):
+        time.sleep(rig.random.random() / 5)
+        _kill(rig, worker)
+
+
+def takeover_by_idle_worker(rig, kind):
+    rig.scale_to(PARTITIONS + 1)
+    [idle] = rig.wait(lambda: [w for w in rig.workers if not rig.status(w)["shards"]], "an idle worker")
+    worker = rig.victim()
+    with rig.blow(kind):
+        _kill(rig, worker)
+    rig.wait(lambda: rig.status(idle)["shards"], "the idle worker to take over")
+
+
+def freeze_at(point, rig, kind):
+    """It wakes when its partitions have long been another's, and goes on with what it was doing."""
+    worker = rig.victim()
+    with rig.blow(kind):
+        spring_trap(worker, f"{point} freeze")
+    [other] = set(rig.workers) - {worker}
+    rig.wait(lambda: len(rig.status(other)["shards"]) == PARTITIONS, "the takeover")
+    worker.signal(signal.SIGCONT)
+
+
+def fence(rig, kind):
+    """A stranger starts a producer under each of the app's transactional ids."""
+
+    async def usurp():
+        for shard in range(PARTITIONS):
+            name = f"{rig.app.id}-{shard}"
+            async with AIOKafkaProducer(bootstrap_servers=rig.kafka.address, transactional_id=name):
+                pass
+
+    before = _restarts(rig)
+    with rig.blow(kind):
+        asyncio.run(usurp())
+    assert _restarts(rig) > before, "no worker was fenced"
+
+
+def failing_agent(rig, kind):
+    """An agent raises after it has changed its tables."""
+    worker = rig.victim()
+    with rig.blow(kind):
+        spring_trap(worker, "agent raise")
+
+
+def scale(rig, kind):
+    """From two workers to 1, 2, 3 and 1. Each step is a fault."""
+    for size in (1, 2, 3, 1):
+        with rig.blow(kind):
+            rig.scale_to(size)
+
+
+def lost_folder(rig, kind):
+    """The only worker's, so that all the tables come from Kafka."""
+    rig.scale_to(1)
+    [worker] = rig.workers
+    with rig.blow(kind):
+        _kill(rig, worker)
+        shutil.rmtree(worker.datadir)
+        rig.launch(worker)
+
+
+def kill_in_restore(rig, kind):
+    """A worker dies while it rebuilds its folder, and goes on from what it had written."""
+    worker = rig.victim()
+    with rig.blow(kind):
+        rig.stop(worker)
+        shutil.rmtree(worker.datadir)
+        spring_trap(worker.start(wait=False), "restore kill")
+        assert worker.wait() == -signal.SIGKILL
+        rig.launch(worker)
+
+
+def compacted_changelog(rig, kind):
+    """Every folder is lost after Kafka has compacted the logs."""
+    logs = [f"{rig.app.id}-{name}" for name in ("changelog", "results")]
+    eager = {"cleanup.policy": "compact", "segment.ms": "3000", "min.cleanable.dirty.ratio": "0.05"}
+    resources = [ConfigResource(ConfigResourceType.TOPIC, log, eager) for log in logs]
+    rig.app.topics.admin(lambda client: client.alter_configs(resources))
+    rig.wait(lambda: all(_is_compacted(rig, log) for log in logs), "Kafka to compact the logs")
+    with rig.blow(kind):
+        for worker in list(rig.workers):
+            rig.stop(worker)
+        for worker in rig.app.workers:
+            shutil.rmtree(worker.datadir, ignore_errors=True)
+        rig.launch(), rig.launch()
+
+
+def full_disk(rig, kind):
+    """The worker gives up and says why. With room again, it starts from the folder that it left."""
+    worker = rig.victim()
+    rig.stop(worker)
+    with _small_disk(rig.folder / "disk") as disk:
+        shutil.move(worker.datadir, disk / "data")
+        worker.datadir.symlink_to(disk / "data")
+        rig.launch(worker)
+        rig.scale_to(2)
+        logged = len(worker.log)
+        with rig.blow(kind):
+            rig.workers.remove(worker)
+            with (disk / "ballast").open("wb", buffering=0) as ballast:
+                while worker.running:
+                    _fill(ballast)
+            assert worker.wait() == 1
+            assert "No space left on device" in worker.log[logged:].splitlines()[-1]
+        worker.datadir.unlink()
+        shutil.copytree(disk / "data", worker.datadir)
+    rig.launch(worker)
+
+
+def _kill(rig, worker):
+    rig.workers.remove(worker)
+    worker.kill()
+    assert worker.wait() == -signal.SIGKILL
+
+
+def _restarts(rig):
+    return rig.wait(lambda: [sum(rig.status(worker)["restarts"] for worker in rig.workers)], "the status")
+
+
+def _is_compacted(rig, topic):
+    """Whether most of the offsets that the first records span have gone."""
+    command = ["kcat", "-b", rig.kafka.address, "-C", "-t", topic, "-p0", "-c200", "-e", "-q", "-f", "%o\n"]
+    offsets = subprocess.run(command, capture_output=True, check=False, timeout=60).stdout.split()
+    time.sleep(0.4)
+    return offsets and int(offsets[-1]) > 4 * len(offsets)
+
+
+@contextmanager
+def _small_disk(path):
+    """A tmpfs in a mount namespace of its own, which needs no root and goes with its holder."""
+    path.mkdir(exist_ok=True)
+    script = 'mount -t tmpfs -o size=128m tmpfs "$0" && echo mounted && exec cat'
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline(), "a full disk needs Linux with user namespaces"
+        yield Path(f"/proc/{holder.pid}/root{path}")
+
+
+def _fill(file):
+    try:
+        file.write(bytes(1 << 20))
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        time.sleep(0.02)
