@@ -7,7 +7,16 @@ from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from adflow.errors import UserError
@@ -25,9 +34,20 @@ def _upper(value: Any) -> Any:
     return value.upper() if isinstance(value, str) else value
 
 
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _check_topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name) or name in (".", ".."):
+        raise ValueError("Kafka takes a name of up to 200 ASCII letters, digits, '.', '_' and '-'")
+    return name
+
+
 _CommaList = BeforeValidator(_split)
+_Lower = BeforeValidator(_lower)
 _Upper = BeforeValidator(_upper)
-_Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+_Topic = Annotated[str, AfterValidator(_check_topic)]
 
 
 class Settings(BaseSettings):
@@ -35,7 +55,7 @@ class Settings(BaseSettings):
         env_prefix="ADFLOW_",
         env_file=".env",
         env_file_encoding="utf-8-sig",
-        env_ignore_empty=True,
+        allow_inf_nan=False,
         extra="ignore",
         frozen=True,
     )
@@ -63,7 +83,7 @@ class Settings(BaseSettings):
     start_from: str = Field("earliest", description="Where a new app starts: earliest, latest or a time.")
 
     # All jobs
-    jobs: Annotated[tuple[JobName, ...], NoDecode, _CommaList] = Field(
+    jobs: Annotated[tuple[JobName, ...], NoDecode, _CommaList, _Lower] = Field(
         get_args(JobName), description="The jobs that read their topics. Use the same list on every worker."
     )
     timezone: str = Field("UTC", description="The IANA zone whose midnight ends a day. Pinned.")
@@ -122,7 +142,26 @@ class Settings(BaseSettings):
         None, description="The bearer token of the HTTP views. Required on any address but loopback."
     )
     cache_mb: int = Field(256, ge=16, description="MiB for RocksDB's cache and write buffers, per worker.")
-    log_format: Literal["text", "json"] = Field("text", description="text, or json for one object a line.")
+    log_format: Annotated[Literal["text", "json"], _Lower] = Field(
+        "text", description="text, or json for one object a line."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Only once the sources are merged, so that an empty variable undoes a line of `.env`."""
+        return {name: value for name, value in values.items() if value != ""}
+
+    @field_validator("api_token")
+    @classmethod
+    def _check_token(cls, token: SecretStr | None) -> SecretStr | None:
+        if token is None:
+            return None
+        # One that comes from a file often ends in a newline.
+        text = token.get_secret_value().strip()
+        if not re.fullmatch("[ -~]+", text):
+            raise ValueError("use only printable ASCII characters")
+        return SecretStr(text)
 
     @field_validator("kafka")
     @classmethod
@@ -130,6 +169,8 @@ class Settings(BaseSettings):
         addresses = [address.removeprefix("kafka://") for address in _split(brokers)]
         if not addresses or not all(re.fullmatch(r"(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?", a) for a in addresses):
             raise ValueError("expected a comma list of host:port, such as localhost:9092")
+        if any(int(port) > 65535 for port in re.findall(r":(\d+)(?:,|$)", ",".join(addresses))):
+            raise ValueError("a port is at most 65535")
         return ",".join(addresses)
 
     @field_validator("timezone", "input_timezone")
@@ -189,3 +230,5 @@ def load_settings(**overrides: Any) -> Settings:
         raise UserError("; ".join(problems)) from None
     except UnicodeDecodeError:
         raise UserError(".env is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise UserError(f"cannot read .env ({error.strerror}); check its permissions") from None

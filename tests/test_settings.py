@@ -40,6 +40,30 @@ def test_a_flag_beats_the_environment_which_beats_the_file(dotenv, monkeypatch):
     assert (load_settings(top_n=None).top_n, load_settings(top_n=7).top_n) == (6, 7)
 
 
+def test_an_empty_variable_undoes_a_line_of_the_file(dotenv, monkeypatch):
+    dotenv.write_text("ADFLOW_REDIS_URL=redis://host\nADFLOW_JOBS=clicks\nADFLOW_TOP_N=\n")
+    monkeypatch.setenv("ADFLOW_REDIS_URL", "")
+    monkeypatch.setenv("ADFLOW_JOBS", "")
+    settings = load_settings()
+    assert (settings.redis_url, len(settings.jobs), settings.top_n) == (None, 4, 3)
+
+
+def test_letter_case_of_a_choice_and_blanks_around_a_token_do_not_matter(dotenv, monkeypatch):
+    dotenv.write_text("adflow_jobs=Clicks, SESSIONS\nADFLOW_LOG_FORMAT=JSON\nADFLOW_KAFKA_SECURITY=ssl\n")
+    monkeypatch.setenv("ADFLOW_API_TOKEN", "word\n")
+    settings = load_settings()
+    assert settings.jobs == ("clicks", "sessions")
+    assert (settings.log_format, settings.kafka_security) == ("json", "SSL")
+    assert settings.api_token.get_secret_value() == "word"
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16"])
+def test_a_dotenv_in_another_encoding_says_so(dotenv, encoding):
+    dotenv.write_bytes("ADFLOW_SEARCH_CITIES=北京\n".encode(encoding))
+    with pytest.raises(UserError, match="save it as UTF-8"):
+        load_settings()
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -47,6 +71,10 @@ def test_a_flag_beats_the_environment_which_beats_the_file(dotenv, monkeypatch):
         "ADFLOW_PARTITIONS=many",
         "ADFLOW_JOBS=clicks,views",
         "ADFLOW_KAFKA=http://broker:9092",
+        "ADFLOW_KAFKA=broker:90920",
+        "ADFLOW_CLICK_TOPIC=ad clicks",
+        "ADFLOW_KEEP_DAYS=inf",
+        "ADFLOW_API_TOKEN=s3cret密",
         "ADFLOW_MYSQL_URL=mysql://me:s3cret/x@host/db",
         "ADFLOW_REDIS_URL=http://:s3cret@host",
     ],
