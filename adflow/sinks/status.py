@@ -2,22 +2,26 @@
 
 import logging
 import time
-from typing import Any
 
 from adflow.errors import UserError
+from adflow.runtime.lease import Lease
+from adflow.sinks.sink import Outlet
 
 log = logging.getLogger("adflow.sinks")
 
 
 class Status:
-    def __init__(self, name: str, notes: dict[str, Any]) -> None:
-        self._name = name
-        self._notes = notes
-        before = notes.get("sinks", {}).get(name, {})
+    def __init__(self, outlet: Outlet, lease: Lease) -> None:
+        self._name = outlet.name
+        self._notes = lease.notes
+        self._topic = outlet.topic
+        self._checkpoints = lease.checkpoints
+        before = lease.notes.get("sinks", {}).get(outlet.name, {})
         self._error: str | None = before.get("error")
         self._logged = self._error
         self._rows: int = before.get("rows", 0)
-        self._behind = 0
+        # By shard, how far the output is known to hold the log. At first, all that is known is what is new.
+        self._offsets = {shard: at.offsets[outlet.topic] for shard, at in lease.checkpoints.items()}
         # Every change that was committed by this moment is in the output.
         self.level_at = time.monotonic() - before.get("delay_s", 0)
         self._publish("failing" if self._error else "starting")
@@ -31,8 +35,8 @@ class Status:
             log.info("The %s output works again", self._name)
         self._error = self._logged = None
 
-    def working(self, behind: int, catching_up: bool) -> None:
-        self._behind = behind
+    def working(self, offsets: dict[int, int], catching_up: bool) -> None:
+        self._offsets = offsets
         self._publish("catching up" if catching_up or self._error else "ok")
 
     def failing(self, error: Exception, quietly: bool) -> None:
@@ -47,11 +51,14 @@ class Status:
         self._publish("failing")
 
     def _publish(self, state: str) -> None:
-        delay_s = 0 if state == "ok" and not self._behind else round(time.monotonic() - self.level_at, 3)
+        behind = sum(
+            at.offsets[self._topic] - self._offsets[shard] for shard, at in self._checkpoints.items()
+        )
+        delay_s = 0 if state == "ok" and not behind else round(time.monotonic() - self.level_at, 3)
         note = {
             "state": state,
             "error": self._error,
-            "behind": self._behind,
+            "behind": behind,
             "delay_s": delay_s,
             "rows": self._rows,
         }

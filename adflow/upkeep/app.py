@@ -1,7 +1,6 @@
 """An app as Kafka knows it, seen from outside its workers."""
 
-import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,17 +10,14 @@ from aiokafka import TopicPartition, errors
 
 from adflow.errors import UnavailableError, UserError
 from adflow.runtime import failures
+from adflow.runtime.follow import read_on
 from adflow.runtime.kafka import connected, new_admin
 from adflow.runtime.pinned import FORMAT_VERSION
-from adflow.runtime.reader import Reader, reading, wait_for_records
+from adflow.runtime.reader import Reader, reading
 from adflow.runtime.topics import describe, topic_name
 from adflow.settings import Settings
 
 Offsets = dict[TopicPartition, int]
-
-_RECORDS_AT_ONCE = 50_000
-# Longer than a dead worker's transaction stays open.
-_STALL_S = 90
 
 
 @dataclass
@@ -72,20 +68,6 @@ class App:
         async for _, records in self.read(await self.starts(partitions), await self.ends(partitions)):
             for record in records:
                 yield record
-
-
-async def read_on(
-    reader: Reader, ends: Mapping[TopicPartition, int]
-) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
-    """Runs of records, until the reader is at or past every end."""
-    moved_at = time.monotonic()
-    while any(reader.positions[partition] < end for partition, end in ends.items()):
-        if time.monotonic() - moved_at > _STALL_S:
-            raise errors.KafkaTimeoutError
-        await wait_for_records([reader], 1)
-        for partition, records in (await reader.take(_RECORDS_AT_ONCE)).items():
-            yield partition, records
-            moved_at = time.monotonic()
 
 
 @asynccontextmanager

@@ -18,9 +18,10 @@ import orjson
 from adflow.engine.calendar import CALENDAR
 from adflow.engine.table import Table, split_key
 from adflow.errors import UserError
+from adflow.runtime.follow import read_on
 from adflow.runtime.reader import Reader, reading
 from adflow.settings import JobName
-from adflow.upkeep.app import App, Offsets, read_on
+from adflow.upkeep.app import App, Offsets
 
 # By job.
 Days = dict[str, set[str]]

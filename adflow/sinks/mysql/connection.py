@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -27,6 +28,7 @@ _RIGHTS_ERRORS = (ER.DBACCESS_DENIED_ERROR, ER.TABLEACCESS_DENIED_ERROR, ER.COLU
 _CLIENT_ERRORS = range(2000, 3000)
 _LOCK_WAIT_S = 12
 _PAGE_ROWS = 10_000
+_STATEMENT_CHARACTERS = 250_000
 
 
 class Database:
@@ -56,9 +58,19 @@ class Database:
                 return
 
     async def insert(self, statement: str, rows: Sequence[Row]) -> None:
-        """Run an INSERT or REPLACE for many rows, in statements of up to a megabyte."""
-        async with asyncio.timeout(TIMEOUT_S):
-            await self._cursor.executemany(statement, rows)
+        """Run an INSERT or REPLACE, with `{rows}` after VALUES, for about a megabyte of rows at once."""
+        # Most values repeat, and quoting each only once takes a third of the time of `executemany`.
+        quote = cache(self._connection.escape)
+        texts: list[str] = []
+        size = 0
+        for row in rows:
+            texts.append(text := ",".join(map(quote, row)))
+            size += len(text)
+            if size > _STATEMENT_CHARACTERS:
+                await self.run(statement.format(rows=f"({'),('.join(texts)})"))
+                texts, size = [], 0
+        if texts:
+            await self.run(statement.format(rows=f"({'),('.join(texts)})"))
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:

@@ -26,8 +26,7 @@ class MySQLPlaces:
 
     async def move(self, epoch: str, old: Places, new: Places) -> None:
         """In a transaction, which then holds the places until it ends."""
-        insert = "INSERT INTO adflow_places (app_id, epoch, topic, shard, next_offset, stamp) VALUES "
-        insert += f"({marks(6)})"
+        insert = "INSERT INTO adflow_places (app_id, epoch, topic, shard, next_offset, stamp) VALUES {rows}"
         owner = (self._app_id, epoch, self._topic)
         # A missing row cannot be locked, so it is first made.
         missing = [(*owner, shard, *place) for shard, place in sorted(old.items()) if not place.stamp]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from adflow.sinks.mysql.connection import Database, Row, marks
+from adflow.sinks.mysql.connection import Database, Row
 from adflow.sinks.mysql.tables import SqlTable
 
 # Few enough that the optimiser looks each one up by its key, and never falls back on a scan.
@@ -11,9 +11,7 @@ _CONDITIONS = 250
 
 async def put_rows(database: Database, table: SqlTable, rows: Sequence[Row]) -> None:
     # REPLACE is the one way to overwrite that both servers take with no warning.
-    await database.insert(
-        f"REPLACE INTO {table.name} ({table.column_list}) VALUES ({marks(len(table.columns))})", rows
-    )
+    await database.insert(f"REPLACE INTO {table.name} ({table.column_list}) VALUES {{rows}}", rows)
 
 
 async def delete_rows(database: Database, table: SqlTable, keys: Sequence[Row]) -> None:

@@ -40,11 +40,11 @@ class MySQLSink:
     async def places(self) -> Places:
         return await self._places.read(self._lease.epoch, self._lease.shards)
 
-    async def tend(self) -> Changes:
+    async def tend(self) -> list[Changes]:
         await self._notice_emptied()
         if self._topic == "results" and 0 in self._lease.shards and "clicks" in self._lease.settings.jobs:
             await take_foreign_bans(self._database, self._lease)
-        return {}
+        return []
 
     async def write(self, changes: Changes, old: Places, new: Places) -> None:
         # Or this write would hide it.
@@ -56,7 +56,7 @@ class MySQLSink:
                     await (self._write_trend if table.source is TREND else self._write)(table, rows)
 
     async def _notice_emptied(self) -> None:
-        """Start over if a table was emptied and the places were not. A dropped one fails, and is made again."""
+        """Start over if a table was emptied and the places were not. A dropped one fails here."""
         if self._filled is None:
             written = any(place.offset for place in (await self.places()).values())
             self._filled = set(self._tables if written else ())

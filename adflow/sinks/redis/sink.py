@@ -32,6 +32,7 @@ for _, place in ipairs(places) do redis.call('HSET', KEYS[1], place[1], place[3]
 return 1
 """
 _SCAN_ROWS = 2000
+_STEP_ADS = 1000
 
 
 class RedisSink:
@@ -46,11 +47,11 @@ class RedisSink:
     async def places(self) -> Places:
         return await self._places.read(self._lease.epoch, self._lease.shards)
 
-    async def tend(self) -> Changes:
+    async def tend(self) -> list[Changes]:
         """Once a minute, every ad of ours that the last hour shows or should show."""
         minute = int(time()) // 60
         if minute == self._slid_to_minute or "clicks" not in self._settings.jobs:
-            return {}
+            return []
         self._slid_to_minute = minute
         shown = self._client.hscan_iter(self._settings.redis_prefix + LAST_HOUR.name, count=_SCAN_ROWS)
         ads = {ad async for ad, _ in shown}
@@ -61,8 +62,9 @@ class RedisSink:
                     ads.add(split_key(key)[2])
                     if count % _SCAN_ROWS == 0:
                         await asyncio.sleep(0)
-        ours = (ad for ad in ads if shard_of(ad, self._settings.partitions) in self._lease.shards)
-        return {TREND: dict.fromkeys(join_key(*max(hours), ad) for ad in ours)}
+        shards, partitions = self._lease.stores, self._settings.partitions
+        keys = [join_key(*max(hours), ad) for ad in ads if shard_of(ad, partitions) in shards]
+        return [{TREND: dict.fromkeys(keys[at : at + _STEP_ADS])} for at in range(0, len(keys), _STEP_ADS)]
 
     async def write(self, changes: Changes, old: Places, new: Places) -> None:
         entries = list(self._last_hour(changes.get(TREND, ())))
@@ -108,5 +110,5 @@ REDIS = Outlet(
     tombstones=True,
     pause_s=0.02,
     backlog_pause_s=3,
-    weights={TREND: 5},
+    weights={TREND: 8},
 )
