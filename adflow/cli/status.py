@@ -69,3 +69,4 @@ def _outputs(worker: Row) -> Iterator[Row]:
 def _notices(worker: Row) -> Iterator[str]:
     yield from (f"The {job} job is paused: {cause}" for job, cause in worker.get("paused", {}).items())
     yield from worker.get("warnings", {}).values()
+    yield from worker.get("notes", {}).get("resources", {}).get("problems", [])

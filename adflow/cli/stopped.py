@@ -9,6 +9,7 @@ from adflow.engine.cluster import P, Probe, T
 from adflow.engine.shard import Shard, View
 from adflow.engine.store import RocksStore
 from adflow.errors import UserError
+from adflow.runtime.folder import Checkpoint
 from adflow.settings import Settings
 
 _SHARDS = "v1/tables/shard-*"
@@ -43,6 +44,11 @@ class StoppedWorker:
                 self.stores[int(number)] = RocksStore(paths[number], settings.cache_mb, read_only=True)
             except Exception as error:  # rocksdict has no narrower class
                 raise UserError(f"cannot read {paths[number]} ({error}); ask a worker instead") from None
+
+    def saved_ms(self) -> dict[int, int | None]:
+        """By shard, the time of its last saved change. None if a kill came before any was saved."""
+        checkpoints = {shard: Checkpoint.read(store) for shard, store in self.stores.items()}
+        return {shard: saved.time_ms if saved else None for shard, saved in checkpoints.items()}
 
     def now_ms(self) -> int:
         return int(time.time() * 1000)

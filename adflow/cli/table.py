@@ -12,6 +12,7 @@ from click.core import ParameterSource
 from adflow.cli.client import Client, connect, follow_pages, segment
 from adflow.cli.listing import Form, form_options, print_listing
 from adflow.cli.render import Row, warn
+from adflow.cli.rows import local_time
 from adflow.cli.stopped import StoppedWorker, has_tables, is_in_use
 from adflow.engine.answers import tables
 from adflow.engine.answers.paging import MAX_PAGE_ROWS
@@ -61,8 +62,12 @@ class _Tables:
         self._stopped = StoppedWorker(self._client.settings, folder)
         self._topology = build_topology(self._client.settings)
         self.listing = tables.list_tables(self._topology)
-        numbers = ", ".join(map(str, self._stopped.stores))
-        warn(f"Reading partitions {numbers} from {folder}, as a stopped worker last saved them.")
+        zone = self._client.settings.timezone
+        saved = (
+            f"{n} ({local_time(ms, zone) or 'nothing saved'})" for n, ms in self._stopped.saved_ms().items()
+        )
+        warn(f"Partitions in {folder}, with their last saved change in {zone}: {', '.join(saved)}.")
+        warn("What a killed worker had in memory, or another worker wrote, is missing.")
 
 
 def _inspect(command: Callable[..., None]) -> Callable[..., None]:

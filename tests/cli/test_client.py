@@ -52,6 +52,27 @@ def test_an_export_that_breaks_off_fails_and_says_so(answering):
     assert "incomplete" in result.stderr and "no owner" in result.stderr
 
 
+def test_status_names_all_that_needs_an_operator(answering):
+    worker = {
+        "url": None,
+        "shards": [0],
+        "lag": {"ad-clicks": 1200},
+        "state_bytes": 0,
+        "paused": {"searches": "its topic is forbidden"},
+        "notes": {"resources": {"problems": ["cannot list the folder"]}},
+    }
+    status = {"status": {"ready": True, "problems": [], "workers": [worker]}, "timezone": "UTC"}
+    rejects = {"intake": [{"job": "clicks", "lost": 5000}], "timezone": "UTC"}
+    text = answering((200, status), (200, rejects)).text("status")
+    assert "ad-clicks 1,200" in text
+    assert text.splitlines()[-4:] == [
+        "The searches job is paused: its topic is forbidden",
+        "cannot list the folder",
+        "Kafka deleted 5,000 records of the clicks job before they were read.",
+        "Ready.",
+    ]
+
+
 @pytest.mark.parametrize("url", ["ftp://localhost", "http://localhost:port", "http://name:secret@localhost"])
 def test_a_bad_address_is_named_but_not_quoted(url):
     error = Console({}).error("ledger", "--url", url)

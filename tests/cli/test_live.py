@@ -229,6 +229,8 @@ def test_a_restart_judges_again_as_foretold_and_lets_rejects_in_once(live):
         for row in console.json("table", "scan", "counts", "--datadir", w.datadir)["rows"]
     ]
     assert all(row in saved for row in stored)
+    notice = console.run("table", "list", "--datadir", workers[0].datadir).stderr
+    assert f"last saved change in {ZONE}: " in notice and f"({live.today} " in notice
     missing = faust(live, "--datadir", workers[0].datadir, "table", "get", "users", "nobody")
     assert (
         missing.returncode == 1 and "users has no row" in missing.stderr and "Traceback" not in missing.stderr

@@ -1,12 +1,11 @@
 """`adflow report clicks`: the click job over files, with no server."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from operator import itemgetter
 from sys import maxsize
 from typing import Any
 
 from adflow.engine.answers.parameters import Answer
-from adflow.engine.batch import Output
 from adflow.engine.days import MINUTE_MS
 from adflow.engine.driver import Driver
 from adflow.engine.ranking import id_order
@@ -34,11 +33,10 @@ async def report_clicks(
     now_ms: int,
     *,
     retract: bool = True,
-    on_output: Callable[[Output], None] = lambda output: None,
+    areas: Mapping[str, str] | None = None,
 ) -> Answer:
-    """`on_output` is given the rejects, as lines of JSON."""
     settings = settings.model_copy(update={"partitions": 1})
-    with Driver(Topology(settings, [click_job(settings, retract=retract)]), now_ms, on_output) as driver:
+    with Driver(Topology(settings, [click_job(settings, retract=retract, areas=areas)]), now_ms) as driver:
         newest_ms = _feed(driver, chunks)
         view = driver.view(0)
         totals = [
