@@ -1,6 +1,5 @@
 """How a command asks a worker."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import wraps
@@ -39,10 +38,7 @@ class Client:
         self.url = self._url.geturl().rstrip("/")
         self._headers = {"Content-Type": "application/json"}
         if settings.api_token:
-            token = settings.api_token.get_secret_value()
-            if not re.fullmatch("[ -~]+", token):
-                raise UserError("ADFLOW_API_TOKEN: use only printable ASCII characters")
-            self._headers["Authorization"] = f"Bearer {token}"
+            self._headers["Authorization"] = f"Bearer {settings.api_token.get_secret_value()}"
 
     def get(self, path: str, /, **parameters: Any) -> Answer:
         """A parameter of None is left out, a list is repeated, and `from_` is sent as `from`."""
