@@ -22,6 +22,9 @@ from adflow.web.commands import command_many, command_one
 from adflow.web.route import Route
 from adflow.web.signature import get, post
 from adflow.web.status import cluster_status
+from adflow.web.turns import one_at_a_time
+
+_what_if = one_at_a_time(what_if, "what-if", wait_s=3)
 
 
 async def _keywords(cluster: Workers, *, day: str | None = None) -> Answer:
@@ -43,7 +46,7 @@ ROUTES: list[Route[Any]] = [
     get("/api/blacklist/{user}", "Why a user is banned or not: the evidence and the history", why),
     post("/api/blacklist/{user}/{action}", "Ban, unban or allow a user", command_one),
     get("/api/near-limit", "The users who are closest to a ban", near_limit),
-    get("/api/what-if", "What another threshold would change on the open days", what_if),
+    get("/api/what-if", "What another threshold would change on the open days", _what_if),
     get("/api/keywords", "Each day's top search keywords", _keywords),
     get("/api/enrichment", "Where the join's events and files stand", enrichment, under="enrichment"),
     *sessions.ROUTES,

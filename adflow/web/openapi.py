@@ -13,7 +13,7 @@ _ERRORS = {
     "403": "There is no token, and the request is from another site's page or for another host name.",
     "404": "There is no such thing.",
     "413": "The body is over 1 MiB.",
-    "429": "The worker already runs as many session tasks as it may.",
+    "429": "The worker already runs as many session tasks or what-ifs as it may.",
     "503": "A whole answer cannot be given now. Ask again.",
 }
 _ANSWER = {

@@ -18,7 +18,8 @@ _MEANINGS = {
     "busiest": "Only so many ads: those with the most clicks in the hour.",
     "by": "For top ads: area or province. For counts: a comma list of day, ad and province to sum by.",
     "cursor": "The `next` of the page before.",
-    "day": "Only this day, such as 2020-08-15. For a ban: its first day, by default today.",
+    "day": "Only this day, such as 2020-08-15. For the trend: its last hour with a valid click. "
+    "For a ban: its first day, by default today.",
     "end": "The hour's last minute, such as 2020-08-15T09:30. By default the current one.",
     "from": "The first day.",
     "id": "Makes a repeat harmless: a user obeys each id once.",
