@@ -27,12 +27,18 @@ def configure(settings: Settings, level: int = logging.WARNING, file: str | None
     handler.setFormatter(_Formatter(settings))
     verbose = level < logging.WARNING
     if not verbose:
+        handler.addFilter(_is_news)
         handler.addFilter(Throttle())
     logging.basicConfig(level=level, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("adflow").setLevel(min(level, logging.INFO))
     # It logs each retry as an error, many a second. The runtime reports an outage and its end, once each.
     logging.getLogger("aiokafka").setLevel(level if verbose else logging.CRITICAL)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """aiokafka reports, and itself closes, a connection that a rebalance cut short while it was opening."""
+    return not (record.name == "asyncio" and str(record.msg).startswith("Unclosed AIOKafkaConnection"))
 
 
 class Throttle(logging.Filter):

@@ -28,6 +28,7 @@ for attempt in range(500):
     logging.getLogger("faust.app").warning("Retrying %s", attempt)
     logging.getLogger("faust.app").info("Starting")
     ours.warning("Kafka is down")
+logging.getLogger("asyncio").error("Unclosed AIOKafkaConnection")
 ours.info("Kafka is back")
 """
 
@@ -35,7 +36,7 @@ ours.info("Kafka is back")
 def test_an_outage_is_a_few_lines_unless_more_is_asked_for():
     lines = [line.split(": ", 1)[1] for line in logged(OUTAGE).splitlines()]
     assert lines == ["Retrying 0", "Kafka is down", "Kafka is back"]
-    assert len(logged(OUTAGE, logging.INFO).splitlines()) == 2001
+    assert len(logged(OUTAGE, logging.INFO).splitlines()) == 2002
 
 
 def test_a_repeat_passes_after_a_minute_with_its_count():

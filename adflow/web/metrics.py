@@ -1,6 +1,7 @@
 """Every Prometheus metric. A worker gives those of its own shards, so scrape them all and sum."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,8 @@ from adflow.jobs.clicks.tables import LEDGER, USERS
 from adflow.jobs.enrichment.status import event_counts
 from adflow.runtime.node import Node
 
+_STARTED_S = time.time()
+
 
 class Definition(NamedTuple):
     kind: Literal["counter", "gauge"]
@@ -40,9 +43,7 @@ METRICS = {
     "adflow_banned_users": Definition("gauge", ("partition",), "Users on the blacklist."),
     "adflow_join_waiting_events": Definition("gauge", ("partition",), "Events that wait for a file."),
     "adflow_lag_records": Definition("gauge", ("topic",), "Records in Kafka that are not yet read."),
-    "adflow_caught_up_timestamp_seconds": Definition(
-        "gauge", (), "All the input that was in Kafka at this time has been read."
-    ),
+    "adflow_input_delay_seconds": Definition("gauge", (), "All input older than this has been read."),
     "adflow_batches_total": Definition("counter", (), "Batches committed."),
     "adflow_batch_seconds_total": Definition("counter", (), "Time spent on batches, commits included."),
     "adflow_sink_delay_seconds": Definition("gauge", ("sink",), "The age of the oldest unwritten change."),
@@ -98,8 +99,10 @@ def _worker_samples(node: Node, status: dict[str, Any]) -> Iterator[Sample]:
     yield "adflow_restarts_total", status["restarts"]
     yield "adflow_batches_total", status["rounds"]
     yield "adflow_batch_seconds_total", status["round_seconds"]
-    if status["shards"] and status["caught_up_ms"]:
-        yield "adflow_caught_up_timestamp_seconds", status["caught_up_ms"] / 1000
+    if status["shards"]:
+        # A worker that starts into a backlog has never caught up, and is behind by its own age at least.
+        caught_up_s = (status["caught_up_ms"] or 0) / 1000 or _STARTED_S
+        yield "adflow_input_delay_seconds", max(0, time.time() - caught_up_s)
     for topic, lag in status["lag"].items():
         yield "adflow_lag_records", lag, topic
     for job in node.settings.jobs:

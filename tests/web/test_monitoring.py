@@ -1,0 +1,47 @@
+"""The alert rules, the Grafana dashboard and the manual name only what a worker really serves."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from adflow.web.metrics import METRICS
+
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs/monitoring.md").read_text("utf-8")
+RULES = yaml.safe_load((ROOT / "docker/monitoring/alerts.yml").read_text())["groups"][0]["rules"]
+PANELS = json.loads((ROOT / "docker/monitoring/grafana.json").read_text())["panels"]
+
+LABELS = {name: metric.labels for name, metric in METRICS.items()} | dict.fromkeys(
+    ("up", "process_cpu_seconds_total", "process_resident_memory_bytes"), ()
+)
+QUERIES = {rule["alert"]: (rule["expr"], str(rule["annotations"])) for rule in RULES} | {
+    panel["title"]: (target["expr"], target.get("legendFormat", ""))
+    for panel in PANELS
+    for target in panel["targets"]
+}
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_a_query_names_real_metrics_and_their_labels(name):
+    query, text = QUERIES[name]
+    not_metrics = r"\w+ by \(.*?\)|{.*?}|\[.*?\]|\w+\(|\b(?:and|or|offset)\b"
+    metrics = re.findall(r"\b[a-z]\w*", re.sub(not_metrics, " ", query))
+    assert metrics
+    assert set(metrics) <= set(LABELS)
+    labels = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
+    labels += re.findall(r'(\w+)=~?"', query) + re.findall(r"(?:\$labels\.|{{)(\w+)", text)
+    for metric in metrics:
+        assert set(labels) <= {"job", "instance", *LABELS[metric]}
+    for counter in re.findall(r"(?:rate|increase)\((\w+)", query):
+        assert counter.endswith("_total")
+
+
+def test_the_manual_lists_every_metric_and_alert():
+    listed = re.findall(r"^\| `(adflow_\w+)` \| (.*?) ?\|", MANUAL, re.MULTILINE)
+    assert {name: tuple(re.findall(r"\w+", labels)) for name, labels in listed} == {
+        name: metric.labels for name, metric in METRICS.items()
+    }
+    assert re.findall(r"^\| `(Adflow\w+)`", MANUAL, re.MULTILINE) == [rule["alert"] for rule in RULES]
