@@ -1,0 +1,238 @@
+"""One worker with no token, asked over HTTP."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from adflow.web.metrics import METRICS
+from tests.support import until, until_equal
+from tests.web.traffic import DAYS, LAST_MS, ODD_IDS, THRESHOLD, ZONE, counts_of, top_of, user_path
+
+API_PAGE = Path(__file__).parents[2] / "docs" / "api.md"
+
+
+@pytest.fixture(scope="module")
+def traffic(make_traffic, redis_url):
+    traffic = make_traffic(redis_url=redis_url, log_format="json")
+    traffic.send_two_days()
+    return traffic
+
+
+@pytest.fixture(scope="module")
+def worker(traffic):
+    worker = traffic.app.worker()
+    traffic.settle(worker)
+    return worker
+
+
+def test_the_views_equal_a_recount(worker, traffic):
+    recount = traffic.recount
+    assert top_of(worker.get("/api/top-ads")) == recount.top()
+    assert top_of(worker.get("/api/top-ads", by="province")) == recount.top("province")
+    assert counts_of(worker.get("/api/counts")["counts"]) == recount.counts()
+    assert worker.get("/api/trend", end="2020-08-15T09:30")["trend"]["ads"] == recount.trend(LAST_MS)
+    assert {row["user"]: row["day"] for row in worker.get("/api/blacklist")["blacklist"]} == {"bot": DAYS[1]}
+    assert worker.get("/api/blacklist/bot")["totals"] == {"gross": 72, "valid": 0, "invalid": 72}
+
+
+@pytest.mark.parametrize("path", ["/api/top-ads", "/api/counts", "/api/trend", "/api/days"])
+def test_an_answer_says_its_zone_its_freshness_and_whether_the_day_is_final(worker, path):
+    asked = datetime.now().astimezone().replace(microsecond=0)
+
+    def fresh():
+        answer = worker.get(path, day=DAYS[1])
+        return answer["as_of"] and datetime.fromisoformat(answer["as_of"]) >= asked and answer
+
+    answer = until(fresh)
+    assert (answer["timezone"], answer["as_of"][-6:]) == (ZONE, "+08:00")
+    assert [(row["day"], row["final"]) for row in answer["days"]] == [(DAYS[1], False)]
+
+
+def test_pages_hold_every_row_once(worker, traffic):
+    pages = [worker.get("/api/counts", limit=7)]
+    while pages[-1]["next"]:
+        pages.append(worker.get("/api/counts", limit=7, cursor=pages[-1]["next"]))
+    rows = [row for page in pages for row in page["counts"]]
+    assert {len(page["counts"]) for page in pages[:-1]} == {7}
+    assert (counts_of(rows), len(rows)) == (traffic.recount.counts(), len(traffic.recount.counts()))
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "name"),
+    [
+        ("/api/top-ads?day=yesterday", None, "day"),
+        ("/api/top-ads?day=2020-08-14&day=2020-08-15", None, "day"),
+        ("/api/top-ads?aera=华北", None, "aera"),
+        ("/api/top-ads?area=a%00b", None, "area"),
+        ("/api/counts?from=2020-08-15&to=2020-08-14", None, "from"),
+        ("/api/counts?by=city", None, "by"),
+        ("/api/counts?limit=0", None, "limit"),
+        ("/api/counts?cursor=zzz", None, "cursor"),
+        ("/api/trend?end=noon", None, "end"),
+        ("/api/keywords?day=2020-02-30", None, "day"),
+        ("/api/what-if", None, "threshold"),
+        ("/api/what-if?threshold=-1", None, "threshold"),
+        ("/api/rejects?job=ads", None, "job"),
+        (f"/api/blacklist/{'x' * 256}", None, "user"),
+        ("/api/blacklist/7/ban", {}, "reason"),
+        ("/api/blacklist/7/ban", {"reason": " "}, "reason"),
+        ("/api/blacklist/7/ban", {"reason": ["a"]}, "reason"),
+        ("/api/blacklist/7/ban", {"raeson": "a"}, "raeson"),
+        ("/api/blacklist/7/pardon", {"reason": "a"}, "action"),
+        ("/api/blacklist/7/ban", {"reason": "a", "day": "2999-01-01"}, "day"),
+        ("/api/blacklist/7/ban", b"reason=a", "body"),
+        ("/api/blacklist/7/ban", b"[1]", "body"),
+        ("/api/blacklist/7/ban", b"[" * 100_000, "body"),
+        ("/api/blacklist/7/ban", '{"reason": "机器人"}'.encode("gbk"), "body"),
+        ("/api/blacklist/7/ban", b'{"reason": "\\ud800"}', "body"),
+        ("/api/blacklist", {"users": [1.5], "reason": "a"}, "users"),
+        ("/api/blacklist", {"users": list(range(10_001)), "reason": "a"}, "users"),
+        ("/internal/probe", {}, "body"),
+    ],
+    ids=lambda value: f"{value!r:.40}",
+)
+def test_a_bad_parameter_is_a_400_that_names_it(worker, path, body, name):
+    response = worker.request("GET" if body is None else "POST", path, body)
+    assert (response.status, response.json()["error"].partition(":")[0]) == (400, name)
+
+
+def test_no_parameter_of_any_route_gives_a_500(worker):
+    odd = [
+        "%FF",
+        "%00",
+        "-1",
+        "9" * 30,
+        "0001-01-01",
+        "9999-12-31",
+        "%09",
+        "YWZ0ZXI6",
+        "YWZ0ZXI6CQkJCQk",
+        "²",
+    ]
+    asked = 0
+    for path, methods in worker.get("/api/openapi.json")["paths"].items():
+        names = [each["name"] for each in methods.get("get", {}).get("parameters", [])]
+        for name, value in ((name, value) for name in names for value in odd):
+            filled = re.sub(r"{\w+}", "counts", path.replace(f"{{{name}}}", value))
+            url = filled if f"{{{name}}}" in path else f"{filled}?{name}={value}"
+            assert worker.request("GET", url).status in (200, 400, 404), url
+            asked += 1
+    assert asked > 300
+
+
+def test_what_is_not_there_is_said_in_json(worker):
+    for method, path, status in [
+        ("GET", "/api/nothing", 404),
+        ("GET", "/api/tables/nothing", 404),
+        ("GET", "/table/", 404),
+        ("GET", "/static/%2E%2E/guard.py", 404),
+        ("GET", "/api/blacklist/7/ban", 405),
+    ]:
+        response = worker.request(method, path)
+        assert response.status == status, path
+        assert response.json()["error"]
+
+
+def test_a_body_past_the_limit_is_refused_unread(worker):
+    response = worker.request("POST", "/api/blacklist/7/ban", b"", {"Content-Length": str(2 << 20)})
+    assert (response.status, response.json()) == (413, {"error": "body: over the limit of 1 MiB"})
+
+
+def test_odd_ids_stay_text_and_apart(worker, traffic):
+    def each_user(action, **body):
+        with ThreadPoolExecutor(len(ODD_IDS)) as pool:
+            done = pool.map(lambda user: traffic.command(worker, user, action, reason=user, **body), ODD_IDS)
+            assert [command["user"] for command in done] == ODD_IDS
+        traffic.settle(worker)
+
+    each_user("ban", day=DAYS[0])
+    assert {row["user"] for row in worker.get("/api/blacklist")["blacklist"]} == {"bot", *ODD_IDS}
+    for user in ODD_IDS:
+        why = worker.get(user_path(user))
+        assert (why["user"], why["totals"]["invalid"], why["history"][0]["reason"]) == (user, 1, user)
+    each_user("unban")
+
+
+def test_a_command_that_is_sent_twice_is_obeyed_once(worker):
+    for _ in range(2):
+        worker.post("/api/blacklist", {"users": [5, "6"], "action": "allow", "reason": "staff", "id": "once"})
+    assert [len(worker.get(user_path(user))["history"]) for user in "56"] == [1, 1]
+
+
+def test_what_if_changes_nothing(worker, traffic):
+    users = worker.get("/api/what-if", threshold=THRESHOLD - 3)["what_if"]["users"]
+    assert [(row["user"], row["change"]) for row in users] == [("eager", "banned")]
+    assert worker.get("/api/ledger")["ledger"] == traffic.ledger()
+
+
+def test_the_manual_lists_the_routes_of_the_openapi_document(worker):
+    document = worker.get("/api/openapi.json")
+    served = {f"{method.upper()} {path}" for path, methods in document["paths"].items() for method in methods}
+    listed = set(re.findall(r"^\| `((?:GET|POST) /api/[^`]+)`", API_PAGE.read_text("utf-8"), re.MULTILINE))
+    assert listed == served | {"GET /api/openapi.json"}
+    counts = document["paths"]["/api/counts"]["get"]["parameters"]
+    assert {each["name"] for each in counts} >= {"day", "from", "to", "by", "cursor"}
+
+
+def test_it_listens_on_loopback_only(worker):
+    sockets = psutil.Process(worker.pid).net_connections()
+    assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://other.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "other.example"},
+        {"Host": "localhost.other.example:6066"},
+    ],
+    ids=str,
+)
+def test_another_sites_page_can_neither_read_nor_ban(worker, headers):
+    assert worker.request("POST", "/api/blacklist/7/ban", {"reason": "a"}, headers).status == 403
+    for path in ("/api/ledger", "/metrics"):
+        assert worker.request("GET", path, None, headers).status == 403
+    assert worker.get("/api/blacklist/7")["history"] == []
+
+
+def test_the_metrics_equal_a_recount(worker, traffic):
+    def scrape():
+        families = text_string_to_metric_families(worker.request("GET", "/metrics").body.decode())
+        return [sample for family in families for sample in family.samples]
+
+    until_equal(lambda: {each.name for each in scrape() if each.name.startswith("adflow_")}, set(METRICS))
+    samples, ledger = scrape(), traffic.ledger()
+
+    def total(name, **labels):
+        return sum(
+            each.value for each in samples if each.name == name and labels.items() <= each.labels.items()
+        )
+
+    assert total("adflow_records_read_total", input="clicks") == ledger["read"]
+    assert total("adflow_records_rejected_total") == ledger["rejected"]
+    assert total("adflow_invalid_clicks") == ledger["invalid"]
+    assert total("adflow_banned_users") == len(traffic.recount.blacklist())
+    for row in worker.get("/api/rejects")["reasons"]:
+        assert total("adflow_rejects", reason=row["reason"]) == row["count"]
+    assert total("adflow_partitions") == total("adflow_app_partitions") == 4
+    assert (
+        min(map(total, ["adflow_state_bytes", "adflow_batch_seconds_total", "process_cpu_seconds_total"])) > 0
+    )
+
+
+def test_requests_and_mistakes_are_not_logged(worker):
+    before = worker.log
+    for path in ("/api/ledger", "/api/counts?day=x", "/nothing", "/metrics", "/"):
+        worker.request("GET", path)
+    assert worker.log == before
+    assert '"level":"info"' in before
+    assert '"level":"error"' not in before

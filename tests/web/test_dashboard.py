@@ -1,0 +1,281 @@
+"""The dashboard in Chromium, on a real worker."""
+
+import re
+import shutil
+import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from urllib.parse import urlencode
+
+import orjson
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import until, until_equal
+from tests.support.waiting import TIMEOUT_S
+from tests.web.traffic import DAYS, LAST_MS, MARKUP, ODD_IDS, THRESHOLD
+
+PAGES = ["overview", "counts", "blacklist", "what-if", "keywords", "sessions", "health"]
+TOKEN = "a-token-for-the-test"
+
+expect.set_options(timeout=TIMEOUT_S * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "these tests need Chromium on the PATH; `make test` installs it"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """Far from the app's time zone. A script's error, or a breach of the page's policy, fails the test."""
+    with browser.new_context(timezone_id="America/Lima", viewport={"width": 1280, "height": 900}) as context:
+        context.set_default_timeout(TIMEOUT_S * 1000)
+        page, errors = context.new_page(), []
+        page.on("pageerror", errors.append)
+        page.on("dialog", errors.append)
+        page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
+        yield page
+        assert errors == []
+
+
+@pytest.fixture(scope="module")
+def traffic(make_traffic):
+    traffic = make_traffic()
+    traffic.send_two_days()
+    searches = [("火锅", "1"), ("火锅", "2"), ("火锅", "2"), (MARKUP, "1")]
+    traffic.app.send("search", [f"{DAYS[1]}\t{keyword}\t{user}\t北京" for keyword, user in searches])
+    actions = [("s1", 0, "5"), ("s1", 2, "5"), ("s1", 3, "7"), ("s2", 0, "5"), (MARKUP, 0, "8")]
+    names = ("session_id", "action_time", "click_category_id", "user_id", "page_id")
+    rows = [(session, LAST_MS + 1000 * after_s, category, 1, 1) for session, after_s, category in actions]
+    traffic.app.send("action", [orjson.dumps(dict(zip(names, row, strict=True))) for row in rows])
+    return traffic
+
+
+@pytest.fixture(scope="module")
+def worker(traffic, empty_worker):
+    worker = traffic.app.worker()
+    traffic.settle(worker)
+    return worker
+
+
+@pytest.fixture(scope="module")
+def empty_worker(make_traffic):
+    """Starts beside the other."""
+    return make_traffic(api_token=TOKEN).app.worker(wait=False)
+
+
+def visit(tab, worker, **choices):
+    tab.goto(f"{worker.url}/#{urlencode(choices)}")
+
+
+def panel(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def figure(within, label):
+    return within.locator(f".figure:has(> .label:text-is('{label}')) > strong")
+
+
+def rows(within):
+    read = "rows => rows.map((row) => [...row.cells].map((cell) => cell.textContent.trim()).filter(Boolean))"
+    return within.locator("tbody tr").evaluate_all(read)
+
+
+def tiles(page):
+    read = """tiles => tiles.map((tile) => [
+        tile.querySelector("h3 bdi").textContent,
+        [...tile.querySelectorAll("li")].map(
+            (row) => [row.querySelector("bdi").textContent, +row.lastChild.textContent]),
+    ])"""
+    found = panel(page, "Top ads").locator(".tile").evaluate_all(read)
+    return {place: list(map(tuple, ads)) for place, ads in found}
+
+
+def top_on(traffic, day, by="area"):
+    return {place: ads for (each, place), ads in traffic.recount.top(by).items() if each == day}
+
+
+def expect_hour(page, traffic, end_ms):
+    totals = {ad: sum(counts) for ad, counts in traffic.recount.trend(end_ms).items()}
+    chips = panel(page, "Trend").locator(".chip")
+    until_equal(lambda: set(chips.all_text_contents()), {f"Ad {ad}{total}" for ad, total in totals.items()})
+
+
+def test_it_opens_on_the_newest_day_with_a_recounts_numbers_and_asks_only_the_worker(page, worker, traffic):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    visit(page, worker)
+    for name, value in traffic.ledger().items():
+        expect(figure(panel(page, "Ledger"), name.replace("_", " ").capitalize())).to_have_text(f"{value:,}")
+    until_equal(lambda: tiles(page), top_on(traffic, DAYS[1]))
+    until_equal(lambda: rows(panel(page, "Near the limit")), [["eager", "2", f"18 / {THRESHOLD}"]])
+    expect(panel(page, "Top keywords").locator("li")).to_have_text(["火锅2", f"{MARKUP}1"])
+    expect(page.locator("#pulse")).to_contain_text("Asia/Shanghai")
+    assert [url for url in asked if not url.startswith(worker.url)] == []
+
+
+def test_the_trend_shows_any_hour_in_the_apps_zone(page, worker, traffic):
+    visit(page, worker)
+    trend = panel(page, "Trend")
+    expect(trend).to_contain_text("2020-08-15 08:31 to 09:30")
+    expect_hour(page, traffic, LAST_MS)
+    trend.get_by_role("link", name="The hour before").click()
+    expect_hour(page, traffic, LAST_MS - 3_600_000)
+    trend.get_by_label("Hour ending").fill("2020-08-15T09:30")
+    trend.get_by_role("link", name=re.compile("^Ad 2")).click()
+    expect(trend.get_by_role("link", name="Show the busiest ads")).to_be_visible()
+    plot = trend.locator(".u-over")
+    plot.hover(position={"x": plot.bounding_box()["width"] - 2, "y": 20})
+    expect(trend.locator(".tip")).to_have_text(f"09:30Ad 2{traffic.recount.trend(LAST_MS)['2'][-1]}")
+    trend.get_by_role("link", name="Go live").click()
+    expect(trend).to_contain_text("No valid clicks in this hour on ad 2")
+
+
+def test_an_area_opens_down_to_the_city_and_the_link_can_be_shared(page, worker, traffic):
+    visit(page, worker)
+    page.get_by_label("Day", exact=True).select_option(DAYS[0])
+    until_equal(lambda: tiles(page), top_on(traffic, DAYS[0]))
+    page.get_by_role("link", name="华北").click()
+    provinces = top_on(traffic, DAYS[0], "province")
+    until_equal(lambda: tiles(page), {name: provinces[name] for name in ("河北", "北京")})
+    page.get_by_role("link", name="河北").click()
+    expected = sorted(
+        [ad, province, city, str(gross), str(valid), "0"]
+        for (day, province, city, ad), (gross, valid) in traffic.recount.counts().items()
+        if (day, province) == (DAYS[0], "河北")
+    )
+    until_equal(lambda: sorted(rows(panel(page, "Counts"))), expected)
+    other = page.context.new_page()
+    other.goto(page.url)
+    until_equal(lambda: sorted(rows(panel(other, "Counts"))), expected)
+
+
+def test_what_if_names_who_would_be_freed(page, worker):
+    visit(page, worker, page="what-if")
+    expect(panel(page, "What-if")).to_contain_text(f"The limit is now {THRESHOLD}")
+    page.get_by_label("Threshold").fill("70")
+    page.get_by_role("button", name="Try it").click()
+    expect(figure(page, "Valid clicks")).to_have_text("+72")
+    assert rows(page)[0] == ["bot", "freed", "70", "+72"]
+    expect(page.get_by_role("row").filter(has_text="华北")).to_contain_text("Ad 9 70")
+
+
+def test_a_session_task_runs_from_the_form(page, worker):
+    until(lambda: worker.post("/api/sessions")["step_length"]["1_3"] == 3)
+    until(lambda: worker.post("/api/sessions")["categories"][0]["clicks"] == 3)
+    visit(page, worker, page="sessions")
+    page.get_by_label("Youngest").fill("50")
+    page.get_by_label("Oldest").fill("20")
+    page.get_by_role("button", name="Run the task").click()
+    expect(panel(page, "Session task").get_by_role("alert")).to_contain_text("startAge")
+    for label, value in {"Youngest": "", "Oldest": "", "Clicked categories": "5, 8"}.items():
+        page.get_by_label(label).fill(value)
+    page.get_by_role("button", name="Run the task").click()
+    results = panel(page, "Session statistics")
+    expect(results).to_contain_text("3 sessions")
+    page.reload()
+    expect(page.get_by_label("Clicked categories")).to_have_value("5, 8")
+    assert rows(results)[:5] == [
+        ["5", "3", "0", "0"],
+        ["7", "1", "0", "0"],
+        ["8", "1", "0", "0"],
+        ["s1", "2"],
+        ["s2", "1"],
+    ]
+    results.locator(".u-over").first.hover(position={"x": 20, "y": 20})
+    expect(results.locator(".tip").first).to_have_text("0sSessions2")
+    expect(results).to_contain_text(MARKUP)
+
+
+def test_no_page_is_wider_than_a_phone_or_reads_an_id_as_markup(page, worker):
+    page.set_viewport_size({"width": 360, "height": 740})
+    for name in PAGES:
+        visit(page, worker, page=name, threshold=0)
+        expect(page.locator("#tabs [aria-current]")).to_have_text(name.capitalize())
+        expect(page.locator("[aria-busy]")).to_have_count(0)
+        if name not in ("blacklist", "sessions"):
+            expect(page.locator("main")).to_contain_text(MARKUP)
+        assert page.locator("main :is(img, script, .problem:visible)").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, name
+
+
+def test_any_id_can_be_looked_up(page, worker):
+    visit(page, worker, page="blacklist")
+    for user in ODD_IDS:
+        page.get_by_label("Any user's id").fill(user)
+        page.keyboard.press("Enter")
+        drawer = page.get_by_role("dialog")
+        expect(drawer.locator(".heading h2")).to_have_text(f"User {user}")
+        expect(figure(drawer, "Clicks")).to_have_text("1")
+        page.keyboard.press("Escape")
+        expect(page).not_to_have_url(re.compile("user="))
+
+
+def test_another_sites_page_cannot_ban_read_or_frame(page, worker, tmp_path):
+    script = """async (url) => {
+        const ban = { method: "POST", mode: "no-cors", body: '{"reason": "a"}' };
+        await fetch(`${url}/api/blacklist/victim/ban`, ban).catch(() => {});
+        const frame = Object.assign(document.createElement("iframe"), { src: url });
+        await new Promise((done) => (frame.onload = done) && document.body.append(frame));
+        return fetch(`${url}/api/ledger`).then((response) => response.text(), () => "refused");
+    }"""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
+        Thread(target=site.serve_forever, args=(0.05,), daemon=True).start()
+        with page.context.new_page() as other:
+            other.goto(f"http://127.0.0.1:{site.server_port}/")
+            assert other.evaluate(script, worker.url) == "refused"
+            assert other.frames[1].url != f"{worker.url}/"
+        site.shutdown()
+    assert worker.get("/api/blacklist/victim")["history"] == []
+
+
+def test_a_ban_opens_to_its_evidence_and_can_be_undone(page, worker, traffic):
+    visit(page, worker)
+    panel(page, "Recent bans").get_by_role("link", name="bot").click()
+    drawer = page.get_by_role("dialog")
+    expect(drawer).to_contain_text(f"70 clicks on ad 9 that day, over the limit of {THRESHOLD}")
+    expect(drawer.locator("canvas")).to_be_visible()
+    assert rows(drawer) == [[DAYS[1], "9", "70", "0", "70"], [DAYS[1], "1", "2", "0", "2"]]
+    drawer.get_by_role("button", name="Unban").click()
+    expect(drawer.get_by_label("Reason")).to_be_focused()
+    drawer.get_by_label("Reason").fill(f"误封 {MARKUP}")
+    drawer.get_by_role("button", name="Unban").click()
+    expect(drawer.get_by_role("row").filter(has_text="unban")).to_contain_text(f"误封 {MARKUP}")
+    drawer.get_by_label("Reason").fill("our own monitor")
+    drawer.get_by_role("button", name="Allow").click()
+    expect(drawer).to_contain_text("an operator has allowed this user")
+    drawer.get_by_role("button", name="Close").click()
+    traffic.recount.command("bot", "allow", int(time.time() * 1000))
+    assert top_on(traffic, DAYS[1])["华北"][0] == ("9", 70)
+    until_equal(lambda: tiles(page), top_on(traffic, DAYS[1]))
+    expect(panel(page, "Recent bans")).to_contain_text("Nobody is banned")
+
+
+def test_it_follows_a_new_day_with_no_reload(page, worker, traffic):
+    visit(page, worker)
+    until_equal(lambda: tiles(page), top_on(traffic, DAYS[1]))
+    traffic.send([(LAST_MS + 86_400_000, "江苏", "南京", "u1", "4")] * 3)
+    until_equal(lambda: tiles(page), {"华东": [("4", 3)]})
+
+
+def test_it_asks_for_the_token_and_is_honest_when_empty_or_cut_off(page, empty_worker):
+    visit(page, empty_worker.wait_ready())
+    for token in ("wrong", TOKEN):
+        page.get_by_label("Token", exact=True).fill(token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("That token was refused")).to_be_visible(visible=token != TOKEN)
+    expect(panel(page, "Top ads")).to_contain_text("No clicks yet")
+    expect(figure(page, "Read")).to_have_text("0")
+    assert TOKEN not in page.url
+
+    empty_worker.kill()
+    expect(page.locator("#pulse")).to_have_text("Offline")
+    expect(panel(page, "Ledger").get_by_role("alert")).to_contain_text("Not updated since")
+    page.get_by_role("navigation").get_by_role("link", name="Blacklist").click()
+    expect(panel(page, "Blacklist")).to_contain_text("The worker cannot be reached")
+    expect(panel(page, "Blacklist")).not_to_contain_text("Nobody")
