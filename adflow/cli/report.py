@@ -73,14 +73,17 @@ def clicks(
     **overrides: Any,
 ) -> None:
     """Bans, counts, top ads and the last hour of click files."""
-    settings = load_settings(areas=areas, **overrides)
+    settings = load_settings(**overrides)
     with Reading(settings, encoding, rejects) as reading:
         chunks = reading.chunks(files, CLICK)
         area_of = {}
         if areas_file := areas or settings.areas:
             reading.protect(areas_file)
-            area_of = read_areas(areas_file, encoding=encoding)
-        answer = asyncio.run(report_clicks(chunks, settings, reading.now_ms, retract=not no_retract))
+            # The setting names the workers' file, which they read as UTF-8.
+            area_of = read_areas(areas_file, encoding=encoding if areas else "utf-8")
+        answer = asyncio.run(
+            report_clicks(chunks, settings, reading.now_ms, retract=not no_retract, areas=area_of)
+        )
     if areas_file and answer["counts"] and not any(row["province"] in area_of for row in answer["counts"]):
         warn(f"{areas_file} names none of these clicks' provinces; check its columns and its encoding.")
     _finish(reading, answer, print_json if as_json else print_clicks)

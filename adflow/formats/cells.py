@@ -23,6 +23,8 @@ _INTEGER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _PLAIN_NUMBER = re.compile(r"[-\N{MINUS SIGN}]?(0|[1-9]\d{0,14})([.,]\d+)?", re.ASCII)
+# A larger one may be an id that a spreadsheet rounded.
+_SMALL_SCIENTIFIC = re.compile(r"-?\d[.,]\d+[Ee](-\d\d|\+0\d)", re.ASCII)
 _EXACT_BELOW = 10**15
 _JSON_KINDS = {float: "a fraction", bool: "true or false", list: "an array", dict: "an object"}
 
@@ -100,6 +102,8 @@ def _text(cell: Any) -> str:
 
 
 def _value(cell: Any) -> int | float | str:
+    if type(cell) is str and _SMALL_SCIENTIFIC.fullmatch(cell):
+        return _number(cell)
     text = _text(cell)
     is_number = type(cell) is float or (_PLAIN_NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text))
     return _number(text) if is_number else text

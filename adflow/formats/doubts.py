@@ -11,7 +11,7 @@ from typing import Any
 from adflow.formats.delimited import split
 from adflow.formats.record import RecordParser, is_json
 from adflow.formats.rejects import RejectError, quote
-from adflow.formats.schema import Chunk, Field
+from adflow.formats.schema import Chunk, Field, Row
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,13 @@ _LEADING_DIGIT = re.compile(rb'[\s"]*\d')
 class Doubts:
     """Logs each kind of doubt about one file at most once. `header_width` is 0 if it has no header."""
 
-    def __init__(self, parser: RecordParser, header_width: int) -> None:
+    def __init__(self, parser: RecordParser, header_width: int, now_ms: int) -> None:
         self._parser = parser
         self._header_width = header_width
+        self._now_ms = now_ms
         self._is_first = True
+        fields = enumerate(parser.schema.fields)
+        self._optional_times = [at for at, field in fields if field.kind == "time" and not field.required]
         # The usual separator and number of columns, while no wider line has been seen.
         self._usual: tuple[str, int] | None = None
 
@@ -42,9 +45,11 @@ class Doubts:
             top = [value for value in chunk.values[:_SAMPLE] if value]
             self._usual = self._usual_shape(top)
             doubts += self._unknown_header(chunk, top)
+            doubts += _unknown_separator(chunk.rows[:_SAMPLE])
             for at, field in enumerate(self._parser.schema.fields):
                 doubts += _formatted(field, [row[at] for row in chunk.rows[:_SAMPLE]])
         doubts += self._wide_line(chunk)
+        doubts += self._untimed_line(chunk)
         for doubt in doubts:
             log.warning("%s: %s", chunk.source, doubt)
 
@@ -64,6 +69,15 @@ class Doubts:
             layout = ",".join(field.name for field in self._parser.schema.fields)
             fix = f"; {mapping.setting} maps any other layout" if mapping.setting else ""
             yield f"{first} names no known column, so the columns are read as {layout}{fix}"
+
+    def _untimed_line(self, chunk: Chunk) -> Iterator[str]:
+        """Such as a row of totals."""
+        for at in self._optional_times:
+            times = [row[at] for row in chunk.rows]
+            if 0 < times.count(self._now_ms) < len(times):
+                self._optional_times = []
+                line = chunk.offsets[chunk.accepted[times.index(self._now_ms)]]
+                yield f"line {line} has no time, unlike others, and is given the present time"
 
     def _usual_shape(self, top: list[bytes]) -> tuple[str, int] | None:
         texts = [text for line in top if not is_json(text := line.decode(errors="replace"))]
@@ -98,6 +112,13 @@ def _width(text: str, separator: str) -> int:
     with suppress(RejectError):
         return max((at for at, cell in enumerate(split(text, separator), 1) if cell.strip()), default=0)
     return 0
+
+
+def _unknown_separator(rows: list[Row]) -> Iterator[str]:
+    """Where only the first field is required, a line that was not split is still a record."""
+    for mark in "|，；":
+        if rows and all(type(row[0]) is str and mark in row[0] and not any(row[1:2]) for row in rows):
+            yield f"{quote(rows[0][0])} is read as one id, since {mark} is not the separator"
 
 
 def _formatted(field: Field, values: list[Any]) -> Iterator[str]:

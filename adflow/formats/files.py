@@ -66,7 +66,7 @@ def read_file(
         top = [line.decode(errors="replace") for line in first.lines[: MAX_TITLE_LINES + 1]]
         _check_headless(top, layout, path, encoding)
         parser.splitter.learn(top)
-    doubts = Doubts(parser, len(header.names) if header else 0)
+    doubts = Doubts(parser, len(header.names) if header else 0, now_ms)
     for block in chain([first], blocks):
         if any(repeat in block.lines for repeat in repeats):
             block = block.keep([line not in repeats for line in block.lines])

@@ -19,6 +19,8 @@ _BLOCK_LINES = 100_000
 _MAX_LINES_IN_CELL = 50
 # All that a spreadsheet writes for an empty row, and DOS at the end of a file.
 _FILLER = b' \t,;"\x01\x1a'
+# How zip and xlsx, xls, xz and zstd files start.
+_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zX", b"\x28\xb5\x2f\xfd")
 
 
 class Block(NamedTuple):
@@ -46,8 +48,8 @@ def open_text(
             file = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
             data: Any = io.BufferedReader(_Counted(file, on_progress))
             start = data.peek(4)
-            if start.startswith(b"PK\x03\x04"):
-                raise UserError(f"{name_of(path)} is a workbook or a zip file; save or unpack it as CSV")
+            if start.startswith(_PACKED):
+                raise UserError(f"{name_of(path)} is a workbook or an archive; save or unpack it as CSV")
             if start.startswith(b"\x1f\x8b"):
                 data = gzip.GzipFile(fileobj=data)
             yield io.TextIOWrapper(data, encoding, "surrogateescape")

@@ -40,7 +40,7 @@ def likely_fix(schema: Schema, reason: str, *, is_file: bool) -> str | None:
     separator = "--separator" if is_file else "ADFLOW_SEPARATOR"
     if reason == "bad_encoding":
         if schema.setting == "resource_fields":
-            return "name the encoding with ADFLOW_RESOURCE_ENCODING, such as gbk"
+            return "name the encoding, such as gbk, with ADFLOW_RESOURCE_ENCODING or a report's --encoding"
         return "name the encoding with --encoding, such as gbk" if is_file else "make the producer send UTF-8"
     if reason == "too_far_ahead":
         zone = "--input-timezone" if is_file else "ADFLOW_INPUT_TIMEZONE"

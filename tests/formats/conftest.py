@@ -1,9 +1,8 @@
-from pathlib import Path
-
 import pytest
 from click.testing import CliRunner
 
 from adflow.cli.main import main
+from tests.formats.tables import write
 
 
 @pytest.fixture
@@ -12,9 +11,7 @@ def adflow(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(line, files=None, *, status=0, stdin=None, env=None):
-        for name, content in (files or {}).items():
-            Path(name).parent.mkdir(exist_ok=True)
-            Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        write(files or {})
         result = CliRunner().invoke(main, line, input=stdin, env=env, catch_exceptions=False)
         assert result.exit_code == status, result.stderr
         return result

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 MORNING = datetime(2020, 8, 15, 9, 30, tzinfo=UTC)
 NOON = datetime(2020, 8, 15, 12, 0, tzinfo=UTC)
@@ -88,6 +89,12 @@ def files(save=delimited):
     return {
         "folder/resources" if name == "resources" else name: save(table) for name, table in TABLES.items()
     }
+
+
+def write(saved):
+    for name, content in saved.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def milliseconds(moment):

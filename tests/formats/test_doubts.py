@@ -37,6 +37,8 @@ def warnings(tmp_path, caplog):
         ("时间,省,市,人,广告\n" + GOOD, CLICKS, "line 1, '时间,省,市,人,广告', names no known column"),
         (GOOD + f"{T},p,Washington, DC,1001,7", CLICKS, "line 4 has 6 columns where most have 5"),
         ("a x\nb y\nHong Kong z", read_areas, "line 3 has 3 columns where most have 2"),
+        ("1|-95\n2|-80", EVENTS, "'1|-95' is read as one id"),
+        (f"1,-95,{T}\nTotal,-95,", EVENTS, "line 2 has no time"),
         ("1001 bot\n1002 bot", read_ids, "'1001 bot' is read as one id"),
     ],
 )
@@ -53,7 +55,7 @@ def test_a_doubt_is_told_once(warnings, content, schema, start):
         (GOOD + f'{T},p,"Washington, DC",1001,7,,\n{T}\tp\ta,b,c,d,e,f\t1\t7', CLICKS),
         (GOOD + f'{{"time":{T},"user":1,"ad":2,"x":[1,2,3,4,5]}}', CLICKS),
         ("2020-08-15 09:30 p c 1 7\n" * 3, CLICKS),
-        (f"1,-95\n2,-80\n3,-70,{T}", EVENTS),
+        ("1\n2\n3,-70", EVENTS),
         ("a,spring sale\nb,007\nc,summer", NOTES),
         ("alice\nbob\n42\n", read_ids),
     ],

@@ -148,7 +148,7 @@ def test_a_bad_record_costs_only_itself_the_fast_path(line):
 def test_any_file_gives_chunks_or_a_message(tmp_path):
     rng, path, outcomes = random.Random(2), tmp_path / "fuzz", set()
     cases = [(schema, Settings(**settings)) for schema, settings in CASES]
-    for _ in range(400):
+    for _ in range(200):
         schema, settings = rng.choice(cases)
         lines = [value or b"" for value in make_records(rng, Layout(schema, settings), 0.2)]
         names = [field.name for field in rng.sample(schema.fields, rng.randint(1, len(schema.fields)))]

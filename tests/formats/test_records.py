@@ -167,7 +167,15 @@ def test_a_schemas_own_separators_and_missing_values(value):
 
 @pytest.mark.parametrize(
     ("cell", "value"),
-    [("-95", -95), ("0,5", 0.5), ("007", "007"), ("1" * 16, "1" * 16), ("12e3", "12e3"), ("1,234", "1,234")],
+    [
+        ("-95", -95),
+        ("0,5", 0.5),
+        ("-9.55E+01", -95.5),
+        ("007", "007"),
+        ("1" * 16, "1" * 16),
+        ("12e3", "12e3"),
+        ("1,234", "1,234"),
+    ],
 )
 def test_a_value_is_a_number_only_where_that_loses_nothing(cell, value):
     row = ("k", value, "true")
