@@ -32,7 +32,7 @@ TABLES = {
         [NOON, 'tea, "green"', 2, "北京"],
     ],
     "measurements": [["int_id", "rsrp", "time"], [1, -95.5, NOON], [2, -80, NOON]],
-    "resources": [["int_id", "enodeb_id", "time"], [1, "站1", MORNING], [2, "站2", NEXT_DAY]],
+    "resources": [["int_id", "enodeb_id", "time"], [1, "基站1", MORNING], [2, "基站2", NEXT_DAY]],
     "actions": [
         _ACTION.split(),
         ["2020-08-15", 1, "s1", 1, MORNING, "火锅", None, None, None, None, None, None, 3],

@@ -43,7 +43,7 @@ def check_enrich(adflow, flags=""):
     result = adflow(f"report enrich measurements --resources folder {flags}")
     names = ("int_id", "rsrp", "enodeb_id", "mro_timestamp", "res_timestamp")
     assert [tuple(map(json.loads(line).get, names)) for line in result.stdout.splitlines()] == [
-        ("1", -95.5, "站1", milliseconds(NOON), milliseconds(MORNING)),
+        ("1", -95.5, "基站1", milliseconds(NOON), milliseconds(MORNING)),
         ("2", -80, None, milliseconds(NOON), None),
     ]
     return result.stderr
