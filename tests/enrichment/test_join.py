@@ -89,6 +89,19 @@ def test_the_wait_counts_from_first_sight_across_restarts_and_what_left_is_not_r
         assert rig.stored(tables.WAITING) == []
 
 
+@pytest.mark.parametrize("join_wait", [0, 60, 10_000])
+def test_no_event_leaves_while_the_job_is_paused_and_none_is_lost(join_wait):
+    with Rig(partitions=1, join_wait=join_wait) as rig:
+        rig.shards[0].paused_jobs = {"enrichment"}
+        rig.load("a.csv", ROW)
+        rig.events(EVENT, "8,-85,2020-08-15 12:00:00")
+        rig.advance(100_000)
+        assert rig.take() == []
+        rig.shards[0].paused_jobs = set()
+        rig.advance(5000)
+        assert rig.take() == (["500", None] if join_wait < 100 else ["500"])
+
+
 def test_a_shorter_wait_applies_to_the_events_that_wait():
     with Rig() as rig:
         rig.events(EVENT)

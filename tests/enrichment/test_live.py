@@ -47,9 +47,16 @@ def test_each_event_leaves_once_when_the_only_worker_that_sees_the_folder_dies_m
         {"file": name, "state": "loaded", "rows": 12_000, "rejected": 1} for name in files
     ]
 
-    # The events with no match have outlived every worker, and leave when their wait is over.
+    # The events with no match outlive every worker. While their topic cannot be had, they stall no click.
     for worker in app.workers:
         worker.stop()
+    # Kafka will not create a topic whose name differs from another's only by "." and "_".
+    impossible = app.topic("enriched").replace(".", "_")
+    app.send("click", [f"{start_ms},河北,石家庄,1,12"])
+    last = app.worker(jobs="clicks,enrichment", join_wait=1, enriched_topic=impossible)
+    until_equal(lambda: last.get("/api/ledger")["ledger"]["valid"], 1)
+    assert status(last)["events"]["waiting"] == len(events) - sum(matched.values()) > 0
+    last.stop()
     last = app.worker(join_wait=1)
     until_equal(lambda: status(last)["events"]["waiting"], 0)
     until_equal(enriched, expected)

@@ -13,6 +13,8 @@ from adflow.jobs.enrichment.tables import JOIN_STATE
 from adflow.jobs.enrichment.versions import Version
 from adflow.jobs.enrichment.waiting import Queue
 
+_PAUSED_POLL_MS = 5_000
+
 
 def route_events(own_columns: Sequence[str], batch: Batch) -> None:
     for day, events in batch.records.items():
@@ -28,6 +30,23 @@ def join(own_columns: Sequence[str], batch: Batch) -> None:
         note_file(batch, name, entry)
         if entry["state"] != "loading":
             queue.ask_for_retry()
+    if batch.job in batch.shard.paused_jobs:
+        _hold(batch, queue)
+    else:
+        _release(own_columns, batch, queue)
+    queue.save()
+
+
+def _hold(batch: Batch, queue: Queue) -> None:
+    """One record for a topic that Kafka refuses would fail the commit of every job."""
+    for day, events in batch.received("events").items():
+        queue.add(day, events)
+        queue.ask_for_retry()
+    if queue.days():
+        batch.wake_at(batch.now_ms + _PAUSED_POLL_MS)
+
+
+def _release(own_columns: Sequence[str], batch: Batch, queue: Queue) -> None:
     # Half a file could give an event a row that a later line replaces, so all wait for its end.
     is_loading = bool(loading_files(batch))
     for day, events in batch.received("events").items():
@@ -40,11 +59,10 @@ def join(own_columns: Sequence[str], batch: Batch) -> None:
             _leave(own_columns, batch, events, match(batch, day, events))
     if not is_loading:
         queue.retry(partial(_leave_if_matched, own_columns, batch))
-    queue.save()
 
 
 def has_no_waiting(batch: Batch, day: str) -> bool:
-    return not Queue(batch).holds(day)
+    return day not in Queue(batch).days()
 
 
 def _leave_if_matched(own_columns: Sequence[str], batch: Batch, day: str, events: Sequence[Row]) -> list[Row]:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import orjson
-
 from adflow.engine.batch import Batch
+from adflow.engine.bulk_json import dump_all
 from adflow.engine.days import DAY_MS, day_of, next_day, start_of
 from adflow.engine.marks import admit, marks
 from adflow.engine.table import Table, split_key
@@ -54,7 +53,7 @@ def enrich(
 ) -> list[tuple[bytes | None, bytes]]:
     """Each event's key and record. `own_columns` are those of the resource rows, null with no match."""
     nulls = dict.fromkeys(own_columns)
-    records: list[tuple[bytes | None, bytes]] = []
+    records = []
     for event, version in zip(events, versions, strict=True):
         version = version or _NO_MATCH
         record = {
@@ -67,8 +66,8 @@ def enrich(
         if nulls or len(event) > OWN:
             for values in (*event[OWN:], nulls, *version[OWN:]):
                 record.update(values)
-        records.append((event[KEY].encode(), orjson.dumps(record)))
-    return records
+        records.append(record)
+    return list(zip([event[KEY].encode() for event in events], dump_all(records), strict=True))
 
 
 def carry_over(batch: Batch, _table: Table, rows: list[tuple[str, Any]]) -> None:

@@ -25,8 +25,9 @@ class Queue:
         self._state: dict[str, Any] = batch.rows(JOIN_STATE).get("queue", empty)
         self._is_changed = False
 
-    def holds(self, day: str) -> bool:
-        return day in self._state["by_day"]
+    def days(self) -> list[str]:
+        """The days of the events that wait."""
+        return list(self._state["by_day"])
 
     def add(self, day: str, events: Sequence[Row]) -> None:
         for part in in_parts(events):
