@@ -60,7 +60,7 @@ class RocksStore:
     def __init__(self, path: Path, cache_mb: int, *, read_only: bool = False) -> None:
         access = rocksdict.AccessType.read_only() if read_only else rocksdict.AccessType.read_write()
         self._db: Any = rocksdict.Rdict(str(path), _options(cache_mb), access_type=access)
-        self._unlogged = rocksdict.WriteOptions()
+        self._unlogged: Any = rocksdict.WriteOptions()
         self._unlogged.disable_wal = True
 
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
@@ -73,7 +73,7 @@ class RocksStore:
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         # No iterator outlives the call: one would keep the database locked after close().
-        rows = []
+        rows: list[tuple[bytes, bytes]] = []
         cursor = self._db.iter()
         cursor.seek(start)
         while len(rows) < limit and cursor.valid() and (key := cursor.key()) < stop:

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterable, Callable
 from typing import Any
 
 import faust
+from faust.app.base import BootStrategy
 from faust.types import Message
 
 from adflow.engine.batch import Batch
@@ -92,7 +93,7 @@ class _Turn:
             done.set_exception(error)
 
 
-class _Boot(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+class _Boot(BootStrategy):
     enable_kafka = False
 
     def server(self) -> list[Any]:
