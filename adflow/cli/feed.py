@@ -1,6 +1,7 @@
 """`adflow feed`: send files to a job's topic, as standard JSON."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -42,6 +43,8 @@ def feed() -> None:
     A file may be delimited text or JSON lines, and gzipped; - is standard input. Feeding a file twice counts
     it twice, so try a new layout with `adflow report` first.
     """
+    # It logs each retry as an error, many a second; the command says what failed, once.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
 
 def _add_command(

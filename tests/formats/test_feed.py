@@ -102,7 +102,8 @@ def test_ctrl_c_stops_at_a_known_line(adflow, app, monkeypatch):
     assert sorted(int(row["user"]) for row in sent(app)) == list(range(10))
 
 
-def test_no_broker_is_one_line(adflow):
+def test_no_broker_is_one_line(adflow, caplog):
     address = f"127.0.0.1:{free_port()}"
     result = adflow("feed clicks clicks", files(), env={"ADFLOW_KAFKA": address}, status=1)
     assert result.stderr.startswith(f"Error: cannot reach Kafka at {address}")
+    assert not caplog.text
