@@ -30,8 +30,18 @@ def new_producer(settings: Settings, **options: Any) -> Any:
     return AIOKafkaProducer(**_connection(settings) | defaults | options)
 
 
+class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
+        # Where any broker will do, aiokafka picks one at random, and fails if that one is down.
+        if node_id is None:
+            for broker in self._client.cluster.brokers():
+                if await self._client.ready(broker.nodeId):
+                    return await super()._send_request(request, broker.nodeId)
+        return await super()._send_request(request, node_id)
+
+
 def new_admin(settings: Settings) -> Any:
-    return AIOKafkaAdminClient(**_connection(settings))
+    return _Admin(**_connection(settings))
 
 
 @asynccontextmanager

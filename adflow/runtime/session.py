@@ -18,7 +18,7 @@ from adflow.runtime.topics import ensure_internal_topics, topic_name
 
 _CONNECT_TIMEOUT_S = 60
 # The time that a round gets to commit, at a rebalance or a stop. After that the next owner does it again.
-_FINISH_ROUND_S = 4
+_FINISH_ROUND_S = 3
 _REBALANCE_TIMEOUT_S = 45
 
 

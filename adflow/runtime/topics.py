@@ -34,7 +34,8 @@ def topic_name(settings: Settings, kind: str) -> str:
 def internal_topics(settings: Settings) -> dict[str, tuple[int, dict[str, Any]]]:
     """The partition count and configuration of each of the app's own topics, by name."""
     shards = settings.partitions
-    rejects = {"cleanup.policy": "delete", "retention.ms": int(max(settings.history_days, 1) * DAY_MS)}
+    history_ms = int(max(settings.history_days, 1) * DAY_MS)
+    rejects = {"cleanup.policy": "delete", "retention.ms": history_ms, "segment.ms": DAY_MS}
     kinds: dict[str, tuple[int, dict[str, Any]]] = {
         "settings": (1, _FOR_EVER),
         # Nothing unread may expire, however long the outage: workers trim what they have committed.
