@@ -31,8 +31,8 @@ def demo_settings(settings: Settings, folder: Path) -> Settings:
         areas.write_text(areas_file(), encoding="utf-8")
     except OSError as error:
         raise UserError(f"cannot write to {folder} ({error.strerror}); choose another --datadir") from None
-    kept = {name: getattr(settings, name) for name in _KEPT & settings.model_fields_set}
-    return Settings.model_construct(**kept, areas=areas, resource_dir=resources, join_wait=30)
+    undone = {name: Settings.model_fields[name].default for name in settings.model_fields_set - _KEPT}
+    return settings.model_copy(update=undone | {"areas": areas, "resource_dir": resources, "join_wait": 30})
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from adflow.errors import UserError
+from adflow.stack.jars import fetch_kafka
 from adflow.stack.process import HOST, MissingProgramError, Server, find_program
 
 KAFKA_VERSION = "4.4.0"
@@ -29,19 +29,6 @@ def find_java() -> str:
             "Kafka needs Java 17 or later: apt install default-jre-headless, or brew install temurin"
         )
     return java
-
-
-@cache
-def fetch_kafka(version: str) -> str:
-    """The class path of this version. The first call on a machine downloads it from Maven Central."""
-    import jgo  # Slow to import, and only a starting broker needs it.
-
-    try:
-        # Kafka's jars name no logger, and without one a broker fails in silence.
-        folder = jgo.build(f"org.apache.kafka:kafka_2.13:{version}+org.slf4j:slf4j-simple:1.7.36").path
-    except (OSError, RuntimeError, ValueError) as error:
-        raise UserError(f"Kafka {version} could not be fetched; check the network: {error}") from None
-    return os.pathsep.join(f"{folder}/{part}/*" for part in ("jars", "modules"))
 
 
 class KafkaNode(Server):

@@ -1,8 +1,8 @@
 """The whole local stack: Kafka, the outputs that this machine can run, and workers."""
 
 import fcntl
-import os
 import shlex
+import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -67,7 +67,7 @@ def run_stack(
                 say(f"{error}. Going on without that output.")
                 return None
 
-        say(f"Starting Kafka {KAFKA_VERSION}, Redis and MySQL in {folder}; the first run downloads Kafka.")
+        say(f"Starting Kafka {KAFKA_VERSION}, Redis and MySQL in {folder}. The first run downloads Kafka.")
         redis, mysql = start_output(Redis, ports.redis_port), start_output(MySQL, ports.mysql_port)
         kafka = running.enter_context(Kafka(folder / "kafka", [ports.kafka_port]))
         addresses = {
@@ -81,10 +81,9 @@ def run_stack(
         settings = settings.model_copy(update=addresses)
         variables = _variables(settings.model_dump(exclude_unset=True))
         _write_exports(folder / "env", variables)
-        others = {name: value for name, value in os.environ.items() if not name.upper().startswith("ADFLOW_")}
 
         say(f"Starting {count} worker{'s' * (count > 1)}.")
-        workers = running.enter_context(Workers(folder, web_ports, sealed=others | variables))
+        workers = running.enter_context(Workers(folder, web_ports, variables=variables))
         running.callback(say, "Stopping the workers, then the servers.")
         workers.wait_ready()
         say(f"\n  Dashboard  {settings.url}\n  Kafka      {kafka.address}")
@@ -113,10 +112,12 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _variables(values: Mapping[str, Any]) -> dict[str, str]:
-    """Settings as the variables that give them again, in any folder."""
+    """Settings as the variables that give them again, in any folder and whatever its `.env` says."""
 
     def text(value: Any) -> str:
         match value:
+            case None:
+                return ""
             case SecretStr():
                 return value.get_secret_value()
             case Path():
@@ -125,10 +126,12 @@ def _variables(values: Mapping[str, Any]) -> dict[str, str]:
                 return ",".join(value)
         return str(value)
 
-    return {f"ADFLOW_{name.upper()}": text(value) for name, value in values.items() if value is not None}
+    return {f"ADFLOW_{name.upper()}": text(value) for name, value in values.items()}
 
 
 def _write_exports(path: Path, variables: Mapping[str, str]) -> None:
     path.touch(0o600)
-    lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
+    # After `make run`, the command is in a virtual environment that no shell has activated.
+    lines.append(f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"\n')
     path.write_text("".join(lines), encoding="utf-8")

@@ -2,6 +2,7 @@
 
 import http.client
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -17,15 +18,15 @@ _log = logging.getLogger(__name__)
 
 
 class _Worker(Server):
-    """Writes to our standard error. Given a `sealed` environment, it sees neither ours nor our `.env`."""
+    """Writes to our standard error."""
 
     def __init__(
-        self, folder: Path, port: int, arguments: Sequence[str], sealed: Mapping[str, str] | None
+        self, folder: Path, port: int, arguments: Sequence[str], variables: Mapping[str, str]
     ) -> None:
         super().__init__(folder, port)
         self.name = f"The worker on port {port}"
         self._arguments = arguments
-        self._sealed = sealed
+        self._variables = variables
 
     @property
     def exit_code(self) -> int | None:
@@ -36,7 +37,7 @@ class _Worker(Server):
         return [*faust, "worker", "--web-port", str(self.port), *self._arguments]
 
     def _spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        return self._popen(command, env=self._sealed, cwd=self._sealed and self.folder, stdout=sys.__stderr__)
+        return self._popen(command, env={**os.environ, **self._variables}, stdout=sys.__stderr__)
 
     def _answers(self) -> bool:
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=5)) as connection:
@@ -50,7 +51,8 @@ class _Worker(Server):
 class Workers:
     """A worker on each of `ports`, with the data folders `folder`/worker-1 and so on.
 
-    `arguments` follow `faust worker`. Entering launches them all; leaving stops them side by side.
+    `arguments` follow `faust worker`, and `variables` win over our environment. Entering launches them all;
+    leaving stops them side by side.
     """
 
     def __init__(
@@ -58,10 +60,11 @@ class Workers:
         folder: Path,
         ports: Sequence[int],
         arguments: Sequence[str] = (),
-        sealed: Mapping[str, str] | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self._workers = [
-            _Worker(folder / f"worker-{n}", port, arguments, sealed) for n, port in enumerate(ports, 1)
+            _Worker(folder / f"worker-{n}", port, arguments, variables or {})
+            for n, port in enumerate(ports, 1)
         ]
 
     def __enter__(self) -> Self:
