@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import App, Servers  # noqa: E402
+from tests.support.install import Installs  # noqa: E402
 
 _open_apps = []
 
@@ -52,6 +53,11 @@ def redis_url(servers):
 @pytest.fixture(scope="session")
 def mysql_url(servers):
     return servers.mysql_url
+
+
+@pytest.fixture(scope="session")
+def installs(tmp_path_factory):
+    return Installs(tmp_path_factory.mktemp("installs"))
 
 
 @contextmanager

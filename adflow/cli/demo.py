@@ -44,6 +44,7 @@ class _Ticker:
         ledger = self._client.get("/api/ledger")["ledger"]
         top = self._client.get("/api/top-ads", day=datetime.now(self._zone).date())["top"]
         totals = "{read:,} clicks read: {valid:,} valid, {invalid:,} invalid, {rejected:,} rejected"
+        totals += ", {in_flight:,} in flight" if ledger["in_flight"] else ""
         show(f"{self._clock()}  {totals.format(**ledger)}")
         ranked = (
             {

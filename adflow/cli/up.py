@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from adflow.cli.foreground import count_workers, say, stack_options, until_stopped, watch
-from adflow.settings import load_settings
+from adflow.cli.foreground import count_workers, say, stack_options, until_stopped, watch, worker_settings
 from adflow.stack.local import Ports, run_stack
 
 
@@ -17,7 +16,7 @@ def up(datadir: Path, workers: int | None, **ports: int) -> None:
     They listen on loopback only, and keep their data between runs. Your settings apply, except that these
     servers take the place of the ones you named.
     """
-    settings = load_settings()
+    settings = worker_settings()
     count = count_workers(workers, settings)
     with until_stopped(), run_stack(settings, datadir, Ports(**ports), count, say) as stack:
         watch(stack.check)

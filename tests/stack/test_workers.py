@@ -1,6 +1,10 @@
+import re
 import signal
 
-from tests.support import until_equal
+import pytest
+
+from tests.support import free_port, until_equal
+from tests.support.app import clean_environment
 from tests.support.command import Command
 
 
@@ -23,8 +27,16 @@ def test_workers_share_the_work_outlive_a_kill_and_stop_together(tmp_path, make_
 
 
 def test_a_worker_that_refuses_to_run_ends_the_command_with_its_cause(tmp_path, make_app):
-    app = make_app(redis_url=None, mysql_url=None, areas="no-such-file.csv")
-    with Command(tmp_path, "worker", env=app.env()) as command:
-        assert command.process.wait(60) == 1
-        assert "no-such-file.csv" in command.stderr
+    app = make_app(redis_url=None, mysql_url=None, kafka_security="SASL_PLAINTEXT")
+    with Command(tmp_path, "worker", "--workers", "1", env=app.env()) as command:
+        assert command.process.wait(120) == 1
+        assert "ADFLOW_KAFKA_USERNAME" in command.stderr
         assert "Traceback" not in command.stderr
+
+
+@pytest.mark.parametrize("name", ["worker", "up"])
+def test_a_wrong_setting_is_one_line_before_anything_starts(tmp_path, name):
+    env = clean_environment() | {"ADFLOW_AREAS": "no-such.csv", "ADFLOW_KAFKA": f"127.0.0.1:{free_port()}"}
+    with Command(tmp_path, name, env=env) as command:
+        assert command.process.wait(60) == 1
+        assert re.fullmatch("Error: .*no-such.csv.*\n", command.stderr)

@@ -10,7 +10,7 @@ import psutil
 
 from tests.support.app import clean_environment
 from tests.support.servers import free_port
-from tests.support.waiting import until
+from tests.support.waiting import TIMEOUT_S, until
 from tests.support.worker import Http
 
 
@@ -68,14 +68,14 @@ class Command:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def until(self, condition):
-        """As `until`, but gives up as soon as the command has ended."""
+        """As `until`, with time for servers to start, but gives up as soon as the command has ended."""
 
         def alive_and_true():
             if self.process.poll() is not None:
                 raise RuntimeError(f"the command exited with {self.process.returncode}")
             return condition()
 
-        return until(alive_and_true)
+        return until(alive_and_true, 2 * TIMEOUT_S)
 
     def interrupt(self, number=signal.SIGINT):
         """Give the exit code, once the command has ended and left no process behind."""

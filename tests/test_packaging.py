@@ -1,0 +1,33 @@
+"""Installed from a wheel and from a git URL. tests/stack/test_demo.py runs the demo from each."""
+
+import json
+import zipfile
+
+import pytest
+
+from tests.support import until_equal
+from tests.support.install import ROOT
+
+CLICK = "2020-08-15 09:00:00,河北,唐山,7,42"
+
+
+def test_the_wheel_holds_every_data_file_under_adflow(installs):
+    names = set(zipfile.ZipFile(installs.wheel).namelist())
+    assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"adflow"}
+    for folder, prefix in (("tables", "adflow/"), ("adflow/web/static", "")):
+        files = {
+            prefix + str(path.relative_to(ROOT)) for path in (ROOT / folder).rglob("*") if path.is_file()
+        }
+        assert files and files <= names
+
+
+@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+def test_report_and_a_worker_count_a_click(installs, source, app):
+    app.bin = getattr(installs, source)
+    report = json.loads(app.run("report", "clicks", "-", "--json", stdin=CLICK).stdout)
+    assert [(row["ad"], row["valid"]) for row in report["counts"]] == [("42", 1)]
+
+    app.send("click", [CLICK])
+    worker = app.worker()
+    until_equal(lambda: app.sql("SELECT city, ad_id, click_count FROM ad_stat"), [("唐山", "42", 1)])
+    assert worker.request("GET", "/").status == 200
