@@ -32,7 +32,7 @@ class Clicks(Input):
 def read_lines(*files: Path) -> Iterator[str]:
     for file in files:
         with file.open(encoding="utf-8") as lines:
-            yield from map(str.rstrip, lines)
+            yield from (line[:-1] for line in lines)
 
 
 def warm_up_lines(file: Path) -> list[str]:

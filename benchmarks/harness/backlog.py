@@ -7,7 +7,7 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from benchmarks.harness.kafka import PARTITIONS, TIMEOUT_S
+from benchmarks.harness.kafka import PARTITIONS, TIMEOUT_S, client_options
 from benchmarks.inputs import WARM_UP_LINES
 
 _DEAL_BYTES = 4096
@@ -25,7 +25,7 @@ class Backlog:
         self._file = file
         self._warm_up_lines = warm_up_lines
         self._producer = Producer(
-            {"bootstrap.servers": address, "transactional.id": topic, "transaction.timeout.ms": 900_000}
+            client_options(address) | {"transactional.id": topic, "transaction.timeout.ms": 900_000}
         )
 
     def load(self) -> None:

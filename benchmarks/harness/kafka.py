@@ -12,7 +12,6 @@ from tests.support.topics import Topics
 PARTITIONS = 4
 TIMEOUT_S = 60
 
-_WARNING = 4
 _NO_LEADER_YET = (
     KafkaError._NOENT,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -24,9 +23,14 @@ _NO_LEADER_YET = (
 Offsets = dict[tuple[str, int], int]
 
 
+def client_options(address: str) -> dict[str, object]:
+    """Errors only: a new broker and a deleted topic both cause warnings that mean nothing here."""
+    return {"bootstrap.servers": address, "log_level": 3}
+
+
 class Admin:
     def __init__(self, address: str) -> None:
-        self._client = AdminClient({"bootstrap.servers": address, "log_level": _WARNING})
+        self._client = AdminClient(client_options(address))
 
     def committed_ends(self, topics: Iterable[str]) -> Offsets:
         """How far a `read_committed` consumer can read."""
@@ -56,8 +60,8 @@ class Tail:
 
     def __init__(self, address: str, offsets: Offsets) -> None:
         self._consumer = Consumer(
-            {
-                "bootstrap.servers": address,
+            client_options(address)
+            | {
                 "group.id": "benchmark",
                 "enable.auto.commit": False,
                 "enable.partition.eof": True,

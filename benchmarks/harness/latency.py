@@ -9,7 +9,7 @@ from statistics import quantiles
 from confluent_kafka import Producer
 
 from benchmarks.harness.engine import Engine
-from benchmarks.harness.kafka import PARTITIONS, TIMEOUT_S, Admin, Tail
+from benchmarks.harness.kafka import PARTITIONS, TIMEOUT_S, Admin, Tail, client_options
 from benchmarks.harness.rig import Figures, Rig
 
 _TICK_S = 0.005
@@ -35,7 +35,7 @@ def send_steadily(
 
     `arrived` is given the ads of the probes that are under way, and names those that have a result.
     """
-    producer = Producer({"bootstrap.servers": rig.servers.kafka, "linger.ms": 0})
+    producer = Producer(client_options(rig.servers.kafka) | {"linger.ms": 0})
     producer.list_topics(topic, TIMEOUT_S)
     lines: list[str] = []
     under_way: dict[str, float] = {}

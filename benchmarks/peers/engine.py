@@ -66,7 +66,14 @@ class PeerEngine:
         env = os.environ | {f"PEER_{name}": str(value) for name, value in self._variables.items()}
         with (self._rig.folder / "peer.log").open("wb") as log:
             self._process = subprocess.Popen(
-                self._command, cwd=self._rig.folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self._command,
+                cwd=self._rig.folder,
+                env=env | {"SPARK_LOCAL_IP": "127.0.0.1"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # As adflow's workers have: Linux may share out the CPU by session.
+                start_new_session=True,
             )
 
     def wait_ready(self) -> None:
