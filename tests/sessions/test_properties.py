@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from adflow.jobs.sessions.sample import Draw
 from tests.sessions import generate
 from tests.sessions.recount import counted, recount
 from tests.sessions.rig import Rig
@@ -42,15 +43,12 @@ async def test_a_draw_that_held_too_few_is_repeated(rig, small_slices, monkeypat
     monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_SPARE", 0)
     actions = list(generate.actions(1, 200, hours=30))
     rig.act(actions)
-    told = []
-
-    async def tell(done):
-        told.append(done)
-
+    passes = []
+    monkeypatch.setattr("adflow.jobs.sessions.answer.Draw", lambda *room: passes.append(room) or Draw(*room))
     for seed in range(6):
         task = {"sampleSize": 40, "seed": seed}
-        assert counted(await rig.answer(tell, **task)) == recount(actions, [], task)
-    assert any(0.91 < done < 1 for done in told), "no task took a second pass"
+        assert counted(await rig.answer(**task)) == recount(actions, [], task)
+    assert len(passes) > 6, "no task took a second pass"
 
 
 @pytest.mark.parametrize("categories", [12, 300, 20_000])

@@ -103,7 +103,7 @@ class _Scan:
                 page = own[start : start + _DESCRIBED_AT_ONCE]
                 found = await self._cluster.ask(shard, describe_sessions, [winners[at] for at in page])
                 entries.update(zip(page, found, strict=True))
-                await self._on_progress(self._done)
+                await self._on_progress(self._done + 0.9 * (1 - self._done) * len(entries) / len(winners))
         return [entries[position] for position in range(len(winners))]
 
     async def _slices(self) -> list[tuple[int, tuple[int, int]]]:
