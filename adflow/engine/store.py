@@ -60,8 +60,8 @@ class RocksStore:
     def __init__(self, path: Path, cache_mb: int, *, read_only: bool = False) -> None:
         access = rocksdict.AccessType.read_only() if read_only else rocksdict.AccessType.read_write()
         self._db: Any = rocksdict.Rdict(str(path), _options(cache_mb), access_type=access)
-        self._unlogged: Any = rocksdict.WriteOptions()
-        self._unlogged.disable_wal = True
+        self._unlogged = rocksdict.WriteOptions()
+        self._unlogged.disable_wal = True  # type: ignore[method-assign,assignment]
 
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
         order = _order(keys)

@@ -34,7 +34,7 @@ class Availability:
     async def check(self, admin: Any) -> dict[str, int]:
         """The source stages that can read, each with the partition count of its topic."""
         known = await describe(admin, set().union(*self._topics.values())) if self._topics else {}
-        readable = {}
+        readable: dict[str, int] = {}
         paused = {}
         for job, topics in self._topics.items():
             try:

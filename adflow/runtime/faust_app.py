@@ -9,7 +9,7 @@ import gc
 import logging
 import os
 from collections.abc import AsyncIterable, Callable
-from typing import Any
+from typing import Any, cast
 
 import faust
 from faust.app.base import BootStrategy
@@ -97,7 +97,7 @@ class _Boot(BootStrategy):
     enable_kafka = False
 
     def server(self) -> list[Any]:
-        return [*super().server(), _Rounds(self.app)]
+        return [*super().server(), _Rounds(cast("App", self.app))]
 
 
 class App(faust.App):
