@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from functools import cache
 
 from tests.chaos.comparisons import differences, in_mysql, in_redis, in_tables, pairs
 from tests.chaos.traffic import BAD_CLICK
@@ -24,6 +25,9 @@ def audit(rig, patience_s):
         paused_ms = time.time() * 1000
         sent = rig.traffic.sent
         recount = Recount(timezone=rig.zone).add(line for line in sent["click"] if line != BAD_CLICK)
+        # No click is added from here on, and each comparison asks the same of it.
+        for name in ("user_counts", "blacklist", "counts"):
+            setattr(recount, name, cache(getattr(recount, name)))
         for (day,) in recount.counts("day"):
             if day != rig.today:
                 recount.close(day)

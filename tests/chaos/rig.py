@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 import pymysql
 import redis
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
 from tests.chaos.traffic import BAD_CLICK, BEACON, CLICK_PARTITIONS, Traffic, midday_zone
@@ -26,6 +27,7 @@ _BROKER = {
     "log.cleaner.dedupe.buffer.size": 8 << 20,
     "log.index.size.max.bytes": 1 << 20,
 }
+_EAGER_COMPACTION = {"cleanup.policy": "compact", "segment.ms": "8000", "min.cleanable.dirty.ratio": "0.2"}
 _NO_ANSWER = (OSError, http.client.HTTPException, redis.RedisError, pymysql.Error, KafkaError, AssertionError)
 
 
@@ -77,12 +79,16 @@ class Rig(ExitStack):
             join_wait=1,
         )
         self.app = self.enter_context(app)
-        self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or ""}
+        # With small pages, retractions and closing days span several commits.
+        self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or "", "CHAOS_PAGE_ROWS": "64"}
         self.traffic = Traffic(app, self._seed, self._rate)
         for name, lines in self.traffic.files.items():
             write_file(resources, name, lines)
         app.topics.create(app.topic("click"), CLICK_PARTITIONS)
         self.scale_to(2)
+        self.logs = [f"{app.id}-{name}" for name in ("changelog", "results")]
+        eager = [ConfigResource(ConfigResourceType.TOPIC, log, _EAGER_COMPACTION) for log in self.logs]
+        app.topics.admin(lambda client: client.alter_configs(eager))
         self.wait(self._files_loaded, "the resource files")
         self.enter_context(self.traffic.flowing())
 

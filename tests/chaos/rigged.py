@@ -2,7 +2,8 @@
 
 A file `trap-PID` in the working folder names a point and an action, such as `before-commit kill`. When the
 worker next passes that point it renames the file to `sprung-PID` and acts. CHAOS_WITHOUT takes one of
-`SAFEGUARDS` out, and CHAOS_TRIM_S is the time between trims of the shuffle topic.
+`SAFEGUARDS` out, CHAOS_PAGE_ROWS sizes the pages of long work, and CHAOS_TRIM_S is the time between trims of
+the shuffle topic.
 """
 
 import os
@@ -17,8 +18,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from adflow.engine import batch
 from adflow.engine.store import RocksStore
 
-# Small pages, so that retractions and closing days span several commits. Set before any rule imports it.
-batch.PAGE_ROWS = 64
+# Before any rule imports it.
+batch.PAGE_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.PAGE_ROWS))
 
 from adflow.runtime import monitor, node  # noqa: E402
 from adflow.worker import app  # noqa: E402

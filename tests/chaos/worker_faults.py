@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from tests.chaos.rig import PARTITIONS
 from tests.chaos.traps import spring_trap
@@ -105,11 +104,7 @@ def kill_in_restore(rig, kind):
 
 def compacted_changelog(rig, kind):
     """Every folder is lost after Kafka has compacted the logs."""
-    logs = [f"{rig.app.id}-{name}" for name in ("changelog", "results")]
-    eager = {"cleanup.policy": "compact", "segment.ms": "3000", "min.cleanable.dirty.ratio": "0.05"}
-    resources = [ConfigResource(ConfigResourceType.TOPIC, log, eager) for log in logs]
-    rig.app.topics.admin(lambda client: client.alter_configs(resources))
-    rig.wait(lambda: all(_is_compacted(rig, log) for log in logs), "Kafka to compact the logs")
+    rig.wait(lambda: all(_is_compacted(rig, node) for node in rig.kafka.nodes), "Kafka to compact the logs")
     with rig.blow(kind):
         for worker in list(rig.workers):
             rig.stop(worker)
@@ -150,12 +145,11 @@ def _restarts(rig):
     return rig.wait(lambda: [sum(rig.status(worker)["restarts"] for worker in rig.workers)], "the status")
 
 
-def _is_compacted(rig, topic):
-    """Whether most of the offsets that the first records span have gone."""
-    command = ["kcat", "-b", rig.kafka.address, "-C", "-t", topic, "-p0", "-c200", "-e", "-q", "-f", "%o\n"]
-    offsets = subprocess.run(command, capture_output=True, check=False, timeout=60).stdout.split()
-    time.sleep(0.4)
-    return offsets and int(offsets[-1]) > 4 * len(offsets)
+def _is_compacted(rig, node):
+    """Whether the broker's cleaner has been through a part of every log."""
+    _, _, *lines = (node.folder / "log" / "cleaner-offset-checkpoint").read_text().splitlines() or ("", "")
+    cleaned = [topic for topic, _, offset in map(str.split, lines) if topic in rig.logs and int(offset)]
+    return len(cleaned) == len(rig.logs) * PARTITIONS
 
 
 @contextmanager
