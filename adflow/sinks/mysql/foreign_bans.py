@@ -25,7 +25,11 @@ async def take_foreign_bans(database: Database, lease: Lease) -> None:
         "SELECT id, userid, changed, TIMESTAMPDIFF(MICROSECOND, changed, NOW(6)) DIV 1000 FROM black_list "
         f"WHERE source = 'new' ORDER BY id LIMIT {_PAGE_ROWS}"
     ):
-        await _take(database, lease, rows)
+        # MySQL, unlike MariaDB, leaves an invisible column's time at zero if an INSERT names no columns.
+        if untimed := [id_ for id_, _, _, age_ms in rows if age_ms is None]:
+            await _mark(database, untimed, "new")
+        else:
+            await _take(database, lease, rows)
     replaced = await database.run(
         "SELECT id FROM black_list AS taken WHERE source = 'taken' "
         f"AND (changed < NOW(6) - INTERVAL {_TAKEN_S} SECOND "
@@ -60,17 +64,21 @@ async def _take(database: Database, lease: Lease, rows: list[Row]) -> None:
     for shard, items in commands.items():
         await lease.send("screen", shard, "commands", items)
     for source, ids in outcomes.items():
-        await database.run(
-            "UPDATE black_list SET source = %s, changed = NOW(6) "
-            f"WHERE source = 'new' AND id IN ({marks(len(ids))})",
-            (source, *ids),
-        )
+        await _mark(database, ids, source)
     if refused := outcomes.get("refused"):
         log.warning(
             "%d rows inserted into black_list ban nobody, as their userid is empty or no usable id; "
             "see them with SELECT userid FROM black_list WHERE source = 'refused'",
             len(refused),
         )
+
+
+async def _mark(database: Database, ids: list[int], source: str) -> None:
+    await database.run(
+        "UPDATE black_list SET source = %s, changed = NOW(6) "
+        f"WHERE source = 'new' AND id IN ({marks(len(ids))})",
+        (source, *ids),
+    )
 
 
 def _user(text: str) -> str:
