@@ -1,5 +1,6 @@
 """Runs scenarios one after another. One that fails is recorded as such, and the rest go on."""
 
+import gc
 import os
 import shutil
 import signal
@@ -38,6 +39,8 @@ def run_scenarios(names: Sequence[str], cache: Cache, results: Path, slack: floa
                 (folder / name).mkdir()
                 rig = Rig(servers, folder / name, Rig.patience_s * slack)
                 figures = _attempt(SCENARIOS[name], cache, rig, slack)
+                # Closes the Kafka clients that a traceback holds on to.
+                gc.collect()
                 merge_result(results, name, figures, cache.scale)
                 _tell(figures, time.monotonic() - began_s)
                 if "failed" in figures:

@@ -24,14 +24,14 @@ def targets(results: Results) -> str:
 
 def peers(results: Results) -> str:
     latency = {"Latency ms, median / p99": "{latency_p50_ms:,.0f} / {latency_p99_ms:,.0f}"}
-    columns = {"Clicks": "{records:,}", "Clicks a second": "{per_s:,.0f}"} | _FIGURE_COLUMNS | latency
+    columns = {"Clicks timed": "{records:,}", "Clicks a second": "{per_s:,.0f}"} | _FIGURE_COLUMNS | latency
     return _by_scenario(results, COMPARED, columns)
 
 
 def workloads(results: Results) -> str:
     names = [name for name in SCENARIOS if name not in (*COMPARED, "latency", "idle", "answers")]
     return _by_scenario(
-        results, names, {"Records": "{records:,}", "A second": "{per_s:,.0f}"} | _FIGURE_COLUMNS
+        results, names, {"Records timed": "{records:,}", "A second": "{per_s:,.0f}"} | _FIGURE_COLUMNS
     )
 
 

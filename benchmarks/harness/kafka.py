@@ -12,13 +12,6 @@ from tests.support.topics import Topics
 PARTITIONS = 4
 TIMEOUT_S = 60
 
-_NO_LEADER_YET = (
-    KafkaError._NOENT,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.LEADER_NOT_AVAILABLE,
-)
-
 # By topic and partition.
 Offsets = dict[tuple[str, int], int]
 
@@ -43,12 +36,13 @@ def create_topics(address: str, topics: list[str]) -> None:
     """Create those that are missing, and wait until all can be used."""
     for topic in topics:
         Topics(address).create(topic, PARTITIONS)
+    deadline_s = time.monotonic() + TIMEOUT_S
     while True:
         try:
             # A new client each time, since one that has found a topic missing does not look again soon.
             Admin(address).committed_ends(topics)
-        except KafkaException as error:
-            if error.args[0].code() not in _NO_LEADER_YET:
+        except KafkaException:
+            if time.monotonic() > deadline_s:
                 raise
             time.sleep(0.05)
         else:

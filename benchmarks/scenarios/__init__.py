@@ -58,7 +58,7 @@ SCENARIOS = {
     "enrichment": Scenario("Events to enrich", 60, prepare_enrichment, enrichment_rate),
     "sessions": Scenario("Session actions", 75, prepare_sessions, session_rate),
     "report-2m": Scenario("`adflow report clicks`", 20, _usual, report_rate),
-    "bot": Scenario("One bot", 40, _clicks(lone_bot, 5), adflow_rate),
+    "bot": Scenario("One bot", 100, _clicks(lone_bot, 5), adflow_rate),
     "pairs-2m": Scenario("A new user with each click", 35, _clicks(strangers, 2), adflow_rate),
     "pairs-20m": Scenario("A new user with each click", 280, _clicks(strangers, 20), adflow_rate),
     "report-20m": Scenario("`adflow report clicks`", 160, _clicks(mixed, 20), report_rate),
