@@ -11,24 +11,30 @@ from adflow.formats.schema import Row
 from adflow.jobs.clicks.tables import AD, add_to_ledger
 
 
-def send_gross(batch: Batch, day: str, clicks: Sequence[Row]) -> None:
+def send_clicks(batch: Batch, day: str, clicks: Sequence[Row], invalid: Sequence[Row]) -> None:
+    """`invalid` are those of the clicks that were invalid on arrival."""
+    _send_sums(batch, "gross", day, clicks)
+    _send_sums(batch, "invalid", day, invalid)
+    add_to_ledger(batch, len(clicks), len(invalid))
+
+
+def _send_sums(batch: Batch, kind: str, day: str, clicks: Sequence[Row]) -> None:
     for shard, part in enumerate(batch.split(clicks, by=AD)):
         places = Counter([f"{ad}\t{province}\t{city}" for _, province, city, _, ad in part])
         minutes = Counter([(ad, time_ms // MINUTE_MS) for time_ms, _, _, _, ad in part])
-        batch.send("count", shard, "gross", list(places.items()), day)
-        batch.send("trend", shard, "gross", list(minutes.items()), day)
-    add_to_ledger(batch, len(clicks), 0)
+        batch.send("count", shard, kind, list(places.items()), day)
+        batch.send("trend", shard, kind, list(minutes.items()), day)
 
 
 class Invalidations:
-    """Collects the clicks that become invalid, or valid again."""
+    """Collects the stored clicks that become invalid, or valid again."""
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._sums: defaultdict[tuple[str, int, str], Counter[Any]] = defaultdict(Counter)
         self._total = 0
 
-    def add(self, day: str, ad: str, entries: Iterable[Row], sign: int = 1) -> None:
+    def add(self, day: str, ad: str, entries: Iterable[Row], sign: int) -> None:
         """`entries` are [minute, province, city, clicks]; a `sign` of -1 restores them."""
         shard = shard_of(ad, self._batch.settings.partitions)
         places, minutes = self._sums["count", shard, day], self._sums["trend", shard, day]

@@ -16,9 +16,17 @@ from adflow.jobs.clicks.tables import JUDGED_BY, RETRACTIONS, USER_ADS, WATCHED
 from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
 
 
-def retract(batch: Batch, invalid: Invalidations) -> None:
+def retract(batch: Batch) -> None:
     """Turn each row that disagrees with its user's verdict: take its clicks back, or restore them."""
-    waiting = blacklist.awaiting_retraction(batch)
+    if waiting := blacklist.awaiting_retraction(batch):
+        invalid = Invalidations(batch)
+        _turn_rows(batch, waiting, invalid)
+        invalid.send()
+    if waiting:
+        batch.wake_at(batch.now_ms)
+
+
+def _turn_rows(batch: Batch, waiting: dict[str, str], invalid: Invalidations) -> None:
     budget = PAGE_ROWS
     for user, after in list(islice(waiting.items(), PAGE_ROWS)):
         banned_from = blacklist.bans(batch)[user]
@@ -31,12 +39,9 @@ def retract(batch: Batch, invalid: Invalidations) -> None:
             if budget <= 0:
                 waiting[user] = key
                 batch.rows(RETRACTIONS).put(user, key)
-                batch.wake_at(batch.now_ms)
                 return
         del waiting[user]
         batch.rows(RETRACTIONS).delete(user)
-    if waiting:
-        batch.wake_at(batch.now_ms)
 
 
 def follow_threshold(batch: Batch) -> None:

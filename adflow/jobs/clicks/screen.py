@@ -9,7 +9,7 @@ from adflow.engine.days import MINUTE_MS
 from adflow.engine.marks import admit
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
-from adflow.jobs.clicks.changes import Invalidations, send_gross
+from adflow.jobs.clicks.changes import send_clicks
 from adflow.jobs.clicks.retraction import follow_threshold, retract
 from adflow.jobs.clicks.tables import USER, USER_ADS, WATCHED
 from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
@@ -25,32 +25,32 @@ def route(batch: Batch) -> None:
 
 
 def screen(batch: Batch) -> None:
-    invalid = Invalidations(batch)
     if batch.woken:
         follow_threshold(batch)
     for day, clicks in batch.received("clicks").items():
         admit(batch, day)
-        send_gross(batch, day, clicks)
         # In the order of the table's keys, and few enough at a time to stay in the processor's cache.
-        clicks.sort(key=itemgetter(USER))
+        by_user = sorted(clicks, key=itemgetter(USER))
+        invalid = []
         for first in range(0, len(clicks), _SLICE_CLICKS):
-            _count_clicks(batch, day, clicks[first : first + _SLICE_CLICKS], invalid)
+            invalid += _count_clicks(batch, day, by_user[first : first + _SLICE_CLICKS])
+        send_clicks(batch, day, clicks, invalid)
     for commands in batch.received("commands").values():
         for command in commands:
             blacklist.obey(batch, command)
-    retract(batch, invalid)
-    invalid.send()
+    retract(batch)
 
 
-def _count_clicks(batch: Batch, day: str, clicks: list[Row], invalid: Invalidations) -> None:
-    """A click is counted as the rest of its row is. `retract` turns whole rows that the verdict denies."""
+def _count_clicks(batch: Batch, day: str, clicks: list[Row]) -> list[Row]:
+    """Gives the invalid clicks. Each is counted as the rest of its row is: `retract` turns whole rows."""
     threshold = batch.settings.ban_threshold
     watched = watched_from(threshold)
     bans = blacklist.bans(batch)
     keys = [f"{day}\t{user}\t{ad}" for _, _, _, user, ad in clicks]
     rows = batch.rows(USER_ADS).load(keys)
-    offences = []
-    for key, (time_ms, province, city, user, ad) in zip(keys, clicks, strict=True):
+    offences, invalid = [], []
+    for key, click in zip(keys, clicks, strict=True):
+        time_ms, province, city, user, ad = click
         entry = (time_ms // MINUTE_MS, province, city, 1)
         row = rows.get(key)
         if row is None:
@@ -63,12 +63,13 @@ def _count_clicks(batch: Batch, day: str, clicks: list[Row], invalid: Invalidati
             if len(row[2]) == _PAGE_ENTRIES:
                 rows[f"{key}\t{row[0]:012}"] = _turn_page(row)
         if not row[1]:
-            invalid.add(day, ad, [entry])
+            invalid.append(click)
         if is_offence(row[0], threshold) and not is_offence(row[0] - 1, threshold):
             offences.append((user, ad))
     batch.rows(USER_ADS).update(rows)
     for user, ad in offences:
         blacklist.set_offence(batch, day, user, ad, offended=True)
+    return invalid
 
 
 def _turn_page(row: list[Any]) -> list[Any]:

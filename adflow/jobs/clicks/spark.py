@@ -1,19 +1,21 @@
 """`report clicks --no-retract`: the blacklist of the Spark jobs, which keep the clicks before the offence."""
 
 from adflow.engine.batch import Batch
-from adflow.engine.days import MINUTE_MS, day_of
+from adflow.engine.days import day_of
 from adflow.engine.table import join_key
+from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
-from adflow.jobs.clicks.changes import Invalidations, send_gross
+from adflow.jobs.clicks.changes import send_clicks
 from adflow.jobs.clicks.tables import RETRACTIONS, USER_ADS
 from adflow.jobs.clicks.verdict import is_offence, is_valid
 
 
 def screen_in_order(batch: Batch) -> None:
     """Stands for both `route` and `screen`, on one shard: the result depends on the order of the lines."""
-    invalid = Invalidations(batch)
+    invalid: dict[str, list[Row]] = {day: [] for day in batch.records}
     rows, bans, zone = batch.rows(USER_ADS), blacklist.bans(batch), batch.settings.zone
-    for time_ms, province, city, user, ad in (row for chunk in batch.chunks for row in chunk.rows):
+    for click in (row for chunk in batch.chunks for row in chunk.rows):
+        time_ms, _, _, user, ad = click
         day = day_of(time_ms, zone)
         key = join_key(day, user, ad)
         clicks = rows.get(key, [0])[0] + 1
@@ -22,7 +24,6 @@ def screen_in_order(batch: Batch) -> None:
             blacklist.set_offence(batch, day, user, ad, offended=True)
             batch.rows(RETRACTIONS).delete(user)
         if not is_valid(day, bans.get(user)):
-            invalid.add(day, ad, [(time_ms // MINUTE_MS, province, city, 1)])
+            invalid[day].append(click)
     for day, day_clicks in batch.records.items():
-        send_gross(batch, day, day_clicks)
-    invalid.send()
+        send_clicks(batch, day, day_clicks, invalid[day])
