@@ -1,0 +1,31 @@
+"""A few of the faults, and proof that the harness can fail."""
+
+import pytest
+
+from tests.chaos.audit import InexactError
+from tests.chaos.rig import Rig
+from tests.chaos.run import run
+
+KINDS = [
+    "redis-emptied",
+    "mysql-restarted",
+    "kill-before-commit",
+    "fenced",
+    "kill-in-retraction",
+    "broker-outage",
+    "kill-after-commit",
+    "redis-down",
+    "mysql-frozen",
+]
+
+
+def test_faults_leave_every_number_exact_until_a_safeguard_is_taken_out(tmp_path):
+    with Rig(tmp_path, seed=1, brokers=1, rate=300) as rig:
+        rig.start()
+        run(rig, KINDS)
+        assert [blow.kind for blow in rig.blows] == KINDS
+
+        for worker in rig.workers:
+            worker.env["CHAOS_WITHOUT"] = "restore"
+        with pytest.raises(InexactError, match="table user_ads"):
+            run(rig, ["lost-folder"], patience_s=0)
