@@ -52,7 +52,7 @@ def search_rate(rig: Rig, searches: Input) -> Figures:
 
 
 def prepare_enrichment(cache: Cache) -> tuple[Path, Input]:
-    """About four rows a key in six hours, and events in the hours after, of which 4% match nothing."""
+    """About four rows a key in six hours, and events in the hours after, of which 3% match nothing."""
     count = cache.scaled(_MILLION)
     keys = count // 4
     rows = cache.file(
