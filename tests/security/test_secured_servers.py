@@ -78,7 +78,10 @@ def grant_as_in_the_manual(broker, app, user, inputs=INPUTS):
 
 
 def failures(app, **settings):
-    checks = json.loads(app.run("check", "--json", check=False, **settings).stdout)["checks"]
+    done = app.run("check", "--json", check=False, **settings)
+    if "Traceback" in done.stderr:
+        pytest.fail(done.stderr)
+    checks = json.loads(done.stdout)["checks"]
     return {check["subject"]: check["text"] for check in checks if check["level"] == "failure"}
 
 
