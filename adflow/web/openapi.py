@@ -63,7 +63,7 @@ def _operation(route: Route[Any]) -> dict[str, Any]:
             {
                 "name": name,
                 "in": "path" if name in in_path else "query",
-                "required": name in required,
+                "required": name in required or name in in_path,
                 "description": fields[name].pop("description", ""),
                 "schema": fields.pop(name),
             }

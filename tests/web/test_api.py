@@ -175,6 +175,10 @@ def test_the_manual_lists_the_routes_of_the_openapi_document(worker):
     served = {f"{method.upper()} {path}" for path, methods in document["paths"].items() for method in methods}
     listed = set(re.findall(r"^\| `((?:GET|POST) /api/[^`]+)`", API_PAGE.read_text("utf-8"), re.MULTILINE))
     assert listed == served | {"GET /api/openapi.json"}
+    for path, methods in document["paths"].items():
+        for operation in methods.values():
+            in_path = [each for each in operation["parameters"] if each["in"] == "path" and each["required"]]
+            assert [each["name"] for each in in_path] == re.findall(r"{(\w+)}", path)
     counts = document["paths"]["/api/counts"]["get"]["parameters"]
     assert {each["name"] for each in counts} >= {"day", "from", "to", "by", "cursor"}
 
@@ -235,4 +239,4 @@ def test_requests_and_mistakes_are_not_logged(worker):
         worker.request("GET", path)
     assert worker.log == before
     assert '"level":"info"' in before
-    assert '"level":"error"' not in before
+    assert "adflow.web" not in before

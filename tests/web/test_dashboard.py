@@ -129,6 +129,7 @@ def test_the_trend_shows_any_hour_in_the_apps_zone(page, worker, traffic):
     trend.get_by_label("Hour ending").fill("2020-08-15T09:30")
     trend.get_by_role("link", name=re.compile("^Ad 2")).click()
     expect(trend.get_by_role("link", name="Show the busiest ads")).to_be_visible()
+    page.screenshot(full_page=True)  # squeezes the chart to nothing for a moment, which it must survive
     plot = trend.locator(".u-over")
     plot.hover(position={"x": plot.bounding_box()["width"] - 2, "y": 20})
     expect(trend.locator(".tip")).to_have_text(f"09:30Ad 2{traffic.recount.trend(LAST_MS)['2'][-1]}")

@@ -23,7 +23,7 @@ const PAGES = {
   overview: {
     title: "Overview",
     hasDay: true,
-    layout: () => [ledger(), [trend(), topAds()], [recentBans(), nearLimit(5), keywordsOfDay()]],
+    layout: () => [ledger(), [trend(), topAds()], [recentBans(), nearLimit(4), keywordsOfDay()]],
   },
   counts: { title: "Counts", hasDay: true, layout: () => [[counts()], [days()]] },
   blacklist: { title: "Blacklist", hasDay: true, layout: () => [[blacklist()], [nearLimit(50)]] },

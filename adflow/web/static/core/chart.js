@@ -31,7 +31,7 @@ export class Chart {
     Object.assign(this, { height, bars, categories });
     this.element = el(".chart", { role: "img", ariaLabel: label });
     this.element.style.height = `${height}px`;
-    new ResizeObserver(() => this.#plot?.setSize(this.#size())).observe(this.element);
+    new ResizeObserver(() => this.#fit()).observe(this.element);
   }
 
   /**
@@ -52,6 +52,13 @@ export class Chart {
     this.#plot?.destroy();
     this.#plot = new uPlot(this.#options(), data, this.element);
     this.#plot.over.append(this.#tip);
+  }
+
+  /** A chart that has left the page lets its plot go, since uPlot's own listeners would keep it for good. */
+  #fit() {
+    if (this.element.getClientRects().length) return this.#plot?.setSize(this.#size());
+    this.#plot?.destroy();
+    this.#plot = this.#shape = null;
   }
 
   #size() {

@@ -30,6 +30,7 @@ export const rejects = () =>
 
 const COLUMNS = [
   ["When", (row) => time(row.time_ms)],
+  ["Record", record],
   [
     "Reason",
     (row) => [
@@ -46,7 +47,6 @@ const COLUMNS = [
       note(row.partition === null ? `line ${row.line}` : `partition ${row.partition}, offset ${row.offset}`),
     ],
   ],
-  ["Record", record],
 ];
 
 function record({ value, base64, truncated }) {

@@ -13,7 +13,7 @@ const HOUR_MS = 60 * MINUTE_MS;
 const LIVE = "now";
 
 export function trend() {
-  const chart = new Chart({ label: "Valid clicks per minute", height: 260 });
+  const chart = new Chart({ label: "Valid clicks per minute", height: 320 });
   let colours = new Map();
   return new Panel({
     title: "Trend",
