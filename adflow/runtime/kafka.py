@@ -70,17 +70,21 @@ async def _close(client: Any) -> None:
     finally:
         if not stopping.done() or stopping.cancelled() or stopping.exception():
             stopping.cancel()
-            await _cut_off(client.client if isinstance(client, AIOKafkaProducer) else client._client)
+            _cut_off(client.client if isinstance(client, AIOKafkaProducer) else client._client)
 
 
-async def _cut_off(network: Any) -> None:
+def _cut_off(network: Any) -> None:
     """Each of the client's tasks ends at its next try, and none can reach a broker again."""
 
     async def refuse(*args: object, **kwargs: object) -> None:
         raise asyncio.CancelledError
 
     network.send = network.ready = network._get_conn = refuse
-    await network.close()
+    # Not its own close, which waits for each broker to hang up too, on futures that have just been cancelled.
+    if network._sync_task:
+        network._sync_task.cancel()
+    for connection in list(network._conns.values()):
+        connection.close()
 
 
 def _connection(settings: Settings) -> dict[str, Any]:

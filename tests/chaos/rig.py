@@ -31,6 +31,10 @@ _EAGER_COMPACTION = {"cleanup.policy": "compact", "segment.ms": "8000", "min.cle
 _NO_ANSWER = (OSError, http.client.HTTPException, redis.RedisError, pymysql.Error, KafkaError, AssertionError)
 
 
+class ExitedError(Exception):
+    pass
+
+
 class Blow(NamedTuple):
     kind: str
     # Good clicks that had been sent, and that MySQL showed, just before it.
@@ -97,7 +101,7 @@ class Rig(ExitStack):
 
         def met():
             if dead := [worker for worker in self.workers if not worker.running]:
-                raise RuntimeError(f"a worker exited by itself:\n{dead[0].log[-3000:]}")
+                raise ExitedError(f"a worker exited by itself: {dead[0].log.splitlines()[-1]}")
             with suppress(*_NO_ANSWER):
                 return condition()
 
