@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from rocksdict import DbClosedError
 
 from adflow.engine.answers.parameters import NotFoundError
 from adflow.errors import UnavailableError, UserError
@@ -57,6 +58,8 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return await handler(request)
     except UnavailableError as error:
         return _error(503, str(error), {"Retry-After": "1"})
+    except DbClosedError:
+        return _error(503, "A partition is moving to another worker; try again", {"Retry-After": "1"})
     except NotFoundError as error:
         return _error(404, str(error))
     except UserError as error:
