@@ -1,5 +1,6 @@
 """An app as Kafka knows it, seen from outside its workers."""
 
+import logging
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -73,6 +74,8 @@ class App:
 @asynccontextmanager
 async def open_app(settings: Settings) -> AsyncIterator[App]:
     """A Kafka error in the block becomes a UserError."""
+    # It logs each failure that it goes on to retry or to raise.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
         async with (
             connected(settings, new_admin(settings)) as admin,

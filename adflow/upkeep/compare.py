@@ -42,14 +42,16 @@ async def compare(mirror: Mirror, output: Output, check: Check) -> None:
     async def unwritten() -> int:
         return sum(max(0, goals[p] - offset) for p, offset in (await output.offsets()).items())
 
-    if left := await mirror.wait_for(unwritten):
-        cause = "see `adflow status`" if await mirror.app.count_workers() else "no worker is running"
-        check.problem = f"it is up to {left:,} changes behind, and not catching up; {cause}"
+    left = await mirror.wait_for(unwritten)
     check.notes += await _read(mirror, output)
     [(check.compared,)] = mirror.sql.execute("SELECT count(*) FROM found")
     for query in (_WRONG, _MISSING):
         for difference in _differences(mirror.sql, query):
             check.add(difference)
+    # With no difference, what is left of the logs holds nothing for this output.
+    if left and check.different:
+        cause = "see `adflow status`" if await mirror.app.count_workers() else "no worker is running"
+        check.problem = f"it is up to {left:,} changes behind, and not catching up; {cause}"
     if others := await other_apps(mirror, output):
         check.notes.append(f"The app {others} writes there too.")
 

@@ -12,14 +12,14 @@ from typing import Any
 from adflow.engine.days import MINUTE_MS, day_of_minute
 from adflow.engine.table import Table, join_key, split_key
 from adflow.formats.records import Layout
-from adflow.jobs.clicks.tables import CLICK, COUNTS, DAY_TOTALS, OFFENCES, TOP_ADS, TREND, USERS
+from adflow.jobs.clicks.tables import CLICK, COUNTS, DAY_TOTALS, LEDGER, OFFENCES, TOP_ADS, TREND, USERS
 from adflow.jobs.clicks.verdict import Standing
 from adflow.sinks.redis.keys import minute_label
 from adflow.upkeep.cut import CUT_TABLES, Cut
 from adflow.upkeep.findings import Check, Difference
 from adflow.upkeep.mirror import Mirror
 
-RECOUNT_TABLES = (*CUT_TABLES, COUNTS, DAY_TOTALS, TOP_ADS, TREND)
+RECOUNT_TABLES = (*CUT_TABLES, COUNTS, DAY_TOTALS, LEDGER, TOP_ADS, TREND)
 
 # By name: the table that holds the number, what it counts, and the parts of its key after the day.
 _NUMBERS: dict[str, tuple[Table, str, tuple[str, ...]]] = {
@@ -74,7 +74,10 @@ SELECT name, day, key, sum(low) AS low, sum(high) AS high, sum(number) AS number
     UNION ALL SELECT name, day, key, 0, 0, number FROM stored
 ) GROUP BY day, name, key
 """
-_SURPLUS = "SELECT day, sum(number - high) FROM compared WHERE name = 'gross' AND number > high GROUP BY day"
+_SURPLUS = """
+SELECT ? - (SELECT count(*) FROM clicks), total(number - high)
+FROM compared WHERE name = 'gross' AND number > high
+"""
 
 
 async def recount(mirror: Mirror, check: Check) -> None:
@@ -83,12 +86,16 @@ async def recount(mirror: Mirror, check: Check) -> None:
     await cut.drain()
     mirror.sql.executescript(_TABLES)
     mirror.sql.executemany("INSERT INTO stored VALUES (?, ?, ?, ?)", _stored_numbers(mirror))
+    ever_counted = sum(gross for stage, (gross, _) in mirror.rows(LEDGER) if stage == "rank")
     await cut.finish()
     gone = await _load_clicks(mirror, cut, check)
     mirror.sql.executescript(_COUNT)
     if cut.threshold is not None:
         mirror.sql.execute(_COUNT_OFFENCES, {"threshold": cut.threshold})
-    _compare_numbers(mirror, cut, gone, check)
+    mirror.sql.execute(_COMPARE)
+    # In all, and by what the days hold now: the first covers expired days, the second any one wrong row.
+    surplus = max(mirror.sql.execute(_SURPLUS, [ever_counted]).fetchone())
+    _compare_numbers(mirror, cut, check, excused=gone > 0 and surplus <= gone)
     _compare_bans(mirror, cut, check)
 
 
@@ -148,11 +155,8 @@ async def _load_clicks(mirror: Mirror, cut: Cut, check: Check) -> float:
     return gone
 
 
-def _compare_numbers(mirror: Mirror, cut: Cut, gone: float, check: Check) -> None:
-    """A number above its bounds is no fault if the clicks that have left Kafka can account for it."""
-    mirror.sql.execute(_COMPARE)
-    surplus = sum(clicks for day, clicks in mirror.sql.execute(_SURPLUS) if day in cut.days)
-    excused = gone > 0 and surplus <= gone
+def _compare_numbers(mirror: Mirror, cut: Cut, check: Check, *, excused: bool) -> None:
+    """A number above its bounds is `excused` if the clicks that have left Kafka can account for all such."""
     offence_days = cut.open_days if cut.threshold is not None else set()
     check.compared, moving, partial_days = 0, 0, set()
     for name, day, key, low, high, number in mirror.sql.execute("SELECT * FROM compared"):

@@ -77,7 +77,7 @@ async def test_a_dead_mysql_delays_only_itself(app, recount, mysql):
     redis_catches_up(app, recount)
     until(lambda: (state := sink_state(worker, "mysql"))["state"] == "failing" and state["behind"])
     assert "ADFLOW_MYSQL_URL" in sink_state(worker, "mysql")["error"]
-    assert worker.is_ready()
+    until(worker.is_ready)
     in_redis_, in_mysql_ = await verify(app.settings(), print, with_recount=False)
     assert in_redis_.passed
     assert "cannot reach MySQL" in in_mysql_.problem

@@ -53,6 +53,13 @@ def stop_workers(app, recount):
         worker.wait()
 
 
+async def forge(app, table, key, owner, value):
+    topic = f"{app.id}-{'results' if table.result else 'changelog'}"
+    record = value and json.dumps(value).encode(), (table.code + key).encode()
+    async with AIOKafkaProducer(bootstrap_servers=app.topics.address) as producer:
+        await producer.send_and_wait(topic, *record, partition=shard_of(owner, 4))
+
+
 async def recounted(app):
     return (await verify(app.settings(redis_url=None, mysql_url=None), print))[-1]
 
@@ -112,14 +119,8 @@ async def test_the_recount_finds_wrong_tables_with_no_worker_running(app, recoun
         (OFFENCES, f"early\t{day}\t1", "early", None, {"threshold": 5, "time_ms": 0}),
     ]
 
-    async def write(forged):
-        async with AIOKafkaProducer(bootstrap_servers=app.topics.address) as producer:
-            for table, key, owner, *values in forgeries:
-                topic = f"{app.id}-{'results' if table.result else 'changelog'}"
-                value = values[forged] and json.dumps(values[forged]).encode()
-                await producer.send_and_wait(topic, value, (table.code + key).encode(), shard_of(owner, 4))
-
-    await write(forged=True)
+    for *row, _, forged in forgeries:
+        await forge(app, *row, forged)
     redis, _, check = await verify(app.settings(mysql_url=None), print)
     assert "no worker is running" in redis.problem
     assert sorted(
@@ -132,9 +133,11 @@ async def test_the_recount_finds_wrong_tables_with_no_worker_running(app, recoun
         ("trend", 1, 0),
         ("users", day, None),
     ]
-    await write(forged=False)
-    check = await recounted(app)
-    assert (check.passed, check.notes) == (True, [])
+    for *row, true, _ in forgeries:
+        await forge(app, *row, true)
+    # The outputs are now behind the logs, but hold all that those say.
+    checks = await verify(app.settings(), print)
+    assert [(check.passed, check.notes) for check in checks] == [(True, [])] * 3
 
 
 async def test_a_day_that_has_partly_left_kafka_is_named_and_is_no_difference(app, recount):
@@ -143,4 +146,10 @@ async def test_a_day_that_has_partly_left_kafka_is_named_and_is_no_difference(ap
     await asyncio.to_thread(app.topics.admin, lambda client: client.delete_records(first))
     check = await recounted(app)
     assert check.passed
-    assert f"all the clicks of {min(recount.counts('day'))[0]}, so" in check.notes[0]
+    day = min(recount.counts("day"))[0]
+    assert f"all the clicks of {day}, so" in check.notes[0]
+
+    # The one click that has gone cannot account for two.
+    await forge(app, COUNTS, f"{day}\t1\tp\tc", "1", [2, 0])
+    assert not (await recounted(app)).passed
+    await forge(app, COUNTS, f"{day}\t1\tp\tc", "1", [1, 0])
