@@ -17,7 +17,7 @@ from adflow.sinks.sink import Changes, Outlet, Place, PlaceMovedError, Places, S
 from adflow.sinks.status import Status
 from adflow.sinks.tap import MAX_ROWS, Tap
 
-_CHECK_S = 2
+_CHECK_S = 1
 _BACKLOG_POLL_S = 0.2
 _RETRY_S = (0.1, 1, 2, 4)
 # Longer than a worker that was frozen takes to learn that its shards are gone.

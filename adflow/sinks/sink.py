@@ -43,7 +43,7 @@ class Sink(Protocol):
         """The stored place of each of the lease's shards."""
 
     async def tend(self) -> list[Changes]:
-        """Do what is needed every few seconds even with no traffic, and give any steps to write."""
+        """Do what is needed every second even with no traffic, and give any steps to write."""
 
     async def write(self, changes: Changes, old: Places, new: Places) -> None:
         """Write the rows and move the places in one atomic step, or raise PlaceMovedError."""
