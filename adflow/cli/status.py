@@ -42,10 +42,8 @@ def status(client: Client, form: Form) -> None:
     show()
     for line in dict.fromkeys([*state["problems"], *(line for w in workers for line in _notices(w))]):
         show(line)
-    if state["ready"]:
-        for row in client.get("/api/rejects", limit=1)["intake"]:
-            if row["lost"]:
-                show(f"Kafka deleted {row['lost']:,} records of the {row['job']} job before they were read.")
+    for job, lost in (state["lost"] or {}).items():
+        show(f"Kafka deleted {lost:,} records of the {job} job before they were read.")
     show("Ready." if state["ready"] else "Not ready.", bold=True)
 
 

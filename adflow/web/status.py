@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from adflow.engine.answers.rejects import rejects
 from adflow.errors import UnavailableError
 from adflow.runtime.node import Node
 from adflow.web.cluster import Workers
@@ -27,7 +28,21 @@ async def cluster_status(cluster: Workers) -> dict[str, Any]:
         if worker.get("shards") != []:
             cluster.note_freshness(worker.get("caught_up_ms"))
     problems += [worker["problem"] for worker in workers if worker["problem"]]
-    return {"ready": not problems, "problems": list(dict.fromkeys(problems)), "workers": workers}
+    return {
+        "ready": not problems,
+        "problems": list(dict.fromkeys(problems)),
+        "workers": workers,
+        "lost": None if problems else await _lost_records(cluster),
+    }
+
+
+async def _lost_records(cluster: Workers) -> dict[str, int] | None:
+    """By job, the records that Kafka deleted before they were read. Only the shards know."""
+    try:
+        intake = (await rejects(cluster, cluster.node.topology, limit=1))["intake"]
+    except UnavailableError:
+        return None
+    return {row["job"]: row["lost"] for row in intake if row["lost"]}
 
 
 async def _peer_status(cluster: Workers, url: str) -> dict[str, Any]:

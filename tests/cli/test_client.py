@@ -61,9 +61,9 @@ def test_status_names_all_that_needs_an_operator(answering):
         "paused": {"searches": "its topic is forbidden"},
         "notes": {"resources": {"problems": ["cannot list the folder"]}},
     }
-    status = {"status": {"ready": True, "problems": [], "workers": [worker]}, "timezone": "UTC"}
-    rejects = {"intake": [{"job": "clicks", "lost": 5000}], "timezone": "UTC"}
-    text = answering((200, status), (200, rejects)).text("status")
+    state = {"ready": True, "problems": [], "workers": [worker], "lost": {"clicks": 5000}}
+    status = {"status": state, "timezone": "UTC"}
+    text = answering((200, status)).text("status")
     assert "ad-clicks 1,200" in text
     assert text.splitlines()[-4:] == [
         "The searches job is paused: its topic is forbidden",

@@ -64,7 +64,7 @@ def test_input_that_kafka_deleted_is_reported_and_a_folder_that_outlived_kafka_i
     trim(app, app.topic("click"), 10)
     expect(worker.start(), 6)
     assert f"7 records of {app.topic('click')} partition 0 were deleted" in worker.log
-    assert worker.get("/api/rejects", job="clicks")["intake"][0]["lost"] == 7
+    until_equal(lambda: worker.get("/api/status")["status"]["lost"], {"clicks": 7})
     worker.stop()
 
     app.topics.delete([topic for topic in app.topics.names() if app.id in topic])
