@@ -181,6 +181,15 @@ class Settings(BaseSettings):
         except (KeyError, ValueError, OSError):
             raise ValueError(f"{name!r} is no time zone; use a name such as UTC or Asia/Shanghai") from None
 
+    @field_validator("resource_encoding")
+    @classmethod
+    def _check_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f"{name!r} is no text encoding; use a name such as utf-8 or gbk") from None
+        return name
+
     @field_validator("start_from")
     @classmethod
     def _check_start(cls, start: str) -> str:

@@ -74,6 +74,7 @@ def test_a_dotenv_in_another_encoding_says_so(dotenv, encoding):
         "ADFLOW_KAFKA=broker:90920",
         "ADFLOW_CLICK_TOPIC=ad clicks",
         "ADFLOW_KEEP_DAYS=inf",
+        "ADFLOW_RESOURCE_ENCODING=ansi-chinese",
         "ADFLOW_API_TOKEN=s3cret密",
         "ADFLOW_MYSQL_URL=mysql://me:s3cret/x@host/db",
         "ADFLOW_REDIS_URL=http://:s3cret@host",

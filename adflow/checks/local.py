@@ -10,10 +10,28 @@ from dotenv import dotenv_values
 
 from adflow.checks.finding import Finding
 from adflow.checks.sample import judge_sample
+from adflow.engine.job import Source
+from adflow.engine.topology import Topology
 from adflow.formats.files import read_file
+from adflow.formats.records import Layout
 from adflow.jobs.enrichment.layouts import resource_schema
+from adflow.jobs.registry import build_topology
 from adflow.resources.folder import list_files
 from adflow.settings import Settings
+
+
+def checked_topology(settings: Settings) -> Topology:
+    """Raises at once the UserError that a worker would raise only once it has reached Kafka."""
+    topology = build_topology(settings)
+    for source in sources(topology):
+        Layout(source.schema, settings)
+    return topology
+
+
+def sources(topology: Topology) -> list[Source]:
+    """Those of the jobs that are switched on."""
+    jobs = [job for name, job in topology.jobs.items() if name in topology.settings.jobs]
+    return [stage.source for job in jobs for stage in job.stages if stage.source]
 
 
 async def check_variables() -> AsyncIterator[Finding]:

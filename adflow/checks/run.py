@@ -7,11 +7,10 @@ from aiokafka.errors import KafkaError
 
 from adflow.checks.finding import Finding
 from adflow.checks.kafka import check_kafka
-from adflow.checks.local import check_resources, check_variables
+from adflow.checks.local import check_resources, check_variables, checked_topology
 from adflow.checks.mysql import check_mysql
 from adflow.checks.redis import check_redis
 from adflow.errors import UserError
-from adflow.jobs.registry import build_topology
 from adflow.runtime.failures import explain, root_cause
 from adflow.settings import Settings
 
@@ -20,7 +19,7 @@ async def run_checks(settings: Settings) -> list[Finding]:
     """Raises UserError for settings with which no worker would start."""
     checks = {
         "settings": check_variables(),
-        "Kafka": check_kafka(build_topology(settings)),
+        "Kafka": check_kafka(checked_topology(settings)),
         "resource files": check_resources(settings),
         "Redis": check_redis(settings),
         "MySQL": check_mysql(settings),

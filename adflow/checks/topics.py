@@ -9,6 +9,7 @@ from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from adflow.checks.finding import Finding
+from adflow.checks.local import sources
 from adflow.checks.rights import TopicFacts, topic_facts
 from adflow.checks.sample import judge_sample
 from adflow.engine.job import Source
@@ -29,11 +30,10 @@ _VITAL = ("cleanup.policy", "retention.ms", "retention.bytes")
 async def check_topics(admin: Any, topology: Topology, brokers: int) -> AsyncIterator[Finding]:
     settings = topology.settings
     jobs = [job for name, job in topology.jobs.items() if name in settings.jobs]
-    sources = [stage.source for job in jobs for stage in job.stages if stage.source]
     own = internal_topics(settings)
     needs = {topic: {"Read", "Write"} for topic in own}
     needs[topic_name(settings, "shuffle")].add("Delete")
-    for source in sources:
+    for source in sources(topology):
         needs.setdefault(source.topic, set()).add("Read")
     for topic in (topic for job in jobs for topic in job.outputs):
         needs.setdefault(topic, set()).add("Write")
@@ -41,7 +41,7 @@ async def check_topics(admin: Any, topology: Topology, brokers: int) -> AsyncIte
 
     for topic, facts in sorted((await topic_facts(admin, needs)).items()):
         subject = f"topic {topic}"
-        readers = [source for source in sources if source.topic == topic]
+        readers = [source for source in sources(topology) if source.topic == topic]
         if lacking := sorted(needs[topic] - facts.rights):
             yield Finding("failure", subject, f"refused; grant {' and '.join(lacking)} on this topic")
         elif not facts.partitions:

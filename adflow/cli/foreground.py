@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from adflow.jobs.registry import build_topology
-from adflow.settings import Settings, load_settings
+from adflow.settings import Settings
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -65,11 +64,6 @@ def stack_options(folder: str) -> _Decorator:
         return command
 
     return decorate
-
-
-def worker_settings() -> Settings:
-    """Raises at once what each worker would raise only after the servers have started."""
-    return build_topology(load_settings()).settings
 
 
 def count_workers(asked: int | None, settings: Settings) -> int:

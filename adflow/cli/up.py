@@ -4,7 +4,9 @@ from pathlib import Path
 
 import click
 
-from adflow.cli.foreground import count_workers, say, stack_options, until_stopped, watch, worker_settings
+from adflow.checks.local import checked_topology
+from adflow.cli.foreground import count_workers, say, stack_options, until_stopped, watch
+from adflow.settings import load_settings
 from adflow.stack.local import Ports, run_stack
 
 
@@ -16,7 +18,7 @@ def up(datadir: Path, workers: int | None, **ports: int) -> None:
     They listen on loopback only, and keep their data between runs. Your settings apply, except that these
     servers take the place of the ones you named.
     """
-    settings = worker_settings()
+    settings = checked_topology(load_settings()).settings
     count = count_workers(workers, settings)
     with until_stopped(), run_stack(settings, datadir, Ports(**ports), count, say) as stack:
         watch(stack.check)

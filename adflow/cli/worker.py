@@ -4,7 +4,9 @@ from pathlib import Path
 
 import click
 
-from adflow.cli.foreground import count_workers, say, until_stopped, watch, worker_options, worker_settings
+from adflow.checks.local import checked_topology
+from adflow.cli.foreground import count_workers, say, until_stopped, watch, worker_options
+from adflow.settings import load_settings
 from adflow.stack.process import require_free
 from adflow.stack.workers import Workers
 
@@ -22,7 +24,7 @@ def worker(
     workers: int | None, web_port: int, datadir: Path | None, web_bind: str | None, web_host: str | None
 ) -> None:
     """Run several workers on this machine, and stop them together."""
-    settings = worker_settings()
+    settings = checked_topology(load_settings()).settings
     ports = range(web_port, web_port + count_workers(workers, settings))
     require_free("--web-port", ports)
     flags = {"--web-bind": web_bind, "--web-host": web_host}

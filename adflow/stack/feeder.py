@@ -14,6 +14,7 @@ from aiokafka.errors import KafkaError
 from adflow.errors import UserError
 from adflow.runtime.kafka import REQUEST_TIMEOUT_S, connected, new_producer
 from adflow.settings import Settings
+from adflow.stack.process import writing_to
 from adflow.stack.traffic import Record, Traffic, areas_file
 
 # A first run sends this much of the past too, so that the trend has a shape from the start.
@@ -26,11 +27,9 @@ _KEPT = {"app_id", "api_token", "ban_threshold", "cache_mb", "log_format", "part
 def demo_settings(settings: Settings, folder: Path) -> Settings:
     """Also lays out the files that they name."""
     areas, resources = folder / "areas.csv", folder / "resources"
-    try:
-        resources.mkdir(parents=True, exist_ok=True)
+    with writing_to(folder):
+        resources.mkdir(exist_ok=True)
         areas.write_text(areas_file(), encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"cannot write to {folder} ({error.strerror}); choose another --datadir") from None
     undone = {name: Settings.model_fields[name].default for name in settings.model_fields_set - _KEPT}
     return settings.model_copy(update=undone | {"areas": areas, "resource_dir": resources, "join_wait": 30})
 

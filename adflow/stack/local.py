@@ -15,7 +15,7 @@ from adflow.errors import UserError
 from adflow.settings import Settings
 from adflow.stack.kafka import KAFKA_VERSION, Kafka, find_java
 from adflow.stack.mysql import MySQL
-from adflow.stack.process import HOST, Server, require_free
+from adflow.stack.process import HOST, Server, require_free, writing_to
 from adflow.stack.redis import Redis
 from adflow.stack.workers import Workers
 
@@ -96,11 +96,8 @@ def run_stack(
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with writing_to(folder):
         lock = (folder / "lock").open("w")
-    except OSError as error:
-        raise UserError(f"cannot write to {folder} ({error.strerror}); choose another --datadir") from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

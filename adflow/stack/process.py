@@ -10,8 +10,8 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -45,6 +45,16 @@ def require_free(flag: str, ports: Iterable[int]) -> None:
     for port in ports:
         if not is_free(port):
             raise UserError(f"port {port} is in use or not allowed; free it, or choose another with {flag}")
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Make the folder, and name it if that or the block fails."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write to {folder} ({error.strerror}); choose another --datadir") from None
 
 
 def _end_with_us() -> Callable[[], object] | None:
@@ -89,8 +99,9 @@ class Server(ABC):
             return
         if not is_free(self.port):
             raise UserError(f"{self.name} cannot start: port {self.port} is in use")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._spawn(self._prepare())
+        with writing_to(self.folder):
+            command = self._prepare()
+        self._spawn(command)
 
     def wait_ready(self) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S

@@ -34,9 +34,18 @@ def test_a_worker_that_refuses_to_run_ends_the_command_with_its_cause(tmp_path, 
         assert "Traceback" not in command.stderr
 
 
-@pytest.mark.parametrize("name", ["worker", "up"])
-def test_a_wrong_setting_is_one_line_before_anything_starts(tmp_path, name):
-    env = clean_environment() | {"ADFLOW_AREAS": "no-such.csv", "ADFLOW_KAFKA": f"127.0.0.1:{free_port()}"}
-    with Command(tmp_path, name, env=env) as command:
+@pytest.mark.parametrize(
+    ("arguments", "variables", "cause"),
+    [
+        (["worker"], {"ADFLOW_AREAS": "no-such.csv"}, "no-such.csv"),
+        (["up"], {"ADFLOW_CLICK_FIELDS": "user,ad"}, "ADFLOW_CLICK_FIELDS"),
+        (["worker", "--datadir", "file/data"], {}, "--datadir"),
+        (["demo", "--datadir", "file/data"], {}, "--datadir"),
+    ],
+)
+def test_a_wrong_setting_or_folder_is_one_line_and_nothing_starts(tmp_path, arguments, variables, cause):
+    (tmp_path / "file").touch()
+    env = clean_environment() | variables | {"ADFLOW_KAFKA": f"127.0.0.1:{free_port()}"}
+    with Command(tmp_path, *arguments, env=env) as command:
         assert command.process.wait(60) == 1
-        assert re.fullmatch("Error: .*no-such.csv.*\n", command.stderr)
+        assert re.fullmatch(f"Error: .*{cause}.*\n", command.stderr)
