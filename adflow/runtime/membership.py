@@ -52,19 +52,20 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._on_revoked = on_revoked
         # The group shares out this topic's partitions, which stand for the shards, and reads nothing.
         self._topic = topic_name(settings, "changelog")
+        self._consumer: Any = None
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
         self._consumer = new_consumer(
-            settings,
-            group_id=settings.app_id,
-            partition_assignment_strategy=[assignor],
+            self._settings,
+            group_id=self._settings.app_id,
+            partition_assignment_strategy=[self._assignor],
             session_timeout_ms=_SESSION_TIMEOUT_MS,
             rebalance_timeout_ms=_SESSION_TIMEOUT_MS,
             heartbeat_interval_ms=_HEARTBEAT_MS,
             consumer_timeout_ms=60_000,
             auto_offset_reset="latest",
         )
-
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[None]:
         async with connected(self._settings, self._consumer):
             coordinator = self._consumer._coordinator
             assign = coordinator._perform_assignment

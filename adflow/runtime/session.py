@@ -28,8 +28,9 @@ class Session:
         self._workshop = workshop
         self._settings = workshop.topology.settings
         self._membership = Membership(self._settings, assignor, self._begin_tenure, self._end_tenure)
-        self._admin = new_admin(self._settings)
-        self._producer = new_producer(self._settings)
+        # Each client is made just before it starts: aiokafka logs an error for one that it never closed.
+        self._admin: Any = None
+        self._producer: Any = None
         self._epoch = ""
         self._running: asyncio.Task[None] | None = None
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -37,7 +38,10 @@ class Session:
 
     async def run(self, stop: asyncio.Event) -> None:
         settings = self._settings
-        async with connected(settings, self._admin), connected(settings, self._producer):
+        async with (
+            connected(settings, new_admin(settings)) as self._admin,
+            connected(settings, new_producer(settings)) as self._producer,
+        ):
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
                 self._epoch = await check_pinned(
                     settings, await ensure_internal_topics(self._admin, settings)

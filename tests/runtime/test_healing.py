@@ -16,6 +16,7 @@ def test_it_waits_for_kafka_for_ever_healthy_but_not_ready_and_stops_cleanly(cli
     assert "cannot reach Kafka" in text
     assert worker.stop() == 0
     assert worker.log.count("cannot reach Kafka") == 1
+    assert "ERROR" not in worker.log
     assert "Traceback" not in worker.log
 
 
