@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from adflow.stack.jars import fetch_kafka
-from adflow.stack.process import HOST, MissingProgramError, Server, find_program
+from adflow.stack.process import HOST, MissingProgramError, Server, Service, find_program
 
 KAFKA_VERSION = "4.4.0"
 _CLUSTER_ID = "YWRmbG93LWxvY2FsLTAwMQ"
@@ -64,7 +64,7 @@ class KafkaNode(Server):
             return bool(connection.recv(4))
 
 
-class Kafka:
+class Kafka(Service):
     """One node for each of `ports`; each also takes the port after its own. `properties` win over ours."""
 
     def __init__(
@@ -132,13 +132,3 @@ class Kafka:
     def kill(self) -> None:
         for node in self.nodes:
             node.kill()
-
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
-    def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()

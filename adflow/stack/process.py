@@ -65,7 +65,27 @@ def _end_with_us() -> Callable[[], object] | None:
     return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
-class Server(ABC):
+class Service(ABC):
+    """One server or a cluster of them. `start` returns once it answers."""
+
+    @abstractmethod
+    def start(self) -> Self: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+class Server(Service):
     """Keeps its data and `server.log` in `folder`, so a later start finds what an earlier one left."""
 
     name: str
@@ -145,16 +165,6 @@ class Server(ABC):
         if self._process:
             self._process.kill()
             self._process.wait()
-
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
-    def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def check(self) -> None:
         """Raise UserError if it has ended."""

@@ -127,6 +127,7 @@ def test_everything_works_over_tls_with_only_the_manuals_rights(secured_app, bro
     assert worker.stop() == 0
     assert not re.search(f"WARNING|ERROR|{PASSWORD}", worker.log)
 
+    app.values["jobs"] = "clicks"  # Fewer topics for each further check to sample.
     wrong = {
         name: app.values[name].replace("/ca.pem", "/other-ca.pem") for name in ("redis_url", "mysql_url")
     }
