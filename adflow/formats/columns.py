@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
+from functools import lru_cache
 from itertools import filterfalse
 from typing import Any, TypeVar
 
@@ -44,6 +45,12 @@ def attempt(function: Callable[[_Item], Any], items: Iterable[_Item], otherwise:
             return results
 
 
+@lru_cache(maxsize=1 << 15)
+def _shared(value: object) -> object:
+    """An equal value that was seen lately. `sys.intern` would keep them for ever on Python 3.12."""
+    return value
+
+
 class ColumnReader:
     """Reads one table. It has an entry in `timestamps` for each record, and no cell longer than `longest`."""
 
@@ -82,6 +89,8 @@ class ColumnReader:
             values = [absent if cell is None else self._read(field, cell) for cell in cells]
         elif field.kind in ("id", "text"):
             values = self._ids(field, texts)
+            if field.recurs:
+                values = list(map(_shared, values))
         else:
             values = self._replace(field, texts, set(texts))
         if field.kind == "time" and not field.required:

@@ -25,6 +25,8 @@ class Field:
     required: bool = True
     default: str | None = None
     aliases: tuple[str, ...] = ()
+    # Few values recur, so rows share them, which keeps more of a round in the processor's cache.
+    recurs: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ CLICK = Schema(
     "clicks",
     (
         Field("time", "time", aliases=("timestamp",)),
-        Field("province", required=False, default="unknown"),
-        Field("city", required=False, default="unknown"),
+        Field("province", required=False, default="unknown", recurs=True),
+        Field("city", required=False, default="unknown", recurs=True),
         Field("user", aliases=("userid", "user_id")),
-        Field("ad", aliases=("advid", "adid", "ad_id")),
+        Field("ad", aliases=("advid", "adid", "ad_id"), recurs=True),
     ),
     setting="click_fields",
 )
