@@ -40,6 +40,15 @@ class Output(NamedTuple):
     records: Sequence[tuple[bytes | None, bytes]]
 
 
+def split(items: Sequence[Row], by: int, shards: int) -> Sequence[Sequence[Row]]:
+    if shards == 1:
+        return [items]
+    parts: list[list[Row]] = [[] for _ in range(shards)]
+    for item in items:
+        parts[crc32(item[by].encode()) % shards].append(item)  # shard_of, without a call for each item
+    return parts
+
+
 @dataclass
 class Batch(View):
     """One run of one stage on one shard. What it writes, sends and emits commits together or not at all."""
@@ -78,13 +87,7 @@ class Batch(View):
 
     def split(self, items: Sequence[Row], by: int) -> Sequence[Sequence[Row]]:
         """For each shard, the items whose id at index `by` lives there."""
-        shards = self.settings.partitions
-        if shards == 1:
-            return [items]
-        parts: list[list[Row]] = [[] for _ in range(shards)]
-        for item in items:
-            parts[crc32(item[by].encode()) % shards].append(item)  # shard_of, without a call for each item
-        return parts
+        return split(items, by, self.settings.partitions)
 
     def emit(self, topic: str, records: Sequence[tuple[bytes | None, bytes]]) -> None:
         """Write (key, value) records to a topic."""

@@ -20,10 +20,16 @@ def send_clicks(batch: Batch, day: str, clicks: Sequence[Row], invalid: Sequence
 
 def _send_sums(batch: Batch, kind: str, day: str, clicks: Sequence[Row]) -> None:
     for shard, part in enumerate(batch.split(clicks, by=AD)):
-        places = Counter([f"{ad}\t{province}\t{city}" for _, province, city, _, ad in part])
-        minutes = Counter([(ad, time_ms // MINUTE_MS) for time_ms, _, _, _, ad in part])
-        batch.send("count", shard, kind, list(places.items()), day)
-        batch.send("trend", shard, kind, list(minutes.items()), day)
+        batch.send("count", shard, kind, list(Counter(places_of(part)).items()), day)
+        batch.send("trend", shard, kind, list(Counter(minutes_of(part)).items()), day)
+
+
+def places_of(clicks: Sequence[Row]) -> list[str]:
+    return [f"{ad}\t{province}\t{city}" for _, province, city, _, ad in clicks]
+
+
+def minutes_of(clicks: Sequence[Row]) -> list[tuple[str, int]]:
+    return [(ad, time_ms // MINUTE_MS) for time_ms, _, _, _, ad in clicks]
 
 
 class Invalidations:

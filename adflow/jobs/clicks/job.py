@@ -1,8 +1,9 @@
 """The click job's stages: route → screen → count and trend → rank."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
+from adflow.engine.batch import Batch
 from adflow.engine.job import Job, Source, Stage
 from adflow.formats.files import read_areas
 from adflow.jobs.clicks import tables
@@ -14,19 +15,24 @@ from adflow.jobs.clicks.leaders import is_ranked
 from adflow.jobs.clicks.rank import mark_final, rank
 from adflow.jobs.clicks.retraction import is_settled
 from adflow.jobs.clicks.screen import route, screen
-from adflow.jobs.clicks.spark import screen_in_order
 from adflow.jobs.clicks.trend import trend
 from adflow.settings import Settings
 
 
-def click_job(settings: Settings, *, retract: bool = True, areas: Mapping[str, str] | None = None) -> Job:
-    """Without `retract` it needs a single shard, and suits only reports. `areas` replaces the settings'."""
+def click_job(
+    settings: Settings,
+    *,
+    route: Callable[[Batch], None] = route,
+    screen: Callable[[Batch], None] = screen,
+    areas: Mapping[str, str] | None = None,
+) -> Job:
+    """A report brings its own first two rules. `areas` replaces the settings'."""
     if areas is None:
         areas = read_areas(settings.areas) if settings.areas else {}
     stages = (
         Stage(
             "route",
-            route if retract else screen_in_order,
+            route,
             "Check each click and send it to its user's partition.",
             source=Source(settings.click_topic, tables.CLICK),
         ),

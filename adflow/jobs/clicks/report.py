@@ -9,6 +9,7 @@ from adflow.engine.answers.parameters import Answer
 from adflow.engine.days import MINUTE_MS
 from adflow.engine.driver import Driver
 from adflow.engine.ranking import id_order
+from adflow.engine.spool import Spool
 from adflow.engine.table import split_key
 from adflow.engine.topology import Topology
 from adflow.formats.schema import Chunk
@@ -18,7 +19,9 @@ from adflow.jobs.clicks.answers.ledger import ledger
 from adflow.jobs.clicks.answers.places import narrowing
 from adflow.jobs.clicks.answers.top import top_ads_part
 from adflow.jobs.clicks.answers.trend import describe_hour
+from adflow.jobs.clicks.hindsight import Hindsight
 from adflow.jobs.clicks.job import click_job
+from adflow.jobs.clicks.spark import screen_in_order
 from adflow.jobs.clicks.tables import COUNTS, TIME
 from adflow.jobs.clicks.trend import sliding_hour
 from adflow.settings import Settings
@@ -36,8 +39,16 @@ async def report_clicks(
     areas: Mapping[str, str] | None = None,
 ) -> Answer:
     settings = settings.model_copy(update={"partitions": 1})
-    with Driver(Topology(settings, [click_job(settings, retract=retract, areas=areas)]), now_ms) as driver:
+    spool = Spool()
+    if retract:
+        hindsight = Hindsight(spool)
+        job = click_job(settings, route=hindsight.set_aside, screen=hindsight.judge, areas=areas)
+    else:
+        job = click_job(settings, route=screen_in_order, areas=areas)
+    with spool, Driver(Topology(settings, [job]), now_ms) as driver:
         newest_ms = _feed(driver, chunks)
+        driver.send("screen", 0, "end", [True])
+        driver.settle()
         view = driver.view(0)
         totals = [
             {name: row[name] for name in ("day", "gross", "valid", "invalid")}

@@ -47,7 +47,7 @@ def _count_clicks(batch: Batch, day: str, clicks: list[Row]) -> list[Row]:
     watched = watched_from(threshold)
     bans = blacklist.bans(batch)
     keys = [f"{day}\t{user}\t{ad}" for _, _, _, user, ad in clicks]
-    rows = batch.rows(USER_ADS).load(keys)
+    rows = batch.rows(USER_ADS).load(dict.fromkeys(keys))
     offences, invalid = [], []
     for key, click in zip(keys, clicks, strict=True):
         time_ms, province, city, user, ad = click
