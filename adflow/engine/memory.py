@@ -2,9 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from adflow.engine.scratch import writing_scratch
 from adflow.engine.store import RocksStore
 
 _SPILL_CACHE_MB = 128
@@ -33,7 +35,8 @@ class MemoryStore:
         if not self._disk and len(self._rows) + len(keys) > self._limit_rows:
             self._spill()
         if self._disk:
-            self._disk.write(keys, values)
+            with writing_scratch():
+                self._disk.write(keys, values)
             return
         for key, value in zip(keys, values, strict=True):
             self._sorted = None
@@ -43,10 +46,13 @@ class MemoryStore:
                 self._rows[key] = value
 
     def close(self) -> None:
-        if self._disk and self._folder:
-            self._disk.close()
+        if self._disk:
+            with suppress(Exception):  # its last flush fails on a full disk, and nothing needs it
+                self._disk.close()
+        if self._folder:
             self._folder.cleanup()
 
+    @writing_scratch()
     def _spill(self) -> None:
         self._folder = TemporaryDirectory(prefix="adflow-")
         self._disk = RocksStore(Path(self._folder.name), _SPILL_CACHE_MB)

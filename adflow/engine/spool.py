@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from io import SEEK_END
 from tempfile import TemporaryFile
 from typing import Any, Self
 
 import orjson
+
+from adflow.engine.scratch import writing_scratch
 
 
 class Spool:
@@ -20,10 +23,14 @@ class Spool:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._file.close()
+        with suppress(OSError):  # after a failed write, closing fails too
+            self._file.close()
 
     def add(self, bucket: int, page: Any) -> None:
-        self._extents[bucket].append((self._file.seek(0, SEEK_END), self._file.write(orjson.dumps(page))))
+        data = orjson.dumps(page)
+        with writing_scratch():
+            self._extents[bucket].append((self._file.seek(0, SEEK_END), self._file.write(data)))
+            self._file.flush()
 
     def buckets(self) -> list[int]:
         return list(self._extents)

@@ -2,6 +2,9 @@
 
 import base64
 import json
+import resource
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -185,3 +188,22 @@ def test_long_work_shows_progress_on_standard_error(adflow, monkeypatch):
     result = adflow("report clicks clicks --json", files())
     assert result.stderr == "clicks: 5 records, 100%\n"
     assert json.loads(result.stdout)["ledger"]["read"] == 5
+
+
+@pytest.mark.parametrize("line", ["clicks many", "clicks many --no-retract"])
+def test_no_room_for_scratch_files_is_one_line(tmp_path, line):
+    (tmp_path / "many").write_text("".join(f"1597492800000,p,c,{user},1\n" for user in range(60_000)))
+    (scratch := tmp_path / "scratch").mkdir()
+    result = subprocess.run(
+        [Path(sys.executable).with_name("adflow"), "report", *line.split()],
+        cwd=tmp_path,
+        env={"TMPDIR": scratch, "PYTHONDONTWRITEBYTECODE": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1].startswith(f"Error: cannot write scratch files in {scratch} ")
+    assert "Traceback" not in result.stderr
+    assert not list(scratch.iterdir())
