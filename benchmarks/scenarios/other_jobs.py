@@ -14,10 +14,10 @@ from benchmarks.harness.watch import Watch
 from benchmarks.inputs import WARM_UP_LINES, Cache, Input, read_lines, warm_up_lines
 from benchmarks.scenarios.workers import Workers, records_read
 from benchmarks.workloads import START_MS
-from tests.enrichment.workload import as_rejoin, measurements, rejoin, resource_files
-from tests.searches import workload as keywords
-from tests.sessions import generate
-from tests.sessions import recount as sessions
+from tests.jobs.enrichment.workload import as_rejoin, measurements, rejoin, resource_files
+from tests.jobs.searches import workload as keywords
+from tests.jobs.sessions import generate
+from tests.jobs.sessions import recount as sessions
 from tests.support import Worker, until
 
 _MILLION = 1_000_000

@@ -7,10 +7,10 @@ from functools import cache
 
 from tests.chaos.comparisons import differences, in_mysql, in_redis, in_tables, pairs
 from tests.chaos.traffic import BAD_CLICK
-from tests.enrichment.workload import as_rejoin, rejoin
+from tests.jobs.enrichment.workload import as_rejoin, rejoin
+from tests.jobs.searches import workload as keywords
+from tests.jobs.sessions import recount as sessions
 from tests.recount.clicks import Recount
-from tests.searches import workload as keywords
-from tests.sessions import recount as sessions
 
 _TASK = {"sampleSize": 20}
 

@@ -16,9 +16,9 @@ import click
 
 from adflow.runtime.topics import internal_topics
 from tests.chaos.traps import rig_workers
-from tests.enrichment.workload import measurements, resource_files, write_file
-from tests.searches.workload import searches
-from tests.sessions.generate import actions
+from tests.jobs.enrichment.workload import measurements, resource_files, write_file
+from tests.jobs.searches.workload import searches
+from tests.jobs.sessions.generate import actions
 from tests.support import App, own_kafka, own_redis, until
 
 DAYS, OPEN_DAYS, HISTORY_DAYS = 30, 3, 7

@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError
 
 from tests.chaos.traffic import BAD_CLICK, BEACON, CLICK_PARTITIONS, Traffic, midday_zone
 from tests.chaos.traps import rig_workers
-from tests.enrichment.workload import write_file
+from tests.jobs.enrichment.workload import write_file
 from tests.support import App, own_kafka, own_mysql, own_redis, until
 
 # Two workers then share them unevenly, and hand letters over both directly and through Kafka.

@@ -15,9 +15,9 @@ from random import Random
 
 from aiokafka import AIOKafkaProducer
 
-from tests.enrichment.workload import measurements, resource_files
-from tests.searches.workload import searches
-from tests.sessions.generate import actions, profiles
+from tests.jobs.enrichment.workload import measurements, resource_files
+from tests.jobs.searches.workload import searches
+from tests.jobs.sessions.generate import actions, profiles
 from tests.support import until
 
 # Clicks with this province and ad go to every partition, so any output tells whether it has come that far.

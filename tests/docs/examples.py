@@ -2,7 +2,7 @@
 
 import gzip
 
-from tests.sessions.generate import Profile, actions
+from tests.jobs.sessions.generate import Profile, actions
 
 _CLICKS = [
     f"2020-08-15 09:{user % 60:02}:00,河北,石家庄,{user},{ad}"

@@ -3,8 +3,8 @@
 from adflow.engine.days import DAY_MS
 from adflow.engine.table import shard_of
 from adflow.jobs.sessions import results, tables
-from tests.sessions import generate
-from tests.sessions.generate import START_MS, Action, Profile
+from tests.jobs.sessions import generate
+from tests.jobs.sessions.generate import START_MS, Action, Profile
 
 
 def send(rig, kind, items):

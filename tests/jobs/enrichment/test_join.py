@@ -9,8 +9,8 @@ import pytest
 from adflow.engine.batch import PAGE_ROWS
 from adflow.jobs.enrichment import tables
 from adflow.jobs.enrichment.loading import SILENCE_MS
-from tests.enrichment.rig import DAY_MS, START_MS, WAIT_MS, Rig, ms, topology
-from tests.enrichment.workload import as_rejoin, measurements, rejoin, resource_files
+from tests.jobs.enrichment.rig import DAY_MS, START_MS, WAIT_MS, Rig, ms, topology
+from tests.jobs.enrichment.workload import as_rejoin, measurements, rejoin, resource_files
 
 ROW = "7,500,2020-08-15 06:00:00"
 EVENT = "7,-85,2020-08-15 12:00:00"

@@ -13,8 +13,8 @@ from adflow.errors import UnavailableError
 from adflow.jobs.enrichment.status import resource_files
 from adflow.resources import watch
 from adflow.settings import Settings
-from tests.enrichment.rig import DAY_MS, START_MS, Rig, topology
-from tests.enrichment.workload import write_file
+from tests.jobs.enrichment.rig import DAY_MS, START_MS, Rig, topology
+from tests.jobs.enrichment.workload import write_file
 
 EVENT = "7,-85,2020-08-15 12:00:00"
 MANY_ROWS = [f"{key},1,{START_MS}" for key in range(25_000)]

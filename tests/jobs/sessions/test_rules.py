@@ -9,10 +9,10 @@ from adflow.cli.sessions import print_sessions
 from adflow.errors import UserError
 from adflow.jobs.sessions.sample import share_out
 from adflow.jobs.sessions.tables import SESSIONS
-from tests.sessions import generate
-from tests.sessions.generate import START_MS, Action, Profile
-from tests.sessions.recount import counted, recount
-from tests.sessions.rig import Rig
+from tests.jobs.sessions import generate
+from tests.jobs.sessions.generate import START_MS, Action, Profile
+from tests.jobs.sessions.recount import counted, recount
+from tests.jobs.sessions.rig import Rig
 
 MIDNIGHT_MS = START_MS + 2 * 3_600_000
 

@@ -10,8 +10,8 @@ from uuid import uuid4
 import pytest
 
 from adflow.web.sessions import MAX_TASKS
-from tests.sessions import generate, held
-from tests.sessions.recount import counted, recount
+from tests.jobs.sessions import generate, held
+from tests.jobs.sessions.recount import counted, recount
 from tests.support import until, until_equal
 
 ZONE = "Asia/Shanghai"

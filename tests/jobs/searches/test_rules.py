@@ -13,7 +13,7 @@ from adflow.jobs.searches import tables
 from adflow.jobs.searches.job import search_job
 from adflow.jobs.searches.report import keywords
 from adflow.settings import Settings
-from tests.searches.workload import as_recount, recount, searches
+from tests.jobs.searches.workload import as_recount, recount, searches
 
 DAY_MS = 86_400_000
 START_MS = 1_597_449_600_000  # 2020-08-15 UTC

@@ -4,7 +4,7 @@ import json
 import shutil
 import time
 
-from tests.searches.workload import as_recount, recount, searches
+from tests.jobs.searches.workload import as_recount, recount, searches
 from tests.support import until, until_equal
 
 CITIES = ("北京", "天津", "南京")

@@ -5,7 +5,7 @@ from base64 import b64decode
 import orjson
 
 from adflow.engine.rejects import INTAKE
-from tests.enrichment.rig import DAY_MS, Rig
+from tests.jobs.enrichment.rig import DAY_MS, Rig
 
 EVENT = "7,-85,2020-08-15 12:00:00"
 LINES = ["7,500,2020-08-15 06:00:00", "8,501,soon", "9,,2020-08-15 06:00:00", "10,503,2020-08-15 06:00:00"]

@@ -9,7 +9,7 @@ from adflow.jobs.sessions.answer import run_task
 from adflow.jobs.sessions.job import session_job
 from adflow.jobs.sessions.task import parse_task
 from adflow.settings import Settings
-from tests.sessions.generate import START_MS
+from tests.jobs.sessions.generate import START_MS
 
 NOW_MS = START_MS + 10 * 86_400_000
 

@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 from adflow.jobs.sessions.sample import Draw
-from tests.sessions import generate
-from tests.sessions.recount import counted, recount
-from tests.sessions.rig import Rig
+from tests.jobs.sessions import generate
+from tests.jobs.sessions.recount import counted, recount
+from tests.jobs.sessions.rig import Rig
 
 
 @pytest.mark.parametrize("seed", range(8))

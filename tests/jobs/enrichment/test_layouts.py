@@ -10,8 +10,8 @@ from adflow.jobs.enrichment.layouts import measurement_schema, resource_schema
 from adflow.jobs.enrichment.report import enrich_report
 from adflow.resources.folder import list_files
 from adflow.settings import Settings
-from tests.enrichment.rig import DAY_MS, START_MS, WAIT_MS, Rig, ms, topology
-from tests.enrichment.workload import as_rejoin, measurements, rejoin, resource_files, write_file
+from tests.jobs.enrichment.rig import DAY_MS, START_MS, WAIT_MS, Rig, ms, topology
+from tests.jobs.enrichment.workload import as_rejoin, measurements, rejoin, resource_files, write_file
 
 CLICKS = {"measurement_fields": "time,province,city,user,key", "resource_fields": "key,campaign,time"}
 NOON_MS = ms("2020-08-15 12:00")

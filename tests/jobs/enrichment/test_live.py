@@ -6,8 +6,8 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from tests.enrichment import dying
-from tests.enrichment.workload import as_rejoin, measurements, rejoin, resource_files, write_file
+from tests.jobs.enrichment import dying
+from tests.jobs.enrichment.workload import as_rejoin, measurements, rejoin, resource_files, write_file
 from tests.support import until, until_equal
 
 OUTPUTS_OFF = {"redis_url": None, "mysql_url": None}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sessions.rig import Rig
+from tests.jobs.sessions.rig import Rig
 
 
 @pytest.fixture
