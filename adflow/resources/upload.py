@@ -22,8 +22,8 @@ from adflow.runtime.lease import Lease
 log = logging.getLogger(__name__)
 
 # Other jobs' messages queue behind the pages, so only this many lines are ever on their way.
-_AHEAD_LINES = 20_000
-_PAGES_A_SEND = 10
+_AHEAD_LINES = 80_000
+_PAGES_A_SEND = 20
 _POLL_S = 0.02
 
 
