@@ -147,7 +147,8 @@ async def test_one_of_the_workers_that_see_the_folder_sends_a_file(rig, tmp_path
     assert states(rig) == {"a.csv": ("loaded", 1, 0)}
 
 
-async def test_an_outage_in_the_middle_of_a_file_resumes_where_it_was(rig, tmp_path):
+async def test_an_outage_in_the_middle_of_a_file_resumes_where_it_was(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr("adflow.resources.upload._PAGES_A_SEND", 10)
     write_file(tmp_path, "a.csv", ["bad", *MANY_ROWS])
     worker = Worker(rig)
 
