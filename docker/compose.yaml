@@ -23,7 +23,8 @@ services:
       mysql: { condition: service_healthy }
 
   kafka:
-    image: apache/kafka:4.4.0
+    # Not 4.3 or 4.4, which can leave a transaction open for good (KAFKA-20734).
+    image: apache/kafka:4.2.1
     restart: unless-stopped
     environment:
       KAFKA_NODE_ID: 1
@@ -41,7 +42,7 @@ services:
       KAFKA_SHARE_COORDINATOR_STATE_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
-      # A lone broker that gives up its partitions before it stops can lose a transaction's markers.
+      # A lone broker has nobody to hand its partitions to.
       KAFKA_CONTROLLED_SHUTDOWN_ENABLE: "false"
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]

@@ -43,7 +43,10 @@ async def restore(
         while remaining := sum(max(0, ends[p] - offset) for p, offset in reader.positions.items()):
             progress.to_restore = remaining
             if time.monotonic() - moved_at > _STALL_S:
-                raise UnavailableError(f"Kafka has served nothing of the changelog for {_STALL_S} s")
+                raise UnavailableError(
+                    f"Kafka has served nothing of the changelog for {_STALL_S} s; if the brokers are up, "
+                    "look for a hanging transaction with `kafka-transactions.sh find-hanging`"
+                )
             await wait_for_records([reader], 1)
             for partition, records in (await reader.take(_RECORDS_AT_ONCE)).items():
                 checkpoint = checkpoints[partition.partition]

@@ -13,7 +13,8 @@ from typing import Self
 from adflow.stack.jars import fetch_kafka
 from adflow.stack.process import HOST, MissingProgramError, Server, Service, find_program
 
-KAFKA_VERSION = "4.4.0"
+# Not 4.3 or 4.4, which drop a commit's markers for a partition that has no leader (KAFKA-20734).
+KAFKA_VERSION = "4.2.1"
 _CLUSTER_ID = "YWRmbG93LWxvY2FsLTAwMQ"
 _API_VERSIONS_REQUEST = struct.pack(">ihhih", 10, 18, 0, 1, -1)
 
@@ -91,7 +92,7 @@ class Kafka(Service):
             "share.coordinator.state.topic.replication.factor": replicas,
             "group.initial.rebalance.delay.ms": 0,
             "auto.create.topics.enable": "false",
-            # A lone broker that gives up its partitions before it stops can lose a transaction's markers.
+            # A lone broker has nobody to hand its partitions to.
             "controlled.shutdown.enable": str(replicas > 1).lower(),
         }
         self.nodes = [
