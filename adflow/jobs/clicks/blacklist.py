@@ -57,6 +57,12 @@ def set_offence(batch: Batch, day: str, user: str, ad: str, offended: bool) -> N
     _judge(batch, user, standing_of(batch, user))
 
 
+def offend_without_retraction(batch: Batch, day: str, user: str, ad: str) -> None:
+    """For a report's rules, which count the invalid clicks themselves: the ledger must not wait for more."""
+    set_offence(batch, day, user, ad, offended=True)
+    batch.rows(RETRACTIONS).delete(user)
+
+
 def obey(batch: Batch, command: Command) -> None:
     user = command["user"]
     key = join_key(user, command["id"])

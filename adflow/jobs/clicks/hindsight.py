@@ -12,7 +12,7 @@ from adflow.engine.spool import Spool
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Invalidations, minutes_of, places_of
-from adflow.jobs.clicks.tables import RETRACTIONS, USER
+from adflow.jobs.clicks.tables import USER
 from adflow.jobs.clicks.verdict import is_offence, is_valid
 
 # Memory holds the user-ad pairs of one bucket at a time.
@@ -63,8 +63,7 @@ class Hindsight:
         for day, counts in pairs.items():
             for (user, ad), clicks in counts.items():
                 if is_offence(clicks, threshold):
-                    blacklist.set_offence(batch, day, user, ad, offended=True)
-                    batch.rows(RETRACTIONS).delete(user)
+                    blacklist.offend_without_retraction(batch, day, user, ad)
                     offenders[user] = blacklist.bans(batch)[user]
         return offenders
 

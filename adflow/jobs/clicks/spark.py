@@ -6,7 +6,7 @@ from adflow.engine.table import join_key
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import send_clicks
-from adflow.jobs.clicks.tables import RETRACTIONS, USER_ADS
+from adflow.jobs.clicks.tables import USER_ADS
 from adflow.jobs.clicks.verdict import is_offence, is_valid
 
 
@@ -21,8 +21,7 @@ def screen_in_order(batch: Batch) -> None:
         clicks = rows.get(key, [0])[0] + 1
         rows.put(key, [clicks, True, []])
         if is_offence(clicks, batch.settings.ban_threshold) and is_valid(day, bans.get(user)):
-            blacklist.set_offence(batch, day, user, ad, offended=True)
-            batch.rows(RETRACTIONS).delete(user)
+            blacklist.offend_without_retraction(batch, day, user, ad)
         if not is_valid(day, bans.get(user)):
             invalid[day].append(click)
     for day, day_clicks in batch.records.items():
