@@ -1,10 +1,10 @@
 """Every setting, declared once. Each is read from `ADFLOW_<NAME>` in the environment or in `.env`."""
 
 import re
-from datetime import datetime
+from datetime import UTC
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -20,6 +20,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from adflow.errors import UserError
+from adflow.formats.times import parse_time
 
 JobName = Literal["clicks", "searches", "enrichment", "sessions"]
 
@@ -44,10 +45,37 @@ def _check_topic(name: str) -> str:
     return name
 
 
+def _split_url(url: str) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        parts.port  # noqa: B018 - raises on a bad port, in words that could quote the password
+    except ValueError:
+        raise ValueError("not a valid URL; percent-encode special characters in the password") from None
+    return parts
+
+
 _CommaList = BeforeValidator(_split)
 _Lower = BeforeValidator(_lower)
 _Upper = BeforeValidator(_upper)
 _Topic = Annotated[str, AfterValidator(_check_topic)]
+_Format = Annotated[Literal["combined"] | None, _Lower]
+_Mechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], _Upper]
+
+
+def _fields(record: str) -> Any:
+    return Field(None, description=f"The layout of {record}, by position or by name.")
+
+
+def _where(records: str) -> Any:
+    return Field(None, description=f"Conditions that {records} must meet. Other records are skipped.")
+
+
+def _unwrap(record: str) -> Any:
+    return Field(None, description=f"The path of {record} inside its envelope.")
+
+
+def _format(records: str) -> Any:
+    return Field(None, description=f"combined, if {records} are lines of a web server's log.")
 
 
 class Settings(BaseSettings):
@@ -65,14 +93,24 @@ class Settings(BaseSettings):
     kafka_security: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _Upper] = Field(
         "PLAINTEXT", description="PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."
     )
-    kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _Upper] = Field(
-        "PLAIN", description="PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."
+    kafka_sasl_mechanism: _Mechanism = Field(
+        "PLAIN", description="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER."
     )
     kafka_username: str | None = Field(None, description="SASL user name.")
     kafka_password: SecretStr | None = Field(None, description="SASL password.")
     kafka_ca_file: Path | None = Field(None, description="PEM file of the CA that signed the brokers.")
     kafka_cert_file: Path | None = Field(None, description="PEM client certificate, for mutual TLS.")
     kafka_key_file: Path | None = Field(None, description="PEM key of the client certificate.")
+    kafka_oauth_token_url: str | None = Field(None, description="Where OAUTHBEARER gets its tokens.")
+    kafka_oauth_client_id: str | None = Field(None, description="The OAuth client's id.")
+    kafka_oauth_client_secret: SecretStr | None = Field(None, description="The OAuth client's secret.")
+    kafka_oauth_scope: str | None = Field(None, description="The scope to ask for.")
+    kafka_oauth_extensions: str | None = Field(
+        None, description="SASL extensions, as a comma list of name=value."
+    )
+    kafka_oauth_ca_file: Path | None = Field(
+        None, description="PEM file of the CA that signed the token server."
+    )
     app_id: _Topic = Field("adflow", description="The consumer group, and the prefix of internal topics.")
     partitions: int = Field(
         4, ge=1, le=1024, description="Partitions of internal topics: the most workers that get work. Pinned."
@@ -81,6 +119,20 @@ class Settings(BaseSettings):
         None, ge=1, description="Replicas of topics that adflow creates. Default: 3, or all brokers if fewer."
     )
     start_from: str = Field("earliest", description="Where a new app starts: earliest, latest or a time.")
+
+    # Schema registry
+    schema_registry: SecretStr | None = Field(
+        None, description="Switches Avro and Protobuf on: http[s]://[user:password@]host:port."
+    )
+    schema_registry_username: str | None = Field(None, description="The user name, if not in the URL.")
+    schema_registry_password: SecretStr | None = Field(None, description="The password, if not in the URL.")
+    schema_registry_ca_file: Path | None = Field(
+        None, description="PEM file of the CA that signed the registry."
+    )
+    schema_registry_cert_file: Path | None = Field(
+        None, description="PEM client certificate, for mutual TLS."
+    )
+    schema_registry_key_file: Path | None = Field(None, description="PEM key of the client certificate.")
 
     # All jobs
     jobs: Annotated[tuple[JobName, ...], NoDecode, _CommaList, _Lower] = Field(
@@ -92,6 +144,9 @@ class Settings(BaseSettings):
     )
     time_format: str | None = Field(None, description="A strptime pattern for input times, tried first.")
     separator: str | None = Field(None, description="The separator of input columns. Default: detected.")
+    nulls: Annotated[tuple[str, ...] | None, NoDecode, _CommaList] = Field(
+        None, description="A comma list of the spellings of a missing value, replacing the usual ones."
+    )
     top_n: int = Field(3, ge=1, le=100, description="Entries in each ranking.")
     keep_days: float = Field(
         3, gt=0, description="Days that a day stays open after the later of its end and its first record."
@@ -100,7 +155,10 @@ class Settings(BaseSettings):
 
     # Clicks
     click_topic: _Topic = Field("ad-clicks", description="The topic of clicks.")
-    click_fields: str | None = Field(None, description="The layout of a click, by position or by name.")
+    click_fields: str | None = _fields("a click")
+    click_where: str | None = _where("clicks")
+    click_unwrap: str | None = _unwrap("a click")
+    click_format: _Format = _format("clicks")
     ban_threshold: int = Field(
         100, ge=0, description="The most clicks allowed to one user on one ad in one day."
     )
@@ -108,23 +166,40 @@ class Settings(BaseSettings):
 
     # Searches
     search_topic: _Topic = Field("searches", description="The topic of searches.")
-    search_fields: str | None = Field(None, description="The layout of a search.")
+    search_fields: str | None = _fields("a search")
+    search_where: str | None = _where("searches")
+    search_unwrap: str | None = _unwrap("a search")
+    search_format: _Format = _format("searches")
     search_cities: Annotated[tuple[str, ...], NoDecode, _CommaList] = Field(
         (), description="Count only searches from these cities. Default: all. Pinned."
     )
 
     # Enrichment
     measurement_topic: _Topic = Field("measurements", description="The topic of events to enrich.")
-    measurement_fields: str | None = Field(None, description="The layout of an event.")
+    measurement_fields: str | None = _fields("an event")
+    measurement_where: str | None = _where("events")
+    measurement_unwrap: str | None = _unwrap("an event")
+    measurement_format: _Format = _format("events")
     enriched_topic: _Topic = Field("measurements-enriched", description="The topic of enriched events.")
     resource_dir: Path | None = Field(None, description="The folder of daily resource files.")
-    resource_fields: str | None = Field(None, description="The layout of a resource row.")
+    resource_fields: str | None = _fields("a resource row")
+    resource_where: str | None = _where("resource rows")
+    resource_unwrap: str | None = _unwrap("a resource row")
+    resource_format: _Format = _format("resource rows")
     resource_encoding: str = Field("utf-8", description="The text encoding of resource files.")
     join_wait: float = Field(900, ge=0, description="Seconds that an event with no match waits for a file.")
 
     # Sessions
     action_topic: _Topic = Field("user-actions", description="The topic of session actions.")
+    action_fields: str | None = _fields("an action")
+    action_where: str | None = _where("actions")
+    action_unwrap: str | None = _unwrap("an action")
+    action_format: _Format = _format("actions")
     user_topic: _Topic = Field("user-info", description="The topic of user profiles.")
+    user_fields: str | None = _fields("a profile")
+    user_where: str | None = _where("profiles")
+    user_unwrap: str | None = _unwrap("a profile")
+    user_format: _Format = _format("profiles")
 
     # Outputs
     redis_url: SecretStr | None = Field(
@@ -193,13 +268,29 @@ class Settings(BaseSettings):
     @field_validator("start_from")
     @classmethod
     def _check_start(cls, start: str) -> str:
-        if start.lower() not in ("earliest", "latest") and not start.isdecimal():
-            try:
-                datetime.fromisoformat(start)
-            except ValueError:
-                raise ValueError("expected earliest, latest or a time such as 2020-08-15T09:00") from None
-            return start
-        return start.lower()
+        if start.lower() in ("earliest", "latest"):
+            return start.lower()
+        try:
+            parse_time(start, UTC)
+        except ValueError:
+            raise ValueError("expected earliest, latest or a time such as 2020-08-15T09:00") from None
+        return start
+
+    @field_validator("schema_registry", "kafka_oauth_token_url")
+    @classmethod
+    def _check_http_url(cls, url: SecretStr | str | None) -> SecretStr | str | None:
+        if url is not None:
+            parts = _split_url(url if isinstance(url, str) else url.get_secret_value())
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError("expected a URL that starts with http:// or https://")
+        return url
+
+    @field_validator("kafka_oauth_extensions")
+    @classmethod
+    def _check_extensions(cls, text: str | None) -> str | None:
+        if not all(re.fullmatch("[A-Za-z]+=[ -~]+", entry) for entry in _split(text or "")):
+            raise ValueError("expected a comma list of name=value, such as logicalCluster=lkc-1")
+        return text
 
     @field_validator("redis_url", "mysql_url")
     @classmethod
@@ -207,11 +298,7 @@ class Settings(BaseSettings):
         if url is None:
             return None
         is_redis = info.field_name == "redis_url"
-        try:
-            parts = urlsplit(url.get_secret_value())
-            parts.port  # noqa: B018 - raises on a bad port, in words that could quote the password
-        except ValueError:
-            raise ValueError("not a valid URL; percent-encode special characters in the password") from None
+        parts = _split_url(url.get_secret_value())
         if is_redis and parts.scheme not in ("redis", "rediss", "unix"):
             raise ValueError("expected a URL such as redis://localhost:6379/0")
         if not is_redis and (parts.scheme not in ("mysql", "mariadb") or not parts.path.strip("/")):

@@ -10,6 +10,7 @@ MARK = "<!-- From here on, written by scripts/settings_docs.py. -->\n"
 # Each heading, by the first setting under it.
 _HEADINGS = {
     "kafka": "Kafka",
+    "schema_registry": "Schema registry",
     "jobs": "All jobs",
     "click_topic": "Clicks",
     "search_topic": "Searches",

@@ -1,23 +1,26 @@
 """The fast path: records of one shape are split together, and then read a column at a time.
 
-It gives the row that `RecordParser` would, or leaves the record to it. It never rejects.
+For each record it gives what `RecordParser` would, or leaves the record to it. It never rejects.
 """
 
 import csv
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import compress, repeat
-from operator import eq, itemgetter
+from operator import add, eq, itemgetter, not_
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
 from adflow.formats.columns import ColumnReader, attempt
 from adflow.formats.delimited import read_csv
-from adflow.formats.objects import MAX_JSON_DEPTH
-from adflow.formats.record import MAX_RECORD_BYTES, RecordParser, is_json
+from adflow.formats.mapping import Binding, Condition, Names
+from adflow.formats.objects import MAX_JSON_DEPTH, is_too_deep
+from adflow.formats.record import SKIPPED, Record, RecordParser
+from adflow.formats.rejects import RejectError
 from adflow.formats.schema import Row
+from adflow.formats.values import MAX_RECORD_BYTES, is_json, unframe
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -25,8 +28,8 @@ _Key = TypeVar("_Key", bound=Hashable)
 # Each further shape costs a pass over all records.
 _MAX_SHAPES = 12
 
-# Some records, by index, and the cells of each field: None for a field with no column.
-_Table = tuple[Sequence[int], list[Sequence[Any] | None]]
+# Gives the cells that some records have at one key, or in one column.
+_ColumnAt = Callable[[Any], Sequence[Any]]
 
 
 class _Shape(NamedTuple):
@@ -35,40 +38,158 @@ class _Shape(NamedTuple):
     width: int = 0
 
 
-_JSON = _Shape("")
-
-
 def parse_in_bulk(
-    parser: RecordParser, values: Sequence[bytes | None], now_ms: int, timestamps: Sequence[int]
+    parser: RecordParser, records: Sequence[Record], now_ms: int, timestamps: Sequence[int]
 ) -> list[Row]:
-    """A row for each value; an empty one for each that needs a closer look."""
-    rows: list[Row] = [()] * len(values)
-    lines = [value or b"" for value in values]
-    longest = max(map(len, lines))
-    if longest > MAX_RECORD_BYTES:
-        lines = [b"" if len(line) > MAX_RECORD_BYTES else line for line in lines]
-    lines, joined = _tidy(lines)
-    for shape, members in _groups(_shapes(parser, lines, joined)):
-        if shape is None:
-            continue
-        for indexes, table in _tables(parser, shape, members, _take(lines, members)):
-            reader = ColumnReader(
-                parser.cells, now_ms, _take(timestamps, indexes), longest, is_json=shape == _JSON
-            )
-            found = reader.rows(parser.schema.fields, table)
-            if len(found) == len(rows):
-                return found
-            for index, row in zip(indexes, found, strict=True):
-                rows[index] = row
-    return rows
+    """A row or SKIPPED for each record, and an empty row for each that needs a closer look."""
+    reader = _BulkReader(parser, now_ms, timestamps)
+    reader.read(range(len(records)), records, is_json=False, is_unwrapped=False)
+    return reader.rows
 
 
-def _tidy(lines: list[bytes]) -> tuple[list[bytes], bytes]:
+class _BulkReader:
+    """Fills `rows`. Each method takes some records together with their indexes in `rows`."""
+
+    def __init__(self, parser: RecordParser, now_ms: int, timestamps: Sequence[int]) -> None:
+        self._parser = parser
+        self._now_ms = now_ms
+        self._timestamps = timestamps
+        self.rows: list[Row] = [()] * len(timestamps)
+
+    def read(
+        self, indexes: Sequence[int], records: Sequence[Any], *, is_json: bool, is_unwrapped: bool
+    ) -> None:
+        """Read raw values and objects. `is_json` says that the objects among them came from JSON."""
+        for kind, members in _groups(list(map(type, records))):
+            at, alike = _take(indexes, members), _take(records, members)
+            if kind is dict:
+                self._read_objects(at, alike, is_json=is_json, is_unwrapped=is_unwrapped)
+            elif kind is bytes:
+                self._read_values(at, list(alike), is_unwrapped=is_unwrapped)
+            elif kind is str and is_unwrapped:
+                self._read_values(
+                    at, [text.encode(errors="surrogatepass") for text in alike], is_unwrapped=True
+                )
+
+    def _read_values(self, indexes: Sequence[int], values: list[bytes], *, is_unwrapped: bool) -> None:
+        longest = max(map(len, values))
+        if longest > MAX_RECORD_BYTES:
+            values = [b"" if len(value) > MAX_RECORD_BYTES else value for value in values]
+        joined = b"\n".join(values)
+        if b"\0" in joined and not is_unwrapped:
+            values = attempt(unframe, values, b"")
+            joined = b"\n".join(values)
+        if b"{" in joined:
+            are_json = list(map(bytes.startswith, values, repeat(b"{")))
+            objects = _load_json(list(compress(values, are_json)))
+            self.read(list(compress(indexes, are_json)), objects, is_json=True, is_unwrapped=is_unwrapped)
+            are_text = list(map(not_, are_json))
+            indexes, values = list(compress(indexes, are_text)), list(compress(values, are_text))
+            joined = b"\n".join(values)
+        if values and (is_unwrapped or not self._parser.mapping.unwrap):
+            self._read_lines(indexes, *_tidy(values, joined), longest)
+
+    def _read_lines(self, indexes: Sequence[int], lines: list[bytes], joined: bytes, longest: int) -> None:
+        parser = self._parser
+        try:
+            binding = parser.bind_line()
+        except RejectError:
+            return
+        is_typed = any(getter.parts and not getter.is_plain for getter in binding.getters)
+        shapes = [_Shape("")] * len(lines) if parser.is_combined else _shapes(parser, lines, joined)
+        if binding.conditions:
+            # A blank line is a reject, so it must not be skipped for lack of a column.
+            shapes = [
+                shape if line.decode().strip() else None for shape, line in zip(shapes, lines, strict=True)
+            ]
+        for shape, members in _groups(shapes):
+            if shape is not None:
+                at, column_at = _split(parser, shape, _take(indexes, members), _take(lines, members))
+                at, column_at = self._filter(binding.conditions, at, column_at)
+                self._read_columns(binding, at, column_at, longest, is_typed=is_typed)
+
+    def _read_objects(
+        self, indexes: Sequence[int], objects: Sequence[Any], *, is_json: bool, is_unwrapped: bool
+    ) -> None:
+        mapping = self._parser.mapping
+        all_names = map(mapping.names_of, objects) if is_json and mapping.is_custom else repeat(Names.OTHER)
+        shapes = list(zip(map(tuple, objects), all_names, strict=False))
+        # Objects that differ only in keys that nothing reads have equal bindings, and are read together.
+        numbers: dict[Binding, int] = {}
+        number_of = {
+            shape: numbers.setdefault(mapping.bind_object(*shape, is_unwrapped=is_unwrapped), len(numbers))
+            for shape in (shapes[:1] if shapes.count(shapes[0]) == len(shapes) else dict.fromkeys(shapes))
+        }
+        bindings = list(numbers)
+        each_number = list(map(number_of.__getitem__, shapes)) if bindings[1:] else [0] * len(shapes)
+        for number, members in _groups(each_number):
+            binding = bindings[number]
+            column_at = partial(_object_column, _take(objects, members))
+            at, kept_at = self._filter(binding.conditions, _take(indexes, members), column_at)
+            if not binding.is_envelope:
+                self._read_columns(binding, at, kept_at, MAX_RECORD_BYTES, is_typed=True)
+            elif at and (inside := binding.getters[0].read_column(kept_at)):
+                self.read(at, inside, is_json=is_json, is_unwrapped=True)
+
+    def _filter(
+        self, conditions: Sequence[Condition], indexes: Sequence[int], column_at: _ColumnAt
+    ) -> tuple[Sequence[int], _ColumnAt]:
+        """Mark the records that fail a condition as skipped, and give those that meet them all."""
+        for condition in conditions:
+            if not indexes:
+                break
+            cells = condition.getter.read_column(column_at) or [None] * len(indexes)
+            if set(map(type, cells)) == {str}:
+                distinct = list(set(cells))
+                verdict_of = dict(zip(distinct, attempt(condition.holds, distinct, None), strict=True))
+                verdicts = list(map(verdict_of.__getitem__, cells))
+            else:
+                verdicts = attempt(condition.holds, cells, None)
+            for index in compress(indexes, map(eq, verdicts, repeat(False))):
+                self.rows[index] = SKIPPED
+            indexes = list(compress(indexes, verdicts))
+            column_at = partial(_kept_column, column_at, verdicts)
+        return indexes, column_at
+
+    def _read_columns(
+        self, binding: Binding, indexes: Sequence[int], column_at: _ColumnAt, longest: int, *, is_typed: bool
+    ) -> None:
+        if not indexes:
+            return
+        timestamps = _take(self._timestamps, indexes)
+        reader = ColumnReader(self._parser.cells, self._now_ms, timestamps, longest, is_typed=is_typed)
+        columns = [getter.read_column(column_at) for getter in binding.getters]
+        rows = reader.rows(self._parser.schema.fields, columns)
+        if len(rows) == len(self.rows):
+            self.rows = rows
+        else:
+            for index, row in zip(indexes, rows, strict=True):
+                self.rows[index] = row
+
+
+def _object_column(objects: Sequence[Any], key: str) -> Sequence[Any]:
+    return list(map(itemgetter(key), objects))
+
+
+def _kept_column(column_at: _ColumnAt, keep: Sequence[object], key: Any) -> Sequence[Any]:
+    return list(compress(column_at(key), keep))
+
+
+def _load_json(values: list[bytes]) -> list[Any]:
+    """The object in each value, or None if it is broken or too deep."""
+    objects = attempt(orjson.loads, values, None)
+    counts = map(add, map(bytes.count, values, repeat(b"{")), map(bytes.count, values, repeat(b"[")))
+    for index, brackets in enumerate(counts):
+        if brackets > MAX_JSON_DEPTH and objects[index] and is_too_deep(values[index]):
+            objects[index] = None
+    return objects
+
+
+def _tidy(lines: list[bytes], joined: bytes) -> tuple[list[bytes], bytes]:
     """Each value as one line of UTF-8, and all of them joined. Any other is emptied, so it gives no row."""
-    joined = b"\n".join(lines)
     if b"\r" in joined or joined.count(b"\n") >= len(lines):
         lines = [line.rstrip(b"\r\n") for line in lines]
-        lines = [b"" if ord("\n") in line else line for line in lines]
+        lines = [b"" if ord("\n") in line or ord("\r") in line else line for line in lines]
         joined = b"\n".join(lines)
     text = joined.decode(errors="replace")
     if "\ufffd" in text or "\ufeff" in text:
@@ -99,16 +220,14 @@ def _shapes(parser: RecordParser, lines: list[bytes], joined: bytes) -> list[_Sh
 
 @lru_cache
 def _text_bytes(separators: str) -> bytes:
-    return bytes(byte for byte in range(256) if byte > 127 or chr(byte) not in separators + '\n\t"{[:')
+    return bytes(byte for byte in range(256) if byte > 127 or chr(byte) not in separators + '\n\t"{:')
 
 
 def _shape(parser: RecordParser, skeleton: str) -> _Shape | None:
     if is_json(skeleton):
-        return _JSON if skeleton.count("{") + skeleton.count("[") <= MAX_JSON_DEPTH else None
+        return None
     separator = parser.splitter.separator(skeleton)
     width = skeleton.count(separator) + 1
-    if parser.columns is None:
-        return None
     if '"' in skeleton or len(separator.encode()) > 1 or not parser.splitter.allows(separator, width):
         return _Shape(separator)
     if separator == " " and (":" in skeleton or "\t" in skeleton or parser.cells.pattern):
@@ -116,40 +235,25 @@ def _shape(parser: RecordParser, skeleton: str) -> _Shape | None:
     return _Shape(separator, width)
 
 
-def _tables(
+def _split(
     parser: RecordParser, shape: _Shape, indexes: Sequence[int], lines: Sequence[bytes]
-) -> Iterator[_Table]:
-    columns = parser.columns or ()
-    if shape == _JSON:
-        objects = attempt(orjson.loads, lines, {})
-        for keys, members in _groups(list(map(tuple, objects))):
-            alike = _take(objects, members)
-            yield (
-                _take(indexes, members),
-                [
-                    None if at is None else list(map(itemgetter(keys[at]), alike))
-                    for at in parser.mapping.find_keys(keys)
-                ],
-            )
-    elif shape.width:
-        cells = shape.separator.encode().join(lines).decode().split(shape.separator)
-        yield (
-            indexes,
-            [None if at is None or at >= shape.width else cells[at :: shape.width] for at in columns],
-        )
-    elif shape.separator in (",", ";", "\t") and (quoted := _quoted_columns(lines, shape.separator)):
-        yield (
-            indexes,
-            [None if at is None or at >= len(quoted) else quoted[at] for at in columns],
-        )
-    else:
-        nothing = [None] * len(parser.schema.fields)
-        picked = attempt(lambda line: parser.pick_cells(line.decode(), shape.separator), lines, nothing)
-        yield indexes, [[cell or "" for cell in column] for column in zip(*picked, strict=True)]
+) -> tuple[Sequence[int], _ColumnAt]:
+    """The indexes of the lines that could be split, and their columns. A column past the end is empty."""
+    separator, width = shape
+    if width:
+        cells = separator.encode().join(lines).decode().split(separator)
+        return indexes, lambda at: cells[at::width] if at < width else [""] * len(lines)
+    if separator in (",", ";", "\t") and (quoted := _quoted_columns(lines, separator)):
+        return indexes, lambda at: quoted[at] if at < len(quoted) else [""] * len(lines)
+    split = attempt(lambda line: parser.split_line(line.decode(), separator), lines, None)
+    indexes, split = list(compress(indexes, split)), list(filter(None, split))
+    return indexes, lambda at: [cells[at] if at < len(cells) else "" for cells in split]
 
 
 def _quoted_columns(lines: Sequence[bytes], separator: str) -> list[tuple[str, ...]]:
-    """None at all unless each line is one well-formed record, and all are as wide."""
+    """The columns of quoted lines, if each line is one record of proper CSV and all are equally wide."""
+    if b'\\"' in b"".join(lines):
+        return []
     try:
         records = list(read_csv(map(bytes.decode, lines), separator))
         return list(zip(*records, strict=True)) if len(records) == len(lines) else []
@@ -160,11 +264,11 @@ def _quoted_columns(lines: Sequence[bytes], separator: str) -> list[tuple[str, .
 def _groups(keys: list[_Key]) -> Iterator[tuple[_Key, Sequence[int]]]:
     """The commonest keys, each with the indexes that have it."""
     everything = range(len(keys))
-    if keys.count(keys[0]) == len(keys):
+    if keys and keys.count(keys[0]) == len(keys):
         yield keys[0], everything
         return
     for key, count in Counter(keys).most_common(_MAX_SHAPES):
-        # For fewer, one record at a time costs less than the pass.
+        # A rarer key is left out, since reading its records one at a time costs less than this pass.
         if count * 100 >= len(keys):
             yield key, list(compress(everything, map(eq, keys, repeat(key))))
 

@@ -1,29 +1,51 @@
-"""One cell of a record, delimited or JSON, to the value of its field."""
+"""One cell of a record, be it text or a decoded value, to the value of its field."""
 
 import math
 import re
-from datetime import datetime
-from typing import Any
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, Literal
+from uuid import UUID
 
 from adflow.errors import UserError
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Field, Schema
-from adflow.formats.times import EARLIEST_MS, EPOCH, MAX_AHEAD_MS, check_range, parse_time
+from adflow.formats.times import (
+    EARLIEST_MS,
+    EPOCH,
+    MAX_AHEAD_MS,
+    MICROSECONDS_FROM,
+    check_range,
+    match_pattern,
+    moment_to_ms,
+    only_order,
+    parse_time,
+)
 from adflow.settings import Settings
 
 MAX_ID_CHARACTERS = 255
+TIME_FORMAT = "ADFLOW_TIME_FORMAT (--time-format)"
 
 # The tab, and Unicode's spaces.
 BLANKS = " \t\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
-# Half a surrogate pair counts as one: JSON can spell it, and nothing can store it.
+# What databases write for a missing value, and what programs write too. ADFLOW_NULLS replaces both.
+_DATABASE_NULLS = frozenset({"\\N", "NULL"})
+_ALL_NULLS = _DATABASE_NULLS | {"null", "None", "undefined", "NaN"}
+
+# Half a surrogate pair counts as a control character: JSON can spell it, but nothing can store it.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+# A list as pandas, PostgreSQL or Spark write it into one cell.
+_LIST = re.compile(r"\[(.*)\]|\{(.*)\}|(?:WrappedArray|ArraySeq|List)?\((.*)\)", re.DOTALL)
+# NumPy puts only blanks between the items.
+_NUMPY_GAP = re.compile(r"(?<=')\s+(?=')|(?<=\d)\s+(?=\d+(?:\s|$))")
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _PLAIN_NUMBER = re.compile(r"[-\N{MINUS SIGN}]?(0|[1-9]\d{0,14})([.,]\d+)?", re.ASCII)
-# A larger one may be an id that a spreadsheet rounded.
+# A number with a larger exponent may be an id that a spreadsheet rounded.
 _SMALL_SCIENTIFIC = re.compile(r"-?\d[.,]\d+[Ee](-\d\d|\+0\d)", re.ASCII)
 _EXACT_BELOW = 10**15
 _JSON_KINDS = {float: "a fraction", bool: "true or false", list: "an array", dict: "an object"}
@@ -43,28 +65,61 @@ def parse_id(text: str) -> str:
     return text
 
 
+def has_bad_bytes(text: str) -> bool:
+    """Whether the text was decoded from bytes that are not UTF-8."""
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def as_text(cell: Any) -> str:
+    """A single value as a person would type it, trimmed; "" for none. Raises RejectError."""
+    cell = _as_json(cell)
+    if type(cell) is str:
+        return cell.strip(BLANKS)
+    if type(cell) in (list, dict):
+        raise RejectError("bad_columns", f"expected one value, not {_JSON_KINDS[type(cell)]}")
+    if type(cell) is float:
+        cell = _whole(cell)
+    return "" if cell is None else _text(cell)
+
+
 class Cells:
-    """Reads the cells of one schema."""
+    """Reads the cells of one schema. It notes how their times are written, for warnings and files."""
 
     def __init__(self, schema: Schema, settings: Settings) -> None:
-        self.missing = schema.missing | {""}
+        # The spellings of a missing value, by the field's name.
+        self.missing = {field.name: _missing(schema, field, settings) for field in schema.fields}
         self.zone = settings.input_zone
         self.pattern = settings.time_format
         if self.pattern:
             _check_pattern(self.pattern)
+        # What comes first in a date such as 03/04/2020. While this is None, such a date is rejected.
+        self.order: Literal["day", "month"] | None = None
+        # What came first in the dates read so far: "day", "month", or "either" where both would fit.
+        self.orders_seen: set[str] = set()
+        # The first time that did not fit the pattern, and the first that had day and month the other way.
+        self.off_pattern: str | None = None
+        self.against_pattern: str | None = None
 
     def read(self, field: Field, cell: Any, now_ms: int) -> Any:
-        """The field's value, or its default. `cell` is text, None or any JSON value. Raises RejectError."""
+        """The field's value, or its default. `cell` is text or any decoded value. Raises RejectError."""
+        if field.kind == "time" and isinstance(cell, date):
+            moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
+            return check_range(moment_to_ms(moment, self.zone), now_ms)
+        cell, missing = _as_json(cell), self.missing[field.name]
         if type(cell) is str:
             cell = cell.strip(BLANKS)
-        if cell is None or (type(cell) in (str, int) and str(cell) in self.missing):
+        elif type(cell) is float and field.kind in ("id", "ids"):
+            cell = _whole(cell)
+        elif type(cell) is float and math.isnan(cell):
+            cell = None
+        if cell is None or (type(cell) in (str, int) and str(cell) in missing):
             value: Any = None
         elif field.kind == "id":
             value = _id(cell)
         elif field.kind == "time":
             value = self._time(cell, now_ms)
         elif field.kind == "ids":
-            value = self._ids(cell)
+            value = [each for each in _ids(cell) if each not in missing] or None
         elif field.kind == "number":
             value = _number(cell)
         else:
@@ -72,21 +127,90 @@ class Cells:
         if value is not None:
             return value
         if field.required:
-            raise RejectError("missing_field", "no value")
+            raise RejectError(
+                "missing_field", "no value" if cell in (None, "") else f"{quote(str(cell))} is no value"
+            )
         return field.default
 
     def _time(self, cell: Any, now_ms: int) -> int:
-        # What `adflow feed` sends, which no pattern may read as something else.
+        # `adflow feed` sends epoch milliseconds, and no pattern may read those as something else.
         if type(cell) is int and EARLIEST_MS <= cell <= now_ms + MAX_AHEAD_MS:
             return cell
         if type(cell) not in (str, int, float):
             raise RejectError("bad_time", f"{_JSON_KINDS[type(cell)]} is not a time")
-        return check_range(parse_time(str(cell), self.zone, self.pattern), now_ms, str(cell))
+        text = str(int(cell) if type(cell) is float and MICROSECONDS_FROM <= cell < 1e19 else cell)
+        time_ms = match_pattern(text, self.zone, self.pattern) if self.pattern else None
+        if time_ms is not None:
+            return check_range(time_ms, now_ms, text)
+        if self.pattern and match_pattern(text, self.zone, _swap_day_and_month(self.pattern)) is not None:
+            raise self._contradiction(text)
+        time_ms = check_range(parse_time(text, self.zone, order=self._month_and_day), now_ms, text)
+        if self.pattern:
+            self.off_pattern = self.off_pattern or text
+        return time_ms
 
-    def _ids(self, cell: Any) -> list[str] | None:
-        items = cell.split(",") if type(cell) is str else cell if type(cell) is list else [cell]
-        ids = (_id(item) for item in items if item is not None)
-        return [each for each in ids if each not in self.missing] or None
+    def _month_and_day(self, text: str, first: int, second: int) -> tuple[int, int]:
+        if first != second:
+            order = "day" if first > 12 else "month" if second > 12 else "either"
+            self.orders_seen.add(order)
+            if self.pattern and (order, self.pattern[:2]) in (("day", "%m"), ("month", "%d")):
+                raise self._contradiction(text)
+            if self.order and order not in (self.order, "either"):
+                raise RejectError("bad_time", f"{quote(text)} has the {order} first, unlike other dates")
+        if self.order:
+            return (second, first) if self.order == "day" else (first, second)
+        return only_order(text, first, second)
+
+    def _contradiction(self, text: str) -> RejectError:
+        self.against_pattern = self.against_pattern or text
+        return RejectError(
+            "bad_time", f"{quote(text)} has its day and month the other way round from {TIME_FORMAT}"
+        )
+
+
+def _missing(schema: Schema, field: Field, settings: Settings) -> frozenset[str]:
+    is_text = field.is_free_text or field.kind in ("text", "value")
+    usual = (_DATABASE_NULLS if is_text else _ALL_NULLS) | schema.nulls
+    return schema.missing.union([""], usual if settings.nulls is None else settings.nulls)
+
+
+def _as_json(cell: Any) -> Any:
+    """The JSON value that means the same as a value of Avro, Protobuf or Parquet. Raises RejectError."""
+    if cell is None or type(cell) in (str, int, float, bool, list, dict):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="surrogateescape")
+    if isinstance(cell, date | time | UUID):
+        return str(cell)
+    if isinstance(cell, tuple):
+        return list(cell)
+    if isinstance(cell, Decimal) and cell.is_finite() and abs(cell.adjusted()) < MAX_ID_CHARACTERS:
+        return int(cell) if cell == int(cell) else f"{cell:f}"
+    raise RejectError("bad_columns", f"cannot read this {type(cell).__name__}")
+
+
+def _whole(number: float) -> int | float | None:
+    """pandas turns a column of integers into floats once it has a gap, and writes NaN for the gap."""
+    if math.isnan(number):
+        return None
+    return int(number) if number.is_integer() and abs(number) < _EXACT_BELOW else number
+
+
+def _ids(cell: Any) -> list[str]:
+    if type(cell) is not str:
+        items = map(_as_json, cell if type(cell) is list else [cell])
+        wholes = (_whole(item) if type(item) is float else item for item in items)
+        return [_id(item) for item in wholes if item is not None]
+    if match := _LIST.fullmatch(cell):
+        inside = "".join(match.groups(""))
+        parts = inside.split(",") if "," in inside else _NUMPY_GAP.split(inside)
+        return [parse_id(part.strip().strip("'\"")) for part in parts]
+    # Hive separates the items of an array with 0x02.
+    return [parse_id(part) for part in cell.replace("\x02", ",").split(",")]
+
+
+def _swap_day_and_month(pattern: str) -> str:
+    return re.sub("%.", lambda match: {"%d": "%m", "%m": "%d"}.get(match[0], match[0]), pattern)
 
 
 def _id(cell: Any) -> str:
@@ -130,6 +254,6 @@ def _check_pattern(pattern: str) -> None:
         has_year = False
     if not has_year:
         raise UserError(
-            f"ADFLOW_TIME_FORMAT (--time-format): {quote(pattern)} is not a strptime pattern with a year, "
+            f"{TIME_FORMAT}: {quote(pattern)} is not a strptime pattern with a year, "
             "such as '%d/%m/%Y %H:%M:%S'"
         )

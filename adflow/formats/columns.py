@@ -17,14 +17,17 @@ from adflow.formats.times import (
     EARLIEST_MS,
     EPOCH,
     MAX_AHEAD_MS,
+    MICROSECONDS_FROM,
     MILLISECOND,
     MILLISECONDS_FROM,
     default_time,
+    epoch_to_ms,
 )
 
 _Item = TypeVar("_Item")
 
-_UNUSABLE = object()
+# Stands in for a value that could not be read. Its record is left to `RecordParser`, which says why.
+UNUSABLE = object()
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _ISO_SHAPE = re.compile(rb"0000-00-00([T ]00:00(:00(\.0{1,9})?)?(Z|[+-]00:?00)?)?")
@@ -47,21 +50,24 @@ def attempt(function: Callable[[_Item], Any], items: Iterable[_Item], otherwise:
 
 @lru_cache(maxsize=1 << 15)
 def _shared(value: object) -> object:
-    """An equal value that was seen lately. `sys.intern` would keep them for ever on Python 3.12."""
+    """Give an equal value that was seen lately. `sys.intern` would keep them for ever on Python 3.12."""
     return value
 
 
 class ColumnReader:
-    """Reads one table. It has an entry in `timestamps` for each record, and no cell longer than `longest`."""
+    """Reads the columns of some records, each of which has an entry in `timestamps`.
+
+    No cell is longer than `longest`. Unless `is_typed`, every cell is text.
+    """
 
     def __init__(
-        self, cells: Cells, now_ms: int, timestamps: Sequence[int], longest: int, *, is_json: bool
+        self, cells: Cells, now_ms: int, timestamps: Sequence[int], longest: int, *, is_typed: bool
     ) -> None:
         self._cells = cells
         self._now_ms = now_ms
         self._timestamps = timestamps
         self._longest = longest
-        self._is_json = is_json
+        self._is_typed = is_typed
         self._has_unusable = False
 
     def rows(self, fields: Sequence[Field], table: Sequence[Sequence[Any] | None]) -> list[Row]:
@@ -74,7 +80,7 @@ class ColumnReader:
                 doubtful.append(columns[-1])
         rows: list[Row] = list(zip(*columns, strict=True))
         for column in doubtful:
-            for index in [index for index, value in enumerate(column) if value is _UNUSABLE]:
+            for index in [index for index, value in enumerate(column) if value is UNUSABLE]:
                 rows[index] = ()
         return rows
 
@@ -85,7 +91,8 @@ class ColumnReader:
         elif field.kind == "time":
             values = self._times(field, cells)
         elif (texts := self._as_texts(field, cells)) is None:
-            absent = self._read(field, None) if None in cells else None
+            has_gap = any(cell is None for cell in cells)
+            absent = self._read(field, None) if has_gap else None
             values = [absent if cell is None else self._read(field, cell) for cell in cells]
         elif field.kind in ("id", "text"):
             values = self._ids(field, texts)
@@ -99,10 +106,10 @@ class ColumnReader:
 
     def _as_texts(self, field: Field, cells: Sequence[Any]) -> Sequence[str] | None:
         """The cells as the text that means the same, if there is such a text for all."""
-        kinds = set(map(type, cells)) if self._is_json else {str}
+        kinds = set(map(type, cells)) if self._is_typed else {str}
         if kinds == {str}:
             return cells
-        if kinds <= {str, int, type(None), float if field.kind == "number" else str}:
+        if kinds <= {str, int, type(None)}:
             return ["" if cell is None else f"{cell}" for cell in cells]
         return None
 
@@ -110,19 +117,20 @@ class ColumnReader:
         joined = "".join(cells)
         if " " in joined:
             cells = [cell.strip(" ") for cell in cells]
-        missing = self._cells.missing
-        odd = set() if len(missing) == 1 and all(cells) else set(missing.intersection(cells))
+        odd = set(self._cells.missing[field.name].intersection(cells))
         if not joined.isprintable():
             odd.update(filterfalse(str.isprintable, cells))
         if "+" in joined:
             odd.update(cell for cell in cells if "+" in cell)
-        if self._longest > MAX_ID_CHARACTERS:
+        if self._longest > MAX_ID_CHARACTERS and max(map(len, cells)) > MAX_ID_CHARACTERS:
             odd.update(cell for cell in cells if len(cell) > MAX_ID_CHARACTERS)
         return self._replace(field, cells, odd) if odd else cells
 
     def _times(self, field: Field, cells: Sequence[Any]) -> Sequence[Any]:
-        kinds = set(map(type, cells)) if self._is_json else {str}
-        if int in kinds or self._cells.pattern:
+        kinds = set(map(type, cells)) if self._is_typed else {str}
+        if kinds == {datetime} and all(cell.tzinfo for cell in cells):
+            times: Sequence[int] = [(cell - EPOCH) // MILLISECOND for cell in cells]
+        elif int in kinds or self._cells.pattern:
             times = cells if kinds == {int} else [cell if type(cell) is int else 0 for cell in cells]
             times = times if self._cells.pattern else _to_milliseconds(times)
         else:
@@ -150,9 +158,9 @@ class ColumnReader:
         if None not in times:
             return times
         distinct = list(set(self._timestamps))
-        found = attempt(lambda stamp: default_time(stamp, self._now_ms), distinct, _UNUSABLE)
+        found = attempt(lambda stamp: default_time(stamp, self._now_ms), distinct, UNUSABLE)
         defaults = dict(zip(distinct, found, strict=True))
-        self._has_unusable |= _UNUSABLE in found
+        self._has_unusable |= UNUSABLE in found
         pairs = zip(times, self._timestamps, strict=True)
         return [defaults[stamp] if time is None else time for time, stamp in pairs]
 
@@ -165,10 +173,12 @@ class ColumnReader:
             return self._cells.read(field, cell, self._now_ms)
         except RejectError:
             self._has_unusable = True
-            return _UNUSABLE
+            return UNUSABLE
 
 
 def _to_milliseconds(numbers: Sequence[int]) -> Sequence[int]:
+    if max(numbers) >= MICROSECONDS_FROM:
+        return list(map(epoch_to_ms, numbers))
     if min(numbers) >= MILLISECONDS_FROM:
         return numbers
     return [number * 1000 if number < MILLISECONDS_FROM else number for number in numbers]
@@ -176,12 +186,12 @@ def _to_milliseconds(numbers: Sequence[int]) -> Sequence[int]:
 
 def _epoch_numbers(cells: Sequence[str]) -> list[int]:
     """The number in each cell of plain digits, and 0 for any other."""
-    if "".join(cells).encode().isdigit():
-        # Twice as fast as int(); it refuses an empty cell and leading zeros.
+    if "".join(cells).encode(errors="replace").isdigit():
+        # orjson is twice as fast as int(). It refuses an empty cell and leading zeros.
         with suppress(ValueError):
             numbers: list[int] = orjson.loads(f"[{','.join(cells)}]")
             return numbers
-    return [int(cell) if len(cell) < 14 and cell.isdecimal() and cell.isascii() else 0 for cell in cells]
+    return [int(cell) if len(cell) < 20 and cell.isdecimal() and cell.isascii() else 0 for cell in cells]
 
 
 def _calendar_times(cells: Sequence[str], zone: tzinfo) -> list[int]:
@@ -204,4 +214,4 @@ def _calendar_times(cells: Sequence[str], zone: tzinfo) -> list[int]:
 
 
 def _digit_shapes(text: str) -> list[bytes]:
-    return text.encode().translate(_DIGITS_TO_ZERO).split(b"\n")
+    return text.encode(errors="replace").translate(_DIGITS_TO_ZERO).split(b"\n")

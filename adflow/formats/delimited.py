@@ -1,8 +1,9 @@
-"""One delimited line to its cells."""
+"""One line of text, delimited or from a web server's log, to its cells."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import Any
 
 from adflow.formats.rejects import RejectError
 from adflow.formats.schema import USUAL_SEPARATORS, Schema
@@ -11,6 +12,15 @@ _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "\\x01": "\x01", "\\
 _QUOTED = re.compile(r'"[^"]*"')
 
 _SEMICOLON_FIRST = re.compile("[^,]*;")
+_ESCAPED = r'(?:[^"\\]++|\\.)*+'
+_BACKSLASH_QUOTED = re.compile(f'"({_ESCAPED})"', re.DOTALL)
+
+COMBINED_NAMES = ("ip", "time", "request", "status", "referrer", "agent", "path")
+# The common log format, which lacks the last two cells, also fits. So do further cells at the end.
+_COMBINED = re.compile(
+    rf'([^\s"]+) \S+ [^\["]+ \[([^\]]+)\] "({_ESCAPED})" (\d{{3}}) \S+'
+    rf'(?: "({_ESCAPED})" "({_ESCAPED})")?(?: |$)'
+)
 
 
 class Splitter:
@@ -47,20 +57,47 @@ class Splitter:
         return separator != "_" or self._width is None or width <= self._width
 
 
-def read_csv(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def read_csv(lines: Iterable[str], separator: str) -> Any:
+    """A `csv.reader` that is strict about quotes."""
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
 def split(line: str, separator: str) -> list[str]:
-    """Raises RejectError."""
+    """The cells of a delimited line, without their quotes. Raises RejectError."""
     if separator == " ":
         line = line.replace("\t", " ").strip(" ")
     if '"' in line and len(separator) == 1 and separator not in '"\r\n':
         try:
-            return next(read_csv([line], separator))
+            quoted: list[str] = next(read_csv([_double_quotes(line, separator)], separator))
+            return quoted
         except (csv.Error, ValueError):
             # Outside CSV a stray quote is text, as in a search for "tea" cups.
             if separator in ",;":
                 raise RejectError("bad_columns", "a quoted cell does not end at a separator") from None
     cells = line.split(separator)
     return [cell for cell in cells if cell] if separator == " " else cells
+
+
+def split_combined(line: str) -> list[str]:
+    """The cell for each of COMBINED_NAMES in a line that nginx or Apache has logged. Raises RejectError."""
+    match = _COMBINED.match(line)
+    if not match:
+        raise RejectError("bad_columns", "not a line of the combined log format")
+    cells = ["" if cell == "-" else cell for cell in match.groups("")]
+    target = match[3].partition(" ")[2]
+    return [*cells, target.partition(" ")[0].partition("?")[0]]
+
+
+def _double_quotes(line: str, separator: str) -> str:
+    """Rewrite Spark's \\" as CSV's "". A line that is already proper CSV stays as it is."""
+    if '\\"' not in line:
+        return line
+    between = re.escape(separator)
+    cell = f'(?: *"(?:[^"]++|"")*+"|[^"{between}]*+)'
+    if re.fullmatch(f"{cell}(?:{between}{cell})*+", line):
+        return line
+    return _BACKSLASH_QUOTED.sub(lambda match: '"' + re.sub(r'\\(["\\])', _unescape, match[1]) + '"', line)
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return '""' if match[1] == '"' else match[1]

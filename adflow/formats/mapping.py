@@ -1,61 +1,124 @@
-"""Which column or JSON key holds each field."""
+"""What --fields, --where and --unwrap say, and where that puts each field in a record of a given shape."""
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from adflow.errors import UserError
-from adflow.formats.rejects import quote
-from adflow.formats.schema import Schema
+from adflow.formats.cells import as_text, has_bad_bytes
+from adflow.formats.paths import Getter, Key, Part, Path
+from adflow.formats.rejects import RejectError, quote
+from adflow.formats.schema import Field, Schema
+from adflow.formats.times import MICROSECONDS_FROM, MILLISECONDS_FROM
 from adflow.settings import Settings
 
 # For each field of a schema, the index of its column, if it has one.
 Columns = tuple[int | None, ...]
 
+_PUNCTUATION = re.compile(r"[\W_]")
+
 
 def fold(name: str) -> str:
     """A name without its case and punctuation, so that `User ID` is `user_id` and `..ip` is `ip`."""
-    return re.sub(r"[\W_]", "", name.casefold()) or name
+    return _PUNCTUATION.sub("", name.casefold()) or name
+
+
+def option(schema: Schema, settings: Settings, name: str) -> str:
+    """The schema's own "fields", "where", "unwrap" or "format" setting. Empty if it has no such setting."""
+    return (getattr(settings, f"{schema.prefix}_{name}", None) or "").strip()
+
+
+def split_list(text: str) -> list[str]:
+    return [entry.strip() for entry in re.split("[,，]", text)] if text else []
+
+
+class Names(IntEnum):
+    """How far a JSON object is what `adflow feed` sends: the exact standard names and epoch milliseconds."""
+
+    OTHER = 0
+    STANDARD_AND_MORE = 1
+    SOME_STANDARD_ONLY = 2
+    ALL_STANDARD_ONLY = 3
+
+
+class Condition(NamedTuple):
+    """One condition of --where, for records of one shape."""
+
+    getter: Getter
+    choices: frozenset[str]
+
+    def holds(self, cell: Any) -> bool:
+        """Raises RejectError if the cell is too damaged to tell."""
+        if isinstance(cell, dict | list):
+            return False
+        text = as_text(cell)
+        if has_bad_bytes(text):
+            raise RejectError("bad_encoding", "not UTF-8 text")
+        return text in self.choices
+
+
+class Binding(NamedTuple):
+    """How to read records of one shape: the conditions to check, and then a getter for each field."""
+
+    conditions: tuple[Condition, ...]
+    getters: tuple[Getter, ...]
+    # The record is an envelope, and the only getter gives what is inside.
+    is_envelope: bool = False
+    # The standard names, for standard JSON in which a mapped path turns out to lead nowhere.
+    fallback: tuple[Getter, ...] = ()
 
 
 class Mapping:
-    """A schema's field setting, parsed. Raises UserError."""
+    """A schema's settings for fields, conditions and envelope, parsed. Raises UserError."""
 
     def __init__(self, schema: Schema, settings: Settings) -> None:
-        self._fields = schema.fields
-        self.setting = f"ADFLOW_{schema.setting.upper()} (--fields)" if schema.setting else ""
-        text = (getattr(settings, schema.setting) if schema.setting else None) or ""
-        entries = [entry.strip() for entry in re.split("[,，]", text)] if text.strip() else []
+        self._schema = schema
+        self._fields = fields = schema.fields
+        self.setting = self.label("fields") if schema.prefix else ""
+        self.unwrap = Path(text) if (text := option(schema, settings, "unwrap")) else None
+        # Conditions on an envelope, and conditions on the record itself, each as a path and its choices.
+        self._envelope_where: list[tuple[Path, frozenset[str]]] = []
+        self._record_where: list[tuple[Path, frozenset[str]]] = []
+        # The path of each condition, by the text that the user wrote.
+        self.where: dict[str, Path] = {}
+        self._read_where(option(schema, settings, "where"))
+
+        entries = split_list(option(schema, settings, "fields"))
         # The user's own name for a field, by the field's index.
         self.own_names: dict[int, str] = {}
         # None if the columns have to be found in a header.
-        self.columns: Columns | None = tuple(range(len(schema.fields)))
-        self.by_position = bool(entries) and "=" not in text
+        self.columns: Columns | None = tuple(range(len(fields)))
+        self._position_names = [field.name for field in fields]
+        self.by_position = bool(entries) and not any("=" in entry for entry in entries)
         if self.by_position:
-            self.columns = self._read_positions(entries)
+            self._read_positions(entries)
         elif entries:
-            self.columns = None
             self._read_names(entries)
-        self.find_keys = lru_cache(maxsize=64)(self._find_keys)
+        self.paths = [Path(self.own_names.get(index, field.name)) for index, field in enumerate(fields)]
+        self.is_custom = bool(self.own_names or self.where or self.unwrap)
+        # Whether an object has had a key that nothing reads.
+        self.saw_unused_key = False
 
-    def find(self, names: Iterable[str], *, standard: bool = False) -> Columns:
-        """Where each field is among the names of a header or a JSON object. The user's own names win."""
-        names = list(names)
-        folded = [fold(name) for name in names]
+        self._names = {field.name for field in fields}
+        self._required = {field.name for field in fields if field.required}
+        self._time = next((field for field in fields if field.kind == "time"), None)
+        heads = [path.heads() for path in (*self.paths, *self.where.values(), self.unwrap) if path]
+        self.may_read = _Spellings(
+            self._names.union(["date"], *heads, *(field.aliases for field in fields))
+        ).__getitem__
+        self._bind_keys = lru_cache(maxsize=256)(self._bind_object)
+        self.bind_line = lru_cache(maxsize=8)(self._bind_line)
 
-        def position(wanted: Iterable[str]) -> int | None:
-            for name in wanted:
-                if name in names:
-                    return names.index(name)
-                if fold(name) in folded:
-                    return folded.index(fold(name))
-            return None
+    def label(self, name: str) -> str:
+        """How messages name a setting, such as "ADFLOW_CLICK_WHERE (--where)"."""
+        return f"{self._schema.variable(name)} (--{name})"
 
-        own = {} if standard else self.own_names
-        return tuple(
-            position([own[index]] if index in own else (field.name, *field.aliases))
-            for index, field in enumerate(self._fields)
-        )
+    def find(self, names: Iterable[str]) -> Columns:
+        """The column of a header at which each field starts. The user's own names win."""
+        getters = self._getters(partial(_find_column, list(names)))
+        return tuple(int(getter.parts[-1].key) if getter.parts else None for getter in getters)
 
     def lacking(self, columns: Columns) -> list[str]:
         """The names that have to be there, and are not."""
@@ -65,29 +128,122 @@ class Mapping:
             if columns[index] is None and (field.required or index in self.own_names)
         ]
 
-    def _find_keys(self, keys: tuple[str, ...]) -> Columns:
-        """Like `find`, for a JSON object: that may use the standard names whatever the setting."""
-        own, standard = self.find(keys), self.find(keys, standard=True)
-        is_from_feed = keys == tuple(field.name for field in self._fields)
-        if is_from_feed or (self._fits(standard) and not self._fits(own)):
-            return standard
-        choices = zip(self._fields, own, standard, strict=True)
-        return tuple(usual if at is None and not field.required else at for field, at, usual in choices)
+    def names_of(self, record: dict[str, Any]) -> Names:
+        """How far this JSON object is what `adflow feed` sends."""
+        keys = record.keys()
+        if not keys >= self._required:
+            return Names.OTHER
+        if self._time and ((time := record.get(self._time.name)) is not None or self._time.required):
+            is_epoch_ms = type(time) is int and MILLISECONDS_FROM <= time < MICROSECONDS_FROM
+            if not is_epoch_ms:
+                return Names.OTHER
+        if keys <= self._names:
+            return Names.ALL_STANDARD_ONLY if len(keys) == len(self._names) else Names.SOME_STANDARD_ONLY
+        return Names.STANDARD_AND_MORE
 
-    def _fits(self, columns: Columns) -> bool:
-        return all(at is not None for field, at in zip(self._fields, columns, strict=True) if field.required)
+    def bind_object(self, keys: tuple[str, ...], names: Names, *, is_unwrapped: bool) -> Binding:
+        """How to read an object with these keys. `is_unwrapped` says that it came out of an envelope."""
+        used = tuple(filter(self.may_read, keys))
+        if len(used) < len(keys) and (is_unwrapped or not self.unwrap):
+            self.saw_unused_key = True
+        return self._bind_keys(used, names, is_unwrapped)
 
-    def _read_positions(self, entries: list[str]) -> Columns:
+    def _bind_object(self, keys: tuple[str, ...], names: Names, is_unwrapped: bool) -> Binding:
+        find = partial(_find_key, keys)
+        passes = names >= Names.SOME_STANDARD_ONLY and not is_unwrapped
+        if self.unwrap and not (is_unwrapped or passes):
+            return Binding(_bind(self._envelope_where, find), (self.unwrap.locate(find),), is_envelope=True)
+        conditions = () if passes else _bind(self._record_where, find)
+        own = self._getters(find, partial(_find_spelling, keys))
+        if names is Names.OTHER:
+            return Binding(conditions, own)
+        standard = tuple(
+            Getter(Path(field.name), (Part(field.name),) if field.name in keys else ())
+            for field in self._fields
+        )
+        if names is Names.ALL_STANDARD_ONLY:
+            return Binding(conditions, standard)
+        for getter in own:
+            getter.path.was_sought |= not getter.parts
+        if any(field.required and not getter.parts for field, getter in zip(self._fields, own, strict=True)):
+            return Binding(conditions, standard)
+        getters = tuple(
+            getter if getter.parts else usual for getter, usual in zip(own, standard, strict=True)
+        )
+        return Binding(conditions, getters, fallback=standard)
+
+    def _bind_line(self, header: tuple[str, ...], columns: Columns | None) -> Binding:
+        """How to read a delimited line, given its file's header, if any. Raises RejectError."""
+        by_position = self._position_names if columns == self.columns else []
+
+        def find(name: str) -> Key | None:
+            found = _find_column(header, name)
+            return _find_column(by_position, name) if found is None else found
+
+        if header and (self.own_names or columns is None):
+            getters = self._getters(partial(_find_column, header))
+        elif columns is None:
+            raise RejectError(
+                "bad_columns", f"{self.setting} maps by name, which needs JSON or a file's header"
+            )
+        else:
+            getters = tuple(
+                _with_date(field, Getter(path, () if at is None else (Part(at),)), find)
+                for field, path, at in zip(self._fields, self.paths, columns, strict=True)
+            )
+        conditions = _bind(self._record_where, find)
+        for condition in conditions:
+            if not condition.getter.parts:
+                name = quote(condition.getter.path.text)
+                raise RejectError("bad_columns", f"no column is called {name}, as in {self.label('where')}")
+        return Binding(conditions, getters)
+
+    def _getters(
+        self, find: Callable[[str], Key | None], find_standard: Callable[[str], Key | None] | None = None
+    ) -> tuple[Getter, ...]:
+        """A mapped field is sought at its path alone, and any other under its name and its aliases."""
+        find_standard = find_standard or find
+        getters = []
+        for index, (field, path) in enumerate(zip(self._fields, self.paths, strict=True)):
+            if index in self.own_names:
+                getters.append(path.locate(find, is_time=field.kind == "time"))
+                continue
+            keys = [key for key in map(find_standard, (field.name, *field.aliases)) if key is not None]
+            getters.append(_with_date(field, Getter(path, tuple(map(Part, keys[:1]))), find_standard))
+        return tuple(getters)
+
+    def _read_where(self, text: str) -> None:
+        inside = f"{self.unwrap.text}." if self.unwrap else ""
+        for entry in split_list(text):
+            name, equals, choices = map(str.strip, entry.partition("="))
+            if not (name and equals) or name[-1] in "!<>" or choices.startswith("="):
+                raise UserError(
+                    f"{self.label('where')}: {quote(entry)} is not name=value; write it as event=click,op=c|r"
+                )
+            if name in self.where:
+                raise UserError(f"{self.label('where')}: {quote(name)} is given twice; | separates choices")
+            # A condition below the envelope's path is checked once the record is out, whatever its format.
+            path = self.where[name] = Path(name.removeprefix(inside))
+            conditions = self._record_where if name.startswith(inside) else self._envelope_where
+            conditions.append((path, frozenset(map(str.strip, choices.split("|")))))
+
+    def _read_positions(self, entries: list[str]) -> None:
+        # Besides fields, a position may name a column for --where, or the date that belongs to the time.
+        others = {fold(head) for path, _ in self._record_where for head in path.heads()}
+        others -= {fold(name) for field in self._fields for name in (field.name, *field.aliases)}
+        if "time" in map(fold, entries) and all(field.name != "date" for field in self._fields):
+            others.add("date")
         found: dict[int, int] = {}
         for column, entry in enumerate(entries):
-            if entry != "_":
+            if entry != "_" and fold(entry) not in others:
                 found[self._index(entry, found)] = column
-        columns = tuple(map(found.get, range(len(self._fields))))
-        if lacking := self.lacking(columns):
+        self.columns = tuple(map(found.get, range(len(self._fields))))
+        self._position_names = entries
+        if lacking := self.lacking(self.columns):
             raise UserError(f"{self.setting}: no column is given for {', '.join(lacking)}")
-        return columns
 
     def _read_names(self, entries: list[str]) -> None:
+        self.columns, self._position_names = None, []
         for entry in entries:
             field, _, name = map(str.strip, entry.partition("="))
             if not name:
@@ -104,3 +260,48 @@ class Mapping:
                 return index
         known = ", ".join(field.name for field in self._fields)
         raise UserError(f"{self.setting}: {quote(name)} is not one of {known}; _ skips a column")
+
+
+class _Spellings(dict[Any, bool]):
+    """Says whether a key is some spelling of one of the names, and remembers a bounded number of answers."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._folded = set(map(fold, names))
+
+    def __missing__(self, key: Any) -> bool:
+        if type(key) is not str:
+            return False
+        answer = fold(key) in self._folded
+        if len(key) < 200 and len(self) < 10_000:
+            self[key] = answer
+        return answer
+
+
+def _bind(
+    where: list[tuple[Path, frozenset[str]]], find: Callable[[str], Key | None]
+) -> tuple[Condition, ...]:
+    return tuple(Condition(path.locate(find), choices) for path, choices in where)
+
+
+def _with_date(field: Field, getter: Getter, find: Callable[[str], Key | None]) -> Getter:
+    """Join a column named Date to a time that is read from a column named Time."""
+    if field.kind != "time" or not getter.parts or getter.parts[0].key != find("time"):
+        return getter
+    date = find("date")
+    return getter if date is None else Getter(getter.path, (Part(date), *getter.parts), is_automatic=True)
+
+
+def _find_key(keys: Sequence[str], name: str) -> str | None:
+    """The key that the user means by a name. Only its case may differ."""
+    return name if name in keys else next((key for key in keys if key.casefold() == name.casefold()), None)
+
+
+def _find_spelling(keys: Sequence[str], name: str) -> str | None:
+    """The key that spells a name in any case and with any punctuation."""
+    return name if name in keys else next((key for key in keys if fold(key) == fold(name)), None)
+
+
+def _find_column(names: Sequence[str], name: str) -> int | None:
+    """The index of a name in a header. A path never matches a mere look-alike, as `user.id` and `user_id`."""
+    found = _find_key(names, name) if re.search(r"[.?+]", name) else _find_spelling(names, name)
+    return None if found is None else names.index(found)

@@ -1,70 +1,163 @@
-"""One record, delimited or JSON, to its row. This defines the formats; `bulk` only gets there sooner."""
+"""One record, a line or an object, to its row. This defines the formats; `bulk` only gets there sooner."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
-from adflow.formats.cells import BLANKS, Cells
-from adflow.formats.delimited import Splitter, split
-from adflow.formats.mapping import Columns, Mapping
+from adflow.errors import UserError
+from adflow.formats.cells import Cells, has_bad_bytes
+from adflow.formats.delimited import COMBINED_NAMES, Splitter, split, split_combined
+from adflow.formats.mapping import Binding, Mapping, Names, option
 from adflow.formats.objects import parse_json
-from adflow.formats.rejects import RejectError
+from adflow.formats.paths import Getter
+from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Row, Schema
 from adflow.formats.times import NO_TIMESTAMP, default_time, match_pattern
+from adflow.formats.values import MAX_RECORD_BYTES, decode, is_json, unframe
 from adflow.settings import Settings
 
-MAX_RECORD_BYTES = 128 * 1024
+__all__ = ["MAX_RECORD_BYTES", "SKIPPED", "Record", "RecordParser", "decode", "is_json"]
+
+# A raw value, an object that a library has decoded, or the reason why the library could not.
+Record = bytes | dict[str, Any] | RejectError | None
+
+# Stands in for the row of a record that does not meet --where.
+SKIPPED: Row = ("skipped",)
 
 _CLOCK = re.compile(r"\d\d?:\d\d")
 _AFTER_CLOCK = re.compile(r"[AP]M|UTC|GMT|Z|[+-]\d\d:?\d\d", re.IGNORECASE)
+# In GBK and Shift JIS, the second byte of a character can look like a separator such as | or _.
+_BAD_BYTE_BEFORE = re.compile("[\udc80-\udcff]([@-~])")
 
 
 class RecordParser:
+    """Reads the records of one topic or file, one at a time. Raises UserError on a bad setting."""
+
     def __init__(self, schema: Schema, settings: Settings) -> None:
         self.schema = schema
         self.mapping = Mapping(schema, settings)
         self.splitter = Splitter(schema, settings.separator)
         self.cells = Cells(schema, settings)
-        # A file's header can replace these.
+        self.is_combined = option(schema, settings, "format") == "combined"
+        self.takes_header = not (self.is_combined or self.mapping.unwrap)
+        # A file's header can replace these two.
         self.columns = self.mapping.columns
+        self.header: tuple[str, ...] = ()
+        if self.is_combined:
+            self.columns = self.mapping.find(COMBINED_NAMES)
+            if self.mapping.by_position or self.mapping.lacking(self.columns):
+                raise UserError(
+                    f"{self.mapping.label('format')}: lines have the fields {', '.join(COMBINED_NAMES)}; "
+                    f"map them by name with {self.mapping.setting}, as in user=ip,ad=request?ad"
+                )
+            self.use_header(list(COMBINED_NAMES))
 
-    def parse(self, value: bytes | None, now_ms: int, timestamp_ms: int = NO_TIMESTAMP) -> Row:
-        """Raises RejectError, and nothing else."""
-        text = decode(value)
-        if is_json(text):
-            record = parse_json(text)
-            cells = _pick(list(record.values()), self.mapping.find_keys(tuple(record)))
-        else:
-            cells = self.pick_cells(text, self.splitter.separator(text))
-        row = []
-        for field, cell in zip(self.schema.fields, cells, strict=True):
-            try:
-                item = self.cells.read(field, cell, now_ms)
-                if item is None and field.kind == "time":
-                    item = default_time(timestamp_ms, now_ms)
-            except RejectError as error:
-                raise RejectError(error.reason, f"{field.name}: {error}") from None
-            row.append(item)
-        return tuple(row)
+    def use_header(self, names: list[str]) -> None:
+        """Give names to the columns of the lines that follow. Raises UserError if --where needs another."""
+        self.header = tuple(names)
+        try:
+            self.bind_line()
+        except RejectError as error:
+            raise UserError(f"{error}; the columns are {quote(','.join(names), 200)}") from None
 
-    def pick_cells(self, line: str, separator: str) -> list[str | None]:
-        """The cell of each field. Raises RejectError."""
-        if self.columns is None:
-            raise RejectError(
-                "bad_columns", f"{self.mapping.setting} maps by name, which needs JSON or a file's header"
-            )
+    def bind_line(self) -> Binding:
+        """How lines of text are read. Raises RejectError if the settings need names that lines lack."""
+        return self.mapping.bind_line(self.header, self.columns)
+
+    def parse(self, record: Record, now_ms: int, timestamp_ms: int = NO_TIMESTAMP) -> Row:
+        """The record's row, or SKIPPED. Raises RejectError, and nothing else."""
+        if isinstance(record, RejectError):
+            raise RejectError(record.reason, str(record))
+        if record is None and self.mapping.where:
+            return SKIPPED  # A tombstone, such as Debezium sends after each delete, meets no condition.
+        text = ""
+        try:
+            if isinstance(record, dict):
+                cells = self._read_object(record, is_json=False, is_unwrapped=False)
+            else:
+                text = decode(record and unframe(record))
+                cells = self._read_text(text, is_unwrapped=False)
+            return SKIPPED if cells is None else self._row(cells, now_ms, timestamp_ms)
+        except RejectError:
+            if has_bad_bytes(text):
+                raise RejectError("bad_encoding", "not UTF-8 text") from None
+            raise
+
+    def split_line(self, line: str, separator: str | None = None) -> list[str]:
+        """The cells of a line of text. Raises RejectError."""
+        if self.is_combined:
+            return split_combined(line)
+        separator = separator or self.splitter.separator(line)
         cells = split(line, separator)
         if not self.splitter.allows(separator, len(cells)):
             raise RejectError(
                 "ambiguous", f"{len(cells)} columns: a value holds the separator _; use tabs or JSON"
             )
+        if not line.isascii() and separator[0] in _BAD_BYTE_BEFORE.findall(line):
+            raise RejectError("bad_encoding", "not UTF-8 text")
         if separator == " ":
-            self._rejoin_times(cells, self.columns)
-        return _pick(cells, self.columns)
+            self._rejoin_times(cells)
+        return cells
 
-    def _rejoin_times(self, cells: list[str], columns: Columns) -> None:
-        """Blanks cut a calendar time in pieces, which would shift every later column."""
-        fields = zip(self.schema.fields, columns, strict=True)
-        for start in sorted(at for field, at in fields if field.kind == "time" and at is not None):
+    def _row(self, cells: list[Any], now_ms: int, timestamp_ms: int) -> Row:
+        row = []
+        for field, cell in zip(self.schema.fields, cells, strict=True):
+            try:
+                value = self.cells.read(field, cell, now_ms)
+                if value is None and field.kind == "time":
+                    value = default_time(timestamp_ms, now_ms)
+            except RejectError as error:
+                mapped = self.mapping.own_names.get(len(row))
+                where = f" at {quote(mapped, 100)}" if mapped and error.reason == "missing_field" else ""
+                raise RejectError(error.reason, f"{field.name}: {error}{where}") from None
+            row.append(value)
+        return tuple(row)
+
+    def _read_text(self, text: str, *, is_unwrapped: bool) -> list[Any] | None:
+        """The cell of each field, or None if the record is skipped."""
+        if is_json(text):
+            return self._read_object(parse_json(text), is_json=True, is_unwrapped=is_unwrapped)
+        if self.mapping.unwrap and not is_unwrapped:
+            raise RejectError("bad_json", f"not a JSON object, which {self.mapping.label('unwrap')} needs")
+        binding = self.bind_line()
+        cells = self.split_line(text)
+        return self._read_cells(binding, lambda at: cells[at] if at < len(cells) else None)
+
+    def _read_object(self, record: dict[str, Any], *, is_json: bool, is_unwrapped: bool) -> list[Any] | None:
+        names = self.mapping.names_of(record) if is_json and self.mapping.is_custom else Names.OTHER
+        binding = self.mapping.bind_object(tuple(record), names, is_unwrapped=is_unwrapped)
+        cells = self._read_cells(binding, record.get)
+        if cells is None or not binding.is_envelope:
+            return cells
+        [inside], path = cells, quote(binding.getters[0].path.text, 100)
+        if isinstance(inside, dict):
+            return self._read_object(inside, is_json=is_json, is_unwrapped=True)
+        if not isinstance(inside, str | bytes):
+            raise RejectError("missing_field", f"no object or text to unwrap at {path}")
+        text = decode(inside.encode(errors="surrogatepass") if isinstance(inside, str) else inside)
+        if ("\n" in text or "\r" in text) and not text.lstrip().startswith("{"):
+            raise RejectError("bad_columns", f"the text at {path} has several lines; send one in each record")
+        return self._read_text(text, is_unwrapped=True)
+
+    def _read_cells(self, binding: Binding, cell_at: Callable[[Any], Any]) -> list[Any] | None:
+        for condition in binding.conditions:
+            if not condition.holds(_get(condition.getter, cell_at)):
+                return None
+        cells = [_get(getter, cell_at) for getter in binding.getters]
+        if binding.fallback and any(
+            field.required and cell is None and not getter.is_plain
+            for field, getter, cell in zip(self.schema.fields, binding.getters, cells, strict=True)
+        ):
+            return [_get(getter, cell_at) for getter in binding.fallback]
+        return cells
+
+    def _rejoin_times(self, cells: list[str]) -> None:
+        """Put together a calendar time that blanks have cut up, since it would shift every later column."""
+        pairs = zip(self.schema.fields, self.bind_line().getters, strict=True)
+        starts = [
+            int(getter.parts[0].key) for field, getter in pairs if field.kind == "time" and getter.is_plain
+        ]
+        for start in sorted(starts):
             pattern = self.cells.pattern
             end = start + len((pattern or "").split())
             if not pattern or match_pattern(" ".join(cells[start:end]), self.cells.zone, pattern) is None:
@@ -76,22 +169,8 @@ class RecordParser:
             cells[start:end] = [" ".join(cells[start:end])]
 
 
-def decode(value: bytes | None) -> str:
-    """A record's text, without a byte-order mark or a line end. Raises RejectError."""
-    if value and len(value) > MAX_RECORD_BYTES:
-        raise RejectError("too_large", f"the record is over {MAX_RECORD_BYTES // 1024} KiB")
+def _get(getter: Getter, cell_at: Callable[[Any], Any]) -> Any:
     try:
-        text = (value or b"").decode().removeprefix("\ufeff").rstrip("\r\n")
-    except UnicodeDecodeError:
-        raise RejectError("bad_encoding", "not UTF-8 text") from None
-    if not text.strip(BLANKS):
-        raise RejectError("empty", "the record is empty")
-    return text
-
-
-def is_json(text: str) -> bool:
-    return text.lstrip(" \t\r\n").startswith("{")
-
-
-def _pick(cells: list[Any], columns: Columns) -> list[Any]:
-    return [cells[at] if at is not None and at < len(cells) else None for at in columns]
+        return getter.read(cell_at)
+    except RejectError as error:
+        raise RejectError(error.reason, f"{getter.path.text}: {error}") from None

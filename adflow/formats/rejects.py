@@ -10,6 +10,8 @@ Reason = Literal[
     "too_large",
     "bad_encoding",
     "bad_json",
+    "unknown_schema",
+    "bad_body",
     "bad_columns",
     "missing_field",
     "bad_id",
@@ -36,15 +38,16 @@ def quote(text: str, limit: int = 40) -> str:
 
 def likely_fix(schema: Schema, reason: str, *, is_file: bool) -> str | None:
     """The setting most likely to be wrong when many records are rejected like this one."""
-    fields = schema.setting and ("--fields" if is_file else f"ADFLOW_{schema.setting.upper()}")
+    fields = schema.prefix and ("--fields" if is_file else schema.variable("fields"))
     separator = "--separator" if is_file else "ADFLOW_SEPARATOR"
     if reason == "bad_encoding":
-        if schema.setting == "resource_fields":
+        if schema.prefix == "resource":
             return "name the encoding, such as gbk, with ADFLOW_RESOURCE_ENCODING or a report's --encoding"
         return "name the encoding with --encoding, such as gbk" if is_file else "make the producer send UTF-8"
     if reason == "too_far_ahead":
         zone = "--input-timezone" if is_file else "ADFLOW_INPUT_TIMEZONE"
-        return f"check the zone of the times ({zone}) and this machine's clock"
+        pattern = "--time-format" if is_file else "ADFLOW_TIME_FORMAT"
+        return f"check the zone of the times ({zone}), their spelling ({pattern}) and this machine's clock"
     if reason in ("missing_field", "bad_columns", "bad_id", "bad_number", "bad_time", "too_old"):
         layout = ",".join(field.name for field in schema.fields)
         settings = f"{fields} and {separator}" if fields else separator
@@ -72,5 +75,5 @@ def mostly_rejected(
     fix = likely_fix(schema, reason, is_file=is_file)
     return (
         f"MOST OF {source} WAS REJECTED: {rejected:,} of {read:,} records. "
-        f"For example, {example} ({detail})." + (f" To mend it, {fix}." if fix else "")
+        f"For example, {example} ({detail})." + (f" To fix it, {fix}." if fix else "")
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 # One accepted record: a value for each field of its schema, in the schema's order.
 Row = Sequence[Any]
 
-USUAL_SEPARATORS = "\t,; "
+USUAL_SEPARATORS = "\t\x01,; "
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,10 @@ class Field:
     required: bool = True
     default: str | None = None
     aliases: tuple[str, ...] = ()
-    # Few values recur, so rows share them, which keeps more of a round in the processor's cache.
+    # The field has few distinct values. Rows then share them, which keeps more in the processor's cache.
     recurs: bool = False
+    # People type the value, as they do a keyword, so "null" and "None" are words and not missing values.
+    is_free_text: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,27 @@ class Schema:
 
     name: str
     fields: tuple[Field, ...]
-    # The setting that remaps the fields, such as "click_fields".
+    # How its settings' names start: "click" for ADFLOW_CLICK_FIELDS, _WHERE, _UNWRAP and _FORMAT.
+    prefix: str | None = None
     setting: str | None = None
     # Unless one is given, the separator is the first of these that occurs; " " stands for any run of blanks.
     separators: str = USUAL_SEPARATORS
-    # Spellings of a missing value, beside the empty cell.
+    # Spellings of a missing value that hold whatever ADFLOW_NULLS says, beside the empty cell.
     missing: frozenset[str] = frozenset()
+    # Spellings that this schema adds to the usual ones. ADFLOW_NULLS replaces them too.
+    nulls: frozenset[str] = frozenset()
+    # The word for such a record in a feed of mixed events, such as "click". Other kinds get a warning.
+    event: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.setting:
+            object.__setattr__(self, "prefix", self.setting.removesuffix("_fields"))
+        elif self.prefix:
+            object.__setattr__(self, "setting", f"{self.prefix}_fields")
+
+    def variable(self, option: str) -> str:
+        """The name of one of its settings, such as ADFLOW_CLICK_WHERE for "where"."""
+        return f"ADFLOW_{self.prefix}_{option}".upper()
 
 
 @dataclass
@@ -50,7 +67,8 @@ class Chunk:
     # The topic and partition, or the file's name and None.
     source: str
     partition: int | None
-    # For every record, accepted or not: its offset or line number, and its bytes.
+    # For every record, whether accepted, rejected or skipped: its offset or line number, and its bytes.
+    # A Kafka value of several lines has an entry for each line, so an offset may repeat.
     offsets: Sequence[int]
     values: Sequence[bytes | None]
     rows: list[Row]
@@ -58,3 +76,7 @@ class Chunk:
     accepted: Sequence[int]
     # The index in `values`, the reason (one of a few fixed words) and the detail of each unusable record.
     rejects: list[tuple[int, str, str]] = field(default_factory=list)
+    # How many records did not meet --where.
+    skipped: int = 0
+    # Each record's index within its Kafka value. Empty if no value was split.
+    lines: Sequence[int] = ()

@@ -1,6 +1,7 @@
 """Times as people write them, to epoch milliseconds."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
@@ -8,9 +9,11 @@ from adflow.formats.rejects import RejectError, quote
 
 EARLIEST_MS = 946_684_800_000  # 2000-01-01
 MAX_AHEAD_MS = 3_600_000
-# An epoch number from here up is in milliseconds; below, in seconds.
+# An epoch number is in seconds, unless it is at least one of these.
 MILLISECONDS_FROM = 10**11
-# Kafka's mark for a record without one.
+MICROSECONDS_FROM = 10**14
+NANOSECONDS_FROM = 10**17
+# The timestamp that Kafka gives a record that has none.
 NO_TIMESTAMP = -1
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -27,6 +30,8 @@ _MONTH_NUMBERS = {
 
 _EPOCH_NUMBER = re.compile(r"(\d{1,19})(?:[.,](\d{1,2}|\d{4,20})|\.(\d{3}))?", re.ASCII)
 _BASIC_ISO = re.compile(r"20\d{6}(T.+)?|\d{4}-?W\d\d.*|\d{4}-\d\d-\d\dT\d\d", re.ASCII)
+# Such as 20111230000005. Read as epoch numbers, these would all lie before 1977 or after 2600.
+_DIGITS_ONLY = re.compile(r"(20\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?", re.ASCII)
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+?\d+", re.ASCII)
 _GROUPED = re.compile(r"\d{1,3}([,. \xa0\u202f]\d{3}){3,}", re.ASCII)
 _DAY_NUMBER = re.compile(r"[345]\d{4}([.,]\d+)?", re.ASCII)
@@ -51,8 +56,23 @@ _SPELLINGS = [
     )
 ]
 
+# Given a date's text and its first two numbers, gives its month and its day. Raises RejectError.
+OrderRule = Callable[[str, int, int], tuple[int, int]]
 
-def parse_time(text: str, zone: tzinfo, pattern: str | None = None) -> int:
+
+def only_order(text: str, first: int, second: int) -> tuple[int, int]:
+    """The month and the day of a date such as 15/08/2020, which must have only one reading."""
+    low, high = sorted((first, second))
+    if low < high <= 12:
+        raise RejectError(
+            "ambiguous",
+            f"{quote(text)} could have the day or the month first; {_USE_A_PATTERN}, "
+            "such as '%d/%m/%Y %H:%M:%S' or '%m/%d/%Y %H:%M:%S'",
+        )
+    return low, high
+
+
+def parse_time(text: str, zone: tzinfo, pattern: str | None = None, order: OrderRule = only_order) -> int:
     """Epoch milliseconds of an epoch number or a calendar time, which is in `zone` unless it names its own.
 
     `pattern` is for strptime, and is tried first. Raises ValueError, in words for a person. The result may
@@ -63,7 +83,7 @@ def parse_time(text: str, zone: tzinfo, pattern: str | None = None) -> int:
         if pattern and (time_ms := match_pattern(text, zone, pattern)) is not None:
             return time_ms
         try:
-            if (time_ms := _parse_usual(text, zone)) is not None:
+            if (time_ms := _parse_usual(text, zone, order)) is not None:
                 return time_ms
         except RejectError:
             raise
@@ -85,6 +105,13 @@ def check_range(time_ms: int, now_ms: int, text: str = "") -> int:
     return time_ms
 
 
+def epoch_to_ms(number: int) -> int:
+    """Milliseconds of an epoch number, whose size says whether it counts seconds or a part of one."""
+    if number < MICROSECONDS_FROM:
+        return number if number >= MILLISECONDS_FROM else number * 1000
+    return number // (1000 if number < NANOSECONDS_FROM else 1_000_000)
+
+
 def default_time(timestamp_ms: int, now_ms: int) -> int:
     """The time of a record that may omit its own, and does. Raises RejectError."""
     return now_ms if timestamp_ms == NO_TIMESTAMP else check_range(timestamp_ms, now_ms)
@@ -92,7 +119,7 @@ def default_time(timestamp_ms: int, now_ms: int) -> int:
 
 def match_pattern(text: str, zone: tzinfo, pattern: str) -> int | None:
     with suppress(ValueError, OverflowError):
-        time_ms = _to_ms(datetime.strptime(text, pattern), zone)
+        time_ms = moment_to_ms(datetime.strptime(text, pattern), zone)
         # A pattern of bare digits also matches many an epoch number, as a year such as 1597.
         if time_ms >= EARLIEST_MS or not text.isdecimal():
             return time_ms
@@ -107,21 +134,25 @@ def _describe(time_ms: int, text: str) -> str:
     return f"{quote(text)}, read as {moment}," if text else moment
 
 
-def _to_ms(moment: datetime, zone: tzinfo) -> int:
+def moment_to_ms(moment: datetime, zone: tzinfo) -> int:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - EPOCH) // MILLISECOND
 
 
-def _parse_usual(text: str, zone: tzinfo) -> int | None:
+def _parse_usual(text: str, zone: tzinfo, order: OrderRule) -> int | None:
     if _BASIC_ISO.fullmatch(text):
-        return _to_ms(datetime.fromisoformat(text), zone)
+        return moment_to_ms(datetime.fromisoformat(text), zone)
+    if match := _DIGITS_ONLY.fullmatch(text):
+        year, month, day, hour, minute, second, millisecond = map(int, match.groups("0"))
+        with suppress(ValueError):
+            return moment_to_ms(datetime(year, month, day, hour, minute, second), zone) + millisecond
     if match := _EPOCH_NUMBER.fullmatch(text):
         whole = int(match[1])
         if whole >= MILLISECONDS_FROM:
-            return whole
+            return epoch_to_ms(whole)
         return whole * 1000 + int((match[2] or match[3] or "").ljust(3, "0")[:3])
     for spelling in _SPELLINGS:
         if match := spelling.fullmatch(text):
-            return _to_ms(_moment(match), zone)
+            return moment_to_ms(_moment(match, order), zone)
     if _ROUNDED.fullmatch(text):
         raise RejectError(
             "ambiguous", f"{quote(text)} was rounded by a spreadsheet; export the column as text"
@@ -131,7 +162,7 @@ def _parse_usual(text: str, zone: tzinfo) -> int | None:
     return None
 
 
-def _moment(match: re.Match[str]) -> datetime:
+def _moment(match: re.Match[str], order: OrderRule) -> datetime:
     part = match.groupdict()
     hour = int(part["hour"] or 0)
     if half := part["half"] or part["chinese_half"]:
@@ -144,22 +175,15 @@ def _moment(match: re.Match[str]) -> datetime:
         zone = timezone(-offset if part["sign"] == "-" else offset)
     minute, second = int(part["minute"] or 0), int(part["second"] or 0)
     microsecond = int((part["fraction"] or "").ljust(6, "0")[:6])
-    midnight = datetime(int(part["year"]), *_month_and_day(match), tzinfo=zone)
+    midnight = datetime(int(part["year"]), *_month_and_day(match, order), tzinfo=zone)
     if (hour, minute, second, microsecond) == (24, 0, 0, 0):
         return midnight + timedelta(days=1)
     return midnight.replace(hour=hour, minute=minute, second=second, microsecond=microsecond)
 
 
-def _month_and_day(match: re.Match[str]) -> tuple[int, int]:
+def _month_and_day(match: re.Match[str], order: OrderRule) -> tuple[int, int]:
     if "month" in match.re.groupindex:
         return int(match["month"]), int(match["day"])
     if "name" in match.re.groupindex:
         return _MONTH_NUMBERS[match["name"].lower()], int(match["day"])
-    low, high = sorted((int(match["first"]), int(match["other"])))
-    if low < high <= 12:
-        raise RejectError(
-            "ambiguous",
-            f"{quote(match[0])} could have the day or the month first; {_USE_A_PATTERN}, "
-            "such as '%d/%m/%Y %H:%M:%S'",
-        )
-    return low, high
+    return order(match[0], int(match["first"]), int(match["other"]))

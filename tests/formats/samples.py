@@ -17,12 +17,13 @@ CLICKS = Schema(
         Field("user", aliases=("userid", "user_id")),
         Field("ad", aliases=("advid", "adid", "ad_id")),
     ),
-    setting="click_fields",
+    prefix="click",
+    event="click",
 )
 EVENTS = Schema(
     "events",
     (Field("key"), Field("level", "number", required=False), Field("time", "time", required=False)),
-    setting="measurement_fields",
+    prefix="measurement",
 )
 NOTES = Schema("notes", (Field("key"), Field("value", "value"), Field("text", "text", required=False)))
 ORDERS = Schema(

@@ -3,7 +3,10 @@
 import json
 import random
 import unicodedata
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from urllib.parse import quote_plus
+from uuid import UUID
 
 import orjson
 import pytest
@@ -11,8 +14,11 @@ import pytest
 from adflow.errors import UserError
 from adflow.formats.bulk import parse_in_bulk
 from adflow.formats.files import read_file
+from adflow.formats.record import SKIPPED
 from adflow.formats.records import Layout
 from adflow.formats.rejects import RejectError
+from adflow.formats.suggest import advice
+from adflow.formats.values import split_lines
 from adflow.settings import Settings
 from tests.formats.samples import CLICKS, EVENTS, NOTES, NOW, ORDERS, T
 
@@ -24,6 +30,8 @@ CASES = [
     (CLICKS, {"time_format": "%Y-%d-%m %H:%M:%S"}),
     (CLICKS, {"time_format": "%y%m%d%H%M"}),
     *((CLICKS, {"separator": separator}) for separator in (" ", ",", "||", "，", ":", '"', "\n")),
+    (CLICKS, {"click_where": "city=a|北京,ad=a|"}),
+    (CLICKS, {"nulls": "a,-1"}),
     (EVENTS, {}),
     (NOTES, {}),
     (ORDERS, {}),
@@ -32,6 +40,7 @@ ODD_TEXT = [
     *' \t\r\n,;_"{}[]:+-/.\\\x00\x01\x1f\x85\xa0\u3000\u2028\ufeff\ufffd\ud800０²',
     *("", "  ", "null", "-1", "\\N", "1.2E+11", "x" * 256, "9" * 25, "007", "1,2", "09:30", "PM", "Z", "0"),
     *("20200815", "03/04/2020", "2020-02-30", "2020-08-15T24:00", "2020-08-15 09:30+08:75", str(NOW * 2)),
+    *("None", "NaN", '\\"', "[1, 2]", '{"id":', "?ad=%ff", "\0\0\0\0\n", "8/13/2020", "20200815093000"),
 ]
 ODD_JSON = [
     None,
@@ -54,6 +63,8 @@ TIME_STYLES = [
     lambda time: round(time.timestamp() * 1000),
     lambda time: int(time.timestamp()),
     lambda time: time.timestamp(),
+    lambda time: int(time.timestamp() * 1e6),
+    lambda time: int(time.timestamp() * 1e9),
     lambda time: time.isoformat(),
     lambda time: f"{time:%Y-%m-%d}",
     lambda time: f"{time:%Y-%m-%d %H:%M:%S}",
@@ -104,19 +115,26 @@ def make_records(rng, layout, oddness):
 
 
 def check_against_definition(layout, values, timestamps):
-    rows, accepted, rejects = [], [], []
-    for index, (value, timestamp) in enumerate(zip(values, timestamps, strict=True)):
-        try:
-            rows.append(layout.parser.parse(value, NOW, timestamp))
-            accepted.append(index)
-        except RejectError as error:
-            rejects.append((index, error.reason, str(error)))
-    chunk = layout.parse("topic", 0, range(len(values)), values, NOW, timestamps)
-    assert (list(chunk.accepted), chunk.rejects) == (accepted, rejects)
+    """Gives the chunk, once it is known to equal what one record at a time gives."""
+    rows, accepted, rejects, offsets = [], [], [], []
+    for offset, (value, timestamp) in enumerate(zip(values, timestamps, strict=True)):
+        for record in split_lines(value) if isinstance(value, bytes) else [value]:
+            try:
+                if (row := layout.parser.parse(record, NOW, timestamp)) is not SKIPPED:
+                    rows.append(row)
+                    accepted.append(len(offsets))
+            except RejectError as error:
+                rejects.append((len(offsets), error.reason, str(error)))
+            offsets.append(offset)
+    chunk = layout.parse_objects("topic", 0, range(len(values)), values, NOW, timestamps)
+    assert (list(chunk.accepted), chunk.rejects, list(chunk.offsets)) == (accepted, rejects, offsets)
+    assert chunk.skipped == len(list(chunk.values)) - len(rows) - len(rejects)
     # As JSON, so that 1 is not 1.0, and nothing is unfit to store.
     assert orjson.dumps([chunk.rows, chunk.rejects]) == orjson.dumps([rows, rejects])
     texts = "".join(value for row in rows for value in row if isinstance(value, str))
     assert "Cc" not in map(unicodedata.category, texts)
+    assert all(map(str.isprintable, layout.warnings()))
+    return chunk
 
 
 @pytest.mark.parametrize(("schema", "settings"), CASES)
@@ -126,6 +144,102 @@ def test_the_fast_path_equals_the_definition(schema, settings):
     for _ in range(100):
         values = make_records(rng, layout, rng.choice([0, 0.02, 0.2]))
         check_against_definition(layout, values, [rng.choice([-1, T, T, T + 1, 5]) for _ in values])
+
+
+DECODED = [
+    *(Decimal(text) for text in ("7", "7.50", "NaN", "sNaN", "1e999999", "1597483800.25")),
+    *(datetime.min, datetime.max.replace(tzinfo=UTC), datetime(2020, 8, 15), date(2020, 8, 15)),
+    *(datetime.min.time(), timedelta(1), UUID(int=7), b"7", b"\xff", (1, 2), {1: b"\xff"}),
+]
+NESTED = {"click_fields": "time=date+clock,user=context.user.id,ad=items.0.url?ad,city=geo.city"}
+WRAPPED = {"click_unwrap": "log.payload", "click_where": "op=c|1,log.payload.city=a|"}
+LOGGED = {"click_format": "combined", "click_fields": "user=ip,ad=request?ad"}
+
+
+def spoil(rng, value, oddness, odd_values):
+    """A copy of a nested value in which some parts are dropped, replaced, or written another way."""
+    if rng.random() < oddness:
+        return rng.choice(odd_values)
+    if isinstance(value, list):
+        return [spoil(rng, item, oddness, odd_values) for item in value]
+    if not isinstance(value, dict):
+        return value
+    copy = {
+        key: spoil(rng, item, oddness, odd_values) for key, item in value.items() if rng.random() >= oddness
+    }
+    if rng.random() < oddness:
+        copy[rng.choice(["user.id", "context.user", "geo.city", "log.payload", "Op", "x"])] = rng.choice("a1")
+    return json.dumps(copy, default=str) if rng.random() < oddness else copy
+
+
+def make_event(rng, settings):
+    user, ad, moment = rng.randrange(99), rng.choice(["7", "a b"]), datetime.fromtimestamp(T // 1000, UTC)
+    flat = {"time": rng.choice([T, moment]), "city": rng.choice("aab"), "user": user, "ad": ad}
+    status = rng.choice([200, 404])
+    line = f'{user} - - [{moment:%d/%b/%Y:%X %z}] "GET /?ad={quote_plus(ad)} HTTP/1.1" {status} 5'
+    if rng.random() < 0.1:
+        return flat | rng.choice([{}, {"province": "p"}, {"context": {}, "items": [], "date": 1, "clock": 1}])
+    if "click_unwrap" in settings:
+        inside = rng.choice([flat, flat, f"{T},p,a,{user},{ad}"])
+        return {
+            "op": rng.choice(["c", 1, "d"]),
+            "log": {"payload": line if "click_format" in settings else inside},
+        }
+    if "click_format" in settings:
+        return line
+    return {
+        "event": {"name": rng.choice(["click", "view"])},
+        "date": "2020-08-15",
+        "clock": "09:30",
+        "context": {"user": {"id": user}},
+        "items": [{"url": f"/c?x=1&ad={quote_plus(ad)}"}],
+        "geo": {"city": "a"},
+    }
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        NESTED,
+        NESTED | {"click_where": "event.name=click"},
+        WRAPPED,
+        {"click_unwrap": "log.payload"},
+        LOGGED | {"click_where": "status=200"},
+        LOGGED | {"click_unwrap": "log.payload", "click_where": "log.payload.status=200"},
+    ],
+)
+def test_paths_envelopes_and_decoded_objects_equal_the_definition(settings):
+    rng, layout = random.Random(3), Layout(CLICKS, Settings(**settings))
+    accepted = rejected = skipped = 0
+
+    def record(oddness, is_decoded):
+        event = spoil(rng, make_event(rng, settings), oddness, ODD_TEXT + ODD_JSON + DECODED * is_decoded)
+        if is_decoded and isinstance(event, dict):
+            return event
+        text = event if isinstance(event, str) else json.dumps(event, default=str)
+        frame = b"\0\0\0\0\n" if rng.random() < oddness else b""
+        return frame + text.encode(errors="surrogatepass")
+
+    for _ in range(100):
+        oddness, is_decoded = rng.choice([0, 0.01, 0.1]), rng.random() < 0.5
+        records = [record(oddness, is_decoded) for _ in range(rng.choice([1, 5, 60]))]
+        chunk = check_against_definition(layout, records, [T] * len(records))
+        assert advice(CLICKS, records[:5], is_file=True).replace("\n", "").isprintable()
+        accepted, rejected, skipped = (
+            accepted + len(chunk.rows),
+            rejected + len(chunk.rejects),
+            skipped + chunk.skipped,
+        )
+    assert (accepted > 300, rejected > 20, skipped > 100) == (True, True, "click_where" in settings)
+
+
+@pytest.mark.parametrize("settings", [NESTED | {"click_where": "event.name=click"}, WRAPPED, LOGGED])
+def test_ordinary_nested_records_all_take_the_fast_path(settings):
+    rng = random.Random(4)
+    events = [make_event(rng, settings) for _ in range(300)]
+    events = [event for event in events if "user" not in event]
+    values = [(e if isinstance(e, str) else json.dumps(e, default=str)).encode() for e in events]
+    assert all(parse_in_bulk(Layout(CLICKS, Settings(**settings)).parser, values, NOW, [-1] * len(values)))
 
 
 @pytest.mark.parametrize(
@@ -158,7 +272,11 @@ def test_any_file_gives_chunks_or_a_message(tmp_path):
         encoding = rng.choice(["utf-8", "utf-8", "gbk", "utf-16"])
         try:
             for chunk in read_file(path, schema, settings, encoding=encoding, now_ms=NOW):
-                assert len(chunk.rows) + len(chunk.rejects) == len(chunk.values) == len(chunk.offsets)
+                assert (
+                    len(chunk.rows) + len(chunk.rejects) + chunk.skipped
+                    == len(chunk.values)
+                    == len(chunk.offsets)
+                )
                 outcomes.add("chunks")
         except UserError:
             outcomes.add("message")

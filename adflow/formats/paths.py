@@ -1,0 +1,169 @@
+"""Finds a value in a record by its path: `user.id`, `items.0.id`, `request?ad` or `date+time`."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, time
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import unquote_plus
+
+from adflow.formats.cells import as_text
+from adflow.formats.columns import UNUSABLE, attempt
+from adflow.formats.objects import parse_json
+from adflow.formats.rejects import RejectError
+
+# A key of an object, or the index of a line's column.
+Key = str | int
+
+CLOCK_ONLY = re.compile(r"\d\d?:\d\d[\d:.,]*( ?[AP]M)?( ?(Z|UTC|GMT|[+-]\d\d:?\d\d))?", re.IGNORECASE)
+
+_BARE_QUERY = re.compile(r"[^/?=&\s]+=")
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[\]{"]|-?\d+\s*[,\]]))')
+
+
+@dataclass(eq=False)
+class Path:
+    """A path as the user wrote it. It remembers whether any record has had a value there."""
+
+    text: str
+    was_sought: bool = False
+    was_found: bool = False
+
+    def locate(self, find: Callable[[str], Key | None], *, is_time: bool = False) -> "Getter":
+        """The getter for records of one shape. `find` gives the key that a name has in such records."""
+        texts = self.text.split("+") if is_time and find(self.text) is None else [self.text]
+        parts = [part for text in texts if (part := _locate(text.strip(), find))]
+        return Getter(self, tuple(parts) if len(parts) == len(texts) else ())
+
+    def heads(self) -> set[str]:
+        """Every top-level name at which this path could start."""
+        names = {self.text}
+        for text in (self.text, *self.text.split("+")):
+            steps = text.strip().partition("?")[0].split(".")
+            names |= {text.strip(), *(".".join(steps[:count]) for count in range(1, len(steps) + 1))}
+        return names
+
+
+class Part(NamedTuple):
+    """A top-level key, the steps that lead down from it, and the URL parameter to take at the end."""
+
+    key: Key
+    steps: tuple[str, ...] = ()
+    parameter: str = ""
+
+    def read(self, cell: Any) -> Any:
+        """Follow the steps from the cell at `key`. Gives None if they lead nowhere. Raises RejectError."""
+        return _parameter(self.parameter, _descend(self.steps, cell))
+
+    def read_column(self, cells: Sequence[Any]) -> Sequence[Any]:
+        """Like `read` for each cell, with UNUSABLE where that raises."""
+        steps = self.steps
+        while steps and set(map(type, cells)) == {dict} and not _has_dotted_key(cells, steps):
+            step, steps = steps[0], steps[1:]
+            cells = [cell.get(step) for cell in cells]
+        if steps:
+            cells = attempt(partial(_descend, steps), cells, UNUSABLE)
+        return attempt(partial(_parameter, self.parameter), cells, UNUSABLE) if self.parameter else cells
+
+
+class Getter(NamedTuple):
+    """Reads one path from records of one shape. It has no parts if such records lack the path."""
+
+    path: Path
+    parts: tuple[Part, ...]
+    # The parts are columns named Date and Time, and the date is needed only if the time has none.
+    is_automatic: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the value is a top-level cell as it stands."""
+        return len(self.parts) == 1 and not (self.parts[0].steps or self.parts[0].parameter)
+
+    def read(self, cell_at: Callable[[Any], Any]) -> Any:
+        """The value in one record, or None. Raises RejectError."""
+        self.path.was_sought = True
+        values = [part.read(cell_at(part.key)) for part in self.parts]
+        value = self._join(values) if len(values) > 1 else next(iter(values), None)
+        self.path.was_found |= value is not None
+        return value
+
+    def read_column(self, column_at: Callable[[Any], Sequence[Any]]) -> Sequence[Any] | None:
+        """The value in each record, with UNUSABLE where `read` raises. None if there are no parts."""
+        self.path.was_sought = True
+        columns = [part.read_column(column_at(part.key)) for part in self.parts]
+        if not columns:
+            return None
+        values = attempt(self._join, zip(*columns, strict=True), UNUSABLE) if columns[1:] else columns[0]
+        if not self.path.was_found:
+            self.path.was_found = any(value is not None for value in values)
+        return values
+
+    def _join(self, values: Sequence[Any]) -> Any:
+        first, last = values[0], values[-1]
+        if self.is_automatic and not (
+            isinstance(last, time) or (type(last) is str and CLOCK_ONLY.fullmatch(last.strip()))
+        ):
+            return last
+        if isinstance(first, datetime) and first.time() == time():
+            values = [first.date(), *values[1:]]  # A workbook stores a date as its midnight.
+        texts = list(map(as_text, values))
+        if any(texts) and not all(texts):
+            raise RejectError("missing_field", "the date or the time of day has no value")
+        return " ".join(texts) if all(texts) else None
+
+
+def holds_json(text: str) -> bool:
+    return _JSON_START.match(text) is not None
+
+
+def query_of(url: str) -> list[str]:
+    """The still encoded `name=value` pairs of a URL, an HTTP request line or a bare query string."""
+    query = url if _BARE_QUERY.match(url) else url.partition("?")[2]
+    return query.partition(" HTTP/")[0].partition("#")[0].split("&")
+
+
+def _locate(text: str, find: Callable[[str], Key | None]) -> Part | None:
+    if (key := find(text)) is not None:
+        return Part(key)
+    name, _, parameter = text.partition("?")
+    steps = tuple(name.split("."))
+    for count in range(len(steps), 0, -1):
+        if (key := find(".".join(steps[:count]))) is not None:
+            return Part(key, steps[count:], parameter)
+    return None
+
+
+def _has_dotted_key(objects: Sequence[Any], steps: tuple[str, ...]) -> bool:
+    dotted = (".".join(steps[:count]) for count in range(2, len(steps) + 1))
+    return any(key in each for key in dotted for each in objects)
+
+
+def _descend(steps: tuple[str, ...], value: Any) -> Any:
+    while steps:
+        if type(value) is str and holds_json(value):
+            value = parse_json(value)
+        count = 1
+        if isinstance(value, dict):
+            # A key that really holds the dots wins.
+            count = len(steps)
+            while count > 1 and ".".join(steps[:count]) not in value:
+                count -= 1
+            value = value.get(".".join(steps[:count]))
+        elif isinstance(value, list | tuple) and steps[0].isdecimal() and int(steps[0][:9]) < len(value):
+            value = value[int(steps[0][:9])]
+        else:
+            return None
+        steps = steps[count:]
+    return value
+
+
+def _parameter(wanted: str, url: Any) -> Any:
+    if not wanted or url is UNUSABLE:
+        return url
+    if isinstance(url, str | bytes):
+        for pair in query_of(as_text(url)):
+            name, _, value = pair.partition("=")
+            if name == wanted or ("%" in name and unquote_plus(name) == wanted):
+                return unquote_plus(value, errors="surrogateescape")
+    return None

@@ -1,0 +1,142 @@
+"""Notices signs that records mean something else than was read, although each had one reading."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import repeat
+from statistics import mode
+from typing import Any
+
+from adflow.formats.cells import TIME_FORMAT
+from adflow.formats.record import Record, RecordParser
+from adflow.formats.rejects import RejectError, quote
+from adflow.formats.schema import Chunk
+from adflow.formats.suggest import Values, find_kinds, gather, names_kind_of_event, open_record
+
+# The first records are all looked at, and after them one in so many, which costs no measurable time.
+_FIRST_RECORDS = 200
+_ONE_IN = 1000
+_MAX_KINDS = 20
+
+
+class RecordWarnings:
+    """Watches the records of one topic or file. It never changes how one is read."""
+
+    def __init__(self, parser: RecordParser) -> None:
+        self._parser = parser
+        self._accepted = 0
+        # The distinct values of each field that may name a kind of event.
+        self._kinds: Values = {}
+        # The separator and the number of columns of most lines so far.
+        self._usual: tuple[str, int] | None = None
+        self._short_line: str | None = None
+
+    def look_at(self, chunk: Chunk, records: Sequence[Record]) -> None:
+        first = max(_FIRST_RECORDS - self._accepted, 0)
+        later = first + -(self._accepted + first) % _ONE_IN
+        sample = [*chunk.accepted[:first], *chunk.accepted[later::_ONE_IN]]
+        self._accepted += len(chunk.accepted)
+        if not sample:
+            return
+        parser = self._parser
+        opened = [open_record(records[index]) for index in sample]
+        lines = [each for each in opened if isinstance(each, str)]
+        if parser.schema.event and not parser.mapping.where:
+            objects = [each for each in opened if isinstance(each, dict)]
+            self._note_kinds([*objects, *map(self._named_cells, lines if parser.header else ())])
+        if lines and parser.takes_header and not self._short_line:
+            self._find_short_line(chunk, records, lines)
+
+    def sentences(self) -> list[str]:
+        return [
+            *self._absent_fields(),
+            *self._other_events(),
+            *self._other_times(),
+            *filter(None, [self._short_line]),
+        ]
+
+    def _absent_fields(self) -> Iterator[str]:
+        mapping = self._parser.mapping
+        named = [(text, path, "where") for text, path in mapping.where.items()]
+        named += [(text, mapping.paths[index], "fields") for index, text in mapping.own_names.items()]
+        named += [(mapping.unwrap.text, mapping.unwrap, "unwrap")] if mapping.unwrap else []
+        for text, path, option in named:
+            if path.was_sought and not path.was_found:
+                yield f"no record has {quote(text, 100)}, which {mapping.label(option)} names"
+        # Like a header, objects get this only if they have keys that could hold the absent field.
+        absent = [
+            field.name
+            for index, (field, path) in enumerate(zip(self._parser.schema.fields, mapping.paths, strict=True))
+            if not (field.required or path.was_found or index in mapping.own_names)
+            and path.was_sought
+            and (field.kind == "time" or (field.default and not mapping.own_names))
+        ]
+        if absent and mapping.saw_unused_key and mapping.setting:
+            names = " or a ".join(absent)
+            yield f"no record has a {names}; if another key holds it, map that with {mapping.setting}"
+
+    def _other_events(self) -> Iterator[str]:
+        schema, setting = self._parser.schema, self._parser.mapping.label("where")
+        for kind in find_kinds(schema, self._kinds):
+            if kind.unwanted:
+                yield (
+                    f"records whose {kind.path} is {quote(kind.unwanted)} are counted as {schema.name}; "
+                    f"to skip them, set {setting}, as in {kind.path}={kind.wanted}"
+                )
+
+    def _other_times(self) -> Iterator[str]:
+        cells = self._parser.cells
+        if cells.against_pattern:
+            yield (
+                f"{quote(cells.against_pattern)} contradicts {TIME_FORMAT}; if the pattern has day and month "
+                "the wrong way round, the records that did fit it are on wrong days"
+            )
+        if cells.off_pattern:
+            yield f"{quote(cells.off_pattern)} does not fit {TIME_FORMAT}, and was read without it"
+
+    def _named_cells(self, line: str) -> dict[str, Any]:
+        with suppress(RejectError):
+            return dict(zip(self._parser.header, self._parser.split_line(line), strict=False))
+        return {}
+
+    def _note_kinds(self, objects: list[dict[str, Any]]) -> None:
+        for path, texts in gather(objects).items():
+            if names_kind_of_event(path) and (path in self._kinds or len(self._kinds) < _MAX_KINDS):
+                known = [*self._kinds.get(path, ()), *texts]
+                self._kinds[path] = list(dict.fromkeys(known))[:_MAX_KINDS]
+
+    def _find_short_line(self, chunk: Chunk, records: Sequence[Record], sample: list[str]) -> None:
+        """Find a line that lacks a cell and was accepted, because an unused column filled the gap."""
+        parser = self._parser
+        if self._usual is None or len(sample) > 2:
+            separator = mode(map(parser.splitter.separator, sample))
+            widths = sorted((self._width(line) for line in sample), reverse=True)
+            self._usual = separator, max(mode(widths), self._usual[1] if self._usual else 0)
+        separator, usual = self._usual
+        if usual <= max(at or 0 for at in parser.columns or [0]) + 1:
+            return
+        lines: list[Any] = [records[index] for index in chunk.accepted]
+        if set(map(type, lines)) != {bytes}:
+            return
+        counts = list(map(bytes.count, lines, repeat(separator.encode(errors="replace"))))
+        # Lines that look alike are equally wide, so one of each look is enough to split.
+        looks = (
+            zip(counts, map(bytes.count, lines, repeat(b"  ")), strict=True) if separator == " " else counts
+        )
+        for index in sorted(dict(reversed(list(zip(looks, chunk.accepted, strict=True)))).values())[
+            :_MAX_KINDS
+        ]:
+            line = open_record(records[index])
+            if not isinstance(line, str) or parser.splitter.separator(line) != separator:
+                continue
+            if 0 < (width := self._width(line)) < usual:
+                where = "line" if chunk.partition is None else f"partition {chunk.partition}, offset"
+                self._short_line = (
+                    f"{where} {chunk.offsets[index]} is short: it has {width} columns where most have "
+                    f"{usual}; if a cell was left out, the later columns are misread"
+                )
+                return
+
+    def _width(self, line: str) -> int:
+        with suppress(RejectError):
+            return len(self._parser.split_line(line))
+        return 0

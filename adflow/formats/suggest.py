@@ -1,0 +1,270 @@
+"""Lists the fields that a sample of records really has, and suggests the settings that would read it."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC
+from itertools import islice
+from typing import Any, NamedTuple
+from urllib.parse import unquote_plus
+
+from adflow.formats.cells import as_text
+from adflow.formats.delimited import COMBINED_NAMES, Splitter, split, split_combined
+from adflow.formats.mapping import fold
+from adflow.formats.objects import parse_json
+from adflow.formats.paths import CLOCK_ONLY, holds_json, query_of
+from adflow.formats.rejects import RejectError, quote
+from adflow.formats.schema import Field, Schema
+from adflow.formats.times import EARLIEST_MS, parse_time
+from adflow.formats.values import decode, is_json, unframe
+
+_MAX_RECORDS = 200
+_MAX_PATHS = 300
+_MAX_DEPTH = 8
+_MAX_SHOWN = 40
+_LATEST_MS = 4_102_444_800_000  # 2100-01-01
+
+# Names that other systems use for a field, folded, the likeliest first. They are only ever suggested.
+_USER_NAMES = "uid userpseudoid visitorid anonymousid deviceid clientid cookieid idfa ip clientip cip"
+_OTHER_NAMES = {
+    "user": _USER_NAMES,
+    "user_id": _USER_NAMES,
+    "ad": "creativeid bannerid creative campaignid campaign itemid app",
+    "province": "region state regionname",
+    "city": "cityname town",
+    "keyword": "q term searchterm searchquery search",
+    "session_id": "session sid",
+}
+_KIND_NAMES = {"event", "eventtype", "eventname", "eventaction", "type", "action", "actiontype", "kind", "op"}
+_OTHER_EVENTS = ("impression", "view", "conversion", "install", "purchase", "scroll")
+# What Debezium and Maxwell call a new row, and what they call the other changes.
+_CHANGES = {"op": ("c|r", {"u", "d"}), "type": ("insert|bootstrap-insert", {"update", "delete"})}
+
+# The values found at each path, in the order of the records.
+Values = dict[str, list[str]]
+
+
+class Sample(NamedTuple):
+    # An example value for each path. Lines with no names have "column 1" and so on.
+    fields: dict[str, str]
+    # Values to start from for "format", "unwrap", "where" and "fields". PATH marks a field to fill in.
+    options: dict[str, str]
+
+
+class Kind(NamedTuple):
+    """A field that tells kinds of events apart."""
+
+    path: str
+    # The choices that --where should keep, and a value that it should not, if the sample has one.
+    wanted: str
+    unwanted: str | None
+
+
+def describe_sample(schema: Schema, records: Iterable[Any]) -> Sample:
+    """What the first of these raw values or objects hold. Never raises."""
+    opened = [each for each in map(open_record, islice(records, _MAX_RECORDS)) if each]
+    values = gather([each for each in opened if isinstance(each, dict)])
+    lines = [each for each in opened if isinstance(each, str)]
+    options, inside = {}, ""
+    if len(lines) * 2 <= len(opened):
+        paths = (path for path, texts in values.items() if _is_record_line(schema, texts[0]))
+        inside = next(paths, "")
+        lines = values.get(inside, [])
+    else:
+        values = {}
+    inner = values
+    if inside:
+        options["unwrap"], inside = inside, f"{inside}."
+    if logged := [cells for cells in map(_log_line, lines) if cells]:
+        options["format"], inner = "combined", gather(logged)
+        # Inside an envelope, a log line's own fields replace the parameters that were found in its text.
+        values = {path: texts for path, texts in values.items() if not path.startswith(f"{inside[:-1]}?")}
+        values |= {inside + path: texts for path, texts in inner.items()}
+    if lines and not logged:
+        columns = _cells(schema, lines[len(lines) // 2])
+        values |= {f"column {number}": [cell] for number, cell in enumerate(columns, 1)}
+        options |= _by_position(schema, columns)
+    elif inner:
+        options |= _by_name(schema, inner, may_unwrap=not logged)
+    if kinds := list(find_kinds(schema, values)):
+        options["where"] = ",".join(f"{kind.path}={kind.wanted}" for kind in kinds)
+    return Sample({path: texts[0] for path, texts in values.items()}, options)
+
+
+def advice(schema: Schema, records: Iterable[Any], *, is_file: bool) -> str:
+    """Some lines for a person: the sample's fields, and the flags or variables to start from."""
+    fields, options = describe_sample(schema, records)
+    if not fields:
+        return ""
+    lines = ["The sample has these fields:"]
+    for path, example in islice(fields.items(), _MAX_SHOWN):
+        lines.append(f"  {quote(path, 100)[1:].removesuffix(chr(39))} = {quote(example, 60)}")
+    if len(fields) > _MAX_SHOWN:
+        lines.append(f"  and {'at least ' * (len(fields) >= _MAX_PATHS)}{len(fields) - _MAX_SHOWN} more")
+    if options and schema.prefix:
+        words = (
+            (f"--{name} " if is_file else f"{schema.variable(name)}=") + shlex.quote(value)
+            for name, value in options.items()
+        )
+        lines.append(f"Check this guess, and start from it: {' '.join(words)}")
+    return "\n".join(lines)
+
+
+def open_record(record: Any) -> dict[str, Any] | str | None:
+    """A record as an object or as a line of text, or None if it is neither."""
+    if isinstance(record, bytes):
+        with suppress(RejectError):
+            text = decode(unframe(record))
+            first_line = text.partition("\n")[0]
+            return dict(parse_json(text)) if is_json(text) else first_line
+    return record if isinstance(record, dict) else None
+
+
+def gather(objects: Iterable[dict[str, Any]]) -> Values:
+    """The values at each path of these objects, those in URLs and in JSON inside strings included."""
+    values: Values = {}
+    for record in objects:
+        # Kafka Connect's description of the payload would crowd out the payload.
+        is_described = "schema" in record and "payload" in record
+        for path, text in islice(_leaves({"payload": record["payload"]} if is_described else record), 1000):
+            if text and (path in values or len(values) < _MAX_PATHS):
+                values.setdefault(path, []).append(text)
+    return values
+
+
+def names_kind_of_event(path: str) -> bool:
+    return _last_names(path)[0] in _KIND_NAMES
+
+
+def find_kinds(schema: Schema, values: Values) -> Iterator[Kind]:
+    """The fields that say what kind of event or change a record is."""
+    for path in filter(names_kind_of_event, values) if schema.event else ():
+        found = [text for text in dict.fromkeys(values[path]) if _is_safe(text)]
+        inserts, changes = _CHANGES.get(_last_names(path)[0], ("", set()))
+        if not (found and _is_safe(path)):
+            continue
+        if changes.union(inserts.split("|")).issuperset(found):
+            yield Kind(path, inserts, next((text for text in found if text in changes), None))
+            continue
+        wanted = [text for text in found if str(schema.event) in text.lower()]
+        others = [text for text in found if text not in wanted]
+        if wanted or any(word in text.lower() for text in others for word in _OTHER_EVENTS):
+            yield Kind(path, "|".join(wanted) or str(schema.event), next(iter(others), None))
+
+
+def _leaves(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str) and holds_json(value):
+        with suppress(RejectError):
+            value = parse_json(value)
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value[:2])
+        for key, item in items if depth < _MAX_DEPTH else ():
+            yield from _leaves(item, f"{path}.{key}" if path else str(key), depth + 1)
+        return
+    with suppress(RejectError):
+        text = as_text(value)
+        yield path, text
+        for name, equals, encoded in (pair.partition("=") for pair in query_of(text)):
+            if name and equals:
+                yield f"{path}?{unquote_plus(name)}", unquote_plus(encoded)
+
+
+def _by_name(schema: Schema, values: Values, *, may_unwrap: bool) -> dict[str, str]:
+    paths = [path for path in values if _is_safe(path)]
+    chosen: dict[Field, str] = {}
+    # The time comes last. Envelopes have times of their own, so the one beside the other fields is best.
+    for field in sorted(schema.fields, key=lambda field: field.kind == "time"):
+        free = [path for path in paths if path not in chosen.values()]
+        if path := _best_path(field, free, values, _shared_parent(chosen.values())):
+            chosen[field] = path
+    parent = _shared_parent(chosen.values()) if may_unwrap and len(chosen) > 1 else ""
+    entries = []
+    for field in schema.fields:
+        path = chosen.get(field, "PATH" if field.required else field.name).removeprefix(parent)
+        if path != field.name:
+            entries.append(f"{field.name}={path}")
+    options = {"unwrap": parent[:-1], "fields": ",".join(entries)}
+    return {name: value for name, value in options.items() if value}
+
+
+def _best_path(field: Field, paths: list[str], values: Values, parent: str) -> str | None:
+    names = [*map(fold, (field.name, *field.aliases)), *_OTHER_NAMES.get(field.name, "").split()]
+
+    def rank(path: str) -> int:
+        return min((names.index(name) for name in _last_names(path) if name in names), default=len(names))
+
+    def doubts(path: str) -> tuple[bool, bool, int, int]:
+        is_old_row = bool({"before", "old"} & set(path.split(".")))
+        return (
+            is_old_row or path.startswith("referrer?"),
+            not path.startswith(parent),
+            rank(path),
+            -len(values[path]),
+        )
+
+    if field.kind != "time":
+        return min((path for path in paths if rank(path) < len(names)), key=doubts, default=None)
+    best = min((path for path in paths if _is_time(values[path][0])), key=doubts, default=None)
+    clock = next((path for path in paths if CLOCK_ONLY.fullmatch(values[path][0])), None)
+    return (
+        f"{best}+{clock}"
+        if best and clock and len(values[best][0]) <= len("2020-08-15") and not values[best][0].isdecimal()
+        else best
+    )
+
+
+def _by_position(schema: Schema, cells: list[str]) -> dict[str, str]:
+    """Only the time can be told by its value. The user has to name the other columns."""
+    times = [at for at, cell in enumerate(cells) if _is_time(cell)]
+    for at, field in enumerate(schema.fields):
+        if field.kind == "time" and times and at not in times:
+            return {"fields": ",".join(field.name if at == times[0] else "_" for at in range(len(cells)))}
+    return {}
+
+
+def _shared_parent(paths: Iterable[str]) -> str:
+    """The start that all the paths have in common, with its closing dot."""
+    shared = ""
+    for steps in zip(*(path.partition("?")[0].split(".")[:-1] for path in paths), strict=False):
+        if len(set(steps)) > 1:
+            break
+        shared += f"{steps[0]}."
+    return shared
+
+
+def _last_names(path: str) -> list[str]:
+    """The path's last name, and its last two as one, so that `user.id` is also `userid`. Both are folded."""
+    steps = path.replace("?", ".").split(".")
+    return [fold(steps[-1]), fold("".join(steps[-2:]))]
+
+
+def _is_safe(text: str) -> bool:
+    """Whether the text can be written in a setting and shown in a terminal."""
+    return len(text) <= 100 and text.isprintable() and not set(text) & set(",，=|")
+
+
+def _is_time(text: str) -> bool:
+    try:
+        return EARLIEST_MS <= parse_time(text, UTC) < _LATEST_MS
+    except RejectError as error:
+        return error.reason == "ambiguous"
+
+
+def _log_line(line: str) -> dict[str, Any] | None:
+    with suppress(RejectError):
+        return dict(zip(COMBINED_NAMES, split_combined(line), strict=True))
+    return None
+
+
+def _cells(schema: Schema, line: str) -> list[str]:
+    with suppress(RejectError):
+        return split(line, Splitter(schema, None).separator(line))[:_MAX_PATHS]
+    return [line]
+
+
+def _is_record_line(schema: Schema, text: str) -> bool:
+    """Whether a string inside an object looks like a whole record, as a log shipper's `message` does."""
+    if _log_line(text):
+        return True
+    cells = _cells(schema, text)
+    return len(cells) > 2 and not _is_time(text) and any(map(_is_time, cells))

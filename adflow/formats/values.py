@@ -1,0 +1,98 @@
+"""What a Kafka value holds before it is a record: a schema registry's framing, several lines, bytes."""
+
+import csv
+import re
+from contextlib import suppress
+
+from adflow.formats.cells import BLANKS
+from adflow.formats.delimited import read_csv
+from adflow.formats.objects import parse_json
+from adflow.formats.rejects import RejectError
+
+MAX_RECORD_BYTES = 128 * 1024
+MAX_LINES_IN_VALUE = 50_000
+
+# Confluent's framing puts a zero byte and the schema's id, in four bytes, before the body.
+_FRAME_BYTES = 5
+_JSON_BODY = re.compile(rb'\s*\{\s*["}]')
+_LINE_END = re.compile(rb"\r\n?|\n")
+_MAX_LINES_IN_CELL = 50
+
+
+def decode(value: bytes | None) -> str:
+    """A record's text, without a byte-order mark or a line end. Raises RejectError.
+
+    Bytes that are not UTF-8 become surrogates, so that they spoil only the cell that they are in.
+    """
+    if value and len(value) > MAX_RECORD_BYTES:
+        raise RejectError("too_large", f"the record is over {MAX_RECORD_BYTES // 1024} KiB")
+    text = (value or b"").decode(errors="surrogateescape").removeprefix("\ufeff").rstrip("\r\n")
+    if not text.strip(BLANKS):
+        raise RejectError("empty", "the record is empty")
+    return text
+
+
+def is_json(text: str) -> bool:
+    return text.lstrip(" \t\r\n").startswith("{")
+
+
+def unframe(value: bytes) -> bytes:
+    """The JSON inside a value in Confluent's framing, or any other value as it is. Raises RejectError."""
+    if not _is_framed(value):
+        return value
+    if _JSON_BODY.match(value, _FRAME_BYTES):
+        return value[_FRAME_BYTES:]
+    raise RejectError(
+        "unknown_schema",
+        f"starts like Avro or Protobuf with schema {int.from_bytes(value[1:_FRAME_BYTES])} of a schema "
+        "registry; set ADFLOW_SCHEMA_REGISTRY",
+    )
+
+
+def split_lines(value: bytes) -> list[bytes]:
+    """The records in a Kafka value: its lines, unless together they are one JSON value.
+
+    Empty lines are dropped, and a quoted CSV cell keeps its line breaks. Raises RejectError past the limit.
+    """
+    if _is_framed(value) or not _LINE_END.search(value.rstrip(b"\r\n")):
+        return [value]
+    lines = [line for line in value.splitlines() if line.strip()]
+    if not lines or _is_one_json_value(value, lines):
+        return [value]
+    if len(lines) > MAX_LINES_IN_VALUE:
+        raise RejectError("too_large", f"the value has over {MAX_LINES_IN_VALUE:,} lines")
+    records, start = [], 0
+    while start < len(lines):
+        has_open_quote = lines[start].count(b'"') % 2 and not lines[start].startswith(b"{")
+        span = _quoted_span(lines[start : start + _MAX_LINES_IN_CELL]) if has_open_quote else 1
+        records.append(b"\n".join(lines[start : start + span]))
+        start += span
+    return records
+
+
+def _is_framed(value: bytes) -> bool:
+    return len(value) >= _FRAME_BYTES and value[0] == 0
+
+
+def _is_one_json_value(value: bytes, lines: list[bytes]) -> bool:
+    first = lines[0].removeprefix("\ufeff".encode()).strip()
+    if not first.startswith((b"{", b"[")):
+        return False
+    # Indented JSON that is cut short is one bad record, and not a record for each of its lines.
+    if first[:1] == b"{" and not first.endswith(b"}") and all(line[:1] != b"{" for line in lines[1:]):
+        return True
+    with suppress(RejectError):
+        parse_json(value.decode("utf-8-sig", errors="replace"))
+        return True
+    return False
+
+
+def _quoted_span(lines: list[bytes]) -> int:
+    """How many of the lines belong to the CSV record that starts in the first one."""
+    for separator in ",;":
+        reader = read_csv((line.decode("latin-1") for line in lines), separator)
+        with suppress(csv.Error):
+            next(reader)
+            if reader.line_num > 1:
+                return int(reader.line_num)
+    return 1
