@@ -8,15 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import compress, repeat
-from operator import add, eq, itemgetter, not_
+from operator import eq, itemgetter, not_
 from typing import Any, NamedTuple, TypeVar
-
-import orjson
 
 from adflow.formats.columns import ColumnReader, attempt
 from adflow.formats.delimited import read_csv
 from adflow.formats.mapping import Binding, Condition, Names
-from adflow.formats.objects import MAX_JSON_DEPTH, is_too_deep
+from adflow.formats.objects import load_all
 from adflow.formats.record import SKIPPED, Record, RecordParser
 from adflow.formats.rejects import RejectError
 from adflow.formats.schema import Row
@@ -27,6 +25,8 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 # Each further shape costs a pass over all records.
 _MAX_SHAPES = 12
+# Parsed JSON is bulky, and only so many bytes of it stay in the processor's cache.
+_JSON_SLICE_BYTES = 100_000
 
 # Gives the cells that some records have at one key, or in one column.
 _ColumnAt = Callable[[Any], Sequence[Any]]
@@ -54,6 +54,8 @@ class _BulkReader:
         self._parser = parser
         self._now_ms = now_ms
         self._timestamps = timestamps
+        # No cell of any record is longer than this.
+        self._longest = MAX_RECORD_BYTES
         self.rows: list[Row] = [()] * len(timestamps)
 
     def read(
@@ -73,6 +75,8 @@ class _BulkReader:
 
     def _read_values(self, indexes: Sequence[int], values: list[bytes], *, is_unwrapped: bool) -> None:
         longest = max(map(len, values))
+        if len(values) == len(self.rows):
+            self._longest = longest
         if longest > MAX_RECORD_BYTES:
             values = [b"" if len(value) > MAX_RECORD_BYTES else value for value in values]
         joined = b"\n".join(values)
@@ -81,15 +85,20 @@ class _BulkReader:
             joined = b"\n".join(values)
         if b"{" in joined:
             are_json = list(map(bytes.startswith, values, repeat(b"{")))
-            objects = _load_json(list(compress(values, are_json)))
-            self.read(list(compress(indexes, are_json)), objects, is_json=True, is_unwrapped=is_unwrapped)
+            at, texts = list(compress(indexes, are_json)), list(compress(values, are_json))
+            size = max(_JSON_SLICE_BYTES * len(values) // len(joined), 100)
+            for start in range(0, len(texts), size):
+                part = slice(start, start + size)
+                self.read(at[part], load_all(texts[part]), is_json=True, is_unwrapped=is_unwrapped)
+            if all(are_json):
+                return
             are_text = list(map(not_, are_json))
             indexes, values = list(compress(indexes, are_text)), list(compress(values, are_text))
             joined = b"\n".join(values)
         if values and (is_unwrapped or not self._parser.mapping.unwrap):
-            self._read_lines(indexes, *_tidy(values, joined), longest)
+            self._read_lines(indexes, *_tidy(values, joined))
 
-    def _read_lines(self, indexes: Sequence[int], lines: list[bytes], joined: bytes, longest: int) -> None:
+    def _read_lines(self, indexes: Sequence[int], lines: list[bytes], joined: bytes) -> None:
         parser = self._parser
         try:
             binding = parser.bind_line()
@@ -106,28 +115,32 @@ class _BulkReader:
             if shape is not None:
                 at, column_at = _split(parser, shape, _take(indexes, members), _take(lines, members))
                 at, column_at = self._filter(binding.conditions, at, column_at)
-                self._read_columns(binding, at, column_at, longest, is_typed=is_typed)
+                self._read_columns(binding, at, column_at, is_typed=is_typed)
 
     def _read_objects(
         self, indexes: Sequence[int], objects: Sequence[Any], *, is_json: bool, is_unwrapped: bool
     ) -> None:
         mapping = self._parser.mapping
-        all_names = map(mapping.names_of, objects) if is_json and mapping.is_custom else repeat(Names.OTHER)
-        shapes = list(zip(map(tuple, objects), all_names, strict=False))
+        keys = list(map(tuple, objects))
+        distinct = keys[:1] if keys.count(keys[0]) == len(keys) else set(keys)
+        if is_json and any(map(mapping.may_be_standard, distinct)):
+            shapes = list(zip(keys, map(mapping.names_of, objects), strict=True))
+        else:
+            shapes = list(zip(keys if len(distinct) > 1 else distinct, repeat(Names.OTHER)))
         # Objects that differ only in keys that nothing reads have equal bindings, and are read together.
         numbers: dict[Binding, int] = {}
         number_of = {
             shape: numbers.setdefault(mapping.bind_object(*shape, is_unwrapped=is_unwrapped), len(numbers))
-            for shape in (shapes[:1] if shapes.count(shapes[0]) == len(shapes) else dict.fromkeys(shapes))
+            for shape in dict.fromkeys(shapes)
         }
         bindings = list(numbers)
-        each_number = list(map(number_of.__getitem__, shapes)) if bindings[1:] else [0] * len(shapes)
+        each_number = list(map(number_of.__getitem__, shapes)) if bindings[1:] else [0] * len(keys)
         for number, members in _groups(each_number):
             binding = bindings[number]
             column_at = partial(_object_column, _take(objects, members))
             at, kept_at = self._filter(binding.conditions, _take(indexes, members), column_at)
             if not binding.is_envelope:
-                self._read_columns(binding, at, kept_at, MAX_RECORD_BYTES, is_typed=True)
+                self._read_columns(binding, at, kept_at, is_typed=True)
             elif at and (inside := binding.getters[0].read_column(kept_at)):
                 self.read(at, inside, is_json=is_json, is_unwrapped=True)
 
@@ -152,12 +165,12 @@ class _BulkReader:
         return indexes, column_at
 
     def _read_columns(
-        self, binding: Binding, indexes: Sequence[int], column_at: _ColumnAt, longest: int, *, is_typed: bool
+        self, binding: Binding, indexes: Sequence[int], column_at: _ColumnAt, *, is_typed: bool
     ) -> None:
         if not indexes:
             return
         timestamps = _take(self._timestamps, indexes)
-        reader = ColumnReader(self._parser.cells, self._now_ms, timestamps, longest, is_typed=is_typed)
+        reader = ColumnReader(self._parser.cells, self._now_ms, timestamps, self._longest, is_typed=is_typed)
         columns = [getter.read_column(column_at) for getter in binding.getters]
         rows = reader.rows(self._parser.schema.fields, columns)
         if len(rows) == len(self.rows):
@@ -173,16 +186,6 @@ def _object_column(objects: Sequence[Any], key: str) -> Sequence[Any]:
 
 def _kept_column(column_at: _ColumnAt, keep: Sequence[object], key: Any) -> Sequence[Any]:
     return list(compress(column_at(key), keep))
-
-
-def _load_json(values: list[bytes]) -> list[Any]:
-    """The object in each value, or None if it is broken or too deep."""
-    objects = attempt(orjson.loads, values, None)
-    counts = map(add, map(bytes.count, values, repeat(b"{")), map(bytes.count, values, repeat(b"[")))
-    for index, brackets in enumerate(counts):
-        if brackets > MAX_JSON_DEPTH and objects[index] and is_too_deep(values[index]):
-            objects[index] = None
-    return objects
 
 
 def _tidy(lines: list[bytes], joined: bytes) -> tuple[list[bytes], bytes]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
-from functools import lru_cache
 from itertools import filterfalse
 from typing import Any, TypeVar
 
@@ -28,6 +27,8 @@ _Item = TypeVar("_Item")
 
 # Stands in for a value that could not be read. Its record is left to `RecordParser`, which says why.
 UNUSABLE = object()
+_MAX_RECENT = 1 << 15
+_recent: dict[Any, Any] = {}
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _ISO_SHAPE = re.compile(rb"0000-00-00([T ]00:00(:00(\.0{1,9})?)?(Z|[+-]00:?00)?)?")
@@ -48,10 +49,11 @@ def attempt(function: Callable[[_Item], Any], items: Iterable[_Item], otherwise:
             return results
 
 
-@lru_cache(maxsize=1 << 15)
-def _shared(value: object) -> object:
-    """Give an equal value that was seen lately. `sys.intern` would keep them for ever on Python 3.12."""
-    return value
+def _shared(values: Sequence[Any]) -> list[Any]:
+    """Replace each value by an equal one that was seen lately. `sys.intern` would keep them for ever."""
+    if len(_recent) > _MAX_RECENT:
+        _recent.clear()
+    return list(map(_recent.setdefault, values, values))
 
 
 class ColumnReader:
@@ -97,7 +99,7 @@ class ColumnReader:
         elif field.kind in ("id", "text"):
             values = self._ids(field, texts)
             if field.recurs:
-                values = list(map(_shared, values))
+                values = _shared(values)
         else:
             values = self._replace(field, texts, set(texts))
         if field.kind == "time" and not field.required:
@@ -117,7 +119,12 @@ class ColumnReader:
         joined = "".join(cells)
         if " " in joined:
             cells = [cell.strip(" ") for cell in cells]
-        odd = set(self._cells.missing[field.name].intersection(cells))
+        missing = self._cells.missing[field.name]
+        # Searching the joined cells for a few characters is much faster than looking up each cell.
+        may_be_missing = not all(cells) or any(
+            all(map(joined.__contains__, text)) for text in missing if text
+        )
+        odd = set(missing.intersection(cells) if may_be_missing else ())
         if not joined.isprintable():
             odd.update(filterfalse(str.isprintable, cells))
         if "+" in joined:
@@ -177,7 +184,8 @@ class ColumnReader:
 
 
 def _to_milliseconds(numbers: Sequence[int]) -> Sequence[int]:
-    if max(numbers) >= MICROSECONDS_FROM:
+    # If only later numbers are this large, they stay out of range, and `Cells` reads them.
+    if numbers[0] >= MICROSECONDS_FROM:
         return list(map(epoch_to_ms, numbers))
     if min(numbers) >= MILLISECONDS_FROM:
         return numbers

@@ -97,7 +97,7 @@ class Mapping:
         elif entries:
             self._read_names(entries)
         self.paths = [Path(self.own_names.get(index, field.name)) for index, field in enumerate(fields)]
-        self.is_custom = bool(self.own_names or self.where or self.unwrap)
+        self._is_custom = bool(self.own_names or self.where or self.unwrap)
         # Whether an object has had a key that nothing reads.
         self.saw_unused_key = False
 
@@ -128,10 +128,14 @@ class Mapping:
             if columns[index] is None and (field.required or index in self.own_names)
         ]
 
+    def may_be_standard(self, keys: Iterable[str]) -> bool:
+        """Whether an object with these keys could be standard JSON, and the settings make that matter."""
+        return self._is_custom and self._required.issubset(keys)
+
     def names_of(self, record: dict[str, Any]) -> Names:
         """How far this JSON object is what `adflow feed` sends."""
         keys = record.keys()
-        if not keys >= self._required:
+        if not (self._is_custom and keys >= self._required):
             return Names.OTHER
         if self._time and ((time := record.get(self._time.name)) is not None or self._time.required):
             is_epoch_ms = type(time) is int and MILLISECONDS_FROM <= time < MICROSECONDS_FROM

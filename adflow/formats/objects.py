@@ -2,17 +2,20 @@
 
 import json
 import re
-from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, compress, count
 from typing import Any
 
+import orjson
+
+from adflow.formats.columns import attempt
 from adflow.formats.rejects import RejectError
 
 MAX_JSON_DEPTH = 32
 
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_OPENINGS = bytes(set(range(256)) - set(b"\0[{"))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'\0"[]{}'))
 
 
 def parse_json(text: str) -> Any:
@@ -27,12 +30,22 @@ def parse_json(text: str) -> Any:
         raise RejectError("too_large", "a JSON integer of thousands of digits") from None
 
 
-def is_too_deep(value: bytes) -> bool:
-    """Whether valid JSON is nested past the limit. This is quick for records that share their structure."""
-    if b"\\" in value:
-        value = value.replace(b"\\\\", b"").replace(b'\\"', b"")
-    structure = value.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
-    return _structure_depth(structure) > MAX_JSON_DEPTH
+def load_all(values: list[bytes]) -> list[Any]:
+    """The fast way to parse many JSON values. Gives None for each that is broken or nested too deep."""
+    objects = attempt(orjson.loads, values, None)
+    # Valid JSON has no zero byte, so that can keep the values apart.
+    joined = b"\0".join(compress(values, objects))
+    openings = joined.translate(None, _NOT_OPENINGS).split(b"\0")
+    if max(map(len, openings)) > MAX_JSON_DEPTH:
+        if b"\\" in joined:
+            joined = joined.replace(b"\\\\", b"").replace(b'\\"', b"")
+        # Records mostly share their structure, which is what is left of them without text and numbers.
+        structures = joined.translate(None, _NOT_STRUCTURE).split(b"\0")
+        too_deep = {each for each in set(structures) if _depth(each.decode()) > MAX_JSON_DEPTH}
+        for index, structure in zip(list(compress(count(), objects)), structures, strict=True):
+            if structure in too_deep:
+                objects[index] = None
+    return objects
 
 
 def dump_json(record: dict[str, Any]) -> bytes:
@@ -50,8 +63,3 @@ def _spell(value: object) -> str:
 def _depth(text: str) -> int:
     steps = (1 if bracket in "[{" else -1 for bracket in _NOT_BRACKETS.sub("", text))
     return max(accumulate(steps), default=0)
-
-
-@lru_cache(maxsize=64)
-def _structure_depth(structure: bytes) -> int:
-    return _depth(structure.decode())

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
 from functools import partial
+from itertools import repeat
+from operator import contains, itemgetter
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
@@ -59,9 +61,8 @@ class Part(NamedTuple):
     def read_column(self, cells: Sequence[Any]) -> Sequence[Any]:
         """Like `read` for each cell, with UNUSABLE where that raises."""
         steps = self.steps
-        while steps and set(map(type, cells)) == {dict} and not _has_dotted_key(cells, steps):
-            step, steps = steps[0], steps[1:]
-            cells = [cell.get(step) for cell in cells]
+        while steps and (below := _step_down(cells, steps)) is not None:
+            cells, steps = below, steps[1:]
         if steps:
             cells = attempt(partial(_descend, steps), cells, UNUSABLE)
         return attempt(partial(_parameter, self.parameter), cells, UNUSABLE) if self.parameter else cells
@@ -134,9 +135,24 @@ def _locate(text: str, find: Callable[[str], Key | None]) -> Part | None:
     return None
 
 
-def _has_dotted_key(objects: Sequence[Any], steps: tuple[str, ...]) -> bool:
+def _step_down(cells: Sequence[Any], steps: tuple[str, ...]) -> list[Any] | None:
+    """Take the first step in all cells at once. Gives None if the cells have to be looked at one by one."""
+    step = steps[0]
+    try:
+        below = list(map(itemgetter(step), cells))
+    except (KeyError, TypeError):
+        kinds = set(map(type, cells)) - {type(None)}
+        if kinds == {list} and (at := _list_index(step)) is not None:
+            return [cell[at] if cell and at < len(cell) else None for cell in cells]
+        if kinds != {dict}:
+            return None
+        below = [cell.get(step) if cell else None for cell in cells]
     dotted = (".".join(steps[:count]) for count in range(2, len(steps) + 1))
-    return any(key in each for key in dotted for each in objects)
+    return None if any(any(map(contains, filter(None, cells), repeat(key))) for key in dotted) else below
+
+
+def _list_index(step: str) -> int | None:
+    return int(step) if step.isdecimal() and len(step) < 10 else None
 
 
 def _descend(steps: tuple[str, ...], value: Any) -> Any:
@@ -150,8 +166,8 @@ def _descend(steps: tuple[str, ...], value: Any) -> Any:
             while count > 1 and ".".join(steps[:count]) not in value:
                 count -= 1
             value = value.get(".".join(steps[:count]))
-        elif isinstance(value, list | tuple) and steps[0].isdecimal() and int(steps[0][:9]) < len(value):
-            value = value[int(steps[0][:9])]
+        elif isinstance(value, list | tuple) and (at := _list_index(steps[0])) is not None:
+            value = value[at] if at < len(value) else None
         else:
             return None
         steps = steps[count:]
@@ -162,8 +178,10 @@ def _parameter(wanted: str, url: Any) -> Any:
     if not wanted or url is UNUSABLE:
         return url
     if isinstance(url, str | bytes):
-        for pair in query_of(as_text(url)):
+        for pair in query_of(url.strip() if isinstance(url, str) else as_text(url)):
             name, _, value = pair.partition("=")
             if name == wanted or ("%" in name and unquote_plus(name) == wanted):
-                return unquote_plus(value, errors="surrogateescape")
+                return (
+                    unquote_plus(value, errors="surrogateescape") if "%" in value or "+" in value else value
+                )
     return None

@@ -124,7 +124,7 @@ class RecordParser:
         return self._read_cells(binding, lambda at: cells[at] if at < len(cells) else None)
 
     def _read_object(self, record: dict[str, Any], *, is_json: bool, is_unwrapped: bool) -> list[Any] | None:
-        names = self.mapping.names_of(record) if is_json and self.mapping.is_custom else Names.OTHER
+        names = self.mapping.names_of(record) if is_json else Names.OTHER
         binding = self.mapping.bind_object(tuple(record), names, is_unwrapped=is_unwrapped)
         cells = self._read_cells(binding, record.get)
         if cells is None or not binding.is_envelope:

@@ -1,9 +1,9 @@
 """Notices signs that records mean something else than was read, although each had one reading."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
-from statistics import mode
 from typing import Any
 
 from adflow.formats.cells import TIME_FORMAT
@@ -26,8 +26,8 @@ class RecordWarnings:
         self._accepted = 0
         # The distinct values of each field that may name a kind of event.
         self._kinds: Values = {}
-        # The separator and the number of columns of most lines so far.
-        self._usual: tuple[str, int] | None = None
+        # How many of the first lines had each separator and number of columns.
+        self._widths: Counter[tuple[str, int]] = Counter()
         self._short_line: str | None = None
 
     def look_at(self, chunk: Chunk, records: Sequence[Record]) -> None:
@@ -35,16 +35,15 @@ class RecordWarnings:
         later = first + -(self._accepted + first) % _ONE_IN
         sample = [*chunk.accepted[:first], *chunk.accepted[later::_ONE_IN]]
         self._accepted += len(chunk.accepted)
-        if not sample:
-            return
         parser = self._parser
         opened = [open_record(records[index]) for index in sample]
         lines = [each for each in opened if isinstance(each, str)]
-        if parser.schema.event and not parser.mapping.where:
+        if opened and parser.schema.event and not parser.mapping.where:
             objects = [each for each in opened if isinstance(each, dict)]
             self._note_kinds([*objects, *map(self._named_cells, lines if parser.header else ())])
-        if lines and parser.takes_header and not self._short_line:
-            self._find_short_line(chunk, records, lines)
+        if parser.takes_header and not self._short_line:
+            self._learn_width(lines)
+            self._find_short_line(chunk, records)
 
     def sentences(self) -> list[str]:
         return [
@@ -104,27 +103,29 @@ class RecordWarnings:
                 known = [*self._kinds.get(path, ()), *texts]
                 self._kinds[path] = list(dict.fromkeys(known))[:_MAX_KINDS]
 
-    def _find_short_line(self, chunk: Chunk, records: Sequence[Record], sample: list[str]) -> None:
+    def _learn_width(self, lines: list[str]) -> None:
+        if lines and sum(self._widths.values()) < _FIRST_RECORDS:
+            self._widths.update((self._parser.splitter.separator(line), self._width(line)) for line in lines)
+
+    def _find_short_line(self, chunk: Chunk, records: Sequence[Record]) -> None:
         """Find a line that lacks a cell and was accepted, because an unused column filled the gap."""
         parser = self._parser
-        if self._usual is None or len(sample) > 2:
-            separator = mode(map(parser.splitter.separator, sample))
-            widths = sorted((self._width(line) for line in sample), reverse=True)
-            self._usual = separator, max(mode(widths), self._usual[1] if self._usual else 0)
-        separator, usual = self._usual
+        separator, usual = max(self._widths, key=lambda shape: (self._widths[shape], shape), default=("", 0))
         if usual <= max(at or 0 for at in parser.columns or [0]) + 1:
             return
-        lines: list[Any] = [records[index] for index in chunk.accepted]
+        lines: Sequence[Any] = (
+            records if len(records) == len(chunk.accepted) else [records[at] for at in chunk.accepted]
+        )
         if set(map(type, lines)) != {bytes}:
             return
         counts = list(map(bytes.count, lines, repeat(separator.encode(errors="replace"))))
-        # Lines that look alike are equally wide, so one of each look is enough to split.
-        looks = (
-            zip(counts, map(bytes.count, lines, repeat(b"  ")), strict=True) if separator == " " else counts
-        )
-        for index in sorted(dict(reversed(list(zip(looks, chunk.accepted, strict=True)))).values())[
-            :_MAX_KINDS
-        ]:
+        has_gaps = separator == " " and b"  " in b"".join(lines)
+        if not has_gaps and min(counts) == max(counts) == usual - 1:
+            return
+        # Lines with as many separators and double blanks are equally wide, so one of them is enough to split.
+        gaps = map(bytes.count, lines, repeat(b"  ")) if has_gaps else repeat(0)
+        first_of = dict(reversed(list(zip(zip(counts, gaps, strict=False), chunk.accepted, strict=True))))
+        for index in sorted(first_of.values())[:_MAX_KINDS]:
             line = open_record(records[index])
             if not isinstance(line, str) or parser.splitter.separator(line) != separator:
                 continue
