@@ -57,6 +57,10 @@ def test_letter_case_of_a_choice_and_blanks_around_a_token_do_not_matter(dotenv,
     assert settings.api_token.get_secret_value() == "word"
 
 
+def test_the_start_is_any_time_that_a_record_may_have():
+    assert load_settings(start_from="2020/08/15 09:30").start_from == "2020/08/15 09:30"
+
+
 @pytest.mark.parametrize("encoding", ["gbk", "utf-16"])
 def test_a_dotenv_in_another_encoding_says_so(dotenv, encoding):
     dotenv.write_bytes("ADFLOW_SEARCH_CITIES=北京\n".encode(encoding))
@@ -68,6 +72,11 @@ def test_a_dotenv_in_another_encoding_says_so(dotenv, encoding):
     "line",
     [
         "ADFLOW_TIMEZONE=Beijing",
+        "ADFLOW_START_FROM=2020-08-15 09",
+        "ADFLOW_CLICK_FORMAT=avro",
+        "ADFLOW_SCHEMA_REGISTRY=me:s3cret@registry:8081",
+        "ADFLOW_KAFKA_OAUTH_TOKEN_URL=login.example.com",
+        "ADFLOW_KAFKA_OAUTH_EXTENSIONS=s3cret",
         "ADFLOW_PARTITIONS=many",
         "ADFLOW_JOBS=clicks,views",
         "ADFLOW_KAFKA=http://broker:9092",

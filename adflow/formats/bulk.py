@@ -6,7 +6,7 @@ For each record it gives what `RecordParser` would, or leaves the record to it. 
 import csv
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import compress, repeat
 from operator import eq, itemgetter, not_
 from typing import Any, NamedTuple, TypeVar
@@ -171,6 +171,7 @@ class _BulkReader:
             return
         timestamps = _take(self._timestamps, indexes)
         reader = ColumnReader(self._parser.cells, self._now_ms, timestamps, self._longest, is_typed=is_typed)
+        column_at = cache(column_at)  # Several paths often start at one key.
         columns = [getter.read_column(column_at) for getter in binding.getters]
         rows = reader.rows(self._parser.schema.fields, columns)
         if len(rows) == len(self.rows):

@@ -16,6 +16,8 @@ ROW = (T, "北京", "朝阳", "007", "Ad")
     [
         f"{T},北京,朝阳,007,Ad",
         f"{T};北京;朝阳;007;Ad",
+        f"{T}\x01北京\x01朝阳\x01007\x01Ad\x01a,b",
+        f"{T},北京,朝阳,007,Ad,".encode() + b"\xc5land",
         f"{T}\t北京\t朝阳\t007\tAd\tfurther, columns",
         f"  {T}  北京 朝阳   007 Ad ",
         f"\ufeff{T}, 北京\u3000,\xa0朝阳,007 ,Ad\r\n",
@@ -66,6 +68,48 @@ def test_ids_stay_as_they_are():
 )
 def test_rejects(value, reason):
     assert parse(value) == reason
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        (r'"27\" monitor"', '27" monitor'),
+        (r'"a\",b\\"', 'a",b\\'),
+        (r'"\"tea\""', '"tea"'),
+        (r'"C:\dir\"', "C:\\dir\\"),
+    ],
+)
+def test_sparks_escapes_are_read_unless_the_line_is_proper_csv(cell, text):
+    assert parse(f"{T},\\N,c,{cell},a")[1:] == ("unknown", "c", text, "a")
+
+
+def test_half_a_gbk_character_is_no_separator():
+    line = f"{T}|東|u|a".encode("gbk")
+    assert line.count(b"|") == 4
+    assert parse(line, separator="|", click_fields="time,_,_,user,ad") == "bad_encoding"
+
+
+@pytest.mark.parametrize("null", ["\\N", "NULL", "null", "None", "undefined", "NaN"])
+def test_spellings_of_a_missing_value(null):
+    assert parse(f"{T},p,c,{null},a") == parse({"time": T, "user": "u", "ad": null}) == "missing_field"
+    assert parse(f"{T},{null},NA,u,a") == (T, "unknown", "NA", "u", "a")
+    keyword = None if null in ("\\N", "NULL", "null") else null
+    assert parse(f"7\t{T}\t{null}\t{null}\t1,{null}\t{null}", ORDERS) == ("7", T, keyword, None, ["1"], None)
+    assert parse(f"{T},-,c,{null},a", nulls="-") == (T, "unknown", "c", null, "a")
+
+
+def test_ids_that_pandas_wrote_as_floats():
+    assert parse({"time": T, "user": 1001.0, "ad": 7, "city": float("nan")})[2:] == ("unknown", "1001", "7")
+    assert parse({"time": T, "user": 1e17, "ad": 7}) == "bad_id"
+    assert parse({"time": T, "user": 7, "bought": [3.0, -1.0]}, ORDERS)[3] == ["3"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["[3, 12]", "['3', '12']", '["3",null,"12"]', "[ 3 12]", "{3,12}", "WrappedArray(3, 12)", "3\x0212"],
+)
+def test_lists_as_programs_write_them_into_a_cell(cell):
+    assert parse(f"7\t{T}\t\t{cell}\t[]", ORDERS)[3:5] == (["3", "12"], None)
 
 
 def test_the_limit_on_nesting_counts_depth_and_not_brackets():

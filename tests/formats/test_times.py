@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from adflow.formats.times import parse_time
-from tests.formats.samples import NOW, T, parse
+from tests.formats.samples import NOW, T, parse, read
 
 SHANGHAI = ZoneInfo("Asia/Shanghai")
 
@@ -14,6 +14,11 @@ SHANGHAI = ZoneInfo("Asia/Shanghai")
     [
         "1597483800",
         "1597483800000",
+        "1597483800000999",
+        "1597483800000999999",
+        "202008151730",
+        "20200815173000",
+        "20200815173000000",
         "1597483800.0",
         "1597483800000.0",
         "2020-08-15T09:30:00Z",
@@ -39,6 +44,7 @@ SHANGHAI = ZoneInfo("Asia/Shanghai")
 )
 def test_spellings_of_one_moment(text):
     assert parse_time(text, SHANGHAI) == T
+    assert parse(f"{text}\tp\tc\tu\ta", input_timezone="Asia/Shanghai")[0] == T
 
 
 @pytest.mark.parametrize(
@@ -66,6 +72,27 @@ def test_the_pattern_is_tried_first_and_others_still_work():
     assert parse_time("2020-03-04", UTC, "%Y-%d-%m") == parse_time("2020-04-03", UTC)
     assert parse_time("20200815093000", UTC, "%Y%m%d%H%M%S") == T
     assert parse_time("1597420799999", UTC, "%Y%m%d%H%M%S") == 1597420799999
+
+
+@pytest.mark.parametrize(
+    ("pattern", "time"),
+    [
+        ("%d/%m/%Y %H:%M", "8/15/2020 09:30"),
+        ("%d/%m/%Y %H:%M", "8/15/2020 9:30:00 AM"),
+        ("%m/%d/%Y", "15/08/2020"),
+        ("%Y-%d-%m", "2020-08-15"),
+    ],
+)
+def test_a_time_with_day_and_month_against_the_pattern_is_rejected(pattern, time):
+    layout, chunk = read([f"{time},p,c,u,a"], time_format=pattern)
+    assert chunk.rejects[0][1] == "bad_time"
+    assert "on wrong days" in layout.warnings()[0]
+
+
+def test_any_other_time_that_misses_the_pattern_is_read_with_a_warning():
+    layout, chunk = read(["2020-08-15 09:30,p,c,u,a"], time_format="%d/%m/%Y")
+    assert chunk.rows[0][0] == T
+    assert "'2020-08-15 09:30' does not fit ADFLOW_TIME_FORMAT" in layout.warnings()[0]
 
 
 @pytest.mark.parametrize(
