@@ -13,7 +13,7 @@ _QUOTED = re.compile(r'"[^"]*"')
 
 _SEMICOLON_FIRST = re.compile("[^,]*;")
 _ESCAPED = r'(?:[^"\\]++|\\.)*+'
-_BACKSLASH_QUOTED = re.compile(f'"({_ESCAPED})"', re.DOTALL)
+_BACKSLASH_QUOTED = re.compile(f'"({_ESCAPED})("?)', re.DOTALL)
 
 COMBINED_NAMES = ("ip", "time", "request", "status", "referrer", "agent", "path")
 # The common log format, which lacks the last two cells, also fits. So do further cells at the end.
@@ -96,8 +96,9 @@ def _double_quotes(line: str, separator: str) -> str:
     cell = f'(?: *"(?:[^"]++|"")*+"|[^"{between}]*+)'
     if re.fullmatch(f"{cell}(?:{between}{cell})*+", line):
         return line
-    return _BACKSLASH_QUOTED.sub(lambda match: '"' + re.sub(r'\\(["\\])', _unescape, match[1]) + '"', line)
+    return _BACKSLASH_QUOTED.sub(_requote, line)
 
 
-def _unescape(match: re.Match[str]) -> str:
-    return '""' if match[1] == '"' else match[1]
+def _requote(match: re.Match[str]) -> str:
+    inside, closing = match.groups()
+    return '"' + re.sub(r'\\(["\\])', r"\1", inside).replace('"', '""') + closing

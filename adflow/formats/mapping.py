@@ -100,6 +100,8 @@ class Mapping:
         self._is_custom = bool(self.own_names or self.where or self.unwrap)
         # Whether an object has had a key that nothing reads.
         self.saw_unused_key = False
+        # Whether standard JSON has passed a condition on one of its own keys unchecked.
+        self.saw_unchecked_json = False
 
         self._names = {field.name for field in fields}
         self._required = {field.name for field in fields if field.required}
@@ -157,7 +159,10 @@ class Mapping:
         passes = names >= Names.SOME_STANDARD_ONLY and not is_unwrapped
         if self.unwrap and not (is_unwrapped or passes):
             return Binding(_bind(self._envelope_where, find), (self.unwrap.locate(find),), is_envelope=True)
-        conditions = () if passes else _bind(self._record_where, find)
+        conditions = _bind(self._record_where, find)
+        if passes:
+            self.saw_unchecked_json |= any(condition.getter.parts for condition in conditions)
+            conditions = ()
         own = self._getters(find, partial(_find_spelling, keys))
         if names is Names.OTHER:
             return Binding(conditions, own)

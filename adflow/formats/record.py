@@ -24,6 +24,7 @@ Record = bytes | dict[str, Any] | RejectError | None
 # Stands in for the row of a record that does not meet --where.
 SKIPPED: Row = ("skipped",)
 
+_ARRAY_OF_OBJECTS = re.compile(r"[ \t\r\n]*\[[ \t\r\n]*\{")
 _CLOCK = re.compile(r"\d\d?:\d\d")
 _AFTER_CLOCK = re.compile(r"[AP]M|UTC|GMT|Z|[+-]\d\d:?\d\d", re.IGNORECASE)
 # In GBK and Shift JIS, the second byte of a character can look like a separator such as | or _.
@@ -117,6 +118,8 @@ class RecordParser:
         """The cell of each field, or None if the record is skipped."""
         if is_json(text):
             return self._read_object(parse_json(text), is_json=True, is_unwrapped=is_unwrapped)
+        if _ARRAY_OF_OBJECTS.match(text):
+            raise RejectError("bad_json", "a JSON array; send one object in each value, or one on each line")
         if self.mapping.unwrap and not is_unwrapped:
             raise RejectError("bad_json", f"not a JSON object, which {self.mapping.label('unwrap')} needs")
         binding = self.bind_line()

@@ -75,6 +75,8 @@ class RecordWarnings:
 
     def _other_events(self) -> Iterator[str]:
         schema, setting = self._parser.schema, self._parser.mapping.label("where")
+        if self._parser.mapping.saw_unchecked_json:
+            yield f"JSON with only the standard names, like `adflow feed`'s, is not filtered by {setting}"
         for kind in find_kinds(schema, self._kinds):
             if kind.unwanted:
                 yield (

@@ -86,6 +86,7 @@ def test_only_what_feed_sends_passes_conditions_and_envelopes():
     assert (chunk.rows, chunk.skipped) == ([tuple(FROM_FEED.values())], 2)
     assert layout.parse_objects("file", None, [1], [FROM_FEED], NOW).skipped == 1
     assert read([FROM_FEED], **settings)[0].warnings() == []
+    assert "is not filtered" in read([FROM_FEED], click_where="ad=8")[0].warnings()[0]
 
 
 @pytest.mark.parametrize(
@@ -205,8 +206,9 @@ def test_each_line_of_a_value_is_a_record_with_the_values_offset_and_timestamp()
         ("a\n" * 50_001, 0, ["too_large"]),
         ('{\n "time": 1,\n "user"', 0, ["bad_json"]),
         (f'{{"time":\n{json.dumps(FROM_FEED)}', 1, ["bad_json"]),
+        (json.dumps([FROM_FEED] * 2, indent=1), 0, ["bad_json"]),
     ],
-    ids=["quoted break", "over a record's limit", "too many", "cut JSON", "one cut line"],
+    ids=["quoted break", "over a record's limit", "too many", "cut JSON", "one cut line", "array"],
 )
 def test_where_a_value_is_split(value, rows, reasons):
     _, chunk = read([value])
