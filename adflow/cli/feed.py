@@ -12,13 +12,7 @@ import orjson
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import DefaultPartitioner
 
-from adflow.cli.file_options import (
-    click_fields,
-    file_options,
-    files_argument,
-    measurement_fields,
-    search_fields,
-)
+from adflow.cli.file_options import FORMATS_HELP, file_options, files_argument, layout_options
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, show, warn
 from adflow.errors import UserError
@@ -36,24 +30,20 @@ from adflow.settings import Settings, load_settings
 _CHUNK_TIMEOUT_S = 4 * REQUEST_TIMEOUT_S
 
 
-@click.group()
+@click.group(epilog=FORMATS_HELP)
 def feed() -> None:
     """Send files to a job's Kafka topic.
 
-    A file may be delimited text or JSON lines, and gzipped; - is standard input. Feeding a file twice counts
-    it twice, so try a new layout with `adflow report` first.
+    Feeding a file twice counts it twice, so try a new layout with `adflow report` first.
     """
-    # It logs each retry as an error, many a second; the command says what failed, once.
+    # aiokafka logs each retry as an error, many a second; the command says what failed, once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
 
-def _add_command(
-    name: str,
-    topic_setting: str,
-    schema_of: Callable[[Settings], Schema],
-    fields: Callable[[Any], Any] | None,
-) -> None:
+def _add_command(name: str, prefix: str, schema_of: Callable[[Settings], Schema]) -> None:
+    @feed.command(name, help=f"Send {name} to ADFLOW_{prefix.upper()}_TOPIC.")
     @files_argument
+    @layout_options(prefix)
     @file_options
     @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
     def command(
@@ -61,7 +51,7 @@ def _add_command(
     ) -> None:
         settings = load_settings(**overrides)
         schema = schema_of(settings)
-        sender = _Sender(settings, getattr(settings, topic_setting), schema)
+        sender = _Sender(settings, getattr(settings, f"{prefix}_topic"), schema)
         with Reading(settings, encoding, rejects) as reading:
             try:
                 asyncio.run(sender.send(reading.chunks(files, schema)))
@@ -71,22 +61,20 @@ def _add_command(
                 raise UserError(explain(error) + sender.how_far()) from None
         reading.check()
         if sender.rejected:
-            warn("Feed mended records by themselves: feeding a whole file again counts the rest twice.")
+            warn("Feed corrected records by themselves: feeding a whole file again counts the rest twice.")
         if as_json:
-            print_json({"topic": sender.topic, "sent": sender.sent, "rejected": sender.rejected})
+            counts = {"sent": sender.sent, "rejected": sender.rejected, "skipped": reading.skipped}
+            print_json({"topic": sender.topic} | counts)
         else:
-            show(f"Sent {sender.sent:,} {name} to {sender.topic}; {sender.rejected:,} rejected.")
-
-    feed.command(name, help=f"Send {name} to ADFLOW_{topic_setting.upper()}.")(
-        fields(command) if fields else command
-    )
+            skipped = f", {reading.skipped:,} skipped" if reading.skipped else ""
+            show(f"Sent {sender.sent:,} {name} to {sender.topic}; {sender.rejected:,} rejected{skipped}.")
 
 
-_add_command("clicks", "click_topic", lambda _: CLICK, click_fields)
-_add_command("searches", "search_topic", lambda _: SEARCH, search_fields)
-_add_command("measurements", "measurement_topic", measurement_schema, measurement_fields)
-_add_command("actions", "action_topic", lambda _: ACTION, None)
-_add_command("users", "user_topic", lambda _: PROFILE, None)
+_add_command("clicks", "click", lambda _: CLICK)
+_add_command("searches", "search", lambda _: SEARCH)
+_add_command("measurements", "measurement", measurement_schema)
+_add_command("actions", "action", lambda _: ACTION)
+_add_command("users", "user", lambda _: PROFILE)
 
 
 class _Sender:

@@ -8,7 +8,11 @@ import click
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+FILE = click.Path(exists=True, allow_dash=True)
+FORMATS_HELP = (
+    "A FILE may be delimited text, JSON, Parquet, Avro or .xlsx, compressed or in a zip, or a folder of such "
+    "files; - is standard input."
+)
 files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 
 
@@ -23,21 +27,45 @@ def file_options(command: _Command) -> _Command:
         ),
         click.option("--time-format", metavar="PATTERN", help="A strptime pattern, tried first."),
         click.option(
+            "--nulls", metavar="LIST", help="The words that mean a missing value, such as NULL,N/A."
+        ),
+        click.option(
             "--rejects",
             type=click.Path(dir_okay=False, path_type=Path),
             help="Write each unusable record here, as a line of JSON.",
         ),
     ]
+    return _with_options(command, options)
+
+
+def layout_options(prefix: str, flag_prefix: str = "") -> Callable[[_Command], _Command]:
+    """The flags that override ADFLOW_<PREFIX>_FIELDS and its like.
+
+    A command that reads two kinds of record gives the second a `flag_prefix`, such as "user-".
+    """
+    flags = {
+        "fields": (
+            "MAPPING",
+            "The layout: the fields in their order, where _ skips a column, or by name, as in "
+            "time=date+clock,user=context.user.id,ad=request?ad.",
+        ),
+        "where": ("CONDITIONS", "Keep only some records, as in event=click,op=c|r."),
+        "unwrap": ("PATH", "The field of an envelope that holds the record, such as payload."),
+        "format": ("NAME", "combined, for the access logs of nginx and Apache."),
+    }
+    options = [
+        click.option(
+            f"--{flag_prefix}{name}",
+            f"{prefix}_{name}",
+            metavar=metavar,
+            help=f"As --{name}, for the {prefix} files." if flag_prefix else text,
+        )
+        for name, (metavar, text) in flags.items()
+    ]
+    return lambda command: _with_options(command, options)
+
+
+def _with_options(command: _Command, options: list[Any]) -> _Command:
     for option in reversed(options):
         command = option(command)
     return command
-
-
-def _fields_option(setting: str, by_position: str, by_name: str) -> Callable[[_Command], _Command]:
-    text = f"The layout, by position ({by_position}; _ skips a column) or by name ({by_name})."
-    return click.option("--fields", setting, metavar="MAPPING", help=text)
-
-
-click_fields = _fields_option("click_fields", "user,ad,_,city,time", "user=ip,ad=app")
-search_fields = _fields_option("search_fields", "time,user,keyword,city", "keyword=query")
-measurement_fields = _fields_option("measurement_fields", "time,_,int_id", "int_id=cell")

@@ -1,28 +1,33 @@
 """A command's reading of its input files: it shows progress, and accounts for every reject."""
 
 import gc
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import orjson
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 
-from adflow.cli.progress import Progress
-from adflow.cli.render import warn
+from adflow.cli.render import printable, warn
 from adflow.engine.rejects import Reject, describe
 from adflow.errors import UserError
-from adflow.formats.files import read_file
-from adflow.formats.lines import name_of
+from adflow.formats.files import FileChunk, name_of, read_file
 from adflow.formats.rejects import likely_fix, mostly_rejected
 from adflow.formats.schema import Chunk, Schema
+from adflow.formats.suggest import advice
 from adflow.settings import Settings
 
 # Rows form no cycles, and looking for them at the usual rate takes over a third of a report's time.
 _OBJECTS_PER_COLLECTION = 2_000_000
+# Progress is shown only once the work has proved long: redrawn on a terminal, and now and then in a log.
+_QUIET_START_S = 2
+_REDRAW_S = 0.2
+_LOG_LINE_S = 5
 
 
 class Reading:
@@ -37,7 +42,12 @@ class Reading:
         self._usual_threshold = gc.get_threshold()
         self._paths: list[str | Path] = []
         self._unusable: list[str] = []
-        self.progress = Progress()
+        # The records that --where left out.
+        self.skipped = 0
+        self._next_progress_s = time.monotonic() + _QUIET_START_S
+        self._progress = Live(
+            console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+        )
 
     def __enter__(self) -> Self:
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -45,7 +55,21 @@ class Reading:
 
     def __exit__(self, *error: object) -> None:
         gc.set_threshold(*self._usual_threshold)
-        self.progress.erase()
+        self.hide_progress()
+
+    def show_progress(self, text: str) -> None:
+        if time.monotonic() < self._next_progress_s:
+            return
+        is_terminal = self._progress.console.is_terminal
+        self._next_progress_s = time.monotonic() + (_REDRAW_S if is_terminal else _LOG_LINE_S)
+        if is_terminal:
+            self._progress.start()
+            self._progress.update(Text(printable(text)), refresh=True)
+        else:
+            warn(text)
+
+    def hide_progress(self) -> None:
+        self._progress.stop()
 
     def chunks(
         self, paths: Sequence[str | Path], schema: Schema, *, needed: bool = True, encoding: str | None = None
@@ -63,6 +87,8 @@ class Reading:
             with suppress(OSError):
                 if self._rejects and self._rejects.samefile(path):
                     raise UserError(f"--rejects would overwrite the input {path}; name another file")
+            if self._rejects and path != "-" and Path(path).resolve() in self._rejects.resolve().parents:
+                raise UserError(f"--rejects would be read as a part of {path}; name a file outside it")
 
     def check(self) -> None:
         """Raises UserError if all the records of one kind were unusable."""
@@ -72,25 +98,25 @@ class Reading:
     def _read_all(
         self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str
     ) -> Iterator[Chunk]:
-        read = accepted = 0
+        read = accepted = skipped = 0
         self._write_rejects([])
         for path in paths:
             for chunk in self._read_one(path, schema, encoding):
                 read += len(chunk.values)
                 accepted += len(chunk.rows)
+                skipped += chunk.skipped
                 yield chunk
+        self.skipped += skipped
         if not accepted and (read or needed):
-            self._unusable.append(f"{schema.name} in {', '.join(map(name_of, paths))}")
+            cause = f": --where skipped {skipped:,} of {read:,} records" if skipped else ""
+            self._unusable.append(f"{schema.name} in {', '.join(map(name_of, paths))}{cause}")
 
     def _read_one(self, path: str | Path, schema: Schema, encoding: str) -> Iterator[Chunk]:
-        tally = _Tally(schema, name_of(path))
-        size = (path != "-" and Path(path).is_file() and Path(path).stat().st_size) or math.inf
+        tally, share = _Tally(schema, name_of(path)), ""
 
-        done = 0
-
-        def on_progress(bytes_read: int) -> None:
-            nonlocal done
-            done = bytes_read
+        def on_progress(done: float) -> None:
+            nonlocal share
+            share = f", {done:.0%}"
 
         for chunk in read_file(
             path, schema, self.settings, encoding=encoding, now_ms=self.now_ms, on_progress=on_progress
@@ -99,16 +125,17 @@ class Reading:
                 Reject(chunk.source, None, chunk.offsets[index], chunk.values[index], reason, detail)
                 for index, reason, detail in chunk.rejects
             ]
-            tally.add(len(chunk.values), rejects)
+            tally.add(chunk, rejects)
             self._write_rejects(rejects)
-            share = f", {done / size:.0%}" if done <= size < math.inf else ""
-            self.progress.show(f"{Path(tally.name).name[-40:]}: {tally.read:,} records{share}")
+            self.show_progress(f"{Path(tally.name).name[-40:]}: {tally.read:,} records{share}")
             yield chunk
-        self.progress.erase()
-        for line in tally.warnings():
+        self.hide_progress()
+        for line in tally.summary():
             warn(line)
         if tally.reasons and not self._rejects:
             warn("  --rejects FILE writes them all.")
+        for line in tally.advice().splitlines():
+            warn(line)
 
     def _write_rejects(self, rejects: list[Reject]) -> None:
         if not self._rejects or (self._has_opened_rejects and not rejects):
@@ -122,31 +149,47 @@ class Reading:
 
 
 class _Tally:
-    """What one file held."""
+    """What one file, folder or archive held."""
 
     def __init__(self, schema: Schema, name: str) -> None:
         self.name = name
         self.read = 0
         self.reasons: Counter[str] = Counter()
+        self._skipped = 0
         self._schema = schema
         self._firsts: dict[str, Reject] = {}
+        # From the first chunk of which little could be used.
+        self._sample: list[Any] = []
 
-    def add(self, read: int, rejects: list[Reject]) -> None:
-        self.read += read
+    def add(self, chunk: FileChunk, rejects: list[Reject]) -> None:
+        self.read += len(chunk.values)
+        self._skipped += chunk.skipped
         for reject in rejects:
             self.reasons[reject.reason] += 1
             self._firsts.setdefault(reject.reason, reject)
+        if not self._sample and len(chunk.rows) <= len(rejects):
+            self._sample = chunk.sample()
 
-    def warnings(self) -> Iterator[str]:
+    def summary(self) -> Iterator[str]:
         if not self.read:
             yield f"{self.name} holds no records."
+        if self._skipped:
+            yield f"{self.name}: --where skipped {self._skipped:,} of {self.read:,} records."
         if not self.reasons:
             return
-        rejected, first = self.reasons.total(), self._firsts[self.reasons.most_common(1)[0][0]]
+        wanted, rejected = self.read - self._skipped, self.reasons.total()
+        first = self._firsts[self.reasons.most_common(1)[0][0]]
         example = (first.value, first.reason, first.detail)
-        loud = mostly_rejected(self._schema, self.name, self.read, rejected, example, is_file=True)
+        loud = mostly_rejected(self._schema, self.name, wanted, rejected, example, is_file=True)
         yield loud or f"{self.name}: {rejected:,} of {self.read:,} records were rejected."
         for reason, count in self.reasons.most_common():
             reject = self._firsts[reason]
+            line = f"line {reject.offset}" + (f" of {reject.source}" if reject.source != self.name else "")
             fix = f"; {likely_fix(self._schema, reason, is_file=True)}" if reason == "bad_encoding" else ""
-            yield f"  {count:,} {reason}, first on line {reject.offset}: {reject.detail}{fix}"
+            yield f"  {count:,} {reason}, first on {line}: {reject.detail}{fix}"
+
+    def advice(self) -> str:
+        """The fields that the records have and a mapping to start from, if most of them did not fit."""
+        wanted = self.read - self._skipped
+        has_fitted = wanted and (self.reasons.total() - self.reasons["bad_encoding"]) * 2 <= wanted
+        return "" if has_fitted or not self._sample else advice(self._schema, self._sample, is_file=True)

@@ -8,14 +8,7 @@ from typing import Any
 
 import click
 
-from adflow.cli.file_options import (
-    FILE,
-    click_fields,
-    file_options,
-    files_argument,
-    measurement_fields,
-    search_fields,
-)
+from adflow.cli.file_options import FILE, FORMATS_HELP, file_options, files_argument, layout_options
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, warn
 from adflow.cli.report_tables import print_clicks, print_searches
@@ -43,12 +36,11 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print the w
 _top_option = click.option("--top", "top_n", type=int, help="Entries in each ranking. Default: 3.")
 
 
-@click.group()
+@click.group(epilog=FORMATS_HELP)
 def report() -> None:
     """Run a job's rules over files, with no server.
 
-    A file may be delimited text or JSON lines, and gzipped; - is standard input. A flag overrides the setting
-    of the same name.
+    A flag overrides the setting of the same name.
     """
 
 
@@ -60,7 +52,7 @@ def report() -> None:
 @click.option("--areas", type=FILE, help="A two-column file of province and area.")
 @click.option("--no-retract", is_flag=True, help="Keep an offender's earlier clicks, as the Spark jobs do.")
 @_top_option
-@click_fields
+@layout_options("click")
 @file_options
 @_json_option
 def clicks(
@@ -93,7 +85,7 @@ def clicks(
 @files_argument
 @click.option("--cities", "search_cities", metavar="LIST", help="Count only these, such as 北京,天津.")
 @_top_option
-@search_fields
+@layout_options("search")
 @file_options
 @_json_option
 def searches(
@@ -116,9 +108,9 @@ def searches(
 @report.command()
 @files_argument
 @click.option("--resources", "resource_dir", metavar="DIR", help="The folder of daily resource files.")
-@click.option("--resource-fields", metavar="MAPPING", help="The layout of a resource row, as for --fields.")
 @click.option("--resource-encoding", metavar="NAME", help="Of the resource files. Default: --encoding.")
-@measurement_fields
+@layout_options("measurement")
+@layout_options("resource", "resource-")
 @file_options
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def enrich(files: tuple[str, ...], encoding: str, rejects: Path | None, **overrides: Any) -> None:
@@ -136,7 +128,7 @@ def enrich(files: tuple[str, ...], encoding: str, rejects: Path | None, **overri
         events = reading.chunks(files, measurement_schema(settings))
         for lines in enrich_report(settings, resources, events, reading.now_ms):
             reading.check()
-            reading.progress.erase()
+            reading.hide_progress()
             sys.stdout.buffer.writelines(line + b"\n" for line in lines)
             sys.stdout.buffer.flush()
     reading.check()
@@ -161,6 +153,8 @@ class _ManyFiles(click.Command):
 @click.option("--actions", metavar="FILE...", type=FILE, multiple=True, required=True, help="Users' actions.")
 @click.option("--users", metavar="FILE...", type=FILE, multiple=True, help="Users' profiles.")
 @click.option("--task", "task_file", type=FILE, help="The filters, as JSON. Default: all sessions.")
+@layout_options("action")
+@layout_options("user", "user-")
 @file_options
 @_json_option
 def sessions(
@@ -187,7 +181,7 @@ def sessions(
                 user_chunks,
                 task,
                 reading.now_ms,
-                on_progress=lambda done: reading.progress.show(f"Running the task: {done:.0%}"),
+                on_progress=lambda done: reading.show_progress(f"Running the task: {done:.0%}"),
             )
         )
     _finish(reading, answer, print_json if as_json else print_sessions)
@@ -197,5 +191,5 @@ def _finish(reading: Reading, answer: _Answer, printer: Callable[[_Answer], None
     """A program gets its JSON even when the command fails; a person is spared the empty tables."""
     if printer is not print_json:
         reading.check()
-    printer(answer)
+    printer(answer | {"skipped": reading.skipped})
     reading.check()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG
@@ -12,10 +13,16 @@ from adflow.errors import UserError
 
 # Half a surrogate pair stands for a byte of a name that is not UTF-8.
 _UNSTORABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+# Hidden and unfinished files, and the markers that Spark and Hadoop leave beside their parts.
+_NOT_DATA = re.compile(
+    r"\..*|.*(\.tmp|\._COPYING_|_\$folder\$)|_(SUCCESS|temporary|(common_)?metadata|(started|committed)_\d+)",
+    re.DOTALL,
+)
+_MAX_DEPTH = 8
 
 
 class File(NamedTuple):
-    # As it is stored and shown.
+    # Its path within the folder, as it is stored and shown.
     name: str
     path: str
     # Its size and times, which change whenever its content does.
@@ -23,18 +30,28 @@ class File(NamedTuple):
 
 
 def scan(folder: Path) -> list[File]:
-    """By name, without hidden files, `.tmp` files and folders. Raises UserError."""
+    """The data files, by name, with those in the subfolders that Spark or Hive wrote. Raises UserError."""
     try:
-        with os.scandir(folder) as entries:
-            files = [
-                File(_UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], entry.name), entry.path, stamp)
-                for entry in entries
-                if not (entry.name.startswith(".") or entry.name.endswith(".tmp"))
-                and (stamp := stamp_of(entry.path))
-            ]
+        files = list(_walk(str(folder), ""))
     except OSError as error:
         raise UserError(f"cannot list the resource folder {folder}: {error.strerror}") from None
     return sorted(files)
+
+
+def _walk(folder: str, above: str) -> Iterator[File]:
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not _NOT_DATA.fullmatch(entry.name)]
+    for entry in entries:
+        name = above + _UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], entry.name)
+        if stamp := stamp_of(entry.path):
+            yield File(name, entry.path, stamp)
+        elif entry.is_dir() and name.count("/") < _MAX_DEPTH and _is_job_output(Path(entry.path)):
+            yield from _walk(entry.path, f"{name}/")
+
+
+def _is_job_output(folder: Path) -> bool:
+    """Any other subfolder, such as one of old files, is left alone."""
+    return "=" in folder.name or stamp_of(str(folder / "_SUCCESS")) is not None
 
 
 def list_files(folder: Path) -> list[Path]:

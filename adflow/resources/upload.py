@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from dataclasses import replace
+from itertools import accumulate, islice
 from typing import Any
 
 from adflow.engine.table import join_key
@@ -67,13 +68,17 @@ class Upload:
 
     def _chunks(self) -> Iterator[Chunk]:
         settings, now_ms = self._lease.settings, int(time.time() * 1000)
-        encoding = settings.resource_encoding
+        encoding, last = settings.resource_encoding, 0
         for chunk in read_file(self.file.path, self._schema, settings, encoding=encoding, now_ms=now_ms):
             self._check_unchanged()
             if chunk.rejects and not self._first_reject:
                 index, reason, detail = chunk.rejects[0]
                 self._first_reject = (chunk.values[index], reason, detail)
-            yield chunk
+            # The job takes each line number once, but numbers start again in each file of an archive, and
+            # JSON objects may share a line.
+            lines = list(accumulate(chunk.offsets, lambda before, line: max(before + 1, line), initial=last))
+            last = lines[-1]
+            yield replace(chunk, offsets=lines[1:])
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:

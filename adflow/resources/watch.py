@@ -59,13 +59,17 @@ class Watcher:
         self._folder_problem: str | None = None
         self._entries: dict[str, dict[str, Any]] = {}
         self._progress_at = 0.0
-        shaping = (
+        shaping: tuple[Any, ...] = (
             settings.resource_fields,
             settings.resource_encoding,
             settings.separator,
             settings.time_format,
+            settings.input_zone.key,
         )
-        self._layout = hashlib.sha256(ascii((*shaping, settings.input_zone.key)).encode()).hexdigest()[:8]
+        # The hash is stored with each loaded file, so settings added since release 1 count only when set.
+        newer = (settings.resource_where, settings.resource_unwrap, settings.resource_format, settings.nulls)
+        shaping += newer if any(each is not None for each in newer) else ()
+        self._layout = hashlib.sha256(ascii(shaping).encode()).hexdigest()[:8]
 
     async def run(self, lease: Lease) -> None:
         while True:

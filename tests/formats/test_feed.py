@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from adflow.cli import feed
-from adflow.formats import lines
+from adflow.formats.files import lines
 from tests.formats.tables import MORNING, SAVED, TABLES, files, milliseconds
 from tests.support.servers import free_port
 from tests.support.waiting import until_equal

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import resource
 import subprocess
 import sys
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from adflow.cli import progress
+from adflow.cli import reading
+from tests.formats.saving import as_csv, as_json, as_parquet
 from tests.formats.tables import MORNING, NOON, SAVED, TABLES, delimited, files, milliseconds, write
 
 TASK = {"task": '{"cities": "北京", "startAge": 20}'}
@@ -158,11 +160,42 @@ def test_a_wrong_layout_is_loud_and_fails(adflow):
     assert not result.stdout
 
 
+def test_every_report_takes_envelopes_and_conditions(adflow):
+    def wrapped(table):
+        records = SAVED["json lines"](table).splitlines()
+        return "".join(f'{{"op": "{op}", "after": {record}}}\n' for record in records for op in "cd")
+
+    def flags(*prefixes):
+        return " ".join(f"--{prefix}unwrap after --{prefix}where op=c" for prefix in prefixes)
+
+    write(files(wrapped) | TASK)
+    assert check_searches(adflow, flags("")) == "searches: --where skipped 4 of 8 records.\n"
+    assert "resources: --where skipped 2 of 4" in check_enrich(adflow, flags("", "resource-"))
+    assert "users: --where skipped 2 of 4" in check_sessions(adflow, flags("", "user-"))
+    assert json.loads(adflow(f"report searches searches --json {flags('')}").stdout)["skipped"] == 4
+
+
+def test_nulls_are_the_users_own(adflow):
+    result = adflow("report clicks f --nulls n/a --json", {"f": "1597483800,n/a,NULL,1,2"})
+    [row] = json.loads(result.stdout)["counts"]
+    assert (row["province"], row["city"]) == ("unknown", "NULL")
+
+
+@pytest.mark.parametrize("save", [as_csv, as_json, as_parquet])
+def test_records_that_do_not_fit_get_a_mapping_that_works(adflow, save):
+    records = [{"click_time": MORNING, "device_id": f"d{number}", "ad_id": 7} for number in range(3)]
+    said = adflow("report clicks f", {"f": save(records)}, status=1).stderr
+    assert "d0" in said
+    [flags] = re.findall(r"--fields '?\w+=\S+", said)
+    assert json.loads(adflow(f"report clicks f --json {flags}").stdout)["ledger"]["valid"] == 3
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
         ("clicks absent", 2, "'absent' does not exist"),
-        ("clicks folder", 2, "is a directory"),
+        ("clicks folder --rejects folder/out", 1, "would be read as a part of folder"),
+        ("clicks clicks --where city=Rome", 1, "--where skipped 5 of 5 records"),
         ("clicks empty", 1, "no usable clicks in empty"),
         ("clicks - -", 1, "only once"),
         ("clicks clicks --rejects clicks", 1, "would overwrite"),
@@ -184,7 +217,7 @@ def test_a_mistake_gets_a_message_and_spoils_no_file(adflow, line, status, messa
 
 
 def test_long_work_shows_progress_on_standard_error(adflow, monkeypatch):
-    monkeypatch.setattr(progress, "_QUIET_START_S", 0)
+    monkeypatch.setattr(reading, "_QUIET_START_S", 0)
     result = adflow("report clicks clicks --json", files())
     assert result.stderr == "clicks: 5 records, 100%\n"
     assert json.loads(result.stdout)["ledger"]["read"] == 5

@@ -1,5 +1,7 @@
 """A task: which sessions to keep, and how to sample them."""
 
+import json
+import logging
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,14 +15,22 @@ from adflow.engine.days import DAY_MS
 from adflow.errors import UserError
 from adflow.formats.cells import parse_id
 from adflow.formats.objects import parse_json
-from adflow.formats.record import MAX_RECORD_BYTES
 from adflow.formats.rejects import quote
 from adflow.formats.times import EPOCH, MILLISECOND, parse_time
+from adflow.formats.values import MAX_RECORD_BYTES
+
+log = logging.getLogger(__name__)
 
 PROFILE_KEYS = frozenset({"startAge", "endAge", "professionals", "cities", "sex"})
 
 _EPOCH_NUMBER = re.compile(r"(?!20\d{6}$)\d+([.,]\d+)?")
 _COMMA = re.compile("[,，]")
+# The Spark jobs read their tasks with a lenient parser, so theirs may have what JSON forbids.
+_LOOSE_JSON = re.compile(
+    r"""(?P<text>"(?:[^"\\]|\\.)*+"?) | '(?P<single>[^'\\]*+)' | (?<!\w)(?P<key>[A-Za-z]\w*+)(?=\s*:)
+    | ,(?=\s*[}\]]) | \\(?=\r?\n)""",
+    re.VERBOSE,
+)
 
 
 class Task(TypedDict, total=False):
@@ -42,7 +52,7 @@ class Task(TypedDict, total=False):
 def parse_task(text: str) -> Task:
     """Raises UserError, which names the key at fault."""
     try:
-        given = parse_json(text) if text.strip() else {}
+        given = parse_json(_LOOSE_JSON.sub(_strict_json, text)) if text.strip() else {}
     except ValueError as error:
         raise UserError(f"task: {error}") from None
     if not isinstance(given, dict):
@@ -54,6 +64,9 @@ def check_task(given: Mapping[str, Any]) -> Task:
     """Raises UserError, which names the key at fault."""
     task: dict[str, Any] = {"sampleSize": 100, "seed": "0"}
     for key, value in given.items():
+        if key == "targetPageFlow":
+            log.warning("task: targetPageFlow is ignored, since adflow computes no page flow")
+            continue
         if key not in _READERS:
             close = get_close_matches(key[:40], _READERS, n=1)
             hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(_READERS)}"
@@ -69,6 +82,12 @@ def check_task(given: Mapping[str, Any]) -> Task:
     if len(orjson.dumps(task)) > MAX_RECORD_BYTES:
         raise UserError(f"task: it is over the limit of {MAX_RECORD_BYTES // 1024} KiB; shorten its lists")
     return cast(Task, task)
+
+
+def _strict_json(match: re.Match[str]) -> str:
+    """Quote a bare key or a single-quoted text, and drop a last comma or a line's closing backslash."""
+    word = match["key"] or match["single"]
+    return match["text"] or ("" if word is None else json.dumps(word))
 
 
 def _text(value: Any) -> str:

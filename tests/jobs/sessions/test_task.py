@@ -65,13 +65,23 @@ def test_spellings(key, given, meant):
         ('{"startAge": 30, "endAge": 4}', r"startAge \(30\) is past endAge \(4\)"),
         ('{"startDate": "2020-10-1", "endDate": "2020-9-1"}', "startDate .* is past endDate"),
         ("[]", "expected a JSON object"),
-        ("{'a': 1}", "not JSON"),
+        ("{sex: female}", "not JSON"),
         pytest.param(json.dumps({"keywords": list(range(30_000))}), "limit of 128 KiB", id="huge"),
     ],
 )
 def test_a_bad_task_names_the_fault(task, message):
     with pytest.raises(UserError, match=message):
         parse_task(task)
+
+
+def test_a_task_of_the_spark_jobs_needs_no_strict_json(caplog):
+    task = """{startAge: 20, \\\n cities: 'a,b', keywords: ["it's, x: 'y',]",], targetPageFlow: "1,2",}"""
+    assert parse_task(task) == DEFAULTS | {
+        "startAge": 20,
+        "cities": ["a", "b"],
+        "keywords": ["it's, x: 'y',]"],
+    }
+    assert "targetPageFlow is ignored" in caplog.text
 
 
 def test_the_api_documents_every_key():

@@ -2,8 +2,7 @@
 
 import pytest
 
-from adflow.formats import lines
-from adflow.formats.files import read_areas, read_file, read_ids
+from adflow.formats.files import lines, read_areas, read_ban_list, read_file
 from adflow.settings import Settings
 from tests.formats.samples import CLICKS, EVENTS, NOTES, NOW, T
 
@@ -29,20 +28,24 @@ def warnings(tmp_path, caplog):
     [
         (GOOD.replace("1001", "1001.0"), CLICKS, "user '1001.0' looks like an id that was saved as a number"),
         (GOOD + f'{T},p,c,"1,002",7', CLICKS, "user '1,002' looks like an id"),
-        ("1.001\n999\n", read_ids, "user '1.001' looks like an id"),
+        ("1.001\n999\n", read_ban_list, "user '1.001' looks like an id"),
         ("a,-95\nb,NaN\nc,-80", NOTES, "value 'NaN' is not a plain number, and stays text"),
         ("a,(95.5)\nb,(80)", NOTES, "value '(95.5)' is not a plain number"),
-        ("用户\n1001\n1002", read_ids, "line 1, '用户', looks like a title or a header"),
+        ("用户\n1001\n1002", read_ban_list, "line 1, '用户', looks like a title or a header"),
         ("Export 2020\n1,-95\n2,-80", EVENTS, "line 1, 'Export 2020', looks like a title"),
         ("时间,省,市,人,广告\n" + GOOD, CLICKS, "line 1, '时间,省,市,人,广告', names no known column"),
         (GOOD + f"{T},p,Washington, DC,1001,7", CLICKS, "line 4 has 6 columns where most have 5"),
         ("a x\nb y\nHong Kong z", read_areas, "line 3 has 3 columns where most have 2"),
         ("1|-95\n2|-80", EVENTS, "'1|-95' is read as one id"),
         (f"1,-95,{T}\nTotal,-95,", EVENTS, "line 2 has no time"),
-        ("1001 bot\n1002 bot", read_ids, "'1001 bot' is read as one id"),
+        (f"time,user,ad,ad,province,city\n{T},1,2,3,p,c", CLICKS, "'ad' and 'ad' both fit ad"),
+        (f'{{"time":{T},"user":"Al","user_id":1,"ad":2}}', CLICKS, "'user' and 'user_id' both fit user"),
+        ('{"data": [{"ad": 1}, {"ad": 2}]}', NOTES, "it is read as one record; if the records are the 2"),
+        ("al,bo\ncy,di", read_ban_list, "only the first column is read"),
+        ("1001 bot\n1002 bot", read_ban_list, "'1001 bot' is read as one id"),
     ],
 )
-def test_a_doubt_is_told_once(warnings, content, schema, start):
+def test_a_warning_is_told_once(warnings, content, schema, start):
     [warning] = warnings(content, schema)
     assert warning.startswith(start)
 
@@ -57,7 +60,7 @@ def test_a_doubt_is_told_once(warnings, content, schema, start):
         ("2020-08-15 09:30 p c 1 7\n" * 3, CLICKS),
         ("1\n2\n3,-70", EVENTS),
         ("a,spring sale\nb,007\nc,summer", NOTES),
-        ("alice\nbob\n42\n", read_ids),
+        ("alice\nbob\n42\n", read_ban_list),
     ],
 )
 def test_an_ordinary_file_raises_none(warnings, content, schema):
@@ -65,6 +68,6 @@ def test_an_ordinary_file_raises_none(warnings, content, schema):
 
 
 def test_a_wide_line_is_found_in_any_block(warnings, monkeypatch):
-    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(lines, "BLOCK_CHARACTERS", 100)
     [warning] = warnings((GOOD * 10 + f"{T},p,c,d,1001,7\n") * 2)
     assert warning.startswith("line 31 has 6 columns")

@@ -1,0 +1,109 @@
+"""The records of an Avro container file, as objects.
+
+fastavro decodes the records. The blocks around them are read here, since it would unpack one of any size.
+"""
+
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from adflow.errors import UserError
+from adflow.formats.files.opening import DECOMPRESSORS, MIB, Part, damage_named
+from adflow.formats.objects import MAX_JSON_DEPTH
+from adflow.formats.rejects import quote
+
+_MAX_BLOCK_BYTES = 64 * MIB
+_RUN_RECORDS = 512
+_SYNC_BYTES = 16
+_STREAM_CODECS = {"bzip2": "bzip2", "xz": "xz", "zstandard": "zstd"}
+
+
+def read_avro(part: Part) -> Iterator[tuple[list[dict[str, Any]], int]]:
+    """Runs of records, each with its size in bytes. Raises UserError."""
+    with damage_named(part.name, "Avro"):
+        from fastavro import parse_schema, schemaless_reader
+
+        def read(stream: Any, schema: Any) -> Any:
+            return schemaless_reader(stream, schema, None)
+
+        # The header has to lie within the start of the file, which bounds what it can ask for.
+        header = io.BytesIO(part.stream.peek())
+        header.seek(4)
+        about = read(header, {"type": "map", "values": "bytes"})
+        sync = part.stream.read(header.tell() + _SYNC_BYTES)[-_SYNC_BYTES:]
+        schema = parse_schema(json.loads(about["avro.schema"]))
+        _check_schema(part.name, schema)
+        codec = about.get("avro.codec", b"null").decode()
+        while part.stream.peek(1):
+            count, size = read(part.stream, "long"), read(part.stream, "long")
+            if not 0 <= size <= _MAX_BLOCK_BYTES:
+                raise ValueError(f"a block claims {size:,} bytes; the limit is {_MAX_BLOCK_BYTES // MIB} MiB")
+            packed = part.stream.read(size)
+            if part.stream.read(_SYNC_BYTES) != sync:
+                raise ValueError("a block does not end with the file's marker")
+            data = _unpack(part.name, codec, packed)
+            block = io.BytesIO(data)
+            for start in range(0, count, _RUN_RECORDS):
+                before = block.tell()
+                records = [read(block, schema) for _ in range(min(_RUN_RECORDS, count - start))]
+                yield records, block.tell() - before
+            if block.tell() != len(data):
+                raise ValueError("a block is longer than its records")
+
+
+def _unpack(name: str, codec: str, packed: bytes) -> bytes:
+    data: bytes | None = packed
+    if codec == "deflate":
+        data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, _MAX_BLOCK_BYTES + 1)
+    elif codec in _STREAM_CODECS:
+        data = DECOMPRESSORS[_STREAM_CODECS[codec]](io.BytesIO(packed)).read(_MAX_BLOCK_BYTES + 1)
+    elif codec == "snappy":
+        import cramjam
+
+        snappy, body, checksum = cramjam.snappy, packed[:-4], packed[-4:]
+        data = (
+            bytes(snappy.decompress_raw(body))
+            if snappy.decompress_raw_len(body) <= _MAX_BLOCK_BYTES
+            else None
+        )
+        if data is not None and zlib.crc32(data) != int.from_bytes(checksum):
+            raise ValueError("a block does not match its checksum")
+    elif codec != "null":
+        raise UserError(f"{name} is Avro packed with {quote(codec)}, which adflow does not read; use deflate")
+    if data is None or len(data) > _MAX_BLOCK_BYTES:
+        raise UserError(f"{name} has an Avro block of over {_MAX_BLOCK_BYTES // MIB} MiB; write smaller ones")
+    return data
+
+
+def _check_schema(name: str, schema: Any) -> None:
+    """Refuse a schema under which a few bytes can stand for an endless record."""
+    if not isinstance(schema, dict) or schema["type"] != "record":
+        raise UserError(f"{name} holds Avro values that are not records")
+    named: dict[str, Any] = schema["__named_schemas"]
+    visits = 0
+
+    def takes_bytes(kind: Any, depth: int) -> bool:
+        nonlocal visits
+        visits += 1
+        if depth > MAX_JSON_DEPTH or visits > 100_000:
+            raise UserError(
+                f"{name} has an Avro schema that holds itself, or nests over {MAX_JSON_DEPTH} deep"
+            )
+        if isinstance(kind, str):
+            return takes_bytes(named[kind], depth) if kind in named else kind != "null"
+        if isinstance(kind, list):
+            for choice in kind:
+                takes_bytes(choice, depth)
+            return True
+        if kind["type"] in ("record", "error"):
+            return sum(takes_bytes(field["type"], depth + 1) for field in kind["fields"]) > 0
+        if kind["type"] in ("array", "map"):
+            if not takes_bytes(kind.get("items", kind.get("values")), depth + 1) and kind["type"] == "array":
+                raise UserError(f"{name} has an Avro schema with an array of nothing")
+            return True
+        return bool(kind["type"] != "null" and kind.get("size") != 0)
+
+    if not takes_bytes(schema, 0):
+        raise UserError(f"{name} holds Avro records with no values")

@@ -1,0 +1,195 @@
+"""Warnings about what a file may not mean, where the rules still give each record one reading."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, repeat
+from statistics import mode
+from typing import Any
+
+from adflow.formats.delimited import split
+from adflow.formats.files.header import how_to_map
+from adflow.formats.files.lines import Block
+from adflow.formats.files.sections import Section
+from adflow.formats.mapping import fold
+from adflow.formats.objects import parse_json
+from adflow.formats.rejects import RejectError, quote
+from adflow.formats.schema import Chunk, Field, Row
+from adflow.formats.values import is_json
+
+_SAMPLE = 200
+
+_GROUPED = r"\d{1,3}(?:[,. '\xa0\u202f]\d{3})+"
+_IP_ADDRESS = r"\d+\.\d+\.\d+\.\d+"
+_FORMATTED_ID = re.compile(rf"\d+[.,]0+|(?!{_IP_ADDRESS}$){_GROUPED}")
+_FORMATTED_NUMBER = re.compile(rf"\([\d.,]+\)|[\d.,]+-|(?!{_IP_ADDRESS}$)-?{_GROUPED}(?:[.,]\d+)?")
+_DIGIT = re.compile(r"\d")
+_LEADING_DIGIT = re.compile(r'[\s"]*\d')
+
+
+class Warnings:
+    """Finds each kind of warning about one section of a file at most once."""
+
+    def __init__(self, section: Section, now_ms: int) -> None:
+        self._section = section
+        self._parser = section.layout.parser
+        self._now_ms = now_ms
+        self._is_first = True
+        fields = enumerate(self._parser.schema.fields)
+        self._optional_times = [at for at, field in fields if field.kind == "time" and not field.required]
+        # The usual separator and number of columns, until a wider line has been seen.
+        self._usual: tuple[str, int] | None = None
+
+    def check(self, block: Block, chunk: Chunk) -> Iterator[str]:
+        """`chunk` is what parsing `block` gave."""
+        if self._is_first:
+            self._is_first = False
+            top = list(filter(self._section.is_delimited, block.records[:_SAMPLE]))
+            self._usual = self._usual_shape(top)
+            yield from self._about_header()
+            first = _as_object(block.records[0])
+            yield from self._rival_columns(first)
+            yield from _lists_of_records(first) if len(block.records) == 1 else ()
+            yield from self._unknown_header(chunk, top)
+            yield from _unknown_separator(chunk.rows[:_SAMPLE])
+            for at, field in enumerate(self._parser.schema.fields):
+                yield from formatted(field, [row[at] for row in chunk.rows[:_SAMPLE]])
+        yield from self._wide_line(block, chunk)
+        yield from self._untimed_line(chunk)
+
+    def _about_header(self) -> Iterator[str]:
+        header, mapping = self._section.header, self._parser.mapping
+        if not header or not self._section.goes_by_header:
+            return
+        columns = zip(self._parser.schema.fields, mapping.find(self._section.names_with_folders), strict=True)
+        absent = [field.name for field, at in columns if at is None]
+        if mapping.by_position:
+            yield f"going by its header, which contradicts {mapping.setting}"
+        elif absent and not mapping.own_names and header.known < len(list(filter(None, header.names))):
+            yield f"the header names no {' or '.join(absent)}; if it has them, {how_to_map(self._parser)}"
+
+    def _rival_columns(self, first: dict[str, Any]) -> Iterator[str]:
+        """Such as `Ad` beside `Ad ID`, of which only one is read."""
+        names = self._section.header.names if self._section.header and self._section.goes_by_header else []
+        names = names or (list(first) if self._parser.takes_header else [])
+        mapping = self._parser.mapping
+        for index, (field, at) in enumerate(
+            zip(self._parser.schema.fields, mapping.find(names), strict=True)
+        ):
+            spellings = set(map(fold, (field.name, *field.aliases)))
+            if at is None:
+                continue
+            if index in mapping.own_names:
+                rivals = [name for name in names if name == names[at]]
+            else:
+                rivals = [name for name in names if fold(name) in spellings]
+            # Columns named Date and Time are read together.
+            if len(rivals) > 1 and sorted(map(fold, rivals)) != ["date", "time"]:
+                yield (
+                    f"{' and '.join(map(quote, rivals))} both fit {field.name}, and {quote(names[at])}, "
+                    f"column {at + 1}, is read; to choose, {how_to_map(self._parser)}"
+                )
+
+    def _unknown_header(self, chunk: Chunk, top: list[str]) -> Iterator[str]:
+        mapping, is_record = self._parser.mapping, 0 in chunk.accepted[:1]
+        if self._section.header or self._usual is None or (mapping.by_position and not is_record):
+            return
+        if not looks_like_a_header(top):
+            return
+        first = f"line {chunk.offsets[0]}, {quote(top[0])},"
+        if is_record:
+            yield f"{first} looks like a title or a header, but was read as a record; if it is one, delete it"
+        elif not _DIGIT.search(top[0]):
+            layout = ",".join(field.name for field in self._parser.schema.fields)
+            fix = f"; {mapping.setting} maps any other layout" if mapping.setting else ""
+            yield f"{first} names no known column, so the columns are read as {layout}{fix}"
+
+    def _untimed_line(self, chunk: Chunk) -> Iterator[str]:
+        """A line without a time among timed ones is often a row of totals."""
+        for at in self._optional_times:
+            times = [row[at] for row in chunk.rows]
+            if 0 < times.count(self._now_ms) < len(times):
+                self._optional_times = []
+                line = chunk.offsets[chunk.accepted[times.index(self._now_ms)]]
+                yield f"line {line} has no time, unlike others, and is given the present time"
+
+    def _usual_shape(self, top: list[str]) -> tuple[str, int] | None:
+        if not top or self._parser.columns is None:
+            return None
+        separator = mode(map(self._parser.splitter.separator, top))
+        mapped = max(at or 0 for at in self._parser.columns) + 1
+        named = len(self._section.header.names) if self._section.header else 0
+        return separator, max(mode(_width(line, separator) for line in top), mapped, named)
+
+    def _wide_line(self, block: Block, chunk: Chunk) -> Iterator[str]:
+        # A sheet's cells cannot shift, since no separator parts them.
+        if self._usual is None or self._section.table.form == "sheet":
+            return
+        separator, width = self._usual
+        counts = list(map(str.count, block.records, repeat(separator)))
+        if max(counts) < width:
+            return
+        for index in islice((index for index in chunk.accepted if counts[index] >= width), _SAMPLE):
+            line = block.records[index]
+            if is_json(line) or self._parser.splitter.separator(line) != separator:
+                continue
+            if (found := _width(line, separator)) > width:
+                self._usual = None
+                yield (
+                    f"line {chunk.offsets[index]} has {found} columns where most have {width}; if a value "
+                    f"holds {separator!r}, put it in double quotes, or the later columns are misread"
+                )
+                return
+
+
+def _as_object(record: Any) -> dict[str, Any]:
+    """A record as a dict; an empty one if it is not an object."""
+    with suppress(RejectError):
+        record = parse_json(record) if isinstance(record, str) and is_json(record) else record
+    return record if isinstance(record, dict) else {}
+
+
+def _lists_of_records(only_record: dict[str, Any]) -> Iterator[str]:
+    """An API often wraps its records in one object, as in {"data": [...]}."""
+    for key, value in only_record.items():
+        if isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict):
+            yield (
+                f"it is read as one record; if the records are the {len(value):,} objects under "
+                f"{quote(key)}, take them out, as with: jq -c '.data[]'"
+            )
+
+
+def looks_like_a_header(top: list[str]) -> bool:
+    """Whether the first line lacks the digits that the later ones all have."""
+    below = top[len(top) // 2 :]
+    return any(not test(top[0]) and all(map(test, below)) for test in (_DIGIT.search, _LEADING_DIGIT.match))
+
+
+def _width(text: str, separator: str) -> int:
+    with suppress(RejectError):
+        return max((at for at, cell in enumerate(split(text, separator), 1) if cell.strip()), default=0)
+    return 0
+
+
+def _unknown_separator(rows: list[Row]) -> Iterator[str]:
+    """Where only the first field is required, a line that was not split is still a record."""
+    for mark in "|，；":
+        if rows and all(type(row[0]) is str and mark in row[0] and not any(row[1:2]) for row in rows):
+            yield f"{quote(rows[0][0])} is read as one id, since {mark} is not the separator"
+
+
+def formatted(field: Field, values: list[Any]) -> Iterator[str]:
+    """What a spreadsheet or pandas does to a column of numbers."""
+    texts = [value for value in values if type(value) is str and value != field.default]
+    odd = [text for text in texts if not (text.isascii() and text.isdecimal())]
+    if not odd:
+        return
+    if field.kind == "value":
+        numbers = sum(type(value) in (int, float) for value in values)
+        if numbers >= len(odd) or all(map(_FORMATTED_NUMBER.fullmatch, odd)):
+            yield f"{field.name} {quote(odd[0])} is not a plain number, and stays text"
+    elif field.kind == "id" and all(map(_FORMATTED_ID.fullmatch, odd)):
+        yield (
+            f"{field.name} {quote(odd[0])} looks like an id that was saved as a number, and does not equal "
+            "its plain digits; export the column as text"
+        )
