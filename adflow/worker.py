@@ -4,26 +4,26 @@ import sys
 
 from faust.cli.base import cli
 
-from adflow import web
 from adflow.cli.table import table
+from adflow.engine.topology import build_topology
 from adflow.errors import UserError
-from adflow.jobs.registry import build_topology
-from adflow.resources.watch import watchers
-from adflow.runtime.faust_app import App
-from adflow.runtime.node import Node
+from adflow.jobs.enrichment.resources.watch import watchers
+from adflow.outputs.outlets import sink_services
+from adflow.runtime.faust.app import App
+from adflow.runtime.worker import Worker
 from adflow.settings import load_settings
-from adflow.sinks.outlets import sink_companions
+from adflow.web.server import install
 
 
 def _serve(app: App) -> None:
-    web.install(app.web.web_app, app.node, app.conf.web_bind)  # type: ignore[attr-defined]
+    install(app.web.web_app, app.worker, app.conf.web_bind)  # type: ignore[attr-defined]
 
 
 def _build() -> App:
-    node = Node(build_topology(load_settings()))
-    node.companions += watchers(node.settings)
-    node.companions += sink_companions(node.settings)
-    return App(node, on_worker_start=_serve)
+    worker = Worker(build_topology(load_settings()))
+    worker.services += watchers(worker.settings)
+    worker.services += sink_services(worker.settings)
+    return App(worker, on_worker_start=_serve)
 
 
 cli.add_command(table)

@@ -14,7 +14,7 @@ from benchmarks.run import run_scenarios
 from benchmarks.scenarios import SCENARIOS
 
 _RESULTS = Path(__file__).parent / "results.json"
-_PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+_PAGE = Path(__file__).parents[1] / "docs" / "reference" / "performance.md"
 _POSITIVE = click.FloatRange(0, min_open=True)
 
 

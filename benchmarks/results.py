@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from adflow.stack.kafka import KAFKA_VERSION, find_java
+from adflow.local.kafka import KAFKA_VERSION, find_java
 from benchmarks.harness.rig import Figures
 
 Results = dict[str, Figures]

@@ -1,4 +1,4 @@
-"""Writes .env.example and the tables of docs/settings.md from adflow/settings.py."""
+"""Writes .env.example and the tables of docs/reference/settings.md from adflow/settings.py."""
 
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def env_example():
 
 
 def settings_page():
-    text = (ROOT / "docs/settings.md").read_text().partition(MARK)[0] + MARK
+    text = (ROOT / "docs/reference/settings.md").read_text().partition(MARK)[0] + MARK
     for heading, variable, default, description in _settings():
         text += f"\n## {heading}\n\n| Variable | Default | Meaning |\n|---|---|---|\n" if heading else ""
         text += f"| `{variable}` | {f'`{default}`' if default else ''} | {description} |\n"
@@ -46,4 +46,4 @@ def settings_page():
 
 if __name__ == "__main__":
     (ROOT / ".env.example").write_text(env_example())
-    (ROOT / "docs/settings.md").write_text(settings_page())
+    (ROOT / "docs/reference/settings.md").write_text(settings_page())

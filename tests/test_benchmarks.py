@@ -46,7 +46,7 @@ def test_a_worker_is_timed_on_right_results_and_refused_on_wrong_ones(servers, t
 
 
 def test_a_verdict_follows_from_the_figures(tmp_path):
-    page = shutil.copy(ROOT / "docs" / "performance.md", tmp_path / "performance.md")
+    page = shutil.copy(ROOT / "docs" / "reference" / "performance.md", tmp_path / "performance.md")
     run = {"date": "2026-01-01", "machine": "two cores"}
     latency = {"latency_p50_ms": 250, "latency_p99_ms": 1001}
     rewrite_page(page, {"latency": run | latency, "idle": run | {"failed": "error"}})

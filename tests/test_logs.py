@@ -42,7 +42,7 @@ def test_an_outage_is_a_few_lines_unless_more_is_asked_for():
 def test_a_repeat_passes_after_a_minute_with_its_count():
     clock_s = [5.0]
     throttle = Throttle(lambda: clock_s[0])
-    record = logging.LogRecord("adflow.sinks", logging.WARNING, "", 0, "Redis is down", (), None)
+    record = logging.LogRecord("adflow.outputs", logging.WARNING, "", 0, "Redis is down", (), None)
     assert [throttle.filter(record) for _ in range(4)] == [True, False, False, False]
     clock_s[0] += 60
     assert throttle.filter(record)

@@ -1,4 +1,4 @@
-"""Installed from a wheel and from a git URL. tests/stack/test_demo.py runs the demo from each."""
+"""Installed from a wheel and from a git URL. tests/local/test_demo.py runs the demo from each."""
 
 import json
 import zipfile

@@ -16,7 +16,7 @@ def dotenv(tmp_path, monkeypatch):
 def test_the_example_and_the_page_are_current():
     hint = "run: python scripts/settings_docs.py"
     assert (ROOT / ".env.example").read_text() == env_example(), hint
-    assert (ROOT / "docs/settings.md").read_text() == settings_page(), hint
+    assert (ROOT / "docs/reference/settings.md").read_text() == settings_page(), hint
 
 
 def test_the_example_uncommented_names_every_setting_with_its_default(dotenv):

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import click
 
-from adflow.checks.run import run_checks
+from adflow.admin.checks.run import run_checks
 from adflow.cli.render import print_json, print_table
 from adflow.errors import UserError
 from adflow.settings import load_settings

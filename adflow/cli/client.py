@@ -11,8 +11,8 @@ import click
 import orjson
 
 from adflow.cli.render import printable
-from adflow.engine.answers.paging import MAX_PAGE_ROWS
-from adflow.engine.answers.parameters import Answer
+from adflow.engine.queries.paging import MAX_PAGE_ROWS
+from adflow.engine.queries.parameters import Answer
 from adflow.errors import UnavailableError, UserError
 from adflow.settings import Settings, load_settings
 

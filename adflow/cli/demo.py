@@ -11,9 +11,9 @@ from adflow.cli.client import Client
 from adflow.cli.foreground import count_workers, say, stack_options, until_stopped, watch
 from adflow.cli.render import print_table, show
 from adflow.errors import UnavailableError
+from adflow.local.feeder import demo_settings, feeding
+from adflow.local.stack import Ports, run_stack
 from adflow.settings import Settings, load_settings
-from adflow.stack.feeder import demo_settings, feeding
-from adflow.stack.local import Ports, run_stack
 
 _TOP_ADS_EVERY_S = 10
 

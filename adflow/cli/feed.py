@@ -17,13 +17,13 @@ from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, show, warn
 from adflow.errors import UserError
 from adflow.formats.schema import Chunk, Row, Schema
-from adflow.jobs.clicks.tables import CLICK
+from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.enrichment.layouts import measurement_schema
-from adflow.jobs.searches.tables import SEARCH
-from adflow.jobs.sessions.tables import ACTION, PROFILE
+from adflow.jobs.searches.schema import SEARCH
+from adflow.jobs.sessions.schema import ACTION, PROFILE
 from adflow.runtime.failures import explain
-from adflow.runtime.kafka import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
-from adflow.runtime.topics import ensure_topic
+from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
+from adflow.runtime.kafka.topics import ensure_topic
 from adflow.settings import Settings, load_settings
 
 # aiokafka retries a dead broker for ever.

@@ -9,7 +9,7 @@ import click
 
 from adflow.cli.render import Row, print_csv, print_json_listing, print_table, show, warn
 from adflow.cli.rows import local_time, with_times
-from adflow.engine.answers.parameters import Answer
+from adflow.engine.queries.parameters import Answer
 
 Form = Literal["table", "json", "csv"]
 

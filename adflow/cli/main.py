@@ -9,26 +9,26 @@ from adflow.errors import UserError
 
 # Imported on demand, so that a command pays only for its own dependencies.
 _COMMANDS = {
-    "up": "up:up",
-    "demo": "demo:demo",
-    "worker": "worker:worker",
-    "check": "check:check",
-    "report": "report:report",
-    "feed": "feed:feed",
-    "status": "status:status",
-    "ledger": "views:ledger",
-    "top-ads": "views:top_ads",
-    "counts": "views:counts",
-    "trend": "views:trend",
-    "what-if": "what_if:what_if",
-    "keywords": "views:keywords",
-    "sessions": "sessions:sessions",
-    "blacklist": "blacklist:blacklist",
-    "rejects": "rejects:rejects",
-    "table": "table:table",
-    "verify": "verify:verify",
-    "resync": "resync:resync",
-    "reset": "reset:reset",
+    "up": "cli.up:up",
+    "demo": "cli.demo:demo",
+    "worker": "cli.worker:worker",
+    "check": "cli.check:check",
+    "report": "cli.report:report",
+    "feed": "cli.feed:feed",
+    "status": "cli.status:status",
+    "ledger": "jobs.clicks.cli.views:ledger",
+    "top-ads": "jobs.clicks.cli.views:top_ads",
+    "counts": "jobs.clicks.cli.views:counts",
+    "trend": "jobs.clicks.cli.views:trend",
+    "what-if": "jobs.clicks.cli.what_if:what_if",
+    "keywords": "jobs.clicks.cli.views:keywords",
+    "sessions": "jobs.sessions.cli:sessions",
+    "blacklist": "jobs.clicks.cli.blacklist:blacklist",
+    "rejects": "cli.rejects:rejects",
+    "table": "cli.table:table",
+    "verify": "cli.verify:verify",
+    "resync": "cli.resync:resync",
+    "reset": "cli.reset:reset",
 }
 
 
@@ -39,7 +39,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = pkgutil.resolve_name(f"adflow.cli.{_COMMANDS[cmd_name]}")
+        command: click.Command = pkgutil.resolve_name(f"adflow.{_COMMANDS[cmd_name]}")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -63,7 +63,7 @@ def replay(client: Client, job: str | None, reason: str | None, as_json: bool) -
     ADFLOW_APP_ID too. A record that is still unusable stays the reject that it was.
     """
     # The Kafka client is slow to import, and the listing above does without it.
-    from adflow.cli.replay import replay_rejects
+    from adflow.admin.replay import replay_rejects
 
     before = _replayed(client)
     sent = asyncio.run(replay_rejects(client.settings, job, reason))

@@ -12,22 +12,22 @@ from adflow.cli.file_options import FILE, FORMATS_HELP, file_options, files_argu
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, warn
 from adflow.cli.report_tables import print_clicks, print_searches
-from adflow.cli.sessions import print_sessions
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.errors import UserError
 from adflow.formats.files import read_areas, read_text
 from adflow.jobs.clicks.report import report_clicks
-from adflow.jobs.clicks.tables import CLICK
+from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.enrichment.layouts import measurement_schema, resource_schema
 from adflow.jobs.enrichment.report import enrich_report
-from adflow.jobs.searches.job import search_job
+from adflow.jobs.enrichment.resources.folder import list_files
+from adflow.jobs.searches.agents import build as search_job
 from adflow.jobs.searches.report import keywords
-from adflow.jobs.searches.tables import SEARCH
+from adflow.jobs.searches.schema import SEARCH
+from adflow.jobs.sessions.cli import print_sessions
 from adflow.jobs.sessions.report import report_sessions
-from adflow.jobs.sessions.tables import ACTION, PROFILE
+from adflow.jobs.sessions.schema import ACTION, PROFILE
 from adflow.jobs.sessions.task import parse_task
-from adflow.resources.folder import list_files
 from adflow.settings import load_settings
 
 _Answer = dict[str, Any]

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
+from adflow.admin.reset import Plan, plan_reset
 from adflow.cli.render import print_json, show, warn
 from adflow.cli.stopped import is_in_use
 from adflow.cli.verify import json_option
 from adflow.errors import UserError
 from adflow.settings import Settings, load_settings
-from adflow.upkeep.reset import Plan, plan_reset
 
 _SHARDS = "v1/tables/shard-*"
 _NAMED = 12

@@ -4,10 +4,10 @@ import asyncio
 
 import click
 
+from adflow.admin import verify as upkeep
 from adflow.cli.client import Client, connect
 from adflow.cli.render import warn
 from adflow.cli.verify import json_option, report, require_workers_outputs
-from adflow.upkeep import verify as upkeep
 
 
 @click.command()

@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from adflow.engine.cluster import P, Probe, T
-from adflow.engine.shard import Shard, View
-from adflow.engine.store import RocksStore
+from adflow.engine.queries.cluster import LocalQuery, P, T
+from adflow.engine.state.shard import Shard, View
+from adflow.engine.state.store import RocksStore
 from adflow.errors import UserError
-from adflow.runtime.folder import Checkpoint
+from adflow.runtime.state_directory import Checkpoint
 from adflow.settings import Settings
 
 _SHARDS = "v1/tables/shard-*"
@@ -53,8 +53,8 @@ class StoppedWorker:
     def now_ms(self) -> int:
         return int(time.time() * 1000)
 
-    async def gather(self, probe: Probe[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+    async def gather(self, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
         return [await self.ask(shard, probe, *args, **kwargs) for shard in self.stores]
 
-    async def ask(self, shard: int, probe: Probe[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def ask(self, shard: int, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return probe(View(Shard(shard, self.stores[shard]), self.settings, self.now_ms()), *args, **kwargs)

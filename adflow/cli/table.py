@@ -14,11 +14,11 @@ from adflow.cli.listing import Form, form_options, print_listing
 from adflow.cli.render import Row, warn
 from adflow.cli.rows import local_time
 from adflow.cli.stopped import StoppedWorker, has_tables, is_in_use
-from adflow.engine.answers import tables
-from adflow.engine.answers.paging import MAX_PAGE_ROWS
-from adflow.engine.answers.parameters import Answer
+from adflow.engine.queries import tables
+from adflow.engine.queries.paging import MAX_PAGE_ROWS
+from adflow.engine.queries.parameters import Answer
+from adflow.engine.topology import build_topology
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.registry import build_topology
 
 # Each question's route, and its answer over a folder.
 _QUESTIONS: dict[str, tuple[str, Callable[..., Any]]] = {

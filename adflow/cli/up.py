@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from adflow.checks.local import checked_topology
+from adflow.admin.checks.local import checked_topology
 from adflow.cli.foreground import count_workers, say, stack_options, until_stopped, watch
+from adflow.local.stack import Ports, run_stack
 from adflow.settings import load_settings
-from adflow.stack.local import Ports, run_stack
 
 
 @click.command()

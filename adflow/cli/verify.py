@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from adflow.admin import verify as upkeep
 from adflow.cli.client import Client, connect
 from adflow.cli.render import print_json, print_table, show, warn
 from adflow.errors import UserError
-from adflow.runtime.topics import topic_name
-from adflow.sinks.outlets import outlets
-from adflow.upkeep import verify as upkeep
-from adflow.upkeep.findings import Check
+from adflow.outputs.findings import Check
+from adflow.outputs.outlets import outlets
+from adflow.runtime.kafka.topics import topic_name
 
 _SWITCHES = {
     "redis": "ADFLOW_REDIS_URL",

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from adflow.checks.local import checked_topology
+from adflow.admin.checks.local import checked_topology
 from adflow.cli.foreground import count_workers, say, until_stopped, watch, worker_options
+from adflow.local.process import require_free
+from adflow.local.workers import Workers
 from adflow.settings import load_settings
-from adflow.stack.process import require_free
-from adflow.stack.workers import Workers
 
 
 @click.command()

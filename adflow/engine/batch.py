@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
-from adflow.engine.shard import View
+from adflow.engine.state.shard import View
 from adflow.formats.schema import Chunk, Row
 
 _T = TypeVar("_T")
 
 # The most rows that long work handles in one batch, which bounds transactions and pauses.
-PAGE_ROWS = 20_000
+ROUND_ROWS = 20_000
 
 
 class Message(NamedTuple):
@@ -26,7 +26,7 @@ class Message(NamedTuple):
     items: Sequence[Any]
 
 
-class Letter(NamedTuple):
+class RepartitionRecord(NamedTuple):
     stage: str
     shard: int
     message: Message
@@ -61,7 +61,7 @@ class Batch(View):
     chunks: list[Chunk]
     # For a source: the accepted rows by day, in order of arrival. Rows with no time are under "".
     records: dict[str, list[Row]] = field(default_factory=dict)
-    letters: list[Letter] = field(default_factory=list)
+    letters: list[RepartitionRecord] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
 
     def received(self, kind: str) -> dict[str, list[Any]]:
@@ -74,7 +74,7 @@ class Batch(View):
 
     def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str = "") -> None:
         if items:
-            self.letters.append(Letter(stage, shard, Message(kind, day, items)))
+            self.letters.append(RepartitionRecord(stage, shard, Message(kind, day, items)))
 
     def broadcast(self, stage: str, kind: str, items: Sequence[Any], day: str = "") -> None:
         for shard in range(self.settings.partitions):

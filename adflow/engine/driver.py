@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import orjson
 
-from adflow.engine.batch import Letter, Message, Output
-from adflow.engine.cluster import P, Probe, T
-from adflow.engine.memory import MemoryStore
+from adflow.engine.batch import Message, Output, RepartitionRecord
+from adflow.engine.queries.cluster import LocalQuery, P, T
 from adflow.engine.round import Round
-from adflow.engine.shard import Shard, View
+from adflow.engine.state.memory import MemoryStore
+from adflow.engine.state.shard import Shard, View
 from adflow.engine.topology import Topology
 from adflow.formats.schema import Chunk
 
@@ -30,7 +30,7 @@ class Driver:
         self._on_output = on_output
         self._chunks: list[tuple[str, int, Chunk]] = []
         # Stands for Kafka: the letters that were committed and are not yet read.
-        self._letters: list[Letter] = []
+        self._letters: list[RepartitionRecord] = []
         self.restart()
 
     def __enter__(self) -> Self:
@@ -52,7 +52,9 @@ class Driver:
 
     def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str = "") -> None:
         """Queue a message from outside, such as an operator's command."""
-        self._letters.append(Letter(stage, shard, Message(kind, day, orjson.loads(orjson.dumps(items)))))
+        self._letters.append(
+            RepartitionRecord(stage, shard, Message(kind, day, orjson.loads(orjson.dumps(items))))
+        )
 
     def step(self, only: Collection[int] | None = None) -> None:
         """Run and commit one round, as a worker that owns every shard or `only` some."""
@@ -93,10 +95,10 @@ class Driver:
     def view(self, shard: int) -> View:
         return View(self.shards[shard], self.settings, self._now_ms)
 
-    async def gather(self, probe: Probe[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+    async def gather(self, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
         return [await self.ask(shard, probe, *args, **kwargs) for shard in self.shards]
 
-    async def ask(self, shard: int, probe: Probe[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def ask(self, shard: int, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         # By name and through JSON, as between workers, so that what works here works there.
         result: T = orjson.loads(
             orjson.dumps(self.topology.probes[probe.__name__](self.view(shard), *args, **kwargs))

@@ -3,11 +3,11 @@
 from base64 import b64decode
 
 from adflow.engine.batch import Batch
-from adflow.engine.days import day_of, group_by_day
+from adflow.engine.days.dates import day_of, group_by_day
+from adflow.engine.days.day_state import admit
 from adflow.engine.job import Source
-from adflow.engine.marks import admit
 from adflow.engine.rejects import Reject, count_records, read_intake
-from adflow.engine.table import Table, join_key
+from adflow.engine.state.table import Table, join_key
 from adflow.formats.records import Layout
 from adflow.formats.schema import Chunk
 

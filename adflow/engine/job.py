@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.table import Table
+from adflow.engine.state.table import Table
 from adflow.formats.schema import Schema
 
 
@@ -35,7 +35,7 @@ class Stage:
     settled: Callable[[Batch, str], bool] | None = None
     # Called once on each shard when a day has closed here. Later stages still take its messages.
     on_close: Callable[[Batch, str], None] | None = None
-    # Sees each page of a closed day's rows of a Keep.OPEN table, before they are deleted.
+    # Sees each page of a closed day's rows of a Retention.OPEN table, before they are deleted.
     archive: Callable[[Batch, Table, list[tuple[str, Any]]], None] | None = None
 
 

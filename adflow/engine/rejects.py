@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from adflow.engine.batch import Batch
 from adflow.engine.bulk_json import dump_all
-from adflow.engine.shard import Shard
-from adflow.engine.table import Table, join_key
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.table import Table, join_key
 from adflow.settings import Settings
 
 INTAKE = Table(

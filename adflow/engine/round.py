@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 
-from adflow.engine.batch import Batch, Letter, Message, Output
-from adflow.engine.shard import Shard
+from adflow.engine.batch import Batch, Message, Output, RepartitionRecord
+from adflow.engine.state.shard import Shard
 from adflow.engine.topology import Topology
 from adflow.formats.schema import Chunk
 
@@ -16,7 +16,7 @@ class Round:
     def __init__(
         self, topology: Topology, shards: Mapping[int, Shard], direct: Container[int], now_ms: int
     ) -> None:
-        self.outbox: list[Letter] = []
+        self.outbox: list[RepartitionRecord] = []
         self.outputs: list[Output] = []
         self.now_ms = now_ms
         self._topology = topology
@@ -28,7 +28,7 @@ class Round:
     def feed(self, stage: str, shard: int, chunk: Chunk) -> None:
         self._chunks[stage, shard].append(chunk)
 
-    def deliver(self, letter: Letter) -> None:
+    def deliver(self, letter: RepartitionRecord) -> None:
         self._messages[letter.stage, letter.shard].append(letter.message)
 
     def batches(self) -> Iterator[Batch]:

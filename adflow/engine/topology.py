@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from functools import partial
 
-from adflow.engine.answers import PROBES
 from adflow.engine.batch import Batch
-from adflow.engine.calendar import CALENDAR, keep_calendar
-from adflow.engine.closing import ORDERS, obey_calendar
+from adflow.engine.days.close_commands import CLOSE_COMMANDS, run_close_commands
+from adflow.engine.days.closer import CALENDAR, close_days
+from adflow.engine.days.day_state import DAY_STATES
 from adflow.engine.intake import REPLAYED, take_in
 from adflow.engine.job import Job, Stage
-from adflow.engine.marks import MARKS
+from adflow.engine.queries import PROBES
 from adflow.engine.rejects import INTAKE, RECENT_REJECTS
-from adflow.engine.table import Table
+from adflow.engine.state.table import Table
+from adflow.registry import declared
 from adflow.settings import Settings
 
 POSITIONS = Table(
@@ -32,7 +33,7 @@ class Topology:
         self.jobs = {job.name: job for job in jobs}
         calendar = Stage(
             "calendar",
-            partial(keep_calendar, self.jobs),
+            partial(close_days, self.jobs),
             "Close each day once for all partitions, and expire old results.",
             tables=(CALENDAR,),
         )
@@ -41,11 +42,11 @@ class Topology:
         self.stages = {stage.name: stage for job in every_job for stage in job.stages}
         self.job_of = {stage.name: job.name for job in every_job for stage in job.stages}
         self.probes = {probe.__name__: probe for job in every_job for probe in job.probes}
-        declared = [table for stage in self.stages.values() for table in stage.tables]
-        shared = [INTAKE, RECENT_REJECTS, REPLAYED, MARKS, ORDERS, POSITIONS, FIRST_OFFSETS]
-        self.tables = {table.name: table for table in declared + shared}
-        self.table_by_code = {table.code: table for table in declared + shared}
-        if not len(self.tables) == len(self.table_by_code) == len({*declared, *shared}):
+        owned = [table for stage in self.stages.values() for table in stage.tables]
+        shared = [INTAKE, RECENT_REJECTS, REPLAYED, DAY_STATES, CLOSE_COMMANDS, POSITIONS, FIRST_OFFSETS]
+        self.tables = {table.name: table for table in owned + shared}
+        self.table_by_code = {table.code: table for table in owned + shared}
+        if not len(self.tables) == len(self.table_by_code) == len({*owned, *shared}):
             raise ValueError("two tables share a name or a code")
         if len(self.stages) != sum(len(job.stages) for job in every_job):
             raise ValueError("two stages share a name")
@@ -57,4 +58,9 @@ class Topology:
         if stage.source:
             take_in(stage.source, batch)
         stage.rule(batch)
-        obey_calendar(stage, batch)
+        run_close_commands(stage, batch)
+
+
+def build_topology(settings: Settings) -> Topology:
+    """Every job is there, so its stored results can be read. ADFLOW_JOBS says which read their topics."""
+    return Topology(settings, [build(settings) for build in declared("agents", "build").values()])

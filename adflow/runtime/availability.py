@@ -6,8 +6,8 @@ from typing import Any
 
 from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.progress import Progress
-from adflow.runtime.topics import describe, ensure_topic
+from adflow.runtime.kafka.topics import describe, ensure_topic
+from adflow.runtime.status import WorkerStatus
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ _RETRY_REFUSED_S = 30
 
 
 class Availability:
-    def __init__(self, topology: Topology, progress: Progress) -> None:
+    def __init__(self, topology: Topology, progress: WorkerStatus) -> None:
         self._settings = topology.settings
         self._progress = progress
         jobs = [job for name, job in topology.jobs.items() if name in self._settings.jobs]

@@ -10,11 +10,11 @@ from typing import Any
 from aiokafka import TopicPartition, errors
 
 from adflow.engine.round import Round
-from adflow.engine.shard import Changes, Shard
-from adflow.runtime.folder import Checkpoint
-from adflow.runtime.kafka import new_producer
-from adflow.runtime.shuffle import encode_letter
-from adflow.runtime.topics import topic_name
+from adflow.engine.state.shard import Changes, Shard
+from adflow.runtime.kafka.clients import new_producer
+from adflow.runtime.kafka.topics import topic_name
+from adflow.runtime.repartition import encode_record
+from adflow.runtime.state_directory import Checkpoint
 from adflow.settings import Settings
 
 _COMMIT_TIMEOUT_S = 30
@@ -55,7 +55,7 @@ class Committer:
                 records[TopicPartition(log, index)].append(zip(keys, values, strict=True))
         for letter in round_.outbox:
             records[TopicPartition(topic_name(self._settings, "shuffle"), letter.shard)].append(
-                encode_letter(letter)
+                encode_record(letter)
             )
         async with asyncio.timeout(_COMMIT_TIMEOUT_S):
             for topic, index, output in round_.outputs:

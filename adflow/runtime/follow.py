@@ -6,7 +6,7 @@ from typing import Any
 
 from aiokafka import TopicPartition, errors
 
-from adflow.runtime.reader import Reader, wait_for_records
+from adflow.runtime.kafka.reader import Reader, wait_for_records
 
 _RECORDS_AT_ONCE = 20_000
 # Longer than a dead worker's transaction stays open.

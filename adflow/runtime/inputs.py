@@ -9,13 +9,13 @@ from aiokafka import TopicPartition, errors
 from adflow.engine.job import Source
 from adflow.engine.rejects import add_lost
 from adflow.engine.round import Round
-from adflow.engine.shard import Shard
-from adflow.engine.table import join_key
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.table import join_key
 from adflow.engine.topology import FIRST_OFFSETS, POSITIONS, Topology
 from adflow.formats.records import Layout
 from adflow.formats.times import parse_time
-from adflow.runtime.progress import Progress
-from adflow.runtime.reader import Reader
+from adflow.runtime.kafka.reader import Reader
+from adflow.runtime.status import WorkerStatus
 from adflow.runtime.warnings import RejectWatch
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Inputs:
         sources: Mapping[str, Source],
         reader: Reader,
         shards: Mapping[int, Shard],
-        progress: Progress,
+        progress: WorkerStatus,
     ) -> None:
         self.reader = reader
         self.stage_of = {source.topic: stage for stage, source in sources.items()}

@@ -17,8 +17,8 @@ from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest
 from aiokafka.structs import OffsetAndMetadata
 
 from adflow.runtime.commit import new_transactional_producer
-from adflow.runtime.kafka import connected, new_consumer
-from adflow.runtime.topics import topic_name
+from adflow.runtime.kafka.clients import connected, new_consumer
+from adflow.runtime.kafka.topics import topic_name
 from adflow.settings import Settings
 
 # A dead worker's shards move after this long.

@@ -11,10 +11,10 @@ from aiokafka import TopicPartition, errors
 from aiokafka.admin import RecordsToDelete
 
 from adflow.runtime.inputs import Inputs
+from adflow.runtime.kafka.reader import Reader
 from adflow.runtime.membership import Membership
-from adflow.runtime.progress import Progress
-from adflow.runtime.pump import Pump
-from adflow.runtime.reader import Reader
+from adflow.runtime.poll_loop import PollLoop
+from adflow.runtime.status import WorkerStatus
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +24,9 @@ _TRIM_S = 30
 
 class Monitor:
     def __init__(
-        self, pump: Pump, membership: Membership, admin: Any, reader: Reader, progress: Progress
+        self, poll_loop: PollLoop, membership: Membership, admin: Any, reader: Reader, progress: WorkerStatus
     ) -> None:
-        self._pump = pump
+        self._poll_loop = poll_loop
         self._membership = membership
         self._admin = admin
         # Fetches nothing, so that its questions never queue behind a long poll.
@@ -42,8 +42,8 @@ class Monitor:
         """Raises when Kafka does not answer in time."""
         trim_at = time.monotonic() + _TRIM_S
         while True:
-            await asyncio.sleep(_TICK_S if self._pump.committed else 0.05)
-            if self._pump.committed:
+            await asyncio.sleep(_TICK_S if self._poll_loop.committed else 0.05)
+            if self._poll_loop.committed:
                 await self._measure()
                 await self.publish_positions()
             if self._may_trim and time.monotonic() > trim_at:
@@ -59,28 +59,30 @@ class Monitor:
 
     def _positions(self) -> dict[TopicPartition, int]:
         """Where two stages read a partition, the one that is further behind."""
-        pairs = sorted(pair for positions in self._pump.committed.values() for pair in positions.items())
+        pairs = sorted(pair for positions in self._poll_loop.committed.values() for pair in positions.items())
         return dict(reversed(pairs))
 
     async def _measure(self) -> None:
         asked_ms = int(time.time() * 1000)
-        committed = self._pump.committed
+        committed = self._poll_loop.committed
         ends = await self._reader.offsets(self._positions(), "end")
         self._progress.saw_kafka()
         lag: Counter[str] = Counter()
         for partition, offset in self._positions().items():
             lag[partition.topic] += max(0, ends.get(partition, 0) - offset)
         self._progress.lag = dict(lag)
-        for lane in self._pump.inputs:
+        for lane in self._poll_loop.inputs:
             self._note_caught_up(lane, asked_ms, {p: ends[p] for p in committed[lane.reader]})
-        shard = next(iter(self._pump.shards.values()))
-        reading = [shard.caught_up_ms[lane.stage_of[t]] for lane in self._pump.inputs for t in lane.topics]
+        shard = next(iter(self._poll_loop.shards.values()))
+        reading = [
+            shard.caught_up_ms[lane.stage_of[t]] for lane in self._poll_loop.inputs for t in lane.topics
+        ]
         self._progress.caught_up_ms = min(reading, default=asked_ms) or None
 
     def _note_caught_up(self, lane: Inputs, asked_ms: int, ends: dict[TopicPartition, int]) -> None:
         if ends.keys() != lane.partitions:
             return  # the lane has just taken on other partitions
-        positions = self._pump.committed[lane.reader]
+        positions = self._poll_loop.committed[lane.reader]
         for topic in lane.topics:
             stage = lane.stage_of[topic]
             newest = (
@@ -91,11 +93,11 @@ class Monitor:
             for goal_ms, goal in (self._goals.setdefault(stage, newest), newest):
                 if all(positions.get(partition, -1) >= end for partition, end in goal.items()):
                     self._goals[stage] = newest
-                    for shard in self._pump.shards.values():
+                    for shard in self._poll_loop.shards.values():
                         shard.caught_up_ms[stage] = goal_ms
 
     async def _trim(self) -> None:
-        positions = self._pump.committed.get(self._pump.inbox.reader, {})
+        positions = self._poll_loop.committed.get(self._poll_loop.inbox.reader, {})
         if positions == self._trimmed:
             return
         try:

@@ -7,10 +7,10 @@ from collections.abc import Collection
 from aiokafka import TopicPartition
 
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.folder import Checkpoint, Folder
-from adflow.runtime.progress import Progress
-from adflow.runtime.reader import reading, wait_for_records
-from adflow.runtime.topics import TOMBSTONE_RETENTION_MS, topic_name
+from adflow.runtime.kafka.reader import reading, wait_for_records
+from adflow.runtime.kafka.topics import TOMBSTONE_RETENTION_MS, topic_name
+from adflow.runtime.state_directory import Checkpoint, StateDirectory
+from adflow.runtime.status import WorkerStatus
 from adflow.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ _STALL_S = 90
 
 
 async def restore(
-    settings: Settings, folder: Folder, epoch: str, shards: Collection[int], progress: Progress
+    settings: Settings, folder: StateDirectory, epoch: str, shards: Collection[int], progress: WorkerStatus
 ) -> tuple[dict[int, Checkpoint], dict[TopicPartition, int]]:
     """Call it after the last owners are fenced. Also gives the ends of the logs and of the shuffle topic."""
     kinds = {topic_name(settings, kind): kind for kind in _LOGS}
@@ -58,7 +58,9 @@ async def restore(
     return checkpoints, ends
 
 
-def _starting_point(folder: Folder, epoch: str, shard: int, spans: dict[str, tuple[int, int]]) -> Checkpoint:
+def _starting_point(
+    folder: StateDirectory, epoch: str, shard: int, spans: dict[str, tuple[int, int]]
+) -> Checkpoint:
     now_ms = int(time.time() * 1000)
     fresh = Checkpoint(epoch, {kind: start for kind, (start, _) in spans.items()}, now_ms)
     stored = Checkpoint.read(folder.open(shard))

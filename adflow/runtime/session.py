@@ -6,15 +6,15 @@ from typing import Any
 
 from aiokafka import errors
 
-from adflow.engine.batch import Letter, Message
+from adflow.engine.batch import Message, RepartitionRecord
 from adflow.errors import UnavailableError
-from adflow.runtime.kafka import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
+from adflow.runtime.assignment import ActiveAssignment, WorkerContext
+from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
+from adflow.runtime.kafka.topics import ensure_internal_topics, topic_name
+from adflow.runtime.manifest import check_pinned
 from adflow.runtime.membership import Assignment, Membership
-from adflow.runtime.pinned import check_pinned
-from adflow.runtime.shuffle import encode_letter
+from adflow.runtime.repartition import encode_record
 from adflow.runtime.tasks import cancel, run_beside
-from adflow.runtime.tenure import Tenure, Workshop
-from adflow.runtime.topics import ensure_internal_topics, topic_name
 
 _CONNECT_TIMEOUT_S = 60
 # The time that a round gets to commit, at a rebalance or a stop. After that the next owner does it again.
@@ -22,9 +22,9 @@ _FINISH_ROUND_S = 3
 _REBALANCE_TIMEOUT_S = 45
 
 
-class Session:
-    def __init__(self, workshop: Workshop, assignor: Any) -> None:
-        self.tenure: Tenure | None = None
+class GroupSession:
+    def __init__(self, workshop: WorkerContext, assignor: Any) -> None:
+        self.tenure: ActiveAssignment | None = None
         self._workshop = workshop
         self._settings = workshop.topology.settings
         self._membership = Membership(self._settings, assignor, self._begin_tenure, self._end_tenure)
@@ -58,7 +58,7 @@ class Session:
     async def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str) -> None:
         topic = topic_name(self._settings, "shuffle")
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
-            for key, value in encode_letter(Letter(stage, shard, Message(kind, day, items))):
+            for key, value in encode_record(RepartitionRecord(stage, shard, Message(kind, day, items))):
                 try:
                     await self._producer.send_and_wait(topic, value, key, shard)
                 except errors.OutOfOrderSequenceNumber as error:
@@ -77,7 +77,7 @@ class Session:
     def _begin_tenure(self, assignment: Assignment) -> None:
         self._workshop.folder.note_member(assignment.member_id)
         if not self._ending:
-            self.tenure = Tenure(self._workshop, assignment)
+            self.tenure = ActiveAssignment(self._workshop, assignment)
             self._running = asyncio.create_task(self.tenure.run(self._membership, self._admin, self._epoch))
             self._running.add_done_callback(self._note_failure)
 
@@ -87,7 +87,7 @@ class Session:
         if tenure and running:
             tenure.stop.set()
             try:
-                if tenure.lease:
+                if tenure.context:
                     await asyncio.wait([running], timeout=_FINISH_ROUND_S)
             finally:
                 await cancel([running])

@@ -7,7 +7,7 @@ import time
 from adflow.engine.job import Source
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
-from adflow.runtime.progress import Progress
+from adflow.runtime.status import WorkerStatus
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ _REPEAT_S = 600
 
 
 class RejectWatch:
-    def __init__(self, source: Source, progress: Progress) -> None:
+    def __init__(self, source: Source, progress: WorkerStatus) -> None:
         self._source = source
         self._progress = progress
         self._read = self._rejected = 0

@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from adflow.engine.answers import tables
-from adflow.engine.answers.parameters import Answer, check_day
-from adflow.engine.answers.rejects import rejects
-from adflow.jobs.clicks.answers.blacklist import blacklist
-from adflow.jobs.clicks.answers.counts import counts
-from adflow.jobs.clicks.answers.days import days
-from adflow.jobs.clicks.answers.ledger import ledger
-from adflow.jobs.clicks.answers.near_limit import near_limit
-from adflow.jobs.clicks.answers.top import top_ads
-from adflow.jobs.clicks.answers.trend import trend
-from adflow.jobs.clicks.answers.what_if import what_if
-from adflow.jobs.clicks.answers.why import why
+from adflow.engine.queries import tables
+from adflow.engine.queries.parameters import Answer, check_day
+from adflow.engine.queries.rejects import rejects
+from adflow.jobs.clicks.commands import command_many, command_one
+from adflow.jobs.clicks.queries.blacklist import blacklist
+from adflow.jobs.clicks.queries.counts import counts
+from adflow.jobs.clicks.queries.days import days
+from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.queries.near_limit import near_limit
+from adflow.jobs.clicks.queries.top import top_ads
+from adflow.jobs.clicks.queries.trend import trend
+from adflow.jobs.clicks.queries.what_if import what_if
+from adflow.jobs.clicks.queries.why import why
 from adflow.jobs.enrichment.status import enrichment
 from adflow.jobs.searches.report import keywords
-from adflow.web import sessions
-from adflow.web.cluster import Workers
-from adflow.web.commands import command_many, command_one
+from adflow.jobs.sessions import routes as sessions
+from adflow.web.cluster import WorkerCluster
 from adflow.web.route import Route
 from adflow.web.signature import get, post
 from adflow.web.status import cluster_status
@@ -27,12 +27,12 @@ from adflow.web.turns import one_at_a_time
 _what_if = one_at_a_time(what_if, "what-if", wait_s=3)
 
 
-async def _keywords(cluster: Workers, *, day: str | None = None) -> Answer:
+async def _keywords(cluster: WorkerCluster, *, day: str | None = None) -> Answer:
     return await keywords(cluster, day and check_day("day", day))
 
 
-async def _tables(cluster: Workers) -> Answer:
-    return tables.list_tables(cluster.node.topology)
+async def _tables(cluster: WorkerCluster) -> Answer:
+    return tables.list_tables(cluster.worker.topology)
 
 
 ROUTES: list[Route[Any]] = [

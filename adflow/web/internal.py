@@ -6,7 +6,7 @@ import orjson
 from aiohttp import web
 
 from adflow.errors import UserError
-from adflow.runtime.node import Node
+from adflow.runtime.worker import Worker
 from adflow.web.cluster import Order, run_here
 from adflow.web.responses import json_response, read_body
 from adflow.web.status import own_status
@@ -15,15 +15,15 @@ from adflow.web.status import own_status
 _MAX_ORDER_BYTES = 64 << 20
 
 
-async def serve_probe(node: Node, request: web.Request) -> web.Response:
+async def serve_probe(worker: Worker, request: web.Request) -> web.Response:
     try:
         order = orjson.loads(await read_body(request, _MAX_ORDER_BYTES))
     except orjson.JSONDecodeError:
         order = None
     if not isinstance(order, dict) or order.keys() != Order.__required_keys__:
         raise UserError("body: not another worker's order; this route is not part of the API")
-    return json_response(await run_here(node, cast(Order, order)))
+    return json_response(await run_here(worker, cast(Order, order)))
 
 
-async def serve_status(node: Node, request: web.Request) -> web.Response:
-    return json_response(own_status(node))
+async def serve_status(worker: Worker, request: web.Request) -> web.Response:
+    return json_response(own_status(worker))

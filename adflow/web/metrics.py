@@ -15,12 +15,12 @@ from prometheus_client.registry import Collector
 from rocksdict import DbClosedError
 
 from adflow.engine.rejects import INTAKE
-from adflow.engine.shard import View
+from adflow.engine.state.shard import View
 from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError
 from adflow.jobs.clicks.tables import LEDGER, USERS
 from adflow.jobs.enrichment.status import event_counts
-from adflow.runtime.node import Node
+from adflow.runtime.worker import Worker
 
 _STARTED_S = time.time()
 
@@ -62,25 +62,25 @@ METRICS = {
 Sample = tuple[str, float, *tuple[str, ...]]
 
 
-async def serve_metrics(node: Node, request: web.Request) -> web.Response:
+async def serve_metrics(worker: Worker, request: web.Request) -> web.Response:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_WorkerCollector(node))
+    registry.register(_WorkerCollector(worker))
     body = await asyncio.to_thread(generate_latest, registry)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
 
 class _WorkerCollector(Collector):
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
 
     def collect(self) -> list[Metric]:
-        node, status = self._node, self._node.status()
-        samples = list(_worker_samples(node, status))
+        worker, status = self._worker, self._worker.status()
+        samples = list(_worker_samples(worker, status))
         for shard in status["shards"]:
             # A shard that is being restored or has just left gives no numbers, rather than low ones.
             with suppress(UnavailableError, DbClosedError):
-                samples += list(_shard_samples(node.view(shard), node.topology))
+                samples += list(_shard_samples(worker.view(shard), worker.topology))
         families = {
             name: Metric(name.removesuffix("_total"), metric.help, metric.kind)
             for name, metric in METRICS.items()
@@ -90,10 +90,10 @@ class _WorkerCollector(Collector):
         return list(families.values())
 
 
-def _worker_samples(node: Node, status: dict[str, Any]) -> Iterator[Sample]:
-    yield "adflow_ready", node.problem("ready") is None
+def _worker_samples(worker: Worker, status: dict[str, Any]) -> Iterator[Sample]:
+    yield "adflow_ready", worker.problem("ready") is None
     yield "adflow_partitions", len(status["shards"])
-    yield "adflow_app_partitions", node.settings.partitions
+    yield "adflow_app_partitions", worker.settings.partitions
     yield "adflow_state_bytes", status["state_bytes"]
     yield "adflow_restore_remaining_records", status["to_restore"]
     yield "adflow_restarts_total", status["restarts"]
@@ -105,7 +105,7 @@ def _worker_samples(node: Node, status: dict[str, Any]) -> Iterator[Sample]:
         yield "adflow_input_delay_seconds", max(0, time.time() - caught_up_s)
     for topic, lag in status["lag"].items():
         yield "adflow_lag_records", lag, topic
-    for job in node.settings.jobs:
+    for job in worker.settings.jobs:
         yield "adflow_paused", job in status["paused"], job
     for sink, note in status["notes"].get("sinks", {}).items():
         yield "adflow_sink_delay_seconds", note["delay_s"], sink

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from rocksdict import DbClosedError
 
-from adflow.engine.answers.parameters import NotFoundError
+from adflow.engine.queries.parameters import NotFoundError
 from adflow.errors import UnavailableError, UserError
 
 _log = logging.getLogger(__name__)

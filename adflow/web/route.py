@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from adflow.errors import UserError
 from adflow.formats.objects import parse_json
-from adflow.runtime.node import Node
-from adflow.web.cluster import Workers
+from adflow.runtime.worker import Worker
+from adflow.web.cluster import WorkerCluster
 from adflow.web.peers import Peers
 from adflow.web.responses import json_response, read_body
 
@@ -33,16 +33,16 @@ class Route(Generic[M]):
     summary: str
     parameters: type[M]
     # May raise UserError (400), NotFoundError (404), UnavailableError (503) or one of aiohttp's HTTP errors.
-    answer: Callable[[Workers, M], Awaitable[dict[str, Any]]]
+    answer: Callable[[WorkerCluster, M], Awaitable[dict[str, Any]]]
 
 
-async def serve(route: Route[Any], node: Node, peers: Peers, request: web.Request) -> web.Response:
+async def serve(route: Route[Any], worker: Worker, peers: Peers, request: web.Request) -> web.Response:
     given = _read_query(request, route.parameters)
     if route.method == "POST":
         given |= _parse_body(await read_body(request, _MAX_BODY_BYTES))
-    cluster = Workers(node, peers)
+    cluster = WorkerCluster(worker, peers)
     answer = await route.answer(cluster, _check(route.parameters, given | dict(request.match_info)))
-    return json_response({**answer, "timezone": node.settings.timezone, "as_of": cluster.as_of()})
+    return json_response({**answer, "timezone": worker.settings.timezone, "as_of": cluster.as_of()})
 
 
 def _read_query(request: web.Request, model: type[BaseModel]) -> dict[str, Any]:

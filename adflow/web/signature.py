@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model
 
-from adflow.web.cluster import Workers
+from adflow.web.cluster import WorkerCluster
 from adflow.web.route import Parameters, Route
 
 # A name means the same on every route. The answers check the values.
@@ -54,8 +54,8 @@ def _route(
         if parameter.kind is Parameter.KEYWORD_ONLY
     }
 
-    async def answer(cluster: Workers, given: Parameters) -> dict[str, Any]:
-        topology = [cluster.node.topology] if "topology" in declared else []
+    async def answer(cluster: WorkerCluster, given: Parameters) -> dict[str, Any]:
+        topology = [cluster.worker.topology] if "topology" in declared else []
         result = await function(cluster, *topology, **dict(given))
         return {under: result} if under else result
 

@@ -1,4 +1,4 @@
-# Scrapes every worker of docker/compose.yaml, however many there are. See docs/monitoring.md.
+# Scrapes every worker of docker/compose.yaml, however many there are. See docs/guide/monitoring.md.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -14,7 +14,7 @@ from random import Random
 
 import click
 
-from adflow.runtime.topics import internal_topics
+from adflow.runtime.kafka.topics import internal_topics
 from tests.chaos.traps import rig_workers
 from tests.jobs.enrichment.workload import measurements, resource_files, write_file
 from tests.jobs.searches.workload import searches

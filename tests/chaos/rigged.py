@@ -16,16 +16,16 @@ import rocksdict
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from adflow.engine import batch
-from adflow.engine.store import RocksStore
+from adflow.engine.state.store import RocksStore
 
 # Before any rule imports it.
-batch.PAGE_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.PAGE_ROWS))
+batch.ROUND_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.ROUND_ROWS))
 
-from adflow.runtime import monitor, node  # noqa: E402
+from adflow.runtime import monitor, worker  # noqa: E402
 from adflow.worker import app  # noqa: E402
 
 _TRAP, _SPRUNG = (Path(f"{name}-{os.getpid()}") for name in ("trap", "sprung"))
-_node = app.node
+_worker = app.worker
 monitor._TRIM_S = float(os.environ.get("CHAOS_TRIM_S", monitor._TRIM_S))
 
 
@@ -34,7 +34,7 @@ def _fail():
 
 
 def _hang():
-    node._STUCK_S = 1
+    worker._STUCK_S = 1
     threading.Event().wait()
 
 
@@ -57,13 +57,13 @@ def _pass(point, condition=lambda: True):
 
 def _is_retracting():
     """Whether a retraction is committed in part."""
-    table = _node.topology.tables["retractions"]
-    views = (_node.view(shard) for shard in _node.status()["shards"])
+    table = _worker.topology.tables["retractions"]
+    views = (_worker.view(shard) for shard in _worker.status()["shards"])
     return any(place for view in views for _, place in view.rows(table).scan())
 
 
 def _is_restoring():
-    return _node.status()["to_restore"] > 0
+    return _worker.status()["to_restore"] > 0
 
 
 def _around(owner, name):
@@ -90,7 +90,7 @@ async def _commit(commit, producer):
     _pass("after-commit")
 
 
-@_around(_node.topology, "run")
+@_around(_worker.topology, "run")
 def _run(run, batch):
     run(batch)
     if batch.stage == "count" and batch.messages:
@@ -118,7 +118,7 @@ def _without_fencing():
 
 def _without_restore():
     """The input goes on from where it was, but one table has not been brought up to there."""
-    code = _node.topology.tables["user_ads"].code.encode()
+    code = _worker.topology.tables["user_ads"].code.encode()
 
     @_around(RocksStore, "write")
     def _(write, store, keys, values):

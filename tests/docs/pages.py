@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WORKER = re.compile(r"(http://)?(localhost|127\.0\.0\.1):6066")
 
 _BLOCK = re.compile(r"^ *```(sh|bash|console)\b(.*)\n((?s:.*?))^ *```", re.MULTILINE)

@@ -17,7 +17,10 @@ NOW_MS = 1_597_600_000_000
 async def test_it_counts_and_expires():
     example = {}
     exec(
-        re.search(r"```python\n(.*?)```", (ROOT / "docs/adding-a-job.md").read_text(), re.DOTALL)[1], example
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/internals/adding-a-job.md").read_text(), re.DOTALL)[
+            1
+        ],
+        example,
     )
     settings = Settings(_env_file=None, partitions=3)
     ads = random.Random(1).choices("abcdefg", k=500)

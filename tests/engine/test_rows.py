@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from adflow.engine.bulk_json import dump_all, load_all
-from adflow.engine.memory import MemoryStore
-from adflow.engine.shard import Shard
-from adflow.engine.store import RocksStore
-from adflow.engine.table import Table, join_key
+from adflow.engine.state.memory import MemoryStore
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.store import RocksStore
+from adflow.engine.state.table import Table, join_key
 
 TABLES = [Table(code, code, ("first", "second"), "") for code in "ab"]
 PARTS = ["1", "10", "1 0", "a", "a,b", "北京", "👍", *map(str, range(20, 40))]

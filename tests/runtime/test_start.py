@@ -6,8 +6,8 @@ import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from adflow.errors import UserError
-from adflow.runtime.pinned import check_pinned
-from adflow.runtime.topics import internal_topics
+from adflow.runtime.kafka.topics import internal_topics
+from adflow.runtime.manifest import check_pinned
 from tests.runtime.clicks import NOW_MS, clicks, expect, status, wait_until_level
 from tests.support import until
 

@@ -1,4 +1,4 @@
-"""TLS, passwords and rights on real servers. The rights granted are read from docs/deployment.md."""
+"""TLS, passwords and rights on real servers. The rights granted are read from docs/guide/deployment.md."""
 
 import asyncio
 import json
@@ -9,13 +9,13 @@ from urllib.parse import quote
 import pytest
 
 from adflow.errors import UserError
-from adflow.runtime.kafka import connected, new_admin
+from adflow.runtime.kafka.clients import connected, new_admin
 from tests.support import own_mysql, own_redis, until, until_equal
 from tests.support.app import run_sql
 from tests.support.secured import PASSWORD, Certificates, secured_kafka
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/deployment.md").read_text()
+MANUAL = (ROOT / "docs/guide/deployment.md").read_text()
 INPUTS = ("click", "search", "measurement", "action", "user")
 CLICKS = [f"2020-08-15 09:00:00,河北,唐山,{user},42" for user in (1, 2, 2, 2, 2)]
 ODD_PASSWORD = "p@ss/w#rd?密"
@@ -98,7 +98,7 @@ def ledger(worker):
 def test_only_one_module_makes_kafka_clients():
     makes_one = re.compile(r"AIOKafka(Consumer|Producer|AdminClient|Client)\(")
     makers = [path for path in (ROOT / "adflow").rglob("*.py") if makes_one.search(path.read_text())]
-    assert makers == [ROOT / "adflow/runtime/kafka.py"]
+    assert makers == [ROOT / "adflow/runtime/kafka/clients.py"]
 
 
 def test_everything_works_over_tls_with_only_the_manuals_rights(secured_app, broker):

@@ -10,10 +10,10 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from adflow.stack.kafka import KAFKA_VERSION, Kafka
-from adflow.stack.mysql import MySQL
-from adflow.stack.process import is_free
-from adflow.stack.redis import Redis
+from adflow.local.kafka import KAFKA_VERSION, Kafka
+from adflow.local.mysql import MySQL
+from adflow.local.process import is_free
+from adflow.local.redis import Redis
 
 _BLOCK = 10
 # Below the range of outgoing connections, one of which could take a port while its server restarts.

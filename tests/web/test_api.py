@@ -13,7 +13,7 @@ from adflow.web.metrics import METRICS
 from tests.support import until, until_equal
 from tests.web.traffic import DAYS, LAST_MS, ODD_IDS, THRESHOLD, ZONE, counts_of, top_of, user_path
 
-API_PAGE = Path(__file__).parents[2] / "docs" / "api.md"
+API_PAGE = Path(__file__).parents[2] / "docs" / "reference" / "api.md"
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import yaml
 from adflow.web.metrics import METRICS
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/monitoring.md").read_text("utf-8")
+MANUAL = (ROOT / "docs/guide/monitoring.md").read_text("utf-8")
 RULES = yaml.safe_load((ROOT / "docker/monitoring/alerts.yml").read_text())["groups"][0]["rules"]
 PANELS = json.loads((ROOT / "docker/monitoring/grafana.json").read_text())["panels"]
 

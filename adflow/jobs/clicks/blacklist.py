@@ -1,16 +1,16 @@
-"""Keeps each user's standing in step with their offences and with the operators' commands."""
+"""Keeps each user's ban state in step with their offences and with the operators' commands."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import NotRequired, TypedDict
 
 from adflow.engine.batch import Batch
-from adflow.engine.days import day_of
-from adflow.engine.marks import marks
-from adflow.engine.shard import View
-from adflow.engine.table import join_key, split_key
+from adflow.engine.days.dates import day_of
+from adflow.engine.days.day_state import day_states
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.tables import COMMANDS, OFFENCES, RETRACTIONS, USERS
-from adflow.jobs.clicks.verdict import Action, Standing, is_valid
+from adflow.jobs.clicks.verdict import Action, BanState, is_valid
 
 
 class Command(TypedDict):
@@ -29,7 +29,7 @@ class Command(TypedDict):
 
 
 def bans(batch: Batch) -> dict[str, str | None]:
-    """The ban day of each of this shard's users who has a standing."""
+    """The ban day of each of this shard's users who has a ban state."""
     return batch.remember(
         "bans", lambda: {user: row["banned_from"] for user, row in batch.rows(USERS).scan()}
     )
@@ -40,8 +40,8 @@ def awaiting_retraction(batch: Batch) -> dict[str, str]:
     return batch.remember("retractions", lambda: dict(batch.rows(RETRACTIONS).scan()))
 
 
-def standing_of(view: View, user: str) -> Standing:
-    return Standing(**view.rows(USERS).get(user, {}))
+def ban_state_of(view: View, user: str) -> BanState:
+    return BanState(**view.rows(USERS).get(user, {}))
 
 
 def offence_days(view: View, user: str) -> Iterator[str]:
@@ -54,7 +54,7 @@ def set_offence(batch: Batch, day: str, user: str, ad: str, offended: bool) -> N
         batch.rows(OFFENCES).put(key, {"threshold": batch.settings.ban_threshold, "time_ms": batch.now_ms})
     else:
         batch.rows(OFFENCES).delete(key)
-    _judge(batch, user, standing_of(batch, user))
+    _judge(batch, user, ban_state_of(batch, user))
 
 
 def offend_without_retraction(batch: Batch, day: str, user: str, ad: str) -> None:
@@ -63,33 +63,40 @@ def offend_without_retraction(batch: Batch, day: str, user: str, ad: str) -> Non
     batch.rows(RETRACTIONS).delete(user)
 
 
-def obey(batch: Batch, command: Command) -> None:
+def apply_command(batch: Batch, command: Command) -> None:
     user = command["user"]
     key = join_key(user, command["id"])
     if batch.rows(COMMANDS).get(key):
         return
-    standing = standing_of(batch, user)
-    before = standing.banned_from
-    ignored = bool(command.get("unless_banned") and (before or standing.changed_ms > command["time_ms"]))
+    ban_state = ban_state_of(batch, user)
+    before = ban_state.banned_from
+    ignored = bool(command.get("unless_banned") and (before or ban_state.changed_ms > command["time_ms"]))
     if not ignored:
-        standing.obey(command["action"], day_of(command["time_ms"], batch.settings.zone), command.get("day"))
-        _judge(batch, user, standing)
-    after = standing.banned_from
+        ban_state.apply_command(
+            command["action"], day_of(command["time_ms"], batch.settings.zone), command.get("day")
+        )
+        _judge(batch, user, ban_state)
+    after = ban_state.banned_from
     final_days = sorted(
         day
-        for day, mark in marks(batch).items()
+        for day, mark in day_states(batch).items()
         if mark == "closed" and is_valid(day, before) != is_valid(day, after)
     )
-    effect = {"number": standing.commands, "ignored": ignored, "banned_from": after, "final_days": final_days}
+    effect = {
+        "number": ban_state.commands,
+        "ignored": ignored,
+        "banned_from": after,
+        "final_days": final_days,
+    }
     batch.rows(COMMANDS).put(key, {**command, **effect})
 
 
-def _judge(batch: Batch, user: str, standing: Standing) -> None:
+def _judge(batch: Batch, user: str, ban_state: BanState) -> None:
     """Store the user's verdict, and have their clicks follow it if it changed."""
-    banned_from = standing.ban_day(offence_days(batch, user))
-    if banned_from != standing.banned_from:
-        standing.banned_from, standing.changed_ms = banned_from, batch.now_ms
+    banned_from = ban_state.ban_day(offence_days(batch, user))
+    if banned_from != ban_state.banned_from:
+        ban_state.banned_from, ban_state.changed_ms = banned_from, batch.now_ms
         awaiting_retraction(batch)[user] = ""
         batch.rows(RETRACTIONS).put(user, "")
     bans(batch)[user] = banned_from
-    batch.rows(USERS).put(user, asdict(standing))
+    batch.rows(USERS).put(user, asdict(ban_state))

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.days import MINUTE_MS
-from adflow.engine.table import shard_of
+from adflow.engine.days.dates import MINUTE_MS
+from adflow.engine.state.table import shard_of
 from adflow.formats.schema import Row
-from adflow.jobs.clicks.tables import AD, add_to_ledger
+from adflow.jobs.clicks.schema import AD
+from adflow.jobs.clicks.tables import add_to_ledger
 
 
 def send_clicks(batch: Batch, day: str, clicks: Sequence[Row], invalid: Sequence[Row]) -> None:

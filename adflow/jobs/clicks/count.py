@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from adflow.engine.batch import Batch
-from adflow.engine.table import shard_of
+from adflow.engine.state.table import shard_of
 from adflow.jobs.clicks.areas import Areas
 from adflow.jobs.clicks.leaders import follow_areas, update_leaders
 from adflow.jobs.clicks.tables import COUNTS, PROVINCE_ADS

@@ -3,7 +3,7 @@
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.table import Table, join_key, split_key
+from adflow.engine.state.table import Table, join_key, split_key
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.tables import EVIDENCE, USER_ADS
 

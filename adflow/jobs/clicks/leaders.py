@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.marks import admit, open_days
+from adflow.engine.days.day_state import admit, open_days
 from adflow.engine.ranking import top
-from adflow.engine.table import join_key, shard_of, split_key
+from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.jobs.clicks.areas import Areas
 from adflow.jobs.clicks.tables import JUDGED_BY, LEADERS, PROVINCE_ADS
 

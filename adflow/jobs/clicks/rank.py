@@ -2,7 +2,7 @@
 
 from adflow.engine.batch import Batch
 from adflow.engine.ranking import top
-from adflow.engine.table import join_key
+from adflow.engine.state.table import join_key
 from adflow.jobs.clicks.tables import CONTENDERS, DAY_TOTALS, TOP_ADS, add_to_ledger
 
 

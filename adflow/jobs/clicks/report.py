@@ -5,24 +5,25 @@ from operator import itemgetter
 from sys import maxsize
 from typing import Any
 
-from adflow.engine.answers.parameters import Answer
-from adflow.engine.days import MINUTE_MS
+from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.driver import Driver
+from adflow.engine.queries.parameters import Answer
 from adflow.engine.ranking import id_order
-from adflow.engine.spool import Spool
-from adflow.engine.table import split_key
+from adflow.engine.state.spool import Spool
+from adflow.engine.state.table import split_key
 from adflow.engine.topology import Topology
 from adflow.formats.schema import Chunk
-from adflow.jobs.clicks.answers.blacklist import banned_part
-from adflow.jobs.clicks.answers.days import days
-from adflow.jobs.clicks.answers.ledger import ledger
-from adflow.jobs.clicks.answers.places import narrowing
-from adflow.jobs.clicks.answers.top import top_ads_part
-from adflow.jobs.clicks.answers.trend import describe_hour
-from adflow.jobs.clicks.hindsight import Hindsight
-from adflow.jobs.clicks.job import click_job
-from adflow.jobs.clicks.spark import screen_in_order
-from adflow.jobs.clicks.tables import COUNTS, TIME
+from adflow.jobs.clicks.agents import build as click_job
+from adflow.jobs.clicks.batch_mode import BatchMode
+from adflow.jobs.clicks.no_retract import screen_in_order
+from adflow.jobs.clicks.queries.blacklist import banned_part
+from adflow.jobs.clicks.queries.days import days
+from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.queries.places import narrowing
+from adflow.jobs.clicks.queries.top import top_ads_part
+from adflow.jobs.clicks.queries.trend import describe_hour
+from adflow.jobs.clicks.schema import TIME
+from adflow.jobs.clicks.tables import COUNTS
 from adflow.jobs.clicks.trend import sliding_hour
 from adflow.settings import Settings
 
@@ -41,8 +42,8 @@ async def report_clicks(
     settings = settings.model_copy(update={"partitions": 1})
     spool = Spool()
     if retract:
-        hindsight = Hindsight(spool)
-        job = click_job(settings, route=hindsight.set_aside, screen=hindsight.judge, areas=areas)
+        batch_mode = BatchMode(spool)
+        job = click_job(settings, route=batch_mode.set_aside, screen=batch_mode.judge, areas=areas)
     else:
         job = click_job(settings, route=screen_in_order, areas=areas)
     with spool, Driver(Topology(settings, [job]), now_ms) as driver:

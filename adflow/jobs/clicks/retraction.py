@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from adflow.engine.batch import PAGE_ROWS, Batch
-from adflow.engine.marks import open_days
-from adflow.engine.table import split_key
+from adflow.engine.batch import ROUND_ROWS, Batch
+from adflow.engine.days.day_state import open_days
+from adflow.engine.state.table import split_key
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Invalidations
 from adflow.jobs.clicks.tables import JUDGED_BY, RETRACTIONS, USER_ADS, WATCHED
@@ -27,8 +27,8 @@ def retract(batch: Batch) -> None:
 
 
 def _turn_rows(batch: Batch, waiting: dict[str, str], invalid: Invalidations) -> None:
-    budget = PAGE_ROWS
-    for user, after in list(islice(waiting.items(), PAGE_ROWS)):
+    budget = ROUND_ROWS
+    for user, after in list(islice(waiting.items(), ROUND_ROWS)):
         banned_from = blacklist.bans(batch)[user]
         for key, (clicks, valid, entries) in _open_rows(batch, user, after=after):
             day, _, ad, *_ = split_key(key)
@@ -54,14 +54,14 @@ def follow_threshold(batch: Batch) -> None:
         state = {"threshold": threshold, "lowest": lowest, "after": ""}
     elif state["after"] is None:
         return
-    page = list(islice(_open_rows(batch, after=state["after"]), PAGE_ROWS))
+    page = list(islice(_open_rows(batch, after=state["after"]), ROUND_ROWS))
     for key, (clicks, _, _) in page:
         if clicks is not None and clicks >= watched_from(threshold):
             batch.rows(WATCHED).put(key, True)
         if clicks is not None and is_offence(clicks, state["lowest"]):
             day, user, ad = split_key(key)
             blacklist.set_offence(batch, day, user, ad, is_offence(clicks, threshold))
-    if len(page) == PAGE_ROWS:
+    if len(page) == ROUND_ROWS:
         state["after"] = page[-1][0]
         batch.wake_at(batch.now_ms)
     else:

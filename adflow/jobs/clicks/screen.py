@@ -5,13 +5,14 @@ from operator import itemgetter
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.days import MINUTE_MS
-from adflow.engine.marks import admit
+from adflow.engine.days.dates import MINUTE_MS
+from adflow.engine.days.day_state import admit
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import send_clicks
 from adflow.jobs.clicks.retraction import follow_threshold, retract
-from adflow.jobs.clicks.tables import USER, USER_ADS, WATCHED
+from adflow.jobs.clicks.schema import USER
+from adflow.jobs.clicks.tables import USER_ADS, WATCHED
 from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
 
 # A fuller list of entries moves to a row of its own, so that a bot's row stays small.
@@ -37,7 +38,7 @@ def screen(batch: Batch) -> None:
         send_clicks(batch, day, clicks, invalid)
     for commands in batch.received("commands").values():
         for command in commands:
-            blacklist.obey(batch, command)
+            blacklist.apply_command(batch, command)
     retract(batch)
 
 

@@ -1,21 +1,7 @@
-"""The click job's record and tables. A minute is whole minutes since the epoch, and an hour whole hours."""
+"""The click job's tables. A minute is whole minutes since the epoch, and an hour whole hours."""
 
 from adflow.engine.batch import Batch
-from adflow.engine.table import Keep, Table
-from adflow.formats.schema import Field, Schema
-
-CLICK = Schema(
-    "clicks",
-    (
-        Field("time", "time", aliases=("timestamp",)),
-        Field("province", required=False, default="unknown", recurs=True),
-        Field("city", required=False, default="unknown", recurs=True),
-        Field("user", aliases=("userid", "user_id")),
-        Field("ad", aliases=("advid", "adid", "ad_id"), recurs=True),
-    ),
-    setting="click_fields",
-)
-TIME, PROVINCE, CITY, USER, AD = range(5)
+from adflow.engine.state.table import Retention, Table
 
 # On the shard of the user.
 USER_ADS = Table(
@@ -24,14 +10,14 @@ USER_ADS = Table(
     ("day", "user", "ad", "page"),
     "[clicks, counted as valid, [[minute, province, city, clicks]]]. Older entries move to rows with a page, "
     "whose first item is null.",
-    Keep.OPEN,
+    Retention.OPEN,
 )
 WATCHED = Table(
     "watched",
     "W",
     ("day", "user", "ad"),
     "Marks the rows of `user_ads` that passed half the threshold.",
-    Keep.OPEN,
+    Retention.OPEN,
 )
 OFFENCES = Table("offences", "O", ("user", "day", "ad"), "The threshold that a user passed, and when.")
 USERS = Table("users", "B", ("user",), "The ban day of a user who has an offence or a command.", result=True)
@@ -41,7 +27,7 @@ EVIDENCE = Table(
     "E",
     ("day", "user", "ad"),
     "On final days, the gross and invalid clicks and the clicks per minute of those in `users`.",
-    Keep.HISTORY,
+    Retention.HISTORY,
 )
 RETRACTIONS = Table(
     "retractions", "Q", ("user",), "How far a changed verdict has been applied to the clicks."
@@ -49,31 +35,39 @@ RETRACTIONS = Table(
 
 # On the shard of the ad.
 COUNTS = Table(
-    "counts", "C", ("day", "ad", "province", "city"), "[gross, invalid].", Keep.HISTORY, result=True
+    "counts", "C", ("day", "ad", "province", "city"), "[gross, invalid].", Retention.HISTORY, result=True
 )
-PROVINCE_ADS = Table("province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Keep.HISTORY)
+PROVINCE_ADS = Table("province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Retention.HISTORY)
 LEADERS = Table(
-    "leaders", "L", ("day", "kind", "place"), "The top [ad, valid clicks] among one shard's ads.", Keep.OPEN
+    "leaders",
+    "L",
+    ("day", "kind", "place"),
+    "The top [ad, valid clicks] among one shard's ads.",
+    Retention.OPEN,
 )
 TREND = Table(
     "trend",
     "T",
     ("day", "hour", "ad"),
     "Valid clicks in each of the hour's 60 minutes.",
-    Keep.HISTORY,
+    Retention.HISTORY,
     result=True,
 )
 
 # On the shard of the day. The kind of a place is "province" or "area".
 CONTENDERS = Table(
-    "contenders", "N", ("day", "kind", "place", "shard"), "Each shard's leaders, as last sent.", Keep.OPEN
+    "contenders",
+    "N",
+    ("day", "kind", "place", "shard"),
+    "Each shard's leaders, as last sent.",
+    Retention.OPEN,
 )
 TOP_ADS = Table(
     "top_ads",
     "R",
     ("day", "kind", "place"),
     "[[ad, valid clicks]] in rank order; empty once all are taken back.",
-    Keep.HISTORY,
+    Retention.HISTORY,
     result=True,
 )
 DAY_TOTALS = Table(
@@ -81,7 +75,7 @@ DAY_TOTALS = Table(
     "D",
     ("day",),
     "Gross and invalid clicks, and whether the day is final.",
-    Keep.HISTORY,
+    Retention.HISTORY,
     result=True,
 )
 

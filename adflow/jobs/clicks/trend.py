@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from adflow.engine.batch import Batch
-from adflow.engine.days import day_of_minute
-from adflow.engine.shard import View
-from adflow.engine.table import join_key, split_key
+from adflow.engine.days.dates import day_of_minute
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.tables import TREND, add_to_ledger, hour_key
 
 

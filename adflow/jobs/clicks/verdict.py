@@ -21,7 +21,7 @@ def watched_from(threshold: int) -> int:
 
 
 @dataclass
-class Standing:
+class BanState:
     """A row of the `users` table."""
 
     manual_day: str | None = None
@@ -32,7 +32,7 @@ class Standing:
     banned_from: str | None = None
     changed_ms: int = 0
 
-    def obey(self, action: Action, today: str, day: str | None) -> None:
+    def apply_command(self, action: Action, today: str, day: str | None) -> None:
         self.commands += 1
         self.allowed = action == "allow"
         if action == "ban":

@@ -11,10 +11,10 @@ from typing import Any
 import orjson
 
 from adflow.engine.batch import Batch
-from adflow.engine.days import day_of, group_by_day
-from adflow.engine.marks import admit
+from adflow.engine.days.dates import day_of, group_by_day
+from adflow.engine.days.day_state import admit
 from adflow.engine.rejects import Reject, count_records
-from adflow.engine.table import join_key, split_key
+from adflow.engine.state.table import join_key, split_key
 from adflow.formats.schema import Row
 from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
 from adflow.jobs.enrichment.matching import as_versions

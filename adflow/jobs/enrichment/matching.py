@@ -5,9 +5,9 @@ from typing import Any
 
 from adflow.engine.batch import Batch
 from adflow.engine.bulk_json import dump_all
-from adflow.engine.days import DAY_MS, day_of, next_day, start_of
-from adflow.engine.marks import admit, marks
-from adflow.engine.table import Table, split_key
+from adflow.engine.days.dates import DAY_MS, day_of, next_day, start_of
+from adflow.engine.days.day_state import admit, day_states
+from adflow.engine.state.table import Table, split_key
 from adflow.formats.schema import Row
 from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
 from adflow.jobs.enrichment.versions import Version, Versions
@@ -93,6 +93,6 @@ def _days_back(batch: Batch, day: str) -> Iterator[tuple[str, int]]:
     first = day_of(start_of(day, zone) - _WINDOW_MS + 1, zone)
     while day >= first:
         start_ms = start_of(day, zone)
-        if day in marks(batch):
+        if day in day_states(batch):
             yield day, start_ms
         day = day_of(start_ms - 1, zone)

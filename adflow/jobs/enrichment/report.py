@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from adflow.engine.batch import Batch, Output
-from adflow.engine.days import group_by_day
+from adflow.engine.days.dates import group_by_day
 from adflow.engine.driver import Driver
 from adflow.engine.job import Job, Source, Stage
 from adflow.engine.topology import Topology

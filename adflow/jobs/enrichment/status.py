@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from adflow.engine.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster
 from adflow.engine.rejects import INTAKE
-from adflow.engine.shard import View
-from adflow.engine.table import split_key
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import split_key
 from adflow.jobs.enrichment.loading import LOADING_SHARD
 from adflow.jobs.enrichment.tables import FILES, JOIN_STATE
 

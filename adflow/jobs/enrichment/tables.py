@@ -1,6 +1,6 @@
 """The enrichment job's tables."""
 
-from adflow.engine.table import Keep, Table
+from adflow.engine.state.table import Retention, Table
 
 # On the shard of the int_id.
 RESOURCES = Table(
@@ -8,7 +8,7 @@ RESOURCES = Table(
     "5",
     ("day", "int_id", "span"),
     "[[time, file, enodeb_id]] in order of time. Too many for one row are parted into rows with a span.",
-    Keep.OPEN,
+    Retention.OPEN,
 )
 WAITING = Table(
     "waiting_events", "6", ("number",), "[first seen, day, [[int_id, rsrp, time]]], oldest first."

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.table import join_key
+from adflow.engine.state.table import join_key
 from adflow.jobs.enrichment.tables import RESOURCES
 
 # [time, file, enodeb_id], and a dict of the user's own columns if there are any.

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from adflow.engine.cluster import Cluster
-from adflow.engine.shard import View
-from adflow.engine.table import shard_of
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import shard_of
 from adflow.jobs.searches.tables import TOP_KEYWORDS
 
 

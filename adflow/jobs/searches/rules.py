@@ -4,7 +4,7 @@ from collections import Counter
 
 from adflow.engine.batch import Batch
 from adflow.engine.ranking import top
-from adflow.engine.table import shard_of
+from adflow.engine.state.table import shard_of
 from adflow.jobs.searches.tables import KEYWORD_USERS, SEARCHERS, SHORTLIST, TOP_KEYWORDS
 
 # The largest ADFLOW_TOP_N, so that a new value needs no recount.

@@ -6,8 +6,8 @@ from itertools import count, pairwise
 from math import ceil
 from typing import Any
 
-from adflow.engine.cluster import Cluster
-from adflow.engine.table import shard_of, split_key
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.state.table import shard_of, split_key
 from adflow.errors import UserError
 from adflow.jobs.sessions.categories import TopSessions, top_categories
 from adflow.jobs.sessions.sample import Candidate, Draw, describe_sessions, share_out

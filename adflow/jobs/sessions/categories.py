@@ -5,7 +5,7 @@ from heapq import nlargest, nsmallest
 from typing import Any
 
 from adflow.engine.ranking import id_order
-from adflow.engine.table import split_key
+from adflow.engine.state.table import split_key
 from adflow.jobs.sessions.selection import Sessions
 from adflow.jobs.sessions.tables import CLICKS, ORDERS, PAYMENTS
 

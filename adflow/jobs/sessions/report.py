@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from uuid import uuid4
 
-from adflow.engine.batch import PAGE_ROWS, Output
+from adflow.engine.batch import ROUND_ROWS, Output
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.formats.schema import Chunk
+from adflow.jobs.sessions.agents import build as session_job
 from adflow.jobs.sessions.answer import run_task
-from adflow.jobs.sessions.job import session_job
 from adflow.jobs.sessions.task import Task
 from adflow.settings import Settings
 
@@ -35,7 +35,7 @@ async def report_sessions(
             for chunk in chunks:
                 driver.feed(stage, chunk)
                 waiting += len(chunk.values)
-                if waiting >= PAGE_ROWS:
+                if waiting >= ROUND_ROWS:
                     driver.step()
                     waiting = 0
         driver.settle()

@@ -4,11 +4,11 @@ from itertools import islice
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.cluster import Cluster
-from adflow.engine.days import day_of
-from adflow.engine.marks import admit, read_marks
-from adflow.engine.shard import View
-from adflow.engine.table import join_key, shard_of, split_key
+from adflow.engine.days.dates import day_of
+from adflow.engine.days.day_state import admit, read_day_states
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.jobs.sessions.tables import SUMMARY, TASK_RESULTS, TASK_STATES
 
 STAGE = "keep_results"
@@ -51,7 +51,7 @@ def _file_task(batch: Batch, task_id: str) -> str:
 
 
 def _find_task(view: View, task_id: str) -> str | None:
-    days = (day for day, mark in read_marks(view, STAGE).items() if mark != "expired")
+    days = (day for day, mark in read_day_states(view, STAGE).items() if mark != "expired")
     return next(iter(view.rows(TASK_STATES).load([join_key(day, task_id) for day in days])), None)
 
 

@@ -11,10 +11,10 @@ from operator import itemgetter
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from adflow.engine.days import day_of
+from adflow.engine.days.dates import day_of
 from adflow.engine.ranking import id_order
-from adflow.engine.shard import View
-from adflow.engine.table import split_key
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import split_key
 from adflow.jobs.sessions.selection import Sessions, session_days
 from adflow.jobs.sessions.tables import CLICKS, FIRST_MS, KEYWORDS, LAST_MS, SESSIONS, STEPS, session_key
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from typing import Any
 
-from adflow.engine.shard import View
-from adflow.engine.table import join_key
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key
 from adflow.jobs.sessions.tables import (
     CLICKS,
     FIRST_MS,

@@ -1,47 +1,8 @@
-"""The session job's records and tables."""
+"""The session job's tables."""
 
 from zlib import crc32
 
-from adflow.engine.table import Keep, Table
-from adflow.formats.schema import Field, Schema
-
-_MISSING = frozenset({"null", "NULL", "\\N", "-1"})
-
-ACTION = Schema(
-    "actions",
-    (
-        Field("date", required=False),
-        Field("user_id"),
-        Field("session_id"),
-        Field("page_id", required=False),
-        Field("action_time", "time"),
-        Field("search_keyword", required=False),
-        Field("click_category_id", required=False),
-        Field("click_product_id", required=False),
-        Field("order_category_ids", "ids", required=False),
-        Field("order_product_ids", "ids", required=False),
-        Field("pay_category_ids", "ids", required=False),
-        Field("pay_product_ids", "ids", required=False),
-        Field("city_id", required=False),
-    ),
-    # "_" comes before the comma, which an action's lists of ids are full of.
-    separators="\t\x01_,; ",
-    missing=_MISSING,
-)
-PROFILE = Schema(
-    "users",
-    (
-        Field("user_id"),
-        Field("username", required=False),
-        Field("name", required=False),
-        Field("age", "number", required=False),
-        Field("professional", required=False),
-        Field("city", required=False),
-        Field("sex", required=False),
-    ),
-    separators="\t\x01,;_ ",
-    missing=_MISSING,
-)
+from adflow.engine.state.table import Retention, Table
 
 # On the shard of the user.
 SESSIONS = Table(
@@ -50,10 +11,12 @@ SESSIONS = Table(
     ("day", "slot", "user", "session", "page"),
     "[first ms, last ms, steps, keywords, clicks, orders, payments]; the last three count by category. "
     "A long session's keywords and categories move to rows with a page, which have 0 steps.",
-    Keep.HISTORY,
+    Retention.HISTORY,
 )
 FIRST_MS, LAST_MS, STEPS, KEYWORDS, CLICKS, ORDERS, PAYMENTS = range(7)
-SESSION_DAYS = Table("session_days", "t", ("day",), "The rows that a day has in `sessions`.", Keep.HISTORY)
+SESSION_DAYS = Table(
+    "session_days", "t", ("day",), "The rows that a day has in `sessions`.", Retention.HISTORY
+)
 PROFILES = Table("profiles", "u", ("user",), "[age, professional, city, sex], from the user's last profile.")
 
 # On the shard of the task.
@@ -63,7 +26,7 @@ TASK_RESULTS = Table(
     ("day", "task", "part"),
     "A task's answer, under the day that it was stored: each session of the sample under its position, and "
     "all the rest under `summary`.",
-    Keep.HISTORY,
+    Retention.HISTORY,
     result=True,
 )
 SUMMARY = "summary"
@@ -72,7 +35,7 @@ TASK_STATES = Table(
     "w",
     ("day", "task"),
     "The last news of a task, which is its progress or its error, and when it came.",
-    Keep.HISTORY,
+    Retention.HISTORY,
 )
 
 # Each bucket's name and inclusive upper end. The last has no end.

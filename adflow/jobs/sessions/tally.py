@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
-from adflow.engine.shard import View
+from adflow.engine.state.shard import View
 from adflow.jobs.sessions.categories import Clicker, count_categories, find_clickers
 from adflow.jobs.sessions.sample import Candidate, find_candidates, start_hours
 from adflow.jobs.sessions.selection import select

@@ -11,7 +11,7 @@ from typing import Any, TypedDict, cast
 
 import orjson
 
-from adflow.engine.days import DAY_MS
+from adflow.engine.days.dates import DAY_MS
 from adflow.errors import UserError
 from adflow.formats.cells import parse_id
 from adflow.formats.objects import parse_json

@@ -15,9 +15,9 @@ def small_pages(monkeypatch):
     """Cuts all long work into pages of a few rows."""
 
     def set_size(rows):
-        for module in ("adflow.engine.closing", "adflow.jobs.clicks.retraction"):
-            monkeypatch.setattr(f"{module}.PAGE_ROWS", rows)
-        monkeypatch.setattr("adflow.jobs.clicks.answers.what_if._STEP_ROWS", rows)
-        monkeypatch.setattr("adflow.engine.answers.tables._SIZE_STEP_ROWS", rows)
+        for module in ("adflow.engine.days.close_commands", "adflow.jobs.clicks.retraction"):
+            monkeypatch.setattr(f"{module}.ROUND_ROWS", rows)
+        monkeypatch.setattr("adflow.jobs.clicks.queries.what_if._STEP_ROWS", rows)
+        monkeypatch.setattr("adflow.engine.queries.tables._SIZE_STEP_ROWS", rows)
 
     return set_size

@@ -6,16 +6,16 @@ from itertools import combinations
 
 import pytest
 
-from adflow.engine.memory import MemoryStore
+from adflow.engine.state.memory import MemoryStore
 from adflow.errors import UserError
-from adflow.jobs.clicks.answers.blacklist import blacklist
-from adflow.jobs.clicks.answers.counts import counts
-from adflow.jobs.clicks.answers.ledger import ledger
-from adflow.jobs.clicks.answers.near_limit import near_limit
-from adflow.jobs.clicks.answers.top import top_ads
-from adflow.jobs.clicks.answers.trend import trend
-from adflow.jobs.clicks.answers.what_if import what_if
-from adflow.jobs.clicks.answers.why import why
+from adflow.jobs.clicks.queries.blacklist import blacklist
+from adflow.jobs.clicks.queries.counts import counts
+from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.queries.near_limit import near_limit
+from adflow.jobs.clicks.queries.top import top_ads
+from adflow.jobs.clicks.queries.trend import trend
+from adflow.jobs.clicks.queries.what_if import what_if
+from adflow.jobs.clicks.queries.why import why
 from tests.jobs.clicks.world import (
     DAY,
     HOUR,

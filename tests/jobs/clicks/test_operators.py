@@ -3,8 +3,8 @@
 import pytest
 
 from adflow.errors import UserError
-from adflow.jobs.clicks.answers.commands import prepare_commands
-from adflow.jobs.clicks.answers.why import why
+from adflow.jobs.clicks.queries.commands import prepare_commands
+from adflow.jobs.clicks.queries.why import why
 from tests.jobs.clicks.world import DAY, MINUTE, NOON, clicks
 
 YESTERDAY, TODAY, TOMORROW = "2020-08-14", "2020-08-15", "2020-08-16"

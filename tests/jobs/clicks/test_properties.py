@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from adflow.jobs.clicks.answers.ledger import ledger
-from adflow.jobs.clicks.answers.near_limit import near_limit
-from adflow.jobs.clicks.answers.what_if import what_if
-from adflow.jobs.clicks.answers.why import why
+from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.queries.near_limit import near_limit
+from adflow.jobs.clicks.queries.what_if import what_if
+from adflow.jobs.clicks.queries.why import why
 from tests.jobs.clicks.world import DAY, HOUR, NOON, at, clicks, random_clicks
 
 # Each with a moment near which its days are unusual.

@@ -1,4 +1,4 @@
-"""A report judges in hindsight, and must still equal the recount."""
+"""A report judges in batch_mode, and must still equal the recount."""
 
 import random
 
@@ -6,7 +6,7 @@ import pytest
 
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.report import report_clicks
-from adflow.jobs.clicks.tables import CLICK
+from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
 from tests.jobs.clicks.test_properties import AREA_MAPS, ZONES
 from tests.jobs.clicks.world import DAY, random_clicks

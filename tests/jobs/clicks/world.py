@@ -6,15 +6,15 @@ from itertools import count
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
-from adflow.jobs.clicks.answers.blacklist import blacklist
-from adflow.jobs.clicks.answers.commands import outcomes, prepare_commands
-from adflow.jobs.clicks.answers.counts import counts
-from adflow.jobs.clicks.answers.days import days
-from adflow.jobs.clicks.answers.ledger import ledger
-from adflow.jobs.clicks.answers.top import top_ads
-from adflow.jobs.clicks.answers.trend import trend
-from adflow.jobs.clicks.job import click_job
-from adflow.jobs.clicks.tables import CLICK
+from adflow.jobs.clicks.agents import build as click_job
+from adflow.jobs.clicks.queries.blacklist import blacklist
+from adflow.jobs.clicks.queries.commands import outcomes, prepare_commands
+from adflow.jobs.clicks.queries.counts import counts
+from adflow.jobs.clicks.queries.days import days
+from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.queries.top import top_ads
+from adflow.jobs.clicks.queries.trend import trend
+from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
 from tests.recount.clicks import Recount
 

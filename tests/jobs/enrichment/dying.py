@@ -6,7 +6,7 @@ from pathlib import Path
 
 from faust.cli.faust import cli
 
-from adflow.resources import upload, watch
+from adflow.jobs.enrichment.resources import upload, watch
 
 _send = upload.Upload._send
 

@@ -8,7 +8,7 @@ from hashlib import sha256
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
-from adflow.jobs.enrichment.job import enrichment_job
+from adflow.jobs.enrichment.agents import build as enrichment_job
 from adflow.jobs.enrichment.layouts import measurement_schema, resource_schema
 from adflow.jobs.enrichment.loading import LOADING_SHARD, LOADING_STAGE
 from adflow.jobs.enrichment.pages import cut_pages

@@ -6,7 +6,7 @@ from random import Random
 import orjson
 import pytest
 
-from adflow.engine.batch import PAGE_ROWS
+from adflow.engine.batch import ROUND_ROWS
 from adflow.jobs.enrichment import tables
 from adflow.jobs.enrichment.loading import SILENCE_MS
 from tests.jobs.enrichment.rig import DAY_MS, START_MS, WAIT_MS, Rig, ms, topology
@@ -152,7 +152,7 @@ def test_a_day_closes_only_when_its_events_have_left():
 
 
 def test_rows_serve_the_next_day_while_it_is_open_and_then_all_are_gone():
-    files = resource_files(1, 3 * PAGE_ROWS // 2, START_MS, files=1, days=1, keys=50, step_s=1)
+    files = resource_files(1, 3 * ROUND_ROWS // 2, START_MS, files=1, days=1, keys=50, step_s=1)
     events = list(measurements(1, 200, START_MS + DAY_MS, days=1, keys=60))
     with Rig(START_MS + DAY_MS * 2, join_wait=0, partitions=2) as rig:
         rig.load("part-0.csv", *files["part-0.csv"])
@@ -165,7 +165,7 @@ def test_rows_serve_the_next_day_while_it_is_open_and_then_all_are_gone():
 
 
 def test_events_find_their_rows_while_the_day_before_is_being_deleted():
-    rows = [f"{key},{key},2020-08-15 06:00:00" for key in range(2 * PAGE_ROWS + 1)]
+    rows = [f"{key},{key},2020-08-15 06:00:00" for key in range(2 * ROUND_ROWS + 1)]
     events = [f"{key},1,{ms('2020-08-16 05:00')}" for key in range(0, len(rows), 1000)]
     with Rig(join_wait=0, partitions=1, keep_days=0.001) as rig:
         rig.load("a.csv", *rows)
@@ -192,16 +192,16 @@ def test_a_key_with_very_many_rows_keeps_them_small():
 @pytest.mark.parametrize("by_file", [True, False])
 def test_many_waiting_events_leave_a_page_at_a_time(by_file):
     with Rig(partitions=1) as rig:
-        rig.events(*[f"7,1,{START_MS + DAY_MS // 2}"] * (3 * PAGE_ROWS))
+        rig.events(*[f"7,1,{START_MS + DAY_MS // 2}"] * (3 * ROUND_ROWS))
         if by_file:
             rig.post(*rig.messages("a.csv", [ROW]))
         else:
             rig._now_ms += WAIT_MS
         rig.step()
-        assert len(rig.records) == PAGE_ROWS
+        assert len(rig.records) == ROUND_ROWS
         rig.restart()
         rig.settle()
-        assert rig.take() == ["500" if by_file else None] * 3 * PAGE_ROWS
+        assert rig.take() == ["500" if by_file else None] * 3 * ROUND_ROWS
 
 
 @pytest.mark.parametrize("seed", range(30))

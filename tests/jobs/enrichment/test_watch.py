@@ -10,8 +10,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import pytest
 
 from adflow.errors import UnavailableError
+from adflow.jobs.enrichment.resources import watch
 from adflow.jobs.enrichment.status import resource_files
-from adflow.resources import watch
 from adflow.settings import Settings
 from tests.jobs.enrichment.rig import DAY_MS, START_MS, Rig, topology
 from tests.jobs.enrichment.workload import write_file
@@ -25,7 +25,7 @@ def row(enodeb_id):
 
 
 class Worker:
-    """The lease of a worker whose messages the driver handles at once."""
+    """The context of a worker whose messages the driver handles at once."""
 
     def __init__(self, rig, shard=0):
         self.settings, self.shards, self.view, self.notes = rig.settings, [shard], rig.view, {}
@@ -148,7 +148,7 @@ async def test_one_of_the_workers_that_see_the_folder_sends_a_file(rig, tmp_path
 
 
 async def test_an_outage_in_the_middle_of_a_file_resumes_where_it_was(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("adflow.resources.upload._PAGES_A_SEND", 10)
+    monkeypatch.setattr("adflow.jobs.enrichment.resources.upload._PAGES_A_SEND", 10)
     write_file(tmp_path, "a.csv", ["bad", *MANY_ROWS])
     worker = Worker(rig)
 

@@ -10,7 +10,7 @@ from adflow.engine.rejects import INTAKE
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
 from adflow.jobs.searches import tables
-from adflow.jobs.searches.job import search_job
+from adflow.jobs.searches.agents import build as search_job
 from adflow.jobs.searches.report import keywords
 from adflow.settings import Settings
 from tests.jobs.searches.workload import as_recount, recount, searches

@@ -6,7 +6,7 @@ from pathlib import Path
 from faust.cli.faust import cli
 
 from adflow.jobs.sessions import tally
-from adflow.web.sessions import NEWS_EVERY_S
+from adflow.jobs.sessions.routes import NEWS_EVERY_S
 
 _select = tally.select
 

@@ -5,8 +5,8 @@ import json
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
+from adflow.jobs.sessions.agents import build as session_job
 from adflow.jobs.sessions.answer import run_task
-from adflow.jobs.sessions.job import session_job
 from adflow.jobs.sessions.task import parse_task
 from adflow.settings import Settings
 from tests.jobs.sessions.generate import START_MS

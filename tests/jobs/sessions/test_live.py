@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import pytest
 
-from adflow.web.sessions import MAX_TASKS
+from adflow.jobs.sessions.routes import MAX_TASKS
 from tests.jobs.sessions import generate, held
 from tests.jobs.sessions.recount import counted, recount
 from tests.support import until, until_equal

@@ -1,7 +1,7 @@
 """How long summaries and answers stay, and how answers are stored."""
 
-from adflow.engine.days import DAY_MS
-from adflow.engine.table import shard_of
+from adflow.engine.days.dates import DAY_MS
+from adflow.engine.state.table import shard_of
 from adflow.jobs.sessions import results, tables
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.generate import START_MS, Action, Profile

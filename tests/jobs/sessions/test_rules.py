@@ -5,8 +5,8 @@ import hashlib
 import orjson
 import pytest
 
-from adflow.cli.sessions import print_sessions
 from adflow.errors import UserError
+from adflow.jobs.sessions.cli import print_sessions
 from adflow.jobs.sessions.sample import share_out
 from adflow.jobs.sessions.tables import SESSIONS
 from tests.jobs.sessions import generate

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from adflow.errors import UserError
+from adflow.jobs.sessions.routes import TaskBody
 from adflow.jobs.sessions.task import Task, parse_task
-from adflow.web.sessions import TaskBody
 
 DEFAULTS = {"sampleSize": 100, "seed": "0"}
 

@@ -1,0 +1,84 @@
+"""Checks of the brokers, this user's rights and the stored settings."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from aiokafka import TopicPartition, errors
+from aiokafka.protocol.group import HeartbeatRequest
+
+from adflow.admin.checks.finding import Finding
+from adflow.admin.checks.topics import check_topics
+from adflow.engine.topology import Topology
+from adflow.errors import UserError
+from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
+from adflow.runtime.kafka.reader import reading
+from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
+from adflow.runtime.manifest import check_pinned
+from adflow.settings import Settings
+
+
+async def check_kafka(topology: Topology) -> AsyncIterator[Finding]:
+    settings = topology.settings
+    async with connected(settings, new_admin(settings)) as admin:
+        brokers = await _reach_brokers(admin)
+        yield Finding(
+            "ok", "Kafka", f"{brokers} broker(s) at {settings.kafka} over {settings.kafka_security}"
+        )
+        yield await _check_transactions(settings)
+        yield await _check_group(admin, settings)
+        async for finding in check_topics(admin, topology, brokers):
+            yield finding
+        if await _has_run(admin, settings):
+            yield Finding("ok", "settings", "the pinned ones match those that the app was stored with")
+
+
+async def _reach_brokers(admin: Any) -> int:
+    """The first address only leads to the ones that the brokers advertise, which may be of no use here."""
+    brokers = admin._client.cluster.brokers()
+    for broker in brokers:
+        if not await admin._client.ready(broker.nodeId):
+            raise UserError(
+                f"broker {broker.nodeId} gives its address as {broker.host}:{broker.port}, which does not "
+                "answer here; mend its advertised.listeners, or this machine's way to it"
+            )
+    return len(brokers)
+
+
+async def _check_transactions(settings: Settings) -> Finding:
+    # An id of its own, since starting a producer with a worker's id would fence that worker.
+    producer = new_producer(settings, transactional_id=f"{settings.app_id}-check")
+    try:
+        async with asyncio.timeout(REQUEST_TIMEOUT_S), connected(settings, producer):
+            return Finding("ok", "transactions", "allowed")
+    except errors.TransactionalIdAuthorizationFailed:
+        text = f"refused; grant Write on the transactional ids with the prefix {settings.app_id}-"
+    except TimeoutError:
+        text = (
+            "no coordinator answers; on fewer than 3 brokers, lower transaction.state.log.replication.factor "
+            "and transaction.state.log.min.isr"
+        )
+    return Finding("failure", "transactions", text)
+
+
+async def _check_group(admin: Any, settings: Settings) -> Finding:
+    # A heartbeat from no member changes nothing, and any broker first checks the right to send it.
+    answer = await admin._send_request(HeartbeatRequest(settings.app_id, -1, "adflow-check"))
+    subject = f"group {settings.app_id}"
+    if answer.error_code == errors.GroupAuthorizationFailedError.errno:
+        return Finding("failure", subject, "refused; grant Read on this group")
+    return Finding("ok", subject, "allowed")
+
+
+async def _has_run(admin: Any, settings: Settings) -> bool:
+    """Whether a worker has stored its settings. Raises UserError if ours differ."""
+    found = await describe(admin, internal_topics(settings))
+    counts = {name: count for name, count in found.items() if isinstance(count, int)}
+    if counts != found:
+        return False
+    partition = TopicPartition(topic_name(settings, "settings"), 0)
+    async with reading(settings) as reader:
+        if await reader.offsets([partition], "start") == await reader.offsets([partition], "end"):
+            return False  # The next step would store ours.
+    await check_pinned(settings, counts)
+    return True

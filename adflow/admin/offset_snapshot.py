@@ -1,0 +1,113 @@
+"""Which clicks the tables must hold, which they may hold, and how they judge them.
+
+The mirror is read at one moment, while clicks are on their way between stages. So the input positions are
+noted earlier, everything in flight is waited for, and the positions are noted again afterwards.
+"""
+
+from collections import defaultdict
+from functools import partial
+
+import orjson
+from aiokafka import TopicPartition
+
+from adflow.admin.app import Offsets
+from adflow.admin.replica import ChangelogReplica
+from adflow.engine.intake import REPLAYED
+from adflow.engine.rejects import rejects_topic
+from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.topology import FIRST_OFFSETS, POSITIONS
+from adflow.errors import UnavailableError
+from adflow.jobs.clicks.tables import EVIDENCE, JUDGED_BY, OFFENCES, RETRACTIONS, USERS
+from adflow.jobs.clicks.verdict import is_valid
+
+CUT_TABLES = (POSITIONS, FIRST_OFFSETS, REPLAYED, USERS, OFFENCES, RETRACTIONS, EVIDENCE, JUDGED_BY)
+
+_STAGE = "route"
+# To `screen`, to `count` and `trend`, and to `rank`.
+_HOPS = 3
+
+
+class OffsetSnapshot:
+    """Make it, await `drain`, read the mirror's rows, and await `finish`."""
+
+    def __init__(self, mirror: ChangelogReplica) -> None:
+        mirror.watch()
+        self._mirror = mirror
+        self._topic = mirror.app.settings.click_topic
+        # Every click before these offsets is counted, and none from `maybe_counted` on.
+        self.counted = self._offsets(POSITIONS)
+        self.maybe_counted = self.counted
+        self.firsts = self._offsets(FIRST_OFFSETS)
+        read = (split_key(key) for key, _ in mirror.rows(POSITIONS))
+        self.earlier_topics = {topic for stage, topic in read if stage == _STAGE} - {self._topic}
+        self.days = mirror.kept_days("clicks")
+        self.open_days = {day for day, step in mirror.steps("clicks").items() if step in ("open", "drain")}
+        self._final_days = {day for day, step in mirror.steps("clicks").items() if step == "final"}
+        self._bans = {user: row["banned_from"] for user, row in mirror.rows(USERS)}
+        self._invalid_for_good = {key for key, row in mirror.rows(EVIDENCE) if row["invalid"]}
+        # Their clicks may be counted either way.
+        self.unsettled_users = {user for user, _ in mirror.rows(RETRACTIONS)}
+        judged = [row for stage, row in mirror.rows(JUDGED_BY) if stage == "screen"]
+        thresholds = {row["threshold"] if row["after"] is None else None for row in judged}
+        # None while the open days are judged anew.
+        self.threshold: int | None = thresholds.pop() if len(thresholds) == 1 else None
+        # By partition: the offsets of the rejects, and of those that a replay was just taking in.
+        self.rejected: defaultdict[int, set[int]] = defaultdict(set)
+        self.replaying: defaultdict[int, set[int]] = defaultdict(set)
+
+    async def drain(self) -> None:
+        app = self._mirror.app
+        # A worker that has stopped may not have read the marker of its own last transaction.
+        slack = 0 if await app.count_workers() else 1
+        for _ in range(_HOPS):
+            ends = {p: end - slack for p, end in (await app.ends(app.shards_of("shuffle"))).items()}
+            if await self._mirror.wait_for(partial(self._unread_letters, ends)):
+                raise UnavailableError("some clicks are half counted, and no worker is finishing them")
+        await self._mirror.catch_up()
+
+    async def finish(self) -> None:
+        mirror = self._mirror
+        await mirror.catch_up()
+        self.maybe_counted = self._offsets(POSITIONS)
+        self.days &= mirror.kept_days("clicks")
+        for table in (USERS, RETRACTIONS, OFFENCES):
+            self.unsettled_users |= {split_key(key)[0] for key in mirror.changed(table)}
+        if "screen" in mirror.changed(JUDGED_BY):
+            self.threshold = None
+        await self._find_rejects()
+
+    def verdict(self, day: str, user: str, ad: str) -> bool | None:
+        """Whether the tables count the click as valid, or None if they may do either."""
+        if day in self._final_days:
+            return user not in self._bans or join_key(day, user, ad) not in self._invalid_for_good
+        if user in self.unsettled_users or (user in self._bans and day not in self.open_days):
+            return None
+        return is_valid(day, self._bans.get(user))
+
+    async def _find_rejects(self) -> None:
+        """Whether a click came too late or too early cannot be told afterwards, so this is taken on trust."""
+        async for record in self._mirror.app.read_topic(rejects_topic(self._mirror.app.settings)):
+            try:
+                reject = orjson.loads(record.value)
+                if (reject["stage"], reject["topic"]) == (_STAGE, self._topic):
+                    self.rejected[reject["partition"]].add(reject["offset"])
+            except (ValueError, TypeError, KeyError):
+                continue  # anyone can write to a topic
+        for key, versions in self._mirror.versions(REPLAYED):
+            stage, topic, partition, offset = split_key(key)
+            if (stage, topic) == (_STAGE, self._topic):
+                self.rejected[int(partition)].discard(int(offset))
+                if None in versions:
+                    self.replaying[int(partition)].add(int(offset))
+
+    async def _unread_letters(self, ends: Offsets) -> int:
+        read = self._numbered(POSITIONS, join_key("shuffle", "shuffle"))
+        return sum(max(0, end - read.get(partition.partition, 0)) for partition, end in ends.items())
+
+    def _offsets(self, table: Table) -> Offsets:
+        numbered = self._numbered(table, join_key(_STAGE, self._topic))
+        return {TopicPartition(self._topic, number): offset for number, offset in numbered.items()}
+
+    def _numbered(self, table: Table, wanted: str) -> dict[int, int]:
+        rows = (row for key, row in self._mirror.rows(table) if key == wanted)
+        return {int(number): offset for row in rows for number, offset in row.items()}

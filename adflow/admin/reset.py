@@ -1,0 +1,138 @@
+"""Clears what one app has stored, so that it starts afresh."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from aiokafka import errors
+from aiokafka.protocol.admin import DeleteGroupsRequest
+
+from adflow.admin.app import App, open_app
+from adflow.admin.replica import Days, open_mirror
+from adflow.engine.state.store import RocksStore
+from adflow.errors import UnavailableError, UserError
+from adflow.outputs.output import Output
+from adflow.outputs.registry import outputs
+from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
+from adflow.runtime.state_directory import Checkpoint
+from adflow.settings import Settings
+
+_DELETE_WAIT_S = 30
+
+
+@dataclass
+class Plan:
+    """By kind: the names of what will be deleted. Nothing is, until `carry_out`."""
+
+    app: App
+    doomed: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    steps: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+
+    def add(self, kind: str, names: list[str], step: Callable[[], Awaitable[None]]) -> None:
+        self.steps.append(step)
+        if names:
+            self.doomed[kind] = names
+
+    async def carry_out(self) -> None:
+        await _require_stopped(self.app)
+        for step in self.steps:
+            await step()
+
+
+@asynccontextmanager
+async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterator[Plan]:
+    """`stores` are shards' folders, of any app. Every server must answer before anything is deleted.
+
+    Kafka comes last, as it tells what is the app's own: a reset that was cut short can be run again.
+    """
+    async with AsyncExitStack() as stack:
+        app = await stack.enter_async_context(open_app(settings))
+        await _require_stopped(app)
+        plan = Plan(app)
+        days = await _days(app)
+        for name, open_output in outputs(settings).items():
+            if open_output:
+                await _plan_output(plan, name, await stack.enter_async_context(open_output(app)), days)
+            else:
+                plan.notes.append(f"{name} is left alone, as ADFLOW_{name.upper()}_URL is not set.")
+        if app.epoch:
+            ours = [path for path in stores if _epoch_of(path, settings) == app.epoch]
+            folders = sorted({str(path.parent) for path in ours})
+            plan.add("Local state", folders, partial(_delete_folders, ours))
+            plan.add("Consumer group", [settings.app_id], partial(_delete_group, app))
+            topics = [topic for topic in internal_topics(settings) if await app.partitions(topic)]
+            plan.add("Kafka topics", topics, partial(_delete_topics, app, topics))
+        yield plan
+
+
+async def _days(app: App) -> Days:
+    """None are known once a log is gone, or has not the partitions that the app was stored with."""
+    logs = [app.shards_of(kind) for kind in ("results", "changelog")]
+    if not app.epoch or any([await app.partitions(log[0].topic) != log for log in logs]):
+        return {}
+    async with open_mirror(app, ()) as mirror:
+        return mirror.all_days()
+
+
+async def _plan_output(plan: Plan, name: str, output: Output, days: Days) -> None:
+    apps = await output.apps()
+    others = apps - {plan.app.settings.app_id}
+    if others:
+        plan.notes.append(f"The results in {name} stay, as the app {', '.join(sorted(others))} writes there.")
+    if others != apps:
+        contents = [] if others else await output.contents(days)
+        plan.add(name, contents, partial(output.clear, contents))
+
+
+async def _require_stopped(app: App) -> None:
+    if count := await app.count_workers():
+        raise UserError(
+            f"the app {app.settings.app_id} has running workers ({count}); stop them first. "
+            "Kafka takes 10 s to notice one that was killed"
+        )
+
+
+def _epoch_of(path: Path, settings: Settings) -> str | None:
+    try:
+        with closing(RocksStore(path, settings.cache_mb, read_only=True)) as store:
+            checkpoint = Checkpoint.read(store)
+    except Exception as error:  # rocksdict has no narrower class
+        raise UserError(f"cannot read {path} ({error}); delete it by hand if it is this app's") from None
+    return checkpoint.epoch if checkpoint else None
+
+
+async def _delete_folders(paths: list[Path]) -> None:
+    for path in paths:
+        try:
+            shutil.rmtree(path)
+        except OSError as error:
+            raise UserError(f"cannot delete {path} ({error.strerror}); delete it, and reset again") from None
+
+
+async def _delete_group(app: App) -> None:
+    group = app.settings.app_id
+    coordinator = await app.admin.find_coordinator(group)
+    [(_, code)] = (await app.admin._send_request(DeleteGroupsRequest([group]), coordinator)).results
+    if (error := errors.for_code(code)) not in (errors.NoError, errors.GroupIdNotFound):
+        raise error(group)
+
+
+async def _delete_topics(app: App, topics: list[str]) -> None:
+    pinned = topic_name(app.settings, "settings")
+    for part in filter(None, ([topic for topic in topics if topic != pinned], [pinned])):
+        for topic, code in (await app.admin.delete_topics(part)).topic_error_codes:
+            if (error := errors.for_code(code)) not in (errors.NoError, errors.UnknownTopicOrPartitionError):
+                raise error(topic)
+    # A worker that starts next must not find a topic that is about to vanish.
+    for _ in range(_DELETE_WAIT_S * 10):
+        if set((await describe(app.admin, topics)).values()) == {"missing"}:
+            return
+        await asyncio.sleep(0.1)
+    raise UnavailableError(
+        "Kafka has not finished deleting the topics; wait for that before starting a worker"
+    )

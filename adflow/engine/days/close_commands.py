@@ -1,0 +1,73 @@
+"""A stage's side of the calendar: carry out its orders, a page at a time, and report back."""
+
+from itertools import islice
+from typing import Any
+
+from adflow.engine.batch import ROUND_ROWS, Batch
+from adflow.engine.days.day_state import day_states, set_day_state
+from adflow.engine.job import Stage
+from adflow.engine.state.table import Retention, Table, join_key, split_key
+
+CLOSE_COMMANDS = Table(
+    "day_orders", "o", ("stage", "day"), "An order of the calendar that a stage has not finished."
+)
+
+_RETRY_MS = 500
+
+
+def run_close_commands(stage: Stage, batch: Batch) -> None:
+    orders = batch.rows(CLOSE_COMMANDS)
+    received = batch.received("order")
+    for day, [(action, deadline_ms)] in received.items():
+        orders.put(join_key(stage.name, day), {"action": action, "deadline_ms": deadline_ms, "swept": {}})
+    if not (received or batch.woken):
+        return
+    budget = ROUND_ROWS
+    for key, order in orders.scan(stage.name):
+        day = split_key(key)[1]
+        if not _begin(stage, batch, day, order):
+            batch.wake_at(batch.now_ms + _RETRY_MS)
+            continue
+        budget -= _sweep(stage, batch, day, order, budget)
+        if not budget:
+            orders.put(key, order)
+            batch.wake_at(batch.now_ms)
+            return
+        orders.delete(key)
+        batch.send("calendar", 0, "done", [batch.job], day)
+
+
+def _begin(stage: Stage, batch: Batch, day: str, order: dict[str, Any]) -> bool:
+    """Do what the order asks apart from deleting rows, or say that it must wait."""
+    if order["action"] == "drain":
+        return bool(batch.shard.caught_up_ms[stage.name] >= order["deadline_ms"])
+    if order["action"] == "expire":
+        set_day_state(batch, day, "expired")
+    elif day_states(batch).get(day) != "closed":
+        if stage.settled and not stage.settled(batch, day):
+            return False
+        set_day_state(batch, day, "closed")
+        if stage.on_close:
+            stage.on_close(batch, day)
+    return True
+
+
+def _sweep(stage: Stage, batch: Batch, day: str, order: dict[str, Any], budget: int) -> int:
+    """Delete up to `budget` of the rows that the order ends, and give their number."""
+    keep = {"close": Retention.OPEN, "expire": Retention.HISTORY}.get(order["action"])
+    deleted = 0
+    for table in (table for table in stage.tables if table.keep is keep):
+        rows = batch.rows(table)
+        if len(table.key) == 1:
+            page = list(rows.load([day]).items())[: budget - deleted]
+        else:
+            # Resuming after the last key spares RocksDB a walk over the earlier pages' tombstones.
+            page = list(islice(rows.scan(day, after=order["swept"].get(table.name, "")), budget - deleted))
+        if not page:
+            continue
+        if stage.archive and keep is Retention.OPEN:
+            stage.archive(batch, table, page)
+        rows.update(dict.fromkeys(key for key, _ in page))
+        order["swept"][table.name] = page[-1][0]
+        deleted += len(page)
+    return deleted

@@ -1,0 +1,16 @@
+"""When each day of a job closes and expires."""
+
+from adflow.engine.days.closer import CALENDAR, deadlines
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import split_key
+
+
+def calendar_part(view: View, job: str) -> dict[str, tuple[int, int]]:
+    rows = view.rows(CALENDAR).scan(job)
+    return {split_key(key)[1]: deadlines(row, view.settings) for key, row in rows}
+
+
+async def day_deadlines(cluster: Cluster, job: str) -> dict[str, tuple[int, int]]:
+    """For each day that the calendar has heard of: when it closes and when its results expire."""
+    return await cluster.ask(0, calendar_part, job)

@@ -1,0 +1,48 @@
+"""Pages of a listing that is spread over the shards.
+
+A listing is ordered by a text key. Each shard gives its first `Page.fetch` rows beyond `Page.after`, as
+[key, ...], so a row that arrives between two pages neither repeats nor hides another.
+"""
+
+from base64 import b64decode, urlsafe_b64encode
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+from adflow.engine.queries.parameters import check_number
+from adflow.errors import UserError
+
+PAGE_ROWS = 1000
+MAX_PAGE_ROWS = 10_000
+_CURSOR_MARK = "after:"
+
+
+class Page:
+    def __init__(self, limit: int | str, cursor: str | None) -> None:
+        self.limit = check_number("limit", limit, 1, MAX_PAGE_ROWS)
+        # One row more tells whether another page follows.
+        self.fetch = self.limit + 1
+        self.after = _read_cursor(cursor) if cursor else ""
+
+    def cut(self, parts: Iterable[Iterable[Sequence[Any]]]) -> tuple[list[Sequence[Any]], str | None]:
+        """This page's rows, and the cursor of the next page if there is one."""
+        rows = sorted(chain.from_iterable(parts), key=itemgetter(0))
+        if len(rows) <= self.limit:
+            return rows, None
+        last_key = rows[self.limit - 1][0]
+        return rows[: self.limit], urlsafe_b64encode((_CURSOR_MARK + last_key).encode()).decode().rstrip("=")
+
+
+def bad_cursor() -> UserError:
+    return UserError("cursor: not one of this listing; pass on the `next` of the page before, unchanged")
+
+
+def _read_cursor(cursor: str) -> str:
+    try:
+        text = b64decode(cursor + "=" * (-len(cursor) % 4), "-_", validate=True).decode()
+    except ValueError:
+        raise bad_cursor() from None
+    if not text.startswith(_CURSOR_MARK):
+        raise bad_cursor()
+    return text.removeprefix(_CURSOR_MARK)

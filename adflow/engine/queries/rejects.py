@@ -1,0 +1,56 @@
+"""The newest rejects, and what each job has read and rejected."""
+
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING, Any
+
+from adflow.engine.intake import REPLAYED
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.parameters import Answer, check_choice, check_number
+from adflow.engine.rejects import INTAKE, RECENT_REJECTS
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key
+
+if TYPE_CHECKING:
+    from adflow.engine.topology import Topology
+
+_NEWEST = 100
+_COUNTERS = ("read", "rejected", "replayed", "lost")
+
+
+def rejects_part(view: View, stages: list[str]) -> dict[str, Any]:
+    recent = {
+        join_key(stage, reject["topic"], str(reject["partition"]), str(reject["offset"])): reject
+        for stage in stages
+        for _, reject in view.rows(RECENT_REJECTS).scan(stage)
+    }
+    replayed = view.rows(REPLAYED).load(recent)
+    return {
+        "intake": view.rows(INTAKE).load(stages),
+        "rejects": [reject | {"replayed": key in replayed} for key, reject in recent.items()],
+    }
+
+
+async def rejects(
+    cluster: Cluster, topology: "Topology", *, job: str | None = None, limit: int | str = _NEWEST
+) -> Answer:
+    """The newest rejects first. The counts are over all time, less what a replay has taken in."""
+    size = check_number("limit", limit, 1, _NEWEST)
+    jobs = [check_choice("job", job, topology.jobs)] if job else list(topology.jobs)
+    parts = await cluster.gather(rejects_part, [s for s, name in topology.job_of.items() if name in jobs])
+    counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    reasons: Counter[tuple[str, str]] = Counter()
+    for stage, intake in (row for part in parts for row in part["intake"].items()):
+        name = topology.job_of[stage]
+        counters[name].update({counter: intake[counter] for counter in _COUNTERS})
+        reasons.update({(name, reason): count for reason, count in intake["reasons"].items()})
+    newest = [reject for part in parts for reject in part["rejects"]]
+    newest.sort(key=lambda reject: (reject["time_ms"], reject["offset"]), reverse=True)
+    return {
+        "rejects": newest[:size],
+        "reasons": [
+            {"job": name, "reason": reason, "count": count}
+            for (name, reason), count in sorted(reasons.items(), key=lambda item: (-item[1], item[0]))
+            if count > 0
+        ],
+        "intake": [{"job": name} | {key: counters[name][key] for key in _COUNTERS} for name in jobs],
+    }

@@ -1,0 +1,60 @@
+"""A store for runs with no server: in memory while it is small, then on RocksDB in a scratch folder."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from adflow.engine.state.scratch import writing_scratch
+from adflow.engine.state.store import RocksStore
+
+_SPILL_CACHE_MB = 128
+
+
+class MemoryStore:
+    def __init__(self, limit_rows: int) -> None:
+        self._limit_rows = limit_rows
+        self._rows: dict[bytes, bytes] = {}
+        # The keys in order; None after a write, until a scan needs them.
+        self._sorted: list[bytes] | None = None
+        self._folder: TemporaryDirectory[str] | None = None
+        self._disk: RocksStore | None = None
+
+    def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
+        return self._disk.get_many(keys) if self._disk else list(map(self._rows.get, keys))
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        if self._disk:
+            return self._disk.scan(start, stop, limit)
+        keys = self._sorted = self._sorted or sorted(self._rows)
+        first = bisect_left(keys, start)
+        return [(key, self._rows[key]) for key in keys[first : min(bisect_left(keys, stop), first + limit)]]
+
+    def write(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
+        if not self._disk and len(self._rows) + len(keys) > self._limit_rows:
+            self._spill()
+        if self._disk:
+            with writing_scratch():
+                self._disk.write(keys, values)
+            return
+        for key, value in zip(keys, values, strict=True):
+            self._sorted = None
+            if value is None:
+                self._rows.pop(key, None)
+            else:
+                self._rows[key] = value
+
+    def close(self) -> None:
+        if self._disk:
+            with suppress(Exception):  # its last flush fails on a full disk, and nothing needs it
+                self._disk.close()
+        if self._folder:
+            self._folder.cleanup()
+
+    @writing_scratch()
+    def _spill(self) -> None:
+        self._folder = TemporaryDirectory(prefix="adflow-")
+        self._disk = RocksStore(Path(self._folder.name), _SPILL_CACHE_MB)
+        self._disk.write(list(self._rows), list(self._rows.values()))
+        self._rows, self._sorted = {}, None

@@ -1,0 +1,63 @@
+"""A share of every table, and a read-only look at it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from adflow.engine.state.rows import Rows
+from adflow.engine.state.store import Store
+from adflow.engine.state.table import Table
+from adflow.settings import Settings
+
+
+class Changes(NamedTuple):
+    """What a round did to one table of a shard, as stored. None deletes."""
+
+    table: Table
+    keys: list[bytes]
+    values: list[bytes | None]
+
+
+class Shard:
+    """Made anew whenever a worker takes the shard, so nothing outlives a rebalance or a failed commit."""
+
+    def __init__(self, index: int, store: Store) -> None:
+        self.index = index
+        self.store = store
+        # By stage: when it next runs without input. Every stage does so once at the start.
+        self.wake_ms: defaultdict[str, float] = defaultdict(float)
+        # By source stage: all the input that was in Kafka at this time has been processed.
+        self.caught_up_ms: defaultdict[str, int] = defaultdict(int)
+        # The jobs that are off, or whose topics cannot be used. They must not emit to their own topics.
+        self.paused_jobs: set[str] = set()
+        self.memory: dict[tuple[str, str], Any] = {}
+        self._rows: dict[Table, Rows] = {}
+
+    def rows(self, table: Table) -> Rows:
+        if table not in self._rows:
+            self._rows[table] = Rows(table, self.store)
+        return self._rows[table]
+
+    def take_changes(self) -> list[Changes]:
+        changes = (Changes(table, *rows.take_changes()) for table, rows in self._rows.items())
+        return [change for change in changes if change.keys]
+
+    def apply(self, changes: list[Changes]) -> None:
+        keys: list[bytes] = []
+        values: list[bytes | None] = []
+        for change in changes:
+            keys += change.keys
+            values += change.values
+        self.store.write(keys, values)
+
+
+@dataclass
+class View:
+    """What a probe is given: the committed tables of one shard."""
+
+    shard: Shard
+    settings: Settings
+    now_ms: int
+
+    def rows(self, table: Table) -> Rows:
+        return self.shard.rows(table)

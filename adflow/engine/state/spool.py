@@ -1,0 +1,41 @@
+"""A scratch file for a report: pages go in under any bucket, and come back one bucket at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from io import SEEK_END
+from tempfile import TemporaryFile
+from typing import Any, Self
+
+import orjson
+
+from adflow.engine.state.scratch import writing_scratch
+
+
+class Spool:
+    """A page is a JSON value. Use it as a context manager."""
+
+    def __init__(self) -> None:
+        self._file = TemporaryFile(prefix="adflow-")  # noqa: SIM115
+        self._extents: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with suppress(OSError):  # after a failed write, closing fails too
+            self._file.close()
+
+    def add(self, bucket: int, page: Any) -> None:
+        data = orjson.dumps(page)
+        with writing_scratch():
+            self._extents[bucket].append((self._file.seek(0, SEEK_END), self._file.write(data)))
+            self._file.flush()
+
+    def buckets(self) -> list[int]:
+        return list(self._extents)
+
+    def pages(self, bucket: int) -> Iterator[Any]:
+        for start, size in self._extents[bucket]:
+            self._file.seek(start)
+            yield orjson.loads(self._file.read(size))

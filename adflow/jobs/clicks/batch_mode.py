@@ -1,0 +1,75 @@
+"""`route` and `screen` for a report, which has every click before it judges any.
+
+No verdict changes later, so nothing is kept for a retraction: that is most of what the live `screen` costs.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from adflow.engine.batch import Batch, split
+from adflow.engine.days.dates import MINUTE_MS
+from adflow.engine.state.spool import Spool
+from adflow.formats.schema import Row
+from adflow.jobs.clicks import blacklist
+from adflow.jobs.clicks.changes import Invalidations, minutes_of, places_of
+from adflow.jobs.clicks.schema import USER
+from adflow.jobs.clicks.verdict import is_offence, is_valid
+
+# Memory holds the user-ad pairs of one bucket at a time.
+_BUCKETS = 256
+
+
+class BatchMode:
+    """Needs a single shard that never restarts."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        # By day. No larger than the counts that the report prints, and each row is then written once.
+        self._gross: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def set_aside(self, batch: Batch) -> None:
+        """Count each click as gross, and keep it in its user's bucket."""
+        pages: defaultdict[int, dict[str, Sequence[Row]]] = defaultdict(dict)
+        for day, clicks in batch.records.items():
+            self._gross[day].update(places_of(clicks))
+            batch.send("trend", 0, "gross", list(Counter(minutes_of(clicks)).items()), day)
+            for bucket, part in enumerate(split(clicks, USER, _BUCKETS)):
+                if part:
+                    pages[bucket][day] = part
+        for bucket, page in pages.items():
+            self._spool.add(bucket, page)
+
+    def judge(self, batch: Batch) -> None:
+        """On the one "end" message: ban the offenders, and count their invalid clicks."""
+        if not batch.received("end"):
+            return
+        while self._gross:
+            day, sums = self._gross.popitem()
+            batch.send("count", 0, "gross", list(sums.items()), day)
+        invalid = Invalidations(batch)
+        for bucket in self._spool.buckets():
+            if offenders := self._ban_offenders(batch, bucket):
+                self._invalidate(bucket, offenders, invalid)
+        invalid.send()
+
+    def _ban_offenders(self, batch: Batch, bucket: int) -> dict[str, str | None]:
+        """Gives their ban days."""
+        pairs: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+        for page in self._spool.pages(bucket):
+            for day, clicks in page.items():
+                pairs[day].update([(user, ad) for _, _, _, user, ad in clicks])
+        threshold = batch.settings.ban_threshold
+        offenders = {}
+        for day, counts in pairs.items():
+            for (user, ad), clicks in counts.items():
+                if is_offence(clicks, threshold):
+                    blacklist.offend_without_retraction(batch, day, user, ad)
+                    offenders[user] = blacklist.bans(batch)[user]
+        return offenders
+
+    def _invalidate(self, bucket: int, offenders: dict[str, str | None], invalid: Invalidations) -> None:
+        for page in self._spool.pages(bucket):
+            for day, clicks in page.items():
+                for time_ms, province, city, user, ad in clicks:
+                    if user in offenders and not is_valid(day, offenders[user]):
+                        invalid.add(day, ad, [(time_ms // MINUTE_MS, province, city, 1)], 1)

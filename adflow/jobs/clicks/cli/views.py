@@ -1,0 +1,121 @@
+"""The commands that show a live app's numbers."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import chain
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import click
+
+from adflow.cli.client import Client, connect
+from adflow.cli.listing import Form, form_options, print_footer, print_listing, print_rows
+from adflow.cli.render import Row, print_csv, print_json, print_table
+from adflow.cli.rows import keyword_rows, ledger_rows, top_rows, trend_rows
+from adflow.engine.queries.parameters import Answer
+
+_day = click.option("--day", metavar="DAY", help="Only this day, such as 2020-08-15.  [default: every day]")
+_from = click.option("--from", "from_", metavar="DAY", help="The first day.")
+_to = click.option("--to", metavar="DAY", help="The last day, included.")
+_area = click.option("--area", help="Only this area.")
+_province = click.option("--province", help="Only this province.")
+_ad = click.option("--ad", help="Only this ad.")
+
+_TALLY = ("gross", "valid", "invalid", "final")
+
+
+@click.command()
+@connect
+@form_options
+def ledger(client: Client, form: Form) -> None:
+    """Show that read = valid + invalid + rejected + in flight."""
+    answer = client.get("/api/ledger")
+    if form == "json":
+        print_json(answer)
+    else:
+        print_rows(form, ledger_rows(answer["ledger"]), list(answer["ledger"]))
+        print_footer(form, answer)
+
+
+@click.command()
+@connect
+@_day
+@_area
+@_province
+@click.option("--ad", help="Only the places where this ad ranks.")
+@click.option("--by", type=click.Choice(["area", "province"]), help="[default: area, unless --province]")
+@form_options
+def top_ads(client: Client, form: Form, **query: str | None) -> None:
+    """Show each day's top ads by area or province."""
+    place = ["area", "province"] if query["province"] or query["by"] == "province" else ["area"]
+    columns = ["day", *place, "position", "ad", "clicks", "final"]
+    pages = client.pages("/api/top-ads", **query)
+    print_footer(form, print_listing(form, pages, "top", columns, flatten=top_rows, empty="No ad ranks."))
+
+
+@click.command()
+@connect
+@_day
+@_from
+@_to
+@_area
+@_province
+@_ad
+@click.option("--by", metavar="NAMES", help="Sum by day, ad or province, or by a comma list of them.")
+@form_options
+def counts(client: Client, form: Form, **query: str | None) -> None:
+    """Show gross, valid and invalid clicks, by city or summed.
+
+    \b
+    A month's bill:
+      adflow counts --from 2020-08-01 --to 2020-08-31 --by ad --csv
+    """
+    by = [name.strip() for name in (query["by"] or "day,ad,province,city").split(",")]
+    columns = [*(name for name in ("day", "ad", "province", "city") if name in by), *_TALLY]
+    pages = client.pages("/api/counts", **query)
+    print_footer(form, print_listing(form, pages, "counts", columns, empty="No clicks."))
+
+
+@click.command()
+@connect
+@click.option(
+    "--end", metavar="TIME", help="The hour's last minute, such as 2020-08-15T09:30.  [default: now]"
+)
+@click.option("--day", metavar="DAY", help="The hour that ends at this day's last valid click.")
+@_ad
+@click.option("--busiest", metavar="N", type=click.IntRange(min=1), help="Only the N ads with most clicks.")
+@form_options
+def trend(client: Client, form: Form, **query: Any) -> None:
+    """Show valid clicks per ad and minute over an hour."""
+    pages = client.pages("/api/trend", **query)
+    answer = next(pages)
+    hour = answer["trend"]
+    hour["ads"] = dict(chain(hour["ads"].items(), *(page["trend"]["ads"].items() for page in pages)))
+    if form == "json":
+        print_json({name: value for name, value in answer.items() if name != "next"})
+    elif form == "csv":
+        print_csv(_minute_rows(answer), ["ad", "minute", "clicks"])
+    else:
+        title = f"Valid clicks from {hour['start']} to {hour['end']}"
+        print_table(trend_rows(hour), title=title, empty="No valid clicks in this hour.")
+    print_footer(form, answer)
+
+
+@click.command()
+@connect
+@_day
+@form_options
+def keywords(client: Client, form: Form, day: str | None) -> None:
+    """Show each day's top search keywords by distinct users."""
+    columns = ["day", "total", "position", "keyword", "users", "final"]
+    answer = client.get("/api/keywords", day=day)
+    print_listing(form, [answer], "days", columns, flatten=keyword_rows, empty="No searches.")
+    print_footer(form, answer)
+
+
+def _minute_rows(answer: Answer) -> Iterator[Row]:
+    start, zone = datetime.fromisoformat(answer["trend"]["start"]), ZoneInfo(answer["timezone"])
+    minutes = [(start + timedelta(minutes=n)).astimezone(zone).isoformat() for n in range(60)]
+    for ad, per_minute in answer["trend"]["ads"].items():
+        for minute, clicks in zip(minutes, per_minute, strict=True):
+            yield {"ad": ad, "minute": minute, "clicks": clicks}

@@ -1,0 +1,73 @@
+"""Operators' commands: each goes through Kafka to its user's shard, and is answered once it is obeyed."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+from uuid import uuid4
+
+from pydantic import Field, StrictInt
+
+from adflow.engine.queries.parameters import Answer
+from adflow.errors import UnavailableError
+from adflow.jobs.clicks.blacklist import Command
+from adflow.jobs.clicks.queries.commands import outcomes, prepare_commands
+from adflow.web.cluster import WorkerCluster
+
+_MAX_USERS = 10_000
+_WAIT_S = 30
+_POLL_S = 0.1
+
+
+async def command_one(
+    cluster: WorkerCluster,
+    *,
+    user: str,
+    action: str,
+    reason: str,
+    day: str | None = None,
+    id_: str | None = None,
+) -> Answer:
+    answer = await command_many(cluster, users=[user], action=action, reason=reason, day=day, id_=id_)
+    return {"command": answer["commands"][0]}
+
+
+async def command_many(
+    cluster: WorkerCluster,
+    *,
+    users: Annotated[list[str | StrictInt], Field(max_length=_MAX_USERS)],
+    action: str = "ban",
+    reason: str,
+    day: str | None = None,
+    id_: str | None = None,
+    unless_banned: bool = False,
+) -> Answer:
+    id_ = id_ or uuid4().hex
+    commands = prepare_commands(
+        cluster,
+        id_=id_,
+        users=list(map(str, users)),
+        action=action,
+        reason=reason,
+        day=day,
+        unless_banned=unless_banned,
+    )
+    state = "Kafka has not confirmed the command, which may still take effect"
+    try:
+        async with asyncio.timeout(_WAIT_S):
+            for shard, items in commands.items():
+                await cluster.worker.send("screen", shard, "commands", items)
+            state = "The command is queued and will take effect, but no worker has reached it yet"
+            return {"commands": await _wait_for_outcomes(cluster, commands)}
+    except TimeoutError:
+        raise UnavailableError(f'{state}; a repeat with "id": "{id_}" is harmless') from None
+
+
+async def _wait_for_outcomes(
+    cluster: WorkerCluster, commands: dict[int, list[Command]]
+) -> list[dict[str, Any]]:
+    while True:
+        # A command outlasts a rebalance, so the wait does too.
+        with suppress(UnavailableError):
+            if (found := await outcomes(cluster, commands)) is not None:
+                return found
+        await asyncio.sleep(_POLL_S)

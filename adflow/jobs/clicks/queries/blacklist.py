@@ -1,0 +1,63 @@
+"""Who is banned, and from which day."""
+
+from collections.abc import Iterator
+from heapq import nsmallest
+from itertools import islice
+from typing import Any
+
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.paging import PAGE_ROWS, Page
+from adflow.engine.queries.parameters import Answer, check_choice
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, split_key
+from adflow.jobs.clicks.tables import OFFENCES, USERS
+
+_END_OF_TIME_MS = 10**15 - 1
+
+
+def banned_part(view: View, after: str, limit: int) -> list[tuple[str, dict[str, Any]]]:
+    return [(user, _describe(view, user, row)) for user, row in islice(_banned(view, after), limit)]
+
+
+def newest_bans_part(view: View, after: str, limit: int) -> dict[str, Any]:
+    total = 0
+
+    def newest_first() -> Iterator[tuple[str, str, Any]]:
+        nonlocal total
+        for user, row in _banned(view, ""):
+            total += 1
+            if (key := join_key(f"{_END_OF_TIME_MS - row['changed_ms']:015}", user)) > after:
+                yield key, user, row
+
+    rows = [(key, _describe(view, user, row)) for key, user, row in nsmallest(limit, newest_first())]
+    return {"rows": rows, "total": total}
+
+
+async def blacklist(
+    cluster: Cluster, *, order: str = "user", limit: int | str = PAGE_ROWS, cursor: str | None = None
+) -> Answer:
+    """By user, or `newest` first, which reads the whole list and so gives its `total` as well."""
+    page, extra = Page(limit, cursor), {}
+    if check_choice("order", order, ("user", "newest")) == "user":
+        rows, next_ = page.cut(await cluster.gather(banned_part, page.after, page.fetch))
+    else:
+        parts = await cluster.gather(newest_bans_part, page.after, page.fetch)
+        rows, next_ = page.cut(part["rows"] for part in parts)
+        extra["total"] = sum(part["total"] for part in parts)
+    return {"blacklist": [row for _, row in rows], **extra, "next": next_}
+
+
+def _banned(view: View, after: str) -> Iterator[tuple[str, Any]]:
+    return (row for row in view.rows(USERS).scan(after=after) if row[1]["banned_from"])
+
+
+def _describe(view: View, user: str, row: dict[str, Any]) -> dict[str, Any]:
+    day = row["banned_from"]
+    offence = next(view.rows(OFFENCES).scan(user, day), None) if day > row["forgiven_through"] else None
+    return {
+        "user": user,
+        "day": day,
+        "cause": "offence" if offence else "manual",
+        "ad": split_key(offence[0])[2] if offence else None,
+        "changed_ms": row["changed_ms"],
+    }

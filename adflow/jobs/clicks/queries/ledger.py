@@ -1,0 +1,41 @@
+"""Where every click that was read now stands: read = valid + invalid + rejected + in_flight."""
+
+from collections import Counter
+
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.rejects import INTAKE
+from adflow.engine.state.shard import View
+from adflow.jobs.clicks.tables import JUDGED_BY, LEDGER, RETRACTIONS
+
+
+def ledger_part(view: View) -> dict[str, int]:
+    part: dict[str, int] = {}
+    for stage, (gross, invalid) in view.rows(LEDGER).scan():
+        part |= {f"{stage}_gross": gross, f"{stage}_invalid": invalid}
+    intake = view.rows(INTAKE).get("route", {"read": 0, "rejected": 0})
+    judging = view.rows(JUDGED_BY).get("screen", {}).get("after") is not None
+    ranking = bool(view.rows(JUDGED_BY).get("count", {}).get("days"))
+    unfinished = sum(1 for _ in view.rows(RETRACTIONS).scan()) + judging + ranking
+    return part | {"read": intake["read"], "rejected": intake["rejected"], "unfinished": unfinished}
+
+
+async def ledger(cluster: Cluster) -> dict[str, int]:
+    sums: Counter[str] = Counter()
+    for part in await cluster.gather(ledger_part):
+        sums.update(part)
+    counted = min(sums["rank_gross"], sums["trend_gross"])
+    sums["screen_invalid"] += sums["route_invalid"]  # without retraction, `route` does the screening
+    invalids = [sums[f"{stage}_invalid"] for stage in ("screen", "rank", "trend")]
+    # Clicks that are being taken back or restored are in flight again. Work that is only part done has not
+    # yet found its clicks, so each piece stands for one: in_flight is 0 only when the numbers are at rest.
+    settled = max(0, counted - (max(invalids) - min(invalids)) - sums["unfinished"])
+    invalid = min(*invalids, settled)
+    # Shards are read one after another, so a later stage may be seen ahead of the source.
+    read = max(sums["read"], settled + sums["rejected"])
+    return {
+        "read": read,
+        "valid": settled - invalid,
+        "invalid": invalid,
+        "rejected": sums["rejected"],
+        "in_flight": read - settled - sums["rejected"],
+    }

@@ -1,0 +1,115 @@
+"""Why a user is banned or not: the rule, the offences, what was taken back, and the operators' commands."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from heapq import nsmallest
+from typing import Any
+
+from adflow.engine.days.dates import MINUTE_MS
+from adflow.engine.days.day_state import read_day_states
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.parameters import Answer, check_id
+from adflow.engine.ranking import id_order
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.jobs.clicks.blacklist import ban_state_of
+from adflow.jobs.clicks.evidence import add_evidence
+from adflow.jobs.clicks.queries.commands import describe_command
+from adflow.jobs.clicks.queries.days import tally
+from adflow.jobs.clicks.queries.trend import name_minute
+from adflow.jobs.clicks.tables import COMMANDS, EVIDENCE, OFFENCES, RETRACTIONS, USER_ADS
+from adflow.jobs.clicks.verdict import FIRST_DAY, BanState
+
+_MAX_OFFENCES = 50
+_MAX_ROWS = 1000
+
+
+async def why(cluster: Cluster, *, user: str) -> Answer:
+    """For any user, banned or not. The offence that bans them comes first."""
+    user = check_id("user", user)
+    return await cluster.ask(shard_of(user, cluster.settings.partitions), why_part, user)
+
+
+def why_part(view: View, user: str) -> dict[str, Any]:
+    ban_state, day_states = ban_state_of(view, user), read_day_states(view, "screen")
+    offences = [
+        {"day": day, "ad": ad, **row, "forgiven": day <= ban_state.forgiven_through}
+        for key, row in view.rows(OFFENCES).scan(user)
+        for _, day, ad in [split_key(key)]
+    ]
+    offences.sort(key=lambda offence: (offence["forgiven"], offence["day"], id_order(offence["ad"])))
+    shown = {(offence["day"], offence["ad"]): offence for offence in offences[:_MAX_OFFENCES]}
+    for (day, _), offence in shown.items():
+        # Stays so once the day's evidence has expired.
+        offence |= {"final": day_states.get(day) != "open", "clicks": None, "minutes": []}
+    totals: Counter[str] = Counter()
+
+    def activity() -> Iterator[dict[str, Any]]:
+        for day in (day for day, mark in day_states.items() if mark != "expired"):
+            for ad, evidence in _evidence_on(view, day, user).items():
+                totals.update(gross=evidence["gross"], invalid=evidence["invalid"], rows=1)
+                if offence := shown.get((day, ad)):
+                    offence |= {"clicks": evidence["gross"], "minutes": _per_minute(view, evidence)}
+                counts = tally(evidence["gross"], evidence["invalid"])
+                yield {"day": day, "ad": ad, **counts, "final": day_states[day] != "open"}
+
+    clicks = nsmallest(_MAX_ROWS, activity(), key=lambda r: (-r["invalid"], -r["gross"], r["day"], r["ad"]))
+    commands = [row for _, row in view.rows(COMMANDS).scan(user)]
+    commands.sort(key=lambda row: (row["number"], row["ignored"], row["time_ms"]))
+    fields = asdict(ban_state)
+    return {
+        "user": user,
+        "banned": ban_state.banned_from is not None,
+        "day": ban_state.banned_from,
+        "rule": _explain(ban_state, offences, view.settings.ban_threshold),
+        "threshold": view.settings.ban_threshold,
+        **{name: fields[name] for name in ("allowed", "manual_day")},
+        "forgiven_through": ban_state.forgiven_through or None,
+        "changed_ms": ban_state.changed_ms or None,
+        "settled": view.rows(RETRACTIONS).get(user) is None,
+        "offences": list(shown.values()),
+        "more_offences": len(offences) - len(shown),
+        "totals": tally(totals["gross"], totals["invalid"]),
+        "clicks": clicks,
+        "more_clicks": totals["rows"] - len(clicks),
+        "history": [describe_command(row) for row in commands],
+    }
+
+
+def _evidence_on(view: View, day: str, user: str) -> dict[str, Any]:
+    """By ad. While a day closes, part of it is still detail and part already evidence."""
+    prefix = join_key(day, user, "")
+    by_ad = {key.removeprefix(prefix): row for key, row in view.rows(EVIDENCE).scan(day, user)}
+    for key, row in view.rows(USER_ADS).scan(day, user):
+        ad = split_key(key)[2]
+        by_ad[ad] = add_evidence(by_ad.get(ad), row)
+    return by_ad
+
+
+def _per_minute(view: View, evidence: dict[str, Any]) -> list[dict[str, Any]]:
+    minutes = sorted((int(minute), clicks) for minute, clicks in evidence["minutes"].items())
+    return [
+        {"minute": name_minute(minute, view.settings.zone), "time_ms": minute * MINUTE_MS, "clicks": clicks}
+        for minute, clicks in minutes
+    ]
+
+
+def _explain(ban_state: BanState, offences: list[dict[str, Any]], threshold: int) -> str:
+    day = ban_state.banned_from
+    if ban_state.allowed:
+        return "Not banned: an operator has allowed this user, whatever they click."
+    if day is None and offences:
+        return f"Not banned: an operator forgave every offence up to {ban_state.forgiven_through}."
+    if day is None:
+        return f"Not banned: no day has more than {threshold:,} clicks on one ad."
+    if offences and offences[0]["day"] == day and not offences[0]["forgiven"]:
+        first = offences[0]
+        clicks = f"{first['clicks']:,} clicks" if first["clicks"] else "clicks"
+        return (
+            f"Banned from {day}: {clicks} on ad {first['ad']} that day, over the limit of "
+            f"{first['threshold']:,}. Every click of that day and later, on any ad, is invalid."
+        )
+    if day == FIRST_DAY:
+        return "Banned by an operator, on every day that was still open and from then on."
+    return f"Banned from {day} by an operator. Every click of that day and later, on any ad, is invalid."

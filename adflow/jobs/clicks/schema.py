@@ -1,0 +1,16 @@
+"""The fields of a click."""
+
+from adflow.formats.schema import Field, Schema
+
+CLICK = Schema(
+    "clicks",
+    (
+        Field("time", "time", aliases=("timestamp",)),
+        Field("province", required=False, default="unknown", recurs=True),
+        Field("city", required=False, default="unknown", recurs=True),
+        Field("user", aliases=("userid", "user_id")),
+        Field("ad", aliases=("advid", "adid", "ad_id"), recurs=True),
+    ),
+    setting="click_fields",
+)
+TIME, PROVINCE, CITY, USER, AD = range(5)

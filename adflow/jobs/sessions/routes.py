@@ -1,0 +1,153 @@
+"""Session tasks. One runs on the worker asked; its progress and answer go through Kafka to a table."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID, uuid4
+
+from aiohttp import web
+from pydantic import BaseModel, ConfigDict, Field
+
+from adflow.engine.state.table import shard_of
+from adflow.errors import UnavailableError, UserError
+from adflow.jobs.sessions import results
+from adflow.jobs.sessions.answer import run_task
+from adflow.jobs.sessions.task import Task, check_task
+from adflow.web.cluster import WorkerCluster
+from adflow.web.route import Parameters, Route
+
+_log = logging.getLogger(__name__)
+
+MAX_TASKS = 2
+
+_WAIT_S = 30
+_POLL_S = 0.1
+NEWS_EVERY_S = 0.5
+
+_running: set[asyncio.Task[Any]] = set()
+
+
+class TaskBody(BaseModel):
+    """All keys are optional, and an empty value is no filter. A list is an array or comma-separated."""
+
+    # The fields are here for the OpenAPI document. `check_task` judges them, as it does a file's.
+    model_config = ConfigDict(extra="allow")
+
+    startDate: Any = Field(None, description="The first day of actions, such as 2020-08-15.")
+    endDate: Any = Field(None, description="The last day of actions.")
+    startAge: Any = Field(None, description="The youngest age of a user.")
+    endAge: Any = Field(None, description="The oldest age of a user.")
+    professionals: Any = Field(None, description="A list of the user's professions.")
+    cities: Any = Field(None, description="A list of the user's cities.")
+    sex: Any = Field(None, description="The user's sex, spelled as in the profiles.")
+    keywords: Any = Field(None, description="A list; the session searched for one of them.")
+    categoryIds: Any = Field(None, description="A list; the session clicked on one of them.")
+    sampleSize: Any = Field(100, description="Sessions in the random sample.")
+    seed: Any = Field(0, description="Another seed draws another sample.")
+
+
+class TaskId(Parameters):
+    task_id: UUID
+
+
+class _Run:
+    """One run of a task. Raises UserError for a bad one."""
+
+    def __init__(self, cluster: WorkerCluster, body: TaskBody) -> None:
+        self.id = str(uuid4())
+        self._task: Task = check_task(dict(body))
+        self._cluster = cluster
+        self._shard = shard_of(self.id, cluster.settings.partitions)
+        self._next_news_s = 0.0
+        cluster.timeout_s = _WAIT_S
+
+    async def answer(self) -> dict[str, Any]:
+        """Run the task, and send its answer to be stored."""
+        answer = await run_task(self._cluster, self.id, self._task, self._tell_progress)
+        await self._send(results.KIND, results.split_answer(answer))
+        return answer
+
+    async def answer_unwatched(self) -> None:
+        try:
+            await self.answer()
+        except UserError as error:
+            await self._tell_failure(str(error))
+        except Exception:
+            _log.exception("The session task %s failed", self.id)
+            await self._tell_failure("The task failed; the worker's log has the cause")
+
+    async def wait_until(self, *states: str) -> None:
+        """Until every worker knows the task in one of these states."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_S):
+                while True:
+                    state = await self._cluster.ask(self._shard, results.task_state, self.id)
+                    if state and state["state"] in states:
+                        return
+                    await asyncio.sleep(_POLL_S)
+        raise UnavailableError("The workers are too far behind to take a task; try again")
+
+    async def _tell_progress(self, done: float) -> None:
+        if time.monotonic() >= self._next_news_s:
+            await self._send(results.STATES, [(self.id, {"state": "running", "progress": round(done, 3)})])
+            self._next_news_s = time.monotonic() + NEWS_EVERY_S
+
+    async def _tell_failure(self, error: str) -> None:
+        # With Kafka away, the task's silence tells of its end.
+        with suppress(UnavailableError):
+            await self._send(results.STATES, [(self.id, {"state": "failed", "error": error})])
+
+    async def _send(self, kind: str, items: Sequence[Any]) -> None:
+        try:
+            async with asyncio.timeout(_WAIT_S):
+                await self._cluster.worker.send(results.STAGE, self._shard, kind, items)
+        except TimeoutError:
+            raise UnavailableError("Kafka does not answer, so the task cannot be stored; try again") from None
+
+
+def _launch(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    if len(_running) >= MAX_TASKS:
+        work.close()
+        raise web.HTTPTooManyRequests(
+            text=f"This worker already runs {MAX_TASKS} session tasks, its limit; try again when one ends"
+        )
+    running = asyncio.create_task(work)
+    _running.add(running)
+    running.add_done_callback(_running.discard)
+    return running
+
+
+async def _run(cluster: WorkerCluster, body: TaskBody) -> dict[str, Any]:
+    run = _Run(cluster, body)
+    answer: dict[str, Any] = await _launch(run.answer())
+    # The answer is safe in Kafka, so a slow table must not cost the caller the whole run.
+    with suppress(UnavailableError):
+        await run.wait_until("done")
+    return answer
+
+
+async def _start(cluster: WorkerCluster, body: TaskBody) -> dict[str, Any]:
+    run = _Run(cluster, body)
+    running = _launch(run.answer_unwatched())
+    try:
+        await run.wait_until("running", "failed", "done")
+    except UnavailableError:
+        running.cancel()
+        raise
+    return {"task_id": run.id, "state": "running", "progress": 0}
+
+
+async def _read(cluster: WorkerCluster, given: TaskId) -> dict[str, Any]:
+    if task := await results.read_task(cluster, str(given.task_id)):
+        return task
+    raise web.HTTPNotFound(text=f"There is no task {given.task_id}; an answer stays for ADFLOW_HISTORY_DAYS")
+
+
+ROUTES: list[Route[Any]] = [
+    Route("POST", "/api/sessions", "Run a session task, and wait for its statistics", TaskBody, _run),
+    Route("POST", "/api/sessions/start", "Start a session task, and get its task_id", TaskBody, _start),
+    Route("GET", "/api/sessions/{task_id}", "A task's state, and then its statistics", TaskId, _read),
+]

@@ -1,0 +1,114 @@
+"""The life of one assignment: fence, restore, then run rounds until it is revoked."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from adflow.engine.batch import Batch
+from adflow.engine.job import Source
+from adflow.engine.state.shard import Shard
+from adflow.engine.topology import Topology
+from adflow.runtime.availability import Availability
+from adflow.runtime.commit import Committer, new_transactional_producer
+from adflow.runtime.inputs import Inputs
+from adflow.runtime.kafka.clients import connected
+from adflow.runtime.kafka.reader import reading
+from adflow.runtime.membership import Assignment, Membership
+from adflow.runtime.monitor import Monitor
+from adflow.runtime.poll_loop import PollLoop
+from adflow.runtime.repartition import RepartitionConsumer
+from adflow.runtime.restore import restore
+from adflow.runtime.state_directory import StateDirectory
+from adflow.runtime.status import WorkerStatus
+from adflow.runtime.task_context import Send, Service, TaskContext
+from adflow.runtime.tasks import run_beside
+
+_FENCE_TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    """What a worker keeps from one assignment to the next."""
+
+    topology: Topology
+    folder: StateDirectory
+    progress: WorkerStatus
+    availability: Availability
+    run_batch: Callable[[Batch], Awaitable[None]]
+    send: Send
+    services: Sequence[Service]
+
+
+class ActiveAssignment:
+    def __init__(self, workshop: WorkerContext, assignment: Assignment) -> None:
+        self.assignment = assignment
+        # Set while the shards are restored and may be read.
+        self.context: TaskContext | None = None
+        self.stop = asyncio.Event()
+        self._workshop = workshop
+
+    async def run(self, membership: Membership, admin: Any, epoch: str) -> None:
+        """Returns after `stop` is set and the round in hand is committed. May be cancelled at any point."""
+        workshop, indexes = self._workshop, sorted(self.assignment.shards)
+        settings, folder, progress = workshop.topology.settings, workshop.folder, workshop.progress
+        folder.close(keep=indexes)
+        progress.lag, progress.caught_up_ms = {}, None
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            if not indexes:
+                progress.begin_running(indexes)
+                await run_beside(self.stop.wait(), _stand_by(admin, progress))
+                return
+            async with asyncio.timeout(_FENCE_TIMEOUT_S):
+                producer = await enter(connected(settings, new_transactional_producer(settings, indexes[0])))
+                if not await membership.is_current(self.assignment):
+                    return
+            progress.phase = "restoring"
+            checkpoints, ends = await restore(settings, folder, epoch, indexes, progress)
+
+            stores = {index: folder.open(index) for index in indexes}
+            shards = {index: Shard(index, store) for index, store in stores.items()}
+            context = TaskContext(
+                workshop.topology, epoch, stores, checkpoints, workshop.send, progress.notes
+            )
+            inbox = RepartitionConsumer(settings, await enter(reading(settings)), shards)
+            inbox.open(ends)
+            inputs = [
+                Inputs(workshop.topology, sources, await enter(reading(settings)), shards, progress)
+                for sources in _lanes(workshop.topology)
+            ]
+            committer = Committer(settings, producer, shards, checkpoints)
+            poll_loop = PollLoop(context, shards, inbox, inputs, committer, workshop.run_batch, progress)
+            monitor = Monitor(poll_loop, membership, admin, await enter(reading(settings)), progress)
+            self.context = context
+            try:
+                services = (service(context) for service in workshop.services)
+                await run_beside(
+                    poll_loop.run(admin, workshop.availability, self.stop), monitor.run(), *services
+                )
+            finally:
+                self.context = None
+            await monitor.publish_positions()
+
+
+async def _stand_by(admin: Any, progress: WorkerStatus) -> None:
+    """A worker with no shard has only to know whether Kafka is there."""
+    while True:
+        await admin.describe_cluster()
+        progress.saw_kafka()
+        await asyncio.sleep(2)
+
+
+def _lanes(topology: Topology) -> list[dict[str, Source]]:
+    """The sources of the jobs that run, in groups with no topic twice: a reader has one place in a topic."""
+    lanes: list[dict[str, Source]] = []
+    for name, stage in topology.stages.items():
+        if (source := stage.source) and topology.job_of[name] in topology.settings.jobs:
+            free = [lane for lane in lanes if all(other.topic != source.topic for other in lane.values())]
+            if free:
+                free[0][name] = source
+            else:
+                lanes.append({name: source})
+    return lanes

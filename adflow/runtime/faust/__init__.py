@@ -1,0 +1,1 @@
+"""The Faust app, its tables and its worker process."""

@@ -1,0 +1,139 @@
+"""The Faust app: an agent for each stage and a table for each of the topology's, fed by the worker's rounds.
+
+Faust's own consumer, producer and recovery stay off. They work one record at a time, write RocksDB before
+they commit, and can end a recovery early: see docs/internals/architecture.md.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+from collections.abc import AsyncIterable, Callable
+from typing import Any, cast
+
+import faust
+from faust.app.base import BootStrategy
+from faust.types import Message
+
+from adflow.engine.batch import Batch
+from adflow.engine.job import Stage
+from adflow.errors import UserError
+from adflow.runtime.faust.tables import declare_table
+from adflow.runtime.faust.worker import FaustWorker
+from adflow.runtime.kafka.topics import topic_name
+from adflow.runtime.tasks import cancel
+from adflow.runtime.worker import Worker
+
+log = logging.getLogger(__name__)
+# Faust's services narrate each start and stop, which should show only at its own log level.
+_SERVICE_LOG = logging.getLogger("faust.app")
+
+_STOP_TIMEOUT_S = 6
+
+
+class _Rounds(faust.Service):
+    """Runs the worker, and hands its batches to the agents as events."""
+
+    logger = _SERVICE_LOG
+
+    def __init__(self, app: "App") -> None:
+        super().__init__(loop=app.loop, beacon=app.beacon)
+        self._app = app
+        self._stop = asyncio.Event()
+        self._running: asyncio.Task[None] | None = None
+
+    async def on_start(self) -> None:
+        # A round makes a million short-lived objects and no cycles; collecting among them only costs time.
+        gc.freeze()
+        gc.set_threshold(2_000_000, 2, 2)
+        self._app.flow_control.resume()
+        self._running = asyncio.create_task(self._run())
+
+    async def on_stop(self) -> None:
+        self._stop.set()
+        if self._running:
+            await asyncio.wait([self._running], timeout=_STOP_TIMEOUT_S)
+            await cancel([self._running])
+
+    async def _run(self) -> None:
+        try:
+            await self._app.worker.run(self._app.assignor, self._run_batch, self._stop)
+        except Exception as error:
+            log.critical("%s", error, exc_info=not isinstance(error, UserError))
+            logging.shutdown()
+            # The worker has closed all that matters. Faust's way out would bury the cause under tracebacks.
+            os._exit(1)
+
+    async def _run_batch(self, batch: Batch) -> None:
+        app, done = self._app, self.loop.create_future()
+        agent: Any = app.agents[batch.stage]
+        topic, generation = agent.channel.get_topic_name(), app.consumer_generation_id
+        message = Message(topic, batch.shard.index, 0, 0, 0, None, None, None, None, generation_id=generation)
+        [actor] = agent._actors
+        await actor.stream.channel.put(app.create_event(None, _Turn(batch, done), None, message))
+        await done
+
+
+class _Turn:
+    """An event's value: a batch, and the round that waits for it."""
+
+    def __init__(self, batch: Batch, done: asyncio.Future[None]) -> None:
+        self._waiting = [(batch, done)]
+
+    def run(self, rule: Callable[[Batch], None]) -> None:
+        # Faust holds on to the last event, which must not keep a large batch alive.
+        batch, done = self._waiting.pop()
+        if done.cancelled():
+            return
+        try:
+            rule(batch)
+            done.set_result(None)
+        except Exception as error:
+            # The round fails whole. Left to Faust, the agent would restart and step over this batch.
+            done.set_exception(error)
+
+
+class _Boot(BootStrategy):
+    enable_kafka = False
+
+    def server(self) -> list[Any]:
+        return [*super().server(), _Rounds(cast("App", self.app))]
+
+
+class App(faust.App):
+    BootStrategy = _Boot
+    logger = _SERVICE_LOG
+
+    def __init__(self, worker: Worker, on_worker_start: Callable[["App"], None]) -> None:
+        """`on_worker_start` runs once the command line is known, and may raise UserError."""
+        settings = worker.settings
+        super().__init__(
+            settings.app_id,
+            broker=[f"kafka://{address}" for address in settings.kafka.split(",")],
+            store="rocksdb://",
+            origin="adflow",
+            topic_partitions=settings.partitions,
+            table_standby_replicas=0,
+            web_bind="127.0.0.1",
+            # So that HTTP answers while an agent computes.
+            web_in_thread=True,
+            worker_redirect_stdouts=False,
+            Worker=FaustWorker,
+        )
+        self.worker = worker
+        self.on_worker_start = on_worker_start
+        self.web.blueprints = type(self.web.blueprints)([])  # Faust's own views would show tables to anyone
+        for table in worker.topology.tables.values():
+            declare_table(self, worker, table)
+        for stage in worker.topology.stages.values():
+            self._declare_agent(stage)
+
+    def _declare_agent(self, stage: Stage) -> None:
+        async def agent(stream: AsyncIterable[Any]) -> None:
+            async for turn in stream:
+                turn.run(self.worker.topology.run)
+
+        agent.__doc__ = stage.help
+        topic = stage.source.topic if stage.source else topic_name(self.worker.settings, "shuffle")
+        # No acknowledgements: a round's positions commit with its rows.
+        self.agent(self.topic(topic, acks=False), name=stage.name)(agent)

@@ -1,0 +1,115 @@
+"""Reads chosen partitions from chosen offsets, with no consumer group."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Literal
+
+from aiokafka import TopicPartition
+from aiokafka.consumer import fetcher
+
+from adflow.runtime.kafka.clients import connected, new_consumer
+from adflow.settings import Settings
+
+_MIB = 1 << 20
+
+
+def _raw(value: bytes) -> bytes:
+    """As a consumer's deserializer, marks it as one of ours."""
+    return value
+
+
+class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
+    def _consumer_record(self, tp: Any, record: Any) -> Any:
+        # The decoder's own record has the key, value, offset and time. Copying them costs more than decoding.
+        return record if self._value_deserializer is _raw else super()._consumer_record(tp, record)
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        # Compaction can empty a marker's batch, and aiokafka would then raise at every read of it.
+        record = next(batch, None)
+        return record is not None and fetcher.ControlRecord.parse(record.key) == fetcher.ABORT_MARKER
+
+
+fetcher.PartitionRecords = _PartitionRecords
+
+
+class Reader:
+    """Sees committed records only. An offset that Kafka no longer has raises OffsetOutOfRangeError."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        # The next offset of each partition, past any transaction markers and aborted records.
+        self.positions: dict[TopicPartition, int] = {}
+
+    def assign(self, positions: Mapping[TopicPartition, int]) -> None:
+        self.positions = dict(positions)
+        self._consumer.assign(list(positions))
+        for partition, offset in positions.items():
+            self._consumer.seek(partition, offset)
+
+    async def take(self, max_records: int | None = None) -> dict[TopicPartition, list[Any]]:
+        """What has been fetched, without waiting. A partition that moved only past markers has no records."""
+        if not self.positions:
+            return {}
+        fetched = await self._consumer.getmany(max_records=max_records)
+        taken = {}
+        for partition, before in self.positions.items():
+            self.positions[partition] = await self._consumer.position(partition)
+            if self.positions[partition] != before:
+                taken[partition] = fetched.get(partition, [])
+        return taken
+
+    def arrival(self) -> asyncio.Future[None]:
+        """Done when `take` has something. Cancel it when you stop waiting."""
+        waiter: asyncio.Future[None] = self._consumer._fetcher._create_fetch_waiter()
+        if self._consumer._fetcher._records:
+            waiter.set_result(None)
+        return waiter
+
+    def behind(self) -> int:
+        """The offsets that were left to take when Kafka last answered."""
+        stable = self._consumer.last_stable_offset
+        return sum(max(0, (stable(partition) or 0) - offset) for partition, offset in self.positions.items())
+
+    async def offsets(
+        self, partitions: Collection[TopicPartition], at: Literal["start", "end"] | int
+    ) -> dict[TopicPartition, int]:
+        """Ask the brokers for each partition's first offset, its end, or its first offset from a time on."""
+        if not partitions:
+            return {}
+        if at == "start":
+            return dict(await self._consumer.beginning_offsets(list(partitions)))
+        ends = dict(await self._consumer.end_offsets(list(partitions)))
+        if at != "end":
+            found = await self._consumer.offsets_for_times(dict.fromkeys(partitions, at))
+            ends |= {partition: first.offset for partition, first in found.items() if first}
+        return ends
+
+
+@asynccontextmanager
+async def reading(settings: Settings, fetch_mb: int = 8, **options: Any) -> AsyncIterator[Reader]:
+    consumer = new_consumer(
+        settings,
+        value_deserializer=_raw,
+        fetch_max_bytes=fetch_mb * _MIB,
+        max_partition_fetch_bytes=fetch_mb * _MIB // 2,
+        # Only an idle reader waits this long, since Kafka answers as soon as it has a record.
+        fetch_max_wait_ms=1000,
+        consumer_timeout_ms=1000,
+        **options,
+    )
+    async with connected(settings, consumer):
+        yield Reader(consumer)
+
+
+async def wait_for_records(
+    readers: Collection[Reader], timeout_s: float, stop: asyncio.Event | None = None
+) -> None:
+    waiters: list[asyncio.Future[Any]] = [reader.arrival() for reader in readers]
+    if stop:
+        waiters.append(asyncio.ensure_future(stop.wait()))
+    try:
+        await asyncio.wait(waiters, timeout=max(0, timeout_s), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for waiter in waiters:
+            waiter.cancel()

@@ -1,0 +1,85 @@
+"""A worker's data folder: one RocksDB database for each shard. It is only a cache of the logs in Kafka."""
+
+import fcntl
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from adflow.engine.state.store import RocksStore, Store
+from adflow.errors import UserError
+from adflow.settings import Settings
+
+# Sorts before every table's code.
+_CHECKPOINT_KEY = b"\0checkpoint"
+
+
+@dataclass
+class Checkpoint:
+    """How far a store has come. It is written with the rows, so that the two always agree."""
+
+    epoch: str
+    # The next offset of the changelog and of the results.
+    offsets: dict[str, int]
+    # Every deletion that the store has yet to see was still in Kafka at this time.
+    time_ms: int
+
+    @classmethod
+    def read(cls, store: Store) -> "Checkpoint | None":
+        [stored] = store.get_many([_CHECKPOINT_KEY])
+        return cls(**orjson.loads(stored)) if stored else None
+
+    def write(self, store: Store, keys: list[bytes], values: list[bytes | None]) -> None:
+        store.write([*keys, _CHECKPOINT_KEY], [*values, orjson.dumps(self)])
+
+
+class StateDirectory:
+    def __init__(self, settings: Settings, path: Path) -> None:
+        self.path = path
+        self.stores: dict[int, RocksStore] = {}
+        self._settings = settings
+        try:
+            (path / "v1" / "tables").mkdir(parents=True, exist_ok=True)
+            self._lock = (path / "lock").open("w")
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"another worker is using the data folder {path}; give each its own, as in "
+                "`faust -A adflow --datadir FOLDER worker --web-port PORT`"
+            ) from None
+        except OSError as error:
+            raise UserError(
+                f"cannot write to {path} ({error.strerror}); choose another with --datadir"
+            ) from None
+
+    @property
+    def last_member(self) -> str:
+        """The id in the group of the last session on this folder, which the lock shows to have ended."""
+        try:
+            return (self.path / "member").read_text(errors="replace")
+        except OSError:
+            return ""
+
+    def note_member(self, member_id: str) -> None:
+        with suppress(OSError):  # it only saves the next session a wait
+            (self.path / "member").write_text(member_id)
+
+    def open(self, shard: int) -> RocksStore:
+        if shard not in self.stores:
+            self.stores[shard] = RocksStore(self._path_of(shard), self._settings.cache_mb)
+        return self.stores[shard]
+
+    def wipe(self, shard: int) -> None:
+        self.close(keep=self.stores.keys() - {shard})
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._path_of(shard))
+
+    def close(self, keep: Collection[int] = ()) -> None:
+        for shard in self.stores.keys() - keep:
+            self.stores.pop(shard).close()
+
+    def _path_of(self, shard: int) -> Path:
+        return self.path / "v1" / "tables" / f"shard-{shard}"

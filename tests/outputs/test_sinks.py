@@ -1,0 +1,101 @@
+"""The sinks on real servers, over tables whose clock the test moves."""
+
+import pytest
+
+from adflow.engine.driver import Driver
+from adflow.engine.topology import build_topology
+from adflow.formats.records import Layout
+from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.tables import COUNTS, TOP_ADS, TREND
+from adflow.outputs.mysql.sink import mysql_outlet
+from adflow.outputs.redis import sink as redis_sink
+from adflow.outputs.sink import Place, PlaceMovedError, new_stamp
+from adflow.runtime.task_context import TaskContext
+from tests.outputs.contents import in_redis
+
+MINUTE_MS = 60_000
+# 01:30 in New York, half an hour before the clocks go back to 01:00.
+START_MS = 1_604_208_600_000
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app(timezone="America/New_York")
+
+
+@pytest.fixture
+def driver(app, monkeypatch):
+    with Driver(build_topology(app.settings()), START_MS) as driver:
+        monkeypatch.setattr(redis_sink, "time", lambda: driver.now_ms() / 1000)
+        yield driver
+
+
+@pytest.fixture
+def context(driver):
+    stores = {index: shard.store for index, shard in driver.shards.items()}
+    return TaskContext(driver.topology, "epoch", stores, {}, None, {})
+
+
+def click(driver, count):
+    lines = [f"{driver.now_ms()},p,c,u{n},1".encode() for n in range(count)]
+    driver.feed(
+        "route", Layout(CLICK, driver.settings).parse("clicks", 0, range(count), lines, driver.now_ms())
+    )
+    driver.settle()
+
+
+def rows(driver, *tables):
+    return {t: {key: row for s in driver.shards.values() for key, row in s.rows(t).scan()} for t in tables}
+
+
+async def write(sink, changes, old=None):
+    old = old or await sink.places()
+    await sink.write(changes, old, dict.fromkeys(old, Place(0, new_stamp())))
+
+
+async def test_the_last_hour_slides_and_drains_with_no_traffic(app, driver, context):
+    async with redis_sink.REDIS.open(context) as sink:
+
+        async def after(minutes):
+            driver.advance(minutes * MINUTE_MS)
+            for step in await sink.tend():
+                await write(sink, step)
+            return in_redis(app).get("last:ads:hour:count")
+
+        click(driver, 3)
+        assert await after(0) == {"1": '[{"01:30":3}]'}
+        driver.advance(40 * MINUTE_MS)
+        click(driver, 2)
+        assert await after(19) == {"1": '[{"01:30":3},{"01:10":2}]'}
+        assert await after(1) == {"1": '[{"01:10":2}]'}
+        assert await after(39) == {"1": '[{"01:10":2}]'}
+        assert await after(1) is None
+
+
+async def test_a_local_minute_that_occurs_twice_is_two_rows(app, driver, context):
+    click(driver, 3)
+    driver.advance(60 * MINUTE_MS)
+    click(driver, 2)
+    async with mysql_outlet("results", context.settings).open(context) as sink:
+        await write(sink, rows(driver, TREND))
+    trend = app.sql(
+        "SELECT hour, minute, HOUR(utc_minute), click_count FROM ad_click_trend ORDER BY utc_minute"
+    )
+    assert trend == [(1, 30, 5, 3), (1, 30, 6, 2)]
+
+
+@pytest.mark.parametrize("name", ["redis", "mysql"])
+async def test_a_worker_that_has_lost_its_shards_cannot_write_its_stale_rows(app, driver, context, name):
+    outlet = redis_sink.REDIS if name == "redis" else mysql_outlet("results", context.settings)
+    click(driver, 1)
+    stale = rows(driver, COUNTS, TOP_ADS)
+    click(driver, 1)
+    async with outlet.open(context) as frozen, outlet.open(context) as successor:
+        places = await frozen.places()
+        await write(successor, rows(driver, COUNTS, TOP_ADS))
+        with pytest.raises(PlaceMovedError):
+            await write(frozen, stale, places)
+    if name == "redis":
+        assert in_redis(app)["area:ads:count2020-11-01"] == {"p": '[{"1":2}]'}
+    else:
+        assert app.sql("SELECT click_count FROM ad_stat") == [(2,)]
