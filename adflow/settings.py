@@ -3,7 +3,7 @@
 import re
 from datetime import UTC
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 from urllib.parse import SplitResult, urlsplit
 from zoneinfo import ZoneInfo
 
@@ -21,6 +21,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from adflow.errors import UserError
 from adflow.formats.times import parse_time
+from adflow.registry import JOBS
 
 JobName = Literal["clicks", "searches", "enrichment", "sessions"]
 
@@ -135,14 +136,14 @@ class Settings(BaseSettings):
     schema_registry_key_file: Path | None = Field(None, description="PEM key of the client certificate.")
 
     # All jobs
-    jobs: Annotated[tuple[JobName, ...], NoDecode, _CommaList, _Lower] = Field(
-        get_args(JobName), description="The jobs that read their topics. Use the same list on every worker."
+    jobs: Annotated[tuple[str, ...], NoDecode, _CommaList, _Lower] = Field(
+        JOBS, description="The jobs that read their topics. Use the same list on every worker."
     )
     timezone: str = Field("UTC", description="The IANA zone whose midnight ends a day. Pinned.")
     input_timezone: str | None = Field(
         None, description="The zone of input times that name none. Default: ADFLOW_TIMEZONE."
     )
-    time_format: str | None = Field(None, description="A strptime pattern for input times, tried first.")
+    time_format: str | None = Field(None, description="A strptime pattern for input times.")
     separator: str | None = Field(None, description="The separator of input columns. Default: detected.")
     nulls: Annotated[tuple[str, ...] | None, NoDecode, _CommaList] = Field(
         None, description="A comma list of the spellings of a missing value, replacing the usual ones."
@@ -224,15 +225,22 @@ class Settings(BaseSettings):
     @model_validator(mode="before")
     @classmethod
     def _drop_empty(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """Only once the sources are merged, so that an empty variable undoes a line of `.env`."""
+        """This runs after the sources are merged, so an empty variable undoes a line of `.env`."""
         return {name: value for name, value in values.items() if value != ""}
+
+    @field_validator("jobs")
+    @classmethod
+    def _check_jobs(cls, jobs: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := [job for job in jobs if job not in JOBS]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(JOBS)}")
+        return jobs
 
     @field_validator("api_token")
     @classmethod
     def _check_token(cls, token: SecretStr | None) -> SecretStr | None:
         if token is None:
             return None
-        # One that comes from a file often ends in a newline.
+        # A token that comes from a file often ends in a newline.
         text = token.get_secret_value().strip()
         if not re.fullmatch("[ -~]+", text):
             raise ValueError("use only printable ASCII characters")

@@ -105,6 +105,7 @@ class _BulkReader:
         except RejectError:
             return
         is_typed = any(getter.parts and not getter.is_plain for getter in binding.getters)
+        shapes: list[_Shape | None]
         shapes = [_Shape("")] * len(lines) if parser.is_combined else _shapes(parser, lines, joined)
         if binding.conditions:
             # A blank line is a reject, so it must not be skipped for lack of a column.

@@ -13,10 +13,9 @@ from adflow.formats.paths import Getter
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Row, Schema
 from adflow.formats.times import NO_TIMESTAMP, default_time, match_pattern
-from adflow.formats.values import MAX_RECORD_BYTES, decode, is_json, unframe
+from adflow.formats.values import MAX_RECORD_BYTES as MAX_RECORD_BYTES
+from adflow.formats.values import decode, is_json, unframe
 from adflow.settings import Settings
-
-__all__ = ["MAX_RECORD_BYTES", "SKIPPED", "Record", "RecordParser", "decode", "is_json"]
 
 # A raw value, an object that a library has decoded, or the reason why the library could not.
 Record = bytes | dict[str, Any] | RejectError | None
@@ -101,7 +100,7 @@ class RecordParser:
         return cells
 
     def _row(self, cells: list[Any], now_ms: int, timestamp_ms: int) -> Row:
-        row = []
+        row: list[Any] = []
         for field, cell in zip(self.schema.fields, cells, strict=True):
             try:
                 value = self.cells.read(field, cell, now_ms)

@@ -39,7 +39,6 @@ class Schema:
     fields: tuple[Field, ...]
     # How its settings' names start: "click" for ADFLOW_CLICK_FIELDS, _WHERE, _UNWRAP and _FORMAT.
     prefix: str | None = None
-    setting: str | None = None
     # Unless one is given, the separator is the first of these that occurs; " " stands for any run of blanks.
     separators: str = USUAL_SEPARATORS
     # Spellings of a missing value that hold whatever ADFLOW_NULLS says, beside the empty cell.
@@ -48,12 +47,6 @@ class Schema:
     nulls: frozenset[str] = frozenset()
     # The word for such a record in a feed of mixed events, such as "click". Other kinds get a warning.
     event: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.setting:
-            object.__setattr__(self, "prefix", self.setting.removesuffix("_fields"))
-        elif self.prefix:
-            object.__setattr__(self, "setting", f"{self.prefix}_fields")
 
     def variable(self, option: str) -> str:
         """The name of one of its settings, such as ADFLOW_CLICK_WHERE for "where"."""

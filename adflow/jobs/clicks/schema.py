@@ -11,6 +11,7 @@ CLICK = Schema(
         Field("user", aliases=("userid", "user_id")),
         Field("ad", aliases=("advid", "adid", "ad_id"), recurs=True),
     ),
-    setting="click_fields",
+    prefix="click",
+    event="click",
 )
 TIME, PROVINCE, CITY, USER, AD = range(5)

@@ -1,20 +1,19 @@
 """The columns of events and of resource rows: the standard three, and any that the user names."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from adflow.errors import UserError
-from adflow.formats.mapping import fold
+from adflow.formats.mapping import fold, split_list
 from adflow.formats.rejects import quote
 from adflow.formats.schema import Field, Row, Schema
 from adflow.settings import Settings
 
-# An event or a resource row starts with these.
+# The indexes in an event or a resource row. The columns that the user has added start at OWN.
 KEY, VALUE, TIME, OWN = range(4)
 
-# Bounds the size of a table's row.
+# These limits bound the size of a stored row.
 _MAX_OWN_COLUMNS = 16
 _MAX_NAME_CHARACTERS = 40
 
@@ -28,14 +27,14 @@ _ROW_TIME = Field("time", "time", aliases=("timestamp", "res_timestamp"))
 def measurement_schema(settings: Settings) -> Schema:
     standard = (_KEY, _RSRP, _EVENT_TIME)
     own = _own_fields(settings, "measurement_fields", standard, taken=(_ENODEB_ID, _ROW_TIME))
-    return Schema("measurements", (*standard, *own), setting="measurement_fields")
+    return Schema("measurements", (*standard, *own), prefix="measurement")
 
 
 def resource_schema(settings: Settings) -> Schema:
     taken = measurement_schema(settings).fields
     own = _own_fields(settings, "resource_fields", (_KEY, _ENODEB_ID, _ROW_TIME), taken)
     fields = (_KEY, replace(_ENODEB_ID, required=not own), _ROW_TIME, *own)
-    return Schema("resources", fields, setting="resource_fields")
+    return Schema("resources", fields, prefix="resource")
 
 
 def own_names(schema: Schema) -> list[str]:
@@ -43,7 +42,7 @@ def own_names(schema: Schema) -> list[str]:
 
 
 def name_values(rows: Sequence[Row], names: Sequence[str]) -> Sequence[Row]:
-    """Gather the own columns in a dict, so that a stored row outlives a change of layout."""
+    """Put the added columns in a dict by name, so that a stored row stays readable if the layout changes."""
     if not names:
         return rows
     named: list[tuple[Any, ...]] = [(*row[:OWN], dict(zip(names, row[OWN:], strict=True))) for row in rows]
@@ -54,7 +53,7 @@ def _own_fields(
     settings: Settings, setting: str, standard: Sequence[Field], taken: Sequence[Field]
 ) -> list[Field]:
     """A field for each name in the setting that is not standard. Raises UserError."""
-    entries = re.split("[,，]", getattr(settings, setting) or "")
+    entries = split_list(getattr(settings, setting) or "")
     names = [entry.partition("=")[0].strip() for entry in entries]
     own = [name for name in names if name not in ("", "_") and fold(name) not in _spellings(standard)]
     variable = f"ADFLOW_{setting.upper()}"

@@ -6,9 +6,10 @@ SEARCH = Schema(
     "searches",
     (
         Field("time", "time", aliases=("timestamp", "date")),
-        Field("keyword", aliases=("search_keyword", "query")),
+        Field("keyword", aliases=("search_keyword", "query"), is_free_text=True),
         Field("user", aliases=("userid", "user_id")),
         Field("city", required=False),
     ),
-    setting="search_fields",
+    prefix="search",
+    event="search",
 )

@@ -2,7 +2,8 @@
 
 from adflow.formats.schema import Field, Schema
 
-_MISSING = frozenset({"null", "NULL", "\\N", "-1"})
+# The Spark jobs' data has -1 for no id, and "null" for no text, even in a keyword.
+_NO_ID = frozenset({"-1"})
 
 ACTION = Schema(
     "actions",
@@ -12,7 +13,7 @@ ACTION = Schema(
         Field("session_id"),
         Field("page_id", required=False),
         Field("action_time", "time"),
-        Field("search_keyword", required=False),
+        Field("search_keyword", required=False, is_free_text=True),
         Field("click_category_id", required=False),
         Field("click_product_id", required=False),
         Field("order_category_ids", "ids", required=False),
@@ -21,9 +22,11 @@ ACTION = Schema(
         Field("pay_product_ids", "ids", required=False),
         Field("city_id", required=False),
     ),
+    prefix="action",
     # "_" comes before the comma, which an action's lists of ids are full of.
     separators="\t\x01_,; ",
-    missing=_MISSING,
+    missing=_NO_ID,
+    nulls=frozenset({"null", "NA"}),
 )
 PROFILE = Schema(
     "users",
@@ -36,6 +39,7 @@ PROFILE = Schema(
         Field("city", required=False),
         Field("sex", required=False),
     ),
+    prefix="user",
     separators="\t\x01,;_ ",
-    missing=_MISSING,
+    missing=_NO_ID,
 )
