@@ -1,7 +1,6 @@
 """The order of a commit: everything that a round made goes to Kafka in one transaction, then to RocksDB."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
@@ -12,14 +11,13 @@ from aiokafka import TopicPartition, errors
 from adflow.engine.round import Round
 from adflow.engine.state.shard import Changes, Shard
 from adflow.runtime.kafka.clients import new_producer
+from adflow.runtime.kafka.patches import Records, build_batches
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.repartition import encode_record
 from adflow.runtime.state_directory import Checkpoint
 from adflow.settings import Settings
 
 _COMMIT_TIMEOUT_S = 30
-
-_Records = Iterable[tuple[bytes | None, bytes | None]]
 
 
 def new_transactional_producer(settings: Settings, shard: int) -> Any:
@@ -48,7 +46,7 @@ class Committer:
     ) -> dict[TopicPartition, int]:
         """Gives the offset after the last record written, for each partition."""
         changes = {index: shard.take_changes() for index, shard in self._shards.items()}
-        records: defaultdict[TopicPartition, list[_Records]] = defaultdict(list)
+        records: defaultdict[TopicPartition, list[Records]] = defaultdict(list)
         for index, tables in changes.items():
             for table, keys, values in tables:
                 log = topic_name(self._settings, "results" if table.result else "changelog")
@@ -81,7 +79,7 @@ class Committer:
                     tap(index, tables)
         return ends
 
-    async def send(self, records: Mapping[TopicPartition, list[_Records]]) -> dict[TopicPartition, int]:
+    async def send(self, records: Mapping[TopicPartition, list[Records]]) -> dict[TopicPartition, int]:
         # No abort on failure: the fencing at the next rebalance does that.
         await self._producer.begin_transaction()
         # aiokafka would commit even if the broker refused a record, so every send is awaited first.
@@ -93,19 +91,8 @@ class Committer:
     async def end_transaction(self) -> None:
         await self._producer.commit_transaction()
 
-    async def _send(self, partition: TopicPartition, records: _Records) -> int:
-        now_ms = int(time.time() * 1000)
-        batches = [self._producer.create_batch()]
-        # Straight to the native builder: aiokafka's wrapper would triple the cost of a row.
-        append, count, no_headers = batches[-1]._builder.append, 0, list[Any]()
-        for key, value in records:
-            if append(count, now_ms, key, value, no_headers) is None:
-                batches[-1]._relative_offset = count
-                batches.append(self._producer.create_batch())
-                append, count = batches[-1]._builder.append, 0
-                append(count, now_ms, key, value, no_headers)
-            count += 1
-        batches[-1]._relative_offset = count
+    async def _send(self, partition: TopicPartition, records: Records) -> int:
+        batches = build_batches(self._producer, records)
         sent = [
             await self._producer.send_batch(batch, partition.topic, partition=partition.partition)
             for batch in batches
@@ -113,4 +100,4 @@ class Committer:
         first_offset: int = (await asyncio.gather(*sent))[-1].offset
         if first_offset < 0:
             raise errors.KafkaError(f"Kafka gave no offset for a repeated write to {partition.topic}")
-        return first_offset + count
+        return first_offset + int(batches[-1].record_count())

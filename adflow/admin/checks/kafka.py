@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from aiokafka import TopicPartition, errors
-from aiokafka.protocol.group import HeartbeatRequest
 
 from adflow.admin.checks.finding import Finding
 from adflow.admin.checks.topics import check_topics
 from adflow.engine.topology import Topology
 from adflow.errors import UserError
+from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
@@ -35,12 +35,12 @@ async def check_kafka(topology: Topology) -> AsyncIterator[Finding]:
 
 async def _reach_brokers(admin: Any) -> int:
     """The first address only leads to the ones that the brokers advertise, which may be of no use here."""
-    brokers = admin._client.cluster.brokers()
+    brokers = patches.brokers(admin)
     for broker in brokers:
-        if not await admin._client.ready(broker.nodeId):
+        if not await patches.is_reachable(admin, broker):
             raise UserError(
                 f"broker {broker.nodeId} gives its address as {broker.host}:{broker.port}, which does not "
-                "answer here; mend its advertised.listeners, or this machine's way to it"
+                "answer here; correct its advertised.listeners, or this machine's route to it"
             )
     return len(brokers)
 
@@ -62,10 +62,8 @@ async def _check_transactions(settings: Settings) -> Finding:
 
 
 async def _check_group(admin: Any, settings: Settings) -> Finding:
-    # A heartbeat from no member changes nothing, and any broker first checks the right to send it.
-    answer = await admin._send_request(HeartbeatRequest(settings.app_id, -1, "adflow-check"))
     subject = f"group {settings.app_id}"
-    if answer.error_code == errors.GroupAuthorizationFailedError.errno:
+    if not await patches.may_join_group(admin, settings.app_id):
         return Finding("failure", subject, "refused; grant Read on this group")
     return Finding("ok", subject, "allowed")
 

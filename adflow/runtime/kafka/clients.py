@@ -11,8 +11,10 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaConnectionError
 
 from adflow.errors import UserError
+from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.connect_errors import diagnose
 from adflow.settings import Settings
+from adflow.tls import client_context
 
 # Under a broker's default limit of 1 MiB for a batch of records.
 MAX_BATCH_BYTES = 950_000
@@ -27,21 +29,13 @@ def new_consumer(settings: Settings, **options: Any) -> Any:
 
 def new_producer(settings: Settings, **options: Any) -> Any:
     defaults = {"enable_idempotence": True, "max_batch_size": MAX_BATCH_BYTES}
-    return AIOKafkaProducer(**_connection(settings) | defaults | options)
-
-
-class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
-    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
-        # Where any broker will do, aiokafka picks one at random, and fails if that one is down.
-        if node_id is None:
-            for broker in self._client.cluster.brokers():
-                if await self._client.ready(broker.nodeId):
-                    return await super()._send_request(request, broker.nodeId)
-        return await super()._send_request(request, node_id)
+    producer = AIOKafkaProducer(**_connection(settings) | defaults | options)
+    patches.wrap_sequence_numbers(producer)
+    return producer
 
 
 def new_admin(settings: Settings) -> Any:
-    return _Admin(**_connection(settings))
+    return patches.AdminClient(**_connection(settings))
 
 
 @asynccontextmanager
@@ -70,21 +64,7 @@ async def _close(client: Any) -> None:
     finally:
         if not stopping.done() or stopping.cancelled() or stopping.exception():
             stopping.cancel()
-            _cut_off(client.client if isinstance(client, AIOKafkaProducer) else client._client)
-
-
-def _cut_off(network: Any) -> None:
-    """Each of the client's tasks ends at its next try, and none can reach a broker again."""
-
-    async def refuse(*args: object, **kwargs: object) -> None:
-        raise asyncio.CancelledError
-
-    network.send = network.ready = network._get_conn = refuse
-    # Not its own close, which waits for each broker to hang up too, on futures that have just been cancelled.
-    if network._sync_task:
-        network._sync_task.cancel()
-    for connection in list(network._conns.values()):
-        connection.close()
+            patches.disconnect(client)
 
 
 def _connection(settings: Settings) -> dict[str, Any]:
@@ -107,7 +87,7 @@ def _connection(settings: Settings) -> dict[str, Any]:
 
 def _tls_context(settings: Settings) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        context = client_context(settings.kafka_ca_file)
         if settings.kafka_cert_file:
             context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file)
     except OSError as error:

@@ -1,0 +1,265 @@
+"""Everything that adflow uses of aiokafka beyond its public API, including the requests that it lacks.
+
+Each patch changes one client, so other Kafka clients in the process behave as usual. aiokafka's version is
+pinned, and tests/runtime/test_patches.py checks that it still calls each hook.
+"""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.consumer import fetcher
+from aiokafka.protocol.admin import DeleteGroupsRequest
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
+from aiokafka.structs import OffsetAndMetadata
+
+Records = Iterable[tuple[bytes | None, bytes | None]]
+
+# Any client
+
+
+def _network(client: Any) -> Any:
+    return client.client if isinstance(client, AIOKafkaProducer) else client._client
+
+
+def disconnect(client: Any) -> None:
+    """Close a client's connections at once. Each of its tasks ends when it next tries to reach a broker."""
+
+    async def refuse(*args: object, **kwargs: object) -> None:
+        raise asyncio.CancelledError
+
+    network = _network(client)
+    network.send = network.ready = network._get_conn = refuse
+    # The client's own `close` would wait for each broker to hang up, on futures that were just cancelled.
+    if network._sync_task:
+        network._sync_task.cancel()
+    for connection in list(network._conns.values()):
+        connection.close()
+
+
+def brokers(client: Any) -> list[Any]:
+    """The brokers that the cluster advertises, each with its `nodeId`, `host` and `port`."""
+    return list(_network(client).cluster.brokers())
+
+
+async def is_reachable(client: Any, broker: Any) -> bool:
+    return bool(await _network(client).ready(broker.nodeId))
+
+
+# Consumers
+
+
+def use_raw_records(consumer: Any) -> None:
+    """Make a started consumer return the decoder's own records, which have key, value, offset and timestamp.
+
+    Copying each into a ConsumerRecord costs more than decoding it. Call this before assigning partitions.
+    """
+    consumer._fetcher._records = _RawFetches()
+
+
+class _RawFetches(OrderedDict[TopicPartition, Any]):
+    """The fetcher's buffer of responses. It patches each response as it arrives."""
+
+    def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
+        if isinstance(fetched, fetcher.FetchResult):
+            fetched._partition_records._consumer_record = lambda partition, record: record
+            fetched._partition_records._contains_abort_marker = _is_abort_marker
+        super().__setitem__(partition, fetched)
+
+
+def _is_abort_marker(batch: Any) -> bool:
+    # Compaction can empty a marker's batch, and aiokafka would then raise at every read of it.
+    record = next(batch, None)
+    return record is not None and fetcher.ControlRecord.parse(record.key) == fetcher.ABORT_MARKER
+
+
+def fetch_waiter(consumer: Any) -> asyncio.Future[None]:
+    """A future that is done when the consumer holds fetched records. Cancel it when you stop waiting."""
+    waiter: asyncio.Future[None] = consumer._fetcher._create_fetch_waiter()
+    if consumer._fetcher._records:
+        waiter.set_result(None)
+    return waiter
+
+
+# Members of a consumer group
+
+
+def before_assignment(consumer: Any, hook: Callable[[], Awaitable[None]]) -> None:
+    """Whenever this started consumer leads its group, await `hook` before it assigns the partitions."""
+    coordinator = consumer._coordinator
+    assign = coordinator._perform_assignment
+
+    async def hook_and_assign(response: Any) -> Any:
+        await hook()
+        return await assign(response)
+
+    coordinator._perform_assignment = hook_and_assign
+
+
+def generation_and_member(consumer: Any) -> tuple[int, str]:
+    return consumer._coordinator.generation, consumer._coordinator.member_id
+
+
+async def heartbeat(consumer: Any, group: str, generation: int, member_id: str) -> type[Exception]:
+    """Send one heartbeat now. Returns the class of Kafka's error, which is `errors.NoError` for none."""
+    response = await consumer._coordinator._send_req(HeartbeatRequest(group, generation, member_id))
+    error: type[Exception] = errors.for_code(response.error_code)
+    return error
+
+
+async def remove_member(consumer: Any, group: str, member_id: str) -> None:
+    await consumer._coordinator.ensure_coordinator_known()
+    await consumer._coordinator._send_req(LeaveGroupRequest(group, member_id))
+
+
+async def commit_offsets(consumer: Any, positions: Mapping[TopicPartition, int]) -> None:
+    """Unlike `consumer.commit`, this accepts partitions that the group has not assigned to the consumer."""
+    offsets = {partition: OffsetAndMetadata(offset, "") for partition, offset in positions.items()}
+    await consumer._coordinator._do_commit_offsets(None, offsets)
+
+
+# Producers
+
+
+def build_batches(producer: Any, records: Records) -> list[Any]:
+    """Pack records into batches for `producer.send_batch`."""
+    now_ms = int(time.time() * 1000)
+    batches = [producer.create_batch()]
+    # This calls the native builder directly, because aiokafka's wrapper would triple the cost of a record.
+    append, count, no_headers = batches[-1]._builder.append, 0, list[Any]()
+    for key, value in records:
+        if append(count, now_ms, key, value, no_headers) is None:
+            batches[-1]._relative_offset = count
+            batches.append(producer.create_batch())
+            append, count = batches[-1]._builder.append, 0
+            append(count, now_ms, key, value, no_headers)
+        count += 1
+    batches[-1]._relative_offset = count
+    return batches
+
+
+def wrap_sequence_numbers(producer: Any) -> None:
+    """Kafka expects sequence number 0 after 2**31 - 1, where aiokafka would send a negative one."""
+    numbers = producer._txn_manager._sequence_numbers
+
+    def increment(partition: TopicPartition, count: int) -> None:
+        numbers[partition] = (numbers[partition] + count) % 2**31
+
+    producer._txn_manager.increment_sequence_number = increment
+
+
+# Admin clients
+
+
+class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
+        # Where any broker will do, aiokafka picks one at random, and fails if that one is down.
+        if node_id is None:
+            for broker in brokers(self):
+                if await is_reachable(self, broker):
+                    return await super()._send_request(request, broker.nodeId)
+        return await super()._send_request(request, node_id)
+
+
+async def send_request(admin: Any, request: Any, node_id: int | None = None) -> Any:
+    """Send a request of `aiokafka.protocol` to one broker, or to any that answers."""
+    return await admin._send_request(request, node_id)
+
+
+async def topic_metadata(admin: Any, topics: Collection[str]) -> list[dict[str, Any]]:
+    """Each topic's `topic`, `error_code` and `partitions`. Asking never creates a topic."""
+    response = await send_request(admin, MetadataRequest(list(topics), allow_auto_topic_creation=False))
+    return list(response.to_object()["topics"])
+
+
+async def may_join_group(admin: Any, group: str) -> bool:
+    # A heartbeat from no member changes nothing, and any broker first checks the right to send it.
+    response = await send_request(admin, HeartbeatRequest(group, -1, "adflow-check"))
+    return bool(response.error_code != errors.GroupAuthorizationFailedError.errno)
+
+
+async def delete_group(admin: Any, group: str) -> None:
+    """A group that does not exist is no error."""
+    coordinator = await admin.find_coordinator(group)
+    [(_, code)] = (await send_request(admin, DeleteGroupsRequest([group]), coordinator)).results
+    if (error := errors.for_code(code)) not in (errors.NoError, errors.GroupIdNotFound):
+        raise error(group)
+
+
+# Requests that aiokafka lacks
+
+
+def _request(key: int, version: int, fields: Any, answer: Any, flexible: bool = False) -> Any:
+    """The class of a request, which takes the values of the schema `fields` in order."""
+    api = {"API_KEY": key, "API_VERSION": version}
+    response = type("Answer", (Response,), {**api, "SCHEMA": answer})
+    struct = type(
+        "Question",
+        (RequestStruct,),
+        {**api, "SCHEMA": fields, "RESPONSE_TYPE": response, "FLEXIBLE_VERSION": flexible},
+    )
+
+    class CustomRequest(Request[struct]):  # type: ignore[misc, valid-type]
+        API_KEY = key
+
+        def __init__(self, *values: Any) -> None:
+            self._values = values
+
+        def build(self, struct: Any) -> Any:
+            return struct(*self._values)
+
+    return CustomRequest
+
+
+_TEXT = String("utf-8")
+_NODES = Array(Int32)
+_PARTITION_V8 = (
+    *(("error", Int16), ("number", Int32), ("leader", Int32), ("epoch", Int32)),
+    *(("replicas", _NODES), ("in_sync", _NODES), ("offline", _NODES)),
+)
+_TOPIC_V8 = (
+    *(("error", Int16), ("name", _TEXT), ("internal", Boolean)),
+    *(("partitions", Array(*_PARTITION_V8)), ("rights", Int32)),
+)
+_MetadataV8 = _request(
+    3,
+    8,
+    Schema(("topics", Array(_TEXT)), ("create", Boolean), ("cluster_rights", Boolean), ("rights", Boolean)),
+    Schema(
+        ("throttle_ms", Int32),
+        ("brokers", Array(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT))),
+        ("cluster", _TEXT),
+        ("controller", Int32),
+        ("topics", Array(*_TOPIC_V8)),
+        ("cluster_rights", Int32),
+    ),
+)
+# The bit of each operation in a topic's rights.
+_RIGHT_BITS = {"Read": 3, "Write": 4, "Delete": 6}
+
+
+@dataclass(frozen=True)
+class TopicFacts:
+    # 0 for a topic that is missing, or that this user may not see.
+    partitions: int
+    replicas: int
+    rights: frozenset[str]
+
+
+async def topic_facts(admin: Any, topics: Collection[str]) -> dict[str, TopicFacts]:
+    """The size of each topic, and what this user may do with it."""
+    facts = {}
+    response = await send_request(admin, _MetadataV8(list(topics), False, False, True))
+    for topic in response.to_object()["topics"]:
+        replicas = min((len(partition["replicas"]) for partition in topic["partitions"]), default=0)
+        rights = frozenset(name for name, bit in _RIGHT_BITS.items() if topic["rights"] >> bit & 1)
+        facts[topic["name"]] = TopicFacts(len(topic["partitions"]), replicas, rights)
+    return facts

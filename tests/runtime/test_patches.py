@@ -1,0 +1,132 @@
+"""aiokafka still calls each hook in adflow.runtime.kafka.patches, and only for the client that has it."""
+
+import asyncio
+import ssl
+
+import pytest
+from aiokafka import ConsumerRecord, TopicPartition, errors
+from aiokafka.consumer.fetcher import PartitionRecords
+
+from adflow.runtime.kafka import patches
+from adflow.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
+from adflow.tls import client_context
+
+
+@pytest.fixture(scope="module")
+def app(make_module_app):
+    return make_module_app(redis_url=None, mysql_url=None)
+
+
+@pytest.fixture
+def partition(app, request):
+    topic = f"{app.id}.{request.node.name}"
+    app.topics.create(topic)
+    return TopicPartition(topic, 0)
+
+
+async def test_only_a_patched_consumer_returns_raw_records(app, partition, monkeypatch):
+    settings, verdicts, is_abort_marker = app.settings(), [], patches._is_abort_marker
+
+    def spy(batch):
+        verdicts.append(is_abort_marker(batch))
+        return verdicts[-1]
+
+    monkeypatch.setattr(patches, "_is_abort_marker", spy)
+    async with connected(settings, new_producer(settings, transactional_id=app.id)) as producer:
+        for value, end in (b"aborted", producer.abort_transaction), (b"kept", producer.commit_transaction):
+            await producer.begin_transaction()
+            await producer.send_and_wait(partition.topic, value)
+            await end()
+    for patched in (True, False):
+        async with connected(settings, new_consumer(settings)) as consumer:
+            if patched:
+                patches.use_raw_records(consumer)
+            consumer.assign([partition])
+            consumer.seek(partition, 0)
+            await asyncio.wait_for(patches.fetch_waiter(consumer), 60)
+            record = await consumer.getone()
+            assert (record.value, record.offset) == (b"kept", 2)
+            assert isinstance(record, ConsumerRecord) != patched
+    assert verdicts == [True]
+
+
+def test_a_marker_that_compaction_emptied_is_no_abort():
+    assert not patches._is_abort_marker(iter([]))
+    with pytest.raises(errors.KafkaError):  # or the patch is no longer needed
+        PartitionRecords._contains_abort_marker(None, iter([]))
+
+
+async def test_a_group_member(app, partition):
+    settings, assigned_at_hook = app.settings(), []
+    consumer = new_consumer(settings, group_id=app.id, auto_offset_reset="latest")
+
+    async def hook():
+        assigned_at_hook.append(consumer.assignment())
+
+    async with connected(settings, new_admin(settings)) as admin:
+        async with connected(settings, consumer):
+            patches.before_assignment(consumer, hook)
+            consumer.subscribe([partition.topic])
+            async with asyncio.timeout(60):
+                while not consumer.assignment():
+                    await consumer.getmany(timeout_ms=50)
+            assert assigned_at_hook[0] == set()
+            generation, member = patches.generation_and_member(consumer)
+            assert await patches.heartbeat(consumer, app.id, generation, member) is errors.NoError
+            await patches.commit_offsets(consumer, {partition: 7})
+            assert (await admin.list_consumer_group_offsets(app.id))[partition].offset == 7
+            await patches.remove_member(consumer, app.id, member)
+            assert (
+                await patches.heartbeat(consumer, app.id, generation, member) is errors.UnknownMemberIdError
+            )
+        assert await patches.may_join_group(admin, app.id)
+        await patches.delete_group(admin, app.id)
+        assert app.id not in [group for group, *_ in await admin.list_consumer_groups()]
+
+
+async def test_batches_hold_every_record_in_order(app, partition):
+    settings, values = app.settings(), [b"%0100d" % number for number in range(100)]
+    async with connected(settings, new_producer(settings, max_batch_size=1000)) as producer:
+        batches = patches.build_batches(producer, ((None, value) for value in values))
+        assert len(batches) > 10
+        assert sum(batch.record_count() for batch in batches) == len(values)
+        for batch in batches:
+            await (await producer.send_batch(batch, partition.topic, partition=0))
+    assert app.topics.read(partition.topic) == values
+
+
+async def test_sequence_numbers_wrap_to_zero(app, partition):
+    settings = app.settings()
+    async with connected(settings, new_producer(settings)) as producer:
+        producer._txn_manager._sequence_numbers[partition] = 2**31 - 2
+        # A broker may insist that the first record of an empty partition has sequence number 0.
+        app.topics.send(partition.topic, ["first"])
+        for value in b"a", b"b", b"c", b"d":
+            await producer.send_and_wait(partition.topic, value)
+    assert app.topics.read(partition.topic) == [b"first", b"a", b"b", b"c", b"d"]
+
+
+async def test_an_admin_client_avoids_a_dead_broker_and_can_be_disconnected(app, partition, monkeypatch):
+    settings = app.settings()
+    async with connected(settings, new_admin(settings)) as admin:
+        monkeypatch.setattr(admin._client, "get_random_node", lambda: pytest.fail("it chose at random"))
+        assert partition.topic in await admin.list_topics()
+        facts = await patches.topic_facts(admin, [partition.topic, "missing"])
+        assert facts[partition.topic] == patches.TopicFacts(1, 1, frozenset({"Read", "Write", "Delete"}))
+        assert facts["missing"].partitions == 0
+        patches.disconnect(admin)
+        with pytest.raises(asyncio.CancelledError):
+            await admin.list_topics()
+
+
+def test_a_named_ca_file_is_not_checked_strictly(monkeypatch):
+    def as_in_python_3_13(cafile):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    assert client_context(None).verify_flags & ssl.VERIFY_X509_STRICT
+    context = client_context("ca.pem")
+    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
+    assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
