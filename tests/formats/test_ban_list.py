@@ -64,7 +64,9 @@ def test_a_column_in_doubt_is_asked_for(users, content):
         ("user,reason\n,bot", None, "line 2: it has no user"),
         ("a,b\n1,2", "c", "has no column 'c'"),
         ("[3001, 3002]", None, "expected a JSON object"),
-        ("user,day\n42,soon", None, "line 2: 'soon' is not a time"),
+        ("user,day\n42,soon", None, "line 2: the day 'soon' is not a date"),
+        ("cause,day,user\nmanual,44058,42", None, "line 2: the day '44058' is not a date"),
+        ("user,day\n42,2020-08-15\nTotal", None, "line 3: it has no day"),
     ],
 )
 def test_one_bad_line_bans_nobody(users, content, column, message):

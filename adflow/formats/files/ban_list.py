@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC
 from functools import partial
 from pathlib import Path
@@ -62,13 +63,13 @@ def read_ban_list(
         if is_worded and looks_like_a_header([",".join(row.cells) for row in rows[:200]]):
             log.warning("%s: line %s, %s, is taken as a header", source, rows[0].number, _show(rows.pop(0)))
         folded = list(map(fold, names))
-        has_days = folded[:2] == ["user", "day"] and folded[2:3] in ([], ["cause"])
+        has_days = {"user", "day", "cause"} <= set(folded) or folded == ["user", "day"]
         if "day" in folded and not has_days:
             log.warning("%s: its column of days is not read; --day gives all users one day", source)
         for row in rows:
             try:
                 user = _user(row, user_at)
-                day = _day(row.cells[1]) if has_days and len(row.cells) > 1 else None
+                day = _day(row, folded.index("day")) if has_days else None
             except RejectError as error:
                 if error.reason == "bad_encoding":
                     raise wrong_encoding(source, encoding) from None
@@ -76,7 +77,7 @@ def read_ban_list(
             users[user] = min(filter(None, (day, users.get(user))), default=None)
     for text in formatted(Field("user"), list(users)[:200]):
         log.warning("%s: %s", name_of(path), text)
-    if joined := next((user for user in users if re.search("[ |，；、]", user)), None):
+    if joined := next((user for user in users if re.search(r"[\s|，；、]", user)), None):
         log.warning(
             "%s: %s is read as one id; only , ; and tabs end a column here", name_of(path), quote(joined)
         )
@@ -165,11 +166,15 @@ def _user(row: _Row, at: int) -> str:
     return user
 
 
-def _day(cell: Any) -> str | None:
-    text = str(cell or "").strip()
-    if text == "all open days":
-        return _ALL_OPEN_DAYS
-    try:
-        return (EPOCH + parse_time(text, UTC) * MILLISECOND).date().isoformat() if text else None
-    except OverflowError:
-        raise RejectError("bad_time", f"{quote(text)} is not a day") from None
+def _day(row: _Row, at: int) -> str | None:
+    if at >= len(row.cells):
+        raise RejectError("missing_field", "it has no day")
+    text = as_text(row.cells[at])
+    if text in ("", "all open days"):
+        return _ALL_OPEN_DAYS if text else None
+    with suppress(RejectError, OverflowError):
+        day = (EPOCH + parse_time(text, UTC) * MILLISECOND).date().isoformat()
+        # A spreadsheet's day number would be read as a second of 1970.
+        if day >= _ALL_OPEN_DAYS:
+            return day
+    raise RejectError("bad_time", f"the day {quote(text)} is not a date such as 2020-08-15")

@@ -119,7 +119,7 @@ def _parse_in_one_date_order(
 def read_areas(path: str | Path, *, encoding: str = "utf-8") -> dict[str, str]:
     """Province to area. One bad line raises UserError. The settings for input do not apply."""
     areas: dict[str, str] = {}
-    for chunk in read_file(path, _AREAS, Settings.model_construct(), encoding=encoding, now_ms=0):
+    for chunk in read_file(path, _AREAS, Settings.model_construct(nulls=()), encoding=encoding, now_ms=0):
         for index, reason, detail in chunk.rejects:
             if reason == "bad_encoding":
                 raise wrong_encoding(chunk.source, encoding)

@@ -23,6 +23,7 @@ _GROUPED = r"\d{1,3}(?:[,. '\xa0\u202f]\d{3})+"
 _IP_ADDRESS = r"\d+\.\d+\.\d+\.\d+"
 _FORMATTED_ID = re.compile(rf"\d+[.,]0+|(?!{_IP_ADDRESS}$){_GROUPED}")
 _FORMATTED_NUMBER = re.compile(rf"\([\d.,]+\)|[\d.,]+-|(?!{_IP_ADDRESS}$)-?{_GROUPED}(?:[.,]\d+)?")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL)!)")
 _DIGIT = re.compile(r"\d")
 _LEADING_DIGIT = re.compile(r'[\s"]*\d')
 
@@ -105,13 +106,14 @@ class Warnings:
             yield f"{first} names no known column, so the columns are read as {layout}{fix}"
 
     def _untimed_line(self, chunk: Chunk) -> Iterator[str]:
-        """A line without a time among timed ones is often a row of totals."""
+        """A line without a time, in a file that has times, is often a row of totals."""
         for at in self._optional_times:
             times = [row[at] for row in chunk.rows]
-            if 0 < times.count(self._now_ms) < len(times):
+            untimed, header = times.count(self._now_ms), self._section.header
+            if untimed and (untimed < len(times) or (header and header.columns[at] is not None)):
                 self._optional_times = []
                 line = chunk.offsets[chunk.accepted[times.index(self._now_ms)]]
-                yield f"line {line} has no time, unlike others, and is given the present time"
+                yield f"line {line} has no time, and is given the present time"
 
     def _usual_shape(self, top: list[str]) -> tuple[str, int] | None:
         if not top or self._parser.columns is None:
@@ -188,6 +190,10 @@ def formatted(field: Field, values: list[Any]) -> Iterator[str]:
         numbers = sum(type(value) in (int, float) for value in values)
         if numbers >= len(odd) or all(map(_FORMATTED_NUMBER.fullmatch, odd)):
             yield f"{field.name} {quote(odd[0])} is not a plain number, and stays text"
+    elif error := next(filter(_SPREADSHEET_ERROR.fullmatch, odd), None):
+        yield f"{field.name} {quote(error)} is a spreadsheet's error, and is read as an id"
+    elif digits := next(filter(str.isdecimal, odd), None):
+        yield f"{field.name} {quote(digits)} is not in the digits 0 to 9, and does not equal an id that is"
     elif field.kind == "id" and all(map(_FORMATTED_ID.fullmatch, odd)):
         yield (
             f"{field.name} {quote(odd[0])} looks like an id that was saved as a number, and does not equal "
