@@ -21,12 +21,14 @@ class Availability:
         jobs = [job for name, job in topology.jobs.items() if name in self._settings.jobs]
         self._inputs = {job.name: {s.name: s.source.topic for s in job.stages if s.source} for job in jobs}
         self._topics = {job.name: {*self._inputs[job.name].values(), *job.outputs} for job in jobs}
-        self._refused_at: dict[str, float] = {}
+        # By topic: why Kafka refused it, and when to try it again.
+        self._refused: dict[str, tuple[str, float]] = {}
         self._told: dict[str, tuple[str, float]] = {}
 
-    def refuse(self, topic: str) -> None:
-        """Kafka has refused to read or write a topic that it lets us see."""
-        self._refused_at[topic] = time.monotonic()
+    def refuse(self, topic: str, cause: str | None = None) -> None:
+        """Pause the jobs that use a topic for half a minute. The default cause is a missing ACL."""
+        cause = cause or f"Kafka does not let this user read or write the topic {topic}; grant it the ACL"
+        self._refused[topic] = (cause, time.monotonic() + _RETRY_REFUSED_S)
 
     def covers(self, topic: str) -> bool:
         return any(topic in topics for topics in self._topics.values())
@@ -49,8 +51,9 @@ class Availability:
         return readable
 
     async def _count(self, admin: Any, topic: str, known: int | str) -> int:
-        if topic in self._refused_at and time.monotonic() - self._refused_at[topic] < _RETRY_REFUSED_S:
-            raise UserError(f"Kafka does not let this user read or write the topic {topic}; grant it the ACL")
+        cause, retry_at = self._refused.get(topic, ("", 0.0))
+        if time.monotonic() < retry_at:
+            raise UserError(cause)
         return known if isinstance(known, int) else await ensure_topic(admin, self._settings, topic)
 
     def _tell(self, job: str, cause: str) -> None:

@@ -1,4 +1,4 @@
-"""Reads partitions up to given offsets."""
+"""The one loop that reads partitions up to given end offsets."""
 
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -8,20 +8,38 @@ from aiokafka import TopicPartition, errors
 
 from adflow.runtime.kafka.reader import Reader, wait_for_records
 
-_RECORDS_AT_ONCE = 20_000
-# Longer than a dead worker's transaction stays open.
+# This is longer than a dead worker's transaction stays open.
 _STALL_S = 90
 
 
 async def read_on(
-    reader: Reader, ends: Mapping[TopicPartition, int]
+    reader: Reader, ends: Mapping[TopicPartition, int], max_records: int = 20_000, stall_s: float = _STALL_S
 ) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
-    """Runs of records, until the reader is at or past every end."""
+    """Yield runs of records until the reader is at or past every end. A run may be empty, or pass its end.
+
+    Raises KafkaTimeoutError if no partition that is short of its end has moved for `stall_s`.
+    """
     moved_at = time.monotonic()
-    while any(reader.positions[partition] < end for partition, end in ends.items()):
-        if time.monotonic() - moved_at > _STALL_S:
+    while unfinished := {partition for partition, end in ends.items() if reader.positions[partition] < end}:
+        if time.monotonic() - moved_at > stall_s:
             raise errors.KafkaTimeoutError
         await wait_for_records([reader], 1)
-        for partition, records in (await reader.take(_RECORDS_AT_ONCE)).items():
+        taken = await reader.take(max_records)
+        for partition, records in taken.items():
             yield partition, records
+        if unfinished & taken.keys():
             moved_at = time.monotonic()
+
+
+async def read_range(
+    reader: Reader,
+    starts: Mapping[TopicPartition, int],
+    ends: Mapping[TopicPartition, int],
+    max_records: int = 20_000,
+    stall_s: float = _STALL_S,
+) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
+    """Assign the reader, and yield exactly the committed records from each start up to its end."""
+    reader.assign({partition: start for partition, start in starts.items() if start < ends[partition]})
+    wanted = {partition: ends[partition] for partition in reader.positions}
+    async for partition, records in read_on(reader, wanted, max_records, stall_s):
+        yield partition, [record for record in records if record.offset < ends[partition]]

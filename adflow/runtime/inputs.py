@@ -14,14 +14,15 @@ from adflow.engine.state.table import join_key
 from adflow.engine.topology import FIRST_OFFSETS, POSITIONS, Topology
 from adflow.formats.records import Layout
 from adflow.formats.times import parse_time
-from adflow.runtime.kafka.reader import Reader
+from adflow.runtime.kafka.reader import MAX_TAKE_BYTES, Reader
 from adflow.runtime.status import WorkerStatus
 from adflow.runtime.warnings import RejectWatch
 
 log = logging.getLogger(__name__)
 
 # Large rounds spread the cost of a hot row over many clicks; this bounds their memory and their pauses.
-_ROUND_RECORDS = 100_000
+ROUND_RECORDS = 100_000
+ROUND_BYTES = MAX_TAKE_BYTES
 
 
 class Inputs:
@@ -34,6 +35,7 @@ class Inputs:
         reader: Reader,
         shards: Mapping[int, Shard],
         progress: WorkerStatus,
+        admin: Any = None,
     ) -> None:
         self.reader = reader
         self.stage_of = {source.topic: stage for stage, source in sources.items()}
@@ -87,10 +89,12 @@ class Inputs:
                     shard.rows(POSITIONS).put(self._key(topic), row)
         self.reader.assign(positions)
 
-    async def feed(self, round_: Round) -> None:
+    async def feed(
+        self, round_: Round, max_records: int = ROUND_RECORDS, max_bytes: int = ROUND_BYTES
+    ) -> None:
         """Add what has been fetched to the round."""
         try:
-            taken = await self.reader.take(_ROUND_RECORDS)
+            taken = await self.reader.take(max_records, max_bytes)
         except errors.OffsetOutOfRangeError:
             await self._open()
             return
@@ -121,7 +125,7 @@ class Inputs:
         start_from = self._settings.start_from
         if start_from in ("earliest", "latest"):
             return starts if start_from == "earliest" else ends
-        return await self.reader.offsets(ours, parse_time(start_from, self._settings.zone))
+        return await self.reader.offsets(ours, max(0, parse_time(start_from, self._settings.zone)))
 
     def _check(self, partition: TopicPartition, offset: int | None, start: int, end: int) -> int:
         """Where to go on from, given the offsets that Kafka still has."""

@@ -1,17 +1,23 @@
 """Reads chosen partitions from chosen offsets, with no consumer group."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
+from operator import attrgetter
 from typing import Any, Literal
 
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
 from aiokafka.consumer import fetcher
 
 from adflow.runtime.kafka.clients import connected, new_consumer
 from adflow.settings import Settings
 
 _MIB = 1 << 20
+MAX_TAKE_BYTES = 32 * _MIB
+# A fetch stays compressed until its records are taken, so `take` adds up their size after this many at most.
+_STEP_RECORDS = 256
+_value = attrgetter("value")
 
 
 def _raw(value: bytes) -> bytes:
@@ -42,16 +48,51 @@ class Reader:
         self.positions: dict[TopicPartition, int] = {}
 
     def assign(self, positions: Mapping[TopicPartition, int]) -> None:
-        self.positions = dict(positions)
+        self.positions = {}
         self._consumer.assign(list(positions))
+        self.seek(positions)
+
+    def pause(self, positions: Mapping[TopicPartition, int]) -> None:
+        """Go back to these offsets, and fetch nothing from their partitions until `resume`."""
+        self.seek(positions)
+        self._consumer.pause(*positions)
+
+    def resume(self, partitions: Collection[TopicPartition]) -> None:
+        self._consumer.resume(*partitions)
+
+    def seek(self, positions: Mapping[TopicPartition, int]) -> None:
+        self.positions |= positions
         for partition, offset in positions.items():
             self._consumer.seek(partition, offset)
 
-    async def take(self, max_records: int | None = None) -> dict[TopicPartition, list[Any]]:
-        """What has been fetched, without waiting. A partition that moved only past markers has no records."""
+    async def take(
+        self, max_records: int = sys.maxsize, max_bytes: int = MAX_TAKE_BYTES
+    ) -> dict[TopicPartition, list[Any]]:
+        """The records that have been fetched, without waiting.
+
+        It stops soon after the decompressed values reach `max_bytes`. A partition that moved only past
+        transaction markers is listed with no records.
+        """
         if not self.positions:
             return {}
-        fetched = await self._consumer.getmany(max_records=max_records)
+        fetched: dict[TopicPartition, list[Any]] = {}
+        step = 1
+        while max_records > 0 and max_bytes > 0:
+            try:
+                more = await self._consumer.getmany(max_records=min(step, max_records))
+            except (errors.OffsetOutOfRangeError, errors.TopicAuthorizationFailedError):
+                if fetched:
+                    break  # The records in hand must not be dropped. The next fetch meets the error again.
+                raise
+            if not more:
+                break
+            count = size = 0
+            for partition, records in more.items():
+                fetched.setdefault(partition, []).extend(records)
+                count += len(records)
+                size += sum(map(len, filter(None, map(_value, records))))
+            max_records, max_bytes = max_records - count, max_bytes - size
+            step = max(1, min(_STEP_RECORDS, max_bytes * count // max(size, 1)))
         taken = {}
         for partition, before in self.positions.items():
             self.positions[partition] = await self._consumer.position(partition)
@@ -67,9 +108,18 @@ class Reader:
         return waiter
 
     def behind(self) -> int:
-        """The offsets that were left to take when Kafka last answered."""
-        stable = self._consumer.last_stable_offset
-        return sum(max(0, (stable(partition) or 0) - offset) for partition, offset in self.positions.items())
+        """How many offsets were ready to be taken when Kafka last answered."""
+        paused = self._consumer.paused()
+        return sum(
+            max(0, (self.stable_offset(partition) or 0) - offset)
+            for partition, offset in self.positions.items()
+            if partition not in paused
+        )
+
+    def stable_offset(self, partition: TopicPartition) -> int | None:
+        """Where the oldest open transaction began at the last fetch, or else where the partition ended."""
+        offset: int | None = self._consumer.last_stable_offset(partition)
+        return offset
 
     async def offsets(
         self, partitions: Collection[TopicPartition], at: Literal["start", "end"] | int
