@@ -8,9 +8,16 @@ from adflow.engine.batch import Batch
 from adflow.engine.days.dates import day_of
 from adflow.engine.days.day_state import day_states
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key, split_key
+from adflow.engine.state.table import Table, join_key, split_key
 from adflow.jobs.clicks.tables import COMMANDS, OFFENCES, RETRACTIONS, USERS
 from adflow.jobs.clicks.verdict import Action, BanState, is_valid
+
+UNSETTLED_COMMANDS = Table(
+    "unsettled_commands",
+    "A",
+    ("user",),
+    "The ids of the commands whose clicks are still being taken back or restored, oldest first.",
+)
 
 
 class Command(TypedDict):
@@ -26,6 +33,8 @@ class Command(TypedDict):
     day: NotRequired[str | None]
     # Leave a user as they are who is on the blacklist, or has left it since `time_ms`.
     unless_banned: NotRequired[bool]
+    # "mysql" for a row that was inserted into `black_list`. By default, "operator".
+    source: NotRequired[str]
 
 
 def bans(batch: Batch) -> dict[str, str | None]:

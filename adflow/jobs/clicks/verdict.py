@@ -8,6 +8,8 @@ Action = Literal["ban", "unban", "allow"]
 
 # No click is older, so a ban from this day covers every open day.
 FIRST_DAY = "1999-12-31"
+# Every phone that opts out of tracking sends the all-zero advertising id, so it is no one user.
+SHARED_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
 
 
 def is_offence(clicks: int, threshold: int) -> bool:
