@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from aiokafka import TopicPartition, errors
 
-from adflow.engine.batch import Message, RepartitionRecord
+from adflow.engine.channel import replays
 from adflow.engine.rejects import rejects_topic
 from adflow.errors import UnavailableError, UserError
 from adflow.formats.record import MAX_RECORD_BYTES
@@ -69,9 +69,7 @@ async def _replay(settings: Settings, only: dict[str, str | None]) -> Replay:
                 letters[reject["stage"], reject["partition"] % shards].append(item)
                 replay.sent += 1
             for (stage, shard), items in letters.items():
-                for key, record in encode_record(
-                    RepartitionRecord(stage, shard, Message("replay", "", items))
-                ):
+                for key, record in encode_record(replays(stage).record(shard, items)):
                     written = await producer.send_and_wait(shuffle, record, key, partition=shard)
                     replay.ends[shard] = written.offset + 1
     return replay

@@ -2,34 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from zlib import crc32
 
+from adflow.engine.channel import Channel, Item, Message, RepartitionRecord
 from adflow.engine.state.shard import View
 from adflow.formats.schema import Chunk, Row
 
 _T = TypeVar("_T")
+_Row = TypeVar("_Row", bound=Row)
 
 # The most rows that long work handles in one batch, which bounds transactions and pauses.
 ROUND_ROWS = 20_000
-
-
-class Message(NamedTuple):
-    """From one stage to another. Items are JSON values under 900 kB each.
-
-    A message may cross Kafka, which can cut it into several and turns its tuples into lists. It may also be
-    handed over as it is, so neither side changes its items. Order holds from one shard to one stage.
-    """
-
-    kind: str
-    day: str
-    items: Sequence[Any]
-
-
-class RepartitionRecord(NamedTuple):
-    stage: str
-    shard: int
-    message: Message
 
 
 class Output(NamedTuple):
@@ -40,10 +24,10 @@ class Output(NamedTuple):
     records: Sequence[tuple[bytes | None, bytes]]
 
 
-def split(items: Sequence[Row], by: int, shards: int) -> Sequence[Sequence[Row]]:
+def split(items: Sequence[_Row], by: int, shards: int) -> Sequence[Sequence[_Row]]:
     if shards == 1:
         return [items]
-    parts: list[list[Row]] = [[] for _ in range(shards)]
+    parts: list[list[_Row]] = [[] for _ in range(shards)]
     for item in items:
         parts[crc32(item[by].encode()) % shards].append(item)  # shard_of, without a call for each item
     return parts
@@ -55,37 +39,38 @@ class Batch(View):
 
     job: str
     stage: str
-    # True at the first run after the shard was taken, and once the time given to `wake_at` has come.
+    # True in the first run after a worker takes the shard, and once the time given to `wake_at` has come.
     woken: bool
     messages: list[Message]
     chunks: list[Chunk]
     # For a source: the accepted rows by day, in order of arrival. Rows with no time are under "".
     records: dict[str, list[Row]] = field(default_factory=dict)
-    letters: list[RepartitionRecord] = field(default_factory=list)
+    sent: list[RepartitionRecord] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
 
-    def received(self, kind: str) -> dict[str, list[Any]]:
-        """The items of every message of a kind, by day."""
-        items: dict[str, list[Any]] = {}
+    def received(self, channel: Channel[Item]) -> dict[str, list[Item]]:
+        """The items that have come through one of this agent's channels, by day."""
+        items: dict[str, list[Item]] = {}
         for message in self.messages:
-            if message.kind == kind:
+            if message.kind == channel.kind:
                 items.setdefault(message.day, []).extend(message.items)
         return items
 
-    def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str = "") -> None:
+    def send(self, channel: Channel[Item], shard: int, items: Sequence[Item], day: str = "") -> None:
         if items:
-            self.letters.append(RepartitionRecord(stage, shard, Message(kind, day, items)))
+            self.sent.append(channel.record(shard, items, day))
 
-    def broadcast(self, stage: str, kind: str, items: Sequence[Any], day: str = "") -> None:
+    def broadcast(self, channel: Channel[Item], items: Sequence[Item], day: str = "") -> None:
+        """Send all the items to every shard."""
         for shard in range(self.settings.partitions):
-            self.send(stage, shard, kind, items, day)
+            self.send(channel, shard, items, day)
 
-    def scatter(self, stage: str, kind: str, items: Sequence[Row], by: int, day: str = "") -> None:
+    def scatter(self, channel: Channel[_Row], items: Sequence[_Row], by: int, day: str = "") -> None:
         """Send each item to the shard of the id at its index `by`."""
         for shard, part in enumerate(self.split(items, by)):
-            self.send(stage, shard, kind, part, day)
+            self.send(channel, shard, part, day)
 
-    def split(self, items: Sequence[Row], by: int) -> Sequence[Sequence[Row]]:
+    def split(self, items: Sequence[_Row], by: int) -> Sequence[Sequence[_Row]]:
         """For each shard, the items whose id at index `by` lives there."""
         return split(items, by, self.settings.partitions)
 
@@ -95,7 +80,7 @@ class Batch(View):
             self.outputs.append(Output(topic, self.shard.index, records))
 
     def wake_at(self, time_ms: float) -> None:
-        """Run again by then, with or without input. The earliest request wins, and `woken` spends it."""
+        """Ask for a run with `woken` set by that time. Only the earliest request counts, and only once."""
         self.shard.wake_ms[self.stage] = min(self.shard.wake_ms[self.stage], time_ms)
 
     def remember(self, name: str, load: Callable[[], _T]) -> _T:

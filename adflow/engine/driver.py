@@ -1,11 +1,12 @@
 """Runs jobs in this process with no server, for `adflow report` and for tests."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Self
+from typing import Self
 
 import orjson
 
-from adflow.engine.batch import Message, Output, RepartitionRecord
+from adflow.engine.batch import Output
+from adflow.engine.channel import Channel, Item, RepartitionRecord
 from adflow.engine.queries.cluster import LocalQuery, P, T
 from adflow.engine.round import Round
 from adflow.engine.state.memory import MemoryStore
@@ -29,8 +30,8 @@ class Driver:
         self._now_ms = now_ms
         self._on_output = on_output
         self._chunks: list[tuple[str, int, Chunk]] = []
-        # Stands for Kafka: the letters that were committed and are not yet read.
-        self._letters: list[RepartitionRecord] = []
+        # Stands for Kafka: the messages that were committed and are not yet read.
+        self._in_transit: list[RepartitionRecord] = []
         self.restart()
 
     def __enter__(self) -> Self:
@@ -50,11 +51,9 @@ class Driver:
         """Queue parsed records for a source stage."""
         self._chunks.append((stage, (chunk.partition or 0) % len(self.shards), chunk))
 
-    def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str = "") -> None:
+    def send(self, channel: Channel[Item], shard: int, items: Sequence[Item], day: str = "") -> None:
         """Queue a message from outside, such as an operator's command."""
-        self._letters.append(
-            RepartitionRecord(stage, shard, Message(kind, day, orjson.loads(orjson.dumps(items))))
-        )
+        self._in_transit.append(channel.record(shard, orjson.loads(orjson.dumps(items)), day))
 
     def step(self, only: Collection[int] | None = None) -> None:
         """Run and commit one round, as a worker that owns every shard or `only` some."""
@@ -63,11 +62,11 @@ class Driver:
         for stage, index, chunk in self._chunks:
             if index in shards:
                 round_.feed(stage, index, chunk)
-        for letter in self._letters:
-            if letter.shard in shards:
-                round_.deliver(letter)
+        for record in self._in_transit:
+            if record.shard in shards:
+                round_.deliver(record)
         self._chunks = [queued for queued in self._chunks if queued[1] not in shards]
-        self._letters = [letter for letter in self._letters if letter.shard not in shards]
+        self._in_transit = [record for record in self._in_transit if record.shard not in shards]
         for shard in shards.values():
             shard.caught_up_ms.update(dict.fromkeys(self.topology.stages, self._now_ms))
         for batch in round_.batches():
@@ -75,14 +74,14 @@ class Driver:
         for shard in shards.values():
             shard.apply(shard.take_changes())
         for stage, index, (kind, day, items) in round_.outbox:
-            self.send(stage, index, kind, items, day)
+            self.send(Channel(stage, kind), index, items, day)
         for output in round_.outputs:
             self._on_output(output)
 
     def settle(self) -> None:
         """Run until nothing is left to do at the current time."""
         self.step()
-        while self._letters or any(min(s.wake_ms.values()) <= self._now_ms for s in self.shards.values()):
+        while self._in_transit or any(min(s.wake_ms.values()) <= self._now_ms for s in self.shards.values()):
             self.step()
 
     def advance(self, duration_ms: int) -> None:

@@ -3,16 +3,21 @@
 from base64 import b64decode
 
 from adflow.engine.batch import Batch
+from adflow.engine.channel import replays
 from adflow.engine.days.dates import day_of, group_by_day
 from adflow.engine.days.day_state import admit
 from adflow.engine.job import Source
 from adflow.engine.rejects import Reject, count_records, read_intake
-from adflow.engine.state.table import Table, join_key
+from adflow.engine.state.table import Spread, Table, join_key
 from adflow.formats.records import Layout
 from adflow.formats.schema import Chunk
 
 REPLAYED = Table(
-    "replayed", "p", ("stage", "topic", "partition", "offset"), "The rejects that a replay has taken in."
+    "replayed",
+    "p",
+    ("stage", "topic", "partition", "offset"),
+    "The rejects that a replay has taken in.",
+    sharded_by=Spread.INPUT_PARTITION,
 )
 
 
@@ -25,7 +30,7 @@ def take_in(source: Source, batch: Batch) -> None:
             for index, reason, detail in refused
         ]
         count_records(batch, len(chunk.values), rejects)
-    for items in batch.received("replay").values():
+    for items in batch.received(replays(batch.stage)).values():
         layout = Layout(source.schema, batch.settings)
         for topic, partition, offset, reason, value in items:
             _replay(

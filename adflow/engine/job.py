@@ -1,10 +1,12 @@
-"""How a job is declared."""
+"""How a job and its agents are declared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 from adflow.engine.batch import Batch
+from adflow.engine.channel import Channel
 from adflow.engine.state.table import Table
 from adflow.formats.schema import Schema
 
@@ -19,24 +21,52 @@ class Source:
 
 @dataclass(frozen=True)
 class Stage:
-    """One step of a job; in a worker, one Faust agent.
+    """One step of a job, which a worker runs as one Faust agent. Declare it with `agent`.
 
-    Its rule does no I/O, reads no clock and never raises on bad input, since the batch would come again.
+    Its rule does no I/O and reads no clock. It never raises on bad input, since the batch would come again.
     """
 
-    # Stored in tables and messages. Never change one.
+    # The name is stored in tables and messages, so it may never change.
     name: str
-    rule: Callable[[Batch], None]
+    rule: Callable[..., None]
     help: str
-    # The tables it writes. Their rows are deleted for it as `Table.keep` says.
+    # The tables that it writes. Their rows are deleted for it as each table's retention says.
     tables: tuple[Table, ...] = ()
     source: Source | None = None
-    # Whether it has no work left that could change a day. The day closes here only then.
+    # The channels that it reads. A message on any other stops the worker.
+    channels: tuple[Channel[Any], ...] = ()
+    # Says whether it has finished all work that could change a day. The day closes here only then.
     settled: Callable[[Batch, str], bool] | None = None
-    # Called once on each shard when a day has closed here. Later stages still take its messages.
+    # Is called once on each shard when a day has closed here. Later stages still take its messages.
     on_close: Callable[[Batch, str], None] | None = None
-    # Sees each page of a closed day's rows of a Retention.OPEN table, before they are deleted.
+    # Is shown each page of a closed day's rows of a Retention.OPEN table, before they are deleted.
     archive: Callable[[Batch, Table, list[tuple[str, Any]]], None] | None = None
+
+    def reading(self, source: Source) -> Self:
+        """This stage, with the records of a topic in `batch.records`."""
+        return replace(self, source=source)
+
+    def given(self, *arguments: Any) -> Self:
+        """This stage, with arguments that its rule takes ahead of the batch."""
+        return replace(self, rule=partial(self.rule, *arguments))
+
+
+def agent(
+    *channels: Channel[Any],
+    tables: tuple[Table, ...] = (),
+    settled: Callable[[Batch, str], bool] | None = None,
+    on_close: Callable[[Batch, str], None] | None = None,
+    archive: Callable[[Batch, Table, list[tuple[str, Any]]], None] | None = None,
+) -> Callable[[Callable[..., None]], Stage]:
+    """Make a stage of a rule. It takes the rule's name, and the first line of its docstring as its help."""
+
+    def declare(rule: Callable[..., None]) -> Stage:
+        name, summary = rule.__name__, (rule.__doc__ or "").partition("\n")[0]
+        if strays := [channel for channel in channels if channel.stage != name]:
+            raise ValueError(f"the agent {name} cannot read {strays[0]}, which leads to another agent")
+        return Stage(name, rule, summary, tables, None, channels, settled, on_close, archive)
+
+    return declare
 
 
 @dataclass(frozen=True)
@@ -44,7 +74,7 @@ class Job:
     name: str
     # In the order that data flows, sources first. Days close in this order.
     stages: tuple[Stage, ...]
-    # The functions that answers run on shards: see `Cluster`.
+    # The functions that queries run on a shard: see `Cluster`.
     probes: tuple[Callable[..., Any], ...] = ()
-    # Topics that it emits to, beside the rejects.
+    # The topics that it emits to, beside the rejects.
     outputs: tuple[str, ...] = ()

@@ -7,13 +7,23 @@ from typing import Any, NamedTuple
 from adflow.engine.batch import Batch
 from adflow.engine.bulk_json import dump_all
 from adflow.engine.state.shard import Shard
-from adflow.engine.state.table import Table, join_key
+from adflow.engine.state.table import Spread, Table, join_key
 from adflow.settings import Settings
 
 INTAKE = Table(
-    "intake", "i", ("stage",), "Records read and rejected, by reason, and those lost to retention."
+    "intake",
+    "i",
+    ("stage",),
+    "Records read and rejected, by reason, and those lost to retention.",
+    sharded_by=Spread.SUMMED,
 )
-RECENT_REJECTS = Table("recent_rejects", "r", ("stage", "slot"), "The newest rejects, with values cut short.")
+RECENT_REJECTS = Table(
+    "recent_rejects",
+    "r",
+    ("stage", "slot"),
+    "The newest rejects, with values cut short.",
+    sharded_by=Spread.LOCAL,
+)
 
 _VALUE_LIMIT_BYTES = 64 * 1024
 _RECENT_VALUE_LIMIT_BYTES = 1024

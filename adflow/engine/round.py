@@ -4,14 +4,19 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 
-from adflow.engine.batch import Batch, Message, Output, RepartitionRecord
+from adflow.engine.batch import Batch, Output
+from adflow.engine.channel import Channel, Message, RepartitionRecord
 from adflow.engine.state.shard import Shard
 from adflow.engine.topology import Topology
+from adflow.errors import UnknownMessageError
 from adflow.formats.schema import Chunk
 
 
 class Round:
-    """A letter for a later stage on a shard in `direct` is handled at once; others end in `outbox`."""
+    """A message for a later stage on a shard in `direct` is handled in the same round.
+
+    Any other message goes to `outbox`, and from there through Kafka.
+    """
 
     def __init__(
         self, topology: Topology, shards: Mapping[int, Shard], direct: Container[int], now_ms: int
@@ -28,8 +33,11 @@ class Round:
     def feed(self, stage: str, shard: int, chunk: Chunk) -> None:
         self._chunks[stage, shard].append(chunk)
 
-    def deliver(self, letter: RepartitionRecord) -> None:
-        self._messages[letter.stage, letter.shard].append(letter.message)
+    def deliver(self, record: RepartitionRecord) -> None:
+        """Raises UnknownMessageError if no agent would read it, so that its offset is never committed."""
+        if Channel(record.stage, record.message.kind) not in self._topology.channels:
+            raise UnknownMessageError(f"a {record.message.kind!r} message for the agent {record.stage!r}")
+        self._messages[record.stage, record.shard].append(record.message)
 
     def batches(self) -> Iterator[Batch]:
         """The batches that have work. Run each before asking for the next, which it may feed."""
@@ -49,8 +57,8 @@ class Round:
                 batch = Batch(shard, topology.settings, self.now_ms, job, stage, woken, messages, chunks)
                 yield batch
                 self.outputs += batch.outputs
-                for letter in batch.letters:
-                    if letter.stage in later and letter.shard in self._direct:
-                        self.deliver(letter)
+                for record in batch.sent:
+                    if record.stage in later and record.shard in self._direct:
+                        self.deliver(record)
                     else:
-                        self.outbox.append(letter)
+                        self.outbox.append(record)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from adflow.engine.batch import Batch
+from adflow.engine.channel import DAY_SEEN, STEP_DONE, close_commands, replays
 from adflow.engine.days.close_commands import CLOSE_COMMANDS, run_close_commands
 from adflow.engine.days.closer import CALENDAR, close_days
 from adflow.engine.days.day_state import DAY_STATES
@@ -11,12 +12,17 @@ from adflow.engine.intake import REPLAYED, take_in
 from adflow.engine.job import Job, Stage
 from adflow.engine.queries import PROBES
 from adflow.engine.rejects import INTAKE, RECENT_REJECTS
-from adflow.engine.state.table import Table
+from adflow.engine.state.migrations import FORMATS
+from adflow.engine.state.table import Spread, Table
 from adflow.registry import declared
 from adflow.settings import Settings
 
 POSITIONS = Table(
-    "positions", "@", ("reader", "topic"), "The next offset to read in each partition that feeds the shard."
+    "positions",
+    "@",
+    ("reader", "topic"),
+    "The next offset to read in each partition that feeds the shard.",
+    sharded_by=Spread.INPUT_PARTITION,
 )
 
 FIRST_OFFSETS = Table(
@@ -24,6 +30,7 @@ FIRST_OFFSETS = Table(
     "f",
     ("reader", "topic"),
     "Where reading began in each partition that the app started with.",
+    sharded_by=Spread.INPUT_PARTITION,
 )
 
 
@@ -36,14 +43,27 @@ class Topology:
             partial(close_days, self.jobs),
             "Close each day once for all partitions, and expire old results.",
             tables=(CALENDAR,),
+            channels=(DAY_SEEN, STEP_DONE),
         )
         # The calendar comes last, so that none of its orders is handed over ahead of what waits in Kafka.
         every_job = [*self.jobs.values(), Job("calendar", (calendar,), PROBES)]
         self.stages = {stage.name: stage for job in every_job for stage in job.stages}
         self.job_of = {stage.name: job.name for job in every_job for stage in job.stages}
+        self.channels = {channel for stage in self.stages.values() for channel in stage.channels}
+        self.channels |= {close_commands(name) for name in self.stages}
+        self.channels |= {replays(name) for name, stage in self.stages.items() if stage.source}
         self.probes = {probe.__name__: probe for job in every_job for probe in job.probes}
         owned = [table for stage in self.stages.values() for table in stage.tables]
-        shared = [INTAKE, RECENT_REJECTS, REPLAYED, DAY_STATES, CLOSE_COMMANDS, POSITIONS, FIRST_OFFSETS]
+        shared = [
+            INTAKE,
+            RECENT_REJECTS,
+            REPLAYED,
+            DAY_STATES,
+            CLOSE_COMMANDS,
+            POSITIONS,
+            FIRST_OFFSETS,
+            FORMATS,
+        ]
         self.tables = {table.name: table for table in owned + shared}
         self.table_by_code = {table.code: table for table in owned + shared}
         if not len(self.tables) == len(self.table_by_code) == len({*owned, *shared}):

@@ -24,11 +24,11 @@ class Tap:
         self._committed = asyncio.Event()
 
     def __enter__(self) -> Self:
-        self._context.taps.append(self._see)
+        self._context.commit_listeners.append(self._see)
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._context.taps.remove(self._see)
+        self._context.commit_listeners.remove(self._see)
 
     async def wait(self, timeout_s: float) -> None:
         """Until there is anything gathered."""

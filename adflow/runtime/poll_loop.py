@@ -97,7 +97,7 @@ class PollLoop:
             self._progress.busy = (batch.stage, time.monotonic())
             await self._run_batch(batch)
             self._progress.busy = None
-        if ends := await self._committer.commit(round_, self._context.taps):
+        if ends := await self._committer.commit(round_, self._context.commit_listeners):
             self.inbox.note_sent(ends)
             self._progress.saw_kafka()
             self._progress.last_commit_ms = int(time.time() * 1000)

@@ -7,9 +7,10 @@ from typing import Any
 import orjson
 from aiokafka import TopicPartition
 
-from adflow.engine.batch import Message, RepartitionRecord
+from adflow.engine.channel import Message, RepartitionRecord
 from adflow.engine.state.shard import Shard
 from adflow.engine.topology import POSITIONS
+from adflow.errors import UnknownMessageError
 from adflow.runtime.kafka.reader import Reader, wait_for_records
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.manifest import FORMAT_VERSION
@@ -35,8 +36,15 @@ def encode_record(letter: RepartitionRecord) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _decode_letter(shard: int, record: Any) -> RepartitionRecord:
-    _, kind, day, items = orjson.loads(record.value)
-    return RepartitionRecord(record.key.decode(), shard, Message(kind, day, items))
+    where = f"offset {record.offset} of shuffle partition {shard}"
+    try:
+        version, *message = orjson.loads(record.value or b"")
+        stage = record.key.decode()
+    except (ValueError, TypeError, AttributeError):
+        raise UnknownMessageError(f"an unreadable message at {where}") from None
+    if version not in range(1, FORMAT_VERSION + 1) or len(message) != len(Message._fields):
+        raise UnknownMessageError(f"a message of format {version!r:.20} at {where}")
+    return RepartitionRecord(stage, shard, Message(*message))
 
 
 class RepartitionConsumer:

@@ -1,12 +1,11 @@
 """One connection to Kafka, from joining the group to leaving it. Any failure ends it."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import Any
 
 from aiokafka import errors
 
-from adflow.engine.batch import Message, RepartitionRecord
+from adflow.engine.channel import RepartitionRecord
 from adflow.errors import UnavailableError
 from adflow.runtime.assignment import ActiveAssignment, WorkerContext
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
@@ -55,12 +54,12 @@ class GroupSession:
                     self._ending = True
                     await self._end_tenure()
 
-    async def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str) -> None:
+    async def send(self, record: RepartitionRecord) -> None:
         topic = topic_name(self._settings, "shuffle")
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
-            for key, value in encode_record(RepartitionRecord(stage, shard, Message(kind, day, items))):
+            for key, value in encode_record(record):
                 try:
-                    await self._producer.send_and_wait(topic, value, key, shard)
+                    await self._producer.send_and_wait(topic, value, key, record.shard)
                 except errors.OutOfOrderSequenceNumber as error:
                     # An earlier record expired unsent, and Kafka will take no later one from this producer.
                     self._fail(error)

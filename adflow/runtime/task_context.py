@@ -1,10 +1,11 @@
-"""What a service, such as an output, may use while the worker holds its shards."""
+"""What a background service, such as a sink, may use while the worker holds its shards."""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from adflow.engine.channel import Channel, Item
 from adflow.engine.state.shard import Changes, Shard, View
 from adflow.engine.state.store import Store
 from adflow.engine.topology import Topology
@@ -13,7 +14,7 @@ from adflow.settings import Settings
 
 
 class Send(Protocol):
-    async def __call__(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str = "") -> None:
+    async def __call__(self, channel: Channel[Item], shard: int, items: Sequence[Item]) -> None:
         """Send a message to a stage through Kafka, at least once. Raises UnavailableError."""
 
 
@@ -28,7 +29,7 @@ class TaskContext:
     # Whether more input is waiting than one round takes.
     backlogged: bool = False
     # Each is called with a shard's changes as soon as they are committed and stored.
-    taps: list[Callable[[int, list[Changes]], None]] = field(default_factory=list)
+    commit_listeners: list[Callable[[int, list[Changes]], None]] = field(default_factory=list)
 
     @property
     def settings(self) -> Settings:
@@ -43,5 +44,5 @@ class TaskContext:
         return View(Shard(shard, self.stores[shard]), self.settings, int(time.time() * 1000))
 
 
-# Runs on the main loop until the next rebalance cancels it. If it raises, the worker starts afresh.
+# A service runs on the main loop until the next rebalance cancels it. If it raises, the worker reconnects.
 Service = Callable[[TaskContext], Awaitable[None]]

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from aiokafka import errors
 
 from adflow.engine.batch import Batch
+from adflow.engine.channel import Channel, Item
 from adflow.engine.state.shard import View
 from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError, UserError
@@ -118,14 +119,14 @@ class Worker:
             )
         return dict(sorted(owners.items()))
 
-    async def send(self, stage: str, shard: int, kind: str, items: Sequence[Any], day: str = "") -> None:
+    async def send(self, channel: Channel[Item], shard: int, items: Sequence[Item]) -> None:
         """Send a message to a stage through Kafka. After an UnavailableError it may still arrive."""
         session, loop = self._session, self._loop
         if session is None or session.tenure is None or loop is None:
             raise UnavailableError(self._why_not_running())
         try:
             await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(session.send(stage, shard, kind, items, day), loop)
+                asyncio.run_coroutine_threadsafe(session.send(channel.record(shard, items)), loop)
             )
         except (errors.KafkaError, TimeoutError) as error:
             raise UnavailableError(failures.explain(error)) from None

@@ -11,7 +11,7 @@ from adflow.engine.state.shard import Shard
 from adflow.engine.state.store import RocksStore
 from adflow.engine.state.table import Table, join_key
 
-TABLES = [Table(code, code, ("first", "second"), "") for code in "ab"]
+TABLES = [Table(code, code, ("first", "second"), "", sharded_by="first") for code in "ab"]
 PARTS = ["1", "10", "1 0", "a", "a,b", "北京", "👍", *map(str, range(20, 40))]
 VALUES = [0, "", [], {}, False, "null", ",\n,", [None], {"a": [1, "\n"]}, 2**53 + 1]
 STORES = {

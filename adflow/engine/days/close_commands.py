@@ -4,12 +4,17 @@ from itertools import islice
 from typing import Any
 
 from adflow.engine.batch import ROUND_ROWS, Batch
+from adflow.engine.channel import STEP_DONE, close_commands
 from adflow.engine.days.day_state import day_states, set_day_state
 from adflow.engine.job import Stage
-from adflow.engine.state.table import Retention, Table, join_key, split_key
+from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
 
 CLOSE_COMMANDS = Table(
-    "day_orders", "o", ("stage", "day"), "An order of the calendar that a stage has not finished."
+    "day_orders",
+    "o",
+    ("stage", "day"),
+    "An order of the calendar that a stage has not finished.",
+    sharded_by=Spread.LOCAL,
 )
 
 _RETRY_MS = 500
@@ -17,7 +22,7 @@ _RETRY_MS = 500
 
 def run_close_commands(stage: Stage, batch: Batch) -> None:
     orders = batch.rows(CLOSE_COMMANDS)
-    received = batch.received("order")
+    received = batch.received(close_commands(stage.name))
     for day, [(action, deadline_ms)] in received.items():
         orders.put(join_key(stage.name, day), {"action": action, "deadline_ms": deadline_ms, "swept": {}})
     if not (received or batch.woken):
@@ -34,7 +39,7 @@ def run_close_commands(stage: Stage, batch: Batch) -> None:
             batch.wake_at(batch.now_ms)
             return
         orders.delete(key)
-        batch.send("calendar", 0, "done", [batch.job], day)
+        batch.send(STEP_DONE, 0, [batch.job], day)
 
 
 def _begin(stage: Stage, batch: Batch, day: str, order: dict[str, Any]) -> bool:

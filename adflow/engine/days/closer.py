@@ -9,13 +9,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from adflow.engine.batch import Batch
+from adflow.engine.channel import DAY_SEEN, STEP_DONE, close_commands
 from adflow.engine.days.dates import DAY_MS, next_day, start_of
 from adflow.engine.job import Job
-from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.state.table import Spread, Table, join_key, split_key
 from adflow.settings import Settings
 
 CALENDAR = Table(
-    "calendar", "d", ("job", "day"), "When a day closes and expires, and the step it has reached. On shard 0."
+    "calendar",
+    "d",
+    ("job", "day"),
+    "When a day closes and expires, and the step it has reached. On shard 0.",
+    sharded_by=Spread.FIRST_SHARD,
 )
 
 
@@ -29,13 +34,13 @@ def deadlines(entry: Mapping[str, Any], settings: Settings) -> tuple[int, int]:
 def close_days(jobs: Mapping[str, Job], batch: Batch) -> None:
     calendar = batch.rows(CALENDAR)
     due = set()
-    for day, names in batch.received("seen").items():
+    for day, names in batch.received(DAY_SEEN).items():
         for key in {join_key(name, day) for name in names}:
             if calendar.get(key) is None:
                 since_ms = max(batch.now_ms, start_of(next_day(day), batch.settings.zone))
                 calendar.put(key, {"since_ms": since_ms, "step": "open", "waiting": 0})
                 due.add(key)
-    for day, names in batch.received("done").items():
+    for day, names in batch.received(STEP_DONE).items():
         for key in (join_key(name, day) for name in names):
             entry = calendar.get(key)
             calendar.put(key, entry | {"waiting": entry["waiting"] - 1})
@@ -69,7 +74,7 @@ def _advance(batch: Batch, job: Job, day: str, entry: dict[str, Any]) -> dict[st
             break
         reached = {"step": step, "waiting": len(stages) * settings.partitions}
         for stage in stages:
-            batch.broadcast(stage.name, "order", [[step.split()[0], closes_ms]], day)
+            batch.broadcast(close_commands(stage.name), [(step.split()[0], closes_ms)], day)
         if stages:
             break
     return reached

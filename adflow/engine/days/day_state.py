@@ -1,11 +1,16 @@
 """What one stage on one shard knows of each day: open, closed, or expired with its results gone."""
 
 from adflow.engine.batch import Batch
+from adflow.engine.channel import DAY_SEEN
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.state.table import Spread, Table, join_key, split_key
 
 DAY_STATES = Table(
-    "day_marks", "m", ("stage", "day"), "Whether a day is open, closed or expired for a stage."
+    "day_marks",
+    "m",
+    ("stage", "day"),
+    "Whether a day is open, closed or expired for a stage.",
+    sharded_by=Spread.LOCAL,
 )
 
 
@@ -26,7 +31,7 @@ def admit(batch: Batch, day: str) -> bool:
     """Whether the day is open. A day that is new here opens, and the calendar hears of it."""
     if day not in day_states(batch):
         set_day_state(batch, day, "open")
-        batch.send("calendar", 0, "seen", [batch.job], day)
+        batch.send(DAY_SEEN, 0, [batch.job], day)
     return day_states(batch)[day] == "open"
 
 

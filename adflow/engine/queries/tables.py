@@ -11,7 +11,7 @@ from adflow.engine.queries.paging import PAGE_ROWS, Page
 from adflow.engine.queries.parameters import Answer, NotFoundError
 from adflow.engine.state.rows import Rows
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.state.table import Spread, Table, join_key, split_key
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 
@@ -88,7 +88,7 @@ async def table_get(cluster: Cluster, topology: "Topology", *, name: str, key: S
 def table_rows_part(
     view: View, code: str, prefix: str, after: str, limit: int
 ) -> list[tuple[str, int, str, Any]]:
-    rows = Rows(Table("", code, (), ""), view.shard.store)
+    rows = Rows(Table("", code, (), "", sharded_by=Spread.LOCAL), view.shard.store)
     after_key = after.partition(_BEFORE_SHARD)[0]
     # A scan gives neither the prefix's own row nor the cursor's, which a later shard may still owe.
     edges = [

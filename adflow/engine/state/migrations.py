@@ -14,10 +14,14 @@ from typing import Any, NamedTuple
 
 from adflow.engine.batch import ROUND_ROWS
 from adflow.engine.state.shard import Shard
-from adflow.engine.state.table import Table
+from adflow.engine.state.table import Spread, Table
 
 FORMATS = Table(
-    "formats", "j", ("part",), "The format of the partition's rows, and how far the next migration has come."
+    "formats",
+    "j",
+    ("part"),
+    "The format of the partition's rows, and how far the next migration has come.",
+    sharded_by=Spread.LOCAL,
 )
 _KEY = "rows"
 

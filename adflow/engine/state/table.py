@@ -1,6 +1,7 @@
 """The declaration of a table, and how its keys are spelled."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from zlib import crc32
 
@@ -13,6 +14,16 @@ class Retention(Enum):
     ALWAYS = "until a rule deletes them"
 
 
+class Spread(Enum):
+    """Where the rows of a table lie when no part of their key chooses the shard."""
+
+    SUMMED = "each shard counts its own share, and the shares add up"
+    COPIED = "every shard has the same row"
+    LOCAL = "each shard has rows about its own share of the other tables"
+    INPUT_PARTITION = "on the shard that reads the input partition"
+    FIRST_SHARD = "on shard 0"
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """A table of JSON values. A row must stay well under 900 kB, to fit in a changelog record."""
@@ -23,8 +34,16 @@ class Table:
     key: tuple[str, ...]
     help: str
     keep: Retention = Retention.ALWAYS
-    # Logged to the results topic, which the outputs follow, and not to the changelog. Never change it.
+    # Whether its changes go to the results topic, which sinks read, or to the changelog. Never change it.
     result: bool = False
+    # The part of the key whose `shard_of` holds the row, or else how the rows are spread.
+    sharded_by: str | Spread = field(kw_only=True)
+
+    def shard_for(self, key: Sequence[str], shards: int) -> int | None:
+        """The one shard that can hold the row with these key parts, or None if any may."""
+        if isinstance(self.sharded_by, str):
+            return shard_of(key[self.key.index(self.sharded_by)], shards)
+        return 0 if self.sharded_by is Spread.FIRST_SHARD else None
 
 
 def join_key(*parts: str) -> str:

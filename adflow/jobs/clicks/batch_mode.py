@@ -7,13 +7,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from adflow.engine.batch import Batch, split
+from adflow.engine.channel import Channel
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.spool import Spool
 from adflow.formats.schema import Row
-from adflow.jobs.clicks import blacklist
+from adflow.jobs.clicks import blacklist, channels
 from adflow.jobs.clicks.changes import Invalidations, minutes_of, places_of
 from adflow.jobs.clicks.schema import USER
 from adflow.jobs.clicks.verdict import is_offence, is_valid
+
+# Tells `screen` that every click has been read.
+END: Channel[bool] = Channel("screen", "end")
 
 # Memory holds the user-ad pairs of one bucket at a time.
 _BUCKETS = 256
@@ -32,7 +36,7 @@ class BatchMode:
         pages: defaultdict[int, dict[str, Sequence[Row]]] = defaultdict(dict)
         for day, clicks in batch.records.items():
             self._gross[day].update(places_of(clicks))
-            batch.send("trend", 0, "gross", list(Counter(minutes_of(clicks)).items()), day)
+            batch.send(channels.GROSS_BY_MINUTE, 0, list(Counter(minutes_of(clicks)).items()), day)
             for bucket, part in enumerate(split(clicks, USER, _BUCKETS)):
                 if part:
                     pages[bucket][day] = part
@@ -41,11 +45,11 @@ class BatchMode:
 
     def judge(self, batch: Batch) -> None:
         """On the one "end" message: ban the offenders, and count their invalid clicks."""
-        if not batch.received("end"):
+        if not batch.received(END):
             return
         while self._gross:
             day, sums = self._gross.popitem()
-            batch.send("count", 0, "gross", list(sums.items()), day)
+            batch.send(channels.GROSS_BY_CITY, 0, list(sums.items()), day)
         invalid = Invalidations(batch)
         for bucket in self._spool.buckets():
             if offenders := self._ban_offenders(batch, bucket):

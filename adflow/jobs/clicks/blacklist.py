@@ -2,39 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import NotRequired, TypedDict
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import day_of
 from adflow.engine.days.day_state import day_states
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.state.table import join_key, split_key
+from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.tables import COMMANDS, OFFENCES, RETRACTIONS, USERS
-from adflow.jobs.clicks.verdict import Action, BanState, is_valid
-
-UNSETTLED_COMMANDS = Table(
-    "unsettled_commands",
-    "A",
-    ("user",),
-    "The ids of the commands whose clicks are still being taken back or restored, oldest first.",
-)
-
-
-class Command(TypedDict):
-    """An item of a "commands" message to the `screen` stage on the user's shard."""
-
-    # A repeat of an id for the same user does nothing.
-    id: str
-    user: str
-    action: Action
-    reason: str
-    time_ms: int
-    # The first day of a ban; by default the day of `time_ms`.
-    day: NotRequired[str | None]
-    # Leave a user as they are who is on the blacklist, or has left it since `time_ms`.
-    unless_banned: NotRequired[bool]
-    # "mysql" for a row that was inserted into `black_list`. By default, "operator".
-    source: NotRequired[str]
+from adflow.jobs.clicks.verdict import BanState, is_valid
 
 
 def bans(batch: Batch) -> dict[str, str | None]:

@@ -5,24 +5,25 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from adflow.engine.batch import Batch
+from adflow.engine.channel import Channel
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.table import shard_of
 from adflow.formats.schema import Row
+from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.schema import AD
 from adflow.jobs.clicks.tables import add_to_ledger
 
 
 def send_clicks(batch: Batch, day: str, clicks: Sequence[Row], invalid: Sequence[Row]) -> None:
     """`invalid` are those of the clicks that were invalid on arrival."""
-    _send_sums(batch, "gross", day, clicks)
-    _send_sums(batch, "invalid", day, invalid)
+    for some, by_city, by_minute in (
+        (clicks, channels.GROSS_BY_CITY, channels.GROSS_BY_MINUTE),
+        (invalid, channels.INVALID_BY_CITY, channels.INVALID_BY_MINUTE),
+    ):
+        for shard, part in enumerate(batch.split(some, by=AD)):
+            batch.send(by_city, shard, list(Counter(places_of(part)).items()), day)
+            batch.send(by_minute, shard, list(Counter(minutes_of(part)).items()), day)
     add_to_ledger(batch, len(clicks), len(invalid))
-
-
-def _send_sums(batch: Batch, kind: str, day: str, clicks: Sequence[Row]) -> None:
-    for shard, part in enumerate(batch.split(clicks, by=AD)):
-        batch.send("count", shard, kind, list(Counter(places_of(part)).items()), day)
-        batch.send("trend", shard, kind, list(Counter(minutes_of(part)).items()), day)
 
 
 def places_of(clicks: Sequence[Row]) -> list[str]:
@@ -38,19 +39,20 @@ class Invalidations:
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        self._sums: defaultdict[tuple[str, int, str], Counter[Any]] = defaultdict(Counter)
+        self._sums: defaultdict[tuple[Channel[Any], int, str], Counter[Any]] = defaultdict(Counter)
         self._total = 0
 
     def add(self, day: str, ad: str, entries: Iterable[Row], sign: int) -> None:
         """`entries` are [minute, province, city, clicks]; a `sign` of -1 restores them."""
         shard = shard_of(ad, self._batch.settings.partitions)
-        places, minutes = self._sums["count", shard, day], self._sums["trend", shard, day]
+        places = self._sums[channels.INVALID_BY_CITY, shard, day]
+        minutes = self._sums[channels.INVALID_BY_MINUTE, shard, day]
         for minute, province, city, clicks in entries:
             places[f"{ad}\t{province}\t{city}"] += sign * clicks
             minutes[ad, minute] += sign * clicks
             self._total += sign * clicks
 
     def send(self) -> None:
-        for (stage, shard, day), sums in self._sums.items():
-            self._batch.send(stage, shard, "invalid", list(sums.items()), day)
+        for (channel, shard, day), sums in self._sums.items():
+            self._batch.send(channel, shard, list(sums.items()), day)
         add_to_ledger(self._batch, 0, self._total)

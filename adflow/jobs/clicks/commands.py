@@ -9,7 +9,8 @@ from pydantic import Field, StrictInt
 
 from adflow.engine.queries.parameters import Answer
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks.blacklist import Command
+from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.queries.commands import outcomes, prepare_commands
 from adflow.web.cluster import WorkerCluster
 
@@ -55,7 +56,7 @@ async def command_many(
     try:
         async with asyncio.timeout(_WAIT_S):
             for shard, items in commands.items():
-                await cluster.worker.send("screen", shard, "commands", items)
+                await cluster.worker.send(channels.COMMANDS, shard, items)
             state = "The command is queued and will take effect, but no worker has reached it yet"
             return {"commands": await _wait_for_outcomes(cluster, commands)}
     except TimeoutError:

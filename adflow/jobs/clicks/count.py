@@ -3,26 +3,17 @@
 from collections import defaultdict
 
 from adflow.engine.batch import Batch
-from adflow.engine.state.table import shard_of
-from adflow.jobs.clicks.areas import Areas
-from adflow.jobs.clicks.leaders import follow_areas, update_leaders
 from adflow.jobs.clicks.tables import COUNTS, PROVINCE_ADS
 
 _GROSS, _INVALID = range(2)
 
 
-def count(areas: Areas, batch: Batch) -> None:
-    if batch.woken:
-        follow_areas(batch, areas)
-    gross, invalid = batch.received("gross"), batch.received("invalid")
-    for day in sorted(gross | invalid):
-        changed: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        totals = [
-            _add(batch, day, column, received.get(day, []), changed)
-            for column, received in ((_GROSS, gross), (_INVALID, invalid))
-        ]
-        update_leaders(batch, areas, day, changed)
-        batch.send("rank", shard_of(day, batch.settings.partitions), "totals", [totals], day)
+def add_clicks(
+    batch: Batch, day: str, gross: list[tuple[str, int]], invalid: list[tuple[str, int]]
+) -> tuple[tuple[int, int], dict[str, dict[str, int]]]:
+    """Gives the gross and invalid clicks that were added, and the new valid clicks by province and ad."""
+    changed: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    return (_add(batch, day, _GROSS, gross, changed), _add(batch, day, _INVALID, invalid, changed)), changed
 
 
 def _add(

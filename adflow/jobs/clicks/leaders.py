@@ -8,6 +8,7 @@ from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import admit, open_days
 from adflow.engine.ranking import top
 from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.areas import Areas
 from adflow.jobs.clicks.tables import JUDGED_BY, LEADERS, PROVINCE_ADS
 
@@ -87,4 +88,4 @@ def _valid_clicks_of(batch: Batch, day: str, provinces: list[str], ads: set[str]
 def _publish(batch: Batch, day: str, moved: Mapping[str, Any]) -> None:
     batch.rows(LEADERS).update(moved)
     items = [(key, batch.shard.index, leaders) for key, leaders in moved.items()]
-    batch.send("rank", shard_of(day, batch.settings.partitions), "leaders", items, day)
+    batch.send(channels.LEADERS, shard_of(day, batch.settings.partitions), items, day)

@@ -1,24 +1,25 @@
 """Merges the shards' leaders into the top ads, and keeps each day's totals."""
 
+from typing import Any
+
 from adflow.engine.batch import Batch
 from adflow.engine.ranking import top
 from adflow.engine.state.table import join_key
 from adflow.jobs.clicks.tables import CONTENDERS, DAY_TOTALS, TOP_ADS, add_to_ledger
 
 
-def rank(batch: Batch) -> None:
-    for items in batch.received("leaders").values():
-        batch.rows(CONTENDERS).update(
-            {join_key(place, str(shard)): leaders for place, shard, leaders in items}
-        )
-        _merge(batch, {place for place, _, _ in items})
-    for day, items in batch.received("totals").items():
-        gross, invalid = map(sum, zip(*items, strict=True))
-        totals = batch.rows(DAY_TOTALS).get(day, {"gross": 0, "invalid": 0, "final": False})
-        totals["gross"] += gross
-        totals["invalid"] += invalid
-        batch.rows(DAY_TOTALS).put(day, totals)
-        add_to_ledger(batch, gross, invalid)
+def merge_leaders(batch: Batch, leaders: list[tuple[str, int, list[Any]]]) -> None:
+    batch.rows(CONTENDERS).update({join_key(place, str(shard)): ads for place, shard, ads in leaders})
+    _merge(batch, {place for place, _, _ in leaders})
+
+
+def add_to_day(batch: Batch, day: str, added: list[tuple[int, int]]) -> None:
+    gross, invalid = map(sum, zip(*added, strict=True))
+    totals = batch.rows(DAY_TOTALS).get(day, {"gross": 0, "invalid": 0, "final": False})
+    totals["gross"] += gross
+    totals["invalid"] += invalid
+    batch.rows(DAY_TOTALS).put(day, totals)
+    add_to_ledger(batch, gross, invalid)
 
 
 def mark_final(batch: Batch, day: str) -> None:

@@ -1,6 +1,7 @@
 """`adflow report clicks`: the click job over files, with no server."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from operator import itemgetter
 from sys import maxsize
 from typing import Any
@@ -14,7 +15,7 @@ from adflow.engine.state.table import split_key
 from adflow.engine.topology import Topology
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks.agents import build as click_job
-from adflow.jobs.clicks.batch_mode import BatchMode
+from adflow.jobs.clicks.batch_mode import END, BatchMode
 from adflow.jobs.clicks.no_retract import screen_in_order
 from adflow.jobs.clicks.queries.blacklist import banned_part
 from adflow.jobs.clicks.queries.days import days
@@ -41,14 +42,17 @@ async def report_clicks(
 ) -> Answer:
     settings = settings.model_copy(update={"partitions": 1})
     spool = Spool()
+    job = click_job(settings, areas)
+    route, screen, *later = job.stages
     if retract:
         batch_mode = BatchMode(spool)
-        job = click_job(settings, route=batch_mode.set_aside, screen=batch_mode.judge, areas=areas)
+        route, screen = replace(route, rule=batch_mode.set_aside), replace(screen, rule=batch_mode.judge)
     else:
-        job = click_job(settings, route=screen_in_order, areas=areas)
+        route = replace(route, rule=screen_in_order)
+    job = replace(job, stages=(route, replace(screen, channels=(END,)), *later))
     with spool, Driver(Topology(settings, [job]), now_ms) as driver:
         newest_ms = _feed(driver, chunks)
-        driver.send("screen", 0, "end", [True])
+        driver.send(END, 0, [True])
         driver.settle()
         view = driver.view(0)
         totals = [

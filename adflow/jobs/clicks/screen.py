@@ -9,8 +9,6 @@ from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.days.day_state import admit
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
-from adflow.jobs.clicks.changes import send_clicks
-from adflow.jobs.clicks.retraction import follow_threshold, retract
 from adflow.jobs.clicks.schema import USER
 from adflow.jobs.clicks.tables import USER_ADS, WATCHED
 from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
@@ -20,26 +18,15 @@ _PAGE_ENTRIES = 128
 _SLICE_CLICKS = 1000
 
 
-def route(batch: Batch) -> None:
-    for day, clicks in batch.records.items():
-        batch.scatter("screen", "clicks", clicks, by=USER, day=day)
-
-
-def screen(batch: Batch) -> None:
-    if batch.woken:
-        follow_threshold(batch)
-    for day, clicks in batch.received("clicks").items():
-        admit(batch, day)
-        # In the order of the table's keys, and few enough at a time to stay in the processor's cache.
-        by_user = sorted(clicks, key=itemgetter(USER))
-        invalid = []
-        for first in range(0, len(clicks), _SLICE_CLICKS):
-            invalid += _count_clicks(batch, day, by_user[first : first + _SLICE_CLICKS])
-        send_clicks(batch, day, clicks, invalid)
-    for commands in batch.received("commands").values():
-        for command in commands:
-            blacklist.apply_command(batch, command)
-    retract(batch)
+def count_per_user_and_ad(batch: Batch, day: str, clicks: list[Row]) -> list[Row]:
+    """Count the clicks, note each new offence, and give the clicks that are invalid on arrival."""
+    admit(batch, day)
+    # In the order of the table's keys, and few enough at a time to stay in the processor's cache.
+    by_user = sorted(clicks, key=itemgetter(USER))
+    invalid = []
+    for first in range(0, len(clicks), _SLICE_CLICKS):
+        invalid += _count_clicks(batch, day, by_user[first : first + _SLICE_CLICKS])
+    return invalid
 
 
 def _count_clicks(batch: Batch, day: str, clicks: list[Row]) -> list[Row]:

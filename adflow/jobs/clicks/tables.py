@@ -1,9 +1,8 @@
 """The click job's tables. A minute is whole minutes since the epoch, and an hour whole hours."""
 
 from adflow.engine.batch import Batch
-from adflow.engine.state.table import Retention, Table
+from adflow.engine.state.table import Retention, Spread, Table
 
-# On the shard of the user.
 USER_ADS = Table(
     "user_ads",
     "U",
@@ -11,6 +10,7 @@ USER_ADS = Table(
     "[clicks, counted as valid, [[minute, province, city, clicks]]]. Older entries move to rows with a page, "
     "whose first item is null.",
     Retention.OPEN,
+    sharded_by="user",
 )
 WATCHED = Table(
     "watched",
@@ -18,32 +18,68 @@ WATCHED = Table(
     ("day", "user", "ad"),
     "Marks the rows of `user_ads` that passed half the threshold.",
     Retention.OPEN,
+    sharded_by="user",
 )
-OFFENCES = Table("offences", "O", ("user", "day", "ad"), "The threshold that a user passed, and when.")
-USERS = Table("users", "B", ("user",), "The ban day of a user who has an offence or a command.", result=True)
-COMMANDS = Table("commands", "H", ("user", "id"), "Each command of an operator, with its reason and effect.")
+OFFENCES = Table(
+    "offences", "O", ("user", "day", "ad"), "The threshold that a user passed, and when.", sharded_by="user"
+)
+USERS = Table(
+    "users",
+    "B",
+    ("user",),
+    "The ban day of a user who has an offence or a command.",
+    result=True,
+    sharded_by="user",
+)
+COMMANDS = Table(
+    "commands",
+    "H",
+    ("user", "id"),
+    "Each command of an operator, with its reason and effect.",
+    sharded_by="user",
+)
+UNSETTLED_COMMANDS = Table(
+    "unsettled_commands",
+    "A",
+    ("user",),
+    "The ids of the commands whose clicks are still being taken back or restored, oldest first.",
+    sharded_by="user",
+)
 EVIDENCE = Table(
     "evidence",
     "E",
     ("day", "user", "ad"),
     "On final days, the gross and invalid clicks and the clicks per minute of those in `users`.",
     Retention.HISTORY,
+    sharded_by="user",
 )
 RETRACTIONS = Table(
-    "retractions", "Q", ("user",), "How far a changed verdict has been applied to the clicks."
+    "retractions",
+    "Q",
+    ("user",),
+    "How far a changed verdict has been applied to the clicks.",
+    sharded_by="user",
 )
 
-# On the shard of the ad.
 COUNTS = Table(
-    "counts", "C", ("day", "ad", "province", "city"), "[gross, invalid].", Retention.HISTORY, result=True
+    "counts",
+    "C",
+    ("day", "ad", "province", "city"),
+    "[gross, invalid].",
+    Retention.HISTORY,
+    result=True,
+    sharded_by="ad",
 )
-PROVINCE_ADS = Table("province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Retention.HISTORY)
+PROVINCE_ADS = Table(
+    "province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Retention.HISTORY, sharded_by="ad"
+)
 LEADERS = Table(
     "leaders",
     "L",
     ("day", "kind", "place"),
     "The top [ad, valid clicks] among one shard's ads.",
     Retention.OPEN,
+    sharded_by=Spread.LOCAL,
 )
 TREND = Table(
     "trend",
@@ -52,15 +88,17 @@ TREND = Table(
     "Valid clicks in each of the hour's 60 minutes.",
     Retention.HISTORY,
     result=True,
+    sharded_by="ad",
 )
 
-# On the shard of the day. The kind of a place is "province" or "area".
+# The kind of a place is "province" or "area".
 CONTENDERS = Table(
     "contenders",
     "N",
     ("day", "kind", "place", "shard"),
     "Each shard's leaders, as last sent.",
     Retention.OPEN,
+    sharded_by="day",
 )
 TOP_ADS = Table(
     "top_ads",
@@ -69,6 +107,7 @@ TOP_ADS = Table(
     "[[ad, valid clicks]] in rank order; empty once all are taken back.",
     Retention.HISTORY,
     result=True,
+    sharded_by="day",
 )
 DAY_TOTALS = Table(
     "day_totals",
@@ -77,13 +116,40 @@ DAY_TOTALS = Table(
     "Gross and invalid clicks, and whether the day is final.",
     Retention.HISTORY,
     result=True,
+    sharded_by="day",
 )
 
-# On every shard.
-LEDGER = Table("ledger", "G", ("stage",), "[gross, invalid] that have passed a stage, over all time.")
-JUDGED_BY = Table(
-    "judged_by", "J", ("stage",), "The threshold, or the areas and top size, that the open days follow."
+LEDGER = Table(
+    "ledger",
+    "G",
+    ("stage",),
+    "[gross, invalid] that have passed a stage, over all time.",
+    sharded_by=Spread.SUMMED,
 )
+JUDGED_BY = Table(
+    "judged_by",
+    "J",
+    ("stage",),
+    "The threshold, or the areas and top size, that the open days follow.",
+    sharded_by=Spread.LOCAL,
+)
+
+# The tables that each agent writes.
+OF_SCREEN = (
+    USER_ADS,
+    WATCHED,
+    OFFENCES,
+    USERS,
+    COMMANDS,
+    UNSETTLED_COMMANDS,
+    EVIDENCE,
+    RETRACTIONS,
+    JUDGED_BY,
+    LEDGER,
+)
+OF_COUNT = (COUNTS, PROVINCE_ADS, LEADERS, JUDGED_BY)
+OF_TREND = (TREND, LEDGER)
+OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
 
 
 def hour_key(hour: int) -> str:

@@ -1,30 +1,28 @@
 """Counts valid clicks per ad and minute. Any hour is read from at most three rows of an ad."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import day_of_minute
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
-from adflow.jobs.clicks.tables import TREND, add_to_ledger, hour_key
+from adflow.jobs.clicks.tables import TREND, hour_key
 
 
-def trend(batch: Batch) -> None:
-    totals = []
-    for kind, sign in (("gross", 1), ("invalid", -1)):
-        total = 0
-        for day, items in batch.received(kind).items():
-            prefixes = {hour: join_key(day, hour_key(hour), "") for hour in {m // 60 for (_, m), _ in items}}
-            keys = [prefixes[minute // 60] + ad for (ad, minute), _ in items]
-            rows = batch.rows(TREND).load(set(keys))
-            for key, ((_, minute), clicks) in zip(keys, items, strict=True):
-                if key not in rows:
-                    rows[key] = [0] * 60
-                rows[key][minute % 60] += sign * clicks
-                total += clicks
-            batch.rows(TREND).update(rows)
-        totals.append(total)
-    add_to_ledger(batch, *totals)
+def add_to_minutes(batch: Batch, sums: Mapping[str, list[tuple[tuple[str, int], int]]], sign: int) -> int:
+    """Add each day's ((ad, minute), clicks), or with a `sign` of -1 subtract them. Gives their total."""
+    total = 0
+    for day, items in sums.items():
+        prefixes = {hour: join_key(day, hour_key(hour), "") for hour in {m // 60 for (_, m), _ in items}}
+        keys = [prefixes[minute // 60] + ad for (ad, minute), _ in items]
+        rows = batch.rows(TREND).load(set(keys))
+        for key, ((_, minute), clicks) in zip(keys, items, strict=True):
+            if key not in rows:
+                rows[key] = [0] * 60
+            rows[key][minute % 60] += sign * clicks
+            total += clicks
+        batch.rows(TREND).update(rows)
+    return total
 
 
 def sliding_hour(view: View, last_minute: int, ads: Collection[str] | None = None) -> dict[str, list[int]]:

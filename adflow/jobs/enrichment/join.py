@@ -6,9 +6,9 @@ from itertools import compress
 
 from adflow.engine.batch import Batch
 from adflow.formats.schema import Row
-from adflow.jobs.enrichment.layouts import KEY, name_values
-from adflow.jobs.enrichment.loading import loading_files, note_file
-from adflow.jobs.enrichment.matching import enrich, match, store
+from adflow.jobs.enrichment import channels
+from adflow.jobs.enrichment.loading import loading_files
+from adflow.jobs.enrichment.matching import enrich, match
 from adflow.jobs.enrichment.tables import JOIN_STATE
 from adflow.jobs.enrichment.versions import Version
 from adflow.jobs.enrichment.waiting import Queue
@@ -16,40 +16,19 @@ from adflow.jobs.enrichment.waiting import Queue
 _PAUSED_POLL_MS = 5_000
 
 
-def route_events(own_columns: Sequence[str], batch: Batch) -> None:
-    for day, events in batch.records.items():
-        batch.scatter("join", "events", name_values(events, own_columns), by=KEY, day=day)
-
-
-def join(own_columns: Sequence[str], batch: Batch) -> None:
-    """`own_columns` are those of the resource rows."""
-    queue = Queue(batch)
-    for day, versions in batch.received("rows").items():
-        store(batch, day, versions)
-    for name, entry in batch.received("files").get("", ()):
-        note_file(batch, name, entry)
-        if entry["state"] != "loading":
-            queue.ask_for_retry()
-    if batch.job in batch.shard.paused_jobs:
-        _hold(batch, queue)
-    else:
-        _release(own_columns, batch, queue)
-    queue.save()
-
-
-def _hold(batch: Batch, queue: Queue) -> None:
-    """One record for a topic that Kafka refuses would fail the commit of every job."""
-    for day, events in batch.received("events").items():
+def hold(batch: Batch, queue: Queue) -> None:
+    """Queue the events of a paused job. Writing one to a topic that Kafka refuses would fail every job."""
+    for day, events in batch.received(channels.EVENTS).items():
         queue.add(day, events)
         queue.ask_for_retry()
     if queue.days():
         batch.wake_at(batch.now_ms + _PAUSED_POLL_MS)
 
 
-def _release(own_columns: Sequence[str], batch: Batch, queue: Queue) -> None:
+def release(own_columns: Sequence[str], batch: Batch, queue: Queue) -> None:
     # Half a file could give an event a row that a later line replaces, so all wait for its end.
     is_loading = bool(loading_files(batch))
-    for day, events in batch.received("events").items():
+    for day, events in batch.received(channels.EVENTS).items():
         if not batch.settings.join_wait:
             _leave(own_columns, batch, events, match(batch, day, events))
         else:

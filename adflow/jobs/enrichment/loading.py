@@ -16,23 +16,31 @@ from adflow.engine.days.day_state import admit
 from adflow.engine.rejects import Reject, count_records
 from adflow.engine.state.table import join_key, split_key
 from adflow.formats.schema import Row
+from adflow.jobs.enrichment import channels
 from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
 from adflow.jobs.enrichment.matching import as_versions
 from adflow.jobs.enrichment.pages import Page, unpack_reject
 from adflow.jobs.enrichment.tables import COUNTED, FILES
 
-LOADING_STAGE, LOADING_SHARD = "load_resources", 0
 # With no page for this long the sender is taken for gone, and events stop waiting for its files.
 SILENCE_MS = 60_000
 
 
-def load_resources(batch: Batch) -> None:
-    handlers: dict[str, Callable[[Batch, Any], None]] = {"begin": _begin, "pages": _take_page, "end": _end}
+def take_messages(batch: Batch) -> None:
+    """Handle the three channels in the order that their messages came."""
+    handlers: dict[str, Callable[[Batch, Any], None]] = {
+        channels.FILE_BEGIN.kind: _begin,
+        channels.FILE_PAGES.kind: _take_page,
+        channels.FILE_END.kind: _end,
+    }
     for message in batch.messages:
         if handle := handlers.get(message.kind):
             for item in message.items:
                 handle(batch, item)
             _timer(batch)["heard_ms"] = batch.now_ms
+
+
+def stop_silent_files(batch: Batch) -> None:
     if loading := loading_files(batch):
         deadline_ms = _timer(batch)["heard_ms"] + SILENCE_MS
         if batch.now_ms < deadline_ms:
@@ -111,7 +119,7 @@ def _send_rows(batch: Batch, name: str, items: Sequence[Row]) -> list[Reject]:
     zone, closed = batch.settings.zone, set()
     for day, rows in group_by_day([row for _, row in items], TIME, zone).items():
         if admit(batch, day):
-            batch.scatter("join", "rows", as_versions(name, rows), by=0, day=day)
+            batch.scatter(channels.RESOURCE_ROWS, as_versions(name, rows), by=0, day=day)
         else:
             closed.add(day)
     return [
@@ -132,7 +140,7 @@ def _entry(batch: Batch, name: str) -> dict[str, Any]:
 
 def _publish(batch: Batch, name: str, entry: dict[str, Any]) -> None:
     note_file(batch, name, entry)
-    batch.broadcast("join", "files", [(name, entry)])
+    batch.broadcast(channels.FILE_STATES, [(name, entry)])
 
 
 def _timer(batch: Batch) -> dict[str, int]:

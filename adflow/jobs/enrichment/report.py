@@ -9,6 +9,7 @@ from adflow.engine.driver import Driver
 from adflow.engine.job import Job, Source, Stage
 from adflow.engine.topology import Topology
 from adflow.formats.schema import Chunk, Row, Schema
+from adflow.jobs.enrichment import channels
 from adflow.jobs.enrichment.layouts import (
     OWN,
     TIME,
@@ -30,14 +31,16 @@ def enrich_report(
     schema, rows_schema = measurement_schema(settings), resource_schema(settings)
     source = Source(settings.measurement_topic, schema, time_field=None)
     rule = partial(_join_in_order, schema, rows_schema)
-    job = Job("enrichment", (Stage("join", rule, "Join files.", (RESOURCES,), source),))
+    job = Job(
+        "enrichment", (Stage("join", rule, "Join files.", (RESOURCES,), source, (channels.RESOURCE_ROWS,)),)
+    )
     outputs: list[Output] = []
     topology = Topology(settings.model_copy(update={"partitions": 1}), [job])
     with Driver(topology, now_ms, outputs.append) as driver:
         for chunk in resources:
             rows = name_values(chunk.rows, own_names(rows_schema))
             for day, group in group_by_day(list(rows), TIME, settings.zone).items():
-                driver.send("join", 0, "rows", as_versions(chunk.source, group), day)
+                driver.send(channels.RESOURCE_ROWS, 0, as_versions(chunk.source, group), day)
             driver.step()
         for chunk in events:
             driver.feed("join", chunk)
@@ -49,7 +52,7 @@ def enrich_report(
 
 
 def _join_in_order(schema: Schema, rows_schema: Schema, batch: Batch) -> None:
-    for day, versions in batch.received("rows").items():
+    for day, versions in batch.received(channels.RESOURCE_ROWS).items():
         store(batch, day, versions)
     events = name_values(batch.records.get("", []), own_names(schema))
     found: list[Version | None] = [None] * len(events)

@@ -6,7 +6,7 @@ from adflow.engine.queries.cluster import Cluster
 from adflow.engine.rejects import INTAKE
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
-from adflow.jobs.enrichment.loading import LOADING_SHARD
+from adflow.jobs.enrichment.channels import LOADING_SHARD
 from adflow.jobs.enrichment.tables import FILES, JOIN_STATE
 
 _COUNTS = ("read", "rejected", "matched", "unmatched", "waiting")

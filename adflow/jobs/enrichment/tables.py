@@ -1,26 +1,42 @@
 """The enrichment job's tables."""
 
-from adflow.engine.state.table import Retention, Table
+from adflow.engine.state.table import Retention, Spread, Table
 
-# On the shard of the int_id.
 RESOURCES = Table(
     "resources",
     "5",
     ("day", "int_id", "span"),
     "[[time, file, enodeb_id]] in order of time. Too many for one row are parted into rows with a span.",
     Retention.OPEN,
+    sharded_by="int_id",
 )
 WAITING = Table(
-    "waiting_events", "6", ("number",), "[first seen, day, [[int_id, rsrp, time]]], oldest first."
+    "waiting_events",
+    "6",
+    ("number",),
+    "[first seen, day, [[int_id, rsrp, time]]], oldest first.",
+    sharded_by=Spread.LOCAL,
 )
 
-# On every shard.
-FILES = Table("resource_files", "7", ("stage", "name"), "How far the newest content of a file has loaded.")
+FILES = Table(
+    "resource_files",
+    "7",
+    ("stage", "name"),
+    "How far the newest content of a file has loaded.",
+    sharded_by=Spread.COPIED,
+)
 JOIN_STATE = Table(
-    "join_state", "8", ("part",), "The queue of waiting events, and how many events have left."
+    "join_state",
+    "8",
+    ("part",),
+    "The queue of waiting events, and how many events have left.",
+    sharded_by=Spread.LOCAL,
 )
 
-# On shard 0.
 COUNTED = Table(
-    "counted_lines", "9", ("digest",), "The last line of a file's content that was counted, under any name."
+    "counted_lines",
+    "9",
+    ("digest",),
+    "The last line of a file's content that was counted, under any name.",
+    sharded_by=Spread.FIRST_SHARD,
 )

@@ -9,12 +9,8 @@ from adflow.engine.days.day_state import admit, read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.jobs.sessions import channels
 from adflow.jobs.sessions.tables import SUMMARY, TASK_RESULTS, TASK_STATES
-
-STAGE = "keep_results"
-# The kinds of message: items of `split_answer`, and (task id, state).
-KIND = "parts"
-STATES = "states"
 
 # A running task that has been silent for so long has lost its worker.
 SILENCE_MS = 60_000
@@ -29,17 +25,7 @@ def split_answer(answer: dict[str, Any]) -> list[tuple[str, str, Any]]:
     return [*parts, (task_id, SUMMARY, {key: value for key, value in answer.items() if key != "sample"})]
 
 
-def keep_results(batch: Batch) -> None:
-    """A message that comes twice changes no answer."""
-    for task_id, state in batch.received(STATES).get("", ()):
-        batch.rows(TASK_STATES).put(_file_task(batch, task_id), state | {"heard_ms": batch.now_ms})
-    parts = batch.received(KIND).get("", ())
-    keys = {task_id: _file_task(batch, task_id) for task_id in {part[0] for part in parts}}
-    for task_id, part, value in parts:
-        batch.rows(TASK_RESULTS).put(join_key(keys[task_id], part), value)
-
-
-def _file_task(batch: Batch, task_id: str) -> str:
+def file_task(batch: Batch, task_id: str) -> str:
     """The task's key. A new task is filed under today, so that it expires with that day's history."""
     if key := _find_task(batch, task_id):
         return key
@@ -51,7 +37,9 @@ def _file_task(batch: Batch, task_id: str) -> str:
 
 
 def _find_task(view: View, task_id: str) -> str | None:
-    days = (day for day, mark in read_day_states(view, STAGE).items() if mark != "expired")
+    days = (
+        day for day, mark in read_day_states(view, channels.TASK_STATES.stage).items() if mark != "expired"
+    )
     return next(iter(view.rows(TASK_STATES).load([join_key(day, task_id) for day in days])), None)
 
 

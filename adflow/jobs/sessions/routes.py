@@ -11,9 +11,10 @@ from uuid import UUID, uuid4
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
+from adflow.engine.channel import Channel, Item
 from adflow.engine.state.table import shard_of
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.sessions import results
+from adflow.jobs.sessions import channels, results
 from adflow.jobs.sessions.answer import run_task
 from adflow.jobs.sessions.task import Task, check_task
 from adflow.web.cluster import WorkerCluster
@@ -67,7 +68,7 @@ class _Run:
     async def answer(self) -> dict[str, Any]:
         """Run the task, and send its answer to be stored."""
         answer = await run_task(self._cluster, self.id, self._task, self._tell_progress)
-        await self._send(results.KIND, results.split_answer(answer))
+        await self._send(channels.ANSWER_PARTS, results.split_answer(answer))
         return answer
 
     async def answer_unwatched(self) -> None:
@@ -92,18 +93,20 @@ class _Run:
 
     async def _tell_progress(self, done: float) -> None:
         if time.monotonic() >= self._next_news_s:
-            await self._send(results.STATES, [(self.id, {"state": "running", "progress": round(done, 3)})])
+            await self._send(
+                channels.TASK_STATES, [(self.id, {"state": "running", "progress": round(done, 3)})]
+            )
             self._next_news_s = time.monotonic() + NEWS_EVERY_S
 
     async def _tell_failure(self, error: str) -> None:
         # With Kafka away, the task's silence tells of its end.
         with suppress(UnavailableError):
-            await self._send(results.STATES, [(self.id, {"state": "failed", "error": error})])
+            await self._send(channels.TASK_STATES, [(self.id, {"state": "failed", "error": error})])
 
-    async def _send(self, kind: str, items: Sequence[Any]) -> None:
+    async def _send(self, channel: Channel[Item], items: Sequence[Item]) -> None:
         try:
             async with asyncio.timeout(_WAIT_S):
-                await self._cluster.worker.send(results.STAGE, self._shard, kind, items)
+                await self._cluster.worker.send(channel, self._shard, items)
         except TimeoutError:
             raise UnavailableError("Kafka does not answer, so the task cannot be stored; try again") from None
 

@@ -1,4 +1,4 @@
-"""Keeps a summary of each session's actions on each day, and each user's last profile."""
+"""Keeps a summary of each session's actions on each day."""
 
 from collections import defaultdict
 from typing import Any
@@ -12,7 +12,6 @@ from adflow.jobs.sessions.tables import (
     LAST_MS,
     ORDERS,
     PAYMENTS,
-    PROFILES,
     SESSION_DAYS,
     SESSIONS,
     STEPS,
@@ -23,28 +22,7 @@ from adflow.jobs.sessions.tables import (
 _PAGE_ENTRIES = 64
 
 
-def route_actions(batch: Batch) -> None:
-    for day, actions in batch.records.items():
-        needed = [
-            (user, session, time_ms, keyword, click, orders, payments)
-            for _, user, session, _, time_ms, keyword, click, _, orders, _, payments, _, _ in actions
-        ]
-        batch.scatter("summarise", "actions", needed, by=0, day=day)
-
-
-def route_profiles(batch: Batch) -> None:
-    for profiles in batch.records.values():
-        batch.scatter("summarise", "profiles", [(user, *facts) for user, _, _, *facts in profiles], by=0)
-
-
-def summarise(batch: Batch) -> None:
-    for profiles in batch.received("profiles").values():
-        batch.rows(PROFILES).update({user: facts for user, *facts in profiles})
-    for day, actions in batch.received("actions").items():
-        _add_actions(batch, day, actions)
-
-
-def _add_actions(batch: Batch, day: str, actions: list[Row]) -> None:
+def add_actions(batch: Batch, day: str, actions: list[Row]) -> None:
     by_session = defaultdict(list)
     for action in actions:
         by_session[f"{action[0]}\t{action[1]}"].append(action)

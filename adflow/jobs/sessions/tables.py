@@ -2,9 +2,8 @@
 
 from zlib import crc32
 
-from adflow.engine.state.table import Retention, Table
+from adflow.engine.state.table import Retention, Spread, Table
 
-# On the shard of the user.
 SESSIONS = Table(
     "sessions",
     "s",
@@ -12,14 +11,25 @@ SESSIONS = Table(
     "[first ms, last ms, steps, keywords, clicks, orders, payments]; the last three count by category. "
     "A long session's keywords and categories move to rows with a page, which have 0 steps.",
     Retention.HISTORY,
+    sharded_by="user",
 )
 FIRST_MS, LAST_MS, STEPS, KEYWORDS, CLICKS, ORDERS, PAYMENTS = range(7)
 SESSION_DAYS = Table(
-    "session_days", "t", ("day",), "The rows that a day has in `sessions`.", Retention.HISTORY
+    "session_days",
+    "t",
+    ("day",),
+    "The rows that a day has in `sessions`.",
+    Retention.HISTORY,
+    sharded_by=Spread.SUMMED,
 )
-PROFILES = Table("profiles", "u", ("user",), "[age, professional, city, sex], from the user's last profile.")
+PROFILES = Table(
+    "profiles",
+    "u",
+    ("user",),
+    "[age, professional, city, sex], from the user's last profile.",
+    sharded_by="user",
+)
 
-# On the shard of the task.
 TASK_RESULTS = Table(
     "task_results",
     "v",
@@ -28,6 +38,7 @@ TASK_RESULTS = Table(
     "all the rest under `summary`.",
     Retention.HISTORY,
     result=True,
+    sharded_by="task",
 )
 SUMMARY = "summary"
 TASK_STATES = Table(
@@ -36,6 +47,7 @@ TASK_STATES = Table(
     ("day", "task"),
     "The last news of a task, which is its progress or its error, and when it came.",
     Retention.HISTORY,
+    sharded_by="task",
 )
 
 # Each bucket's name and inclusive upper end. The last has no end.

@@ -8,7 +8,8 @@ from time import time
 
 from adflow.engine.state.table import shard_of
 from adflow.formats.cells import parse_id
-from adflow.jobs.clicks.blacklist import Command
+from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.verdict import FIRST_DAY
 from adflow.outputs.mysql.connection import Database, Row, marks
 from adflow.outputs.status import log
@@ -62,7 +63,7 @@ async def _take(database: Database, context: TaskContext, rows: list[Row]) -> No
             )
             commands.setdefault(shard_of(user, context.settings.partitions), []).append(command)
     for shard, items in commands.items():
-        await context.send("screen", shard, "commands", items)
+        await context.send(channels.COMMANDS, shard, items)
     for source, ids in outcomes.items():
         await _mark(database, ids, source)
     if refused := outcomes.get("refused"):

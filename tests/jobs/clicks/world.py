@@ -6,6 +6,7 @@ from itertools import count
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
+from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.agents import build as click_job
 from adflow.jobs.clicks.queries.blacklist import blacklist
 from adflow.jobs.clicks.queries.commands import outcomes, prepare_commands
@@ -89,7 +90,7 @@ class World:
         id_ = id_ or f"id{next(self._offsets)}"
         prepared = prepare_commands(self.driver, id_=id_, users=[user], action=action, reason=reason, day=day)
         for shard, items in prepared.items():
-            self.driver.send("screen", shard, "commands", items)
+            self.driver.send(channels.COMMANDS, shard, items)
         self.recount.command(user, action, self.driver.now_ms(), day)
 
         async def outcome():

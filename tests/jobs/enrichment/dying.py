@@ -11,9 +11,9 @@ from adflow.jobs.enrichment.resources import upload, watch
 _send = upload.Upload._send
 
 
-async def send(self, kind, items):
-    await _send(self, kind, items)
-    if kind == "pages" and not Path("died").exists():
+async def send(self, channel, items):
+    await _send(self, channel, items)
+    if channel.kind == "pages" and not Path("died").exists():
         Path("died").touch()
         os.kill(os.getpid(), signal.SIGKILL)
 

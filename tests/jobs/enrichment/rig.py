@@ -9,8 +9,8 @@ from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
 from adflow.jobs.enrichment.agents import build as enrichment_job
+from adflow.jobs.enrichment.channels import FILE_BEGIN, FILE_END, FILE_PAGES, LOADING_SHARD
 from adflow.jobs.enrichment.layouts import measurement_schema, resource_schema
-from adflow.jobs.enrichment.loading import LOADING_SHARD, LOADING_STAGE
 from adflow.jobs.enrichment.pages import cut_pages
 from adflow.jobs.enrichment.status import enrichment
 from adflow.settings import Settings
@@ -43,20 +43,20 @@ class Rig(Driver):
         self.settle()
 
     def messages(self, name, lines, page_lines=1000):
-        """What a sender of the file sends, as (kind, item)."""
+        """What a sender of the file sends, as (channel, item)."""
         schema = resource_schema(self.settings)
         digest = sha256(repr(lines).encode()).hexdigest()
         starts = range(0, len(lines), page_lines)
         chunks = (self._parse(schema, None, at + 1, lines[at : at + page_lines]) for at in starts)
         return [
-            ("begin", {"name": name, "digest": digest, "stamp": ""}),
-            *(("pages", page) for page in cut_pages(name, digest, schema, chunks)),
-            ("end", {"name": name, "digest": digest, "line": len(lines)}),
+            (FILE_BEGIN, {"name": name, "digest": digest, "stamp": ""}),
+            *((FILE_PAGES, page) for page in cut_pages(name, digest, schema, chunks)),
+            (FILE_END, {"name": name, "digest": digest, "line": len(lines)}),
         ]
 
     def post(self, *messages):
-        for kind, item in messages:
-            self.send(LOADING_STAGE, LOADING_SHARD, kind, [item])
+        for channel, item in messages:
+            self.send(channel, LOADING_SHARD, [item])
 
     def load(self, name, *lines):
         self.post(*self.messages(name, lines))

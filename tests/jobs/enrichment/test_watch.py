@@ -33,10 +33,11 @@ class Worker:
         self.on_send = lambda kind: None
         self._rig = rig
 
-    async def send(self, stage, shard, kind, items):
+    async def send(self, channel, shard, items):
+        kind = channel.kind
         self.on_send(kind)
         self.sent.append(kind)
-        self._rig.send(stage, shard, kind, items)
+        self._rig.send(channel, shard, items)
         self._rig.settle()
 
     @asynccontextmanager

@@ -2,13 +2,13 @@
 
 from adflow.engine.days.dates import DAY_MS
 from adflow.engine.state.table import shard_of
-from adflow.jobs.sessions import results, tables
+from adflow.jobs.sessions import channels, results, tables
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.generate import START_MS, Action, Profile
 
 
-def send(rig, kind, items):
-    rig.send(results.STAGE, shard_of("t", 3), kind, items)
+def send(rig, channel, items):
+    rig.send(channel, shard_of("t", 3), items)
     rig.settle()
 
 
@@ -33,10 +33,10 @@ async def test_an_answer_is_read_whole_stored_once_and_expires(rig):
     answer = await rig.answer(sampleSize=1100)
     parts = results.split_answer(answer)
     assert await results.read_task(rig, "t") is None
-    send(rig, results.KIND, parts[:-1])
+    send(rig, channels.ANSWER_PARTS, parts[:-1])
     assert (await results.read_task(rig, "t"))["state"] == "running"
     rig.advance(DAY_MS)
-    send(rig, results.KIND, parts)
+    send(rig, channels.ANSWER_PARTS, parts)
     assert len(rig.stored(tables.TASK_RESULTS)) == 1101
     rig.restart()
     rig.advance(89 * DAY_MS)
@@ -47,7 +47,7 @@ async def test_an_answer_is_read_whole_stored_once_and_expires(rig):
 
 
 async def test_a_task_that_falls_silent_has_failed(rig):
-    send(rig, results.STATES, [("t", {"state": "running", "progress": 0.25})])
+    send(rig, channels.TASK_STATES, [("t", {"state": "running", "progress": 0.25})])
     rig.advance(results.SILENCE_MS)
     assert await results.read_task(rig, "t") == {"task_id": "t", "state": "running", "progress": 0.25}
     rig.advance(1)

@@ -10,7 +10,7 @@ from adflow.engine.queries.parameters import check_choice, check_day, check_id
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of
 from adflow.errors import UserError
-from adflow.jobs.clicks.blacklist import Command
+from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.tables import COMMANDS, RETRACTIONS
 from adflow.jobs.clicks.verdict import Action
 

@@ -8,13 +8,15 @@ from dataclasses import replace
 from itertools import accumulate, islice
 from typing import Any
 
+from adflow.engine.channel import Channel, Item
 from adflow.engine.state.table import join_key
 from adflow.errors import UnavailableError
 from adflow.formats.files import read_file
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
+from adflow.jobs.enrichment import channels
 from adflow.jobs.enrichment.layouts import resource_schema
-from adflow.jobs.enrichment.loading import LOADING_SHARD, LOADING_STAGE, SILENCE_MS
+from adflow.jobs.enrichment.loading import SILENCE_MS
 from adflow.jobs.enrichment.pages import cut_pages
 from adflow.jobs.enrichment.resources.folder import File, stamp_of
 from adflow.jobs.enrichment.tables import FILES
@@ -49,7 +51,7 @@ class Upload:
         self._first_reject: tuple[bytes | None, str, str] | None = None
 
     async def begin(self) -> None:
-        await self._send("begin", [self._header | {"stamp": self.file.stamp}])
+        await self._send(channels.FILE_BEGIN, [self._header | {"stamp": self.file.stamp}])
 
     async def finish(self) -> None:
         """Also raises FileChangedError, and UserError for a file that cannot be read."""
@@ -59,12 +61,12 @@ class Upload:
             entry = await self._wait_for(run[0]["after"] - _AHEAD_LINES)
             line = run[-1]["line"]
             if line > entry["line"]:
-                await self._send("pages", run)
-        await self._send("end", [self._header | {"line": line}])
+                await self._send(channels.FILE_PAGES, run)
+        await self._send(channels.FILE_END, [self._header | {"line": line}])
         self._report(await self._wait_for(line, loaded=True))
 
     async def give_up(self) -> None:
-        await self._send("end", [self._header | {"line": None}])
+        await self._send(channels.FILE_END, [self._header | {"line": None}])
 
     def _chunks(self) -> Iterator[Chunk]:
         settings, now_ms = self._context.settings, int(time.time() * 1000)
@@ -85,8 +87,8 @@ class Upload:
         if stamp_of(self.file.path) != self.file.stamp:
             raise FileChangedError
 
-    async def _send(self, kind: str, items: list[Any]) -> None:
-        await self._context.send(LOADING_STAGE, LOADING_SHARD, kind, items)
+    async def _send(self, channel: Channel[Item], items: list[Item]) -> None:
+        await self._context.send(channel, channels.LOADING_SHARD, items)
 
     async def _wait_for(self, line: int, *, loaded: bool = False) -> dict[str, Any]:
         """The file's entry, once the job has got that far."""
