@@ -69,7 +69,7 @@ class RecordWarnings:
             and path.was_sought
             and (field.kind == "time" or (field.default and not mapping.own_names))
         ]
-        if absent and mapping.saw_unused_key and mapping.setting:
+        if absent and self._accepted and mapping.saw_unused_key and mapping.setting:
             names = " or a ".join(absent)
             yield f"no record has a {names}; if another key holds it, map that with {mapping.setting}"
 
