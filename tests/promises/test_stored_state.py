@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
@@ -116,7 +117,9 @@ class History:
         return sessions.recount(self.actions, self.profiles, TASK, self.zone)
 
     def wait_for_ledger(self, worker):
-        until_equal(lambda: worker.get("/api/ledger")["ledger"], self.clicks.ledger(len(self.rejects)))
+        expected = self.clicks.ledger(len(self.rejects))
+        # A later release may add keys, but nothing here may be counted under them.
+        until_equal(lambda: +Counter(worker.get("/api/ledger")["ledger"]), +Counter(expected))
 
     def wait_for_final(self, worker, time_ms):
         day = self.clicks.day_of(time_ms)
