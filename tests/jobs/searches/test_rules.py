@@ -12,6 +12,7 @@ from adflow.formats.records import Layout
 from adflow.jobs.searches import tables
 from adflow.jobs.searches.agents import build as search_job
 from adflow.jobs.searches.report import keywords
+from adflow.jobs.searches.schema import SEARCH
 from adflow.settings import Settings
 from tests.jobs.searches.workload import as_recount, recount, searches
 
@@ -35,7 +36,7 @@ def running(lines=(), **settings):
 
 def feed(driver, lines, partition=0):
     values = [line.encode() for line in lines]
-    layout = Layout(tables.SEARCH, driver.settings)
+    layout = Layout(SEARCH, driver.settings)
     driver.feed("filter_cities", layout.parse("t", partition, range(len(values)), values, driver.now_ms()))
 
 
