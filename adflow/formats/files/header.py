@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress, count
+from operator import not_
 from typing import NamedTuple
 
 from adflow.formats.delimited import split
@@ -48,8 +50,10 @@ def find_header(layout: Layout, lines: list[str], separators: Sequence[str]) -> 
 
 def find_later_headers(layout: Layout, lines: list[str], separators: Sequence[str]) -> Iterator[Header]:
     """The headers among records, as where several files were joined end to end."""
-    signs = list(map(_SIGN_OF_A_RECORD.search, lines))
-    for position in () if all(signs) else (at for at, sign in enumerate(signs) if not sign):
+    first, last = min(lines, default="0")[:1], max(lines, default="0")[:1]
+    if "0" <= first <= last <= "9" or first == last == "{":
+        return  # A shortcut for the usual file, whose lines all start with a digit or are all JSON.
+    for position in compress(count(), map(not_, map(_SIGN_OF_A_RECORD.search, lines))):
         header = _as_header(layout, position, lines[position], separators)
         if header and (header.separator is None or header.known > 1):
             yield header

@@ -43,7 +43,8 @@ def read_parquet(
             plain = batch.cast(schema, safe=False)
             plain = plain.select(wanted) if rows else plain
             rows += len(batch)
-            yield plain.to_pylist(maps_as_pydicts="lossy"), plain.nbytes
+            columns, names = list(map(_values, plain.columns)), plain.schema.names
+            yield [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)], plain.nbytes
         if rows != file.metadata.num_rows:
             raise ValueError(f"it holds {rows:,} of its {file.metadata.num_rows:,} rows")
 
@@ -64,3 +65,8 @@ def _plain(pyarrow: Any, field: Any, is_utc: bool) -> Any:
     elif types.is_list(kind) or types.is_large_list(kind):
         kind = pyarrow.large_list(_plain(pyarrow, kind.value_field, is_utc))
     return field.with_type(kind)
+
+
+def _values(column: Any) -> Any:
+    # Asking for dicts makes the library several times slower, also where there is no map.
+    return column.to_pylist(maps_as_pydicts="lossy" if "map<" in str(column.type) else None)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, repeat
 from statistics import mode
 from typing import Any
 
@@ -75,7 +75,7 @@ class Section:
         name, records = self.table.name, block.records
         values = None
         if self.table.form != "objects":
-            values = [record.encode("utf-8", "surrogateescape") for record in records]
+            values = list(map(str.encode, records, repeat("utf-8"), repeat("surrogateescape")))
             if not self._folder_fields:
                 return self.layout.parse(name, None, block.numbers, values, now_ms)
         if self._folder_fields:
