@@ -1,6 +1,7 @@
 """The life of one assignment: fence, restore, then run rounds until it is revoked."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Any
 
 from adflow.engine.batch import Batch
 from adflow.engine.job import Source
+from adflow.engine.round import Round
+from adflow.engine.state.migrations import migrate_page
 from adflow.engine.state.shard import Shard
 from adflow.engine.topology import Topology
 from adflow.runtime.availability import Availability
@@ -42,17 +45,17 @@ class WorkerContext:
 
 
 class ActiveAssignment:
-    def __init__(self, workshop: WorkerContext, assignment: Assignment) -> None:
+    def __init__(self, worker: WorkerContext, assignment: Assignment) -> None:
         self.assignment = assignment
         # Set while the shards are restored and may be read.
         self.context: TaskContext | None = None
         self.stop = asyncio.Event()
-        self._workshop = workshop
+        self._worker = worker
 
     async def run(self, membership: Membership, admin: Any, epoch: str) -> None:
         """Returns after `stop` is set and the round in hand is committed. May be cancelled at any point."""
-        workshop, indexes = self._workshop, sorted(self.assignment.shards)
-        settings, folder, progress = workshop.topology.settings, workshop.folder, workshop.progress
+        worker, indexes = self._worker, sorted(self.assignment.shards)
+        settings, folder, progress = worker.topology.settings, worker.folder, worker.progress
         folder.close(keep=indexes)
         progress.lag, progress.caught_up_ms = {}, None
         async with AsyncExitStack() as stack:
@@ -70,23 +73,25 @@ class ActiveAssignment:
 
             stores = {index: folder.open(index) for index in indexes}
             shards = {index: Shard(index, store) for index, store in stores.items()}
-            context = TaskContext(
-                workshop.topology, epoch, stores, checkpoints, workshop.send, progress.notes
-            )
-            inbox = RepartitionConsumer(settings, await enter(reading(settings)), shards)
-            inbox.open(ends)
+            context = TaskContext(worker.topology, epoch, stores, checkpoints, worker.send, progress.notes)
+            repartition = RepartitionConsumer(settings, await enter(reading(settings)), shards)
+            await repartition.open(ends)
             inputs = [
-                Inputs(workshop.topology, sources, await enter(reading(settings)), shards, progress)
-                for sources in _lanes(workshop.topology)
+                Inputs(worker.topology, sources, await enter(reading(settings)), shards, progress, admin)
+                for sources in _reader_groups(worker.topology)
             ]
             committer = Committer(settings, producer, shards, checkpoints)
-            poll_loop = PollLoop(context, shards, inbox, inputs, committer, workshop.run_batch, progress)
-            monitor = Monitor(poll_loop, membership, admin, await enter(reading(settings)), progress)
+            while migrate_page(shards.values()):
+                await committer.commit(Round(worker.topology, shards, (), int(time.time() * 1000)), ())
+                progress.saw_kafka()
+            poll_loop = PollLoop(context, shards, repartition, inputs, committer, worker.run_batch, progress)
+            true_ends = await enter(reading(settings, isolation_level="read_uncommitted"))
+            monitor = Monitor(poll_loop, membership, admin, true_ends, progress)
             self.context = context
             try:
-                services = (service(context) for service in workshop.services)
+                services = (service(context) for service in worker.services)
                 await run_beside(
-                    poll_loop.run(admin, workshop.availability, self.stop), monitor.run(), *services
+                    poll_loop.run(admin, worker.availability, self.stop), monitor.run(), *services
                 )
             finally:
                 self.context = None
@@ -101,14 +106,14 @@ async def _stand_by(admin: Any, progress: WorkerStatus) -> None:
         await asyncio.sleep(2)
 
 
-def _lanes(topology: Topology) -> list[dict[str, Source]]:
-    """The sources of the jobs that run, in groups with no topic twice: a reader has one place in a topic."""
-    lanes: list[dict[str, Source]] = []
+def _reader_groups(topology: Topology) -> list[dict[str, Source]]:
+    """The sources of the jobs that run, grouped so that no reader needs two positions in one topic."""
+    groups: list[dict[str, Source]] = []
     for name, stage in topology.stages.items():
         if (source := stage.source) and topology.job_of[name] in topology.settings.jobs:
-            free = [lane for lane in lanes if all(other.topic != source.topic for other in lane.values())]
+            free = [group for group in groups if all(other.topic != source.topic for other in group.values())]
             if free:
                 free[0][name] = source
             else:
-                lanes.append({name: source})
-    return lanes
+                groups.append({name: source})
+    return groups

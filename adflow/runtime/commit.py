@@ -42,7 +42,7 @@ class Committer:
         self._checkpoints = checkpoints
 
     async def commit(
-        self, round_: Round, taps: Iterable[Callable[[int, list[Changes]], None]]
+        self, round_: Round, listeners: Iterable[Callable[[int, list[Changes]], None]]
     ) -> dict[TopicPartition, int]:
         """Gives the offset after the last record written, for each partition."""
         changes = {index: shard.take_changes() for index, shard in self._shards.items()}
@@ -51,9 +51,9 @@ class Committer:
             for table, keys, values in tables:
                 log = topic_name(self._settings, "results" if table.result else "changelog")
                 records[TopicPartition(log, index)].append(zip(keys, values, strict=True))
-        for letter in round_.outbox:
-            records[TopicPartition(topic_name(self._settings, "shuffle"), letter.shard)].append(
-                encode_record(letter)
+        for record in round_.outbox:
+            records[TopicPartition(topic_name(self._settings, "shuffle"), record.shard)].append(
+                encode_record(record)
             )
         async with asyncio.timeout(_COMMIT_TIMEOUT_S):
             for topic, index, output in round_.outputs:
@@ -75,8 +75,8 @@ class Committer:
                     list(chain.from_iterable(change.keys for change in tables)),
                     list(chain.from_iterable(change.values for change in tables)),
                 )
-                for tap in taps:
-                    tap(index, tables)
+                for listener in listeners:
+                    listener(index, tables)
         return ends
 
     async def send(self, records: Mapping[TopicPartition, list[Records]]) -> dict[TopicPartition, int]:

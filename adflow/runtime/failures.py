@@ -10,7 +10,7 @@ _FORBIDDEN = (
     errors.ClusterAuthorizationFailedError,
     errors.TransactionalIdAuthorizationFailed,
 )
-# Trying again does not mend these.
+# Trying again does not help with these.
 _LASTING = (
     *_FORBIDDEN,
     errors.AuthenticationFailedError,
@@ -42,7 +42,7 @@ def is_passing(error: BaseException) -> bool:
 
 
 def is_rocksdb(error: BaseException) -> bool:
-    """rocksdict has no class of its own for these."""
+    """rocksdict raises a bare Exception for every error."""
     return type(error) is Exception
 
 
@@ -70,6 +70,13 @@ def explain(error: BaseException) -> str:
         return "Kafka did not answer in time"
     if isinstance(error, errors.ProducerFenced):
         return "another worker has taken over its partitions"
+    if isinstance(error, errors.InvalidTimestampError):
+        return (
+            "Kafka refused a record's timestamp, so this machine's clock is probably an hour or more ahead "
+            "of the brokers'; correct the clock, or see message.timestamp.after.max.ms"
+        )
+    if isinstance(error, errors.InvalidProducerIdMapping):
+        return "Kafka has forgotten this worker's transactional id (transactional.id.expiration.ms)"
     if is_rocksdb(error):
         return f"RocksDB failed in the data folder ({error})"
     if isinstance(error, _FORBIDDEN):

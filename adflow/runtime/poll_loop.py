@@ -30,14 +30,14 @@ class PollLoop:
         self,
         context: TaskContext,
         shards: Mapping[int, Shard],
-        inbox: RepartitionConsumer,
+        repartition: RepartitionConsumer,
         inputs: Sequence[Inputs],
         committer: Committer,
         run_batch: Callable[[Batch], Awaitable[None]],
         progress: WorkerStatus,
     ) -> None:
         self.shards = shards
-        self.inbox = inbox
+        self.repartition = self.inbox = repartition
         self.inputs = inputs
         # Each reader's positions as of the last commit.
         self.committed: dict[Reader, dict[TopicPartition, int]] = {}
@@ -45,7 +45,7 @@ class PollLoop:
         self._committer = committer
         self._run_batch = run_batch
         self._progress = progress
-        self._readers = [inbox.reader, *(lane.reader for lane in inputs)]
+        self._readers = [repartition.reader, *(each.reader for each in inputs)]
 
     async def run(self, admin: Any, availability: Availability, stop: asyncio.Event) -> None:
         """Ends between two rounds, once `stop` is set."""
@@ -71,34 +71,34 @@ class PollLoop:
         paused = {topology.job_of[name] for name in sources if name not in readable}
         for shard in self.shards.values():
             shard.paused_jobs = paused
-        for lane in self.inputs:
-            await lane.follow(readable)
+        for inputs in self.inputs:
+            await inputs.follow(readable)
 
     async def _round(self) -> list[str]:
         """Gives the topics that Kafka refused to serve."""
         began = time.monotonic()
-        letters = await self.inbox.take()
-        round_ = Round(self._context.topology, self.shards, self.inbox.direct, int(time.time() * 1000))
-        for letter in letters:
-            round_.deliver(letter)
+        messages = await self.repartition.take()
+        round_ = Round(self._context.topology, self.shards, self.repartition.direct, int(time.time() * 1000))
+        for record in messages:
+            round_.deliver(record)
         refused = []
         # Work in progress comes first, so that the shuffle topic never piles up.
-        if not self.inbox.reader.behind():
-            for lane in self.inputs:
+        if not self.repartition.reader.behind():
+            for inputs in self.inputs:
                 try:
-                    await lane.feed(round_)
+                    await inputs.feed(round_)
                 except errors.TopicAuthorizationFailedError as error:
                     refused.append(error.args[0])
-        waiting = sum(lane.reader.behind() for lane in self.inputs)
-        size = sum(len(letter.message.items) for letter in letters)
+        waiting = sum(inputs.reader.behind() for inputs in self.inputs)
+        size = sum(len(record.message.items) for record in messages)
         self._context.backlogged = max(waiting, size) > _BACKLOG_RECORDS
-        del letters
+        del messages
         for batch in round_.batches():
             self._progress.busy = (batch.stage, time.monotonic())
             await self._run_batch(batch)
             self._progress.busy = None
         if ends := await self._committer.commit(round_, self._context.commit_listeners):
-            self.inbox.note_sent(ends)
+            self.repartition.note_sent(ends)
             self._progress.saw_kafka()
             self._progress.last_commit_ms = int(time.time() * 1000)
             self._progress.rounds += 1

@@ -197,7 +197,7 @@ async def delete_group(admin: Any, group: str) -> None:
 # Requests that aiokafka lacks
 
 
-def _request(key: int, version: int, fields: Any, answer: Any, flexible: bool = False) -> Any:
+def request_class(key: int, version: int, fields: Any, answer: Any, flexible: bool = False) -> Any:
     """The class of a request, which takes the values of the schema `fields` in order."""
     api = {"API_KEY": key, "API_VERSION": version}
     response = type("Answer", (Response,), {**api, "SCHEMA": answer})
@@ -229,7 +229,7 @@ _TOPIC_V8 = (
     *(("error", Int16), ("name", _TEXT), ("internal", Boolean)),
     *(("partitions", Array(*_PARTITION_V8)), ("rights", Int32)),
 )
-_MetadataV8 = _request(
+_MetadataV8 = request_class(
     3,
     8,
     Schema(("topics", Array(_TEXT)), ("create", Boolean), ("cluster_rights", Boolean), ("rights", Boolean)),
