@@ -11,8 +11,7 @@ import click
 import orjson
 
 from adflow.cli.render import printable
-from adflow.engine.queries.paging import MAX_PAGE_ROWS
-from adflow.engine.queries.parameters import Answer
+from adflow.engine.queries.parameters import MAX_LIMIT, Answer
 from adflow.errors import UnavailableError, UserError
 from adflow.settings import Settings, load_settings
 
@@ -50,7 +49,7 @@ class Client:
 
     def pages(self, path: str, /, **parameters: Any) -> Iterator[Answer]:
         """Each page of a listing. `limit` is the size of a page."""
-        parameters = {"limit": MAX_PAGE_ROWS} | parameters
+        parameters = {"limit": MAX_LIMIT} | parameters
         return follow_pages(lambda cursor: self.get(path, **parameters, cursor=cursor))
 
     def _exchange(self, method: str, path: str, body: bytes | None) -> Answer:
@@ -82,7 +81,7 @@ class Client:
                 f"the worker at {self.url} needs its token; set ADFLOW_API_TOKEN to the same value"
             )
         if status >= 300:
-            raise (UnavailableError if status == 503 else UserError)(printable(str(answer["error"])))
+            raise (UnavailableError if status in (429, 503) else UserError)(printable(str(answer["error"])))
         return answer
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import click
 
@@ -11,9 +11,18 @@ from adflow.cli.render import Row, print_csv, print_json_listing, print_table, s
 from adflow.cli.rows import local_time, with_times
 from adflow.engine.queries.parameters import Answer
 
+F = TypeVar("F", bound=Callable[..., Any])
 Form = Literal["table", "json", "csv"]
 
 _MAX_NAMED_DAYS = 4
+
+
+def filter_option(name: str, help_text: str, metavar: str | None = None) -> Callable[[F], F]:
+    """An option that may be repeated, and keeps the rows that match any of its values."""
+    return click.option(name, metavar=metavar, multiple=True, help=f"{help_text} May be repeated.")
+
+
+day_filter = filter_option("--day", "Only this day, such as 2020-08-15.", "DAY")
 
 
 def form_options(command: Callable[..., None]) -> Callable[..., None]:

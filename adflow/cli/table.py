@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +10,28 @@ import click
 from click.core import ParameterSource
 
 from adflow.cli.client import Client, connect, follow_pages, segment
+from adflow.cli.group import Group
 from adflow.cli.listing import Form, form_options, print_listing
 from adflow.cli.render import Row, warn
 from adflow.cli.rows import local_time
 from adflow.cli.stopped import StoppedWorker, has_tables, is_in_use
 from adflow.engine.queries import tables
-from adflow.engine.queries.paging import MAX_PAGE_ROWS
-from adflow.engine.queries.parameters import Answer
-from adflow.engine.topology import build_topology
-from adflow.errors import UnavailableError, UserError
+from adflow.engine.queries.parameters import MAX_LIMIT, Answer
+from adflow.engine.topology import Topology, build_topology
+from adflow.errors import UnavailableError
 
-# Each question's route, and its answer over a folder.
-_QUESTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
+# For each subcommand: the end of its route, and the query that answers it from a folder.
+_QUERIES: dict[str, tuple[str, Callable[..., Any]]] = {
     "stats": ("/stats", tables.table_stats),
     "get": ("/row", tables.table_get),
     "scan": ("", tables.table_scan),
 }
+
+
+class _Folder(StoppedWorker):
+    @cached_property
+    def topology(self) -> Topology:
+        return build_topology(self.settings)
 
 
 class _Tables:
@@ -33,7 +39,7 @@ class _Tables:
 
     def __init__(self, client: Client, folder: Path | None) -> None:
         self._client = client
-        self._stopped: StoppedWorker | None = None
+        self._stopped: _Folder | None = None
         if folder and is_in_use(folder):
             warn(f"A live worker has {folder}, and its newest rows are in memory; asking {client.url}.")
         elif folder:
@@ -48,20 +54,19 @@ class _Tables:
                 raise UnavailableError(f"{error}{hint}") from None
             self._open(usual)
 
-    def ask(self, question: str, name: str, **query: Any) -> Answer:
-        route, answer = _QUESTIONS[question]
+    def ask(self, subcommand: str, name: str, **parameters: Any) -> Answer:
+        route, query = _QUERIES[subcommand]
         if not self._stopped:
-            return self._client.get(f"/api/tables/{segment(name)}{route}", **query)
-        found: Answer = asyncio.run(answer(self._stopped, self._topology, name=name, **query))
-        return found
+            return self._client.get(f"/api/tables/{segment(name)}{route}", **parameters)
+        answer: Answer = asyncio.run(query(self._stopped, name=name, **parameters))
+        return answer
 
     def key_of(self, name: str) -> list[str]:
         return next((table["key"] for table in self.listing["tables"] if table["name"] == name), [])
 
     def _open(self, folder: Path) -> None:
-        self._stopped = StoppedWorker(self._client.settings, folder)
-        self._topology = build_topology(self._client.settings)
-        self.listing = tables.list_tables(self._topology)
+        self._stopped = _Folder(self._client.settings, folder)
+        self.listing = asyncio.run(tables.list_tables(self._stopped))
         zone = self._client.settings.timezone
         saved = (
             f"{n} ({local_time(ms, zone) or 'nothing saved'})" for n, ms in self._stopped.saved_ms().items()
@@ -86,15 +91,7 @@ def _inspect(command: Callable[..., None]) -> Callable[..., None]:
     return inspecting
 
 
-class _Group(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except UserError as error:  # Faust's command line would print a traceback
-            raise click.ClickException(str(error)) from None
-
-
-@click.group(cls=_Group)
+@click.group(cls=Group)
 def table() -> None:
     """Look into the tables, beside live workers or in a stopped one's folder."""
 
@@ -146,7 +143,7 @@ def get(source: _Tables, form: Form, name: str, key: tuple[str, ...]) -> None:
 @_inspect
 def scan(source: _Tables, form: Form, name: str, prefix: tuple[str, ...], limit: int | None) -> None:
     """Show the rows in key order: all, or those whose key starts with the parts given."""
-    size = min(limit or MAX_PAGE_ROWS, MAX_PAGE_ROWS)
+    size = min(limit or MAX_LIMIT, MAX_LIMIT)
     pages = follow_pages(lambda cursor: source.ask("scan", name, prefix=prefix, limit=size, cursor=cursor))
     _print_rows(source, form, name, pages, limit)
 

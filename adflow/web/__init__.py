@@ -1,1 +1,1 @@
-"""The HTTP views on a worker's port: the API, the dashboard, the probes and the metrics."""
+"""What a worker serves on its port: the API, the dashboard, the health probes and the metrics."""

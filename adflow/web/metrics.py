@@ -1,10 +1,11 @@
 """Every Prometheus metric. A worker gives those of its own shards, so scrape them all and sum."""
 
-import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache, partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from aiohttp import web
@@ -18,9 +19,11 @@ from adflow.engine.rejects import INTAKE
 from adflow.engine.state.shard import View
 from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks.tables import LEDGER, USERS
-from adflow.jobs.enrichment.status import event_counts
+from adflow.registry import declared
 from adflow.runtime.worker import Worker
+from adflow.web.limits import LOOKUPS
+from adflow.web.local_queries import read_shard
+from adflow.web.responses import unless_abandoned
 
 _STARTED_S = time.time()
 
@@ -31,17 +34,23 @@ class Definition(NamedTuple):
     help: str
 
 
+class ShardGauge(NamedTuple):
+    """A job's metric. It is read from each shard at every scrape, so it should read only a few rows."""
+
+    name: str
+    help: str
+    read: Callable[[View], float]
+
+
 # Prometheus keeps the label `job` for itself, so adflow's jobs go by `input`. What is stored with a shard
 # carries its `partition`, or a worker's total would leap at each rebalance.
 _STORED = ("partition", "input")
-METRICS = {
+_SHARED = {
     "adflow_records_read_total": Definition("counter", _STORED, "Input records read."),
     "adflow_records_rejected_total": Definition("counter", _STORED, "Input records rejected."),
+    "adflow_records_skipped_total": Definition("counter", _STORED, "Input records left out on purpose."),
     "adflow_records_lost_total": Definition("counter", _STORED, "Records that Kafka deleted unread."),
     "adflow_rejects": Definition("gauge", (*_STORED, "reason"), "Rejects by reason, less those replayed."),
-    "adflow_invalid_clicks": Definition("gauge", ("partition",), "Clicks refused or taken back."),
-    "adflow_banned_users": Definition("gauge", ("partition",), "Users on the blacklist."),
-    "adflow_join_waiting_events": Definition("gauge", ("partition",), "Events that wait for a file."),
     "adflow_lag_records": Definition("gauge", ("topic",), "Records in Kafka that are not yet read."),
     "adflow_input_delay_seconds": Definition("gauge", (), "All input older than this has been read."),
     "adflow_batches_total": Definition("counter", (), "Batches committed."),
@@ -53,7 +62,7 @@ METRICS = {
     "adflow_partitions": Definition("gauge", (), "Partitions that this worker holds."),
     "adflow_app_partitions": Definition("gauge", (), "Partitions that the workers should hold between them."),
     "adflow_restore_remaining_records": Definition("gauge", (), "Changelog records left to restore."),
-    "adflow_restarts_total": Definition("counter", (), "Times that the worker started afresh by itself."),
+    "adflow_restarts_total": Definition("counter", (), "Times that the worker reconnected after a failure."),
     "adflow_paused": Definition("gauge", ("input",), "1 while a job cannot read its topic."),
     "adflow_ready": Definition("gauge", (), "1 when /readyz passes."),
 }
@@ -62,31 +71,46 @@ METRICS = {
 Sample = tuple[str, float, *tuple[str, ...]]
 
 
+@cache
+def _job_gauges() -> list[ShardGauge]:
+    return list(chain.from_iterable(declared("metrics", "METRICS").values()))
+
+
+def definitions() -> dict[str, Definition]:
+    """Every metric by its name: those that all jobs share, and those that the jobs declare."""
+    return _SHARED | {gauge.name: Definition("gauge", ("partition",), gauge.help) for gauge in _job_gauges()}
+
+
 async def serve_metrics(worker: Worker, request: web.Request) -> web.Response:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_WorkerCollector(worker))
-    body = await asyncio.to_thread(generate_latest, registry)
-    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+    registry.register(_Samples(await unless_abandoned(request, _read_samples(worker))))
+    return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
 
-class _WorkerCollector(Collector):
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-
-    def collect(self) -> list[Metric]:
-        worker, status = self._worker, self._worker.status()
+async def _read_samples(worker: Worker) -> list[Sample]:
+    async with LOOKUPS.slot():
+        status = worker.status()
         samples = list(_worker_samples(worker, status))
         for shard in status["shards"]:
             # A shard that is being restored or has just left gives no numbers, rather than low ones.
             with suppress(UnavailableError, DbClosedError):
-                samples += list(_shard_samples(worker.view(shard), worker.topology))
+                samples += await read_shard(worker, shard, partial(_shard_samples, worker.topology), False)
+        return samples
+
+
+class _Samples(Collector):
+    def __init__(self, samples: list[Sample]) -> None:
+        self._samples = samples
+
+    def collect(self) -> list[Metric]:
+        metrics = definitions()
         families = {
             name: Metric(name.removesuffix("_total"), metric.help, metric.kind)
-            for name, metric in METRICS.items()
+            for name, metric in metrics.items()
         }
-        for name, value, *labels in samples:
-            families[name].add_sample(name, dict(zip(METRICS[name].labels, labels, strict=True)), value)
+        for name, value, *labels in self._samples:
+            families[name].add_sample(name, dict(zip(metrics[name].labels, labels, strict=True)), value)
         return list(families.values())
 
 
@@ -113,21 +137,17 @@ def _worker_samples(worker: Worker, status: dict[str, Any]) -> Iterator[Sample]:
         yield "adflow_sink_up", note["state"] != "failing", sink
 
 
-def _shard_samples(view: View, topology: Topology) -> Iterator[Sample]:
+def _shard_samples(topology: Topology, view: View) -> list[Sample]:
     partition = str(view.shard.index)
+    samples: list[Sample] = [(gauge.name, gauge.read(view), partition) for gauge in _job_gauges()]
     intakes = dict(view.rows(INTAKE).scan())
     for name, job in topology.jobs.items():
         own = [intakes[stage.name] for stage in job.stages if stage.name in intakes]
-        yield "adflow_records_read_total", sum(intake["read"] for intake in own), partition, name
-        rejected = sum(intake["rejected"] + intake["replayed"] for intake in own)
-        yield "adflow_records_rejected_total", rejected, partition, name
-        yield "adflow_records_lost_total", sum(intake["lost"] for intake in own), partition, name
-        for reason, count in sum((Counter(intake["reasons"]) for intake in own), Counter()).items():
-            yield "adflow_rejects", count, partition, name, reason
-    yield "adflow_invalid_clicks", view.rows(LEDGER).get("screen", (0, 0))[1], partition
-    yield (
-        "adflow_banned_users",
-        sum(bool(row["banned_from"]) for _, row in view.rows(USERS).scan()),
-        partition,
-    )
-    yield "adflow_join_waiting_events", event_counts(view)["waiting"], partition
+        for counter in ("read", "rejected", "skipped", "lost"):
+            total = sum(intake.get(counter, 0) for intake in own)
+            if counter == "rejected":  # A replay lowers the stored number, but a counter must never fall.
+                total += sum(intake["replayed"] for intake in own)
+            samples.append((f"adflow_records_{counter}_total", total, partition, name))
+        reasons = sum((Counter(intake["reasons"]) for intake in own), Counter())
+        samples += [("adflow_rejects", count, partition, name, reason) for reason, count in reasons.items()]
+    return samples

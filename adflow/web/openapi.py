@@ -1,11 +1,16 @@
 """The OpenAPI document, made from the routes' declarations."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from adflow.web.route import Route
+from pydantic import BaseModel, TypeAdapter, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from adflow.web.route import Route, Shape
 
 _ERRORS = {
     "400": "A bad parameter, which the message names.",
@@ -13,46 +18,65 @@ _ERRORS = {
     "403": "There is no token, and the request is from another site's page or for another host name.",
     "404": "There is no such thing.",
     "413": "The body is over 1 MiB.",
-    "429": "The worker already runs as many session tasks or what-ifs as it may.",
+    "429": "The worker already has as many requests of this kind as it may take. Ask again.",
     "503": "A whole answer cannot be given now. Ask again.",
 }
-_ANSWER = {
-    "type": "object",
-    "description": "What every answer holds beside its own keys.",
-    "required": ["timezone", "as_of"],
-    "properties": {
-        "timezone": {"type": "string", "description": "The zone of the answer's days."},
-        "as_of": {
-            "type": ["string", "null"],
-            "format": "date-time",
-            "description": "The input that was in Kafka at this time has been read. Null if not yet known.",
-        },
-        "next": {"type": ["string", "null"], "description": "Of a paged list: the next page's cursor."},
-    },
-}
-_ERROR = {"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}}
 
 
-def openapi_document(routes: Iterable[Route[Any]]) -> dict[str, Any]:
+class Error(Shape):
+    error: str
+
+
+class _Freshness(Shape):
+    timezone: str
+    """The zone of the answer's days."""
+    as_of: datetime | None
+    """The input that was in Kafka at this time has been read. Null if that is not yet known."""
+
+
+class _Untitled(GenerateJsonSchema):
+    """Gives fields no titles, from which client generators would make classes with clashing names."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def openapi_document(routes: Sequence[Route]) -> dict[str, Any]:
+    shapes = dict.fromkeys([Error, *(_answer_shape(route.shape, route.under) for route in routes)])
+    references, definitions = TypeAdapter.json_schemas(
+        [(shape, "validation", TypeAdapter(shape)) for shape in shapes],
+        ref_template="#/components/schemas/{model}",
+        schema_generator=_Untitled,
+    )
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
+        answer = references[_answer_shape(route.shape, route.under), "validation"]
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, answer)
+    error = references[Error, "validation"]
     return {
         "openapi": "3.1.0",
         "info": {"title": "adflow", "version": version("adflow")},
         "paths": paths,
-        # Either no token or the token, as the worker is set up.
+        # A worker takes either no token or the token, as it is set up.
         "security": [{}, {"token": []}],
         "components": {
-            "schemas": {"Answer": _ANSWER, "Error": _ERROR},
-            "responses": {code: _response(text, "Error") for code, text in _ERRORS.items()},
+            "schemas": definitions["$defs"],
+            "responses": {code: {"description": text, **_json(error)} for code, text in _ERRORS.items()},
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
 
 
-def _operation(route: Route[Any]) -> dict[str, Any]:
-    schema = route.parameters.model_json_schema()
+@cache
+def _answer_shape(shape: type[Shape], under: str | None) -> type[BaseModel]:
+    """The query's result, with the keys that every answer has."""
+    fields: dict[str, Any] = {under: (shape, ...)} if under else {}
+    bases = (_Freshness,) if under else (_Freshness, shape)
+    return create_model(f"{shape.__name__}Answer", __base__=bases, **fields)
+
+
+def _operation(route: Route, answer: dict[str, Any]) -> dict[str, Any]:
+    schema = TypeAdapter(route.body or route.parameters).json_schema(schema_generator=_Untitled)
     in_path = re.findall(r"{(\w+)}", route.path)
     fields, required = schema.get("properties", {}), schema.get("required", [])
     outside_body = [name for name in fields if name in in_path or route.method == "GET"]
@@ -70,16 +94,15 @@ def _operation(route: Route[Any]) -> dict[str, Any]:
             for name in outside_body
         ],
         "responses": {
-            "200": _response("The answer.", "Answer"),
+            "200": {"description": "The answer.", **_json(answer)},
             **{code: {"$ref": f"#/components/responses/{code}"} for code in _ERRORS},
         },
     }
     if route.method == "POST":
-        body = schema | {"required": [name for name in required if name not in in_path]}
-        operation["requestBody"] = {"content": {"application/json": {"schema": body}}}
+        del schema["title"]
+        operation["requestBody"] = _json(schema | {"required": [n for n in required if n not in in_path]})
     return operation
 
 
-def _response(description: str, schema: str) -> dict[str, Any]:
-    content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{schema}"}}}
-    return {"description": description, "content": content}
+def _json(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": schema}}}

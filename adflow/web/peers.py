@@ -9,7 +9,7 @@ import orjson
 from adflow.errors import UnavailableError, UserError
 from adflow.settings import Settings
 
-PROBE_PATH = "/internal/probe"
+LOCAL_QUERY_PATH = "/internal/probe"
 STATUS_PATH = "/internal/status"
 
 _CONNECT_TIMEOUT_S = 3
@@ -23,7 +23,7 @@ class Peers:
 
     async def post(self, url: str, path: str, body: Any, timeout_s: float) -> Any:
         """The peer's answer. Raises UserError for its 400, and UnavailableError for any other failure."""
-        # Made on first use, since it belongs to the web server's loop.
+        # The session is made on first use, since it belongs to the web server's loop.
         self._session = self._session or aiohttp.ClientSession(headers=self._headers)
         timeout = aiohttp.ClientTimeout(total=timeout_s, sock_connect=_CONNECT_TIMEOUT_S)
         try:

@@ -1,7 +1,9 @@
-"""What every exchange has in common: a bounded body, the shape of an error, and a browser's restraints."""
+"""What every exchange has in common: a bounded body, the shape of an error, and security headers."""
 
+import asyncio
 import logging
-from typing import Any
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
 import orjson
 from aiohttp import web
@@ -13,6 +15,11 @@ from adflow.errors import UnavailableError, UserError
 
 _log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_HANG_UP_POLL_S = 0.05
+
+_KEPT_HEADERS = ("Allow", "Retry-After", "WWW-Authenticate")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'; object-src 'none'; require-trusted-types-for 'script'",
@@ -34,6 +41,18 @@ async def read_body(request: web.Request, limit_bytes: int) -> bytes:
     except web.HTTPRequestEntityTooLarge:
         pass
     raise web.HTTPRequestEntityTooLarge(limit_bytes, text=f"body: over the limit of {limit_bytes >> 20} MiB")
+
+
+async def unless_abandoned(request: web.Request, work: Awaitable[T]) -> T:
+    """Cancel the work if the caller hangs up. Faust starts aiohttp without its own option for that."""
+    task = asyncio.ensure_future(work)
+    try:
+        while request.transport is not None:
+            if (await asyncio.wait([task], timeout=_HANG_UP_POLL_S))[0]:
+                return task.result()
+        raise UnavailableError("The caller hung up")
+    finally:
+        task.cancel()
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
@@ -65,7 +84,7 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     except UserError as error:
         return _error(400, str(error))
     except web.HTTPError as error:
-        kept = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
+        kept = {name: error.headers[name] for name in _KEPT_HEADERS if name in error.headers}
         if request.match_info.http_exception is error:
             return _error(error.status, f"{error.reason}: /api/openapi.json lists the routes", kept)
         return _error(error.status, error.text or error.reason, kept)

@@ -1,68 +1,112 @@
 """A route is declared once. Its checks and its entry in the OpenAPI document both come from that."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, get_origin
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, Literal, get_origin
 
 import orjson
 from aiohttp import web
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.parameters import Answer
 from adflow.errors import UserError
 from adflow.formats.objects import parse_json
+from adflow.formats.rejects import quote
 from adflow.runtime.worker import Worker
 from adflow.web.cluster import WorkerCluster
+from adflow.web.limits import LISTINGS, ConcurrencyLimit
 from adflow.web.peers import Peers
-from adflow.web.responses import json_response, read_body
-
-M = TypeVar("M", bound=BaseModel)
+from adflow.web.responses import json_response, read_body, unless_abandoned
 
 _MAX_BODY_BYTES = 1 << 20
 
 
-class Parameters(BaseModel):
-    """A request's path parts and query and, for a POST, its JSON body."""
+class Shape(BaseModel):
+    """Describes an answer, or a part of one, in the OpenAPI document. A key with a default may be absent."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+
+
+class _Parameters(BaseModel):
+    # A parameter whose name is taken in Python ends in an underscore, such as `from_`.
+    model_config = ConfigDict(extra="forbid", alias_generator=lambda name: name.removesuffix("_"))
 
 
 @dataclass(frozen=True)
-class Route(Generic[M]):
+class Route:
     method: Literal["GET", "POST"]
     path: str
     summary: str
-    parameters: type[M]
-    # May raise UserError (400), NotFoundError (404), UnavailableError (503) or one of aiohttp's HTTP errors.
-    answer: Callable[[WorkerCluster, M], Awaitable[dict[str, Any]]]
+    # Takes the cluster. Its keyword-only parameters are the route's, and arrive checked against their types.
+    # It may raise UserError (400), NotFoundError (404), UnavailableError (503) or an HTTP error of aiohttp.
+    query: Callable[..., Awaitable[Any]]
+    # What the query returns.
+    shape: type[Shape]
+    _: KW_ONLY
+    # The key of the answer that holds the query's result. With none, the result is the answer.
+    under: str | None = None
+    limit: ConcurrencyLimit = LISTINGS
+    # Describes a body that the query checks by itself. The query then takes that body after the cluster.
+    body: type | None = None
+    # Whether the query is finished even if its caller hangs up. One that changes something must be.
+    writes: bool = False
+
+    @cached_property
+    def parameters(self) -> type[BaseModel]:
+        fields: dict[str, Any] = {
+            name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
+            for name, parameter in inspect.signature(self.query).parameters.items()
+            if parameter.kind is parameter.KEYWORD_ONLY
+        }
+        return create_model(f"{self.query.__name__}_parameters", __base__=_Parameters, **fields)
+
+    async def answer(self, cluster: Cluster, given: Mapping[str, Any]) -> Answer:
+        """Check the parameters, wait for a free slot, and run the query."""
+        arguments, keywords = ([given], {}) if self.body else ([], dict(_check(self.parameters, given)))
+        async with self.limit.slot():
+            result: Answer = await self.query(cluster, *arguments, **keywords)
+        return {self.under: result} if self.under else result
 
 
-async def serve(route: Route[Any], worker: Worker, peers: Peers, request: web.Request) -> web.Response:
-    given = _read_query(request, route.parameters)
+async def serve(route: Route, worker: Worker, peers: Peers, request: web.Request) -> web.Response:
+    given = _read_query_string(request, route.parameters)
     if route.method == "POST":
-        given |= _parse_body(await read_body(request, _MAX_BODY_BYTES))
-    cluster = WorkerCluster(worker, peers)
-    answer = await route.answer(cluster, _check(route.parameters, given | dict(request.match_info)))
+        body = _parse_body(await read_body(request, _MAX_BODY_BYTES))
+        given = _merge(given, body)
+    cluster = WorkerCluster(worker, peers, scans=route.limit.scans)
+    work = route.answer(cluster, _merge(given, request.match_info))
+    answer = await (work if route.writes else unless_abandoned(request, work))
     return json_response({**answer, "timezone": worker.settings.timezone, "as_of": cluster.as_of()})
 
 
-def _read_query(request: web.Request, model: type[BaseModel]) -> dict[str, Any]:
+def _merge(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    for name in given.keys() & more.keys():
+        if given[name] != more[name]:
+            raise UserError(f"{name:.100}: given more than once")
+    return {**given, **more}
+
+
+def _read_query_string(request: web.Request, model: type[BaseModel]) -> dict[str, Any]:
     given: dict[str, Any] = {}
     for name in request.query:
         values, field = request.query.getall(name), model.model_fields.get(name)
-        if field and get_origin(field.annotation) in (list, Sequence):
+        if field and get_origin(field.annotation) in (list, tuple, Sequence):
             given[name] = values
         elif len(values) > 1:
             raise UserError(f"{name}: given more than once")
-        elif values[0]:  # a form sends an empty value for a field left blank
+        elif values[0]:  # A form sends an empty value for a field that was left blank.
             given[name] = values[0]
     return given
 
 
 def _parse_body(data: bytes) -> dict[str, Any]:
-    """JSON whatever the content type says, since `curl -d` calls everything a form."""
+    """The body is JSON whatever its content type says, since `curl -d` calls everything a form."""
     try:
         body = parse_json(data.decode("utf-8-sig").strip() or "{}")
-        # Fails on what no record could hold: half a surrogate pair, or an integer past 64 bits.
+        # This fails on what no record could hold: half a surrogate pair, or an integer past 64 bits.
         orjson.dumps(body)
     except UnicodeDecodeError:
         raise UserError("body: not UTF-8 text") from None
@@ -73,16 +117,19 @@ def _parse_body(data: bytes) -> dict[str, Any]:
     return body
 
 
-def _check(model: type[M], given: dict[str, Any]) -> M:
+def _check(model: type[BaseModel], given: Mapping[str, Any]) -> BaseModel:
+    """Raises a UserError that starts with the name of the parameter at fault."""
     try:
         return model.model_validate(given)
     except ValidationError as error:
         # A misspelt name also leaves the right one missing, and the misspelling is the better clue.
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    message = problem["msg"]
+    message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
         known = ", ".join(field.alias or name for name, field in model.model_fields.items())
         message = f"no such parameter; this route takes {known or 'none'}"
     elif problem["type"] == "missing":
         message = "required"
-    raise UserError(f"{problem['loc'][0]!s:.100}: {message}")
+    elif isinstance(problem["input"], str):
+        message = message.replace("Input should", f"{quote(problem['input'])} should")
+    raise UserError(f"{problem['loc'][0] if problem['loc'] else 'parameters'!s:.100}: {message}")

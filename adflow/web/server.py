@@ -1,20 +1,21 @@
 """Puts every route on the worker's aiohttp application."""
 
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from aiohttp import web
 
 from adflow.runtime.worker import Worker
 from adflow.web.api import ROUTES
 from adflow.web.guard import Guard
-from adflow.web.internal import serve_probe, serve_status
+from adflow.web.local_queries import serve_local_query
 from adflow.web.metrics import serve_metrics
 from adflow.web.openapi import openapi_document
-from adflow.web.peers import PROBE_PATH, STATUS_PATH, Peers
+from adflow.web.peers import LOCAL_QUERY_PATH, STATUS_PATH, Peers
 from adflow.web.responses import add_headers, errors_as_json, json_response
 from adflow.web.route import serve
+from adflow.web.status import serve_own_status
 
 _STATIC = Path(__file__).parent / "static"
 
@@ -29,15 +30,15 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
 
     router = web_app.router
     guard.public |= {
-        router.add_get("/healthz", partial(_probe, worker, "health")).resource,
-        router.add_get("/readyz", partial(_probe, worker, "ready")).resource,
+        router.add_get("/healthz", partial(_health_probe, worker, "health")).resource,
+        router.add_get("/readyz", partial(_health_probe, worker, "ready")).resource,
         router.add_get("/", _dashboard).resource,
         router.add_static("/static", _STATIC),
     }
     router.add_get("/metrics", partial(serve_metrics, worker))
     router.add_get("/api/openapi.json", _openapi)
-    router.add_post(PROBE_PATH, partial(serve_probe, worker))
-    router.add_post(STATUS_PATH, partial(serve_status, worker))
+    router.add_post(LOCAL_QUERY_PATH, partial(serve_local_query, worker))
+    router.add_post(STATUS_PATH, partial(serve_own_status, worker))
     for route in ROUTES:
         # aiohttp's own pattern for a path's part refuses braces, which an id may hold.
         router.add_route(
@@ -45,7 +46,9 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
         )
 
 
-async def _probe(worker: Worker, kind: Literal["health", "ready"], request: web.Request) -> web.Response:
+async def _health_probe(
+    worker: Worker, kind: Literal["health", "ready"], request: web.Request
+) -> web.Response:
     problem = worker.problem(kind)
     return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
 
@@ -54,5 +57,10 @@ async def _dashboard(request: web.Request) -> web.FileResponse:
     return web.FileResponse(_STATIC / "index.html")
 
 
+@cache
+def _document() -> dict[str, Any]:
+    return openapi_document(ROUTES)
+
+
 async def _openapi(request: web.Request) -> web.Response:
-    return json_response(openapi_document(ROUTES))
+    return json_response(_document())

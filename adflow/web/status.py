@@ -1,15 +1,54 @@
 """The state of every worker. It needs no shard, so it answers when nothing else can."""
 
 import asyncio
-from typing import Any
+from typing import Any, Literal
+
+from aiohttp import web
 
 from adflow.engine.queries.rejects import rejects
 from adflow.errors import UnavailableError
 from adflow.runtime.worker import Worker
 from adflow.web.cluster import WorkerCluster
 from adflow.web.peers import STATUS_PATH
+from adflow.web.responses import json_response
+from adflow.web.route import Shape
 
 _PEER_TIMEOUT_S = 3
+
+
+class WorkerReport(Shape):
+    """A worker that cannot be reached has only the first three keys."""
+
+    url: str | None
+    """Null for the worker that was asked."""
+    phase: Literal["connecting", "rebalancing", "restoring", "running", "stopping", "unreachable"]
+    problem: str | None
+    failure: str | None = None
+    restarts: int = 0
+    to_restore: int = 0
+    lag: dict[str, int] | None = None
+    paused: dict[str, str] | None = None
+    warnings: dict[str, str] | None = None
+    caught_up_ms: int | None = None
+    last_commit_ms: int | None = None
+    rounds: int = 0
+    round_seconds: float = 0
+    last_round_seconds: float = 0
+    notes: dict[str, Any] | None = None
+    shards: list[int] | None = None
+    state_bytes: int = 0
+
+
+class Status(Shape):
+    ready: bool
+    problems: list[str]
+    workers: list[WorkerReport]
+    lost: dict[str, int] | None
+    """By job, the records that Kafka deleted before they were read."""
+
+
+async def serve_own_status(worker: Worker, request: web.Request) -> web.Response:
+    return json_response(own_status(worker))
 
 
 def own_status(worker: Worker) -> dict[str, Any]:
@@ -39,7 +78,7 @@ async def cluster_status(cluster: WorkerCluster) -> dict[str, Any]:
 async def _lost_records(cluster: WorkerCluster) -> dict[str, int] | None:
     """By job, the records that Kafka deleted before they were read. Only the shards know."""
     try:
-        intake = (await rejects(cluster, cluster.worker.topology, limit=1))["intake"]
+        intake = (await rejects(cluster, limit=1))["intake"]
     except UnavailableError:
         return None
     return {row["job"]: row["lost"] for row in intake if row["lost"]}

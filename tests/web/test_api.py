@@ -9,7 +9,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from adflow.web.metrics import METRICS
+from adflow.web.metrics import definitions
 from tests.support import until, until_equal
 from tests.web.traffic import DAYS, LAST_MS, ODD_IDS, THRESHOLD, ZONE, counts_of, top_of, user_path
 
@@ -213,7 +213,9 @@ def test_the_metrics_equal_a_recount(worker, traffic):
         families = text_string_to_metric_families(worker.request("GET", "/metrics").body.decode())
         return [sample for family in families for sample in family.samples]
 
-    until_equal(lambda: {each.name for each in scrape() if each.name.startswith("adflow_")}, set(METRICS))
+    until_equal(
+        lambda: {each.name for each in scrape() if each.name.startswith("adflow_")}, set(definitions())
+    )
     samples, ledger = scrape(), traffic.ledger()
 
     def total(name, **labels):

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from adflow.web.metrics import METRICS
+from adflow.web.metrics import definitions
 
+METRICS = definitions()
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/guide/monitoring.md").read_text("utf-8")
 RULES = yaml.safe_load((ROOT / "docker/monitoring/alerts.yml").read_text())["groups"][0]["rules"]

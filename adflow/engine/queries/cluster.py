@@ -1,16 +1,20 @@
-"""How an answer reads the shards, wherever they are."""
+"""How a query reads the shards, wherever they are."""
 
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar
 
 from adflow.engine.state.shard import View
 from adflow.settings import Settings
 
+if TYPE_CHECKING:
+    from adflow.engine.topology import Topology
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Reads one shard. Its arguments and result may cross HTTP as JSON, which turns tuples into lists and allows
-# only text as a dict's keys. It is found there by its name, so its job lists it and no two share a name.
+# A local query reads one shard. Its arguments and result may cross HTTP as JSON, which turns tuples into
+# lists and allows only text as a dict's keys. Another worker finds it by its name, so its job must list it,
+# and it needs a new name when its arguments or its result change.
 LocalQuery = Callable[Concatenate[View, P], T]
 
 
@@ -20,10 +24,13 @@ class Cluster(Protocol):
     @property
     def settings(self) -> Settings: ...
 
+    @property
+    def topology(self) -> "Topology": ...
+
     def now_ms(self) -> int: ...
 
-    async def gather(self, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
-        """The probe's result on every shard, in the shards' order."""
+    async def gather(self, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+        """The local query's result on every shard, in the shards' order."""
 
-    async def ask(self, shard: int, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """The probe's result on one shard."""
+    async def ask(self, shard: int, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """The local query's result on one shard."""

@@ -10,11 +10,11 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from adflow.engine.queries.parameters import check_number
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, MAX_LIMIT, check_number
 from adflow.errors import UserError
 
-PAGE_ROWS = 1000
-MAX_PAGE_ROWS = 10_000
+PAGE_ROWS = DEFAULT_LIMIT
+MAX_PAGE_ROWS = MAX_LIMIT
 _CURSOR_MARK = "after:"
 
 

@@ -1,20 +1,22 @@
 """The newest rejects, and what each job has read and rejected."""
 
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from adflow.engine.intake import REPLAYED
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.parameters import Answer, check_choice, check_number
+from adflow.engine.queries.parameters import Answer, AnyOf, about
 from adflow.engine.rejects import INTAKE, RECENT_REJECTS
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
-
-if TYPE_CHECKING:
-    from adflow.engine.topology import Topology
+from adflow.errors import UserError
+from adflow.formats.rejects import quote
+from adflow.registry import JOBS
 
 _NEWEST = 100
-_COUNTERS = ("read", "rejected", "replayed", "lost")
+_COUNTERS = ("read", "rejected", "skipped", "replayed", "lost")
 
 
 def rejects_part(view: View, stages: list[str]) -> dict[str, Any]:
@@ -31,22 +33,29 @@ def rejects_part(view: View, stages: list[str]) -> dict[str, Any]:
 
 
 async def rejects(
-    cluster: Cluster, topology: "Topology", *, job: str | None = None, limit: int | str = _NEWEST
+    cluster: Cluster,
+    *,
+    job: Annotated[
+        AnyOf[Annotated[str, Field(json_schema_extra={"enum": list(JOBS)})]], about("Only these jobs.")
+    ] = (),
+    limit: Annotated[int, Field(ge=1, le=_NEWEST, description="The most rejects to give.")] = _NEWEST,
 ) -> Answer:
     """The newest rejects first. The counts are over all time, less what a replay has taken in."""
-    size = check_number("limit", limit, 1, _NEWEST)
-    jobs = [check_choice("job", job, topology.jobs)] if job else list(topology.jobs)
+    topology = cluster.topology
+    if unknown := [name for name in job if name not in topology.jobs]:
+        raise UserError(f"job: {quote(unknown[0])} is not one of {', '.join(topology.jobs)}")
+    jobs = [name for name in topology.jobs if name in job or not job]
     parts = await cluster.gather(rejects_part, [s for s, name in topology.job_of.items() if name in jobs])
     counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
     reasons: Counter[tuple[str, str]] = Counter()
     for stage, intake in (row for part in parts for row in part["intake"].items()):
         name = topology.job_of[stage]
-        counters[name].update({counter: intake[counter] for counter in _COUNTERS})
+        counters[name].update({counter: intake.get(counter, 0) for counter in _COUNTERS})
         reasons.update({(name, reason): count for reason, count in intake["reasons"].items()})
     newest = [reject for part in parts for reject in part["rejects"]]
     newest.sort(key=lambda reject: (reject["time_ms"], reject["offset"]), reverse=True)
     return {
-        "rejects": newest[:size],
+        "rejects": newest[:limit],
         "reasons": [
             {"job": name, "reason": reason, "count": count}
             for (name, reason), count in sorted(reasons.items(), key=lambda item: (-item[1], item[0]))

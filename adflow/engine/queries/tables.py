@@ -2,29 +2,30 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 import orjson
 
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.paging import PAGE_ROWS, Page
-from adflow.engine.queries.parameters import Answer, NotFoundError
+from adflow.engine.queries.paging import Page
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit, NotFoundError, about
 from adflow.engine.state.rows import Rows
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Spread, Table, join_key, split_key
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 
-if TYPE_CHECKING:
-    from adflow.engine.topology import Topology
+TableName = Annotated[str, about("The table's name.")]
 
-# A probe counts this many rows and hands back, so that no call outlasts a timeout between workers.
+# A local query counts this many rows and then returns, so that no call outlasts a timeout between workers.
 _SIZE_STEP_ROWS = 50_000
-# Sorts before a tab, so a key on every shard comes ahead of the key's extensions.
+# This joins a key to its shard's number. It sorts before a tab, so all the shards' rows of one key come ahead
+# of the longer keys that start with it.
 _BEFORE_SHARD = "\0"
 
 
-def list_tables(topology: "Topology") -> Answer:
+async def list_tables(cluster: Cluster) -> Answer:
+    topology = cluster.topology
     jobs = {table: topology.job_of[name] for name, stage in topology.stages.items() for table in stage.tables}
     tables = [
         {
@@ -50,21 +51,19 @@ def table_size_part(view: View, code: str, after: str) -> dict[str, Any]:
     }
 
 
-async def table_stats(cluster: Cluster, topology: "Topology", *, name: str | None = None) -> Answer:
+async def table_stats(cluster: Cluster, *, name: TableName) -> Answer:
     """Exact sizes, before compression. It reads every row, so it takes a second or two for each million."""
-    stats = []
-    for table in [_find(topology, name)] if name else topology.tables.values():
-        by_shard, size_bytes = {}, 0
-        for part in await cluster.gather(table_size_part, table.code, ""):
-            steps = [part]
-            while (after := steps[-1]["after"]) is not None:
-                steps.append(await cluster.ask(part["shard"], table_size_part, table.code, after))
-            by_shard[str(part["shard"])] = sum(step["rows"] for step in steps)
-            size_bytes += sum(step["bytes"] for step in steps)
-        stats.append(
-            {"name": table.name, "rows": sum(by_shard.values()), "bytes": size_bytes, "shards": by_shard}
-        )
-    return {"stats": stats}
+    table = _find(cluster, name)
+    by_shard, size_bytes = {}, 0
+    for part in await cluster.gather(table_size_part, table.code, ""):
+        steps = [part]
+        while (after := steps[-1]["after"]) is not None:
+            steps.append(await cluster.ask(part["shard"], table_size_part, table.code, after))
+        by_shard[str(part["shard"])] = sum(step["rows"] for step in steps)
+        size_bytes += sum(step["bytes"] for step in steps)
+    return {
+        "stats": [{"name": name, "rows": sum(by_shard.values()), "bytes": size_bytes, "shards": by_shard}]
+    }
 
 
 def table_row_part(view: View, code: str, key: str) -> list[Any]:
@@ -72,9 +71,14 @@ def table_row_part(view: View, code: str, key: str) -> list[Any]:
     return [] if value is None else [[view.shard.index, key, orjson.loads(value)]]
 
 
-async def table_get(cluster: Cluster, topology: "Topology", *, name: str, key: Sequence[str]) -> Answer:
+async def table_get(
+    cluster: Cluster,
+    *,
+    name: TableName,
+    key: Annotated[tuple[str, ...], about("The parts of the key, in order.")],
+) -> Answer:
     """The row with these key parts, from each shard that has one."""
-    table = _find(topology, name)
+    table = _find(cluster, name)
     parts = await cluster.gather(table_row_part, table.code, _join("key", table, key))
     rows = [_decode(table, *row) for part in parts for row in part]
     if not rows:
@@ -90,34 +94,35 @@ def table_rows_part(
 ) -> list[tuple[str, int, str, Any]]:
     rows = Rows(Table("", code, (), "", sharded_by=Spread.LOCAL), view.shard.store)
     after_key = after.partition(_BEFORE_SHARD)[0]
-    # A scan gives neither the prefix's own row nor the cursor's, which a later shard may still owe.
+    # A scan skips the row whose key is the prefix, and the row at the cursor. The page before may have ended
+    # with that key on an earlier shard, so both rows are loaded by key.
     edges = [
         key for key in {prefix, after_key} if key and (not prefix or f"{key}\t".startswith(f"{prefix}\t"))
     ]
     found = sorted(rows.load(edges).items())
     found += islice(rows.scan(*split_key(prefix) if prefix else (), after=after_key), limit)
     index = view.shard.index
-    placed = ((f"{key}{_BEFORE_SHARD}{index:04}", index, key, value) for key, value in found)
-    return [row for row in placed if row[0] > after]
+    keyed = ((f"{key}{_BEFORE_SHARD}{index:04}", index, key, value) for key, value in found)
+    return [row for row in keyed if row[0] > after]
 
 
 async def table_scan(
     cluster: Cluster,
-    topology: "Topology",
     *,
-    name: str,
-    prefix: Sequence[str] = (),
-    limit: int | str = PAGE_ROWS,
-    cursor: str | None = None,
+    name: TableName,
+    prefix: Annotated[tuple[str, ...], about("The first parts of the key, in order.")] = (),
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
 ) -> Answer:
     """The rows whose key starts with these parts."""
-    table, page = _find(topology, name), Page(limit, cursor)
+    table, page = _find(cluster, name), Page(limit, cursor)
     start = _join("prefix", table, prefix) if prefix else ""
     rows, next_ = page.cut(await cluster.gather(table_rows_part, table.code, start, page.after, page.fetch))
     return {"table": table.name, "rows": [_decode(table, *row[1:]) for row in rows], "next": next_}
 
 
-def _find(topology: "Topology", name: str) -> Table:
+def _find(cluster: Cluster, name: str) -> Table:
+    topology = cluster.topology
     if name not in topology.tables:
         raise NotFoundError(f"name: there is no table {quote(name)}; `adflow table list` names them")
     return topology.tables[name]

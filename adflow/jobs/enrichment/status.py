@@ -24,7 +24,7 @@ def resource_files(view: View) -> dict[str, dict[str, Any]]:
 
 
 async def enrichment(cluster: Cluster) -> dict[str, Any]:
-    """At rest, read = rejected + matched + unmatched + waiting. A file is loading, loaded or stopped."""
+    """At rest, read = rejected + skipped + matched + unmatched + waiting."""
     parts = await cluster.gather(event_counts)
     files = await cluster.ask(LOADING_SHARD, resource_files)
     return {

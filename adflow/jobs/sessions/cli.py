@@ -88,3 +88,6 @@ def _sample_row(entry: dict[str, Any]) -> dict[str, Any]:
         **{key: entry[key] for key in ("session", "user", "seconds", "steps")},
         "activity": activity + ("; and more" if entry["truncated"] else ""),
     }
+
+
+COMMANDS = (sessions,)

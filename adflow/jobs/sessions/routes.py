@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
 from uuid import UUID, uuid4
 
 from aiohttp import web
@@ -18,7 +19,8 @@ from adflow.jobs.sessions import channels, results
 from adflow.jobs.sessions.answer import run_task
 from adflow.jobs.sessions.task import Task, check_task
 from adflow.web.cluster import WorkerCluster
-from adflow.web.route import Parameters, Route
+from adflow.web.limits import LOOKUPS, ConcurrencyLimit
+from adflow.web.route import Route, Shape
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +30,8 @@ _WAIT_S = 30
 _POLL_S = 0.1
 NEWS_EVERY_S = 0.5
 
+# `_launch` limits the tasks themselves, because a task may outlive its request.
+_REQUESTS = ConcurrencyLimit("session tasks", running=32, waiting=0, scans=True)
 _running: set[asyncio.Task[Any]] = set()
 
 
@@ -50,20 +54,57 @@ class TaskBody(BaseModel):
     seed: Any = Field(0, description="Another seed draws another sample.")
 
 
-class TaskId(Parameters):
+class TopSession(Shape):
+    session: str
+    user: str
+    clicks: int
+
+
+class Category(Shape):
+    category: str
+    clicks: int
+    orders: int
+    payments: int
+    sessions: list[TopSession]
+
+
+class SampledSession(Shape):
+    session: str
+    user: str
+    start_time: datetime
+    seconds: int
+    steps: int
+    search_keywords: list[str]
+    click_category_ids: list[str]
+    truncated: bool
+
+
+class SessionTask(Shape):
+    """A running task has its progress, a failed one its error, and a finished one its statistics."""
+
     task_id: UUID
+    state: Literal["running", "failed", "done"] = "done"
+    progress: float | None = None
+    error: str | None = None
+    task: dict[str, Any] | None = None
+    sessions: int | None = None
+    visit_length: dict[str, int] | None = None
+    visit_length_ratio: dict[str, float] | None = None
+    step_length: dict[str, int] | None = None
+    step_length_ratio: dict[str, float] | None = None
+    categories: list[Category] | None = None
+    sample: list[SampledSession] | None = None
 
 
 class _Run:
     """One run of a task. Raises UserError for a bad one."""
 
-    def __init__(self, cluster: WorkerCluster, body: TaskBody) -> None:
+    def __init__(self, cluster: WorkerCluster, body: Mapping[str, Any]) -> None:
         self.id = str(uuid4())
-        self._task: Task = check_task(dict(body))
+        self._task: Task = check_task(body)
         self._cluster = cluster
         self._shard = shard_of(self.id, cluster.settings.partitions)
         self._next_news_s = 0.0
-        cluster.timeout_s = _WAIT_S
 
     async def answer(self) -> dict[str, Any]:
         """Run the task, and send its answer to be stored."""
@@ -123,7 +164,7 @@ def _launch(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
     return running
 
 
-async def _run(cluster: WorkerCluster, body: TaskBody) -> dict[str, Any]:
+async def _run(cluster: WorkerCluster, body: Mapping[str, Any]) -> dict[str, Any]:
     run = _Run(cluster, body)
     answer: dict[str, Any] = await _launch(run.answer())
     # The answer is safe in Kafka, so a slow table must not cost the caller the whole run.
@@ -132,7 +173,7 @@ async def _run(cluster: WorkerCluster, body: TaskBody) -> dict[str, Any]:
     return answer
 
 
-async def _start(cluster: WorkerCluster, body: TaskBody) -> dict[str, Any]:
+async def _start(cluster: WorkerCluster, body: Mapping[str, Any]) -> dict[str, Any]:
     run = _Run(cluster, body)
     running = _launch(run.answer_unwatched())
     try:
@@ -143,14 +184,38 @@ async def _start(cluster: WorkerCluster, body: TaskBody) -> dict[str, Any]:
     return {"task_id": run.id, "state": "running", "progress": 0}
 
 
-async def _read(cluster: WorkerCluster, given: TaskId) -> dict[str, Any]:
-    if task := await results.read_task(cluster, str(given.task_id)):
+async def _read(cluster: WorkerCluster, *, task_id: UUID) -> dict[str, Any]:
+    if task := await results.read_task(cluster, str(task_id)):
         return task
-    raise web.HTTPNotFound(text=f"There is no task {given.task_id}; an answer stays for ADFLOW_HISTORY_DAYS")
+    raise web.HTTPNotFound(text=f"There is no task {task_id}; an answer stays for ADFLOW_HISTORY_DAYS")
 
 
-ROUTES: list[Route[Any]] = [
-    Route("POST", "/api/sessions", "Run a session task, and wait for its statistics", TaskBody, _run),
-    Route("POST", "/api/sessions/start", "Start a session task, and get its task_id", TaskBody, _start),
-    Route("GET", "/api/sessions/{task_id}", "A task's state, and then its statistics", TaskId, _read),
+ROUTES = [
+    Route(
+        "POST",
+        "/api/sessions",
+        "Run a session task, and wait for its statistics",
+        _run,
+        SessionTask,
+        body=TaskBody,
+        limit=_REQUESTS,
+    ),
+    Route(
+        "POST",
+        "/api/sessions/start",
+        "Start a session task, and get its task_id",
+        _start,
+        SessionTask,
+        body=TaskBody,
+        limit=_REQUESTS,
+        writes=True,
+    ),
+    Route(
+        "GET",
+        "/api/sessions/{task_id}",
+        "A task's state, and then its statistics",
+        _read,
+        SessionTask,
+        limit=LOOKUPS,
+    ),
 ]

@@ -20,13 +20,10 @@ def world(tmp_path_factory):
 
 @pytest.mark.parametrize("limit", [1, 3, 1000])
 async def test_a_scan_gives_each_row_once_with_or_without_a_prefix(world, limit):
-    topology = world.driver.topology
     for name in ("user_ads", "ledger", "day_totals", "day_marks"):
         stored = sorted(key.split("\t") for key, _ in world.rows(name))
         for prefix in [stored[-1][:size] for size in range(len(stored[-1]) + 1)]:
-            rows = await every_row(
-                "rows", table_scan, world.driver, topology, name=name, prefix=prefix, limit=limit
-            )
+            rows = await every_row("rows", table_scan, world.driver, name=name, prefix=prefix, limit=limit)
             assert [list(row["key"].values()) for row in rows] == [
                 k for k in stored if k[: len(prefix)] == prefix
             ]
@@ -34,16 +31,14 @@ async def test_a_scan_gives_each_row_once_with_or_without_a_prefix(world, limit)
 
 async def test_stats_count_every_row_in_steps(world, small_pages):
     small_pages(4)
-    stats = (await table_stats(world.driver, world.driver.topology))["stats"]
     names = world.driver.topology.tables
+    stats = [row for name in names for row in (await table_stats(world.driver, name=name))["stats"]]
     assert {row["name"]: row["rows"] for row in stats} == {name: len(world.rows(name)) for name in names}
 
 
 async def test_get_decodes_the_key_and_the_value(world):
     gross, valid = world.recount.counts("day")["2020-08-15",]
-    [row] = (await table_get(world.driver, world.driver.topology, name="day_totals", key=["2020-08-15"]))[
-        "rows"
-    ]
+    [row] = (await table_get(world.driver, name="day_totals", key=["2020-08-15"]))["rows"]
     assert row["key"] == {"day": "2020-08-15"}
     assert row["value"] == {"gross": gross, "invalid": gross - valid, "final": False}
 
@@ -59,4 +54,4 @@ async def test_get_decodes_the_key_and_the_value(world):
 )
 async def test_an_unknown_table_or_key_says_so(world, name, key, error, words):
     with pytest.raises(error, match=words):
-        await table_get(world.driver, world.driver.topology, name=name, key=key)
+        await table_get(world.driver, name=name, key=key)

@@ -1,1 +1,5 @@
 """The commands of the click job."""
+
+from adflow.jobs.clicks.cli import blacklist, views, what_if
+
+COMMANDS = (views.ledger, views.top_ads, views.counts, views.trend, what_if.what_if, blacklist.blacklist)

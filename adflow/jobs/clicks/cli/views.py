@@ -11,7 +11,7 @@ import click
 from adflow.cli.client import Client, connect
 from adflow.cli.listing import Form, form_options, print_footer, print_listing, print_rows
 from adflow.cli.render import Row, print_csv, print_json, print_table
-from adflow.cli.rows import keyword_rows, ledger_rows, top_rows, trend_rows
+from adflow.cli.rows import ledger_rows, top_rows, trend_rows
 from adflow.engine.queries.parameters import Answer
 
 _day = click.option("--day", metavar="DAY", help="Only this day, such as 2020-08-15.  [default: every day]")
@@ -98,18 +98,6 @@ def trend(client: Client, form: Form, **query: Any) -> None:
     else:
         title = f"Valid clicks from {hour['start']} to {hour['end']}"
         print_table(trend_rows(hour), title=title, empty="No valid clicks in this hour.")
-    print_footer(form, answer)
-
-
-@click.command()
-@connect
-@_day
-@form_options
-def keywords(client: Client, form: Form, day: str | None) -> None:
-    """Show each day's top search keywords by distinct users."""
-    columns = ["day", "total", "position", "keyword", "users", "final"]
-    answer = client.get("/api/keywords", day=day)
-    print_listing(form, [answer], "days", columns, flatten=keyword_rows, empty="No searches.")
     print_footer(form, answer)
 
 

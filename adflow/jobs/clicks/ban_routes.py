@@ -1,0 +1,201 @@
+"""The routes of the blacklist, and what each answers."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from adflow.jobs.clicks.commands import command_many, command_one
+from adflow.jobs.clicks.queries.blacklist import blacklist
+from adflow.jobs.clicks.queries.near_limit import near_limit
+from adflow.jobs.clicks.queries.what_if import what_if
+from adflow.jobs.clicks.queries.why import why
+from adflow.jobs.clicks.verdict import Action
+from adflow.web.limits import ConcurrencyLimit
+from adflow.web.route import Route, Shape
+
+# A command holds its slot until a worker has applied it, so commands must not take the slots of look-ups.
+_COMMANDS = ConcurrencyLimit("commands", running=64, waiting=256, scans=False)
+_WHAT_IFS = ConcurrencyLimit("what-ifs", running=1, waiting=16, scans=True, wait_s=3)
+
+
+class Tally(Shape):
+    gross: int
+    valid: int
+    invalid: int
+
+
+class RankedAd(Shape):
+    ad: str
+    clicks: int
+
+
+class Ban(Shape):
+    user: str
+    day: date
+    cause: Literal["offence", "manual"]
+    ad: str | None
+    changed_ms: int
+
+
+class Blacklist(Shape):
+    blacklist: list[Ban]
+    total: int | None = None
+    next: str | None
+
+
+class PastCommand(Shape):
+    id: str
+    time_ms: int
+    action: Action
+    reason: str
+    day: date | None
+    number: int
+    ignored: bool
+    banned_from: date | None
+    final_days: list[date] | None
+
+
+class Outcome(PastCommand):
+    user: str
+    settled: bool
+
+
+class OneCommand(Shape):
+    command: Outcome
+
+
+class ManyCommands(Shape):
+    commands: list[Outcome]
+
+
+class Minute(Shape):
+    minute: datetime
+    time_ms: int
+    clicks: int
+
+
+class Offence(Shape):
+    day: date
+    ad: str
+    threshold: int
+    time_ms: int
+    forgiven: bool
+    final: bool
+    clicks: int | None
+    minutes: list[Minute]
+
+
+class UserClicks(Tally):
+    day: date
+    ad: str
+    final: bool
+
+
+class Why(Shape):
+    user: str
+    banned: bool
+    day: date | None
+    rule: str
+    threshold: int
+    allowed: bool
+    manual_day: date | None
+    forgiven_through: date | None
+    changed_ms: int | None
+    settled: bool
+    offences: list[Offence]
+    more_offences: int
+    totals: Tally
+    clicks: list[UserClicks]
+    more_clicks: int
+    history: list[PastCommand]
+
+
+class NearUser(Shape):
+    user: str
+    day: date
+    ad: str
+    clicks: int
+    left: int
+
+
+class NearLimit(Shape):
+    near_limit: list[NearUser]
+    threshold: int
+
+
+class ChangeCounts(Shape):
+    banned: int
+    freed: int
+    earlier: int
+    later: int
+
+
+class ChangedUser(Shape):
+    user: str
+    change: Literal["banned", "freed", "earlier", "later"]
+    clicks: int
+    day: date | None
+    day_after: date | None
+    valid_change: int
+
+
+class ChangedDay(Shape):
+    day: date
+    valid: int
+    valid_after: int
+
+
+class ChangedRanking(Shape):
+    day: date
+    by: Literal["area", "province"]
+    place: str
+    ads: list[RankedAd]
+    ads_after: list[RankedAd]
+    reordered: bool
+
+
+class Changes(Shape):
+    threshold: int
+    current_threshold: int
+    changes: ChangeCounts
+    users: list[ChangedUser]
+    days: list[ChangedDay]
+    top: list[ChangedRanking]
+
+
+class WhatIf(Shape):
+    what_if: Changes
+
+
+ROUTES = [
+    Route("GET", "/api/blacklist", "Who is banned, and from which day", blacklist, Blacklist),
+    Route(
+        "POST",
+        "/api/blacklist",
+        "Give one command for many users",
+        command_many,
+        ManyCommands,
+        limit=_COMMANDS,
+        writes=True,
+    ),
+    Route(
+        "GET", "/api/blacklist/{user}", "Why a user is banned or not: the evidence and the history", why, Why
+    ),
+    Route(
+        "POST",
+        "/api/blacklist/{user}/{action}",
+        "Ban, unban or allow a user",
+        command_one,
+        OneCommand,
+        limit=_COMMANDS,
+        writes=True,
+    ),
+    Route("GET", "/api/near-limit", "The users who are closest to a ban", near_limit, NearLimit),
+    Route(
+        "GET",
+        "/api/what-if",
+        "What another threshold would change on the open days",
+        what_if,
+        WhatIf,
+        limit=_WHAT_IFS,
+    ),
+]

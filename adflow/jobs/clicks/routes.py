@@ -1,0 +1,109 @@
+"""The click job's routes, and what each answers."""
+
+from datetime import date, datetime
+
+from adflow.jobs.clicks import ban_routes
+from adflow.jobs.clicks.ban_routes import RankedAd, Tally
+from adflow.jobs.clicks.queries.counts import counts
+from adflow.jobs.clicks.queries.days import days
+from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.queries.top import top_ads
+from adflow.jobs.clicks.queries.trend import trend
+from adflow.web.limits import LOOKUPS
+from adflow.web.route import Route, Shape
+
+
+class Ledger(Shape):
+    """read = valid + invalid + rejected + skipped + in_flight"""
+
+    read: int
+    valid: int
+    invalid: int
+    rejected: int
+    skipped: int
+    in_flight: int
+
+
+class DayTotals(Tally):
+    day: date
+    final: bool
+    closes_ms: int | None
+    expires_ms: int | None
+
+
+class Days(Shape):
+    days: list[DayTotals]
+    """The days with clicks that the answer covers."""
+    expired: list[date]
+    """The days that it would cover, but whose results are gone."""
+
+
+class Page(Days):
+    next: str | None
+    """The cursor of the next page, or null on the last."""
+
+
+class Ranking(Shape):
+    day: date
+    area: str
+    province: str | None = None
+    ads: list[RankedAd]
+    final: bool
+
+
+class TopAds(Page):
+    top: list[Ranking]
+
+
+class Count(Tally):
+    day: date | None = None
+    ad: str | None = None
+    province: str | None = None
+    city: str | None = None
+    final: bool
+
+
+class EmptyDays(Shape):
+    """Consecutive days with no clicks."""
+
+    first: date
+    last: date
+    final: bool
+    """Whether a click for these days would be rejected as late."""
+
+
+class Counts(Page):
+    counts: list[Count]
+    empty_days: list[EmptyDays]
+    final: bool
+    """Whether nothing can change the numbers of the days asked for."""
+
+
+class Hour(Shape):
+    start: datetime
+    end: datetime
+    end_ms: int
+    ads: dict[str, list[int]]
+    """By ad, the valid clicks in each of the 60 minutes."""
+
+
+class Trend(Page):
+    trend: Hour
+
+
+ROUTES = [
+    Route(
+        "GET",
+        "/api/ledger",
+        "Where every click that was read now stands",
+        ledger,
+        Ledger,
+        under="ledger",
+        limit=LOOKUPS,
+    ),
+    Route("GET", "/api/days", "The days that have clicks, with their totals", days, Days, limit=LOOKUPS),
+    Route("GET", "/api/top-ads", "Each day's top ads, by area or by province", top_ads, TopAds),
+    Route("GET", "/api/counts", "Clicks down to the city, or summed by day, ad or province", counts, Counts),
+    Route("GET", "/api/trend", "Valid clicks per ad in each minute of an hour", trend, Trend),
+    *ban_routes.ROUTES,
+]

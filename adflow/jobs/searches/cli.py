@@ -1,0 +1,22 @@
+"""`adflow keywords`."""
+
+import click
+
+from adflow.cli.client import Client, connect
+from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing
+from adflow.cli.rows import keyword_rows
+
+
+@click.command()
+@connect
+@day_filter
+@form_options
+def keywords(client: Client, form: Form, day: tuple[str, ...]) -> None:
+    """Show each day's top search keywords by distinct users."""
+    columns = ["day", "total", "position", "keyword", "users", "final"]
+    answer = client.get("/api/keywords", day=day)
+    print_listing(form, [answer], "days", columns, flatten=keyword_rows, empty="No searches.")
+    print_footer(form, answer)
+
+
+COMMANDS = (keywords,)
