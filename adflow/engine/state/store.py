@@ -1,14 +1,21 @@
-"""Where a shard's committed rows lie."""
+"""The storage of a shard's committed rows."""
 
+import resource
+import shutil
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import compress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import rocksdict
 
 _MIB = 1 << 20
+_MAX_STALL_S = 60
+_FAILED_STALL_S = 2
+_STALL_POLL_S = 0.01
 
 
 class Store(Protocol):
@@ -28,6 +35,13 @@ def _shared_memory(cache_mb: int) -> tuple[rocksdict.Cache, rocksdict.WriteBuffe
     # One budget for every shard of the process: half for reading, half for writing.
     half = cache_mb * _MIB // 2
     return rocksdict.Cache(half), rocksdict.WriteBufferManager(half, False)
+
+
+def _raise_open_file_limit() -> None:
+    """Even an empty shard keeps six files open, and the soft limit is often 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _options(cache_mb: int) -> rocksdict.Options:
@@ -54,14 +68,31 @@ def _order(keys: Sequence[bytes]) -> list[int]:
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
+def _batch(keys: Sequence[bytes], values: Sequence[bytes | None]) -> rocksdict.WriteBatch:
+    batch = rocksdict.WriteBatch(raw_mode=True)
+    put = batch.put
+    for index in _order(keys):
+        if (value := values[index]) is None:
+            batch.delete(keys[index])
+        else:
+            put(keys[index], value)
+    return batch
+
+
+def _write_options(*, may_wait: bool) -> rocksdict.WriteOptions:
+    options: Any = rocksdict.WriteOptions()
+    options.disable_wal = True
+    options.no_slowdown = not may_wait
+    return cast("rocksdict.WriteOptions", options)
+
+
 class RocksStore:
     """RocksDB with no write-ahead log: the changelog is the log, and a crash loses only whole writes."""
 
     def __init__(self, path: Path, cache_mb: int, *, read_only: bool = False) -> None:
+        _raise_open_file_limit()
         access = rocksdict.AccessType.read_only() if read_only else rocksdict.AccessType.read_write()
         self._db: Any = rocksdict.Rdict(str(path), _options(cache_mb), access_type=access)
-        self._unlogged = rocksdict.WriteOptions()
-        self._unlogged.disable_wal = True  # type: ignore[method-assign,assignment]
 
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
         order = _order(keys)
@@ -83,18 +114,34 @@ class RocksStore:
         return rows
 
     def write(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
-        batch = rocksdict.WriteBatch(raw_mode=True)
-        put = batch.put
-        for index in _order(keys):
-            if (value := values[index]) is None:
-                batch.delete(keys[index])
-            else:
-                put(keys[index], value)
-        self._db.write(batch, self._unlogged)
+        """When its buffers are full, RocksDB would wait for a flush while it holds the GIL.
+
+        On a full disk that wait never ends. So RocksDB is told to refuse the write, and the wait is here.
+        """
+        began, may_wait = time.monotonic(), False
+        while True:
+            try:
+                self._db.write(_batch(keys, values), _write_options(may_wait=may_wait))
+                return
+            except Exception as error:  # rocksdict has no narrower class
+                if "Write stall" not in str(error):
+                    raise
+                # After a failed flush, the next try raises that error. A failed compaction is only counted.
+                failed = self._property("background-errors")
+                if time.monotonic() - began > (_FAILED_STALL_S if failed else _MAX_STALL_S):
+                    cause = "cannot compact its files" if failed else f"took no write for {_MAX_STALL_S} s"
+                    free_mib = shutil.disk_usage(self._db.path()).free // _MIB
+                    raise type(error)(f"it {cause}; space left on device: {free_mib:,} MiB") from None
+            time.sleep(_STALL_POLL_S)
+            # A healthy database that only throttles its writes waits for a bounded time.
+            throttled = self._property("actual-delayed-write-rate") and not self._property("is-write-stopped")
+            may_wait = bool(throttled) and not failed
 
     def size_bytes(self) -> int:
-        properties = ("rocksdb.live-sst-files-size", "rocksdb.cur-size-all-mem-tables")
-        return sum(self._db.property_int_value(name) or 0 for name in properties)
+        return self._property("live-sst-files-size") + self._property("cur-size-all-mem-tables")
 
     def close(self) -> None:
         self._db.close()
+
+    def _property(self, name: str) -> int:
+        return self._db.property_int_value(f"rocksdb.{name}") or 0
