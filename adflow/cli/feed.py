@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,10 @@ from aiokafka.partitioner import DefaultPartitioner
 from adflow.cli.file_options import FORMATS_HELP, file_options, files_argument, layout_options
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, show, warn
+from adflow.engine.job import Source
 from adflow.errors import UserError
-from adflow.formats.schema import Chunk, Row, Schema
-from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.enrichment.layouts import measurement_schema
-from adflow.jobs.searches.schema import SEARCH
-from adflow.jobs.sessions.schema import ACTION, PROFILE
+from adflow.formats.schema import Chunk, Row
+from adflow.registry import JOBS, declared
 from adflow.runtime.failures import explain
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
 from adflow.runtime.kafka.topics import ensure_topic
@@ -40,8 +38,19 @@ def feed() -> None:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
 
-def _add_command(name: str, prefix: str, schema_of: Callable[[Settings], Schema]) -> None:
-    @feed.command(name, help=f"Send {name} to ADFLOW_{prefix.upper()}_TOPIC.")
+def _sources(job: str, settings: Settings) -> dict[str, Source]:
+    """The job's input topics, by the name of their kind of record."""
+    # Sending needs no file of areas, which may exist only where the workers run.
+    stages = declared("agents", "build")[job](settings.model_copy(update={"areas": None})).stages
+    return {stage.source.schema.name: stage.source for stage in stages if stage.source}
+
+
+def _add_command(job: str, name: str, default: Source) -> None:
+    prefix = default.schema.prefix
+
+    @feed.command(
+        name, help=f"Send {name} to {default.schema.variable('topic') if prefix else default.topic}."
+    )
     @files_argument
     @layout_options(prefix)
     @file_options
@@ -50,11 +59,11 @@ def _add_command(name: str, prefix: str, schema_of: Callable[[Settings], Schema]
         files: tuple[str, ...], as_json: bool, encoding: str, rejects: Path | None, **overrides: Any
     ) -> None:
         settings = load_settings(**overrides)
-        schema = schema_of(settings)
-        sender = _Sender(settings, getattr(settings, f"{prefix}_topic"), schema)
+        source = _sources(job, settings)[name]
+        sender = _Sender(settings, source)
         with Reading(settings, encoding, rejects) as reading:
             try:
-                asyncio.run(sender.send(reading.chunks(files, schema)))
+                asyncio.run(sender.send(reading.chunks(files, source.schema)))
             except KeyboardInterrupt:
                 raise UserError(f"interrupted{sender.how_far()}") from None
             except (UserError, KafkaError, TimeoutError) as error:
@@ -70,19 +79,19 @@ def _add_command(name: str, prefix: str, schema_of: Callable[[Settings], Schema]
             show(f"Sent {sender.sent:,} {name} to {sender.topic}; {sender.rejected:,} rejected{skipped}.")
 
 
-_add_command("clicks", "click", lambda _: CLICK)
-_add_command("searches", "search", lambda _: SEARCH)
-_add_command("measurements", "measurement", measurement_schema)
-_add_command("actions", "action", lambda _: ACTION)
-_add_command("users", "user", lambda _: PROFILE)
+for _job in JOBS:
+    for _name, _source in _sources(_job, Settings.model_construct()).items():
+        _add_command(_job, _name, _source)
 
 
 class _Sender:
-    def __init__(self, settings: Settings, topic: str, schema: Schema) -> None:
-        self.topic = topic
+    def __init__(self, settings: Settings, source: Source) -> None:
+        self.topic = source.topic
         self.sent = self.rejected = 0
         self._settings = settings
-        self._schema = schema
+        self._names = [field.name for field in source.schema.fields]
+        # A record with no day, such as a profile, replaces the last one that had the same first field.
+        self._is_keyed = source.time_field is None
         self._sent_through = ""
         self._unconfirmed = 0
 
@@ -117,9 +126,9 @@ class _Sender:
         return sure + (f". The next {self._unconfirmed:,} may have been sent" if self._unconfirmed else "")
 
     def _spread(self, rows: list[Row], partitions: int) -> list[list[Row]]:
-        if self._schema is not PROFILE:
+        if not self._is_keyed:
             return random.sample([rows[start::partitions] for start in range(partitions)], partitions)
-        # A user's last profile wins, so each user keeps to the partition that Kafka gives their key.
+        # The order of one key's records matters, so they all go to the partition that Kafka gives the key.
         choose, choices = DefaultPartitioner(), list(range(partitions))
         parts: list[list[Row]] = [[] for _ in choices]
         for row in rows:
@@ -131,13 +140,10 @@ class _Sender:
             await (await producer.send_batch(batch, self.topic, partition=partition))
 
     def _batches(self, producer: Any, rows: list[Row]) -> Iterator[Any]:
-        names, is_keyed = [field.name for field in self._schema.fields], self._schema is PROFILE
         batch = producer.create_batch()
         for row in rows:
-            key, value = (
-                row[0].encode() if is_keyed else None,
-                orjson.dumps(dict(zip(names, row, strict=False))),
-            )
+            key = row[0].encode() if self._is_keyed else None
+            value = orjson.dumps(dict(zip(self._names, row, strict=False)))
             while batch.append(key=key, value=value, timestamp=None) is None:
                 yield batch
                 batch = producer.create_batch()

@@ -14,6 +14,8 @@ FORMATS_HELP = (
     "files; - is standard input."
 )
 files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
+top_option = click.option("--top", "top_n", type=int, help="Entries in each ranking. Default: 3.")
 
 
 def file_options(command: _Command) -> _Command:
@@ -38,8 +40,8 @@ def file_options(command: _Command) -> _Command:
     return _with_options(command, options)
 
 
-def layout_options(prefix: str, flag_prefix: str = "") -> Callable[[_Command], _Command]:
-    """The flags that override ADFLOW_<PREFIX>_FIELDS and its like.
+def layout_options(prefix: str | None, flag_prefix: str = "") -> Callable[[_Command], _Command]:
+    """The flags that override ADFLOW_<PREFIX>_FIELDS and its like. A schema with no prefix has none.
 
     A command that reads two kinds of record gives the second a `flag_prefix`, such as "user-".
     """
@@ -61,6 +63,7 @@ def layout_options(prefix: str, flag_prefix: str = "") -> Callable[[_Command], _
             help=f"As --{name}, for the {prefix} files." if flag_prefix else text,
         )
         for name, (metavar, text) in flags.items()
+        if prefix
     ]
     return lambda command: _with_options(command, options)
 

@@ -3,7 +3,7 @@
 import gc
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from adflow.cli.render import printable, warn
+from adflow.cli.render import print_json, printable, warn
 from adflow.engine.rejects import Reject, describe
 from adflow.errors import UserError
 from adflow.formats.files import FileChunk, name_of, read_file
@@ -79,7 +79,7 @@ class Reading:
         return self._read_all(paths, schema, needed, encoding or self._encoding)
 
     def protect(self, *paths: str | Path) -> None:
-        """Declare inputs. Raises UserError if the command would spoil one."""
+        """Note files that the command reads. Raises UserError if --rejects would overwrite one."""
         self._paths += paths
         if self._paths.count("-") > 1:
             raise UserError("standard input (-) can be read only once")
@@ -94,6 +94,13 @@ class Reading:
         """Raises UserError if all the records of one kind were unusable."""
         if self._unusable:
             raise UserError(f"no usable {self._unusable[0]}")
+
+    def print_answer(self, answer: dict[str, Any], printer: Callable[[dict[str, Any]], None]) -> None:
+        """Print a report. If nothing was usable, raise UserError after the JSON, or in place of tables."""
+        if printer is not print_json:
+            self.check()
+        printer(answer | {"skipped": self.skipped})
+        self.check()
 
     def _read_all(
         self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str

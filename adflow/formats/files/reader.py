@@ -107,9 +107,10 @@ def _parse_in_one_date_order(
                 sections.append(waiting)
                 pickle.dump(records, scratch)
             scratch.seek(0)
-            orders.discard("either")
+            is_settled = ("day" in orders) != ("month" in orders)
             for section in sections:
-                section.layout.parser.cells.order = next(iter(orders)) if len(orders) == 1 else None
+                if is_settled:
+                    section.layout.parser.cells.order = "day" if "day" in orders else "month"
                 block = pickle.load(scratch)
                 yield section, block, section.parse(block, now_ms)
     except OSError as error:
@@ -120,7 +121,8 @@ def read_areas(path: str | Path, *, encoding: str = "utf-8") -> dict[str, str]:
     """Province to area. One bad line raises UserError. The settings for input do not apply."""
     areas: dict[str, str] = {}
     for chunk in read_file(path, _AREAS, Settings.model_construct(nulls=()), encoding=encoding, now_ms=0):
-        for index, reason, detail in chunk.rejects:
+        if chunk.rejects:
+            index, reason, detail = chunk.rejects[0]
             if reason == "bad_encoding":
                 raise wrong_encoding(chunk.source, encoding)
             raise UserError(

@@ -1,11 +1,26 @@
 """`adflow report clicks`: the click job over files, with no server."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from operator import itemgetter
+from pathlib import Path
 from sys import maxsize
 from typing import Any
 
+import click
+
+from adflow.cli.file_options import (
+    FILE,
+    file_options,
+    files_argument,
+    json_option,
+    layout_options,
+    top_option,
+)
+from adflow.cli.reading import Reading
+from adflow.cli.render import print_json, print_table, show, warn
+from adflow.cli.rows import ledger_rows, top_rows, trend_rows
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.driver import Driver
 from adflow.engine.queries.parameters import Answer
@@ -13,6 +28,7 @@ from adflow.engine.ranking import id_order
 from adflow.engine.state.spool import Spool
 from adflow.engine.state.table import split_key
 from adflow.engine.topology import Topology
+from adflow.formats.files import read_areas
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks.agents import build as click_job
 from adflow.jobs.clicks.batch_mode import END, BatchMode
@@ -23,13 +39,15 @@ from adflow.jobs.clicks.queries.ledger import ledger
 from adflow.jobs.clicks.queries.places import narrowing
 from adflow.jobs.clicks.queries.top import top_ads_part
 from adflow.jobs.clicks.queries.trend import describe_hour
-from adflow.jobs.clicks.schema import TIME
+from adflow.jobs.clicks.schema import CLICK, TIME
 from adflow.jobs.clicks.tables import COUNTS
 from adflow.jobs.clicks.trend import sliding_hour
-from adflow.settings import Settings
+from adflow.settings import Settings, load_settings
 
 # A round costs a pass over the rows that it touches, so larger ones are faster.
 _ROUND_RECORDS = 100_000
+# A table for people shows no more rows than this. --json has them all.
+_SHOWN_ROWS = {"blacklist": 100, "counts": 20, "trend": 10}
 
 
 async def report_clicks(
@@ -104,3 +122,62 @@ def _name_count(key: str, gross: int, invalid: int) -> dict[str, Any]:
         "gross": gross,
         "valid": gross - invalid,
     }
+
+
+@click.command()
+@files_argument
+@click.option(
+    "--threshold", "ban_threshold", type=int, help="The most clicks per user, ad and day. Default: 100."
+)
+@click.option("--areas", type=FILE, help="A two-column file of province and area.")
+@click.option("--no-retract", is_flag=True, help="Keep an offender's earlier clicks, as the Spark jobs do.")
+@top_option
+@layout_options("click")
+@file_options
+@json_option
+def clicks(
+    files: tuple[str, ...],
+    areas: str | None,
+    no_retract: bool,
+    as_json: bool,
+    encoding: str,
+    rejects: Path | None,
+    **overrides: Any,
+) -> None:
+    """Bans, counts, top ads and the last hour of click files."""
+    settings = load_settings(**overrides)
+    with Reading(settings, encoding, rejects) as reading:
+        chunks = reading.chunks(files, CLICK)
+        area_of = {}
+        if areas_file := areas or settings.areas:
+            reading.protect(areas_file)
+            # The setting names the workers' file, which they read as UTF-8.
+            area_of = read_areas(areas_file, encoding=encoding if areas else "utf-8")
+        answer = asyncio.run(
+            report_clicks(chunks, settings, reading.now_ms, retract=not no_retract, areas=area_of)
+        )
+    if areas_file and answer["counts"] and not any(row["province"] in area_of for row in answer["counts"]):
+        warn(f"{areas_file} names none of these clicks' provinces; check its columns and its encoding.")
+    reading.print_answer(answer, print_json if as_json else _print_clicks)
+
+
+def _print_clicks(answer: dict[str, Any]) -> None:
+    trend = answer["trend"]
+    tables = [
+        ("ledger", "Ledger", ledger_rows(answer["ledger"])),
+        ("days", "Days", answer["days"]),
+        ("blacklist", "Blacklist", answer["blacklist"]),
+        ("top", "Top ads", list(top_rows(answer["top"]))),
+        ("counts", "Largest counts", sorted(answer["counts"], key=lambda row: -row["gross"])),
+        ("trend", f"The hour to {trend['end']}", trend_rows(trend)),
+    ]
+    for index, (key, title, rows) in enumerate(tables):
+        if index:
+            show()
+        shown = rows[: _SHOWN_ROWS.get(key)]
+        print_table(shown, title=title)
+        if len(shown) < len(rows):
+            show(f"... and {len(rows) - len(shown):,} more, which --json lists.")
+
+
+REPORT = clicks

@@ -1,31 +1,57 @@
-"""The top keywords, as `adflow report searches` and the HTTP view give them."""
+"""`adflow report searches`: the top keywords of files, with no server."""
 
+import asyncio
+from pathlib import Path
 from typing import Any
 
-from adflow.engine.queries.cluster import Cluster
-from adflow.engine.state.shard import View
-from adflow.engine.state.table import shard_of
-from adflow.jobs.searches.tables import TOP_KEYWORDS
+import click
+
+from adflow.cli.file_options import (
+    file_options,
+    files_argument,
+    json_option,
+    layout_options,
+    top_option,
+)
+from adflow.cli.reading import Reading
+from adflow.cli.render import print_json, print_table
+from adflow.cli.rows import keyword_rows
+from adflow.engine.driver import Driver
+from adflow.engine.topology import Topology
+from adflow.jobs.searches.queries import keywords, top_keywords  # noqa: F401
+from adflow.jobs.searches.schema import SEARCH
+from adflow.settings import load_settings
 
 
-def top_keywords(view: View, day: str | None) -> dict[str, Any]:
-    return view.rows(TOP_KEYWORDS).load([day]) if day else dict(view.rows(TOP_KEYWORDS).scan())
+@click.command()
+@files_argument
+@click.option("--cities", "search_cities", metavar="LIST", help="Count only these, such as 北京,天津.")
+@top_option
+@layout_options("search")
+@file_options
+@json_option
+def searches(
+    files: tuple[str, ...], as_json: bool, encoding: str, rejects: Path | None, **overrides: Any
+) -> None:
+    """Each day's top keywords, by distinct users."""
+    from adflow.jobs.searches.agents import build
+
+    settings = load_settings(partitions=1, **overrides)
+    with (
+        Reading(settings, encoding, rejects) as reading,
+        Driver(Topology(settings, [build(settings)]), reading.now_ms) as driver,
+    ):
+        for chunk in reading.chunks(files, SEARCH):
+            driver.feed("filter_cities", chunk)
+            driver.step()
+        driver.settle()
+        answer = asyncio.run(keywords(driver))
+    reading.print_answer({"days": answer["days"]}, print_json if as_json else _print_searches)
 
 
-async def keywords(cluster: Cluster, day: str | None = None) -> dict[str, Any]:
-    """Every day or one, by the sum of their top keywords' users, descending, then by date."""
-    if day:
-        parts = [await cluster.ask(shard_of(day, cluster.settings.partitions), top_keywords, day)]
-    else:
-        parts = await cluster.gather(top_keywords, None)
-    days = [_describe(each, result) for part in parts for each, result in part.items()]
-    return {"days": sorted(days, key=lambda entry: (-entry["total"], entry["day"]))}
+def _print_searches(answer: dict[str, Any]) -> None:
+    columns = ("day", "total", "position", "keyword", "users")
+    print_table(keyword_rows(answer["days"]), columns, empty="No search came from these cities.")
 
 
-def _describe(day: str, result: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "day": day,
-        "total": sum(users for _, users in result["keywords"]),
-        "keywords": [{"keyword": keyword, "users": users} for keyword, users in result["keywords"]],
-        "final": result["final"],
-    }
+REPORT = searches

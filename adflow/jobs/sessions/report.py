@@ -1,17 +1,32 @@
-"""A task over files, with no server."""
+"""`adflow report sessions`: a task over files, with no server."""
 
+import asyncio
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import click
+
+from adflow.cli.file_options import (
+    FILE,
+    file_options,
+    json_option,
+    layout_options,
+)
+from adflow.cli.reading import Reading
+from adflow.cli.render import print_json
 from adflow.engine.batch import ROUND_ROWS, Output
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
+from adflow.formats.files import read_text
 from adflow.formats.schema import Chunk
 from adflow.jobs.sessions.agents import build as session_job
 from adflow.jobs.sessions.answer import run_task
-from adflow.jobs.sessions.task import Task
-from adflow.settings import Settings
+from adflow.jobs.sessions.cli import print_sessions
+from adflow.jobs.sessions.schema import ACTION, PROFILE
+from adflow.jobs.sessions.task import Task, parse_task
+from adflow.settings import Settings, load_settings
 
 
 async def report_sessions(
@@ -40,3 +55,59 @@ async def report_sessions(
                     waiting = 0
         driver.settle()
         return await run_task(driver, str(uuid4()), task, tell)
+
+
+class _ManyFiles(click.Command):
+    """Takes `--actions a b`, as a shell expands `--actions *`, for `--actions a --actions b`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled_out: list[str] = []
+        option = ""
+        for argument in args:
+            if argument.startswith("-") and argument != "-":
+                option = argument.partition("=")[0]
+            elif option in ("--actions", "--users") and spelled_out[-1] != option:
+                spelled_out.append(option)
+            spelled_out.append(argument)
+        return super().parse_args(ctx, spelled_out)
+
+
+@click.command(cls=_ManyFiles)
+@click.option("--actions", metavar="FILE...", type=FILE, multiple=True, required=True, help="Users' actions.")
+@click.option("--users", metavar="FILE...", type=FILE, multiple=True, help="Users' profiles.")
+@click.option("--task", "task_file", type=FILE, help="The filters, as JSON. Default: all sessions.")
+@layout_options("action")
+@layout_options("user", "user-")
+@file_options
+@json_option
+def sessions(
+    actions: tuple[str, ...],
+    users: tuple[str, ...],
+    task_file: str | None,
+    as_json: bool,
+    encoding: str,
+    rejects: Path | None,
+    **overrides: Any,
+) -> None:
+    """Session lengths, a sample, and the top categories with their top sessions."""
+    settings = load_settings(**overrides)
+    with Reading(settings, encoding, rejects) as reading:
+        action_chunks = reading.chunks(actions, ACTION)
+        user_chunks = reading.chunks(users, PROFILE, needed=False)
+        if task_file:
+            reading.protect(task_file)
+        task = parse_task(read_text(task_file, encoding=encoding) if task_file else "")
+        answer = asyncio.run(
+            report_sessions(
+                settings,
+                action_chunks,
+                user_chunks,
+                task,
+                reading.now_ms,
+                on_progress=lambda done: reading.show_progress(f"Running the task: {done:.0%}"),
+            )
+        )
+    reading.print_answer(answer, print_json if as_json else print_sessions)
+
+
+REPORT = sessions

@@ -1,7 +1,8 @@
 """Loads each file of ADFLOW_RESOURCE_DIR once it has stopped changing.
 
 Every worker that sees the folder watches it. The job takes each line once, so two workers that send the same
-file only waste effort. To spare that, all but one hold back a little, and while any file is making progress.
+file only waste effort. To avoid that, every worker but the owner of shard 0 waits a little longer, and sends
+nothing while another is making progress.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ _RETRY_UNREADABLE_S = 300.0
 
 @dataclass
 class _Sighting:
-    """A file, from when it last changed."""
+    """What the watcher knows of a file since the file last changed."""
 
     file: File
     since: float
@@ -51,7 +52,7 @@ def watchers(settings: Settings) -> list[Service]:
 
 
 class Watcher:
-    """What it has seen outlasts a rebalance."""
+    """Watches the folder. It remembers the files across rebalances, so that none has to settle again."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self._folder = folder
@@ -130,7 +131,7 @@ class Watcher:
             return False
         if layout == self._layout:
             return True
-        # New settings may read it differently, which is of no use once its days are final.
+        # Changed settings may read the file differently, so it is loaded again unless its days are final.
         day_states = read_day_states(context.view(context.shards[0]), "join")
         return day_states.get(day_of(entry["newest_ms"], context.settings.zone), "open") != "open"
 
