@@ -1,32 +1,73 @@
 """What a sample of some input says about its settings."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from adflow.admin.checks.finding import Finding
+from adflow.errors import UnavailableError
+from adflow.formats.decoder import decoder_for
+from adflow.formats.files import FileChunk
 from adflow.formats.rejects import mostly_rejected, quote
 from adflow.formats.schema import Chunk, Field, Schema
+from adflow.formats.suggest import advice
 from adflow.settings import Settings
 
 
-def judge_sample(subject: str, schema: Schema, chunks: Sequence[Chunk], settings: Settings) -> Finding:
-    read = sum(len(chunk.values) for chunk in chunks)
+async def judge_records(
+    subject: str, schema: Schema, by_partition: Mapping[int, Sequence[Any]], settings: Settings
+) -> Finding:
+    """Decode Kafka records as a worker would, and judge the result."""
+    decoder, chunks = decoder_for(schema, settings), []
+    for partition, records in by_partition.items():
+        values = [record.value for record in records]
+        try:
+            await decoder.prepare(values)
+        except UnavailableError as error:
+            return Finding("failure", subject, str(error))
+        offsets, timestamps = [record.offset for record in records], [record.timestamp for record in records]
+        chunks.append(
+            decoder.decode(subject, partition, offsets, values, int(time.time() * 1000), timestamps)
+        )
+    return judge_sample(subject, schema, chunks, settings, decoder.layout.warnings())
+
+
+def judge_sample(
+    subject: str, schema: Schema, chunks: Sequence[Chunk], settings: Settings, warnings: Sequence[str] = ()
+) -> Finding:
+    """Where the records do not fit, the finding lists their fields and a mapping to start from."""
+    read, skipped = sum(len(chunk.values) for chunk in chunks), sum(chunk.skipped for chunk in chunks)
     if not read:
         return Finding("ok", subject, "no records yet")
     rejects = [(chunk.values[at], reason, detail) for chunk in chunks for at, reason, detail in chunk.rejects]
+    if rejects and (text := mostly_rejected(schema, "THE SAMPLE", read - skipped, len(rejects), rejects[0])):
+        return Finding("failure", subject, f"{text} {_advice(schema, chunks)}".strip())
+    problems = list(warnings)
     if rejects:
         value, _, detail = rejects[0]
-        if text := mostly_rejected(schema, "THE SAMPLE", read, len(rejects), rejects[0]):
-            return Finding("failure", subject, text)
         example = quote((value or b"").decode(errors="replace"), 120)
-        text = f"{len(rejects)} of {read} sampled records would be rejected, such as {example} ({detail})"
-        return Finding("warning", subject, text)
-    # Only a person can tell that the user and the ad have changed places, so show how a record is read.
+        problems.append(
+            f"{len(rejects)} of {read} sampled records would be rejected, such as {example} ({detail})"
+        )
+    if skipped == read:
+        problems.append(f"{schema.variable('where')} skips all {read} sampled records")
+    if problems:
+        fields = f". {_advice(schema, chunks)}" if warnings or skipped == read else ""
+        return Finding("warning", subject, "; ".join(problems) + fields)
+    # Only a person can tell that the user and the ad are swapped, so show how a record is read.
     row = next(chunk.rows[-1] for chunk in chunks if chunk.rows)
     cells = [(field, cell) for field, cell in zip(schema.fields, row, strict=True) if cell or cell == 0]
     example = " ".join(f"{field.name}={_show(field, cell, settings)}" for field, cell in cells)
-    return Finding("ok", subject, f"all {read} sampled records can be used, such as {example}")
+    usable = f"{skipped} of {read} sampled records are skipped, and the rest" if skipped else ""
+    return Finding("ok", subject, f"{usable or f'all {read} sampled records'} can be used, such as {example}")
+
+
+def _advice(schema: Schema, chunks: Sequence[Chunk]) -> str:
+    """On one line, since a finding is a row of a table."""
+    samples = (chunk.sample() if isinstance(chunk, FileChunk) else chunk.values for chunk in chunks)
+    text = advice(schema, [record for sample in samples for record in sample], is_file=False)
+    return text.replace(":\n  ", ": ").replace("\n  ", ", ").replace("\n", ". ")
 
 
 def _show(field: Field, cell: Any, settings: Settings) -> str:

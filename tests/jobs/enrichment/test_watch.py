@@ -13,6 +13,7 @@ from adflow.errors import UnavailableError
 from adflow.jobs.enrichment.resources import watch
 from adflow.jobs.enrichment.status import resource_files
 from adflow.settings import Settings
+from tests.formats.saving import as_csv, as_json, as_parquet, as_zip
 from tests.jobs.enrichment.rig import DAY_MS, START_MS, Rig, topology
 from tests.jobs.enrichment.workload import write_file
 
@@ -109,6 +110,29 @@ async def test_a_file_loads_once_it_has_held_for_five_seconds(rig, tmp_path):
     assert states(rig) == {"a.csv": ("loaded", 3, 0)}
 
 
+async def test_every_row_of_an_archive_a_document_and_a_spark_folder_loads(rig, tmp_path):
+    def record(key):
+        return {"int_id": key, "enodeb_id": f"e{key}", "time": "2020-08-15 06:00:00"}
+
+    parts = {
+        "a.zip": as_zip({"1.csv": as_csv([record(1)]), "2.csv": as_csv([record(2)])}),
+        "b.json": as_json([record(key) for key in range(3, 1503)]),
+        "day/_SUCCESS": b"{}",
+        "day/enodeb_id=x/part-0": as_parquet([{"int_id": 0, "time": "2020-08-15 06:00:00"}]),
+        "old/c.csv": as_csv([record(1503)]),
+    }
+    for name, content in parts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    async with Worker(rig).watching(tmp_path) as worker:
+        await worker.look()
+    rows = {"a.zip": 2, "b.json": 1500, "day/enodeb_id=x/part-0": 1}
+    assert states(rig) == {name: ("loaded", count, 0) for name, count in rows.items()}
+    for key, enodeb_id in [(0, "x"), (2, "e2"), (1502, "e1502")]:
+        rig.events(f"{key},-85,2020-08-15 12:00:00")
+        assert rig.take() == [enodeb_id]
+
+
 async def test_files_that_come_together_load_together(rig, tmp_path):
     rig.events(EVENT)
     async with Worker(rig).watching(tmp_path) as worker:
@@ -185,12 +209,12 @@ async def test_an_unusable_file_or_folder_is_reported_once_and_stops_no_other(ri
         rig.events(EVENT)
         await worker.look()
         [problem] = worker.notes["resources"]["problems"]
-    assert "a.xlsx is a workbook" in problem
+    assert "a.xlsx is a damaged or unfinished zip or workbook" in problem
     assert len([record for record in caplog.records if record.levelno == logging.WARNING]) == 2
     assert rig.take() == ["1"]
 
 
-async def test_mended_settings_read_a_file_again_unless_its_days_are_final(rig, tmp_path, caplog):
+async def test_corrected_settings_read_a_file_again_unless_its_days_are_final(rig, tmp_path, caplog):
     (tmp_path / "a.csv").write_text(row("基站"), encoding="gbk")
     async with Worker(rig).watching(tmp_path) as worker:
         await worker.look()

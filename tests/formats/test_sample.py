@@ -1,0 +1,37 @@
+"""What `adflow check` says about a sample of a topic."""
+
+import json
+import shlex
+from types import SimpleNamespace
+
+from adflow.admin.checks.sample import judge_records
+from adflow.jobs.clicks.schema import CLICK
+from adflow.settings import Settings
+from tests.formats.samples import T
+
+EVENTS = [
+    {"event": kind, "data": {"ts": T, "user": {"id": "u7"}, "ad_id": 9}} for kind in ("click", "view", "view")
+]
+
+
+async def judge(**settings):
+    records = [SimpleNamespace(offset=0, timestamp=T, value=json.dumps(each).encode()) for each in EVENTS]
+    return await judge_records("topic", CLICK, {0: records[:1], 1: records[1:]}, Settings(**settings))
+
+
+async def test_the_suggested_settings_read_the_sample():
+    finding = await judge()
+    assert finding.level == "failure"
+    assert "data.user.id = 'u7'" in finding.text
+    pairs = (word.split("=", 1) for word in shlex.split(finding.text.rpartition(": ")[2]))
+    finding = await judge(**{name.removeprefix("ADFLOW_").lower(): value for name, value in pairs})
+    assert finding.level == "ok"
+    assert "2 of 3 sampled records are skipped" in finding.text
+    assert "user=u7 ad=9" in finding.text
+
+
+async def test_views_that_count_and_a_condition_that_nothing_meets_are_warnings():
+    fields = "time=data.ts,user=data.user.id,ad=data.ad_id"
+    for where, words in [(None, "'view' are counted as clicks"), ("event=Click", "skips all 3")]:
+        finding = await judge(click_fields=fields, click_where=where)
+        assert (finding.level, words in finding.text) == ("warning", True)
