@@ -19,6 +19,20 @@ REPLAYED = Table(
     "The rejects that a replay has taken in.",
     sharded_by=Spread.INPUT_PARTITION,
 )
+INPUT_LOGS = Table(
+    "input_logs",
+    "x",
+    ("reader", "topic"),
+    "The topic id and leader epoch that each position belongs to, and what Kafka has lost since.",
+    sharded_by=Spread.INPUT_PARTITION,
+)
+QUEUED_REPLAYS = Table(
+    "queued_replays",
+    "q",
+    ("stage", "topic", "partition", "offset"),
+    "The rejects that a replay has sent, until they are decoded.",
+    sharded_by=Spread.INPUT_PARTITION,
+)
 
 
 def take_in(source: Source, batch: Batch) -> None:
