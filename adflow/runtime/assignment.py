@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from adflow.engine.batch import Batch
@@ -14,15 +14,17 @@ from adflow.engine.state.migrations import migrate_page
 from adflow.engine.state.shard import Shard
 from adflow.engine.topology import Topology
 from adflow.runtime.availability import Availability
-from adflow.runtime.commit import Committer, new_transactional_producer
+from adflow.runtime.commit import Committer
+from adflow.runtime.fencing import writing
 from adflow.runtime.inputs import Inputs
-from adflow.runtime.kafka.clients import connected
+from adflow.runtime.kafka.batch_limits import BatchLimits
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.membership import Assignment, Membership
 from adflow.runtime.monitor import Monitor
 from adflow.runtime.poll_loop import PollLoop
 from adflow.runtime.repartition import RepartitionConsumer
 from adflow.runtime.restore import restore
+from adflow.runtime.round_size import RoundSize
 from adflow.runtime.state_directory import StateDirectory
 from adflow.runtime.status import WorkerStatus
 from adflow.runtime.task_context import Send, Service, TaskContext
@@ -42,6 +44,8 @@ class WorkerContext:
     run_batch: Callable[[Batch], Awaitable[None]]
     send: Send
     services: Sequence[Service]
+    round_size: RoundSize = field(default_factory=RoundSize)
+    batch_limits: BatchLimits = field(default_factory=BatchLimits)
 
 
 class ActiveAssignment:
@@ -53,7 +57,7 @@ class ActiveAssignment:
         self._worker = worker
 
     async def run(self, membership: Membership, admin: Any, epoch: str) -> None:
-        """Returns after `stop` is set and the round in hand is committed. May be cancelled at any point."""
+        """Returns after `stop` is set and the current round is committed. May be cancelled at any point."""
         worker, indexes = self._worker, sorted(self.assignment.shards)
         settings, folder, progress = worker.topology.settings, worker.folder, worker.progress
         folder.close(keep=indexes)
@@ -65,11 +69,11 @@ class ActiveAssignment:
                 await run_beside(self.stop.wait(), _stand_by(admin, progress))
                 return
             async with asyncio.timeout(_FENCE_TIMEOUT_S):
-                producer = await enter(connected(settings, new_transactional_producer(settings, indexes[0])))
+                writer = await enter(writing(worker.topology, indexes[0]))
                 if not await membership.is_current(self.assignment):
                     return
             progress.phase = "restoring"
-            checkpoints, ends = await restore(settings, folder, epoch, indexes, progress)
+            checkpoints, ends = await restore(settings, admin, folder, epoch, indexes, progress)
 
             stores = {index: folder.open(index) for index in indexes}
             shards = {index: Shard(index, store) for index, store in stores.items()}
@@ -80,18 +84,22 @@ class ActiveAssignment:
                 Inputs(worker.topology, sources, await enter(reading(settings)), shards, progress, admin)
                 for sources in _reader_groups(worker.topology)
             ]
-            committer = Committer(settings, producer, shards, checkpoints)
+            committer = Committer(settings, writer, admin, worker.batch_limits, shards, checkpoints)
             while migrate_page(shards.values()):
                 await committer.commit(Round(worker.topology, shards, (), int(time.time() * 1000)), ())
                 progress.saw_kafka()
-            poll_loop = PollLoop(context, shards, repartition, inputs, committer, worker.run_batch, progress)
+            poll_loop = PollLoop(
+                context, shards, repartition, inputs, committer, worker.run_batch, progress, worker.round_size
+            )
             true_ends = await enter(reading(settings, isolation_level="read_uncommitted"))
             monitor = Monitor(poll_loop, membership, admin, true_ends, progress)
             self.context = context
             try:
                 services = (service(context) for service in worker.services)
                 await run_beside(
-                    poll_loop.run(admin, worker.availability, self.stop), monitor.run(), *services
+                    poll_loop.run(admin, worker.availability, worker.batch_limits, self.stop),
+                    monitor.run(),
+                    *services,
                 )
             finally:
                 self.context = None
@@ -99,7 +107,7 @@ class ActiveAssignment:
 
 
 async def _stand_by(admin: Any, progress: WorkerStatus) -> None:
-    """A worker with no shard has only to know whether Kafka is there."""
+    """A worker with no shard only checks that Kafka answers."""
     while True:
         await admin.describe_cluster()
         progress.saw_kafka()

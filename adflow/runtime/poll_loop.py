@@ -10,13 +10,17 @@ from aiokafka import TopicPartition, errors
 from adflow.engine.batch import Batch
 from adflow.engine.round import Round
 from adflow.engine.state.shard import Shard
+from adflow.errors import UserError
 from adflow.runtime.availability import Availability
 from adflow.runtime.commit import Committer
-from adflow.runtime.inputs import Inputs
+from adflow.runtime.inputs import ROUND_BYTES, Inputs
+from adflow.runtime.kafka.batch_limits import BatchLimits, RecordTooLargeError
 from adflow.runtime.kafka.reader import Reader, wait_for_records
 from adflow.runtime.repartition import RepartitionConsumer
+from adflow.runtime.round_size import RoundSize
 from adflow.runtime.status import WorkerStatus
 from adflow.runtime.task_context import TaskContext
+from adflow.runtime.tasks import uninterrupted
 
 # A round costs some milliseconds however small it is, so under light load they start this far apart.
 _PACE_S = 0.06
@@ -35,6 +39,7 @@ class PollLoop:
         committer: Committer,
         run_batch: Callable[[Batch], Awaitable[None]],
         progress: WorkerStatus,
+        size: RoundSize,
     ) -> None:
         self.shards = shards
         self.repartition = self.inbox = repartition
@@ -45,24 +50,36 @@ class PollLoop:
         self._committer = committer
         self._run_batch = run_batch
         self._progress = progress
+        self._size = size
         self._readers = [repartition.reader, *(each.reader for each in inputs)]
 
-    async def run(self, admin: Any, availability: Availability, stop: asyncio.Event) -> None:
-        """Ends between two rounds, once `stop` is set."""
+    async def run(
+        self, admin: Any, availability: Availability, limits: BatchLimits, stop: asyncio.Event
+    ) -> None:
+        """Returns between two rounds, once `stop` is set."""
         check_at = 0.0
         while not stop.is_set():
             if time.monotonic() >= check_at:
+                for error in await limits.still_too_large(admin):
+                    availability.refuse(error.topic, str(error))
                 await self._follow(await availability.check(admin))
                 check_at = time.monotonic() + _CHECK_TOPICS_S
             began = time.monotonic()
-            refused = await self._round()
+            try:
+                refused = await self._round()
+            except RecordTooLargeError as error:
+                if not availability.covers(error.topic):
+                    raise UserError(str(error)) from None
+                # The shards' memory holds the failed round, so the worker restarts with this job paused.
+                availability.refuse(error.topic, str(error))
+                raise
             if self._progress.phase == "restoring":
                 self._progress.begin_running(sorted(self.shards))
             for topic in refused:
                 availability.refuse(topic)
                 check_at = 0
             await asyncio.sleep(began + _PACE_S - time.monotonic())
-            wake_ms = min(min(shard.wake_ms.values()) for shard in self.shards.values())
+            wake_ms = self._next_wake_ms()
             await wait_for_records(self._readers, min(_IDLE_WAIT_S, wake_ms / 1000 - time.time()), stop)
 
     async def _follow(self, readable: Mapping[str, int]) -> None:
@@ -75,34 +92,56 @@ class PollLoop:
             await inputs.follow(readable)
 
     async def _round(self) -> list[str]:
-        """Gives the topics that Kafka refused to serve."""
-        began = time.monotonic()
-        messages = await self.repartition.take()
+        """Returns the topics that Kafka refused to serve."""
+        began, size = time.monotonic(), self._size
+        messages = await self.repartition.take(size.share)
         round_ = Round(self._context.topology, self.shards, self.repartition.direct, int(time.time() * 1000))
         for record in messages:
             round_.deliver(record)
-        refused = []
-        # Work in progress comes first, so that the shuffle topic never piles up.
-        if not self.repartition.reader.behind():
-            for inputs in self.inputs:
-                try:
-                    await inputs.feed(round_)
-                except errors.TopicAuthorizationFailedError as error:
-                    refused.append(error.args[0])
-        waiting = sum(inputs.reader.behind() for inputs in self.inputs)
-        size = sum(len(record.message.items) for record in messages)
-        self._context.backlogged = max(waiting, size) > _BACKLOG_RECORDS
+        items = sum(len(record.message.items) for record in messages)
         del messages
-        for batch in round_.batches():
-            self._progress.busy = (batch.stage, time.monotonic())
-            await self._run_batch(batch)
-            self._progress.busy = None
-        if ends := await self._committer.commit(round_, self._context.commit_listeners):
+        refused, offsets_read = [], 0
+        # Work in progress comes first, so that the shuffle topic never piles up.
+        shuffle_waiting = self.repartition.reader.behind()
+        for inputs in () if shuffle_waiting else self.inputs:
+            before = sum(inputs.reader.positions.values())
+            try:
+                await inputs.feed(round_, size.records, max(1, int(ROUND_BYTES * size.share)))
+            except errors.TopicAuthorizationFailedError as error:
+                refused.append(error.args[0])
+            offsets_read += max(0, sum(inputs.reader.positions.values()) - before)
+        waiting = sum(inputs.reader.behind() for inputs in self.inputs)
+        self._context.backlogged = max(waiting, items) > _BACKLOG_RECORDS
+        records = items + offsets_read
+        try:
+            ends = await self._run_and_commit(round_)
+        except BaseException:
+            size.failed(records, time.monotonic() - began)
+            raise
+        if ends:
+            seconds = time.monotonic() - began
+            pages_waiting = self._next_wake_ms() <= round_.now_ms
+            size.committed(records, seconds, bool(waiting or shuffle_waiting or pages_waiting))
             self.repartition.note_sent(ends)
             self._progress.saw_kafka()
             self._progress.last_commit_ms = int(time.time() * 1000)
             self._progress.rounds += 1
-            self._progress.last_round_seconds = time.monotonic() - began
-            self._progress.round_seconds += self._progress.last_round_seconds
+            self._progress.last_round_seconds = seconds
+            self._progress.round_seconds += seconds
         self.committed = {reader: dict(reader.positions) for reader in self._readers}
         return refused
+
+    async def _run_and_commit(self, round_: Round) -> dict[TopicPartition, int]:
+        share = self._size.share
+        for shard in self.shards.values():
+            shard.page_share = share
+        for batch in round_.batches():
+            self._progress.busy = (batch.stage, time.monotonic())
+            # The rule runs in a thread, and a rebalance must not close the stores while it does.
+            await uninterrupted(self._run_batch(batch))
+            self._progress.busy = None
+        # Compression costs processor time, so it is used only while rounds are slow, as under a quota.
+        return await self._committer.commit(round_, self._context.commit_listeners, compress=share < 1)
+
+    def _next_wake_ms(self) -> float:
+        return min(min(shard.wake_ms.values()) for shard in self.shards.values())

@@ -77,13 +77,14 @@ class RepartitionConsumer:
         """The shards whose messages need not cross Kafka."""
         return set(self._shards) - {partition.partition for partition in self._ends}
 
-    async def take(self) -> list[RepartitionRecord]:
-        """The messages for one round. It waits briefly for those that keep a shard from being direct."""
+    async def take(self, share: float) -> list[RepartitionRecord]:
+        """The messages for `share` of a full round. It waits briefly for those that bar the direct way."""
         messages = []
         size = 0
         deadline = time.monotonic() + _CATCH_UP_WAIT_S
-        while size < _ROUND_BYTES:
-            taken = await self.reader.take(_RECORDS_AT_ONCE)
+        max_bytes = max(1, int(_ROUND_BYTES * share))
+        while size < max_bytes:
+            taken = await self.reader.take(_RECORDS_AT_ONCE, max_bytes - size)
             for partition, records in taken.items():
                 position = {str(partition.partition): self.reader.positions[partition]}
                 self._shards[partition.partition].rows(POSITIONS).put(_POSITION_KEY, position)

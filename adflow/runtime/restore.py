@@ -2,13 +2,17 @@
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
 
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.kafka.reader import reading, wait_for_records
+from adflow.runtime.fencing import abort_commands
+from adflow.runtime.follow import read_on
+from adflow.runtime.kafka.reader import Reader, reading
 from adflow.runtime.kafka.topics import TOMBSTONE_RETENTION_MS, topic_name
+from adflow.runtime.kafka.transactions import Transactions
 from adflow.runtime.state_directory import Checkpoint, StateDirectory
 from adflow.runtime.status import WorkerStatus
 from adflow.settings import Settings
@@ -17,18 +21,21 @@ log = logging.getLogger(__name__)
 
 _LOGS = ("changelog", "results")
 _RECORDS_AT_ONCE = 50_000
-# Longer than a transaction may stay open.
-_STALL_S = 90
 
 
 async def restore(
-    settings: Settings, folder: StateDirectory, epoch: str, shards: Collection[int], progress: WorkerStatus
+    settings: Settings,
+    admin: Any,
+    folder: StateDirectory,
+    epoch: str,
+    shards: Collection[int],
+    progress: WorkerStatus,
 ) -> tuple[dict[int, Checkpoint], dict[TopicPartition, int]]:
-    """Call it after the last owners are fenced. Also gives the ends of the logs and of the shuffle topic."""
+    """Call this after fencing. Returns the checkpoints, and the ends of the logs and the shuffle topic."""
     kinds = {topic_name(settings, kind): kind for kind in _LOGS}
     logs = [TopicPartition(topic, shard) for topic in kinds for shard in shards]
     shuffles = [TopicPartition(topic_name(settings, "shuffle"), shard) for shard in shards]
-    # The true ends. A reader of committed records is told an earlier one until a commit's markers arrive.
+    # A reader of committed records would be told earlier ends until the last commit's markers arrive.
     async with reading(settings, isolation_level="read_uncommitted") as reader:
         starts, ends = await reader.offsets(logs, "start"), await reader.offsets(logs + shuffles, "end")
     checkpoints = {}
@@ -39,23 +46,29 @@ async def restore(
 
     async with reading(settings) as reader:
         reader.assign(positions)
-        moved_at = time.monotonic()
-        while remaining := sum(max(0, ends[p] - offset) for p, offset in reader.positions.items()):
-            progress.to_restore = remaining
-            if time.monotonic() - moved_at > _STALL_S:
-                raise UnavailableError(
-                    f"Kafka has served nothing of the changelog for {_STALL_S} s; if the brokers are up, "
-                    "look for a hanging transaction with `kafka-transactions.sh find-hanging`"
-                )
-            await wait_for_records([reader], 1)
-            for partition, records in (await reader.take(_RECORDS_AT_ONCE)).items():
+        log_ends = {partition: ends[partition] for partition in logs}
+        progress.to_restore = _remaining(reader, log_ends)
+        try:
+            async for partition, records in read_on(reader, log_ends, _RECORDS_AT_ONCE):
                 checkpoint = checkpoints[partition.partition]
                 checkpoint.offsets[kinds[partition.topic]] = reader.positions[partition]
                 store = folder.open(partition.partition)
                 checkpoint.write(store, [r.key for r in records], [r.value for r in records])
-                moved_at = time.monotonic()
+                progress.to_restore = _remaining(reader, log_ends)
+        except errors.KafkaTimeoutError:
+            # Fencing has finished adflow's own transactions, except those of an id that Kafka has forgotten.
+            if hanging := await Transactions(admin).find_open(kinds, only=logs):
+                raise UnavailableError(
+                    "the restore waits behind an open transaction that belongs to no worker. If its producer "
+                    "is gone, abort it and then run `adflow verify`:" + abort_commands(settings, hanging)
+                ) from None
+            raise
     progress.to_restore = 0
     return checkpoints, ends
+
+
+def _remaining(reader: Reader, ends: Mapping[TopicPartition, int]) -> int:
+    return sum(max(0, end - reader.positions[partition]) for partition, end in ends.items())
 
 
 def _starting_point(
@@ -69,7 +82,7 @@ def _starting_point(
     if stored.epoch != epoch or any(stored.offsets[kind] > end for kind, (_, end) in spans.items()):
         raise UserError(
             f"the data folder {folder.path} holds state that Kafka does not, as when the broker or the app's "
-            "topics were made anew; check ADFLOW_KAFKA, or delete that folder to go on from what Kafka has"
+            "topics were recreated; check ADFLOW_KAFKA, or delete that folder to go on from what Kafka has"
         )
     trimmed = any(stored.offsets[kind] < start for kind, (start, _) in spans.items())
     # A store that is up to date stops one offset short, at the marker of its last transaction.

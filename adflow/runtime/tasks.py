@@ -1,8 +1,10 @@
 """Running tasks together."""
 
 import asyncio
-from collections.abc import Awaitable, Collection
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
 
 _CANCEL_AGAIN_S = 3
 
@@ -22,6 +24,34 @@ async def run_beside(main: Awaitable[Any], *others: Awaitable[Any]) -> None:
         await cancel(tasks)
 
 
+async def run_all(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
+    """Like `asyncio.gather`, but the first error also cancels the rest."""
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel(tasks)
+
+
+async def run_in_thread(function: Callable[[], None]) -> None:
+    """Keep the event loop free while `function` runs. A cancellation takes effect once it has returned."""
+    await uninterrupted(asyncio.get_running_loop().run_in_executor(None, function))
+
+
+async def uninterrupted(work: Awaitable[None]) -> None:
+    """Await `work` to its end. A cancellation of the caller is raised only afterwards."""
+    task, interrupted = asyncio.ensure_future(work), False
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            interrupted = True
+    if interrupted:
+        await cancel([task])
+        raise asyncio.CancelledError
+    task.result()
+
+
 async def cancel(tasks: Collection[asyncio.Future[Any]]) -> None:
     """Return only once the tasks have ended, even if they swallow a cancellation or the caller gets one."""
     interrupted = False
@@ -34,6 +64,6 @@ async def cancel(tasks: Collection[asyncio.Future[Any]]) -> None:
             interrupted = True
     for task in tasks:
         if not task.cancelled():
-            task.exception()  # or asyncio would log it
+            task.exception()  # asyncio logs an exception that nobody has retrieved.
     if interrupted:
         raise asyncio.CancelledError

@@ -9,6 +9,7 @@ from aiokafka.consumer.fetcher import PartitionRecords
 
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
+from adflow.runtime.kafka.transactions import Transactions, retrying
 from adflow.tls import client_context
 
 
@@ -19,7 +20,7 @@ def app(make_module_app):
 
 @pytest.fixture
 def partition(app, request):
-    topic = f"{app.id}.{request.node.name}"
+    topic = f"{app.id}.{request.node.name.replace('[', '.').rstrip(']')}"
     app.topics.create(topic)
     return TopicPartition(topic, 0)
 
@@ -84,14 +85,26 @@ async def test_a_group_member(app, partition):
         assert app.id not in [group for group, *_ in await admin.list_consumer_groups()]
 
 
-async def test_batches_hold_every_record_in_order(app, partition):
+@pytest.mark.parametrize("compress", [False, True], ids=["plain", "lz4"])
+async def test_a_producer_keeps_the_epoch_that_it_is_given_and_sends_built_batches(app, partition, compress):
     settings, values = app.settings(), [b"%0100d" % number for number in range(100)]
-    async with connected(settings, new_producer(settings, max_batch_size=1000)) as producer:
-        batches = patches.build_batches(producer, ((None, value) for value in values))
-        assert len(batches) > 10
-        assert sum(batch.record_count() for batch in batches) == len(values)
-        for batch in batches:
-            await (await producer.send_batch(batch, partition.topic, partition=0))
+    async with connected(settings, new_admin(settings)) as admin:
+        transactions = Transactions(admin)
+        given = await retrying(lambda: transactions.next_epoch(partition.topic, 12_345))
+        producer = new_producer(settings, transactional_id=partition.topic)
+        assert patches.transactional_id(producer) == partition.topic
+        patches.set_producer_id(producer, given.producer_id, given.epoch)
+        async with connected(settings, producer), producer.transaction():
+            batches = patches.build_batches(((None, value) for value in values), 1000, compress)
+            for batch in batches:
+                await (await producer.send_batch(batch, partition.topic, partition=0))
+            assert await transactions.describe(partition.topic) == given._replace(state="Ongoing")
+            assert await transactions.find_open([partition.topic]) == [
+                (partition, 0, given.producer_id, None)
+            ]
+        await retrying(lambda: transactions.check_complete(given))
+        assert await transactions.find_open([partition.topic]) == []
+    assert max(batch.size() for batch in batches) in (range(500) if compress else range(800, 1001))
     assert app.topics.read(partition.topic) == values
 
 

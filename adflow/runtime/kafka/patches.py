@@ -9,16 +9,31 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.client import CoordinationType
 from aiokafka.consumer import fetcher
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import DeleteGroupsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
-from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
+from aiokafka.protocol.types import (
+    Array,
+    Boolean,
+    CompactArray,
+    CompactString,
+    Int16,
+    Int32,
+    Int64,
+    Schema,
+    String,
+    TaggedFields,
+)
+from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.structs import OffsetAndMetadata
 
 Records = Iterable[tuple[bytes | None, bytes | None]]
@@ -129,21 +144,32 @@ async def commit_offsets(consumer: Any, positions: Mapping[TopicPartition, int])
 # Producers
 
 
-def build_batches(producer: Any, records: Records) -> list[Any]:
-    """Pack records into batches for `producer.send_batch`."""
+def build_batches(records: Records, max_bytes: int, compress: bool) -> list[Any]:
+    """Pack records into transactional batches for `send_batch`. A larger record gets a batch of its own."""
     now_ms = int(time.time() * 1000)
-    batches = [producer.create_batch()]
+    codec = DefaultRecordBatch.CODEC_LZ4 if compress else DefaultRecordBatch.CODEC_NONE
+    new_batch = partial(BatchBuilder, max_bytes, codec, is_transactional=True)
+    batches = [new_batch()]
     # This calls the native builder directly, because aiokafka's wrapper would triple the cost of a record.
     append, count, no_headers = batches[-1]._builder.append, 0, list[Any]()
     for key, value in records:
         if append(count, now_ms, key, value, no_headers) is None:
             batches[-1]._relative_offset = count
-            batches.append(producer.create_batch())
+            batches.append(new_batch())
             append, count = batches[-1]._builder.append, 0
             append(count, now_ms, key, value, no_headers)
         count += 1
     batches[-1]._relative_offset = count
     return batches
+
+
+def transactional_id(producer: Any) -> str:
+    return str(producer._txn_manager.transactional_id)
+
+
+def set_producer_id(producer: Any, producer_id: int, epoch: int) -> None:
+    """Call this before `start`, which then keeps this epoch instead of asking Kafka for the next."""
+    producer._txn_manager.set_pid_and_epoch(producer_id, epoch)
 
 
 def wrap_sequence_numbers(producer: Any) -> None:
@@ -172,6 +198,10 @@ class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
 async def send_request(admin: Any, request: Any, node_id: int | None = None) -> Any:
     """Send a request of `aiokafka.protocol` to one broker, or to any that answers."""
     return await admin._send_request(request, node_id)
+
+
+async def transaction_coordinator(admin: Any, transactional_id: str) -> int:
+    return int(await _network(admin).coordinator_lookup(CoordinationType.TRANSACTION, transactional_id))
 
 
 async def topic_metadata(admin: Any, topics: Collection[str]) -> list[dict[str, Any]]:
@@ -242,6 +272,39 @@ _MetadataV8 = request_class(
         ("cluster_rights", Int32),
     ),
 )
+_NAME = CompactString("utf-8")
+_TAGS = ("tags", TaggedFields)
+_TOPICS = CompactArray(("name", _NAME), ("partitions", CompactArray(Int32)), _TAGS)
+_TRANSACTION = (
+    *(("error", Int16), ("id", _NAME), ("state", _NAME), ("timeout_ms", Int32), ("start_ms", Int64)),
+    *(("producer_id", Int64), ("epoch", Int16), ("topics", _TOPICS), _TAGS),
+)
+DescribeTransactions = request_class(
+    65,
+    0,
+    Schema(("ids", CompactArray(_NAME)), _TAGS),
+    Schema(("throttle_ms", Int32), ("transactions", CompactArray(*_TRANSACTION)), _TAGS),
+    flexible=True,
+)
+_PRODUCER = (
+    *(("producer_id", Int64), ("epoch", Int32), ("last_sequence", Int32), ("last_ms", Int64)),
+    *(("coordinator_epoch", Int32), ("open_since", Int64), _TAGS),
+)
+_PARTITION_PRODUCERS = CompactArray(
+    ("number", Int32), ("error", Int16), ("message", _NAME), ("producers", CompactArray(*_PRODUCER)), _TAGS
+)
+DescribeProducers = request_class(
+    61,
+    0,
+    Schema(("topics", _TOPICS), _TAGS),
+    Schema(
+        ("throttle_ms", Int32),
+        ("topics", CompactArray(("name", _NAME), ("partitions", _PARTITION_PRODUCERS), _TAGS)),
+        _TAGS,
+    ),
+    flexible=True,
+)
+
 # The bit of each operation in a topic's rights.
 _RIGHT_BITS = {"Read": 3, "Write": 4, "Delete": 6}
 
