@@ -9,7 +9,7 @@ from adflow.engine.topology import build_topology
 from adflow.errors import UserError
 from adflow.jobs.enrichment.resources.watch import watchers
 from adflow.outputs.outlets import sink_services
-from adflow.runtime.faust.app import App
+from adflow.faust.app import App
 from adflow.runtime.worker import Worker
 from adflow.settings import load_settings
 from adflow.web.server import install

@@ -41,7 +41,7 @@ class Table:
 
     def shard_for(self, key: Sequence[str], shards: int) -> int | None:
         """The one shard that can hold the row with these key parts, or None if any may."""
-        if isinstance(self.sharded_by, str):
+        if isinstance(self.sharded_by, str) and self.key.index(self.sharded_by) < len(key):
             return shard_of(key[self.key.index(self.sharded_by)], shards)
         return 0 if self.sharded_by is Spread.FIRST_SHARD else None
 

@@ -24,18 +24,18 @@ _CLOSE_TIMEOUT_S = 1
 
 def new_consumer(settings: Settings, **options: Any) -> Any:
     defaults = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "none"}
-    return AIOKafkaConsumer(**_connection(settings) | defaults | options)
+    return AIOKafkaConsumer(**connection_options(settings) | defaults | options)
 
 
 def new_producer(settings: Settings, **options: Any) -> Any:
     defaults = {"enable_idempotence": True, "max_batch_size": MAX_BATCH_BYTES}
-    producer = AIOKafkaProducer(**_connection(settings) | defaults | options)
+    producer = AIOKafkaProducer(**connection_options(settings) | defaults | options)
     patches.wrap_sequence_numbers(producer)
     return producer
 
 
 def new_admin(settings: Settings) -> Any:
-    return patches.AdminClient(**_connection(settings))
+    return patches.AdminClient(**connection_options(settings))
 
 
 @asynccontextmanager
@@ -48,7 +48,7 @@ async def connected(settings: Settings, client: Any) -> AsyncIterator[Any]:
         try:
             await client.start()
         except KafkaConnectionError:
-            raise await diagnose(_connection(settings)) from None
+            raise await diagnose(connection_options(settings)) from None
         yield client
     finally:
         await _close(client)
@@ -67,7 +67,7 @@ async def _close(client: Any) -> None:
             patches.disconnect(client)
 
 
-def _connection(settings: Settings) -> dict[str, Any]:
+def connection_options(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {
         "bootstrap_servers": settings.kafka.split(","),
         "client_id": settings.app_id,

@@ -9,26 +9,33 @@ import gc
 import logging
 import os
 from collections.abc import AsyncIterable, Callable
-from typing import Any, cast
+from functools import partial
+from typing import Any, NoReturn, cast
 
 import faust
 from faust.app.base import BootStrategy
+from faust.exceptions import ImproperlyConfigured
 from faust.types import Message
 
 from adflow.engine.batch import Batch
 from adflow.engine.job import Stage
 from adflow.errors import UserError
-from adflow.runtime.faust.tables import declare_table
-from adflow.runtime.faust.worker import FaustWorker
+from adflow.faust import patches
+from adflow.faust.tables import declare_table
+from adflow.faust.user_app import UserApp
+from adflow.faust.worker import FaustWorker
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.tasks import cancel
 from adflow.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
-# Faust's services narrate each start and stop, which should show only at its own log level.
+# Faust's services log each start and stop, which should show only at its own log level.
 _SERVICE_LOG = logging.getLogger("faust.app")
 
 _STOP_TIMEOUT_S = 6
+# What a user declares or sends through these methods of the app goes to `UserApp`.
+_USER_METHODS = ("topic", "channel", "stream", "send", "task", "timer", "crontab", "service", "is_leader")
+_TABLE_METHODS = ("Table", "GlobalTable", "SetTable", "SetGlobalTable")
 
 
 class _Rounds(faust.Service):
@@ -48,8 +55,10 @@ class _Rounds(faust.Service):
         gc.set_threshold(2_000_000, 2, 2)
         self._app.flow_control.resume()
         self._running = asyncio.create_task(self._run())
+        self._app.user_app.start_thread()
 
     async def on_stop(self) -> None:
+        await self._app.user_app.stop_thread()
         self._stop.set()
         if self._running:
             await asyncio.wait([self._running], timeout=_STOP_TIMEOUT_S)
@@ -69,12 +78,11 @@ class _Rounds(faust.Service):
         agent: Any = app.agents[batch.stage]
         topic, generation = agent.channel.get_topic_name(), app.consumer_generation_id
         message = Message(topic, batch.shard.index, 0, 0, 0, None, None, None, None, generation_id=generation)
-        [actor] = agent._actors
-        await actor.stream.channel.put(app.create_event(None, _Turn(batch, done), None, message))
+        await patches.channel_of(agent).put(app.create_event(None, _BatchEvent(batch, done), None, message))
         await done
 
 
-class _Turn:
+class _BatchEvent:
     """An event's value: a batch, and the round that waits for it."""
 
     def __init__(self, batch: Batch, done: asyncio.Future[None]) -> None:
@@ -93,11 +101,22 @@ class _Turn:
             done.set_exception(error)
 
 
+def _refuse_table(name: str, **options: Any) -> NoReturn:
+    raise ImproperlyConfigured(
+        f"adflow.app cannot hold your own table {name!r}, because Faust's table recovery is off. Declare "
+        "it on a faust.App of your own and run that as a second worker, or add a job to adflow"
+    )
+
+
 class _Boot(BootStrategy):
     enable_kafka = False
 
     def server(self) -> list[Any]:
-        return [*super().server(), _Rounds(cast("App", self.app))]
+        app = cast("App", self.app)
+        # A user's agents are listed here for `faust agents`, but the other app runs them.
+        for name in app.user_app.agents:
+            del app.agents[name]
+        return [*super().server(), _Rounds(app)]
 
 
 class App(faust.App):
@@ -115,7 +134,7 @@ class App(faust.App):
             topic_partitions=settings.partitions,
             table_standby_replicas=0,
             web_bind="127.0.0.1",
-            # So that HTTP answers while an agent computes.
+            # With its own thread, HTTP answers while an agent computes.
             web_in_thread=True,
             worker_redirect_stdouts=False,
             Worker=FaustWorker,
@@ -127,13 +146,34 @@ class App(faust.App):
             declare_table(self, worker, table)
         for stage in worker.topology.stages.values():
             self._declare_agent(stage)
+        self.user_app = UserApp(settings)
+        for name in _USER_METHODS:
+            setattr(self, name, partial(self._pass_on, name))
+        for name in ("agent", "actor"):
+            setattr(self, name, self._user_agent)
+        for name in _TABLE_METHODS:
+            setattr(self, name, _refuse_table)
+
+    def _pass_on(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        self.user_app.is_used = True
+        return getattr(self.user_app, method)(*args, **kwargs)
+
+    def _user_agent(self, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+        def declare(function: Any) -> Any:
+            agent = self._pass_on("agent", *args, **kwargs)(function)
+            if agent.name in self.worker.topology.stages:
+                raise ImproperlyConfigured(f"adflow has an agent named {agent.name}; give yours another name")
+            self.agents[agent.name] = agent
+            return agent
+
+        return declare
 
     def _declare_agent(self, stage: Stage) -> None:
         async def agent(stream: AsyncIterable[Any]) -> None:
-            async for turn in stream:
-                turn.run(self.worker.topology.run)
+            async for event in stream:
+                event.run(self.worker.topology.run)
 
         agent.__doc__ = stage.help
         topic = stage.source.topic if stage.source else topic_name(self.worker.settings, "shuffle")
-        # No acknowledgements: a round's positions commit with its rows.
+        # Faust need not acknowledge records, because a round commits its offsets with its rows.
         self.agent(self.topic(topic, acks=False), name=stage.name)(agent)

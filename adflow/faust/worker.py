@@ -12,11 +12,12 @@ from mode.utils.logging import level_number
 
 from adflow import logs
 from adflow.errors import UserError
+from adflow.faust import patches
 
 
-class FaustWorker(faust.Worker):
+class FaustWorker(patches.WorkerWithOwnLogging):
     app: Any
-    # Under adflow's logger, its narration of each start and stop would show by default.
+    # Faust logs each start and stop, which would show by default under adflow's logger.
     logger = faust.Worker.logger
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -37,7 +38,7 @@ class FaustWorker(faust.Worker):
             host = f"[{conf.web_bind}]" if ":" in conf.web_bind else conf.web_bind
             conf.canonical_url = f"http://{host}:{conf.web_port}"
 
-    def _setup_logging(self) -> None:
+    def set_up_logging(self) -> None:
         file = self.logfile if isinstance(self.logfile, str) else None
         logs.configure(self.app.worker.settings, level_number(self.loglevel or "warn"), file)
 
