@@ -32,7 +32,14 @@ class Recount:
 
     def ledger(self) -> dict[str, int]:
         gross, valid = map(sum, zip(*self.counts.values(), strict=True))
-        return {"read": gross, "valid": valid, "invalid": gross - valid, "rejected": 0, "in_flight": 0}
+        return {
+            "read": gross,
+            "valid": valid,
+            "invalid": gross - valid,
+            "rejected": 0,
+            "skipped": 0,
+            "in_flight": 0,
+        }
 
     def top(self) -> dict[tuple[str, str], list[tuple[str, int]]]:
         """(day, province) -> its three best (ad, valid clicks)."""

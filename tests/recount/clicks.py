@@ -96,7 +96,14 @@ class Recount:
         gross = self.clicks.total()
         valid = sum(valid for _, _, valid in self.judged(expired_too=True))
         read = gross + rejected
-        return {"read": read, "valid": valid, "invalid": gross - valid, "rejected": rejected, "in_flight": 0}
+        return {
+            "read": read,
+            "valid": valid,
+            "invalid": gross - valid,
+            "rejected": rejected,
+            "skipped": 0,
+            "in_flight": 0,
+        }
 
     def counts(self, *by):
         """(day, province, city, ad), or the names in `by`, -> (gross, valid)."""

@@ -9,7 +9,7 @@ from adflow.engine.state.table import split_key
 from adflow.jobs.enrichment.channels import LOADING_SHARD
 from adflow.jobs.enrichment.tables import FILES, JOIN_STATE
 
-_COUNTS = ("read", "rejected", "matched", "unmatched", "waiting")
+_COUNTS = ("read", "rejected", "skipped", "matched", "unmatched", "waiting")
 
 
 def event_counts(view: View) -> dict[str, int]:

@@ -92,6 +92,7 @@ async def test_a_ban_takes_clicks_back_from_the_counts_the_ranking_and_the_trend
         "valid": 2,
         "invalid": 105,
         "rejected": 0,
+        "skipped": 0,
         "in_flight": 0,
     }
 
@@ -166,6 +167,7 @@ async def test_poison_records_are_rejects_with_their_offsets(make_world):
         "valid": 10,
         "invalid": 0,
         "rejected": 5,
+        "skipped": 0,
         "in_flight": 0,
     }
 

@@ -82,6 +82,7 @@ def test_the_wait_counts_from_first_sight_across_restarts_and_what_left_is_not_r
             "rejected": 0,
             "matched": 0,
             "unmatched": 1,
+            "skipped": 0,
             "waiting": 1,
         }
         rig.load("a.csv", ROW)

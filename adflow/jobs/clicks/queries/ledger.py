@@ -1,4 +1,4 @@
-"""Where every click that was read now stands: read = valid + invalid + rejected + in_flight."""
+"""Where every click that was read now stands: read = valid + invalid + rejected + skipped + in_flight."""
 
 from collections import Counter
 
@@ -12,11 +12,15 @@ def ledger_part(view: View) -> dict[str, int]:
     part: dict[str, int] = {}
     for stage, (gross, invalid) in view.rows(LEDGER).scan():
         part |= {f"{stage}_gross": gross, f"{stage}_invalid": invalid}
-    intake = view.rows(INTAKE).get("route", {"read": 0, "rejected": 0})
+    intake = view.rows(INTAKE).get("route", {})
     judging = view.rows(JUDGED_BY).get("screen", {}).get("after") is not None
     ranking = bool(view.rows(JUDGED_BY).get("count", {}).get("days"))
     unfinished = sum(1 for _ in view.rows(RETRACTIONS).scan()) + judging + ranking
-    return part | {"read": intake["read"], "rejected": intake["rejected"], "unfinished": unfinished}
+    return (
+        part
+        | {name: intake.get(name, 0) for name in ("read", "rejected", "skipped")}
+        | {"unfinished": unfinished}
+    )
 
 
 async def ledger(cluster: Cluster) -> dict[str, int]:
@@ -31,11 +35,12 @@ async def ledger(cluster: Cluster) -> dict[str, int]:
     settled = max(0, counted - (max(invalids) - min(invalids)) - sums["unfinished"])
     invalid = min(*invalids, settled)
     # Shards are read one after another, so a later stage may be seen ahead of the source.
-    read = max(sums["read"], settled + sums["rejected"])
+    read = max(sums["read"], settled + sums["rejected"] + sums["skipped"])
     return {
         "read": read,
         "valid": settled - invalid,
         "invalid": invalid,
         "rejected": sums["rejected"],
-        "in_flight": read - settled - sums["rejected"],
+        "skipped": sums["skipped"],
+        "in_flight": read - settled - sums["rejected"] - sums["skipped"],
     }
