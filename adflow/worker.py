@@ -7,9 +7,9 @@ from faust.cli.base import cli
 from adflow.cli.table import table
 from adflow.engine.topology import build_topology
 from adflow.errors import UserError
-from adflow.jobs.enrichment.resources.watch import watchers
-from adflow.outputs.outlets import sink_services
 from adflow.faust.app import App
+from adflow.outputs.outlets import sink_services
+from adflow.registry import declared
 from adflow.runtime.worker import Worker
 from adflow.settings import load_settings
 from adflow.web.server import install
@@ -21,7 +21,8 @@ def _serve(app: App) -> None:
 
 def _build() -> App:
     worker = Worker(build_topology(load_settings()))
-    worker.services += watchers(worker.settings)
+    for services in declared("services", "SERVICES").values():
+        worker.services += services(worker.settings)
     worker.services += sink_services(worker.settings)
     return App(worker, on_worker_start=_serve)
 

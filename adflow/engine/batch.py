@@ -48,6 +48,11 @@ class Batch(View):
     sent: list[RepartitionRecord] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
 
+    @property
+    def page_rows(self) -> int:
+        """The most rows that long work may handle in this batch."""
+        return max(1, int(ROUND_ROWS * self.shard.page_share))
+
     def received(self, channel: Channel[Item]) -> dict[str, list[Item]]:
         """The items that have come through one of this agent's channels, by day."""
         items: dict[str, list[Item]] = {}

@@ -94,12 +94,12 @@ class Driver:
     def view(self, shard: int) -> View:
         return View(self.shards[shard], self.settings, self._now_ms)
 
-    async def gather(self, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
-        return [await self.ask(shard, probe, *args, **kwargs) for shard in self.shards]
+    async def gather(self, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+        return [await self.ask(shard, query, *args, **kwargs) for shard in self.shards]
 
-    async def ask(self, shard: int, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def ask(self, shard: int, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         # By name and through JSON, as between workers, so that what works here works there.
         result: T = orjson.loads(
-            orjson.dumps(self.topology.probes[probe.__name__](self.view(shard), *args, **kwargs))
+            orjson.dumps(self.topology.local_queries[query.__name__](self.view(shard), *args, **kwargs))
         )
         return result

@@ -75,6 +75,6 @@ class Job:
     # In the order that data flows, sources first. Days close in this order.
     stages: tuple[Stage, ...]
     # The functions that queries run on a shard: see `Cluster`.
-    probes: tuple[Callable[..., Any], ...] = ()
+    local_queries: tuple[Callable[..., Any], ...] = ()
     # The topics that it emits to, beside the rejects.
     outputs: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from adflow.engine.days.closer import CALENDAR, close_days
 from adflow.engine.days.day_state import DAY_STATES
 from adflow.engine.intake import REPLAYED, take_in
 from adflow.engine.job import Job, Stage
-from adflow.engine.queries import PROBES
+from adflow.engine.queries import LOCAL_QUERIES
 from adflow.engine.rejects import INTAKE, RECENT_REJECTS
 from adflow.engine.state.migrations import FORMATS
 from adflow.engine.state.table import Spread, Table
@@ -46,13 +46,13 @@ class Topology:
             channels=(DAY_SEEN, STEP_DONE),
         )
         # The calendar comes last, so that none of its orders is handed over ahead of what waits in Kafka.
-        every_job = [*self.jobs.values(), Job("calendar", (calendar,), PROBES)]
+        every_job = [*self.jobs.values(), Job("calendar", (calendar,), LOCAL_QUERIES)]
         self.stages = {stage.name: stage for job in every_job for stage in job.stages}
         self.job_of = {stage.name: job.name for job in every_job for stage in job.stages}
         self.channels = {channel for stage in self.stages.values() for channel in stage.channels}
         self.channels |= {close_commands(name) for name in self.stages}
         self.channels |= {replays(name) for name, stage in self.stages.items() if stage.source}
-        self.probes = {probe.__name__: probe for job in every_job for probe in job.probes}
+        self.local_queries = {query.__name__: query for job in every_job for query in job.local_queries}
         owned = [table for stage in self.stages.values() for table in stage.tables]
         shared = [
             INTAKE,
@@ -70,8 +70,8 @@ class Topology:
             raise ValueError("two tables share a name or a code")
         if len(self.stages) != sum(len(job.stages) for job in every_job):
             raise ValueError("two stages share a name")
-        if len(self.probes) != len({probe for job in every_job for probe in job.probes}):
-            raise ValueError("two probes share a name")
+        if len(self.local_queries) != len({query for job in every_job for query in job.local_queries}):
+            raise ValueError("two local queries share a name")
 
     def run(self, batch: Batch) -> None:
         stage = self.stages[batch.stage]

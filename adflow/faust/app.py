@@ -25,7 +25,7 @@ from adflow.faust.tables import declare_table
 from adflow.faust.user_app import UserApp
 from adflow.faust.worker import FaustWorker
 from adflow.runtime.kafka.topics import topic_name
-from adflow.runtime.tasks import cancel
+from adflow.runtime.tasks import cancel, run_in_thread
 from adflow.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -88,17 +88,20 @@ class _BatchEvent:
     def __init__(self, batch: Batch, done: asyncio.Future[None]) -> None:
         self._waiting = [(batch, done)]
 
-    def run(self, rule: Callable[[Batch], None]) -> None:
+    async def run(self, rule: Callable[[Batch], None]) -> None:
         # Faust holds on to the last event, which must not keep a large batch alive.
         batch, done = self._waiting.pop()
         if done.cancelled():
             return
         try:
-            rule(batch)
+            # In a thread, so that the group's heartbeats go on however long the rule takes.
+            await run_in_thread(partial(rule, batch))
             done.set_result(None)
         except Exception as error:
             # The round fails whole. Left to Faust, the agent would restart and step over this batch.
             done.set_exception(error)
+        finally:
+            done.cancel()
 
 
 def _refuse_table(name: str, **options: Any) -> NoReturn:
@@ -171,7 +174,7 @@ class App(faust.App):
     def _declare_agent(self, stage: Stage) -> None:
         async def agent(stream: AsyncIterable[Any]) -> None:
             async for event in stream:
-                event.run(self.worker.topology.run)
+                await event.run(self.worker.topology.run)
 
         agent.__doc__ = stage.help
         topic = stage.source.topic if stage.source else topic_name(self.worker.settings, "shuffle")

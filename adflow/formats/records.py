@@ -73,6 +73,7 @@ class Layout:
             chunk.rows = self._parse_in_bulk(objects, now_ms, timestamps)
         if not is_complete or self.parser.mapping.where:
             self._parse_the_rest(chunk, objects, now_ms, timestamps)
+        chunk.records = objects
         self._warnings.look_at(chunk, objects)
         return chunk
 

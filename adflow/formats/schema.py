@@ -73,3 +73,5 @@ class Chunk:
     skipped: int = 0
     # Each record's index within its Kafka value. Empty if no value was split.
     lines: Sequence[int] = ()
+    # Each record as it was parsed: its bytes, or the object that a library decoded.
+    records: Sequence[Any] = ()

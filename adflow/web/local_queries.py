@@ -55,7 +55,7 @@ async def serve_local_query(worker: Worker, request: web.Request) -> web.Respons
 async def run_locally(worker: Worker, call: QueryCall, *, scans: bool) -> dict[str, Any]:
     if call["app_id"] != worker.settings.app_id:
         raise UnavailableError(f"this port now belongs to the app {worker.settings.app_id}")
-    if not (query := worker.topology.probes.get(call["probe"])):
+    if not (query := worker.topology.local_queries.get(call["probe"])):
         raise UnavailableError("it runs another version of adflow; finish the upgrade")
     # This is read before the rows, so they are at least this fresh.
     caught_up_ms = worker.status()["caught_up_ms"]

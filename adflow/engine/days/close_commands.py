@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from adflow.engine.batch import ROUND_ROWS, Batch
+from adflow.engine.batch import Batch
 from adflow.engine.channel import STEP_DONE, close_commands
 from adflow.engine.days.day_state import day_states, set_day_state
 from adflow.engine.job import Stage
@@ -27,7 +27,7 @@ def run_close_commands(stage: Stage, batch: Batch) -> None:
         orders.put(join_key(stage.name, day), {"action": action, "deadline_ms": deadline_ms, "swept": {}})
     if not (received or batch.woken):
         return
-    budget = ROUND_ROWS
+    budget = batch.page_rows
     for key, order in orders.scan(stage.name):
         day = split_key(key)[1]
         if not _begin(stage, batch, day, order):

@@ -8,4 +8,4 @@ from adflow.engine.queries.calendar import calendar_part, expired_part
 from adflow.engine.queries.rejects import rejects_part
 from adflow.engine.queries.tables import table_row_part, table_rows_part, table_size_part
 
-PROBES = (calendar_part, expired_part, rejects_part, table_row_part, table_rows_part, table_size_part)
+LOCAL_QUERIES = (calendar_part, expired_part, rejects_part, table_row_part, table_rows_part, table_size_part)

@@ -30,6 +30,8 @@ class Shard:
         self.caught_up_ms: defaultdict[str, int] = defaultdict(int)
         # The jobs that are off, or whose topics cannot be used. They must not emit to their own topics.
         self.paused_jobs: set[str] = set()
+        # The share of a full page that paged work may do in a round. It falls while rounds are too slow.
+        self.page_share = 1.0
         self.memory: dict[tuple[str, str], Any] = {}
         self._rows: dict[Table, Rows] = {}
 
@@ -53,7 +55,7 @@ class Shard:
 
 @dataclass
 class View:
-    """What a probe is given: the committed tables of one shard."""
+    """What a query is given: the committed tables of one shard."""
 
     shard: Shard
     settings: Settings

@@ -18,7 +18,7 @@ from adflow.jobs.clicks.changes import send_clicks
 from adflow.jobs.clicks.count import add_clicks
 from adflow.jobs.clicks.evidence import keep_evidence
 from adflow.jobs.clicks.leaders import follow_areas, is_ranked, update_leaders
-from adflow.jobs.clicks.queries import PROBES
+from adflow.jobs.clicks.queries import LOCAL_QUERIES
 from adflow.jobs.clicks.rank import add_to_day, mark_final, merge_leaders
 from adflow.jobs.clicks.retraction import follow_threshold, is_settled, retract
 from adflow.jobs.clicks.schema import CLICK, USER
@@ -82,4 +82,6 @@ def build(settings: Settings, areas: Mapping[str, str] | None = None) -> Job:
     if areas is None:
         areas = read_areas(settings.areas) if settings.areas else {}
     source = Source(settings.click_topic, CLICK)
-    return Job("clicks", (route.reading(source), screen, count.given(Areas(areas)), trend, rank), PROBES)
+    return Job(
+        "clicks", (route.reading(source), screen, count.given(Areas(areas)), trend, rank), LOCAL_QUERIES
+    )

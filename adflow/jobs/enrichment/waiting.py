@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from adflow.engine.batch import ROUND_ROWS, Batch
+from adflow.engine.batch import Batch
 from adflow.formats.schema import Row
 from adflow.jobs.enrichment.pages import in_parts
 from adflow.jobs.enrichment.tables import JOIN_STATE, WAITING
@@ -84,7 +84,7 @@ class Queue:
 
     def _page(self, after: str) -> Iterator[tuple[str, Any]]:
         """As many rows as one batch may handle. The stage runs again at once if there may be more."""
-        budget = ROUND_ROWS
+        budget = self._batch.page_rows
         for key, row in self._rows.scan(after=after) if self._state["by_day"] else ():
             yield key, row
             budget -= max(len(row[2]), _ROW_COST)

@@ -12,7 +12,7 @@ from adflow.engine.channel import Channel
 from adflow.engine.job import Job, Source, agent
 from adflow.engine.ranking import top
 from adflow.engine.state.table import shard_of
-from adflow.jobs.searches.report import top_keywords
+from adflow.jobs.searches.queries import top_keywords
 from adflow.jobs.searches.schema import SEARCH
 from adflow.jobs.searches.tables import KEYWORD_USERS, SEARCHERS, SHORTLIST, TOP_KEYWORDS
 from adflow.settings import Settings

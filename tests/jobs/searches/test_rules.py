@@ -11,7 +11,7 @@ from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
 from adflow.jobs.searches import tables
 from adflow.jobs.searches.agents import build as search_job
-from adflow.jobs.searches.report import keywords
+from adflow.jobs.searches.queries import keywords
 from adflow.jobs.searches.schema import SEARCH
 from adflow.settings import Settings
 from tests.jobs.searches.workload import as_recount, recount, searches
@@ -107,8 +107,8 @@ async def test_days_are_listed_by_their_top_keywords_users_then_by_date():
     with running(lines) as driver:
         days = [(day["day"], day["total"]) for day in (await keywords(driver))["days"]]
         assert days == [("2020-08-17", 4), ("2020-08-14", 3), ("2020-08-15", 3)]
-        assert as_recount(await keywords(driver, "2020-08-17")) == [("2020-08-17", [("a", 4)])]
-        assert await keywords(driver, "2020-08-16") == {"days": []}
+        assert as_recount(await keywords(driver, day=("2020-08-17",))) == [("2020-08-17", [("a", 4)])]
+        assert await keywords(driver, day=("2020-08-16",)) == {"days": [], "expired": []}
 
 
 async def test_a_search_without_time_keyword_or_user_is_a_reject():
@@ -147,4 +147,4 @@ async def test_a_final_day_keeps_only_its_result_and_then_nothing():
             0
         ] * 3
         driver.advance(87 * DAY_MS)
-        assert await keywords(driver) == {"days": []}
+        assert await keywords(driver) == {"days": [], "expired": ["2020-08-15"]}

@@ -11,7 +11,7 @@ from adflow.jobs.clicks.queries.trend import busiest_part, newest_minute_part, t
 from adflow.jobs.clicks.queries.what_if import moved_leaders_part, rejudged_part
 from adflow.jobs.clicks.queries.why import why_part
 
-PROBES = (
+LOCAL_QUERIES = (
     banned_part,
     busiest_part,
     counts_part,
