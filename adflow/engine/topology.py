@@ -8,7 +8,7 @@ from adflow.engine.channel import DAY_SEEN, STEP_DONE, close_commands, replays
 from adflow.engine.days.close_commands import CLOSE_COMMANDS, run_close_commands
 from adflow.engine.days.closer import CALENDAR, close_days
 from adflow.engine.days.day_state import DAY_STATES
-from adflow.engine.intake import REPLAYED, take_in
+from adflow.engine.intake import INPUT_LOGS, QUEUED_REPLAYS, REPLAYED, take_in
 from adflow.engine.job import Job, Stage
 from adflow.engine.queries import LOCAL_QUERIES
 from adflow.engine.rejects import INTAKE, RECENT_REJECTS
