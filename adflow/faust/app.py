@@ -34,7 +34,7 @@ _SERVICE_LOG = logging.getLogger("faust.app")
 
 _STOP_TIMEOUT_S = 6
 # What a user declares or sends through these methods of the app goes to `UserApp`.
-_USER_METHODS = ("topic", "channel", "stream", "send", "task", "timer", "crontab", "service", "is_leader")
+_USER_METHODS = ("topic", "channel", "send", "task", "timer", "crontab", "service", "is_leader")
 _TABLE_METHODS = ("Table", "GlobalTable", "SetTable", "SetGlobalTable")
 
 

@@ -53,8 +53,10 @@ class AppOnOurClients(faust.App):
     _new_producer_transport = _new_transport
 
 
+# Each of these keeps Faust's logger. Under adflow's, every start and stop would show by default.
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
     app: Any
+    logger = driver.logger
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         return new_consumer(
@@ -67,12 +69,15 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
 
 class _Consumer(driver.Consumer):
+    logger = driver.logger
+
     def _new_consumer_thread(self) -> _ConsumerThread:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
 
 class _Producer(driver.Producer):
     app: Any
+    logger = driver.logger
 
     def _settings_auth(self) -> dict[str, Any]:
         options = connection_options(self.app.settings).items()
