@@ -54,16 +54,8 @@ class Topology:
         self.channels |= {replays(name) for name, stage in self.stages.items() if stage.source}
         self.local_queries = {query.__name__: query for job in every_job for query in job.local_queries}
         owned = [table for stage in self.stages.values() for table in stage.tables]
-        shared = [
-            INTAKE,
-            RECENT_REJECTS,
-            REPLAYED,
-            DAY_STATES,
-            CLOSE_COMMANDS,
-            POSITIONS,
-            FIRST_OFFSETS,
-            FORMATS,
-        ]
+        shared = [INTAKE, RECENT_REJECTS, REPLAYED, QUEUED_REPLAYS, INPUT_LOGS, POSITIONS, FIRST_OFFSETS]
+        shared += [DAY_STATES, CLOSE_COMMANDS, FORMATS]
         self.tables = {table.name: table for table in owned + shared}
         self.table_by_code = {table.code: table for table in owned + shared}
         if not len(self.tables) == len(self.table_by_code) == len({*owned, *shared}):

@@ -29,8 +29,6 @@ from adflow.runtime.tasks import cancel
 from adflow.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
-# Faust's services log each start and stop, which should show only at its own log level.
-_SERVICE_LOG = logging.getLogger("faust.app")
 
 _STOP_TIMEOUT_S = 6
 # What a user declares or sends through these methods of the app goes to `UserApp`.
@@ -41,7 +39,7 @@ _TABLE_METHODS = ("Table", "GlobalTable", "SetTable", "SetGlobalTable")
 class _Rounds(faust.Service):
     """Runs the worker, and hands its batches to the agents as events."""
 
-    logger = _SERVICE_LOG
+    logger = patches.SERVICE_LOG
 
     def __init__(self, app: "App") -> None:
         super().__init__(loop=app.loop, beacon=app.beacon)
@@ -124,7 +122,7 @@ class _Boot(BootStrategy):
 
 class App(faust.App):
     BootStrategy = _Boot
-    logger = _SERVICE_LOG
+    logger = patches.SERVICE_LOG
 
     def __init__(self, worker: Worker, on_worker_start: Callable[["App"], None]) -> None:
         """`on_worker_start` runs once the command line is known, and may raise UserError."""

@@ -1,6 +1,7 @@
 """Every use of Faust's private names. Check each of them when Faust is upgraded."""
 
 import asyncio
+import logging
 from typing import Any
 
 import faust
@@ -9,6 +10,9 @@ from faust.transport.drivers import aiokafka as driver
 
 from adflow.runtime.kafka.clients import connection_options, new_consumer
 from adflow.settings import Settings
+
+# Faust's services log each start and stop, which would show by default under a logger of adflow's.
+SERVICE_LOG = logging.getLogger("faust.app")
 
 
 def channel_of(agent: Any) -> Any:
@@ -53,10 +57,9 @@ class AppOnOurClients(faust.App):
     _new_producer_transport = _new_transport
 
 
-# Each of these keeps Faust's logger. Under adflow's, every start and stop would show by default.
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
     app: Any
-    logger = driver.logger
+    logger = SERVICE_LOG
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         return new_consumer(
@@ -69,7 +72,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
 
 class _Consumer(driver.Consumer):
-    logger = driver.logger
+    logger = SERVICE_LOG
 
     def _new_consumer_thread(self) -> _ConsumerThread:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
@@ -77,7 +80,7 @@ class _Consumer(driver.Consumer):
 
 class _Producer(driver.Producer):
     app: Any
-    logger = driver.logger
+    logger = SERVICE_LOG
 
     def _settings_auth(self) -> dict[str, Any]:
         options = connection_options(self.app.settings).items()

@@ -36,7 +36,7 @@ class _Boot(BootStrategy):
 
 class UserApp(patches.AppOnOurClients):
     BootStrategy = _Boot
-    logger = logging.getLogger("faust.app")
+    logger = patches.SERVICE_LOG
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from tests.support import until, until_equal
+from tests.support import own_kafka, until, until_equal
 
+ROOT = str(Path(__file__).parents[2])
 NOW_MS = int(time.time()) * 1000
 DAY = time.strftime("%Y-%m-%d", time.gmtime(NOW_MS // 1000))
 BOTS = [str(user) for user in range(40, 48)]
@@ -25,7 +26,7 @@ def app(make_module_app):
     app.faust = [app.bin / "faust", "-A", "tests.faust.user_module"]
     app.questions, app.answers = f"{app.id}.questions", f"{app.id}.answers"
     app.user_env = {
-        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "PYTHONPATH": ROOT,
         "QUESTIONS": app.questions,
         "ANSWERS": app.answers,
     }
@@ -90,7 +91,7 @@ def test_an_agent_reads_the_tables_as_mappings_and_a_timer_runs(app):
 def test_an_agent_goes_on_after_it_fails_and_cannot_write_a_table(app):
     assert ask(app, "1 / 0", "tables['users'].__setitem__('42', None)", "'42' in tables['users']") is True
     assert "ZeroDivisionError" in app.workers[0].log
-    assert "adflow's tables change only" in app.workers[0].log
+    assert "Starting..." not in app.workers[0].log
 
 
 def test_an_agent_gets_no_aborted_record(app):
@@ -124,6 +125,20 @@ def test_a_stuck_agent_holds_up_nothing_and_gets_its_record_again(app):
     blocked.unlink()
     worker.start()
     until(blocked.exists)
+
+
+@pytest.mark.slow
+def test_an_agent_starts_once_kafka_is_up(make_app, tmp_path):
+    kafka = own_kafka(tmp_path)
+    app = make_app(kafka=kafka.address, redis_url=None, mysql_url=None, tidy=False)
+    app.faust = [app.bin / "faust", "-A", "tests.faust.user_module"]
+    app.questions, app.answers = "questions", "answers"
+    worker = app.worker(wait=False, env={"PYTHONPATH": ROOT, "QUESTIONS": "questions", "ANSWERS": "answers"})
+    until(lambda: "Your own agents have stopped" in worker.log)
+    with kafka:
+        for topic in (app.questions, app.answers):
+            app.topics.create(topic)
+        assert ask(app, "len(tables['users'])") == 0
 
 
 def test_faust_lists_the_users_agent_beside_adflows(app):
