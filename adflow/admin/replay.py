@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,18 +10,24 @@ import orjson
 from aiokafka import TopicPartition, errors
 
 from adflow.engine.channel import replays
+from adflow.engine.intake import needs_timestamp
+from adflow.engine.job import Source
 from adflow.engine.rejects import rejects_topic
+from adflow.engine.topology import build_topology
 from adflow.errors import UnavailableError, UserError
-from adflow.formats.record import MAX_RECORD_BYTES
+from adflow.formats.rejects import RejectError
+from adflow.formats.values import MAX_RECORD_BYTES, split_lines
 from adflow.runtime import failures
+from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_consumer, new_producer
-from adflow.runtime.kafka.reader import reading, wait_for_records
+from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import describe, topic_name
 from adflow.runtime.repartition import encode_record
 from adflow.settings import Settings
 
 _BATCH_RECORDS = 2000
-_MAX_SILENT_WAITS = 4
+# The optional fields of a reject that its stage needs too.
+_EXTRAS = ("index", "generation", "timestamp_ms")
 
 
 class _SkipError(Exception):
@@ -36,18 +42,20 @@ class Replay:
     skipped: Counter[str] = field(default_factory=Counter)
     # By shard: the shuffle offset past the last message.
     ends: dict[int, int] = field(default_factory=dict)
+    stages: set[str] = field(default_factory=set)
 
 
-async def replay_rejects(settings: Settings, job: str | None, reason: str | None) -> Replay:
-    """Send what the rejects topic holds now. It is safe to repeat."""
+async def replay_rejects(settings: Settings, jobs: Collection[str], reasons: Collection[str]) -> Replay:
+    """Send what the rejects topic holds now. An empty filter keeps all. It is safe to repeat."""
     try:
-        return await _replay(settings, {"job": job, "reason": reason})
+        return await _replay(settings, {"job": jobs, "reason": reasons})
     except errors.KafkaError as error:
         raise UnavailableError(f"{failures.explain(error)}; it is safe to replay again") from None
 
 
-async def _replay(settings: Settings, only: dict[str, str | None]) -> Replay:
+async def _replay(settings: Settings, only: Mapping[str, Collection[str]]) -> Replay:
     shuffle, replay = topic_name(settings, "shuffle"), Replay()
+    sources = {name: stage.source for name, stage in build_topology(settings).stages.items() if stage.source}
     async with (
         connected(settings, new_admin(settings)) as admin,
         connected(settings, new_producer(settings)) as producer,
@@ -55,20 +63,20 @@ async def _replay(settings: Settings, only: dict[str, str | None]) -> Replay:
     ):
         partitions, shards = [await _partitions(admin, t) for t in (rejects_topic(settings), shuffle)]
         async for lines in _read_rejects(settings, partitions):
-            letters = defaultdict(list)
+            messages = defaultdict(list)
             for reject in map(_parse, lines):
-                if reject and any(wanted not in (None, reject[name]) for name, wanted in only.items()):
+                if reject and any(wanted and reject[name] not in wanted for name, wanted in only.items()):
                     continue
                 replay.found += 1
                 try:
-                    value = b64encode(await _whole_value(admin, inputs, reject)).decode()
+                    item = await _item(admin, inputs, sources, reject)
                 except _SkipError as skip:
                     replay.skipped[str(skip)] += 1
                     continue
-                item = [*(reject[name] for name in ("topic", "partition", "offset", "reason")), value]
-                letters[reject["stage"], reject["partition"] % shards].append(item)
+                messages[reject["stage"], reject["partition"] % shards].append(item)
                 replay.sent += 1
-            for (stage, shard), items in letters.items():
+                replay.stages.add(reject["stage"])
+            for (stage, shard), items in messages.items():
                 for key, record in encode_record(replays(stage).record(shard, items)):
                     written = await producer.send_and_wait(shuffle, record, key, partition=shard)
                     replay.ends[shard] = written.offset + 1
@@ -85,29 +93,20 @@ async def _partitions(admin: Any, topic: str) -> int:
 async def _read_rejects(settings: Settings, count: int) -> AsyncIterator[list[bytes | None]]:
     partitions = [TopicPartition(rejects_topic(settings), number) for number in range(count)]
     async with reading(settings) as reader:
-        ends = await reader.offsets(partitions, "end")
-        reader.assign(await reader.offsets(partitions, "start"))
-        silent = 0
-        while any(reader.positions[partition] < end for partition, end in ends.items()):
-            taken = await reader.take(_BATCH_RECORDS)
-            yield [
-                record.value for p, records in taken.items() for record in records if record.offset < ends[p]
-            ]
-            silent = 0 if taken else silent + 1
-            if silent > _MAX_SILENT_WAITS * REQUEST_TIMEOUT_S:
-                raise errors.RequestTimedOutError
-            if not taken:
-                await wait_for_records([reader], 1)
+        starts, ends = await reader.offsets(partitions, "start"), await reader.offsets(partitions, "end")
+        async for _, records in read_range(reader, starts, ends, _BATCH_RECORDS):
+            yield [record.value for record in records]
 
 
 def _parse(line: bytes | None) -> dict[str, Any]:
-    """Empty unless the line is one of ours. Its fields go into a stage, which must never meet a bad one."""
+    """The reject, or {} if adflow did not write the line. A field of the wrong type would stop a stage."""
     kinds = {"job": str, "stage": str, "topic": str, "offset": int, "reason": str}
     optional = {"partition": int, "value": str}
     try:
         reject = orjson.loads(line or b"")
         whole = all(type(reject[name]) is kind for name, kind in kinds.items())
         whole &= all(isinstance(reject[name], kind | None) for name, kind in optional.items())
+        whole &= all(type(reject[name]) is int for name in _EXTRAS if name in reject)
         if reject.get("base64"):
             b64decode(reject["value"], validate=True)
     except (ValueError, TypeError, KeyError):
@@ -115,28 +114,43 @@ def _parse(line: bytes | None) -> dict[str, Any]:
     return reject if whole and (reject["partition"] is None or reject["topic"].isprintable()) else {}
 
 
-async def _whole_value(admin: Any, inputs: Any, reject: dict[str, Any]) -> bytes:
-    if not reject:
+async def _item(admin: Any, inputs: Any, sources: Mapping[str, Source], reject: dict[str, Any]) -> list[Any]:
+    """The item of a replay message. What the rejects topic lacks is fetched from the input topic."""
+    if reject and reject["partition"] is None:
+        raise _SkipError("from a file; correct the file, and it loads again")
+    if reject.get("stage") not in sources:
         raise _SkipError("not written by adflow")
-    if reject["partition"] is None:
-        raise _SkipError("from a file; mend the file, and it loads again")
     if reject["reason"] == "late":
         raise _SkipError("late, for a day that is final for good")
     if reject["value"] is None:
         raise _SkipError("a record with no value")
-    if not reject.get("truncated"):
-        return b64decode(reject["value"]) if reject.get("base64") else str(reject["value"]).encode()
-    value = await _fetch(
-        admin, inputs, TopicPartition(reject["topic"], reject["partition"]), reject["offset"]
-    )
-    if value is None:
-        raise _SkipError("cut short in the rejects topic, and no longer in the input topic")
+    value = b64decode(reject["value"]) if reject.get("base64") else reject["value"].encode()
+    extras = {name: reject[name] for name in _EXTRAS if name in reject}
+    lacks_timestamp = needs_timestamp(sources[reject["stage"]]) and "timestamp_ms" not in reject
+    if reject.get("truncated") or lacks_timestamp:
+        partition = TopicPartition(reject["topic"], reject["partition"])
+        record = await _fetch(admin, inputs, partition, reject["offset"])
+        whole = _line_of(record.value or b"", reject.get("index")) if record else b""
+        # The offset may hold another record by now, if the topic was created again.
+        if record and whole.startswith(value):
+            value, extras["timestamp_ms"] = whole, record.timestamp
+        elif reject.get("truncated"):
+            raise _SkipError("cut short in the rejects topic, and no longer in the input topic")
     if len(value) > MAX_RECORD_BYTES:
         raise _SkipError(f"over the limit of {MAX_RECORD_BYTES // 1024} KiB for a record")
-    return value
+    item = [*(reject[name] for name in ("topic", "partition", "offset", "reason")), b64encode(value).decode()]
+    return [*item, extras] if extras else item
 
 
-async def _fetch(admin: Any, inputs: Any, partition: TopicPartition, offset: int) -> bytes | None:
+def _line_of(value: bytes, index: int | None) -> bytes:
+    try:
+        return value if index is None else split_lines(value)[index]
+    except (IndexError, RejectError):
+        return b""
+
+
+async def _fetch(admin: Any, inputs: Any, partition: TopicPartition, offset: int) -> Any:
+    """The record at the offset, or None if Kafka no longer has it."""
     count = (await describe(admin, [partition.topic]))[partition.topic]
     if isinstance(count, str) or partition.partition >= count:
         return None
@@ -146,4 +160,4 @@ async def _fetch(admin: Any, inputs: Any, partition: TopicPartition, offset: int
         return None
     inputs.seek(partition, offset)
     records = await inputs.getmany(timeout_ms=REQUEST_TIMEOUT_S * 1000, max_records=1)
-    return next((record.value for record in records.get(partition, []) if record.offset == offset), None)
+    return next((record for record in records.get(partition, []) if record.offset == offset), None)

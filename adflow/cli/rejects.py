@@ -2,21 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
-from typing import Any, get_args
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import click
 
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, form_options, print_footer, print_listing
+from adflow.cli.listing import Form, filter_option, form_options, print_footer, print_listing
 from adflow.cli.render import print_json, print_table, show, warn
 from adflow.errors import UnavailableError
-from adflow.settings import JobName
+from adflow.registry import JOBS
 
 _REPLAY_WAIT_S = 120
 _POLL_S = 0.2
 
-_job = click.option("--job", type=click.Choice(get_args(JobName)), help="Only this job's.")
+_job = click.option("--job", type=click.Choice(JOBS), multiple=True, help="Only this job's. May be repeated.")
 
 
 @click.group(invoke_without_command=True)
@@ -24,7 +24,7 @@ _job = click.option("--job", type=click.Choice(get_args(JobName)), help="Only th
 @_job
 @click.option("--limit", metavar="N", type=click.IntRange(1, 100), help="[default: 20 in a table, else 100]")
 @form_options
-def rejects(client: Client, form: Form, job: str | None, limit: int | None) -> None:
+def rejects(client: Client, form: Form, job: tuple[str, ...], limit: int | None) -> None:
     """Show the newest rejects, and how many each reason has."""
     context = click.get_current_context()
     if context.invoked_subcommand:
@@ -36,8 +36,8 @@ def rejects(client: Client, form: Form, job: str | None, limit: int | None) -> N
         for reject in answer["rejects"]:
             value = (reject["value"] or "")[:120] + "…" * (len(reject["value"] or "") > 120)
             example = f"{'base64 ' * reject.get('base64', False)}{value}"
-            place = [reject["topic"], reject["partition"], reject["offset"]]
-            reject["origin"] = ":".join(str(part) for part in place if part is not None)
+            origin = [reject["topic"], reject["partition"], reject["offset"]]
+            reject["origin"] = ":".join(str(part) for part in origin if part is not None)
             reject["detail"] = "(since replayed) " * reject["replayed"] + reject["detail"]
             reject["detail"] += f" ← {example}" if value else ""
         columns = ["time", "origin", "reason", "detail"]
@@ -48,26 +48,29 @@ def rejects(client: Client, form: Form, job: str | None, limit: int | None) -> N
     if form == "table" and answer["reasons"]:
         show()
         print_table(answer["reasons"], title="Over all time")
+    for row in answer["intake"] if form == "table" else ():
+        if row["skipped"]:
+            show(f"The {row['job']} job skipped {row['skipped']:,} records that did not meet its condition.")
     print_footer(form, answer)
 
 
 @rejects.command()
 @connect
 @_job
-@click.option("--reason", help="Only those with this reason, such as bad_time.")
+@filter_option("--reason", "Only those with this reason, such as bad_time.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def replay(client: Client, job: str | None, reason: str | None, as_json: bool) -> None:
+def replay(client: Client, job: tuple[str, ...], reason: tuple[str, ...], as_json: bool) -> None:
     """Take rejects in again, each at most once.
 
-    First mend the setting and restart the workers. It reads the rejects topic, so it needs ADFLOW_KAFKA and
-    ADFLOW_APP_ID too. A record that is still unusable stays the reject that it was.
+    First correct the setting and restart the workers. It reads the rejects topic, so it needs ADFLOW_KAFKA
+    and ADFLOW_APP_ID too. A record that is still unusable stays the reject that it was.
     """
     # The Kafka client is slow to import, and the listing above does without it.
     from adflow.admin.replay import replay_rejects
 
     before = _replayed(client)
     sent = asyncio.run(replay_rejects(client.settings, job, reason))
-    _wait_until_read(client, sent.ends)
+    _wait_until_done(client, sent.ends, sent.stages)
     taken = _replayed(client) - before
     result = {"found": sent.found, "taken_in": taken, "unchanged": sent.sent - taken, "skipped": sent.skipped}
     if as_json:
@@ -84,21 +87,26 @@ def _replayed(client: Client) -> int:
     return sum(row["replayed"] for row in client.get("/api/rejects", limit=1)["intake"])
 
 
-def _wait_until_read(client: Client, ends: Mapping[int, int]) -> None:
-    """Wait until each shard has read its shuffle partition up to the end that is given."""
-    read: dict[int, Any] = {}
+def _wait_until_done(client: Client, ends: Mapping[int, int], stages: Collection[str]) -> None:
+    """Wait until the shards have read the shuffle topic up to these ends, and the queues are empty."""
+    before: list[Any] = []
     deadline = time.monotonic() + _REPLAY_WAIT_S
-    while any(read.get(shard, 0) < end for shard, end in ends.items()):
+    while ends:
         if time.monotonic() > deadline:
             raise UnavailableError(
                 f"the rejects are queued for the app {client.settings.app_id}, but the workers behind "
-                f"{client.url} have not reached them; `adflow rejects` will show when they have"
+                f"{client.url} have not taken them in; `adflow status` says if their job is paused, "
+                "and `adflow rejects` will show when they have"
             )
         time.sleep(_POLL_S)
         try:
             rows = client.get("/api/tables/positions", prefix="shuffle")["rows"]
+            queued = [client.get("/api/tables/queued_replays", prefix=s, limit=1)["rows"] for s in stages]
         except UnavailableError:
-            continue  # the messages outlast a rebalance, so the wait does too
-        before, read = read, {row["shard"]: row["value"][str(row["shard"])] for row in rows}
-        if read != before:
-            deadline = time.monotonic() + _REPLAY_WAIT_S
+            continue  # The messages outlast a rebalance, so the wait does too.
+        read = {row["shard"]: row["value"][str(row["shard"])] for row in rows}
+        unread = {shard: read.get(shard) for shard, end in ends.items() if read.get(shard, 0) < end}
+        if not (unread or any(queued)):
+            return
+        if [unread, queued] != before:
+            before, deadline = [unread, queued], time.monotonic() + _REPLAY_WAIT_S

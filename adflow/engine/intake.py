@@ -1,16 +1,24 @@
-"""A source's first step: sort parsed records into days, and refuse those whose day is final."""
+"""A source's first step: sort parsed records into days, and refuse those whose day is final.
+
+A replayed reject first waits in a table, because only the runtime may fetch the schema that decodes it.
+"""
 
 from base64 import b64decode
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 from adflow.engine.batch import Batch
 from adflow.engine.channel import replays
 from adflow.engine.days.dates import day_of, group_by_day
 from adflow.engine.days.day_state import admit
 from adflow.engine.job import Source
-from adflow.engine.rejects import Reject, count_records, read_intake
-from adflow.engine.state.table import Spread, Table, join_key
-from adflow.formats.records import Layout
-from adflow.formats.schema import Chunk
+from adflow.engine.rejects import Reject, add_to_intake, count_records, reject_key
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.table import Spread, Table
+from adflow.formats.decoder import Decoder
+from adflow.formats.schema import Chunk, Row
 
 REPLAYED = Table(
     "replayed",
@@ -34,55 +42,149 @@ QUEUED_REPLAYS = Table(
     sharded_by=Spread.INPUT_PARTITION,
 )
 
+_REPLAYS_AT_ONCE = 2000
+# No record may have this time. So one that needs its Kafka timestamp, and has lost it, stays a reject.
+_LOST_TIMESTAMP = 1
+
+
+@dataclass
+class TopicChunk(Chunk):
+    """A chunk from Kafka, with what its rejects need in order to be replayed."""
+
+    generation: int = 0
+    # By offset, for a source whose records may take their time from Kafka.
+    timestamps: Mapping[int, int] = field(default_factory=dict)
+
+
+class QueuedReplay(NamedTuple):
+    key: str
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    value: bytes
+    timestamp_ms: int
+
+
+@dataclass(kw_only=True)
+class _ReplayChunk(Chunk):
+    replay: QueuedReplay
+
+
+def needs_timestamp(source: Source) -> bool:
+    """Whether a record with no time of its own takes its Kafka timestamp."""
+    return any(field.kind == "time" and not field.required for field in source.schema.fields)
+
 
 def take_in(source: Source, batch: Batch) -> None:
-    """Fill `batch.records` from its chunks and from the rejects that an operator has sent again."""
+    """Fill `batch.records` from its chunks, and queue the rejects that an operator has sent again."""
     for chunk in batch.chunks:
-        refused = sorted(chunk.rejects + _accept(source, batch, chunk))
-        rejects = [
-            Reject(chunk.source, chunk.partition, chunk.offsets[index], chunk.values[index], reason, detail)
-            for index, reason, detail in refused
-        ]
-        count_records(batch, len(chunk.values), rejects)
+        if isinstance(chunk, _ReplayChunk):
+            _take_in_replay(source, batch, chunk)
+            continue
+        open_days, late = _sort_into_days(source, batch, chunk)
+        _add_records(batch, open_days)
+        rejects = [_reject(chunk, *refused) for refused in sorted(chunk.rejects + late)]
+        count_records(batch, len(chunk.values), rejects, chunk.skipped)
     for items in batch.received(replays(batch.stage)).values():
-        layout = Layout(source.schema, batch.settings)
-        for topic, partition, offset, reason, value in items:
-            _replay(
-                source,
-                batch,
-                layout.parse(topic, partition, [offset], [b64decode(value)], batch.now_ms),
-                reason,
-            )
+        # The items of release 1 end with the value.
+        for topic, partition, offset, reason, value, *more in items:
+            reject = {"topic": topic, "partition": partition, "offset": offset, **(more[0] if more else {})}
+            row = [topic, partition, offset, reason, value, reject.get("timestamp_ms", _LOST_TIMESTAMP)]
+            batch.rows(QUEUED_REPLAYS).put(reject_key(batch.stage, reject), row)
+        _queue(batch.shard, batch.stage).is_empty = False
+        batch.wake_at(batch.now_ms)
 
 
-def _accept(source: Source, batch: Batch, chunk: Chunk) -> list[tuple[int, str, str]]:
-    """Add the chunk's rows to the batch, apart from the late ones, which are returned as rejects."""
+@dataclass
+class _Queue:
+    """What a shard remembers of a stage's queued replays, which spares most rounds a scan."""
+
+    is_empty: bool = False
+    # Going on after the last key spares RocksDB a walk over the deleted rows.
+    after: str = ""
+
+
+def _queue(shard: Shard, stage: str) -> _Queue:
+    queue: _Queue = shard.memory.setdefault((stage, QUEUED_REPLAYS.name), _Queue())
+    return queue
+
+
+def next_replays(shard: Shard, stage: str, max_records: int, max_bytes: int) -> list[QueuedReplay]:
+    """Some of the queued replays. They stay queued until they are given to `take_replays`."""
+    queue, found = _queue(shard, stage), list[QueuedReplay]()
+    while not (found or queue.is_empty):
+        rows = shard.rows(QUEUED_REPLAYS).scan(stage, after=queue.after)
+        for key, row in islice(rows, min(max_records, _REPLAYS_AT_ONCE)):
+            topic, partition, offset, reason, value, timestamp_ms = row
+            found.append(QueuedReplay(key, topic, partition, offset, reason, b64decode(value), timestamp_ms))
+            if (max_bytes := max_bytes - len(value)) <= 0:
+                break
+        if not found:
+            queue.is_empty, queue.after = not queue.after, ""
+    return found
+
+
+def take_replays(
+    shard: Shard, stage: str, queued: list[QueuedReplay], decoder: Decoder, now_ms: int
+) -> list[Chunk]:
+    """Take replays out of the queue as chunks for the stage. Prepare the decoder for them first."""
+    shard.rows(QUEUED_REPLAYS).update(dict.fromkeys(replay.key for replay in queued))
+    _queue(shard, stage).after = queued[-1].key
+    chunks: list[Chunk] = []
+    for each in queued:
+        chunk = decoder.decode(
+            each.topic, each.partition, [each.offset], [each.value], now_ms, [each.timestamp_ms]
+        )
+        chunks.append(_ReplayChunk(**vars(chunk), replay=each))
+    return chunks
+
+
+def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> None:
+    """Take one reject in, whole and at most once. If any of it is still unusable, it stays as it was."""
+    batch.wake_at(batch.now_ms)  # More may be queued.
+    if chunk.rejects or batch.rows(REPLAYED).get(chunk.replay.key):
+        return
+    open_days, late = _sort_into_days(source, batch, chunk)
+    if late:
+        return
+    _add_records(batch, open_days)
+    batch.rows(REPLAYED).put(chunk.replay.key, batch.now_ms)
+    # A value that was rejected as one record may turn out to hold several.
+    amounts = {"read": len(chunk.values) - 1, "skipped": chunk.skipped, "rejected": -1, "replayed": 1}
+    reasons = add_to_intake(batch.shard, batch.stage, **amounts)["reasons"]
+    reasons[chunk.replay.reason] = reasons.get(chunk.replay.reason, 0) - 1
+
+
+def _sort_into_days(
+    source: Source, batch: Batch, chunk: Chunk
+) -> tuple[dict[str, list[Row]], list[tuple[int, str, str]]]:
+    """The chunk's rows by open day, and the others as late rejects."""
     if source.time_field is None:
-        batch.records.setdefault("", []).extend(chunk.rows)
-        return []
+        return {"": chunk.rows}, []
     time_index = [field.name for field in source.schema.fields].index(source.time_field)
     zone = batch.settings.zone
-    closed = set()
-    for day, rows in group_by_day(chunk.rows, time_index, zone).items():
-        if admit(batch, day):
-            batch.records.setdefault(day, []).extend(rows)
-        else:
-            closed.add(day)
-    if not closed:
-        return []
+    by_day = group_by_day(chunk.rows, time_index, zone)
+    open_days = {day: rows for day, rows in by_day.items() if admit(batch, day)}
+    if len(open_days) == len(by_day):
+        return open_days, []
     days = (
         (index, day_of(row[time_index], zone)) for index, row in zip(chunk.accepted, chunk.rows, strict=True)
     )
-    return [(index, "late", f"{day} is final") for index, day in days if day in closed]
+    return open_days, [(index, "late", f"{day} is final") for index, day in days if day not in open_days]
 
 
-def _replay(source: Source, batch: Batch, chunk: Chunk, reason: str) -> None:
-    """Take one reject in, at most once. One that is still unusable stays the reject that it was."""
-    key = join_key(batch.stage, chunk.source, str(chunk.partition), str(chunk.offsets[0]))
-    if chunk.rejects or batch.rows(REPLAYED).get(key) or _accept(source, batch, chunk):
-        return
-    batch.rows(REPLAYED).put(key, batch.now_ms)
-    intake = read_intake(batch)
-    intake["rejected"] -= 1
-    intake["replayed"] += 1
-    intake["reasons"][reason] = intake["reasons"].get(reason, 0) - 1
+def _add_records(batch: Batch, by_day: Mapping[str, list[Row]]) -> None:
+    for day, rows in by_day.items():
+        batch.records.setdefault(day, []).extend(rows)
+
+
+def _reject(chunk: Chunk, index: int, reason: str, detail: str) -> Reject:
+    offset = chunk.offsets[index]
+    reject = Reject(chunk.source, chunk.partition, offset, chunk.values[index], reason, detail)
+    # The value holds several records if this one or the next is not the first of its value.
+    if any(chunk.lines[index : index + 2]):
+        reject = reject._replace(line_index=chunk.lines[index])
+    if isinstance(chunk, TopicChunk):
+        return reject._replace(generation=chunk.generation or None, timestamp_ms=chunk.timestamps.get(offset))
+    return reject

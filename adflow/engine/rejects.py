@@ -1,8 +1,8 @@
 """Counting a source's records, and reporting those that cannot be used."""
 
 from base64 import b64encode
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from adflow.engine.batch import Batch
 from adflow.engine.bulk_json import dump_all
@@ -14,7 +14,7 @@ INTAKE = Table(
     "intake",
     "i",
     ("stage",),
-    "Records read and rejected, by reason, and those lost to retention.",
+    "Records read, skipped and rejected, by reason, and those that Kafka lost.",
     sharded_by=Spread.SUMMED,
 )
 RECENT_REJECTS = Table(
@@ -38,36 +38,62 @@ class Reject(NamedTuple):
     value: bytes | None
     reason: str
     detail: str
+    # Its index among the records of a Kafka value that holds several.
+    line_index: int | None = None
+    # How often Kafka had replaced the partition's log, which lets an offset recur. None stands for never.
+    generation: int | None = None
+    # The Kafka timestamp, kept where a record may take its time from that.
+    timestamp_ms: int | None = None
+
+
+class RecordId(NamedTuple):
+    """Names one record within a partition. As text it is part of a stored key, such as 7, 7.2 or 7.2@1."""
+
+    offset: int
+    line_index: int | None = None
+    generation: int = 0
+
+    @classmethod
+    def of(cls, reject: Mapping[str, Any]) -> Self:
+        return cls(reject["offset"], reject.get("index"), reject.get("generation") or 0)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        record, _, generation = text.partition("@")
+        offset, _, index = record.partition(".")
+        return cls(int(offset), int(index) if index else None, int(generation or 0))
+
+    def __str__(self) -> str:
+        index = "" if self.line_index is None else f".{self.line_index}"
+        return f"{self.offset}{index}" + (f"@{self.generation}" if self.generation else "")
+
+
+def reject_key(stage: str, reject: Mapping[str, Any]) -> str:
+    """The key in the tables of replays, for a reject as `describe` gives it."""
+    return join_key(stage, reject["topic"], str(reject["partition"]), str(RecordId.of(reject)))
 
 
 def rejects_topic(settings: Settings) -> str:
     return f"{settings.app_id}-rejects"
 
 
-def read_intake(batch: Batch) -> dict[str, Any]:
-    """The stage's counters. The caller may change them, as they are already put."""
-    return _counters(batch.shard, batch.stage)
+def add_to_intake(shard: Shard, stage: str, **amounts: int) -> dict[str, Any]:
+    """Add to the stage's counters, and give its row, which the caller may still change.
 
-
-def add_lost(shard: Shard, stage: str, records: int) -> None:
-    """Count records that Kafka deleted before the stage had read them."""
-    _counters(shard, stage)["lost"] += records
-
-
-def _counters(shard: Shard, stage: str) -> dict[str, Any]:
+    A row has `skipped` and `truncated` only once they are above zero.
+    """
     empty = {"read": 0, "rejected": 0, "replayed": 0, "lost": 0, "reasons": {}}
     intake: dict[str, Any] = shard.rows(INTAKE).get(stage, empty)
+    intake |= {name: intake.get(name, 0) + amount for name, amount in amounts.items() if amount}
     shard.rows(INTAKE).put(stage, intake)
     return intake
 
 
-def count_records(batch: Batch, read: int, rejects: Sequence[Reject]) -> None:
+def count_records(batch: Batch, read: int, rejects: Sequence[Reject], skipped: int = 0) -> None:
     """Count `read` records for the stage, of which `rejects` go to the rejects topic."""
-    intake = read_intake(batch)
-    intake["read"] += read
+    intake = add_to_intake(batch.shard, batch.stage, read=read, rejected=len(rejects), skipped=skipped)
     for reject in rejects:
         intake["reasons"][reject.reason] = intake["reasons"].get(reject.reason, 0) + 1
-    intake["rejected"] += len(rejects)
     origin = {"job": batch.job, "stage": batch.stage, "time_ms": batch.now_ms}
     for age, reject in enumerate(reversed(rejects[-_RECENT_SLOTS:])):
         slot = (intake["rejected"] + intake["replayed"] - age) % _RECENT_SLOTS
@@ -87,6 +113,12 @@ def describe(reject: Reject, limit_bytes: int = _VALUE_LIMIT_BYTES) -> dict[str,
         "offset": reject.offset,
         "value": None,
     }
+    optional = {
+        "index": reject.line_index,
+        "generation": reject.generation,
+        "timestamp_ms": reject.timestamp_ms,
+    }
+    report |= {name: value for name, value in optional.items() if value is not None}
     if reject.partition is None:
         report["line"] = reject.offset
     if reject.value is not None:

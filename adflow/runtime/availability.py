@@ -4,6 +4,8 @@ import logging
 import time
 from typing import Any
 
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
 from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError, UserError
 from adflow.runtime.kafka.topics import describe, ensure_topic
@@ -15,14 +17,18 @@ _RETRY_REFUSED_S = 30
 
 
 class Availability:
-    def __init__(self, topology: Topology, progress: WorkerStatus) -> None:
+    def __init__(self, topology: Topology, status: WorkerStatus) -> None:
         self._settings = topology.settings
-        self._progress = progress
+        self._status = status
         jobs = [job for name, job in topology.jobs.items() if name in self._settings.jobs]
         self._inputs = {job.name: {s.name: s.source.topic for s in job.stages if s.source} for job in jobs}
         self._topics = {job.name: {*self._inputs[job.name].values(), *job.outputs} for job in jobs}
         # By topic: why Kafka refused it, and when to try it again.
         self._refused: dict[str, tuple[str, float]] = {}
+        self._paused: dict[str, str] = {}
+        # A topic of records with no time holds the latest row of each key, and may well be compacted.
+        sources = [stage.source for job in jobs for stage in job.stages if stage.source]
+        self._event_topics = {source.topic for source in sources if source.time_field}
         self._told: dict[str, tuple[str, float]] = {}
 
     def refuse(self, topic: str, cause: str | None = None) -> None:
@@ -47,7 +53,10 @@ class Availability:
             except UserError as error:
                 paused[job] = str(error)
                 self._tell(job, paused[job])
-        self._progress.paused = paused
+        # A job that waits for a schema has its own entry, which stays.
+        others = {job: cause for job, cause in self._status.paused.items() if cause != self._paused.get(job)}
+        self._status.paused, self._paused = others | paused, paused
+        await self._warn_of_compaction(admin, {t for t in self._event_topics if isinstance(known[t], int)})
         return readable
 
     async def _count(self, admin: Any, topic: str, known: int | str) -> int:
@@ -55,6 +64,20 @@ class Availability:
         if time.monotonic() < retry_at:
             raise UserError(cause)
         return known if isinstance(known, int) else await ensure_topic(admin, self._settings, topic)
+
+    async def _warn_of_compaction(self, admin: Any, topics: set[str]) -> None:
+        """Says nothing of a topic whose configuration this user may not see."""
+        asked = [
+            ConfigResource(ConfigResourceType.TOPIC, topic, {"cleanup.policy": None}) for topic in topics
+        ]
+        for answer in await admin.describe_configs(asked) if asked else ():
+            for *_, topic, entries in answer.resources:
+                warning = (
+                    f"The topic {topic} is compacted, so Kafka may drop all but the newest record of each "
+                    "key before adflow reads them; set its cleanup.policy to delete."
+                )
+                is_compacted = any("compact" in policy for _, policy, *_ in entries)
+                self._status.warn(f"{topic}: compacted", warning if is_compacted else None)
 
     def _tell(self, job: str, cause: str) -> None:
         told, told_at = self._told.get(job, ("", 0.0))

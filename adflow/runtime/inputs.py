@@ -1,32 +1,38 @@
 """Reads the jobs' input topics. Partition p of a topic belongs to shard p modulo the number of shards."""
 
-import logging
+import asyncio
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from aiokafka import TopicPartition, errors
 
+from adflow.engine.days.dates import DAY_MS
+from adflow.engine.intake import next_replays, take_replays
 from adflow.engine.job import Source
-from adflow.engine.rejects import add_lost
 from adflow.engine.round import Round
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import join_key
-from adflow.engine.topology import FIRST_OFFSETS, POSITIONS, Topology
-from adflow.formats.records import Layout
+from adflow.engine.topology import POSITIONS, Topology
+from adflow.errors import UnavailableError
 from adflow.formats.times import parse_time
+from adflow.runtime.decoding import SourceDecoder
+from adflow.runtime.kafka.log_identity import LogComparison, compare_logs
 from adflow.runtime.kafka.reader import MAX_TAKE_BYTES, Reader
+from adflow.runtime.kafka.topics import describe
+from adflow.runtime.positions import StoredPosition
 from adflow.runtime.status import WorkerStatus
-from adflow.runtime.warnings import RejectWatch
 
-log = logging.getLogger(__name__)
-
-# Large rounds spread the cost of a hot row over many clicks; this bounds their memory and their pauses.
+# Large rounds spread the cost of a hot row over many clicks. These limits bound their memory and duration.
 ROUND_RECORDS = 100_000
 ROUND_BYTES = MAX_TAKE_BYTES
+_LEADER_WAIT_S = 15
+# For this long, `status` says that a partition lost its tail or that its topic was created again.
+_NOTICE_MS = 7 * DAY_MS
 
 
 class Inputs:
-    """One reader's source stages, which all have different topics."""
+    """The source stages that share one consumer. Each reads a different topic."""
 
     def __init__(
         self,
@@ -34,8 +40,8 @@ class Inputs:
         sources: Mapping[str, Source],
         reader: Reader,
         shards: Mapping[int, Shard],
-        progress: WorkerStatus,
-        admin: Any = None,
+        status: WorkerStatus,
+        admin: Any,
     ) -> None:
         self.reader = reader
         self.stage_of = {source.topic: stage for stage, source in sources.items()}
@@ -43,13 +49,14 @@ class Inputs:
         self.topics: dict[str, int] = {}
         self._settings = topology.settings
         self._shards = shards
-        self._layouts = {source.topic: Layout(source.schema, self._settings) for source in sources.values()}
-        self._watches = {source.topic: RejectWatch(source, progress) for source in sources.values()}
-        self._needs_time = {
-            source.topic
-            for source in sources.values()
-            if any(field.kind == "time" and not field.required for field in source.schema.fields)
+        self._status = status
+        self._admin = admin
+        self._decoders = {
+            source.topic: SourceDecoder(topology.job_of[stage], source, self._settings, status)
+            for stage, source in sources.items()
         }
+        self._stored: dict[TopicPartition, StoredPosition] = {}
+        self._must_reopen = False
 
     @property
     def partitions(self) -> set[TopicPartition]:
@@ -61,94 +68,122 @@ class Inputs:
         }
 
     async def follow(self, readable: Mapping[str, int]) -> None:
-        """`readable` gives the partition count for each source stage that is to read."""
+        """Read the topics of these source stages, which are given with their partition counts."""
         topics = {topic: readable[stage] for topic, stage in self.stage_of.items() if stage in readable}
         if topics != self.topics:
             self.topics = topics
             await self._open()
-
-    async def _open(self) -> None:
-        """Go to the stored positions. What this changes in the shards commits with the round."""
-        self.reader.assign({})
-        ours = sorted(self.partitions)
-        starts, ends = await self.reader.offsets(ours, "start"), await self.reader.offsets(ours, "end")
-        firsts = await self._start_from(ours, starts, ends)
-        positions = {}
-        for topic in self.topics:
-            for index, shard in self._shards.items():
-                stored = shard.rows(POSITIONS).get(self._key(topic))
-                row = dict(stored or {})
-                for partition in (p for p in ours if p.topic == topic and self._shard_of(p).index == index):
-                    # A partition that was added later is read whole.
-                    offset = firsts[partition] if stored is None else row.get(str(partition.partition))
-                    positions[partition] = self._check(partition, offset, starts[partition], ends[partition])
-                    row[str(partition.partition)] = positions[partition]
-                if stored is None:
-                    shard.rows(FIRST_OFFSETS).put(self._key(topic), row)
-                if row != stored:
-                    shard.rows(POSITIONS).put(self._key(topic), row)
-        self.reader.assign(positions)
+        self._show_notices()
+        for decoder in self._decoders.values():
+            decoder.show_warnings()
 
     async def feed(
         self, round_: Round, max_records: int = ROUND_RECORDS, max_bytes: int = ROUND_BYTES
     ) -> None:
-        """Add what has been fetched to the round."""
+        """Add what has been fetched to the round, up to about this many records and decompressed bytes."""
+        if self._must_reopen:
+            await self._reopen()
+        for topic, decoder in self._decoders.items():
+            if decoder.has_recovered():
+                self.reader.resume([partition for partition in self._stored if partition.topic == topic])
+            await self._feed_replays(round_, topic, max_records, max_bytes)
+        before = dict(self.reader.positions)
         try:
             taken = await self.reader.take(max_records, max_bytes)
         except errors.OffsetOutOfRangeError:
-            await self._open()
+            await self._reopen()
             return
+        # The check comes after the fetch, so that no record is taken from a log that was replaced before it.
+        intact = await self._check_logs({partition: self.reader.positions[partition] for partition in taken})
         for partition, records in taken.items():
-            rows = self._shard_of(partition).rows(POSITIONS)
-            key = self._key(partition.topic)
-            rows.put(key, rows.get(key) | {str(partition.partition): self.reader.positions[partition]})
-            if records:
-                self._parse(round_, partition, records)
+            decoder, stored = self._decoders[partition.topic], self._stored[partition]
+            values = [record.value for record in records]
+            if partition not in intact:
+                self.reader.seek({partition: before[partition]})
+            elif not await decoder.prepare(values):
+                self.reader.pause({partition: before[partition]})
+            else:
+                stored.move_to(self.reader.positions[partition])
+                if records:
+                    chunk = decoder.decode(partition, stored.log.generation, records, values, round_.now_ms)
+                    round_.feed(self.stage_of[partition.topic], stored.shard.index, chunk)
 
-    def _parse(self, round_: Round, partition: TopicPartition, records: list[Any]) -> None:
-        topic = partition.topic
-        span = range(records[0].offset, records[-1].offset + 1)
-        chunk = self._layouts[topic].parse(
-            topic,
-            partition.partition,
-            span if len(span) == len(records) else [record.offset for record in records],
-            [record.value for record in records],
-            round_.now_ms,
-            [record.timestamp for record in records] if topic in self._needs_time else None,
-        )
-        self._watches[topic].see(chunk)
-        round_.feed(self.stage_of[topic], self._shard_of(partition).index, chunk)
+    async def trusted_positions(self) -> dict[TopicPartition, int]:
+        """How far each partition is read, but for those that wait for a schema or may have a new log."""
+        positions = {p: stored.offset or 0 for p, stored in self._stored.items()}
+        intact = await self._check_logs(positions)
+        return {p: positions[p] for p in intact if not self._decoders[p.topic].is_waiting}
 
-    async def _start_from(
-        self, ours: list[TopicPartition], starts: dict[TopicPartition, int], ends: dict[TopicPartition, int]
-    ) -> dict[TopicPartition, int]:
+    async def _check_logs(self, positions: Mapping[TopicPartition, int]) -> set[TopicPartition]:
+        """The partitions whose logs are known to hold what was read before these positions."""
+        found = await compare_logs(self._admin, {p: self._stored[p].identity for p in positions})
+        intact = {partition for partition, log in found.items() if log.holds(positions[partition])}
+        self._must_reopen |= intact != found.keys()
+        return intact
+
+    async def _feed_replays(self, round_: Round, topic: str, max_records: int, max_bytes: int) -> None:
+        stage, decoder = self.stage_of[topic], self._decoders[topic]
+        for index, shard in self._shards.items():
+            replays = next_replays(shard, stage, max_records, max_bytes // len(self._shards))
+            if replays and await decoder.prepare([replay.value for replay in replays]):
+                for chunk in take_replays(shard, stage, replays, decoder.decoder, round_.now_ms):
+                    round_.feed(stage, index, chunk)
+
+    async def _reopen(self) -> None:
+        # A topic that was created again may have another number of partitions.
+        counts = await describe(self._admin, self.topics) if self.topics else {}
+        self.topics = {topic: count for topic, count in counts.items() if isinstance(count, int)}
+        await self._open()
+
+    async def _open(self) -> None:
+        """Go to the stored positions. What this changes in the shards commits with the round."""
+        self.reader.assign({})
+        self._stored, self._must_reopen = {}, False
+        stored = {
+            p: StoredPosition(
+                self._shards[p.partition % self._settings.partitions], self.stage_of[p.topic], p
+            )
+            for p in sorted(self.partitions)
+        }
+        logs = await self._await_leaders(stored)
+        starts = await self.reader.offsets(stored, "start")
+        for topic in self.topics:
+            key = join_key(self.stage_of[topic], topic)
+            for shard in self._shards.values():
+                if shard.rows(POSITIONS).get(key) is None:
+                    shard.rows(POSITIONS).put(key, {})
+                    new = [p for p in stored if p.topic == topic and stored[p].shard is shard]
+                    for partition, offset in (await self._start_from(new)).items():
+                        stored[partition].begin_at(offset)
+                        # The log may have grown to this offset since it was compared.
+                        logs[partition] = LogComparison(logs[partition].current, shared_end=offset)
+        ends = await self.reader.offsets(stored, "end")
+        self.reader.assign({p: each.resume(logs[p], starts[p], ends[p]) for p, each in stored.items()})
+        self._stored = stored
+        self._show_notices()
+
+    async def _await_leaders(
+        self, stored: Mapping[TopicPartition, StoredPosition]
+    ) -> dict[TopicPartition, LogComparison]:
+        deadline = time.monotonic() + _LEADER_WAIT_S
+        while True:
+            logs = await compare_logs(self._admin, {p: each.identity for p, each in stored.items()})
+            if len(logs) == len(stored):
+                return logs
+            if time.monotonic() > deadline:
+                topic, number = min(stored.keys() - logs.keys())
+                raise UnavailableError(f"{topic} partition {number} has no leader")
+            await asyncio.sleep(0.1)
+
+    async def _start_from(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
         start_from = self._settings.start_from
         if start_from in ("earliest", "latest"):
-            return starts if start_from == "earliest" else ends
-        return await self.reader.offsets(ours, max(0, parse_time(start_from, self._settings.zone)))
+            return await self.reader.offsets(partitions, "start" if start_from == "earliest" else "end")
+        return await self.reader.offsets(partitions, max(0, parse_time(start_from, self._settings.zone)))
 
-    def _check(self, partition: TopicPartition, offset: int | None, start: int, end: int) -> int:
-        """Where to go on from, given the offsets that Kafka still has."""
-        where = f"{partition.topic} partition {partition.partition}"
-        if offset is None:
-            return start
-        if offset < start:
-            log.warning("%d records of %s were deleted by Kafka before they were read", start - offset, where)
-            add_lost(self._shard_of(partition), self.stage_of[partition.topic], start - offset)
-            return start
-        if offset > end:
-            log.warning(
-                "%s ends before offset %d, so it was made anew: reading it from its start", where, offset
+    def _show_notices(self) -> None:
+        for (topic, number), stored in self._stored.items():
+            is_recent = time.time() * 1000 - stored.log.notice_ms < _NOTICE_MS
+            self._status.warn(
+                f"{topic}: partition {number} replaced", stored.log.notice if is_recent else None
             )
-            # `verify` tells by this how many of the counted records Kafka no longer has.
-            rows, key = self._shard_of(partition).rows(FIRST_OFFSETS), self._key(partition.topic)
-            firsts, number = rows.get(key), str(partition.partition)
-            rows.put(key, firsts | {number: firsts.get(number, 0) - offset})
-            return start
-        return offset
-
-    def _key(self, topic: str) -> str:
-        return join_key(self.stage_of[topic], topic)
-
-    def _shard_of(self, partition: TopicPartition) -> Shard:
-        return self._shards[partition.partition % self._settings.partitions]

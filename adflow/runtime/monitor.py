@@ -1,9 +1,10 @@
-"""Beside the rounds: measures the lag, tells the calendar how far the input is read, trims the shuffle."""
+"""Measures the lag, notes how far the input is read, and trims the shuffle topic, beside the rounds."""
 
 import asyncio
 import logging
 import time
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -20,20 +21,26 @@ log = logging.getLogger(__name__)
 
 _TICK_S = 1.5
 _TRIM_S = 30
+# A transaction that holds a partition back for this long is named in the status.
+_STALL_S = 10
 
 
 class Monitor:
     def __init__(
-        self, poll_loop: PollLoop, membership: Membership, admin: Any, reader: Reader, progress: WorkerStatus
+        self, poll_loop: PollLoop, membership: Membership, admin: Any, reader: Reader, status: WorkerStatus
     ) -> None:
         self._poll_loop = poll_loop
         self._membership = membership
         self._admin = admin
-        # Fetches nothing, so that its questions never queue behind a long poll.
+        # This reader fetches nothing, so its questions never queue behind a long poll. It must be
+        # read_uncommitted: any other is told that a partition ends where its oldest open transaction begins.
         self._reader = reader
-        self._progress = progress
-        # By source stage: a time, and the ends of its partitions as asked after that time.
+        self._status = status
+        # By source stage, and for the shuffle topic: a time, and the end offsets as asked after it.
         self._goals: dict[str, tuple[int, dict[TopicPartition, int]]] = {}
+        self._shuffle_caught_up_ms = 0
+        # By partition: the offset where an open transaction holds it, and since when.
+        self._stalls: dict[TopicPartition, tuple[int, float]] = {}
         self._published: dict[TopicPartition, int] = {}
         self._trimmed: dict[TopicPartition, int] = {}
         self._may_trim = True
@@ -53,51 +60,93 @@ class Monitor:
     async def publish_positions(self) -> None:
         positions = self._positions()
         if positions != self._published:
-            with suppress(errors.KafkaError):  # as in a rebalance; the next tick tries again
+            with suppress(errors.KafkaError):  # A rebalance refuses it, and the next tick tries again.
                 await self._membership.publish_positions(positions)
                 self._published = positions
 
     def _positions(self) -> dict[TopicPartition, int]:
-        """Where two stages read a partition, the one that is further behind."""
+        """The committed positions. Where two stages read one partition, the lower position counts."""
         pairs = sorted(pair for positions in self._poll_loop.committed.values() for pair in positions.items())
         return dict(reversed(pairs))
 
     async def _measure(self) -> None:
         asked_ms = int(time.time() * 1000)
-        committed = self._poll_loop.committed
+        poll_loop = self._poll_loop
         ends = await self._reader.offsets(self._positions(), "end")
-        self._progress.saw_kafka()
+        self._status.saw_kafka()
         lag: Counter[str] = Counter()
         for partition, offset in self._positions().items():
             lag[partition.topic] += max(0, ends.get(partition, 0) - offset)
-        self._progress.lag = dict(lag)
-        for lane in self._poll_loop.inputs:
-            self._note_caught_up(lane, asked_ms, {p: ends[p] for p in committed[lane.reader]})
-        shard = next(iter(self._poll_loop.shards.values()))
-        reading = [
-            shard.caught_up_ms[lane.stage_of[t]] for lane in self._poll_loop.inputs for t in lane.topics
+        self._status.lag = dict(lag)
+        self._name_stalls(ends)
+        for inputs in poll_loop.inputs:
+            await self._note_caught_up(inputs, asked_ms, ends)
+        shuffle = poll_loop.committed[poll_loop.repartition.reader]
+        if reached_ms := self._reach("", asked_ms, {p: ends[p] for p in shuffle}, shuffle):
+            self._shuffle_caught_up_ms = reached_ms
+        shard = next(iter(poll_loop.shards.values()))
+        times = [
+            shard.caught_up_ms[each.stage_of[topic]] for each in poll_loop.inputs for topic in each.topics
         ]
-        self._progress.caught_up_ms = min(reading, default=asked_ms) or None
+        self._status.caught_up_ms = min([*times, self._shuffle_caught_up_ms]) or None
 
-    def _note_caught_up(self, lane: Inputs, asked_ms: int, ends: dict[TopicPartition, int]) -> None:
-        if ends.keys() != lane.partitions:
-            return  # the lane has just taken on other partitions
-        positions = self._poll_loop.committed[lane.reader]
-        for topic in lane.topics:
-            stage = lane.stage_of[topic]
-            newest = (
-                asked_ms,
-                {partition: end for partition, end in ends.items() if partition.topic == topic},
+    async def _note_caught_up(
+        self, inputs: Inputs, asked_ms: int, ends: Mapping[TopicPartition, int]
+    ) -> None:
+        """Tell the shards up to which time each source has read. A day closes only after its deadline is."""
+        committed = self._poll_loop.committed[inputs.reader]
+        trusted = await inputs.trusted_positions()
+        positions = {p: min(offset, committed[p]) for p, offset in trusted.items() if p in committed}
+        for topic in inputs.topics:
+            stage, partitions = inputs.stage_of[topic], {p for p in inputs.partitions if p.topic == topic}
+            if not partitions <= ends.keys():
+                continue  # The consumer has just taken on more partitions.
+            if reached_ms := self._reach(stage, asked_ms, {p: ends[p] for p in partitions}, positions):
+                for shard in self._poll_loop.shards.values():
+                    shard.caught_up_ms[stage] = reached_ms
+
+    def _reach(
+        self,
+        name: str,
+        asked_ms: int,
+        ends: dict[TopicPartition, int],
+        positions: Mapping[TopicPartition, int],
+    ) -> int | None:
+        """The latest time whose end offsets the positions have reached, if there is a new one."""
+        # Under steady traffic the newest ends are always ahead, so an earlier goal is kept until reached.
+        newest = (asked_ms, ends)
+        earlier = self._goals.setdefault(name, newest)
+        for goal_ms, goal in (newest, earlier):
+            if all(positions.get(partition, -1) >= end for partition, end in goal.items()):
+                self._goals[name] = newest
+                return goal_ms
+        if any(ends.get(partition, -1) < end for partition, end in earlier[1].items()):
+            self._goals[name] = newest  # The log has shrunk, so the earlier goal may never be reached.
+        return None
+
+    def _name_stalls(self, ends: Mapping[TopicPartition, int]) -> None:
+        stalls, now = {}, time.monotonic()
+        for reader in self._poll_loop.committed:
+            for partition, offset in reader.positions.items():
+                if reader.stable_offset(partition) == offset < ends.get(partition, 0):
+                    earlier_offset, since = self._stalls.get(partition, (offset, now))
+                    stalls[partition] = (offset, since if earlier_offset == offset else now)
+        self._stalls = stalls
+        for topic in {partition.topic for partition in ends}:
+            held = [
+                f"partition {partition.partition} at offset {offset}"
+                for partition, (offset, since) in sorted(stalls.items())
+                if partition.topic == topic and now - since > _STALL_S
+            ]
+            warning = (
+                f"An open transaction holds back {topic} ({', '.join(held)}). The records behind it wait, "
+                "and so do their days. If it outlasts its producer's timeout, look for it with "
+                "`kafka-transactions.sh find-hanging`."
             )
-            # Under steady traffic the newest ends are always ahead, so an earlier goal is kept until reached.
-            for goal_ms, goal in (self._goals.setdefault(stage, newest), newest):
-                if all(positions.get(partition, -1) >= end for partition, end in goal.items()):
-                    self._goals[stage] = newest
-                    for shard in self._poll_loop.shards.values():
-                        shard.caught_up_ms[stage] = goal_ms
+            self._status.warn(f"{topic}: open transaction", warning if held else None)
 
     async def _trim(self) -> None:
-        positions = self._poll_loop.committed.get(self._poll_loop.inbox.reader, {})
+        positions = self._poll_loop.committed.get(self._poll_loop.repartition.reader, {})
         if positions == self._trimmed:
             return
         try:

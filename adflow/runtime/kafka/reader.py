@@ -4,12 +4,13 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Literal
 
 from aiokafka import TopicPartition, errors
-from aiokafka.consumer import fetcher
 
+from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_consumer
 from adflow.settings import Settings
 
@@ -18,25 +19,6 @@ MAX_TAKE_BYTES = 32 * _MIB
 # A fetch stays compressed until its records are taken, so `take` adds up their size after this many at most.
 _STEP_RECORDS = 256
 _value = attrgetter("value")
-
-
-def _raw(value: bytes) -> bytes:
-    """As a consumer's deserializer, marks it as one of ours."""
-    return value
-
-
-class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
-    def _consumer_record(self, tp: Any, record: Any) -> Any:
-        # The decoder's own record has the key, value, offset and time. Copying them costs more than decoding.
-        return record if self._value_deserializer is _raw else super()._consumer_record(tp, record)
-
-    def _contains_abort_marker(self, batch: Any) -> bool:
-        # Compaction can empty a marker's batch, and aiokafka would then raise at every read of it.
-        record = next(batch, None)
-        return record is not None and fetcher.ControlRecord.parse(record.key) == fetcher.ABORT_MARKER
-
-
-fetcher.PartitionRecords = _PartitionRecords
 
 
 class Reader:
@@ -70,8 +52,8 @@ class Reader:
     ) -> dict[TopicPartition, list[Any]]:
         """The records that have been fetched, without waiting.
 
-        It stops soon after the decompressed values reach `max_bytes`. A partition that moved only past
-        transaction markers is listed with no records.
+        It stops soon after the decompressed values reach `max_bytes`. Each line of a value counts towards
+        `max_records`. A partition that moved only past transaction markers is listed with no records.
         """
         if not self.positions:
             return {}
@@ -86,13 +68,14 @@ class Reader:
                 raise
             if not more:
                 break
-            count = size = 0
             for partition, records in more.items():
                 fetched.setdefault(partition, []).extend(records)
-                count += len(records)
-                size += sum(map(len, filter(None, map(_value, records))))
-            max_records, max_bytes = max_records - count, max_bytes - size
-            step = max(1, min(_STEP_RECORDS, max_bytes * count // max(size, 1)))
+            values = b"".join(filter(None, map(_value, chain(*more.values()))))
+            count = sum(map(len, more.values()))
+            lines = max(count, values.count(b"\n"))
+            max_records, max_bytes = max_records - lines, max_bytes - len(values)
+            fitting = min(max_records * count // lines, max_bytes * count // (len(values) + 1))
+            step = max(1, min(_STEP_RECORDS, fitting))
         taken = {}
         for partition, before in self.positions.items():
             self.positions[partition] = await self._consumer.position(partition)
@@ -102,10 +85,7 @@ class Reader:
 
     def arrival(self) -> asyncio.Future[None]:
         """Done when `take` has something. Cancel it when you stop waiting."""
-        waiter: asyncio.Future[None] = self._consumer._fetcher._create_fetch_waiter()
-        if self._consumer._fetcher._records:
-            waiter.set_result(None)
-        return waiter
+        return patches.fetch_waiter(self._consumer)
 
     def behind(self) -> int:
         """How many offsets were ready to be taken when Kafka last answered."""
@@ -140,7 +120,6 @@ class Reader:
 async def reading(settings: Settings, fetch_mb: int = 8, **options: Any) -> AsyncIterator[Reader]:
     consumer = new_consumer(
         settings,
-        value_deserializer=_raw,
         fetch_max_bytes=fetch_mb * _MIB,
         max_partition_fetch_bytes=fetch_mb * _MIB // 2,
         # Only an idle reader waits this long, since Kafka answers as soon as it has a record.
@@ -149,6 +128,7 @@ async def reading(settings: Settings, fetch_mb: int = 8, **options: Any) -> Asyn
         **options,
     )
     async with connected(settings, consumer):
+        patches.use_raw_records(consumer)
         yield Reader(consumer)
 
 

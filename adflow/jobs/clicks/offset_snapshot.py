@@ -1,0 +1,137 @@
+"""Which clicks the tables must hold, which they may hold, and how they judge them.
+
+The replica is read at one moment, while clicks are on their way between stages. So the input positions are
+noted earlier, everything in flight is waited for, and the positions are noted again afterwards.
+"""
+
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import orjson
+from aiokafka import TopicPartition
+
+from adflow.admin.app import Offsets
+from adflow.admin.replica import ChangelogReplica
+from adflow.engine.intake import INPUT_LOGS, REPLAYED
+from adflow.engine.rejects import RecordId, rejects_topic
+from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.topology import FIRST_OFFSETS, POSITIONS
+from adflow.errors import UnavailableError
+from adflow.jobs.clicks.tables import EVIDENCE, JUDGED_BY, OFFENCES, RETRACTIONS, USERS
+from adflow.jobs.clicks.verdict import is_valid
+from adflow.runtime.positions import InputLog
+
+SNAPSHOT_TABLES = (
+    POSITIONS,
+    FIRST_OFFSETS,
+    INPUT_LOGS,
+    REPLAYED,
+    USERS,
+    OFFENCES,
+    RETRACTIONS,
+    EVIDENCE,
+    JUDGED_BY,
+)
+
+_STAGE = "route"
+# A click takes this many messages: to `screen`, to `count` and `trend`, and to `rank`.
+_HOPS = 3
+
+
+class OffsetSnapshot:
+    """Make it, await `drain`, read the replica's rows, and await `finish`."""
+
+    def __init__(self, replica: ChangelogReplica) -> None:
+        replica.watch()
+        self._replica = replica
+        self._topic = replica.app.settings.click_topic
+        # Every click before these offsets is counted, and none from `maybe_counted` on.
+        self.counted = self._by_partition(POSITIONS)
+        self.maybe_counted = self.counted
+        self.firsts = self._by_partition(FIRST_OFFSETS)
+        read = (split_key(key) for key, _ in replica.rows(POSITIONS))
+        self.earlier_topics = {topic for stage, topic in read if stage == _STAGE} - {self._topic}
+        self.days = replica.kept_days("clicks")
+        self.open_days = {day for day, step in replica.steps("clicks").items() if step in ("open", "drain")}
+        self._final_days = {day for day, step in replica.steps("clicks").items() if step == "final"}
+        self._bans = {user: row["banned_from"] for user, row in replica.rows(USERS)}
+        self._invalid_for_good = {key for key, row in replica.rows(EVIDENCE) if row["invalid"]}
+        # These users' clicks may be counted either way.
+        self.unsettled_users = {user for user, _ in replica.rows(RETRACTIONS)}
+        judged = [row for stage, row in replica.rows(JUDGED_BY) if stage == "screen"]
+        thresholds = {row["threshold"] if row["after"] is None else None for row in judged}
+        # The threshold is None while the open days are being judged by a new one.
+        self.threshold: int | None = thresholds.pop() if len(thresholds) == 1 else None
+        self.logs: defaultdict[TopicPartition, InputLog] = defaultdict(InputLog)
+        # By partition: the offset and line index of the rejects, and of those being replayed just now.
+        self.rejected: defaultdict[int, set[tuple[int, int | None]]] = defaultdict(set)
+        self.replaying: defaultdict[int, set[tuple[int, int | None]]] = defaultdict(set)
+
+    async def drain(self) -> None:
+        app = self._replica.app
+        # A worker that has stopped may not have read the marker of its own last transaction.
+        slack = 0 if await app.count_workers() else 1
+        for _ in range(_HOPS):
+            ends = {p: end - slack for p, end in (await app.ends(app.shards_of("shuffle"))).items()}
+            if await self._replica.wait_for(partial(self._unread_messages, ends)):
+                raise UnavailableError("some clicks are half counted, and no worker is finishing them")
+        await self._replica.catch_up()
+
+    async def finish(self) -> None:
+        replica = self._replica
+        await replica.catch_up()
+        self.maybe_counted = self._by_partition(POSITIONS)
+        self.logs.update((p, InputLog(**entry)) for p, entry in self._by_partition(INPUT_LOGS).items())
+        self.days &= replica.kept_days("clicks")
+        for table in (USERS, RETRACTIONS, OFFENCES):
+            self.unsettled_users |= {split_key(key)[0] for key in replica.changed(table)}
+        if "screen" in replica.changed(JUDGED_BY):
+            self.threshold = None
+        await self._find_rejects()
+
+    def verdict(self, day: str, user: str, ad: str) -> bool | None:
+        """Whether the tables count the click as valid, or None if they may do either."""
+        if day in self._final_days:
+            return user not in self._bans or join_key(day, user, ad) not in self._invalid_for_good
+        if user in self.unsettled_users or (user in self._bans and day not in self.open_days):
+            return None
+        return is_valid(day, self._bans.get(user))
+
+    async def _find_rejects(self) -> None:
+        """Whether a click came too late or too early cannot be told afterwards, so this is taken on trust."""
+        async for record in self._replica.app.read_topic(rejects_topic(self._replica.app.settings)):
+            try:
+                reject = orjson.loads(record.value)
+                if (reject["stage"], reject["topic"]) == (_STAGE, self._topic):
+                    self.rejected[reject["partition"]] |= self._locate(
+                        reject["partition"], RecordId.of(reject)
+                    )
+            except (ValueError, TypeError, KeyError):
+                continue  # Anyone can write to a topic.
+        for key, versions in self._replica.versions(REPLAYED):
+            stage, topic, partition, record_id = split_key(key)
+            if (stage, topic) == (_STAGE, self._topic):
+                located = self._locate(int(partition), RecordId.parse(record_id))
+                self.rejected[int(partition)] -= located
+                if None in versions:
+                    self.replaying[int(partition)] |= located
+
+    def _locate(self, partition: int, record: RecordId) -> set[tuple[int, int | None]]:
+        """The record's offset and line index, unless Kafka has replaced that part of the log."""
+        log = self.logs[TopicPartition(self._topic, partition)]
+        return (
+            {(record.offset, record.line_index)} if log.still_has(record.offset, record.generation) else set()
+        )
+
+    async def _unread_messages(self, ends: Offsets) -> int:
+        read = self._numbered(POSITIONS, join_key("shuffle", "shuffle"))
+        return sum(max(0, end - read.get(partition.partition, 0)) for partition, end in ends.items())
+
+    def _by_partition(self, table: Table) -> dict[TopicPartition, Any]:
+        numbered = self._numbered(table, join_key(_STAGE, self._topic))
+        return {TopicPartition(self._topic, number): offset for number, offset in numbered.items()}
+
+    def _numbered(self, table: Table, wanted: str) -> dict[int, Any]:
+        rows = (row for key, row in self._replica.rows(table) if key == wanted)
+        return {int(number): offset for row in rows for number, offset in row.items()}
