@@ -68,7 +68,8 @@ class Recount:
         """user -> the day they are banned from."""
         offences = defaultdict(set)
         for (day, user, _), clicks in self.user_counts().items():
-            if clicks > self._setting(day, "threshold"):
+            is_all_zero_id = user.replace("-", "") == "0" * 32
+            if clicks > self._setting(day, "threshold") and not is_all_zero_id:
                 offences[user].add(day)
         bans = {}
         for user in {*offences, *self.commands}:

@@ -16,14 +16,16 @@ from adflow.jobs.clicks import blacklist, channels, tables
 from adflow.jobs.clicks.areas import Areas
 from adflow.jobs.clicks.changes import send_clicks
 from adflow.jobs.clicks.count import add_clicks
-from adflow.jobs.clicks.evidence import keep_evidence
 from adflow.jobs.clicks.leaders import follow_areas, is_ranked, update_leaders
 from adflow.jobs.clicks.queries import LOCAL_QUERIES
+from adflow.jobs.clicks.queries.commands import command_progress_part
+from adflow.jobs.clicks.queries.what_if import gains_part
 from adflow.jobs.clicks.rank import add_to_day, mark_final, merge_leaders
 from adflow.jobs.clicks.retraction import follow_threshold, is_settled, retract
 from adflow.jobs.clicks.schema import CLICK, USER
 from adflow.jobs.clicks.screen import count_per_user_and_ad
 from adflow.jobs.clicks.trend import add_to_minutes
+from adflow.jobs.clicks.user_ads import keep_evidence
 from adflow.settings import Settings
 
 
@@ -43,8 +45,7 @@ def screen(batch: Batch) -> None:
         invalid = count_per_user_and_ad(batch, day, clicks)
         send_clicks(batch, day, clicks, invalid)
     for commands in batch.received(channels.COMMANDS).values():
-        for command in commands:
-            blacklist.apply_command(batch, command)
+        blacklist.apply_commands(batch, commands)
     retract(batch)
 
 
@@ -83,5 +84,7 @@ def build(settings: Settings, areas: Mapping[str, str] | None = None) -> Job:
         areas = read_areas(settings.areas) if settings.areas else {}
     source = Source(settings.click_topic, CLICK)
     return Job(
-        "clicks", (route.reading(source), screen, count.given(Areas(areas)), trend, rank), LOCAL_QUERIES
+        "clicks",
+        (route.reading(source), screen, count.given(Areas(areas)), trend, rank),
+        (*LOCAL_QUERIES, command_progress_part, gains_part),
     )

@@ -24,11 +24,11 @@ _BUCKETS = 256
 
 
 class BatchMode:
-    """Needs a single shard that never restarts."""
+    """Holds the clicks between the two agents, so it needs a single shard that never restarts."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        # By day. No larger than the counts that the report prints, and each row is then written once.
+        # Gross clicks by day, ad and city. They are summed in memory, so that each row is written only once.
         self._gross: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def set_aside(self, batch: Batch) -> None:
@@ -44,7 +44,7 @@ class BatchMode:
             self._spool.add(bucket, page)
 
     def judge(self, batch: Batch) -> None:
-        """On the one "end" message: ban the offenders, and count their invalid clicks."""
+        """Once every click has been read: ban the offenders, and count their invalid clicks."""
         if not batch.received(END):
             return
         while self._gross:
@@ -57,7 +57,7 @@ class BatchMode:
         invalid.send()
 
     def _ban_offenders(self, batch: Batch, bucket: int) -> dict[str, str | None]:
-        """Gives their ban days."""
+        """Ban the offenders among a bucket's users, and give their ban days."""
         pairs: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         for page in self._spool.pages(bucket):
             for day, clicks in page.items():
@@ -66,8 +66,8 @@ class BatchMode:
         offenders = {}
         for day, counts in pairs.items():
             for (user, ad), clicks in counts.items():
-                if is_offence(clicks, threshold):
-                    blacklist.offend_without_retraction(batch, day, user, ad)
+                if is_offence(user, clicks, threshold):
+                    blacklist.add_offence(batch, day, user, ad, retract=False)
                     offenders[user] = blacklist.bans(batch)[user]
         return offenders
 

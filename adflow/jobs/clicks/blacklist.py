@@ -1,7 +1,10 @@
-"""Keeps each user's ban state in step with their offences and with the operators' commands."""
+"""Keeps each user's ban state up to date with their offences and with the operators' commands."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from datetime import date
+from functools import cache, lru_cache
+from typing import Any
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import day_of
@@ -9,8 +12,11 @@ from adflow.engine.days.day_state import day_states
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.channels import Command
-from adflow.jobs.clicks.tables import COMMANDS, OFFENCES, RETRACTIONS, USERS
-from adflow.jobs.clicks.verdict import BanState, is_valid
+from adflow.jobs.clicks.tables import COMMANDS, OFFENCES, RETRACTIONS, UNSETTLED_COMMANDS, USERS
+from adflow.jobs.clicks.verdict import SHARED_IDS, BanState
+
+# A command's row lists up to this many final days. It stores more as a bitmap, so that the row stays small.
+_LISTED_DAYS = 10
 
 
 def bans(batch: Batch) -> dict[str, str | None]:
@@ -21,7 +27,7 @@ def bans(batch: Batch) -> dict[str, str | None]:
 
 
 def awaiting_retraction(batch: Batch) -> dict[str, str]:
-    """The `retractions` table. Kept in memory, as a scan for each batch would wade through deletions."""
+    """The `retractions` table. It is kept in memory, as a scan would step over every deleted row."""
     return batch.remember("retractions", lambda: dict(batch.rows(RETRACTIONS).scan()))
 
 
@@ -29,59 +35,118 @@ def ban_state_of(view: View, user: str) -> BanState:
     return BanState(**view.rows(USERS).get(user, {}))
 
 
-def offence_days(view: View, user: str) -> Iterator[str]:
-    return (split_key(key)[1] for key, _ in view.rows(OFFENCES).scan(user))
+def offence_days(view: View, user: str, ban_state: BanState) -> Iterator[str]:
+    """The day of each offence that is not forgiven, oldest first."""
+    # An earlier release stored offences of the shared ids. They stay as history, and ban no one.
+    if user not in SHARED_IDS:
+        for key, _ in view.rows(OFFENCES).scan(user, after=join_key(user, ban_state.forgiven_through) + "\n"):
+            yield split_key(key)[1]
 
 
-def set_offence(batch: Batch, day: str, user: str, ad: str, offended: bool) -> None:
-    key = join_key(user, day, ad)
-    if offended:
-        batch.rows(OFFENCES).put(key, {"threshold": batch.settings.ban_threshold, "time_ms": batch.now_ms})
-    else:
-        batch.rows(OFFENCES).delete(key)
-    _judge(batch, user, ban_state_of(batch, user))
+def add_offence(batch: Batch, day: str, user: str, ad: str, *, retract: bool = True) -> None:
+    """Store the offence, and ban the user. A report counts invalid clicks itself, so does not `retract`."""
+    offence = {"threshold": batch.settings.ban_threshold, "time_ms": batch.now_ms}
+    batch.rows(OFFENCES).put(join_key(user, day, ad), offence)
+    # A new offence can only move the ban earlier, so the user's other offences need not be read.
+    before = bans(batch).get(user)
+    if before is None or day < before:
+        ban_state = ban_state_of(batch, user)
+        after = ban_state.ban_day([day, before] if before else [day])
+        _store(batch, user, ban_state, after)
+        if retract and after != before:
+            _start_retraction(batch, user)
 
 
-def offend_without_retraction(batch: Batch, day: str, user: str, ad: str) -> None:
-    """For a report's rules, which count the invalid clicks themselves: the ledger must not wait for more."""
-    set_offence(batch, day, user, ad, offended=True)
-    batch.rows(RETRACTIONS).delete(user)
-
-
-def apply_command(batch: Batch, command: Command) -> None:
-    user = command["user"]
-    key = join_key(user, command["id"])
-    if batch.rows(COMMANDS).get(key):
-        return
+def judge_again(batch: Batch, user: str) -> None:
+    """Work out the user's ban day from their stored offences, after some have ceased to count."""
     ban_state = ban_state_of(batch, user)
-    before = ban_state.banned_from
-    ignored = bool(command.get("unless_banned") and (before or ban_state.changed_ms > command["time_ms"]))
-    if not ignored:
-        ban_state.apply_command(
-            command["action"], day_of(command["time_ms"], batch.settings.zone), command.get("day")
+    after = ban_state.ban_day(offence_days(batch, user, ban_state))
+    if after != ban_state.banned_from:
+        _store(batch, user, ban_state, after)
+        _start_retraction(batch, user)
+
+
+def apply_commands(batch: Batch, commands: Sequence[Command]) -> None:
+    """Apply each command that is new, and store it with its effect. `retract` adds the clicks later."""
+    closed_days = sorted(day for day, state in day_states(batch).items() if state == "closed")
+
+    @cache
+    def final_days(before: str | None, after: str | None) -> dict[str, Any]:
+        first, end = sorted(
+            bisect_left(closed_days, day) if day else len(closed_days) for day in (before, after)
         )
-        _judge(batch, user, ban_state)
-    after = ban_state.banned_from
-    final_days = sorted(
-        day
-        for day, mark in day_states(batch).items()
-        if mark == "closed" and is_valid(day, before) != is_valid(day, after)
-    )
-    effect = {
+        return _pack_final_days(closed_days[first:end])
+
+    for command in commands:
+        key = join_key(command["user"], command["id"])
+        if not batch.rows(COMMANDS).get(key):
+            effect = _apply_command(batch, command)
+            effect |= final_days(effect["banned_before"], effect["banned_from"])
+            batch.rows(COMMANDS).put(key, {**command, **effect})
+
+
+def final_days_of(command: dict[str, Any]) -> list[str]:
+    """The final days that a stored command could not change, oldest first."""
+    days: list[str] = command["final_days"]
+    return _unpack_days(days[0], command["final_day_bits"]) if "final_day_bits" in command else days
+
+
+@lru_cache(maxsize=1024)
+def _unpack_days(first_day: str, hex_bits: str) -> list[str]:
+    first, bits = date.fromisoformat(first_day).toordinal(), int(hex_bits, 16)
+    return [date.fromordinal(first + at).isoformat() for at in range(bits.bit_length()) if bits >> at & 1]
+
+
+def _pack_final_days(days: list[str]) -> dict[str, Any]:
+    if len(days) <= _LISTED_DAYS:
+        return {"final_days": days}
+    numbers = [date.fromisoformat(day).toordinal() for day in days]
+    # Bit N stands for the day N days after the one that is listed.
+    return {"final_days": days[:1], "final_day_bits": f"{sum(1 << (n - numbers[0]) for n in numbers):x}"}
+
+
+def _apply_command(batch: Batch, command: Command) -> dict[str, Any]:
+    user, today = command["user"], day_of(command["time_ms"], batch.settings.zone)
+    is_known = user in bans(batch)
+    ban_state = ban_state_of(batch, user) if is_known else BanState()
+    before, was_allowed = ban_state.banned_from, ban_state.allowed
+    ignored = _is_ignored(command, ban_state, today)
+    if not ignored:
+        ban_state.apply_command(command["action"], today, command.get("day"))
+        after = ban_state.ban_day(offence_days(batch, user, ban_state) if is_known else ())
+        _store(batch, user, ban_state, after)
+        # Even if the ban day stays, the user's rows are read once, to tell whether the id was ever seen.
+        unsettled = batch.rows(UNSETTLED_COMMANDS).get(user, []) if is_known else []
+        if after != before or not (unsettled and user in awaiting_retraction(batch)):
+            _start_retraction(batch, user)
+        batch.rows(UNSETTLED_COMMANDS).put(user, [*unsettled, command["id"]])
+    return {
         "number": ban_state.commands,
         "ignored": ignored,
-        "banned_from": after,
-        "final_days": final_days,
+        "banned_before": before,
+        "banned_from": ban_state.banned_from,
+        "ended_allow": was_allowed and not ban_state.allowed,
+        "taken_back": 0,
+        "restored": 0,
+        "seen": is_known and any(batch.rows(OFFENCES).scan(user)),
     }
-    batch.rows(COMMANDS).put(key, {**command, **effect})
 
 
-def _judge(batch: Batch, user: str, ban_state: BanState) -> None:
-    """Store the user's verdict, and have their clicks follow it if it changed."""
-    banned_from = ban_state.ban_day(offence_days(batch, user))
+def _is_ignored(command: Command, ban_state: BanState, today: str) -> bool:
+    if not command.get("unless_banned"):
+        return False
+    if ban_state.banned_from is None:
+        return ban_state.changed_ms > command["time_ms"]
+    return not (command.get("move_earlier") and (command.get("day") or today) < ban_state.banned_from)
+
+
+def _store(batch: Batch, user: str, ban_state: BanState, banned_from: str | None) -> None:
     if banned_from != ban_state.banned_from:
         ban_state.banned_from, ban_state.changed_ms = banned_from, batch.now_ms
-        awaiting_retraction(batch)[user] = ""
-        batch.rows(RETRACTIONS).put(user, "")
     bans(batch)[user] = banned_from
-    batch.rows(USERS).put(user, asdict(ban_state))
+    batch.rows(USERS).put(user, dict(vars(ban_state)))
+
+
+def _start_retraction(batch: Batch, user: str) -> None:
+    awaiting_retraction(batch)[user] = ""
+    batch.rows(RETRACTIONS).put(user, "")

@@ -42,8 +42,9 @@ class Invalidations:
         self._sums: defaultdict[tuple[Channel[Any], int, str], Counter[Any]] = defaultdict(Counter)
         self._total = 0
 
-    def add(self, day: str, ad: str, entries: Iterable[Row], sign: int) -> None:
-        """`entries` are [minute, province, city, clicks]; a `sign` of -1 restores them."""
+    def add(self, day: str, ad: str, entries: Iterable[Row], sign: int) -> int:
+        """Take back the entries of a row of `user_ads`, or with a `sign` of -1 restore them. Give the sum."""
+        before = self._total
         shard = shard_of(ad, self._batch.settings.partitions)
         places = self._sums[channels.INVALID_BY_CITY, shard, day]
         minutes = self._sums[channels.INVALID_BY_MINUTE, shard, day]
@@ -51,6 +52,7 @@ class Invalidations:
             places[f"{ad}\t{province}\t{city}"] += sign * clicks
             minutes[ad, minute] += sign * clicks
             self._total += sign * clicks
+        return self._total - before
 
     def send(self) -> None:
         for (channel, shard, day), sums in self._sums.items():

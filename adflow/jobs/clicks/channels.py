@@ -20,6 +20,8 @@ class Command(TypedDict):
     day: NotRequired[str | None]
     # Leave a user as they are who is on the blacklist, or has left it since `time_ms`.
     unless_banned: NotRequired[bool]
+    # With `unless_banned`: do apply the ban to a user who is banned only from a later day.
+    move_earlier: NotRequired[bool]
     # "mysql" for a row that was inserted into `black_list`. By default, "operator".
     source: NotRequired[str]
 

@@ -1,80 +1,151 @@
-"""Makes the clicks of the open days follow a changed verdict, and the verdicts a changed threshold.
+"""Takes clicks back or restores them when a ban changes, and changes the bans when the threshold does.
 
-Both go a page at a time and keep their place in a table, so that no bot makes a huge transaction.
+Each round does a bounded share of the work and stores how far it got, so clicks keep flowing meanwhile.
 """
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from itertools import islice
 from typing import Any
 
 from adflow.engine.batch import ROUND_ROWS, Batch
 from adflow.engine.days.day_state import open_days
-from adflow.engine.state.table import split_key
+from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Invalidations
-from adflow.jobs.clicks.tables import JUDGED_BY, RETRACTIONS, USER_ADS, WATCHED
-from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
+from adflow.jobs.clicks.tables import (
+    COMMANDS,
+    JUDGED_BY,
+    OFFENCES,
+    RETRACTIONS,
+    UNSETTLED_COMMANDS,
+    USER_ADS,
+    WATCHED,
+)
+from adflow.jobs.clicks.user_ads import UserRows
+from adflow.jobs.clicks.verdict import SHARED_IDS, is_offence, is_valid, watched_from
+
+# Storing one user's progress and updating their commands takes about as long as reading this many rows.
+_USER_ROWS = 8
 
 
 def retract(batch: Batch) -> None:
-    """Turn each row that disagrees with its user's verdict: take its clicks back, or restore them."""
-    if waiting := blacklist.awaiting_retraction(batch):
-        invalid = Invalidations(batch)
-        _turn_rows(batch, waiting, invalid)
-        invalid.send()
+    """Correct each row of `user_ads` that is counted as valid though its user is banned, or the reverse."""
+    waiting = blacklist.awaiting_retraction(batch)
+    if not waiting:
+        return
+    days, bans, invalid = open_days(batch), blacklist.bans(batch), Invalidations(batch)
+    # Users who have got equally far go on together, so that each day is read once for all of them.
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for user, after in islice(waiting.items(), ROUND_ROWS):
+        groups[after].append(user)
+    corrected, budget = {}, ROUND_ROWS
+    for after, group in groups.items():
+        users = group[: max(1, ROUND_ROWS // _USER_ROWS)]
+        rows = UserRows(batch, days, dict.fromkeys(users, ""), after, budget)
+        # For each user who has a row: the clicks taken back by day, negative if they were restored.
+        taken_back: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for key, (clicks, valid, entries) in rows:
+            day, user, ad, *_ = split_key(key)
+            by_day = taken_back[user]
+            if valid != is_valid(day, bans[user]):
+                by_day[day] += invalid.add(day, ad, entries, 1 if valid else -1)
+                corrected[key] = [clicks, not valid, entries]
+        _update_commands(batch, users if rows.after is None else list(taken_back), taken_back)
+        _store_progress(batch, users, rows.after)
+        if (budget := rows.budget - _USER_ROWS * len(users)) <= 0:
+            break
+    # These are written last, because a scan that follows many writes has to sort them.
+    batch.rows(USER_ADS).update(corrected)
+    invalid.send()
     if waiting:
         batch.wake_at(batch.now_ms)
 
 
-def _turn_rows(batch: Batch, waiting: dict[str, str], invalid: Invalidations) -> None:
-    budget = ROUND_ROWS
-    for user, after in list(islice(waiting.items(), ROUND_ROWS)):
-        banned_from = blacklist.bans(batch)[user]
-        for key, (clicks, valid, entries) in _open_rows(batch, user, after=after):
-            day, _, ad, *_ = split_key(key)
-            if valid != is_valid(day, banned_from):
-                invalid.add(day, ad, entries, 1 if valid else -1)
-                batch.rows(USER_ADS).put(key, [clicks, not valid, entries])
-            budget -= 1 + len(entries)
-            if budget <= 0:
-                waiting[user] = key
-                batch.rows(RETRACTIONS).put(user, key)
-                return
+def _update_commands(batch: Batch, users: list[str], taken_back: dict[str, Counter[str]]) -> None:
+    """Add the clicks to the figures of the commands that moved them. An offence may have moved others."""
+    for user, ids in batch.rows(UNSETTLED_COMMANDS).load(users).items():
+        keys = [join_key(user, id_) for id_ in ids]
+        commands = batch.rows(COMMANDS).load(keys)
+        newest_first = [commands[key] for key in reversed(keys)]
+        for day, clicks in taken_back.get(user, Counter()).items():
+            command = next((command for command in newest_first if _changed(command, day)), None)
+            if command and is_valid(day, command["banned_from"]) == (clicks < 0):
+                command["restored" if clicks < 0 else "taken_back"] += abs(clicks)
+        if user in taken_back or any(command["seen"] for command in newest_first):
+            for command in newest_first:
+                command["seen"] = True
+        batch.rows(COMMANDS).update(commands)
+
+
+def _changed(command: dict[str, Any], day: str) -> bool:
+    return is_valid(day, command["banned_before"]) != is_valid(day, command["banned_from"])
+
+
+def _store_progress(batch: Batch, users: list[str], after: str | None) -> None:
+    """`after` is None if the users are done. Otherwise they go to the back, so that no ban waits long."""
+    waiting = blacklist.awaiting_retraction(batch)
+    for user in users:
         del waiting[user]
-        batch.rows(RETRACTIONS).delete(user)
+    if after is None:
+        for table in (RETRACTIONS, UNSETTLED_COMMANDS):
+            for user in batch.rows(table).load(users):
+                batch.rows(table).delete(user)
+    else:
+        waiting.update(dict.fromkeys(users, after))
+        batch.rows(RETRACTIONS).update(dict.fromkeys(users, after))
 
 
 def follow_threshold(batch: Batch) -> None:
-    """Judge the open days again if they were judged by another threshold."""
+    """Judge the open days again if they were judged by another threshold, or by an earlier release's rule."""
+    for user in SHARED_IDS:
+        if blacklist.bans(batch).get(user):
+            blacklist.judge_again(batch, user)
     threshold = batch.settings.ban_threshold
     state = batch.rows(JUDGED_BY).get(batch.stage)
     if state is None or state["threshold"] != threshold:
-        # Rows up to `lowest` are no offence under any threshold that they may have been judged by.
+        # A row of up to `lowest` clicks is no offence under any threshold that it may have been judged by.
         lowest = min(threshold, state["lowest"]) if state else threshold
         state = {"threshold": threshold, "lowest": lowest, "after": ""}
     elif state["after"] is None:
         return
-    page = list(islice(_open_rows(batch, after=state["after"]), ROUND_ROWS))
-    for key, (clicks, _, _) in page:
-        if clicks is not None and clicks >= watched_from(threshold):
-            batch.rows(WATCHED).put(key, True)
-        if clicks is not None and is_offence(clicks, state["lowest"]):
-            day, user, ad = split_key(key)
-            blacklist.set_offence(batch, day, user, ad, is_offence(clicks, threshold))
-    if len(page) == ROUND_ROWS:
-        state["after"] = page[-1][0]
+    if after := _judge_rows(batch, state["after"], state["lowest"]):
+        state["after"] = after
         batch.wake_at(batch.now_ms)
     else:
         state |= {"lowest": threshold, "after": None}
     batch.rows(JUDGED_BY).put(batch.stage, state)
 
 
+def _judge_rows(batch: Batch, after: str, lowest: int) -> str | None:
+    """Judge the next rows of `user_ads` by the threshold. Give the last one's key, or None at the end."""
+    threshold, days = batch.settings.ban_threshold, set(open_days(batch))
+    # The users who have lost an offence on the day that their ban starts.
+    to_judge: set[str] = set()
+    budget, last = ROUND_ROWS, None
+    for key, (clicks, _, entries) in batch.rows(USER_ADS).scan(after=after):
+        day, user, ad, *_ = split_key(key)
+        budget -= 1 + len(entries) // _USER_ROWS
+        if clicks is not None and day in days:
+            if clicks >= watched_from(threshold):
+                batch.rows(WATCHED).put(key, True)
+            if is_offence(user, clicks, threshold):
+                blacklist.add_offence(batch, day, user, ad)
+                budget -= _USER_ROWS
+            elif is_offence(user, clicks, lowest):
+                batch.rows(OFFENCES).delete(join_key(user, day, ad))
+                budget -= _USER_ROWS
+                if blacklist.bans(batch).get(user) == day:
+                    to_judge.add(user)
+        if budget <= 0:
+            last = key
+            break
+    for user in sorted(to_judge):
+        blacklist.judge_again(batch, user)
+    return last
+
+
 def is_settled(batch: Batch, day: str) -> bool:
+    """Whether no ban or threshold is still being applied, so that a day may close."""
     return (
         not blacklist.awaiting_retraction(batch) and batch.rows(JUDGED_BY).get(batch.stage)["after"] is None
     )
-
-
-def _open_rows(batch: Batch, *user: str, after: str) -> Iterator[tuple[str, Any]]:
-    for day in open_days(batch):
-        yield from batch.rows(USER_ADS).scan(day, *user, after=after)

@@ -11,9 +11,10 @@ from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.schema import USER
 from adflow.jobs.clicks.tables import USER_ADS, WATCHED
+from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, VALID
 from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
 
-# A fuller list of entries moves to a row of its own, so that a bot's row stays small.
+# A list of this many entries moves to a row of its own, so that a bot's row stays small.
 _PAGE_ENTRIES = 128
 _SLICE_CLICKS = 1000
 
@@ -30,9 +31,13 @@ def count_per_user_and_ad(batch: Batch, day: str, clicks: list[Row]) -> list[Row
 
 
 def _count_clicks(batch: Batch, day: str, clicks: list[Row]) -> list[Row]:
-    """Gives the invalid clicks. Each is counted as the rest of its row is: `retract` turns whole rows."""
+    """Add the clicks to their rows of `user_ads`, and give those that are invalid.
+
+    A click is as valid as the row that it joins, even if the user's ban has just changed, because `retract`
+    corrects whole rows.
+    """
     threshold = batch.settings.ban_threshold
-    watched = watched_from(threshold)
+    watched, one_too_many = watched_from(threshold), threshold + 1
     bans = blacklist.bans(batch)
     keys = [f"{day}\t{user}\t{ad}" for _, _, _, user, ad in clicks]
     rows = batch.rows(USER_ADS).load(dict.fromkeys(keys))
@@ -44,24 +49,24 @@ def _count_clicks(batch: Batch, day: str, clicks: list[Row]) -> list[Row]:
         if row is None:
             row = rows[key] = [1, user not in bans or is_valid(day, bans[user]), [entry]]
         else:
-            row[0] += 1
-            row[2].append(entry)
-            if row[0] == watched:
+            row[CLICKS] += 1
+            row[ENTRIES].append(entry)
+            if row[CLICKS] == watched:
                 batch.rows(WATCHED).put(key, True)
-            if len(row[2]) == _PAGE_ENTRIES:
-                rows[f"{key}\t{row[0]:012}"] = _turn_page(row)
-        if not row[1]:
+            if len(row[ENTRIES]) == _PAGE_ENTRIES:
+                rows[f"{key}\t{row[CLICKS]:012}"] = _move_entries(row)
+        if not row[VALID]:
             invalid.append(click)
-        if is_offence(row[0], threshold) and not is_offence(row[0] - 1, threshold):
+        if row[CLICKS] == one_too_many and is_offence(user, one_too_many, threshold):
             offences.append((user, ad))
     batch.rows(USER_ADS).update(rows)
     for user, ad in offences:
-        blacklist.set_offence(batch, day, user, ad, offended=True)
+        blacklist.add_offence(batch, day, user, ad)
     return invalid
 
 
-def _turn_page(row: list[Any]) -> list[Any]:
-    """Empty the row's entries into a new row, summed."""
-    sums = Counter((minute, province, city) for minute, province, city, _ in row[2])
-    row[2] = []
-    return [None, row[1], [(*where, clicks) for where, clicks in sums.items()]]
+def _move_entries(row: list[Any]) -> list[Any]:
+    """Take the entries out of the row, and give a new row that holds their sums."""
+    sums = Counter((minute, province, city) for minute, province, city, _ in row[ENTRIES])
+    row[ENTRIES] = []
+    return [None, row[VALID], [(*where, clicks) for where, clicks in sums.items()]]

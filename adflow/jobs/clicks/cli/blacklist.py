@@ -1,6 +1,7 @@
 """`adflow blacklist`: who is banned and why, and the operators' commands."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 from uuid import uuid4
 
@@ -9,12 +10,13 @@ import click
 from adflow.cli.client import Client, connect, segment
 from adflow.cli.listing import Form, form_options, print_footer, print_listing
 from adflow.cli.render import Row, print_csv, print_json, show, warn
-from adflow.engine.queries.parameters import check_id
+from adflow.engine.queries.parameters import Answer, check_id
 from adflow.errors import UserError
-from adflow.formats.files import read_ids
-from adflow.jobs.clicks.cli.evidence import CLICK_COLUMNS, explain, since
+from adflow.formats.files import read_ban_list
+from adflow.jobs.clicks import wording
+from adflow.jobs.clicks.cli.evidence import CLICK_COLUMNS, explain
 
-# Even of the longest ids, so many fit in one request.
+# This many users fit in one request, even with the longest ids.
 _IMPORT_USERS = 900
 
 _reason = click.option("--reason", metavar="TEXT", required=True, help="Why. Kept in the user's history.")
@@ -36,9 +38,16 @@ def list_(client: Client, form: Form, newest: bool, limit: int | None) -> None:
     """List the banned users."""
     pages = client.pages("/api/blacklist", order="newest" if newest else "user")
     columns = ["user", "day", "cause", "ad", "changed"]
-    print_footer(
-        form, print_listing(form, pages, "blacklist", columns, empty="No one is banned.", limit=limit)
+    first = print_listing(
+        form, pages, "blacklist", columns, flatten=_with_ban_days, empty="No one is banned.", limit=limit
     )
+    print_footer(form, first)
+    if limit and (first["next"] or len(first["blacklist"]) > limit):
+        warn(f"Listed at most the first {limit:,} users; without --limit, all are listed.")
+
+
+def _with_ban_days(rows: Iterable[Row]) -> Iterator[Row]:
+    return ({**row, "day": wording.ban_day(row["day"])} for row in rows)
 
 
 @blacklist.command("near")
@@ -50,9 +59,13 @@ def near(client: Client, form: Form, **query: Any) -> None:
     """List the users who are past half the threshold on an ad."""
     answer = client.get("/api/near-limit", **query)
     columns = ["user", "day", "ad", "clicks", "left"]
-    print_footer(
-        form, print_listing(form, [answer], "near_limit", columns, empty="No one is near the limit.")
-    )
+    is_gone = query["day"] and answer["detail_gone"]
+    empty = answer["note"] if is_gone else "No one is near the limit on the open days."
+    print_footer(form, print_listing(form, [answer], "near_limit", columns, empty=empty))
+    if answer["note"] and not (is_gone and form == "table"):
+        warn(answer["note"])
+    if answer["more"]:
+        warn(f"{answer['more']:,} rows with fewer clicks are left out; raise --limit to see more.")
 
 
 @blacklist.command()
@@ -67,6 +80,8 @@ def why(client: Client, form: Form, user: str) -> None:
         return
     if form == "csv":
         print_csv(answer["clicks"], CLICK_COLUMNS)
+        if answer["note"]:
+            warn(answer["note"])
     else:
         explain(answer)
     print_footer(form, answer)
@@ -81,7 +96,10 @@ def why(client: Client, form: Form, user: str) -> None:
 @_day
 @_json
 def ban(client: Client, user: str, as_json: bool, **body: str | None) -> None:
-    """Ban a user, and take back their clicks on the open days."""
+    """Ban a user, and take back their clicks on the open days.
+
+    This replaces the day of an earlier `ban`, so a later day restores the clicks in between.
+    """
     _command(client, "ban", user, body, as_json)
 
 
@@ -111,54 +129,75 @@ def allow(client: Client, user: str, as_json: bool, **body: str | None) -> None:
 @_reason
 @_day
 @click.option("--action", type=click.Choice(["ban", "unban", "allow"]), default="ban", show_default=True)
+@click.option("--move-earlier", is_flag=True, help="Also ban those who are banned only from a later day.")
+@click.option("--column", metavar="NAME", help="The column of users: its header, or its number from 1.")
 @click.option("--encoding", default="utf-8", show_default=True, help="The file's encoding, such as gbk.")
 @_json
-def import_(client: Client, file: str, encoding: str, as_json: bool, **body: Any) -> None:
+def import_(client: Client, file: str, column: str | None, encoding: str, as_json: bool, **body: Any) -> None:
     """Ban every user in FILE (- for standard input).
 
-    FILE has one user a line, or a column headed `user`. A user who is already banned keeps their ban day, so
-    importing a list again changes nothing.
+    FILE has one user a line, or a column headed `user`. An export of `blacklist list --csv` brings each
+    user's day, unless --day is given. A user who is already banned keeps their ban day, so importing a list
+    again changes nothing.
     """
-    users = read_ids(file, encoding=encoding)
+    users = read_ban_list(file, encoding=encoding, column=column)
     if not users:
         raise UserError(f"{file} lists no user")
-    body = _given(body) | {"id": uuid4().hex, "unless_banned": body["action"] == "ban"}
+    is_ban = body["action"] == "ban"
+    by_day = defaultdict(list)
+    for user, day in users.items():
+        by_day[body["day"] or (day if is_ban else None)].append(user)
+    requests = [
+        _given(
+            body
+            | {
+                "id": uuid4().hex,
+                "unless_banned": is_ban,
+                "day": day,
+                "users": group[at : at + _IMPORT_USERS],
+            }
+        )
+        for day, group in by_day.items()
+        for at in range(0, len(group), _IMPORT_USERS)
+    ]
     done: list[Row] = []
     try:
-        for start in range(0, len(users), _IMPORT_USERS):
-            some = users[start : start + _IMPORT_USERS]
-            done += client.post("/api/blacklist", body | {"users": some})["commands"]
+        for request in requests:
+            done += _post_until_settled(client, "/api/blacklist", request)["commands"]
             if len(users) > _IMPORT_USERS:
                 warn(f"{len(done):,} of {len(users):,} users")
     except UserError as error:
         if not done:
             raise
         raise UserError(f"stopped after {len(done):,} users, so run it again: {error}") from None
-    if as_json:
-        print_json({"commands": done})
-        return
-    ignored = sum(row["ignored"] for row in done)
-    verb = {"ban": "Banned", "unban": "Unbanned", "allow": "Allowed"}[body["action"]]
-    show(f"{verb}: {len(done) - ignored:,}." + (f" Already banned: {ignored:,}." if ignored else ""))
-    _name_final_days(done)
+    summary = wording.describe_many(done, body["action"])
+    if later := sum(row["ignored"] and (row["banned_from"] or "") > row["day"] for row in done if row["day"]):
+        summary.append(f"Banned from a later day than asked for: {later:,}. --move-earlier moves those bans.")
+    _print_result({"commands": done, "summary": summary}, as_json)
 
 
 def _command(client: Client, action: str, user: str, body: Row, as_json: bool) -> None:
-    answer = client.post(f"{_path_of(user)}/{action}", _given(body))
+    request = _given(body) | {"id": uuid4().hex}
+    _print_result(_post_until_settled(client, f"{_path_of(user)}/{action}", request), as_json)
+
+
+def _post_until_settled(client: Client, path: str, request: Row) -> Answer:
+    """A request with the same id changes nothing more, and gives the figures as they are by then."""
+    while True:
+        answer = client.post(path, request)
+        commands = answer["commands"] if "commands" in answer else [answer["command"]]
+        if all(command["settled"] for command in commands):
+            return answer
+        moved = sum(command["taken_back"] + command["restored"] for command in commands)
+        warn(f"Applied; waiting for the clicks to follow ({moved:,} so far). Ctrl-C only ends the wait.")
+
+
+def _print_result(answer: Answer, as_json: bool) -> None:
     if as_json:
         print_json(answer)
-        return
-    command = answer["command"]
-    if command["banned_from"]:
-        show(f"{command['user']} is banned {since(command['banned_from'])}.")
     else:
-        show(f"{command['user']} is {'allowed' if action == 'allow' else 'not banned'}.")
-    _name_final_days([command])
-
-
-def _name_final_days(commands: Sequence[Row]) -> None:
-    if days := sorted({day for command in commands for day in command["final_days"]}):
-        show(f"These days are final, and did not change: {', '.join(days)}.")
+        for line in answer["summary"]:
+            show(line)
 
 
 def _path_of(user: str) -> str:

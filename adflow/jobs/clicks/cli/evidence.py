@@ -4,7 +4,7 @@ from adflow.cli.render import Row, print_table, show
 from adflow.cli.rows import sparkline, with_times
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.queries.parameters import Answer
-from adflow.jobs.clicks.verdict import FIRST_DAY
+from adflow.jobs.clicks.wording import name_days, since
 
 CLICK_COLUMNS = ("day", "ad", "gross", "valid", "invalid", "final")
 
@@ -26,14 +26,21 @@ def explain(answer: Answer) -> None:
         show()
         title = f"Clicks: {totals['invalid']:,} of {totals['gross']:,} are invalid"
         print_table(answer["clicks"], CLICK_COLUMNS, title)
+    if answer["note"]:
+        show()
+        show(answer["note"])
     if answer["history"]:
         show()
         history = (
-            row | {"result": _result(row), "unchanged_final_days": ", ".join(row["final_days"])}
+            row | {"result": _result(row), "unchanged_final_days": name_days(row["final_days"])}
             for row in with_times(answer["history"], answer["timezone"])
         )
         final = ["unchanged_final_days"] if any(row["final_days"] for row in answer["history"]) else []
-        print_table(history, ["time", "action", "result", *final, "reason"], "History")
+        print_table(
+            history,
+            ["time", "source", "action", "result", "taken_back", "restored", *final, "reason"],
+            "History",
+        )
 
 
 def _pace(minutes: list[Row]) -> Row:
@@ -41,7 +48,7 @@ def _pace(minutes: list[Row]) -> Row:
 
 
 def _show_minutes(offence: Row) -> None:
-    """A row for each stretch of up to an hour."""
+    """Print an offence's clicks per minute, in a row for each stretch of up to an hour."""
     stretches: list[list[Row]] = []
     for minute in offence["minutes"]:
         if not stretches or minute["time_ms"] - stretches[-1][0]["time_ms"] >= 60 * MINUTE_MS:
@@ -67,8 +74,10 @@ def _clock(minute: Row) -> str:
 def _result(command: Row) -> str:
     if command["ignored"]:
         return "already banned"
-    return f"banned {since(command['banned_from'])}" if command["banned_from"] else "not banned"
-
-
-def since(day: str) -> str:
-    return "on every open day" if day == FIRST_DAY else f"from {day}"
+    verdict = f"banned {since(command['banned_from'])}" if command["banned_from"] else "not banned"
+    remarks = {
+        "ended an allow": command["ended_allow"],
+        "id never seen": command["seen"] is False,
+        "under way": not command["settled"],
+    }
+    return "; ".join([verdict, *(remark for remark, holds in remarks.items() if holds)])

@@ -6,6 +6,7 @@ from adflow.cli.client import Client, connect
 from adflow.cli.listing import Form, form_options, print_footer
 from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
 from adflow.engine.queries.paging import MAX_PAGE_ROWS
+from adflow.jobs.clicks.wording import ban_day
 
 _USER_COLUMNS = ("user", "change", "clicks", "day", "day_after", "valid_change")
 _TABLE_ROWS = 50
@@ -30,18 +31,29 @@ def what_if(client: Client, form: Form, threshold: int, limit: int | None, by: s
     if form == "json":
         print_json(answer)
     elif form == "csv":
-        print_csv(result["users"], _USER_COLUMNS)
+        print_csv(_users(result), _USER_COLUMNS)
     else:
         _explain(result, by)
     print_footer(form, answer)
-    if (total := sum(result["changes"].values())) > limit:
-        warn(f"Listed the {limit:,} users with most clicks, of {total:,}.")
+    if result["note"] and form == "csv":
+        warn(result["note"])
+    if result["more_users"]:
+        warn(f"Listed the {limit:,} users with most clicks, of {limit + result['more_users']:,}.")
+
+
+def _users(result: Row) -> list[Row]:
+    return [row | {name: ban_day(row[name]) for name in ("day", "day_after")} for row in result["users"]]
 
 
 def _explain(result: Row, by: str) -> None:
     changes = result["changes"]
+    if result["note"]:
+        show(result["note"])
+    if not result["days"]:
+        show("No day is open, so there is nothing to try a threshold on.")
+        return
     show(
-        f"With {result['threshold']:,} in place of {result['current_threshold']:,}: "
+        f"With {result['threshold']:,} instead of {result['current_threshold']:,}: "
         f"{changes['banned']:,} banned, {changes['freed']:,} freed, "
         f"{changes['earlier']:,} banned from an earlier day and {changes['later']:,} from a later one.",
         bold=True,
@@ -49,7 +61,7 @@ def _explain(result: Row, by: str) -> None:
     if not result["users"]:
         return
     show()
-    print_table(result["users"], _USER_COLUMNS, title="Users, with their most clicks on one ad in a day")
+    print_table(_users(result), _USER_COLUMNS, title="Users, with their most clicks on one ad in a day")
     show()
     days = (day | {"change": day["valid_after"] - day["valid"]} for day in result["days"])
     print_table(days, title="Valid clicks on the open days")

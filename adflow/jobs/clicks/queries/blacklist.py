@@ -11,6 +11,7 @@ from adflow.engine.queries.parameters import Answer, check_choice
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.tables import OFFENCES, USERS
+from adflow.jobs.clicks.verdict import SHARED_IDS
 
 _END_OF_TIME_MS = 10**15 - 1
 
@@ -48,16 +49,17 @@ async def blacklist(
 
 
 def _banned(view: View, after: str) -> Iterator[tuple[str, Any]]:
-    return (row for row in view.rows(USERS).scan(after=after) if row[1]["banned_from"])
+    return ((user, row) for user, row in view.rows(USERS).scan(after=after) if row["banned_from"])
 
 
 def _describe(view: View, user: str, row: dict[str, Any]) -> dict[str, Any]:
     day = row["banned_from"]
-    offence = next(view.rows(OFFENCES).scan(user, day), None) if day > row["forgiven_through"] else None
+    can_offend = day > row["forgiven_through"] and user not in SHARED_IDS
+    offence_key = next((key for key, _ in view.rows(OFFENCES).scan(user, day)), None) if can_offend else None
     return {
         "user": user,
         "day": day,
-        "cause": "offence" if offence else "manual",
-        "ad": split_key(offence[0])[2] if offence else None,
+        "cause": "offence" if offence_key else "manual",
+        "ad": split_key(offence_key)[-1] if offence_key else None,
         "changed_ms": row["changed_ms"],
     }

@@ -10,11 +10,14 @@ from adflow.engine.queries.parameters import check_choice, check_day, check_id
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of
 from adflow.errors import UserError
+from adflow.jobs.clicks.blacklist import final_days_of
 from adflow.jobs.clicks.channels import Command
-from adflow.jobs.clicks.tables import COMMANDS, RETRACTIONS
-from adflow.jobs.clicks.verdict import Action
+from adflow.jobs.clicks.tables import COMMANDS, RETRACTIONS, UNSETTLED_COMMANDS
+from adflow.jobs.clicks.verdict import FIRST_DAY, Action
 
 MAX_REASON_CHARACTERS = 1000
+# The commands of one answer name at most this many final days between them.
+_MAX_FINAL_DAYS = 1_000_000
 
 
 def prepare_commands(
@@ -26,8 +29,9 @@ def prepare_commands(
     reason: str,
     day: str | None = None,
     unless_banned: bool = False,
+    move_earlier: bool = False,
 ) -> dict[int, list[Command]]:
-    """By shard, the items of a "commands" message to `screen`. Sending them again does nothing more."""
+    """Check a request, and give its commands by shard. Sending them twice has no further effect."""
     now_ms, settings = cluster.now_ms(), cluster.settings
     checked = cast(Action, check_choice("action", action, get_args(Action)))
     reason = reason.strip()
@@ -37,6 +41,8 @@ def prepare_commands(
         raise UserError(f"day: only a ban takes a day; {action} applies to every open day")
     if day and (day := check_day("day", day)) > (today := day_of(now_ms, settings.zone)):
         raise UserError(f"day: {day} is after today, {today}")
+    if move_earlier and action != "ban":
+        raise UserError(f"move_earlier: only a ban can be moved, and this is an {action}")
     id_ = check_id("id", id_)
     commands = defaultdict(list)
     for user in dict.fromkeys(check_id("user", user) for user in users):
@@ -47,30 +53,69 @@ def prepare_commands(
             reason=reason,
             time_ms=now_ms,
             day=day or None,
-            unless_banned=unless_banned,
+            unless_banned=unless_banned or move_earlier,
+            move_earlier=move_earlier,
         )
         commands[shard_of(user, settings.partitions)].append(command)
     return dict(commands)
 
 
-def outcomes_part(view: View, keys: list[str]) -> list[dict[str, Any]]:
-    rows = list(view.rows(COMMANDS).load(keys).values())
-    waiting = view.rows(RETRACTIONS).load([row["user"] for row in rows])
-    return [{"user": r["user"], **describe_command(r), "settled": r["user"] not in waiting} for r in rows]
+def command_progress_part(view: View, id_: str, users: list[str]) -> tuple[bool, bool]:
+    """Whether the command has been applied to all of the users, and whether their clicks have followed."""
+    applied = len(view.rows(COMMANDS).load([join_key(user, id_) for user in users])) == len(users)
+    return applied, applied and not view.rows(RETRACTIONS).load(users)
 
 
-async def outcomes(cluster: Cluster, commands: dict[int, list[Command]]) -> list[dict[str, Any]] | None:
-    """What each command did, or None until all are applied. `settled` once the user's clicks follow."""
+async def progress(cluster: Cluster, commands: dict[int, list[Command]]) -> tuple[bool, bool]:
+    """Whether every command has been applied, and whether every one has settled."""
+    parts = [
+        await cluster.ask(shard, command_progress_part, items[0]["id"], [item["user"] for item in items])
+        for shard, items in commands.items()
+    ]
+    return all(applied for applied, _ in parts), all(settled for _, settled in parts)
+
+
+def outcomes_part(view: View, id_: str, users: list[str], most_days: int) -> list[dict[str, Any]]:
+    # These are read first, so that a command is never called settled beside figures from before that.
+    waiting, unsettled = view.rows(RETRACTIONS).load(users), view.rows(UNSETTLED_COMMANDS).load(users)
+    rows = view.rows(COMMANDS).load([join_key(user, id_) for user in users])
+    return [
+        {
+            "user": user,
+            **describe_command(rows[join_key(user, id_)], unsettled.get(user, []), most_days),
+            "settled": user not in waiting,
+        }
+        for user in users
+    ]
+
+
+async def outcomes(cluster: Cluster, commands: dict[int, list[Command]]) -> list[dict[str, Any]]:
+    """What each command did. All must have been applied: see `progress`."""
+    most_days = _MAX_FINAL_DAYS // max(1, sum(map(len, commands.values())))
     found = []
     for shard, items in commands.items():
-        part = await cluster.ask(shard, outcomes_part, [join_key(c["user"], c["id"]) for c in items])
-        if len(part) < len(items):
-            return None
-        found += part
+        users = [item["user"] for item in items]
+        found += await cluster.ask(shard, outcomes_part, items[0]["id"], users, most_days)
     return found
 
 
-def describe_command(row: dict[str, Any]) -> dict[str, Any]:
-    """`banned_from` is the verdict after it, and `final_days` those that it came too late to change."""
-    names = ("id", "time_ms", "action", "reason", "day", "number", "ignored", "banned_from", "final_days")
-    return {name: row.get(name) for name in names}
+def describe_command(row: dict[str, Any], unsettled_ids: list[str], most_days: int) -> dict[str, Any]:
+    """A row of `commands` as the API gives it. What an earlier release did not store is None."""
+    names = ("id", "time_ms", "action", "reason", "day", "number", "ignored", "banned_before", "banned_from")
+    final_days, settled = final_days_of(row), row["id"] not in unsettled_ids
+    # A command that is ignored does not look for the user's clicks.
+    has_looked = settled and not row["ignored"]
+    return {
+        **{name: row.get(name) for name in (*names, "ended_allow", "taken_back", "restored")},
+        "source": _source_of(row),
+        "seen": row.get("seen") if has_looked or row.get("seen") else None,
+        "settled": settled,
+        "final_days": final_days[-most_days:],
+        "more_final_days": max(0, len(final_days) - most_days),
+    }
+
+
+def _source_of(row: dict[str, Any]) -> str:
+    # Release 1 stored no source, but its commands from MySQL can be told by their id.
+    is_inserted = row["id"].startswith("black_list ") and row.get("day") == FIRST_DAY
+    return str(row.get("source", "mysql" if is_inserted else "operator"))

@@ -2,31 +2,42 @@
 
 from collections.abc import Iterator
 from heapq import nsmallest
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
+from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import PAGE_ROWS
 from adflow.engine.queries.parameters import Answer, check_day, check_number
 from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
-from adflow.jobs.clicks.queries.days import open_days_of
 from adflow.jobs.clicks.tables import USER_ADS, USERS, WATCHED
 from adflow.jobs.clicks.verdict import BanState, is_offence, is_valid, watched_from
+from adflow.jobs.clicks.wording import detail_gone
 
 
-def near_limit_part(view: View, day: str | None, limit: int) -> list[dict[str, Any]]:
-    days = [open_day for open_day in open_days_of(view) if day in (None, open_day)]
-    return nsmallest(limit, (row for open_day in days for row in _near(view, open_day)), key=_order)
+def near_limit_part(view: View, day: str | None, limit: int) -> dict[str, Any]:
+    states = {name: state for name, state in read_day_states(view, "screen").items() if day in (None, name)}
+    rows = (row for name, state in states.items() if state == "open" for row in _near(view, name))
+    numbers = count()
+    closest = nsmallest(limit, (row for row, _ in zip(rows, numbers, strict=False)), key=_order)
+    gone = [name for name, state in states.items() if state != "open"]
+    return {"rows": closest, "total": next(numbers), "gone": gone}
 
 
 async def near_limit(cluster: Cluster, *, day: str | None = None, limit: int | str = 100) -> Answer:
     """Most clicks first: those past half the threshold on an ad, whom more clicks there would ban."""
     size = check_number("limit", limit, 1, PAGE_ROWS)
     parts = await cluster.gather(near_limit_part, check_day("day", day) if day else None, size)
-    rows = nsmallest(size, (row for part in parts for row in part), key=_order)
-    return {"near_limit": rows, "threshold": cluster.settings.ban_threshold}
+    rows = nsmallest(size, (row for part in parts for row in part["rows"]), key=_order)
+    gone = sorted({name for part in parts for name in part["gone"]})
+    return {
+        "near_limit": rows,
+        "more": sum(part["total"] for part in parts) - len(rows),
+        "threshold": cluster.settings.ban_threshold,
+        **detail_gone(gone, "adflow cannot tell who was near the limit then"),
+    }
 
 
 def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
@@ -37,8 +48,12 @@ def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
         for key, (clicks, _, _) in view.rows(USER_ADS).load(keys).items():
             _, user, ad = split_key(key)
             ban_state = BanState(**ban_states.get(user, {}))
-            at_risk = is_valid(day, ban_state.banned_from) and ban_state.ban_day([day]) == day
-            if at_risk and clicks >= watched_from(threshold) and not is_offence(clicks, threshold):
+            can_offend = is_offence(user, threshold + 1, threshold) and ban_state.ban_day([day]) == day
+            if (
+                can_offend
+                and is_valid(day, ban_state.banned_from)
+                and watched_from(threshold) <= clicks <= threshold
+            ):
                 yield {"user": user, "day": day, "ad": ad, "clicks": clicks, "left": threshold - clicks}
 
 

@@ -19,13 +19,15 @@ from adflow.jobs.clicks.queries.days import days, open_days_of
 from adflow.jobs.clicks.queries.places import areas_of
 from adflow.jobs.clicks.queries.top import name_ranking
 from adflow.jobs.clicks.tables import JUDGED_BY, PROVINCE_ADS, USER_ADS, WATCHED
+from adflow.jobs.clicks.user_ads import CLICKS, SCAN_ROWS, UserRows
 from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
+from adflow.jobs.clicks.wording import detail_gone
 
 _MAX_THRESHOLD = 10**12
-# A probe reads about this many rows and hands back, so that no call outlasts a timeout between workers.
+# One call to a shard reads about this many rows, so that it ends within the timeout between workers.
 _STEP_ROWS = 50_000
-# Judging one user again costs about as much as reading this many rows.
-_USER_ROWS = 20
+# Judging a user again, and looking up a watched row, take about as long as reading this many rows.
+_USER_ROWS, _WATCHED_ROWS = 20, 4
 _CHANGES = ("banned", "freed", "earlier", "later")
 
 
@@ -43,71 +45,76 @@ async def what_if(cluster: Cluster, *, threshold: int | str, limit: int | str = 
             part: dict[str, Any] | None = await cluster.ask(shard, rejudged_part, threshold, after)
             if part is None:
                 raise UnavailableError("the open days are being judged by a new threshold; ask again soon")
+            await _add_gains(cluster, shard, part["users"], gains)
             for user in part["users"]:
                 changes[user["change"]] += 1
             users = nsmallest(size, users + part["users"], key=lambda u: (-u["clicks"], id_order(u["user"])))
-            for day, gain in part["gains"].items():
-                gains[day].update(gain)
             after = part["after"]
-    open_days = [row for row in (await days(cluster))["days"] if not row["final"]]
+    calendar = await days(cluster)
+    open_days = [row for row in calendar["days"] if not row["final"]]
+    gone = sorted([*calendar["expired"], *(row["day"] for row in calendar["days"] if row["final"])])
     return {
         "what_if": {
             "threshold": threshold,
             "current_threshold": cluster.settings.ban_threshold,
             "changes": changes,
             "users": users,
+            "more_users": sum(changes.values()) - len(users),
             "days": [
                 {"day": d["day"], "valid": d["valid"], "valid_after": d["valid"] + gains[d["day"]].total()}
                 for d in open_days
             ],
             "top": [row for d in open_days for row in await _moves(cluster, d["day"], gains[d["day"]])],
+            **detail_gone(gone, "no other threshold can be tried on them"),
         }
     }
 
 
 def rejudged_part(view: View, threshold: int, after: str) -> dict[str, Any] | None:
-    """The next users beyond `after` whose ban would change, and what that would do to the valid clicks."""
+    """The next users beyond `after` whose ban would change, or None while a new threshold is applied."""
     judged = view.rows(JUDGED_BY).get("screen")
     if judged is None or judged["after"] is not None:
         return None
-    open_days = open_days_of(view)
+    open_days = set(open_days_of(view))
     lowest = min(threshold, judged["threshold"])
-    # Only a row over the lower threshold can change a verdict, and the watch list may hold all of those.
+    # Only a row over the lower threshold can change a ban. If all such rows are watched, no other is read.
     table = WATCHED if lowest + 1 >= watched_from(judged["threshold"]) else USER_ADS
-    users, budget, last = [], _STEP_ROWS, None
-    gains: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for user, group in groupby(merge(*(_by_user(view, table, d, after) for d in open_days)), itemgetter(0)):
+    # Each call starts a scan on every day, so with many days it goes further, to make up for that.
+    users, budget = [], max(_STEP_ROWS, 2 * SCAN_ROWS * len(open_days))
+    for user, rows in groupby(
+        merge(*(_by_user(view, table, day, after) for day in open_days)), itemgetter(0)
+    ):
         # The user's most clicks on one ad, by day. A bot's rows may not fit in memory, so none is kept.
         peaks: dict[str, int] = {}
-        for _, key, row in group:
-            budget -= 1
-            clicks = (row if table is USER_ADS else view.rows(USER_ADS).get(key, [0]))[0]
-            if clicks and is_offence(clicks, lowest):
-                day = split_key(key)[0]
+        for _, day, key, row in rows:
+            budget -= 1 if table is USER_ADS else _WATCHED_ROWS
+            clicks = (row if table is USER_ADS else view.rows(USER_ADS).get(key, [0]))[CLICKS]
+            if clicks and is_offence(user, clicks, lowest):
                 peaks[day] = max(clicks, peaks.get(day, 0))
-        if peaks and (change := _rejudge(view, user, peaks, open_days, threshold)):
-            change["valid_change"] = _add_gains(view, user, open_days, change["day_after"], gains)
-            users.append(change)
+        if peaks:
             budget -= _USER_ROWS
+            if change := _judge(view, user, peaks, open_days, threshold):
+                users.append(change)
         if budget <= 0:
-            last = user
-            break
-    return {"users": users, "gains": gains, "after": last}
+            return {"users": users, "after": user}
+    return {"users": users, "after": None}
 
 
-def _by_user(view: View, table: Table, day: str, after: str) -> Iterator[tuple[str, str, Any]]:
+def _by_user(view: View, table: Table, day: str, after: str) -> Iterator[tuple[str, str, str, Any]]:
+    """One day's rows of the users beyond `after`, as (user, day, key, row)."""
     rows = view.rows(table).scan(day, after=after and join_key(day, after) + "\n")
-    return ((key.split("\t", 2)[1], key, row) for key, row in rows)
+    return ((split_key(key)[1], day, key, row) for key, row in rows)
 
 
-def _rejudge(
-    view: View, user: str, peaks: dict[str, int], open_days: list[str], threshold: int
+def _judge(
+    view: View, user: str, peaks: dict[str, int], open_days: set[str], threshold: int
 ) -> dict[str, Any] | None:
+    """How the user's ban would change, if at all."""
     ban_state = ban_state_of(view, user)
-    offended = {day for day, clicks in peaks.items() if is_offence(clicks, threshold)}
-    if ban_state.banned_from:
-        offended |= {day for day in offence_days(view, user) if day not in open_days}
-    before, after = ban_state.banned_from, ban_state.ban_day(sorted(offended))
+    offended = sorted(day for day, clicks in peaks.items() if is_offence(user, clicks, threshold))
+    stored = offence_days(view, user, ban_state) if ban_state.banned_from else ()
+    on_final_days = (day for day in stored if day not in open_days)
+    before, after = ban_state.banned_from, ban_state.ban_day(merge(offended, on_final_days))
     if before == after:
         return None
     if before and after:
@@ -117,19 +124,37 @@ def _rejudge(
     return {"user": user, "change": change, "clicks": max(peaks.values()), "day": before, "day_after": after}
 
 
-def _add_gains(
-    view: View, user: str, open_days: list[str], banned_from: str | None, gains: dict[str, Counter[str]]
-) -> int:
-    """Add what the new verdict would do to the user's valid clicks, and give its sum."""
-    total = 0
-    for day in open_days:
-        for key, (_, valid, entries) in view.rows(USER_ADS).scan(day, user):
-            if sign := is_valid(day, banned_from) - valid:
-                ad = split_key(key)[2]
-                for _, province, _, clicks in entries:
-                    gains[day][join_key(province, ad)] += sign * clicks
-                    total += sign * clicks
-    return total
+async def _add_gains(
+    cluster: Cluster, shard: int, users: list[dict[str, Any]], gains: dict[str, Counter[str]]
+) -> None:
+    """Add to `gains` what the users' new bans would do to the valid clicks, and give each user their sum."""
+    bans = {user["user"]: (user["day"], user["day_after"]) for user in users}
+    by_user: Counter[str] = Counter()
+    after = "" if users else None
+    while after is not None:
+        part: dict[str, Any] = await cluster.ask(shard, gains_part, bans, after)
+        for day, gain in part["by_day"].items():
+            gains[day].update(gain)
+        by_user.update(part["by_user"])
+        after = part["after"]
+    for user in users:
+        user["valid_change"] = by_user[user["user"]]
+
+
+def gains_part(view: View, bans: dict[str, tuple[str | None, str | None]], after: str) -> dict[str, Any]:
+    """The change in valid clicks over the users' next rows. `bans` gives each one's ban day now and then."""
+    first_days = {user: min(filter(None, ban_days)) for user, ban_days in bans.items()}
+    rows = UserRows(view, open_days_of(view), first_days, after, _STEP_ROWS)
+    by_day: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    by_user: Counter[str] = Counter()
+    for key, (_, valid, entries) in rows:
+        day, user, ad, *_ = split_key(key)
+        _, would_be_banned_from = bans[user]
+        if sign := is_valid(day, would_be_banned_from) - valid:
+            for _, province, _, clicks in entries:
+                by_day[day][join_key(province, ad)] += sign * clicks
+                by_user[user] += sign * clicks
+    return {"by_day": by_day, "by_user": by_user, "after": rows.after}
 
 
 def moved_leaders_part(view: View, day: str, provinces: list[str], gain: dict[str, int]) -> dict[str, Any]:
@@ -137,19 +162,21 @@ def moved_leaders_part(view: View, day: str, provinces: list[str], gain: dict[st
     areas, size = areas_of(view), view.settings.top_n
     leaders = {}
     for area in {areas.area_of(province) for province in provinces}:
-        in_area: list[Counter[str]] = [Counter(), Counter()]
+        area_now: Counter[str] = Counter()
+        area_then: Counter[str] = Counter()
         for province in areas.provinces_of(area):
-            now = {split_key(key)[2]: g - i for key, (g, i) in view.rows(PROVINCE_ADS).scan(day, province)}
+            rows = view.rows(PROVINCE_ADS).scan(day, province)
+            now = {split_key(key)[-1]: gross - invalid for key, (gross, invalid) in rows}
             then = {ad: clicks + gain.get(f"{province}\t{ad}", 0) for ad, clicks in now.items()}
             leaders[join_key("province", province)] = [top(now, size), top(then, size)]
-            in_area[0].update(now)
-            in_area[1].update(then)
-        leaders[join_key("area", area)] = [top(clicks, size) for clicks in in_area]
+            area_now.update(now)
+            area_then.update(then)
+        leaders[join_key("area", area)] = [top(area_now, size), top(area_then, size)]
     return leaders
 
 
 async def _moves(cluster: Cluster, day: str, gain: Counter[str]) -> list[dict[str, Any]]:
-    """The places whose top ads would differ, in order or in clicks."""
+    """The provinces and areas whose top ads would differ, in order or in clicks."""
     if not gain:
         return []
     shards, size = cluster.settings.partitions, cluster.settings.top_n

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
 from heapq import nsmallest
 from typing import Any
 
@@ -14,15 +13,26 @@ from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.jobs.clicks.blacklist import ban_state_of
-from adflow.jobs.clicks.evidence import add_evidence
 from adflow.jobs.clicks.queries.commands import describe_command
 from adflow.jobs.clicks.queries.days import tally
 from adflow.jobs.clicks.queries.trend import name_minute
-from adflow.jobs.clicks.tables import COMMANDS, EVIDENCE, OFFENCES, RETRACTIONS, USER_ADS
-from adflow.jobs.clicks.verdict import FIRST_DAY, BanState
+from adflow.jobs.clicks.tables import (
+    COMMANDS,
+    EVIDENCE,
+    OFFENCES,
+    RETRACTIONS,
+    UNSETTLED_COMMANDS,
+    USER_ADS,
+    USERS,
+)
+from adflow.jobs.clicks.user_ads import add_evidence
+from adflow.jobs.clicks.verdict import FIRST_DAY, SHARED_IDS, BanState
+from adflow.jobs.clicks.wording import detail_gone, since
 
 _MAX_OFFENCES = 50
 _MAX_ROWS = 1000
+# For each command of the history.
+_MAX_FINAL_DAYS = 1000
 
 
 async def why(cluster: Cluster, *, user: str) -> Answer:
@@ -34,37 +44,42 @@ async def why(cluster: Cluster, *, user: str) -> Answer:
 def why_part(view: View, user: str) -> dict[str, Any]:
     ban_state, day_states = ban_state_of(view, user), read_day_states(view, "screen")
     offences = [
-        {"day": day, "ad": ad, **row, "forgiven": day <= ban_state.forgiven_through}
+        {"day": day, "ad": ad, **row, "forgiven": day <= ban_state.forgiven_through or user in SHARED_IDS}
         for key, row in view.rows(OFFENCES).scan(user)
         for _, day, ad in [split_key(key)]
     ]
     offences.sort(key=lambda offence: (offence["forgiven"], offence["day"], id_order(offence["ad"])))
     shown = {(offence["day"], offence["ad"]): offence for offence in offences[:_MAX_OFFENCES]}
     for (day, _), offence in shown.items():
-        # Stays so once the day's evidence has expired.
+        # The clicks and minutes are filled in below, unless the day has expired.
         offence |= {"final": day_states.get(day) != "open", "clicks": None, "minutes": []}
     totals: Counter[str] = Counter()
+    gone = []
+    # A final day keeps evidence only for the users who had an offence or a command when it closed.
+    readable = ("open", "closed") if view.rows(USERS).get(user) else ("open",)
 
     def activity() -> Iterator[dict[str, Any]]:
-        for day in (day for day, mark in day_states.items() if mark != "expired"):
-            for ad, evidence in _evidence_on(view, day, user).items():
+        for day, state in day_states.items():
+            by_ad = _evidence_on(view, day, user) if state in readable else {}
+            if state != "open" and not by_ad:
+                gone.append(day)
+            for ad, evidence in by_ad.items():
                 totals.update(gross=evidence["gross"], invalid=evidence["invalid"], rows=1)
                 if offence := shown.get((day, ad)):
                     offence |= {"clicks": evidence["gross"], "minutes": _per_minute(view, evidence)}
                 counts = tally(evidence["gross"], evidence["invalid"])
-                yield {"day": day, "ad": ad, **counts, "final": day_states[day] != "open"}
+                yield {"day": day, "ad": ad, **counts, "final": state != "open"}
 
     clicks = nsmallest(_MAX_ROWS, activity(), key=lambda r: (-r["invalid"], -r["gross"], r["day"], r["ad"]))
-    commands = [row for _, row in view.rows(COMMANDS).scan(user)]
-    commands.sort(key=lambda row: (row["number"], row["ignored"], row["time_ms"]))
-    fields = asdict(ban_state)
+    history = _history(view, user)
     return {
         "user": user,
         "banned": ban_state.banned_from is not None,
         "day": ban_state.banned_from,
-        "rule": _explain(ban_state, offences, view.settings.ban_threshold),
+        "rule": _explain(user, ban_state, offences, history, view.settings.ban_threshold),
         "threshold": view.settings.ban_threshold,
-        **{name: fields[name] for name in ("allowed", "manual_day")},
+        "allowed": ban_state.allowed,
+        "manual_day": ban_state.manual_day,
         "forgiven_through": ban_state.forgiven_through or None,
         "changed_ms": ban_state.changed_ms or None,
         "settled": view.rows(RETRACTIONS).get(user) is None,
@@ -73,8 +88,22 @@ def why_part(view: View, user: str) -> dict[str, Any]:
         "totals": tally(totals["gross"], totals["invalid"]),
         "clicks": clicks,
         "more_clicks": totals["rows"] - len(clicks),
-        "history": [describe_command(row) for row in commands],
+        "history": history,
+        **detail_gone(gone, "any clicks of this user on them are left out"),
     }
+
+
+def _history(view: View, user: str) -> list[dict[str, Any]]:
+    """The user's commands, oldest first."""
+    unsettled = view.rows(UNSETTLED_COMMANDS).get(user, [])
+    history = [describe_command(row, unsettled, _MAX_FINAL_DAYS) for _, row in view.rows(COMMANDS).scan(user)]
+    history.sort(key=lambda command: (command["number"], command["ignored"], command["time_ms"]))
+    # Release 1 did not store `ended_allow`, but it follows from the order.
+    allowed = False
+    for command in history:
+        was_allowed, allowed = allowed, allowed if command["ignored"] else command["action"] == "allow"
+        command["ended_allow"] = was_allowed and not allowed
+    return history
 
 
 def _evidence_on(view: View, day: str, user: str) -> dict[str, Any]:
@@ -95,10 +124,18 @@ def _per_minute(view: View, evidence: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _explain(ban_state: BanState, offences: list[dict[str, Any]], threshold: int) -> str:
+def _explain(
+    user: str,
+    ban_state: BanState,
+    offences: list[dict[str, Any]],
+    history: list[dict[str, Any]],
+    threshold: int,
+) -> str:
     day = ban_state.banned_from
     if ban_state.allowed:
         return "Not banned: an operator has allowed this user, whatever they click."
+    if day is None and user in SHARED_IDS:
+        return "Not banned: the all-zero advertising id stands for many phones, so no threshold bans it."
     if day is None and offences:
         return f"Not banned: an operator forgave every offence up to {ban_state.forgiven_through}."
     if day is None:
@@ -110,6 +147,10 @@ def _explain(ban_state: BanState, offences: list[dict[str, Any]], threshold: int
             f"Banned from {day}: {clicks} on ad {first['ad']} that day, over the limit of "
             f"{first['threshold']:,}. Every click of that day and later, on any ad, is invalid."
         )
-    if day == FIRST_DAY:
-        return "Banned by an operator, on every day that was still open and from then on."
-    return f"Banned from {day} by an operator. Every click of that day and later, on any ad, is invalid."
+    if day != ban_state.manual_day:
+        return f"Banned from {day} by an offence that no longer counts; the ban is being lifted."
+    ban = next(command for command in reversed(history) if not command["ignored"])
+    source = "a row inserted into MySQL's black_list" if ban["source"] == "mysql" else "an operator"
+    ended = ", which ended an allow" if ban["ended_allow"] else ""
+    days = "the days that were still open, and of later ones" if day == FIRST_DAY else "that day and later"
+    return f"Banned {since(day)} by {source}{ended}. Every click of {days}, on any ad, is invalid."

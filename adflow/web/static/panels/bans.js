@@ -15,7 +15,7 @@ const ORDERS = [
 ];
 
 const USER = ["User", (row) => userLink(row.user)];
-const CAUSE = ["Cause", (row) => (row.cause === "offence" ? ["Clicks on ad ", id(row.ad)] : "An operator")];
+const CAUSE = ["Cause", (row) => (row.cause === "offence" ? ["Clicks on ad ", id(row.ad)] : "A ban command")];
 const WHEN = ["Banned at#", (row) => time(row.changed_ms)];
 
 export const recentBans = () =>
@@ -54,15 +54,17 @@ export const nearLimit = (limit) =>
     hint: "Past half of it on one ad, and not banned",
     ask: ({ day }) => ({ day }),
     load: ({ day }) => get("near-limit", { day, limit }),
-    draw({ near_limit: rows, threshold }) {
-      if (!rows.length) return empty(`Nobody is near the limit of ${number(threshold)} on this day.`);
+    draw({ near_limit: rows, threshold, more, note: detailGone }, { day }) {
+      if (day && detailGone) return empty(detailGone);
+      const when = day ? "this day" : "an open day";
+      if (!rows.length) return empty(`Nobody is near the limit of ${number(threshold)} on ${when}.`);
       const columns = [
         USER,
         ["Ad", (row) => id(row.ad)],
         ["", (row) => bar(row.clicks, threshold, "warn")],
         ["Clicks#", (row) => [number(row.clicks), el("span.muted", ` / ${number(threshold)}`)]],
       ];
-      return table(columns, rows);
+      return [table(columns, rows), more > 0 && note(`${counted(more, "more row")} not shown.`)];
     },
   });
 

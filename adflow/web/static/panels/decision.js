@@ -6,19 +6,16 @@ import { el, fill } from "../core/dom.js";
 const ACTIONS = {
   ban: {
     label: "Ban",
-    done: "Banned",
     style: "button.danger",
     title: "Make every click from today on invalid",
   },
   unban: {
     label: "Unban",
-    done: "Unbanned",
     style: "button.primary",
     title: "Forgive every offence up to today",
   },
   allow: {
     label: "Allow",
-    done: "Allowed",
     style: "button",
     title: "Exempt the user until the next ban or unban",
   },
@@ -38,7 +35,7 @@ export class Decision {
     this.element = el("fieldset.decision", { hidden: true, ariaLabel: "Decision" }, this.#outcome, row);
   }
 
-  /** Offer the commands that would change this standing. */
+  /** Offer the commands that would change the user's ban state. */
   offer = ({ banned, allowed }) => {
     const actions = [(banned || allowed) && "unban", !banned && "ban", !allowed && "allow"].filter(Boolean);
     if (String(actions) === this.#offered) return;
@@ -54,21 +51,21 @@ export class Decision {
   async #send(action) {
     const reason = (this.#reason.value = this.#reason.value.trim());
     if (!this.#reason.reportValidity()) return;
-    // A second try keeps the id, so a command that did arrive is not obeyed twice.
+    // A second try keeps the id, so a command that did arrive is not applied twice.
     if (this.#unconfirmed?.action !== action || this.#unconfirmed.reason !== reason) {
       this.#unconfirmed = { action, reason, id: crypto.getRandomValues(new Uint32Array(4)).join("-") };
     }
     this.element.disabled = true;
     this.#tell("note", "Sending…");
     try {
-      const { command } = await post(`${userPath(this.user)}/${action}`, {
-        reason,
-        id: this.#unconfirmed.id,
-      });
-      const final = command.final_days.length
-        ? ` Final, and so unchanged: ${command.final_days.join(", ")}.`
-        : "";
-      this.#tell("success", `${ACTIONS[action].done}. The open days' counts follow.${final}`);
+      const send = () => post(`${userPath(this.user)}/${action}`, { reason, id: this.#unconfirmed.id });
+      let answer = await send();
+      // The same id changes nothing more, and gives the figures as they are by then.
+      while (!answer.command.settled && this.element.isConnected) {
+        this.#tell("note", answer.summary.join(" "));
+        answer = await send();
+      }
+      this.#tell(answer.command.seen === false ? "problem" : "success", answer.summary.join(" "));
       [this.#unconfirmed, this.#reason.value] = [null, ""];
       this.onDone();
     } catch (error) {

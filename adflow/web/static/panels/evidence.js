@@ -11,24 +11,25 @@ import { figure, figures, finality, id, note, section, table, time } from "../co
 // Quiet minutes on both sides, so that a burst looks like one.
 const MARGIN_MINUTES = 7;
 
-export function evidence(user, onStanding) {
+export function evidence(user, onBanState) {
   const chart = new Chart({ label: "Clicks per minute", height: 150, bars: true });
   return new Panel({
     title: "Evidence",
     load: () => get(userPath(user)),
     draw(why, choices) {
-      onStanding(why);
+      onBanState(why);
       const { gross, valid, invalid } = why.totals;
       return [
         el(why.banned ? "p.verdict.bad" : "p.verdict.good", why.rule),
         !why.settled && note("This user's clicks are still being moved to match."),
         figures(
-          figure("Clicks", number(gross), "on stored days"),
+          figure("Clicks", number(gross), "on the days with detail"),
           figure("Valid", number(valid), "counted"),
           figure("Invalid", number(invalid), "refused or taken back", invalid ? "bad" : "plain"),
         ),
         why.offences.length > 0 && offences(why, Number(choices.offence), chart),
         why.clicks.length > 0 && clicksByAd(why),
+        why.note && note(why.note),
         why.history.length > 0 && history(why.history),
       ];
     },
@@ -87,12 +88,25 @@ function clicksByAd({ clicks, more_clicks: more }) {
 function history(commands) {
   const columns = [
     ["When", (row) => time(row.time_ms)],
-    ["Command", (row) => [row.action, row.ignored && " (no effect)"]],
+    [
+      "Command",
+      (row) => [
+        row.action,
+        row.source === "mysql" && " from MySQL",
+        row.ignored && " (no effect)",
+        row.ended_allow && note("Ended an allow"),
+        row.seen === false && note("The id was never seen on the open days"),
+        !row.settled && note("Under way"),
+      ],
+    ],
+    ["Taken back#", (row) => row.taken_back],
+    ["Restored#", (row) => row.restored],
     [
       "Reason",
       (row) => [
         id(row.reason),
         row.final_days.length > 0 && note(`Already final: ${row.final_days.join(", ")}`),
+        row.more_final_days > 0 && note(`And ${counted(row.more_final_days, "earlier day")}.`),
       ],
     ],
   ];

@@ -8,7 +8,7 @@ import { Panel } from "../core/panel.js";
 import { badge, empty, figure, figures, id, note, section, table, userLink } from "../core/widgets.js";
 
 const USERS_SHOWN = 100;
-const PLACES_SHOWN = 100;
+const RANKINGS_SHOWN = 100;
 const CHANGES = {
   banned: ["banned", "bad"],
   freed: ["freed", "good"],
@@ -52,8 +52,8 @@ export function whatIf() {
   return panel;
 }
 
-function outcome({ threshold, current_threshold: current, changes, users, days, top }, asOf) {
-  if (!days.length) return empty("No open day has clicks, so no threshold would change anything.");
+function outcome({ threshold, current_threshold: current, changes, users, days, top, note: gone }, asOf) {
+  if (!days.length) return empty(gone ?? "No open day has clicks, so no threshold would change anything.");
   const [before, after] = ["valid", "valid_after"].map((name) => sum(days.map((day) => day[name])));
   const changed = sum(Object.values(changes));
   return [
@@ -80,7 +80,8 @@ function outcome({ threshold, current_threshold: current, changes, users, days, 
       el("code", `ADFLOW_BAN_THRESHOLD=${threshold}`),
       ".",
     ),
-    changed ? el(".halves", userChanges(users, changed), moves(top)) : empty("No ban would change."),
+    gone && note(gone),
+    changed ? el(".halves", userChanges(users, changed), moves(top)) : empty("No ban would change on the open days."),
   ];
 }
 
@@ -107,7 +108,7 @@ function moves(top) {
     );
   const columns = [
     [
-      "Place",
+      "Area or province",
       (row) => [
         id(row.place),
         " ",
@@ -118,7 +119,7 @@ function moves(top) {
     ["Now", (row) => ads(row.ads)],
     ["Would be", (row) => ads(row.ads_after)],
   ];
-  const rows = top.toSorted((a, b) => b.reordered - a.reordered).slice(0, PLACES_SHOWN);
+  const rows = top.toSorted((a, b) => b.reordered - a.reordered).slice(0, RANKINGS_SHOWN);
   return section(
     "Top ads",
     rows.length ? table(columns, rows) : note("No ranking would change."),
