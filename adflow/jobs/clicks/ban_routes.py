@@ -28,6 +28,11 @@ class RankedAd(Shape):
     clicks: int
 
 
+class DetailGone(Shape):
+    detail_gone: list[date]
+    note: str | None
+
+
 class Ban(Shape):
     user: str
     day: date
@@ -50,21 +55,30 @@ class PastCommand(Shape):
     day: date | None
     number: int
     ignored: bool
+    source: Literal["operator", "mysql"]
+    banned_before: date | None
     banned_from: date | None
-    final_days: list[date] | None
+    ended_allow: bool | None
+    taken_back: int | None
+    restored: int | None
+    seen: bool | None
+    settled: bool
+    final_days: list[date]
+    more_final_days: int
 
 
 class Outcome(PastCommand):
     user: str
-    settled: bool
 
 
 class OneCommand(Shape):
     command: Outcome
+    summary: list[str]
 
 
 class ManyCommands(Shape):
     commands: list[Outcome]
+    summary: list[str]
 
 
 class Minute(Shape):
@@ -90,7 +104,7 @@ class UserClicks(Tally):
     final: bool
 
 
-class Why(Shape):
+class Why(DetailGone):
     user: str
     banned: bool
     day: date | None
@@ -117,8 +131,9 @@ class NearUser(Shape):
     left: int
 
 
-class NearLimit(Shape):
+class NearLimit(DetailGone):
     near_limit: list[NearUser]
+    more: int
     threshold: int
 
 
@@ -153,11 +168,12 @@ class ChangedRanking(Shape):
     reordered: bool
 
 
-class Changes(Shape):
+class Changes(DetailGone):
     threshold: int
     current_threshold: int
     changes: ChangeCounts
     users: list[ChangedUser]
+    more_users: int
     days: list[ChangedDay]
     top: list[ChangedRanking]
 

@@ -6,13 +6,15 @@ from time import monotonic
 from typing import Annotated, Any
 from uuid import uuid4
 
-from pydantic import Field, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
-from adflow.engine.queries.parameters import Answer
+from adflow.engine.queries.parameters import Answer, Day, Id, about, read_id
 from adflow.errors import UnavailableError
 from adflow.jobs.clicks import channels, wording
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.queries.commands import outcomes, prepare_commands, progress
+from adflow.jobs.clicks.queries.why import User
+from adflow.jobs.clicks.verdict import Action
 from adflow.web.cluster import WorkerCluster
 
 _MAX_USERS = 10_000
@@ -20,16 +22,38 @@ _WAIT_S = 30
 # An answer waits this long for the clicks to be taken back or restored, and then gives the figures so far.
 _SETTLE_S = 5
 _POLL_S = 0.1
+_MAX_REASON_CHARACTERS = 1000
+
+
+def _read_reason(text: str) -> str:
+    if not 0 < len(reason := text.strip()) <= _MAX_REASON_CHARACTERS:
+        raise ValueError(f"say why, in at most {_MAX_REASON_CHARACTERS:,} characters")
+    return reason
+
+
+_Action = Annotated[Action, about("What to do.")]
+_Reason = Annotated[str, AfterValidator(_read_reason), about("Why. It is kept in the user's history.")]
+_BanDay = Annotated[
+    Day | None,
+    BeforeValidator(lambda day: None if day == "" else day),
+    about("The first day of a ban. By default, today."),
+]
+_CommandId = Annotated[
+    Id | None,
+    BeforeValidator(lambda id_: None if id_ == "" else id_),
+    about("A repeat with the same id changes nothing, and gives the figures as they are by then."),
+]
+_UserOrNumber = Annotated[str | StrictInt, AfterValidator(lambda user: read_id(str(user)))]
 
 
 async def command_one(
     cluster: WorkerCluster,
     *,
-    user: str,
-    action: str,
-    reason: str,
-    day: str | None = None,
-    id_: str | None = None,
+    user: User,
+    action: _Action,
+    reason: _Reason,
+    day: _BanDay = None,
+    id_: _CommandId = None,
 ) -> Answer:
     answer = await command_many(cluster, users=[user], action=action, reason=reason, day=day, id_=id_)
     [command] = answer["commands"]
@@ -39,13 +63,13 @@ async def command_one(
 async def command_many(
     cluster: WorkerCluster,
     *,
-    users: Annotated[list[str | StrictInt], Field(max_length=_MAX_USERS)],
-    action: str = "ban",
-    reason: str,
-    day: str | None = None,
-    id_: str | None = None,
-    unless_banned: bool = False,
-    move_earlier: bool = False,
+    users: Annotated[list[_UserOrNumber], Field(max_length=_MAX_USERS, description="The users' ids.")],
+    action: _Action = "ban",
+    reason: _Reason,
+    day: _BanDay = None,
+    id_: _CommandId = None,
+    unless_banned: Annotated[bool, about("Leave alone the users who are already banned.")] = False,
+    move_earlier: Annotated[bool, about("Leave alone only those banned from `day` or before it.")] = False,
 ) -> Answer:
     id_ = id_ or uuid4().hex
     commands = prepare_commands(

@@ -3,11 +3,12 @@
 import pytest
 
 from adflow.errors import UserError
-from adflow.jobs.clicks.queries.commands import prepare_commands
+from adflow.jobs.clicks.ban_routes import ROUTES
 from adflow.jobs.clicks.queries.why import why
 from tests.jobs.clicks.world import DAY, MINUTE, NOON, clicks
 
 YESTERDAY, TODAY, TOMORROW = "2020-08-14", "2020-08-15", "2020-08-16"
+[BAN_MANY] = [route for route in ROUTES if (route.method, route.path) == ("POST", "/api/blacklist")]
 
 
 @pytest.fixture
@@ -135,11 +136,12 @@ async def test_why_explains_a_user_with_no_offence(world, action, words):
         ({"day": TOMORROW}, "day"),
         ({"day": "2020-02-30"}, "day"),
         ({"action": "unban", "day": TODAY}, "day"),
-        ({"users": ["a\tb"]}, "user"),
-        ({"users": ["u", ""]}, "user"),
-        ({"users": ["x" * 256]}, "user"),
+        ({"action": "allow", "move_earlier": True}, "move_earlier"),
+        ({"users": ["a\tb"]}, "users"),
+        ({"users": ["u", ""]}, "users"),
+        ({"users": ["x" * 256]}, "users"),
     ],
 )
-def test_a_bad_command_is_refused_by_name(world, given, name):
+async def test_a_bad_command_is_refused_by_name(world, given, name):
     with pytest.raises(UserError, match=f"^{name}: "):
-        prepare_commands(world.driver, **{"id_": "1", "users": ["u"], "action": "ban", "reason": "r"} | given)
+        await BAN_MANY.answer(world.driver, {"users": ["u"], "reason": "r"} | given)

@@ -8,9 +8,9 @@ from uuid import uuid4
 import click
 
 from adflow.cli.client import Client, connect, segment
-from adflow.cli.listing import Form, form_options, print_footer, print_listing
+from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing
 from adflow.cli.render import Row, print_csv, print_json, show, warn
-from adflow.engine.queries.parameters import Answer, check_id
+from adflow.engine.queries.parameters import Answer, read_id
 from adflow.errors import UserError
 from adflow.formats.files import read_ban_list
 from adflow.jobs.clicks import wording
@@ -52,14 +52,14 @@ def _with_ban_days(rows: Iterable[Row]) -> Iterator[Row]:
 
 @blacklist.command("near")
 @connect
-@click.option("--day", metavar="DAY", help="Only this day.  [default: every open day]")
+@day_filter
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help="The most rows.  [default: 100]")
 @form_options
 def near(client: Client, form: Form, **query: Any) -> None:
     """List the users who are past half the threshold on an ad."""
     answer = client.get("/api/near-limit", **query)
     columns = ["user", "day", "ad", "clicks", "left"]
-    is_gone = query["day"] and answer["detail_gone"]
+    is_gone = 0 < len(set(query["day"])) == len(answer["detail_gone"])
     empty = answer["note"] if is_gone else "No one is near the limit on the open days."
     print_footer(form, print_listing(form, [answer], "near_limit", columns, empty=empty))
     if answer["note"] and not (is_gone and form == "table"):
@@ -201,7 +201,10 @@ def _print_result(answer: Answer, as_json: bool) -> None:
 
 
 def _path_of(user: str) -> str:
-    return f"/api/blacklist/{segment(check_id('user', user))}"
+    try:
+        return f"/api/blacklist/{segment(read_id(user))}"
+    except ValueError as error:
+        raise UserError(f"user: {error}") from None
 
 
 def _given(body: Row) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import click
 from adflow.cli.client import Client, connect
 from adflow.cli.listing import Form, form_options, print_footer
 from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
-from adflow.engine.queries.paging import MAX_PAGE_ROWS
+from adflow.engine.queries.parameters import MAX_LIMIT
 from adflow.jobs.clicks.wording import ban_day
 
 _USER_COLUMNS = ("user", "change", "clicks", "day", "day_after", "valid_change")
@@ -18,14 +18,14 @@ _TABLE_ROWS = 50
 @click.option(
     "--limit",
     metavar="N",
-    type=click.IntRange(1, MAX_PAGE_ROWS),
-    help=f"The most users to list.  [default: {_TABLE_ROWS} in a table, else {MAX_PAGE_ROWS}]",
+    type=click.IntRange(1, MAX_LIMIT),
+    help=f"The most users to list.  [default: {_TABLE_ROWS} in a table, else {MAX_LIMIT}]",
 )
 @click.option("--by", type=click.Choice(["area", "province"]), default="area", help="The table's top ads.")
 @form_options
 def what_if(client: Client, form: Form, threshold: int, limit: int | None, by: str) -> None:
     """Show whom another threshold would ban or free. Changes nothing."""
-    limit = limit or (_TABLE_ROWS if form == "table" else MAX_PAGE_ROWS)
+    limit = limit or (_TABLE_ROWS if form == "table" else MAX_LIMIT)
     answer = client.get("/api/what-if", threshold=threshold, limit=limit)
     result = answer["what_if"]
     if form == "json":

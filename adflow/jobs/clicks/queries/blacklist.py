@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.paging import PAGE_ROWS, Page
-from adflow.engine.queries.parameters import Answer, check_choice
+from adflow.engine.queries.paging import Page
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit, about
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.tables import OFFENCES, USERS
@@ -35,11 +35,15 @@ def newest_bans_part(view: View, after: str, limit: int) -> dict[str, Any]:
 
 
 async def blacklist(
-    cluster: Cluster, *, order: str = "user", limit: int | str = PAGE_ROWS, cursor: str | None = None
+    cluster: Cluster,
+    *,
+    order: Annotated[Literal["user", "newest"], about("By user, or the newest bans first.")] = "user",
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
 ) -> Answer:
     """By user, or `newest` first, which reads the whole list and so gives its `total` as well."""
     page, extra = Page(limit, cursor), {}
-    if check_choice("order", order, ("user", "newest")) == "user":
+    if order == "user":
         rows, next_ = page.cut(await cluster.gather(banned_part, page.after, page.fetch))
     else:
         parts = await cluster.gather(newest_bans_part, page.after, page.fetch)

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, cast, get_args
+from typing import Any
 
 from adflow.engine.days.dates import day_of
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.parameters import check_choice, check_day, check_id
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of
 from adflow.errors import UserError
@@ -15,7 +14,6 @@ from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.tables import COMMANDS, RETRACTIONS, UNSETTLED_COMMANDS
 from adflow.jobs.clicks.verdict import FIRST_DAY, Action
 
-MAX_REASON_CHARACTERS = 1000
 # The commands of one answer name at most this many final days between them.
 _MAX_FINAL_DAYS = 1_000_000
 
@@ -25,34 +23,28 @@ def prepare_commands(
     *,
     id_: str,
     users: Sequence[str],
-    action: str,
+    action: Action,
     reason: str,
     day: str | None = None,
     unless_banned: bool = False,
     move_earlier: bool = False,
 ) -> dict[int, list[Command]]:
-    """Check a request, and give its commands by shard. Sending them twice has no further effect."""
+    """The commands of a request, by shard. Sending them twice has no further effect."""
     now_ms, settings = cluster.now_ms(), cluster.settings
-    checked = cast(Action, check_choice("action", action, get_args(Action)))
-    reason = reason.strip()
-    if not 0 < len(reason) <= MAX_REASON_CHARACTERS:
-        raise UserError(f"reason: say why, in at most {MAX_REASON_CHARACTERS:,} characters")
-    if day and action != "ban":
-        raise UserError(f"day: only a ban takes a day; {action} applies to every open day")
-    if day and (day := check_day("day", day)) > (today := day_of(now_ms, settings.zone)):
+    if action != "ban" and (day or move_earlier):
+        name = "day" if day else "move_earlier"
+        raise UserError(f"{name}: only a ban takes a day; {action} applies to all open days")
+    if day and day > (today := day_of(now_ms, settings.zone)):
         raise UserError(f"day: {day} is after today, {today}")
-    if move_earlier and action != "ban":
-        raise UserError(f"move_earlier: only a ban can be moved, and this is an {action}")
-    id_ = check_id("id", id_)
     commands = defaultdict(list)
-    for user in dict.fromkeys(check_id("user", user) for user in users):
+    for user in dict.fromkeys(users):
         command = Command(
             id=id_,
             user=user,
-            action=checked,
+            action=action,
             reason=reason,
             time_ms=now_ms,
-            day=day or None,
+            day=day,
             unless_banned=unless_banned or move_earlier,
             move_earlier=move_earlier,
         )

@@ -1,14 +1,13 @@
 """The users who are closest to a ban on the open days."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from heapq import nsmallest
 from itertools import count, islice
 from typing import Any
 
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.paging import PAGE_ROWS
-from adflow.engine.queries.parameters import Answer, check_day, check_number
+from adflow.engine.queries.parameters import Answer, Days, Limit
 from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
@@ -16,9 +15,13 @@ from adflow.jobs.clicks.tables import USER_ADS, USERS, WATCHED
 from adflow.jobs.clicks.verdict import BanState, is_offence, is_valid, watched_from
 from adflow.jobs.clicks.wording import detail_gone
 
+_LOAD_ROWS = 1000
 
-def near_limit_part(view: View, day: str | None, limit: int) -> dict[str, Any]:
-    states = {name: state for name, state in read_day_states(view, "screen").items() if day in (None, name)}
+
+def near_limit_part(view: View, days: Sequence[str], limit: int) -> dict[str, Any]:
+    states = {
+        name: state for name, state in read_day_states(view, "screen").items() if name in days or not days
+    }
     rows = (row for name, state in states.items() if state == "open" for row in _near(view, name))
     numbers = count()
     closest = nsmallest(limit, (row for row, _ in zip(rows, numbers, strict=False)), key=_order)
@@ -26,11 +29,10 @@ def near_limit_part(view: View, day: str | None, limit: int) -> dict[str, Any]:
     return {"rows": closest, "total": next(numbers), "gone": gone}
 
 
-async def near_limit(cluster: Cluster, *, day: str | None = None, limit: int | str = 100) -> Answer:
+async def near_limit(cluster: Cluster, *, day: Days = (), limit: Limit = 100) -> Answer:
     """Most clicks first: those past half the threshold on an ad, whom more clicks there would ban."""
-    size = check_number("limit", limit, 1, PAGE_ROWS)
-    parts = await cluster.gather(near_limit_part, check_day("day", day) if day else None, size)
-    rows = nsmallest(size, (row for part in parts for row in part["rows"]), key=_order)
+    parts = await cluster.gather(near_limit_part, day, limit)
+    rows = nsmallest(limit, (row for part in parts for row in part["rows"]), key=_order)
     gone = sorted({name for part in parts for name in part["gone"]})
     return {
         "near_limit": rows,
@@ -43,7 +45,7 @@ async def near_limit(cluster: Cluster, *, day: str | None = None, limit: int | s
 def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
     threshold = view.settings.ban_threshold
     watched = view.rows(WATCHED).scan(day)
-    while keys := [key for key, _ in islice(watched, PAGE_ROWS)]:
+    while keys := [key for key, _ in islice(watched, _LOAD_ROWS)]:
         ban_states = view.rows(USERS).load({split_key(key)[1] for key in keys})
         for key, (clicks, _, _) in view.rows(USER_ADS).load(keys).items():
             _, user, ad = split_key(key)

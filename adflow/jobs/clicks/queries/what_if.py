@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from heapq import merge, nsmallest
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.paging import MAX_PAGE_ROWS, PAGE_ROWS
-from adflow.engine.queries.parameters import Answer, check_number
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Limit
 from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table, join_key, shard_of, split_key
@@ -31,10 +32,13 @@ _USER_ROWS, _WATCHED_ROWS = 20, 4
 _CHANGES = ("banned", "freed", "earlier", "later")
 
 
-async def what_if(cluster: Cluster, *, threshold: int | str, limit: int | str = PAGE_ROWS) -> Answer:
+async def what_if(
+    cluster: Cluster,
+    *,
+    threshold: Annotated[int, Field(ge=0, le=_MAX_THRESHOLD, description="The threshold to try.")],
+    limit: Limit = DEFAULT_LIMIT,
+) -> Answer:
     """`changes` counts every user. `users` lists the first `limit`, most clicks on one ad first."""
-    threshold = check_number("threshold", threshold, 0, _MAX_THRESHOLD)
-    size = check_number("limit", limit, 1, MAX_PAGE_ROWS)
     users: list[dict[str, Any]] = []
     changes = dict.fromkeys(_CHANGES, 0)
     # The change in valid clicks, by day and then by province and ad.
@@ -48,7 +52,7 @@ async def what_if(cluster: Cluster, *, threshold: int | str, limit: int | str = 
             await _add_gains(cluster, shard, part["users"], gains)
             for user in part["users"]:
                 changes[user["change"]] += 1
-            users = nsmallest(size, users + part["users"], key=lambda u: (-u["clicks"], id_order(u["user"])))
+            users = nsmallest(limit, users + part["users"], key=lambda u: (-u["clicks"], id_order(u["user"])))
             after = part["after"]
     calendar = await days(cluster)
     open_days = [row for row in calendar["days"] if not row["final"]]

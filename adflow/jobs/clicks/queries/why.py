@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 from heapq import nsmallest
-from typing import Any
+from typing import Annotated, Any
 
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.parameters import Answer, check_id
+from adflow.engine.queries.parameters import Answer, Id, about
 from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
@@ -34,10 +34,11 @@ _MAX_ROWS = 1000
 # For each command of the history.
 _MAX_FINAL_DAYS = 1000
 
+User = Annotated[Id, about("The user's id, percent-encoded.")]
 
-async def why(cluster: Cluster, *, user: str) -> Answer:
+
+async def why(cluster: Cluster, *, user: User) -> Answer:
     """For any user, banned or not. The offence that bans them comes first."""
-    user = check_id("user", user)
     return await cluster.ask(shard_of(user, cluster.settings.partitions), why_part, user)
 
 
