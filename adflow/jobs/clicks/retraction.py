@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from itertools import islice
 from typing import Any
 
-from adflow.engine.batch import ROUND_ROWS, Batch
+from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import open_days
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import blacklist
@@ -36,11 +36,11 @@ def retract(batch: Batch) -> None:
     days, bans, invalid = open_days(batch), blacklist.bans(batch), Invalidations(batch)
     # Users who have got equally far go on together, so that each day is read once for all of them.
     groups: defaultdict[str, list[str]] = defaultdict(list)
-    for user, after in islice(waiting.items(), ROUND_ROWS):
+    for user, after in islice(waiting.items(), batch.page_rows):
         groups[after].append(user)
-    corrected, budget = {}, ROUND_ROWS
+    corrected, budget = {}, batch.page_rows
     for after, group in groups.items():
-        users = group[: max(1, ROUND_ROWS // _USER_ROWS)]
+        users = group[: max(1, batch.page_rows // _USER_ROWS)]
         rows = UserRows(batch, days, dict.fromkeys(users, ""), after, budget)
         # For each user who has a row: the clicks taken back by day, negative if they were restored.
         taken_back: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -121,7 +121,7 @@ def _judge_rows(batch: Batch, after: str, lowest: int) -> str | None:
     threshold, days = batch.settings.ban_threshold, set(open_days(batch))
     # The users who have lost an offence on the day that their ban starts.
     to_judge: set[str] = set()
-    budget, last = ROUND_ROWS, None
+    budget, last = batch.page_rows, None
     for key, (clicks, _, entries) in batch.rows(USER_ADS).scan(after=after):
         day, user, ad, *_ = split_key(key)
         budget -= 1 + len(entries) // _USER_ROWS

@@ -15,8 +15,7 @@ def small_pages(monkeypatch):
     """Cuts all long work into pages of a few rows."""
 
     def set_size(rows):
-        for module in ("adflow.engine.batch", "adflow.jobs.clicks.retraction"):
-            monkeypatch.setattr(f"{module}.ROUND_ROWS", rows)
+        monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", rows)
         monkeypatch.setattr("adflow.jobs.clicks.queries.what_if._STEP_ROWS", rows)
         monkeypatch.setattr("adflow.engine.queries.tables._SIZE_STEP_ROWS", rows)
 
