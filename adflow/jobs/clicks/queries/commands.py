@@ -67,7 +67,7 @@ async def progress(cluster: Cluster, commands: dict[int, list[Command]]) -> tupl
     return all(applied for applied, _ in parts), all(settled for _, settled in parts)
 
 
-def outcomes_part(view: View, id_: str, users: list[str], most_days: int) -> list[dict[str, Any]]:
+def command_results_part(view: View, id_: str, users: list[str], most_days: int) -> list[dict[str, Any]]:
     # These are read first, so that a command is never called settled beside figures from before that.
     waiting, unsettled = view.rows(RETRACTIONS).load(users), view.rows(UNSETTLED_COMMANDS).load(users)
     rows = view.rows(COMMANDS).load([join_key(user, id_) for user in users])
@@ -87,7 +87,7 @@ async def outcomes(cluster: Cluster, commands: dict[int, list[Command]]) -> list
     found = []
     for shard, items in commands.items():
         users = [item["user"] for item in items]
-        found += await cluster.ask(shard, outcomes_part, items[0]["id"], users, most_days)
+        found += await cluster.ask(shard, command_results_part, items[0]["id"], users, most_days)
     return found
 
 
@@ -111,3 +111,6 @@ def _source_of(row: dict[str, Any]) -> str:
     # Release 1 stored no source, but its commands from MySQL can be told by their id.
     is_inserted = row["id"].startswith("black_list ") and row.get("day") == FIRST_DAY
     return str(row.get("source", "mysql" if is_inserted else "operator"))
+
+
+outcomes_part = command_results_part

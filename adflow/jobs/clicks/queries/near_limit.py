@@ -18,7 +18,7 @@ from adflow.jobs.clicks.wording import detail_gone
 _LOAD_ROWS = 1000
 
 
-def near_limit_part(view: View, days: Sequence[str], limit: int) -> dict[str, Any]:
+def near_users_part(view: View, days: Sequence[str], limit: int) -> dict[str, Any]:
     states = {
         name: state for name, state in read_day_states(view, "screen").items() if name in days or not days
     }
@@ -31,7 +31,7 @@ def near_limit_part(view: View, days: Sequence[str], limit: int) -> dict[str, An
 
 async def near_limit(cluster: Cluster, *, day: Days = (), limit: Limit = 100) -> Answer:
     """Most clicks first: those past half the threshold on an ad, whom more clicks there would ban."""
-    parts = await cluster.gather(near_limit_part, day, limit)
+    parts = await cluster.gather(near_users_part, day, limit)
     rows = nsmallest(limit, (row for part in parts for row in part["rows"]), key=_order)
     gone = sorted({name for part in parts for name in part["gone"]})
     return {
@@ -61,3 +61,6 @@ def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
 
 def _order(row: dict[str, Any]) -> tuple[Any, ...]:
     return -row["clicks"], id_order(row["user"]), row["day"], id_order(row["ad"])
+
+
+near_limit_part = near_users_part

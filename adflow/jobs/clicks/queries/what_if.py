@@ -46,7 +46,7 @@ async def what_if(
     for shard in range(cluster.settings.partitions):
         after: str | None = ""
         while after is not None:
-            part: dict[str, Any] | None = await cluster.ask(shard, rejudged_part, threshold, after)
+            part: dict[str, Any] | None = await cluster.ask(shard, changed_bans_part, threshold, after)
             if part is None:
                 raise UnavailableError("the open days are being judged by a new threshold; ask again soon")
             await _add_gains(cluster, shard, part["users"], gains)
@@ -74,7 +74,7 @@ async def what_if(
     }
 
 
-def rejudged_part(view: View, threshold: int, after: str) -> dict[str, Any] | None:
+def changed_bans_part(view: View, threshold: int, after: str) -> dict[str, Any] | None:
     """The next users beyond `after` whose ban would change, or None while a new threshold is applied."""
     judged = view.rows(JUDGED_BY).get("screen")
     if judged is None or judged["after"] is not None:
@@ -200,3 +200,6 @@ async def _moves(cluster: Cluster, day: str, gain: Counter[str]) -> list[dict[st
             reordered = [ad for ad, _ in now] != [ad for ad, _ in then]
             moves.append({"day": day, "by": by, "place": place, **rankings, "reordered": reordered})
     return moves
+
+
+rejudged_part = changed_bans_part
