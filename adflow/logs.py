@@ -14,7 +14,7 @@ from adflow.settings import Settings
 
 _REPEAT_S = 60
 _REMEMBERED_MESSAGES = 1000
-# Hiding a shorter one would garble ordinary words, and give it away by doing so.
+# Hiding a shorter secret would garble ordinary words, which would give the secret away.
 _SHORTEST_SECRET = 8
 
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
@@ -32,7 +32,7 @@ def configure(settings: Settings, level: int = logging.WARNING, file: str | None
     logging.basicConfig(level=level, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("adflow").setLevel(min(level, logging.INFO))
-    # It logs each retry as an error, many a second. The runtime reports an outage and its end, once each.
+    # aiokafka logs each retry as an error, many a second. adflow reports an outage and its end, once each.
     logging.getLogger("aiokafka").setLevel(level if verbose else logging.CRITICAL)
 
 

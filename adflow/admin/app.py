@@ -6,16 +6,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
 from aiokafka import TopicPartition, errors
 
 from adflow.errors import UnavailableError, UserError
 from adflow.runtime import failures
-from adflow.runtime.follow import read_on
+from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import connected, new_admin
 from adflow.runtime.kafka.reader import Reader, reading
 from adflow.runtime.kafka.topics import describe, topic_name
-from adflow.runtime.manifest import FORMAT_VERSION
+from adflow.runtime.manifest import FORMAT_VERSION, read_manifest
 from adflow.settings import Settings
 
 Offsets = dict[TopicPartition, int]
@@ -23,11 +22,11 @@ Offsets = dict[TopicPartition, int]
 
 @dataclass
 class App:
-    # With the pinned settings as the app has them, whatever the environment says.
+    # The pinned settings are the stored ones, whatever the environment says.
     settings: Settings
     admin: Any
-    # Fetches nothing, and is told the true end of a partition even while a transaction is open.
-    _asker: Reader
+    # This reader fetches nothing. Kafka tells it the true end of a partition, even during a transaction.
+    _offset_reader: Reader
     # None if no worker has ever started under this name.
     epoch: str | None = None
 
@@ -42,11 +41,11 @@ class App:
         return [TopicPartition(topic, shard) for shard in range(self.settings.partitions)]
 
     async def starts(self, partitions: Collection[TopicPartition]) -> Offsets:
-        return await self._asker.offsets(partitions, "start")
+        return await self._offset_reader.offsets(partitions, "start")
 
     async def ends(self, partitions: Collection[TopicPartition]) -> Offsets:
-        """Past all of every transaction that has committed."""
-        return await self._asker.offsets(partitions, "end")
+        """Each end lies after every record of every transaction that has committed."""
+        return await self._offset_reader.offsets(partitions, "end")
 
     async def count_workers(self) -> int:
         [response] = await self.admin.describe_consumer_groups([self.settings.app_id])
@@ -58,11 +57,10 @@ class App:
 
     async def read(self, starts: Offsets, ends: Offsets) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
         """The committed records from each start up to its end."""
-        if wanted := {p: start for p, start in starts.items() if start < ends[p]}:
+        if any(start < ends[partition] for partition, start in starts.items()):
             async with reading(self.settings) as reader:
-                reader.assign(wanted)
-                async for partition, records in read_on(reader, {p: ends[p] for p in wanted}):
-                    yield partition, [record for record in records if record.offset < ends[partition]]
+                async for run in read_range(reader, starts, ends):
+                    yield run
 
     async def read_topic(self, topic: str) -> AsyncIterator[Any]:
         partitions = await self.partitions(topic)
@@ -72,31 +70,30 @@ class App:
 
 
 @asynccontextmanager
-async def open_app(settings: Settings) -> AsyncIterator[App]:
-    """A Kafka error in the block becomes a UserError."""
-    # It logs each failure that it goes on to retry or to raise.
+async def open_app(settings: Settings, *, older_format: bool = False) -> AsyncIterator[App]:
+    """A Kafka error in the block becomes a UserError. So does an older format, unless it is allowed."""
+    # aiokafka would log each failure that it goes on to retry or to raise.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
         async with (
             connected(settings, new_admin(settings)) as admin,
-            reading(settings, isolation_level="read_uncommitted") as asker,
+            reading(settings, isolation_level="read_uncommitted") as offset_reader,
         ):
-            app = App(settings, admin, asker)
-            await _take_pinned(app)
+            app = App(settings, admin, offset_reader)
+            await _apply_manifest(app, older_format=older_format)
             yield app
     except errors.KafkaError as error:
         raise UnavailableError(failures.explain(error)) from None
 
 
-async def _take_pinned(app: App) -> None:
-    topic = topic_name(app.settings, "settings")
-    for record in [record async for record in app.read_topic(topic)][:1]:
-        try:
-            stored = orjson.loads(record.value)
-            app.epoch, version = stored["epoch"], stored["format"]
-        except (ValueError, TypeError, KeyError):
-            raise UserError(f"the topic {topic} is not adflow's; check ADFLOW_APP_ID") from None
-        if version != FORMAT_VERSION:
-            raise UserError(f"the app {app.settings.app_id} was stored by a newer adflow; upgrade this one")
-        pinned = {name: stored[name] for name in ("timezone", "partitions")}
-        app.settings = app.settings.model_copy(update=pinned)
+async def _apply_manifest(app: App, *, older_format: bool) -> None:
+    has_topic = await app.partitions(topic_name(app.settings, "settings"))
+    if not (stored := has_topic and await read_manifest(app.settings)):
+        return
+    if stored["format"] < FORMAT_VERSION and not older_format:
+        raise UserError(
+            f"the app {app.settings.app_id} was stored by an older adflow; start a worker of this version, "
+            "which migrates it"
+        )
+    app.epoch = stored["epoch"]
+    app.settings = app.settings.model_copy(update={name: stored[name] for name in ("timezone", "partitions")})

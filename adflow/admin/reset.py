@@ -1,4 +1,4 @@
-"""Clears what one app has stored, so that it starts afresh."""
+"""Clears what one app has stored, so that it starts again from its input."""
 
 import asyncio
 import shutil
@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from aiokafka import errors
-from aiokafka.protocol.admin import DeleteGroupsRequest
 
 from adflow.admin.app import App, open_app
 from adflow.admin.replica import Days, open_mirror
@@ -17,6 +16,7 @@ from adflow.engine.state.store import RocksStore
 from adflow.errors import UnavailableError, UserError
 from adflow.outputs.output import Output
 from adflow.outputs.registry import outputs
+from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
 from adflow.runtime.state_directory import Checkpoint
 from adflow.settings import Settings
@@ -26,17 +26,17 @@ _DELETE_WAIT_S = 30
 
 @dataclass
 class Plan:
-    """By kind: the names of what will be deleted. Nothing is, until `carry_out`."""
+    """What a reset will delete, by kind. Nothing is deleted until `carry_out` is called."""
 
     app: App
-    doomed: dict[str, list[str]] = field(default_factory=dict)
+    to_delete: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     steps: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
 
     def add(self, kind: str, names: list[str], step: Callable[[], Awaitable[None]]) -> None:
         self.steps.append(step)
         if names:
-            self.doomed[kind] = names
+            self.to_delete[kind] = names
 
     async def carry_out(self) -> None:
         await _require_stopped(self.app)
@@ -51,7 +51,7 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
     Kafka comes last, as it tells what is the app's own: a reset that was cut short can be run again.
     """
     async with AsyncExitStack() as stack:
-        app = await stack.enter_async_context(open_app(settings))
+        app = await stack.enter_async_context(open_app(settings, older_format=True))
         await _require_stopped(app)
         plan = Plan(app)
         days = await _days(app)
@@ -64,14 +64,16 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
             ours = [path for path in stores if _epoch_of(path, settings) == app.epoch]
             folders = sorted({str(path.parent) for path in ours})
             plan.add("Local state", folders, partial(_delete_folders, ours))
-            plan.add("Consumer group", [settings.app_id], partial(_delete_group, app))
+            plan.add(
+                "Consumer group", [settings.app_id], partial(patches.delete_group, app.admin, settings.app_id)
+            )
             topics = [topic for topic in internal_topics(settings) if await app.partitions(topic)]
             plan.add("Kafka topics", topics, partial(_delete_topics, app, topics))
         yield plan
 
 
 async def _days(app: App) -> Days:
-    """None are known once a log is gone, or has not the partitions that the app was stored with."""
+    """The app's days. They are unknown if a log is missing, or has the wrong number of partitions."""
     logs = [app.shards_of(kind) for kind in ("results", "changelog")]
     if not app.epoch or any([await app.partitions(log[0].topic) != log for log in logs]):
         return {}
@@ -114,17 +116,9 @@ async def _delete_folders(paths: list[Path]) -> None:
             raise UserError(f"cannot delete {path} ({error.strerror}); delete it, and reset again") from None
 
 
-async def _delete_group(app: App) -> None:
-    group = app.settings.app_id
-    coordinator = await app.admin.find_coordinator(group)
-    [(_, code)] = (await app.admin._send_request(DeleteGroupsRequest([group]), coordinator)).results
-    if (error := errors.for_code(code)) not in (errors.NoError, errors.GroupIdNotFound):
-        raise error(group)
-
-
 async def _delete_topics(app: App, topics: list[str]) -> None:
-    pinned = topic_name(app.settings, "settings")
-    for part in filter(None, ([topic for topic in topics if topic != pinned], [pinned])):
+    manifest = topic_name(app.settings, "settings")
+    for part in filter(None, ([topic for topic in topics if topic != manifest], [manifest])):
         for topic, code in (await app.admin.delete_topics(part)).topic_error_codes:
             if (error := errors.for_code(code)) not in (errors.NoError, errors.UnknownTopicOrPartitionError):
                 raise error(topic)

@@ -1,4 +1,4 @@
-"""`adflow reset`: start an app afresh, as after a wrong first setting."""
+"""`adflow reset`: clear an app, for example after a wrong first setting."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ from adflow.cli.render import print_json, show, warn
 from adflow.cli.stopped import is_in_use
 from adflow.cli.verify import json_option
 from adflow.errors import UserError
+from adflow.runtime.state_directory import SHARD_FOLDERS
 from adflow.settings import Settings, load_settings
 
-_SHARDS = "v1/tables/shard-*"
 _NAMED = 12
 
 
@@ -31,13 +31,13 @@ def reset(folders: tuple[Path, ...], yes: bool, as_json: bool) -> None:
     """Delete this app's own topics, offsets, state and results. Input topics stay."""
     settings = load_settings()
     stores = _find_stores(folders or [Path(f"{settings.app_id}-data")])
-    # Not asyncio.run, whose handler of Ctrl-C would leave the question waiting for its answer.
+    # With asyncio.run, Ctrl-C would not interrupt the question.
     loop = asyncio.new_event_loop()
     plan = loop.run_until_complete(_reset(settings, stores, yes))
     loop.close()
     if as_json:
-        print_json({"deleted": plan.doomed, "notes": plan.notes})
-    elif not plan.doomed:
+        print_json({"deleted": plan.to_delete, "notes": plan.notes})
+    elif not plan.to_delete:
         show(f"Nothing of an app named {settings.app_id} was found.")
     else:
         show(f"The app {settings.app_id} is cleared. Its next worker reads from ADFLOW_START_FROM.")
@@ -45,23 +45,23 @@ def reset(folders: tuple[Path, ...], yes: bool, as_json: bool) -> None:
 
 
 def _find_stores(folders: Sequence[Path]) -> list[Path]:
-    patterns = (_SHARDS, f"*/{_SHARDS}")
+    patterns = (SHARD_FOLDERS, f"*/{SHARD_FOLDERS}")
     stores = sorted({path.resolve() for folder in folders for glob in patterns for path in folder.glob(glob)})
     return [path for path in stores if not is_in_use(path.parents[2])]
 
 
 async def _reset(settings: Settings, stores: list[Path], yes: bool) -> Plan:
     async with plan_reset(settings, stores) as plan:
-        if plan.doomed:
+        if plan.to_delete:
             warn(f"This deletes for good, of the app {settings.app_id} on Kafka at {settings.kafka}:")
-            for kind, names in plan.doomed.items():
+            for kind, names in plan.to_delete.items():
                 more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
                 warn(f"  {kind}: {', '.join(names[:_NAMED])}{more}")
             warn("Bans, operators' commands and the history that only MySQL holds go with them.")
             warn(f"The input topics and {settings.enriched_topic} stay.")
         for note in plan.notes:
             warn(note)
-        if plan.doomed and not (yes or click.confirm("Delete them?", err=True)):
+        if plan.to_delete and not (yes or click.confirm("Delete them?", err=True)):
             raise UserError("nothing was deleted")
         await plan.carry_out()
         return plan

@@ -9,14 +9,12 @@ from adflow.engine.queries.cluster import LocalQuery, P, T
 from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.store import RocksStore
 from adflow.errors import UserError
-from adflow.runtime.state_directory import Checkpoint
+from adflow.runtime.state_directory import SHARD_FOLDERS, Checkpoint
 from adflow.settings import Settings
-
-_SHARDS = "v1/tables/shard-*"
 
 
 def has_tables(folder: Path) -> bool:
-    return any(folder.glob(_SHARDS))
+    return any(folder.glob(SHARD_FOLDERS))
 
 
 def is_in_use(folder: Path) -> bool:
@@ -33,12 +31,12 @@ class StoppedWorker:
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         if not has_tables(folder):
-            inner = ", ".join(sorted({str(path.parents[2]) for path in folder.glob(f"*/{_SHARDS}")}))
+            inner = ", ".join(sorted({str(path.parents[2]) for path in folder.glob(f"*/{SHARD_FOLDERS}")}))
             fix = f"name one worker's folder: {inner}" if inner else "name a worker's folder with --datadir"
             raise UserError(f"{folder} holds no tables; {fix}")
         self.settings = settings
         self.stores: dict[int, RocksStore] = {}
-        paths = {path.name.removeprefix("shard-"): path for path in folder.glob(_SHARDS)}
+        paths = {path.name.removeprefix("shard-"): path for path in folder.glob(SHARD_FOLDERS)}
         for number in sorted(filter(str.isdecimal, paths), key=int):
             try:
                 self.stores[int(number)] = RocksStore(paths[number], settings.cache_mb, read_only=True)
@@ -53,8 +51,8 @@ class StoppedWorker:
     def now_ms(self) -> int:
         return int(time.time() * 1000)
 
-    async def gather(self, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
-        return [await self.ask(shard, probe, *args, **kwargs) for shard in self.stores]
+    async def gather(self, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+        return [await self.ask(shard, query, *args, **kwargs) for shard in self.stores]
 
-    async def ask(self, shard: int, probe: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return probe(View(Shard(shard, self.stores[shard]), self.settings, self.now_ms()), *args, **kwargs)
+    async def ask(self, shard: int, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return query(View(Shard(shard, self.stores[shard]), self.settings, self.now_ms()), *args, **kwargs)

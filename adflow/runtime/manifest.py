@@ -1,61 +1,120 @@
-"""The settings that shape stored state. The first record of the settings topic holds them for good."""
+"""The manifest in the settings topic: the app's epoch, its format, and the settings that shape its state.
+
+The epoch is a random id, which tells this app's state from that of an earlier app with the same name.
+Workers that start together may each propose a manifest. The first record's epoch wins, and the newest record
+with that epoch counts. Release 1 reads only the first record, so raising the format deletes the earlier ones.
+"""
 
 import uuid
 from collections.abc import Mapping
 from typing import Any
 
 import orjson
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
+from aiokafka.admin import RecordsToDelete
 
+from adflow.engine.state.migrations import current_format
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_consumer, new_producer
+from adflow.runtime.follow import read_range
+from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_producer
+from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import topic_name
 from adflow.settings import Settings
 
-# Of table rows, log records and shuffle records alike.
-FORMAT_VERSION = 1
+# The format of table rows, log records and shuffle records alike.
+FORMAT_VERSION = current_format()
+_START_AGAIN = "start again with another ADFLOW_APP_ID or with `adflow reset`"
+
+Manifest = dict[str, Any]
 
 
-async def check_pinned(settings: Settings, partition_counts: Mapping[str, int]) -> str:
-    """Refuse settings that differ from the stored ones, and give the app's epoch.
-
-    The epoch is a random id, which tells this app's state from that of an earlier one of the same name.
-    """
-    ours = {
+def _pinned(settings: Settings) -> dict[str, Any]:
+    """A setting that is added here needs a default that does what earlier releases did."""
+    return {
         "timezone": settings.timezone,
         "partitions": settings.partitions,
         "search_cities": ",".join(sorted(set(settings.search_cities))),
     }
-    stored = await _first_record(settings, {"format": FORMAT_VERSION, "epoch": uuid.uuid4().hex, **ours})
-    if stored["format"] != FORMAT_VERSION:
-        raise UserError(f"the app {settings.app_id} was stored by a newer adflow; upgrade this one")
-    for name, value in ours.items():
-        if stored[name] != value:
+
+
+async def read_manifest(settings: Settings) -> Manifest | None:
+    """None if no worker has stored one. The topic must exist. Raises UserError if the format is newer."""
+    return _newest(settings, await _read_records(settings))
+
+
+async def check_pinned(settings: Settings, partition_counts: Mapping[str, int]) -> str:
+    """Store the manifest of a new app, refuse settings that differ from it, and return the app's epoch."""
+    while (stored := await read_manifest(settings)) is None:
+        await _append(settings, {"format": FORMAT_VERSION, "epoch": uuid.uuid4().hex, **_pinned(settings)})
+    defaults = _pinned(Settings.model_construct())
+    for name, value in _pinned(settings).items():
+        if (pinned := stored.get(name, defaults[name])) != value:
             variable = f"ADFLOW_{name.upper()}"
             raise UserError(
-                f"{variable} is {value!r}, but the app {settings.app_id} was stored with {stored[name]!r}; "
-                f"set {variable} back, or start afresh with another ADFLOW_APP_ID or with `adflow reset`"
+                f"{variable} is {value!r}, but the app {settings.app_id} was stored with {pinned!r}; "
+                f"set {variable} back, or {_START_AGAIN}"
             )
     for topic in (topic_name(settings, kind) for kind in ("shuffle", "changelog", "results")):
         if partition_counts[topic] != settings.partitions:
             raise UserError(
                 f"the topic {topic} has {partition_counts[topic]} partitions, not {settings.partitions}; "
-                "start afresh with another ADFLOW_APP_ID or with `adflow reset`"
+                + _START_AGAIN
             )
     return str(stored["epoch"])
 
 
-async def _first_record(settings: Settings, proposal: dict[str, Any]) -> dict[str, Any]:
-    partition = TopicPartition(topic_name(settings, "settings"), 0)
-    async with connected(settings, new_consumer(settings, fetch_max_wait_ms=50)) as consumer:
-        consumer.assign([partition])
-        start = (await consumer.beginning_offsets([partition]))[partition]
-        if start == (await consumer.end_offsets([partition]))[partition]:
-            async with connected(settings, new_producer(settings)) as producer:
-                await producer.send_and_wait(partition.topic, orjson.dumps(proposal), partition=0)
-        consumer.seek(partition, start)
-        records = await consumer.getmany(timeout_ms=REQUEST_TIMEOUT_S * 1000, max_records=1)
+async def claim_format(settings: Settings, admin: Any) -> None:
+    """Raise the manifest to this release's format, so that older workers refuse to start.
+
+    Call it as a member of the group, which then holds no worker of another format, and before any row is
+    migrated. Several workers may call it at once, and the next call finishes one that was cut short.
+    """
+    records = await _read_records(settings)
+    if (stored := _newest(settings, records)) is None:
+        raise UnavailableError(f"the topic {topic_name(settings, 'settings')} has been emptied")
+    if next(iter(records.values()))["format"] == FORMAT_VERSION:
+        return
+    offset = await _append(settings, stored | {"format": FORMAT_VERSION})
+    try:
+        await admin.delete_records({_partition(settings): RecordsToDelete(offset)})
+    except errors.TopicAuthorizationFailedError:
+        topic = topic_name(settings, "settings")
+        raise UserError(f"the upgrade must trim the topic {topic}; grant this user Delete on it") from None
+
+
+def _partition(settings: Settings) -> TopicPartition:
+    return TopicPartition(topic_name(settings, "settings"), 0)
+
+
+def _newest(settings: Settings, records: Mapping[int, Manifest]) -> Manifest | None:
     if not records:
-        raise UnavailableError(f"Kafka has not served the topic {partition.topic}")
-    stored: dict[str, Any] = orjson.loads(records[partition][0].value)
-    return stored
+        return None
+    epoch = next(iter(records.values()))["epoch"]
+    newest = [manifest for manifest in records.values() if manifest["epoch"] == epoch][-1]
+    if newest["format"] > FORMAT_VERSION:
+        raise UserError(
+            f"the app {settings.app_id} was stored by a newer adflow, in format {newest['format']}, and this "
+            f"one reads up to format {FORMAT_VERSION}; upgrade this one"
+        )
+    return newest
+
+
+async def _read_records(settings: Settings) -> dict[int, Manifest]:
+    """By offset."""
+    partition = _partition(settings)
+    async with reading(settings) as reader:
+        starts, ends = await reader.offsets([partition], "start"), await reader.offsets([partition], "end")
+        runs = [run async for _, run in read_range(reader, starts, ends, stall_s=REQUEST_TIMEOUT_S)]
+    try:
+        records = {record.offset: orjson.loads(record.value) for run in runs for record in run}
+        if all(isinstance(stored["format"], int) and stored["epoch"] for stored in records.values()):
+            return records
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise UserError(f"the topic {partition.topic} is not adflow's; check ADFLOW_APP_ID")
+
+
+async def _append(settings: Settings, manifest: Manifest) -> int:
+    async with connected(settings, new_producer(settings)) as producer:
+        sent = await producer.send_and_wait(_partition(settings).topic, orjson.dumps(manifest), partition=0)
+    return int(sent.offset)

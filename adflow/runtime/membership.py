@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
-from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest
-from aiokafka.structs import OffsetAndMetadata
 
+from adflow.runtime.assignor import Assignor
 from adflow.runtime.commit import new_transactional_producer
+from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_consumer
 from adflow.runtime.kafka.topics import topic_name
 from adflow.settings import Settings
@@ -37,12 +37,12 @@ class Assignment:
 
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """`assignor` is Faust's. It is sticky, and tells every worker the others' addresses."""
+    """This worker as a member of the app's consumer group."""
 
     def __init__(
         self,
         settings: Settings,
-        assignor: Any,
+        assignor: Assignor,
         on_assigned: Callable[[Assignment], None],
         on_revoked: Callable[[], Awaitable[None]],
     ) -> None:
@@ -67,14 +67,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             auto_offset_reset="latest",
         )
         async with connected(self._settings, self._consumer):
-            coordinator = self._consumer._coordinator
-            assign = coordinator._perform_assignment
-
-            async def fence_and_assign(response: Any) -> Any:
-                await self._fence_all()
-                return await assign(response)
-
-            coordinator._perform_assignment = fence_and_assign
+            patches.before_assignment(self._consumer, self._fence_all)
             yield
 
     async def take_part(self, predecessor: str) -> None:
@@ -83,17 +76,15 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         `predecessor` is a member that is known to be dead. The group need not wait for it to time out.
         """
         if predecessor:
-            coordinator = self._consumer._coordinator
-            await coordinator.ensure_coordinator_known()
-            await coordinator._send_req(LeaveGroupRequest(self._settings.app_id, predecessor))
+            await patches.remove_member(self._consumer, self._settings.app_id, predecessor)
         self._consumer.subscribe([self._topic], listener=self)
         while True:
             await self._consumer.getmany(timeout_ms=5000)
 
     async def is_current(self, assignment: Assignment) -> bool:
         """False if a rebalance has begun since, which will revoke the assignment."""
-        request = HeartbeatRequest(self._settings.app_id, assignment.generation, assignment.member_id)
-        error = errors.for_code((await self._consumer._coordinator._send_req(request)).error_code)
+        group = self._settings.app_id
+        error = await patches.heartbeat(self._consumer, group, assignment.generation, assignment.member_id)
         if error in (
             errors.RebalanceInProgressError,
             errors.IllegalGenerationError,
@@ -106,22 +97,16 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def publish_positions(self, positions: Mapping[TopicPartition, int]) -> None:
         """For lag monitors only: a worker resumes from the positions in its shards."""
-        offsets = {partition: OffsetAndMetadata(offset, "") for partition, offset in positions.items()}
-        await self._consumer._coordinator._do_commit_offsets(None, offsets)
+        await patches.commit_offsets(self._consumer, positions)
 
     async def on_partitions_revoked(self, revoked: Any) -> None:
         await self._on_revoked()
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         self._consumer.pause(*assigned)
-        urls = {
-            shard: url
-            for url, topics in self._assignor.tables_metadata().items()
-            for shard in topics.get(self._topic, ())
-        }
-        coordinator = self._consumer._coordinator
         shards = frozenset(partition.partition for partition in assigned)
-        self._on_assigned(Assignment(shards, urls, coordinator.generation, coordinator.member_id))
+        urls = self._assignor.addresses(self._topic)
+        self._on_assigned(Assignment(shards, urls, *patches.generation_and_member(self._consumer)))
 
     async def _fence_all(self) -> None:
         slots = asyncio.Semaphore(_FENCED_AT_ONCE)

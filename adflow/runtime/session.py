@@ -1,6 +1,7 @@
 """One connection to Kafka, from joining the group to leaving it. Any failure ends it."""
 
 import asyncio
+import logging
 from typing import Any
 
 from aiokafka import errors
@@ -8,12 +9,15 @@ from aiokafka import errors
 from adflow.engine.channel import RepartitionRecord
 from adflow.errors import UnavailableError
 from adflow.runtime.assignment import ActiveAssignment, WorkerContext
+from adflow.runtime.assignor import Assignor
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
-from adflow.runtime.kafka.topics import ensure_internal_topics, topic_name
-from adflow.runtime.manifest import check_pinned
+from adflow.runtime.kafka.topics import check_log_starts, ensure_internal_topics, topic_name
+from adflow.runtime.manifest import check_pinned, claim_format
 from adflow.runtime.membership import Assignment, Membership
 from adflow.runtime.repartition import encode_record
 from adflow.runtime.tasks import cancel, run_beside
+
+log = logging.getLogger(__name__)
 
 _CONNECT_TIMEOUT_S = 60
 # The time that a round gets to commit, at a rebalance or a stop. After that the next owner does it again.
@@ -22,12 +26,13 @@ _REBALANCE_TIMEOUT_S = 45
 
 
 class GroupSession:
-    def __init__(self, workshop: WorkerContext, assignor: Any) -> None:
-        self.tenure: ActiveAssignment | None = None
-        self._workshop = workshop
-        self._settings = workshop.topology.settings
-        self._membership = Membership(self._settings, assignor, self._begin_tenure, self._end_tenure)
-        # Each client is made just before it starts: aiokafka logs an error for one that it never closed.
+    def __init__(self, worker: WorkerContext, assignor: Assignor) -> None:
+        self.active: ActiveAssignment | None = None
+        self._worker = worker
+        self._settings = worker.topology.settings
+        self._assignor = assignor
+        self._membership = Membership(self._settings, assignor, self._begin_assignment, self._end_assignment)
+        # aiokafka logs an error for a client that was never closed, so each is made just before it starts.
         self._admin: Any = None
         self._producer: Any = None
         self._epoch = ""
@@ -45,14 +50,14 @@ class GroupSession:
                 self._epoch = await check_pinned(
                     settings, await ensure_internal_topics(self._admin, settings)
                 )
-            self._workshop.progress.phase = "rebalancing"
+            self._worker.progress.phase = "rebalancing"
             async with self._membership.open():
                 try:
-                    taking_part = self._membership.take_part(self._workshop.folder.last_member)
+                    taking_part = self._membership.take_part(self._worker.folder.last_member)
                     await run_beside(stop.wait(), taking_part, self._limit_rebalances(), self._failure)
                 finally:
                     self._ending = True
-                    await self._end_tenure()
+                    await self._end_assignment()
 
     async def send(self, record: RepartitionRecord) -> None:
         topic = topic_name(self._settings, "shuffle")
@@ -70,27 +75,36 @@ class GroupSession:
         waited_s = 0
         while waited_s < _REBALANCE_TIMEOUT_S:
             await asyncio.sleep(1)
-            waited_s = waited_s + 1 if self._workshop.progress.phase == "rebalancing" else 0
+            waited_s = waited_s + 1 if self._worker.progress.phase == "rebalancing" else 0
         raise UnavailableError(f"Kafka has not let it join the group for {_REBALANCE_TIMEOUT_S} s")
 
-    def _begin_tenure(self, assignment: Assignment) -> None:
-        self._workshop.folder.note_member(assignment.member_id)
+    def _begin_assignment(self, assignment: Assignment) -> None:
+        self._worker.folder.note_member(assignment.member_id)
+        for disagreement in self._assignor.disagreements:
+            log.warning("The workers' settings differ: %s", disagreement)
         if not self._ending:
-            self.tenure = ActiveAssignment(self._workshop, assignment)
-            self._running = asyncio.create_task(self.tenure.run(self._membership, self._admin, self._epoch))
+            self.active = ActiveAssignment(self._worker, assignment)
+            self._running = asyncio.create_task(self._run_assignment(self.active))
             self._running.add_done_callback(self._note_failure)
 
-    async def _end_tenure(self) -> None:
-        tenure, running = self.tenure, self._running
-        self._workshop.progress.phase = "stopping" if self._ending else "rebalancing"
-        if tenure and running:
-            tenure.stop.set()
+    async def _run_assignment(self, active: ActiveAssignment) -> None:
+        if shards := active.assignment.shards:
+            # These are checked at every assignment, because they can change while a worker runs.
+            await check_log_starts(self._settings, shards)
+            await claim_format(self._settings, self._admin)
+        await active.run(self._membership, self._admin, self._epoch)
+
+    async def _end_assignment(self) -> None:
+        active, running = self.active, self._running
+        self._worker.progress.phase = "stopping" if self._ending else "rebalancing"
+        if active and running:
+            active.stop.set()
             try:
-                if tenure.context:
+                if active.context:
                     await asyncio.wait([running], timeout=_FINISH_ROUND_S)
             finally:
                 await cancel([running])
-                self.tenure = None
+                self.active = None
 
     def _note_failure(self, running: asyncio.Task[None]) -> None:
         if not running.cancelled() and (error := running.exception()):

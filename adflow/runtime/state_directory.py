@@ -13,7 +13,9 @@ from adflow.engine.state.store import RocksStore, Store
 from adflow.errors import UserError
 from adflow.settings import Settings
 
-# Sorts before every table's code.
+# The pattern of the shards' databases in a data folder.
+SHARD_FOLDERS = "v1/tables/shard-*"
+# This key sorts before every table's code.
 _CHECKPOINT_KEY = b"\0checkpoint"
 
 
@@ -42,7 +44,7 @@ class StateDirectory:
         self.stores: dict[int, RocksStore] = {}
         self._settings = settings
         try:
-            (path / "v1" / "tables").mkdir(parents=True, exist_ok=True)
+            (path / SHARD_FOLDERS).parent.mkdir(parents=True, exist_ok=True)
             self._lock = (path / "lock").open("w")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -57,14 +59,14 @@ class StateDirectory:
 
     @property
     def last_member(self) -> str:
-        """The id in the group of the last session on this folder, which the lock shows to have ended."""
+        """The group member that last used this directory. It is dead, since this process holds the lock."""
         try:
             return (self.path / "member").read_text(errors="replace")
         except OSError:
             return ""
 
     def note_member(self, member_id: str) -> None:
-        with suppress(OSError):  # it only saves the next session a wait
+        with suppress(OSError):  # Without the file, the next start only waits longer.
             (self.path / "member").write_text(member_id)
 
     def open(self, shard: int) -> RocksStore:
@@ -82,4 +84,4 @@ class StateDirectory:
             self.stores.pop(shard).close()
 
     def _path_of(self, shard: int) -> Path:
-        return self.path / "v1" / "tables" / f"shard-{shard}"
+        return self.path / SHARD_FOLDERS.replace("*", str(shard))

@@ -1,4 +1,4 @@
-"""A worker as the edges see it, and the loop that starts it afresh after a failure."""
+"""A worker as HTTP and Faust see it, and the loop that restarts its group session after a failure."""
 
 import asyncio
 import logging
@@ -15,9 +15,10 @@ from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel, Item
 from adflow.engine.state.shard import View
 from adflow.engine.topology import Topology
-from adflow.errors import UnavailableError, UserError
-from adflow.runtime import failures
+from adflow.errors import UnavailableError, UnknownMessageError, UserError
+from adflow.runtime import failures, watchdog
 from adflow.runtime.assignment import ActiveAssignment, WorkerContext
+from adflow.runtime.assignor import Assignor, shared_settings
 from adflow.runtime.availability import Availability
 from adflow.runtime.session import GroupSession
 from adflow.runtime.state_directory import StateDirectory
@@ -27,11 +28,14 @@ from adflow.runtime.task_context import Service
 log = logging.getLogger(__name__)
 
 _MAX_BACKOFF_S = 5
-# This many failures that are not passing ones, each within the calm time of the last, end the worker.
+# The worker exits after this many failures that are not transient, each within _CALM_S of the last.
 _MAX_FAILURES = 4
 _CALM_S = 120
 _STUCK_S = 60
 _KAFKA_SILENT_S = 8
+_OTHER_VERSION = (
+    "the group has workers of another version of adflow; this one takes over when the last of them stops"
+)
 
 
 class Worker:
@@ -41,77 +45,85 @@ class Worker:
         self.topology = topology
         self.settings = topology.settings
         self.services: list[Service] = []
-        self._progress = WorkerStatus()
-        self.notes = self._progress.notes
-        self._folder: StateDirectory | None = None
+        self._status = WorkerStatus()
+        self.notes = self._status.notes
+        self._directory: StateDirectory | None = None
         self._session: GroupSession | None = None
+        self._shared_settings = shared_settings(self.settings)
+        self._assignor: Assignor | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_seen_at = time.monotonic()
 
     def claim_folder(self, path: Path) -> None:
-        self._folder = StateDirectory(self.settings, path)
+        self._directory = StateDirectory(self.settings, path)
 
     async def run(
-        self, assignor: Any, run_batch: Callable[[Batch], Awaitable[None]], stop: asyncio.Event
+        self, faust_assignor: Any, run_batch: Callable[[Batch], Awaitable[None]], stop: asyncio.Event
     ) -> None:
-        """Work until `stop` is set. Raises UserError when starting afresh cannot help."""
-        assert self._folder, "claim a folder first"
+        """Work until `stop` is set. Raises UserError when a restart cannot help."""
+        assert self._directory, "call claim_folder first"
         self._loop = asyncio.get_running_loop()
-        self._beat()
-        progress = self._progress
-        availability = Availability(self.topology, progress)
-        workshop = WorkerContext(
-            self.topology, self._folder, progress, availability, run_batch, self.send, self.services
+        self._assignor = Assignor(faust_assignor, self._shared_settings)
+        watchdog.watch(self._signs_of_life, self._note_loop_alive)
+        status = self._status
+        availability = Availability(self.topology, status)
+        context = WorkerContext(
+            self.topology, self._directory, status, availability, run_batch, self.send, self.services
         )
         failed_at, lasting, backoff_s = -math.inf, 0, 0.0
         while not stop.is_set():
             try:
-                self._session = GroupSession(workshop, assignor)
+                self._session = GroupSession(context, self._assignor)
                 await self._session.run(stop)
                 return
             except Exception as raised:
                 error = failures.root_cause(raised)
             finally:
-                self._session, progress.busy = None, None
-                self._close_stores(self._folder)
+                self._session, status.busy = None, None
+                self._close_stores(self._directory)
             cause = failures.explain(error)
             if time.monotonic() - failed_at > _CALM_S:
                 lasting = 0
-            if progress.failure is None:
+            if status.failure is None:
                 backoff_s = 0
-            if refused := [topic for topic in failures.refused_topics(error) if availability.covers(topic)]:
+            if isinstance(error, errors.InconsistentGroupProtocolError):
+                cause = _OTHER_VERSION
+            elif refused := [topic for topic in failures.refused_topics(error) if availability.covers(topic)]:
                 for topic in refused:
                     availability.refuse(topic)
             elif not failures.is_passing(error):
                 failed_at, lasting = time.monotonic(), lasting + 1
                 # A worker that has run had the right settings, so it tries again even after a refusal.
-                if isinstance(error, UserError) and not progress.rounds:
+                if isinstance(error, UnknownMessageError if status.rounds else UserError):
                     raise error
                 if lasting == _MAX_FAILURES:
                     log.debug("The last failure", exc_info=error)
                     raise UserError(f"giving up after {lasting} failures in a row: {cause}") from error
-            if cause != progress.failure:
-                log.warning("Starting afresh: %s", cause, exc_info=error if failures.is_bug(error) else None)
+            if cause != status.failure:
+                log.warning("Restarting: %s", cause, exc_info=error if failures.is_bug(error) else None)
             if failures.is_corruption(error):
-                log.warning("Rebuilding the tables in %s from Kafka", self._folder.path)
+                log.warning("Rebuilding the tables in %s from Kafka", self._directory.path)
                 for shard in range(self.settings.partitions):
-                    self._folder.wipe(shard)
-            progress.phase, progress.failure = "connecting", cause
-            progress.restarts += 1
+                    self._directory.wipe(shard)
+            status.phase, status.failure = "connecting", cause
+            status.restarts += 1
             backoff_s = min(_MAX_BACKOFF_S, backoff_s * 2 + 0.25)
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), backoff_s)
 
     def view(self, shard: int) -> View:
         """The committed rows of one of this worker's shards."""
-        context = self._tenure().context
+        context = self._active_assignment().context
         if context is None or shard not in context.stores:
             raise UnavailableError(f"partition {shard} is not ready on this worker; try again shortly")
         return context.view(shard)
 
     def owners(self) -> dict[int, str | None]:
         """The address of each shard's worker, or None for this one."""
-        assignment = self._tenure().assignment
+        assignment = self._active_assignment().assignment
+        # This worker would merge the others' results by its own settings, such as the top size.
+        if self._assignor and self._assignor.own_disagreement:
+            raise UnavailableError(self._assignor.own_disagreement)
         owners = {**assignment.urls, **dict.fromkeys(assignment.shards)}
         if len(owners) < self.settings.partitions:
             raise UnavailableError(
@@ -122,7 +134,7 @@ class Worker:
     async def send(self, channel: Channel[Item], shard: int, items: Sequence[Item]) -> None:
         """Send a message to a stage through Kafka. After an UnavailableError it may still arrive."""
         session, loop = self._session, self._loop
-        if session is None or session.tenure is None or loop is None:
+        if session is None or session.active is None or loop is None:
             raise UnavailableError(self._why_not_running())
         try:
             await asyncio.wrap_future(
@@ -132,49 +144,58 @@ class Worker:
             raise UnavailableError(failures.explain(error)) from None
 
     def status(self) -> dict[str, Any]:
-        progress = dict(vars(self._progress))
-        del progress["kafka_seen_at"], progress["busy"]
-        tenure = self._session and self._session.tenure
-        stores = list(self._folder.stores.values()) if self._folder else []
-        return {
-            name: dict(value) if isinstance(value, dict) else value for name, value in progress.items()
-        } | {
-            "shards": sorted(tenure.assignment.shards) if tenure else [],
+        fields = {
+            name: dict(value) if isinstance(value, dict) else value
+            for name, value in dict(vars(self._status)).items()
+            if name not in ("kafka_seen_at", "busy")
+        }
+        active = self._session and self._session.active
+        if active and self._assignor and self._assignor.disagreements:
+            fields["warnings"]["settings"] = f"Settings differ: {'. '.join(self._assignor.disagreements)}"
+        stores = list(self._directory.stores.values()) if self._directory else []
+        return fields | {
+            "shards": sorted(active.assignment.shards) if active else [],
             "state_bytes": sum(store.size_bytes() for store in stores),
         }
 
     def problem(self, probe: Literal["health", "ready"]) -> str | None:
         """Why the probe fails. A worker that waits for Kafka is healthy, but not ready."""
-        progress, now = self._progress, time.monotonic()
-        if (busy := progress.busy) and now - busy[1] > _STUCK_S:
-            return f"the agent {busy[0]} has been stuck for {now - busy[1]:.0f} s"
+        status, now = self._status, time.monotonic()
+        agent, began_at = status.busy or ("", now)
+        if now - began_at > _STUCK_S:
+            return f"the agent {agent} has been stuck for {now - began_at:.0f} s"
         if now - self._loop_seen_at > _STUCK_S:
             return f"the worker has been stuck for {now - self._loop_seen_at:.0f} s"
-        if probe == "health":
+        # A rolling upgrade waits for readiness before it stops the next worker of the old version.
+        if probe == "health" or status.failure == _OTHER_VERSION:
             return None
-        if progress.phase != "running":
+        if status.phase != "running":
             return self._why_not_running()
-        if now - progress.kafka_seen_at > _KAFKA_SILENT_S:
-            return f"Kafka has not answered for {now - progress.kafka_seen_at:.0f} s"
+        if now - status.kafka_seen_at > _KAFKA_SILENT_S:
+            return f"Kafka has not answered for {now - status.kafka_seen_at:.0f} s"
         return None
 
-    def _tenure(self) -> ActiveAssignment:
-        if tenure := self._session and self._session.tenure:
-            return tenure
+    def _active_assignment(self) -> ActiveAssignment:
+        if active := self._session and self._session.active:
+            return active
         raise UnavailableError(self._why_not_running())
 
     def _why_not_running(self) -> str:
-        progress = self._progress
-        return f"the worker is {progress.phase}" + (f": {progress.failure}" if progress.failure else "")
+        status = self._status
+        return f"the worker is {status.phase}" + (f": {status.failure}" if status.failure else "")
 
-    def _beat(self) -> None:
+    def _signs_of_life(self) -> object:
+        """A value that changes as long as the worker works, or tries to reach Kafka."""
+        status = self._status
+        return status.busy or (status.phase, status.restarts, status.to_restore, status.kafka_seen_at)
+
+    def _note_loop_alive(self) -> None:
         self._loop_seen_at = time.monotonic()
-        asyncio.get_running_loop().call_later(5, self._beat)
 
     @staticmethod
-    def _close_stores(folder: StateDirectory) -> None:
-        while folder.stores:
+    def _close_stores(directory: StateDirectory) -> None:
+        while directory.stores:
             try:
-                folder.close()
+                directory.close()
             except Exception as error:  # rocksdict has no narrower class
                 log.warning("Could not save a partition's tables, which Kafka will restore: %s", error)

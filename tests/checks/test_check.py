@@ -107,4 +107,4 @@ def test_beside_a_busy_worker_only_another_programs_writes_are_reported(make_app
     else:
         assert code == 0 and all(text.startswith("ok") for text in found.values()), found
     until_equal(lambda: worker.get("/api/ledger")["ledger"]["valid"], len(sent))
-    assert "Starting afresh" not in worker.log
+    assert "Restarting" not in worker.log

@@ -2,29 +2,36 @@
 
 import time
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from aiokafka import TopicPartition, errors
-from aiokafka.admin import NewTopic
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from adflow.admin.checks.finding import Finding
 from adflow.admin.checks.local import sources
-from adflow.admin.checks.rights import TopicFacts, topic_facts
 from adflow.admin.checks.sample import judge_sample
 from adflow.engine.job import Source
 from adflow.engine.topology import Topology
-from adflow.formats.records import Layout
+from adflow.errors import UserError
+from adflow.formats.decoder import decoder_for
 from adflow.formats.schema import Chunk
-from adflow.runtime.kafka.reader import reading, wait_for_records
-from adflow.runtime.kafka.topics import internal_topics, topic_name
+from adflow.runtime.follow import read_range
+from adflow.runtime.kafka.clients import MAX_BATCH_BYTES
+from adflow.runtime.kafka.patches import TopicFacts, topic_facts
+from adflow.runtime.kafka.reader import reading
+from adflow.runtime.kafka.topics import (
+    check_log_starts,
+    create_topic,
+    internal_topics,
+    needed_fix,
+    topic_configs,
+    topic_name,
+)
 from adflow.settings import Settings
 
 _SAMPLE_RECORDS = 200
 _SAMPLE_WAIT_S = 10
 _RECORD_PARTS = ("offset", "value", "timestamp")
-# With any other value of these, Kafka deletes records that adflow still needs.
-_VITAL = ("cleanup.policy", "retention.ms", "retention.bytes")
 
 
 async def check_topics(admin: Any, topology: Topology, brokers: int) -> AsyncIterator[Finding]:
@@ -39,76 +46,100 @@ async def check_topics(admin: Any, topology: Topology, brokers: int) -> AsyncIte
         needs.setdefault(topic, set()).add("Write")
     replicas = settings.replication or min(3, brokers)
 
-    for topic, facts in sorted((await topic_facts(admin, needs)).items()):
-        subject = f"topic {topic}"
+    found = await topic_facts(admin, needs)
+    configs = await topic_configs(admin, needs)
+    for topic, facts in sorted(found.items()):
+        subject, config = f"topic {topic}", configs.get(topic, {})
         readers = [source for source in sources(topology) if source.topic == topic]
         if lacking := sorted(needs[topic] - facts.rights):
             yield Finding("failure", subject, f"refused; grant {' and '.join(lacking)} on this topic")
         elif not facts.partitions:
-            yield await _check_missing(admin, subject, topic, replicas, is_input=bool(readers))
+            yield await _check_missing(admin, settings, topic, is_input=bool(readers))
         elif topic in own:
-            vital = {} if topic == topic_name(settings, "rejects") else own[topic][1]
-            yield await _check_own(admin, subject, topic, facts, vital, replicas)
+            yield _check_own(settings, topic, facts, config, replicas)
         elif not readers:
-            yield Finding("ok", subject, f"{facts.partitions} partition(s)")
+            yield _check_output(subject, facts, config)
         else:
-            for source in readers:
-                yield judge_sample(subject, source.schema, await _sample(settings, source, facts), settings)
+            async for finding in _check_input(settings, readers, facts, config):
+                yield finding
+    logs = [found[topic_name(settings, kind)] for kind in ("changelog", "results")]
+    if all("Read" in facts.rights for facts in logs):
+        try:
+            await check_log_starts(settings, range(min(facts.partitions for facts in logs)))
+        except UserError as error:
+            yield Finding("failure", "stored state", str(error))
 
 
-async def _check_missing(admin: Any, subject: str, topic: str, replicas: int, *, is_input: bool) -> Finding:
-    answer = await admin.create_topics([NewTopic(topic, 1, replicas)], validate_only=True)
-    [(_, code, message)] = answer.topic_errors
-    if code == errors.InvalidReplicationFactorError.errno:
-        return Finding(
-            "failure", subject, f"Kafka cannot give it {replicas} replicas; lower ADFLOW_REPLICATION"
+async def _check_missing(admin: Any, settings: Settings, topic: str, *, is_input: bool) -> Finding:
+    """Kafka validates the very request that a worker would send."""
+    subject = f"topic {topic}"
+    try:
+        await create_topic(
+            admin, settings, topic, *internal_topics(settings).get(topic, ()), validate_only=True
         )
-    if code not in (errors.NoError.errno, errors.TopicAlreadyExistsError.errno):
-        cause = (message or errors.for_code(code).message).rstrip(".")
-        text = f"missing, and Kafka would not create it ({cause}); create it, or grant Create on it"
-        return Finding("failure", subject, text)
+    except UserError as error:
+        return Finding("failure", subject, str(error).removeprefix(f"the topic {topic} is "))
     if is_input:
         return Finding("warning", subject, "missing, so a worker will create it empty; is the name right?")
     return Finding("ok", subject, "a worker will create it")
 
 
-async def _check_own(
-    admin: Any, subject: str, topic: str, facts: TopicFacts, wanted: Mapping[str, Any], replicas: int
+def _check_own(
+    settings: Settings, topic: str, facts: TopicFacts, config: Mapping[str, str], replicas: int
 ) -> Finding:
-    [answer] = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
-    [(code, *_, entries)] = answer.resources
-    if code:
+    subject = f"topic {topic}"
+    if not config:
         return Finding(
             "warning", subject, "its retention is not checked; grant DescribeConfigs on this topic"
         )
-    actual = {name: value for name, value, *_ in entries}
-    wrong = [
-        f"{name}={wanted[name]}" for name in _VITAL if name in wanted and actual[name] != str(wanted[name])
-    ]
-    if wrong:
-        return Finding(
-            "failure", subject, f"Kafka may delete records that are needed; set {', '.join(wrong)}"
-        )
+    if fix := needed_fix(settings, topic, config):
+        return Finding("failure", subject, f"Kafka may delete or refuse records that are needed; set {fix}")
     shape = f"{facts.partitions} partition(s), {facts.replicas} replica(s)"
     if facts.replicas < replicas:
         return Finding("warning", subject, f"{shape}; reassign it to {replicas}, to outlive a broker's loss")
     return Finding("ok", subject, shape)
 
 
+def _check_output(subject: str, facts: TopicFacts, config: Mapping[str, str]) -> Finding:
+    if (limit := int(config.get("max.message.bytes", MAX_BATCH_BYTES))) < MAX_BATCH_BYTES:
+        text = f"it takes at most {limit:,} bytes at once, which can pause its job; set max.message.bytes=1048576"
+        return Finding("warning", subject, text)
+    return Finding("ok", subject, f"{facts.partitions} partition(s)")
+
+
+async def _check_input(
+    settings: Settings, readers: list[Source], facts: TopicFacts, config: Mapping[str, str]
+) -> AsyncIterator[Finding]:
+    subject = f"topic {readers[0].topic}"
+    for source in readers:
+        try:
+            yield judge_sample(subject, source.schema, await _sample(settings, source, facts), settings)
+        except UserError as error:  # as when the schema registry is down
+            yield Finding("failure", subject, str(error))
+    # Records with no time, such as profiles, replace one another, so compaction loses nothing of them.
+    if "compact" in config.get("cleanup.policy", "") and any(source.time_field for source in readers):
+        text = (
+            "compacted, so Kafka may drop all but the newest record of each key before adflow reads them; "
+            "set cleanup.policy=delete"
+        )
+        yield Finding("warning", subject, text)
+
+
 async def _sample(settings: Settings, source: Source, facts: TopicFacts) -> list[Chunk]:
-    """The newest records of each partition, parsed."""
-    layout = Layout(source.schema, settings)
+    """The newest records of each partition, decoded."""
+    decoder = decoder_for(source.schema, settings)
     partitions = [TopicPartition(source.topic, number) for number in range(facts.partitions)]
     each = max(4, _SAMPLE_RECORDS // len(partitions))
     chunks = []
     async with reading(settings) as reader:
         starts, ends = await reader.offsets(partitions, "start"), await reader.offsets(partitions, "end")
-        reader.assign({p: max(starts[p], ends[p] - each) for p in partitions if starts[p] < ends[p]})
-        deadline = time.monotonic() + _SAMPLE_WAIT_S
-        while any(at < ends[p] for p, at in reader.positions.items()) and time.monotonic() < deadline:
-            await wait_for_records([reader], 1)
-            for partition, records in (await reader.take()).items():
+        starts = {partition: max(start, ends[partition] - each) for partition, start in starts.items()}
+        with suppress(errors.KafkaTimeoutError):
+            async for partition, records in read_range(reader, starts, ends, stall_s=_SAMPLE_WAIT_S):
                 offsets, values, times = ([getattr(r, name) for r in records] for name in _RECORD_PARTS)
+                await decoder.prepare(values)
                 now_ms = int(time.time() * 1000)
-                chunks.append(layout.parse(source.topic, partition.partition, offsets, values, now_ms, times))
+                chunks.append(
+                    decoder.decode(source.topic, partition.partition, offsets, values, now_ms, times)
+                )
     return chunks

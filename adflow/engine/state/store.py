@@ -141,6 +141,10 @@ class RocksStore:
         return self._property("live-sst-files-size") + self._property("cur-size-all-mem-tables")
 
     def close(self) -> None:
+        # Closing flushes, and a flush first waits for overdue compactions, which never end on a full disk.
+        # The option takes effect even if RocksDB then fails to save it.
+        with suppress(Exception):
+            self._db.set_options({"disable_auto_compactions": "true"})
         self._db.close()
 
     def _property(self, name: str) -> int:

@@ -1,16 +1,22 @@
 """The app's own topics, and finding or creating any topic."""
 
 import asyncio
+import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from aiokafka import errors
+from aiokafka import TopicPartition, errors
 from aiokafka.admin import NewTopic
-from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from adflow.engine.days.dates import DAY_MS
 from adflow.errors import UnavailableError, UserError
+from adflow.runtime.kafka import patches
+from adflow.runtime.kafka.clients import MAX_BATCH_BYTES
+from adflow.runtime.kafka.reader import reading
 from adflow.settings import Settings
+
+log = logging.getLogger(__name__)
 
 # How long Kafka keeps a deletion in a log. A data folder that is older may have missed some.
 TOMBSTONE_RETENTION_MS = DAY_MS
@@ -24,6 +30,8 @@ _COMPACTED = {
     "max.compaction.lag.ms": DAY_MS,
     **_SMALL_SEGMENTS,
 }
+# A topic is created with only these if the cluster's policy refuses the others.
+_VITAL = ("cleanup.policy", "retention.ms", "retention.bytes")
 _CREATE_WAIT_S = 10
 
 
@@ -50,9 +58,8 @@ def internal_topics(settings: Settings) -> dict[str, tuple[int, dict[str, Any]]]
 
 async def describe(admin: Any, names: Collection[str]) -> dict[str, int | str]:
     """Each topic's partition count, or "missing" or "forbidden". Asking never creates one."""
-    response = await admin._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
     found: dict[str, int | str] = {}
-    for topic in response.to_object()["topics"]:
+    for topic in await patches.topic_metadata(admin, names):
         forbidden = errors.for_code(topic["error_code"]) is errors.TopicAuthorizationFailedError
         found[topic["topic"]] = "forbidden" if forbidden else len(topic["partitions"]) or "missing"
     return found
@@ -64,7 +71,7 @@ async def ensure_topic(
     """The topic's partition count, after creating it if it is missing. Raises UserError if Kafka refuses."""
     state = (await describe(admin, [name]))[name]
     if state == "missing":
-        await _create(admin, settings, name, partitions or settings.partitions, config or {})
+        await create_topic(admin, settings, name, partitions, config)
     for _ in range(_CREATE_WAIT_S * 10):
         if isinstance(state, int):
             return state
@@ -76,27 +83,105 @@ async def ensure_topic(
 
 
 async def ensure_internal_topics(admin: Any, settings: Settings) -> dict[str, int]:
+    """The partition count of each. Raises UserError if one is configured so that Kafka would lose state."""
     topics = internal_topics(settings)
     counts = await asyncio.gather(
         *(ensure_topic(admin, settings, name, *spec) for name, spec in topics.items())
     )
+    configs = await topic_configs(admin, topics)
+    if fixes := [
+        f"on {name} set {fix}"
+        for name, config in configs.items()
+        if (fix := needed_fix(settings, name, config))
+    ]:
+        raise UserError(f"Kafka may delete or refuse records that adflow needs; {'; '.join(fixes)}")
     return dict(zip(topics, counts, strict=True))
 
 
-async def _create(
-    admin: Any, settings: Settings, name: str, partitions: int, config: Mapping[str, Any]
+async def topic_configs(admin: Any, names: Collection[str]) -> dict[str, dict[str, str]]:
+    """Each topic's configuration. A topic is left out if this user lacks DescribeConfigs on it."""
+    responses = await admin.describe_configs(
+        [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
+    )
+    return {
+        name: {key: value for key, value, *_ in entries if value is not None}
+        for response in responses
+        for error_code, _, _, name, entries in response.resources
+        if not error_code
+    }
+
+
+def needed_fix(settings: Settings, name: str, actual: Mapping[str, str]) -> str:
+    """The settings that would make one of the app's own topics safe, or "" if it is."""
+    _, wanted = internal_topics(settings)[name]
+    config = {key: actual.get(key, str(value)) for key, value in wanted.items()}
+    wrong = []
+    if wanted["cleanup.policy"] == "compact":
+        never_expires = actual.get("retention.ms") == actual.get("retention.bytes") == "-1"
+        if config["cleanup.policy"] != "compact" and not never_expires:
+            wrong.append("cleanup.policy")
+        if int(config["delete.retention.ms"]) < TOMBSTONE_RETENTION_MS:
+            wrong.append("delete.retention.ms")
+    elif name != topic_name(settings, "rejects"):
+        wrong += [key for key in _VITAL if config[key] != str(wanted[key])]
+    if int(config["max.message.bytes"]) < MAX_BATCH_BYTES:
+        wrong.append("max.message.bytes")
+    return _spell({key: wanted[key] for key in wrong})
+
+
+async def check_log_starts(settings: Settings, shards: Collection[int]) -> None:
+    """Compaction never moves the start of a log. So one that starts after 0 has lost rows, for any reader."""
+    logs = [
+        TopicPartition(topic_name(settings, kind), n) for kind in ("changelog", "results") for n in shards
+    ]
+    async with reading(settings) as reader:
+        starts = await reader.offsets(logs, "start")
+    for (topic, partition), start in sorted(starts.items()):
+        if start:
+            raise UserError(
+                f"Kafka has deleted the first {start:,} offsets of partition {partition} of {topic}, so the "
+                "tables cannot be restored whole; rebuild the app with `adflow reset`, and keep "
+                "cleanup.policy=compact on that topic"
+            )
+
+
+async def create_topic(
+    admin: Any,
+    settings: Settings,
+    name: str,
+    partitions: int = 0,
+    config: Mapping[str, Any] | None = None,
+    *,
+    validate_only: bool = False,
 ) -> None:
+    """Raises UserError if Kafka refuses. A topic that exists already is no error."""
+    partitions = partitions or settings.partitions
     replicas = settings.replication or min(3, len((await admin.describe_cluster())["brokers"]))
-    config = {**config, "min.insync.replicas": 2 if replicas >= 3 else 1}
-    topic = NewTopic(name, partitions, replicas, topic_configs={k: str(v) for k, v in config.items()})
-    [(_, code, *message)] = (await admin.create_topics([topic])).topic_errors
-    error = errors.for_code(code)
+    full = {**(config or {}), "min.insync.replicas": 2 if replicas >= 3 else 1}
+    vital = {key: value for key, value in full.items() if key in _VITAL}
+
+    async def attempt(chosen: Mapping[str, Any]) -> tuple[Any, str]:
+        topic = NewTopic(name, partitions, replicas, topic_configs={k: str(v) for k, v in chosen.items()})
+        [(_, code, *message)] = (await admin.create_topics([topic], validate_only=validate_only)).topic_errors
+        error = errors.for_code(code)
+        return error, (message[0] if message and message[0] else error.message).rstrip(".")
+
+    error, cause = await attempt(full)
+    if error in (errors.PolicyViolationError, errors.InvalidConfigurationError):
+        if not validate_only:
+            log.warning("Creating the topic %s with fewer settings, as Kafka refused some: %s", name, cause)
+        error, cause = await attempt(vital)
     if error in (errors.NoError, errors.TopicAlreadyExistsError):
         return
-    cause = message[0] if message and message[0] else error.message
     if error.retriable:
         raise UnavailableError(f"Kafka could not create the topic {name} just now ({cause})")
-    fix = "lower ADFLOW_REPLICATION" if error is errors.InvalidReplicationFactorError else "create it by hand"
-    raise UserError(
-        f"the topic {name} is missing, and Kafka would not create it ({cause.rstrip('.')}); {fix}"
-    )
+    fix = f"create it by hand with {partitions} partition(s)" + (f" and {_spell(vital)}" if vital else "")
+    if error is errors.InvalidReplicationFactorError:
+        fix = "lower ADFLOW_REPLICATION"
+    elif error is errors.TopicAuthorizationFailedError:
+        fix = f"grant Create on it, or {fix}"
+    raise UserError(f"the topic {name} is missing, and Kafka would not create it ({cause}); {fix}")
+
+
+def _spell(config: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in config.items())
