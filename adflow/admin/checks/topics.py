@@ -1,6 +1,5 @@
 """Checks of each topic that a worker reads or writes."""
 
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -9,12 +8,10 @@ from aiokafka import TopicPartition, errors
 
 from adflow.admin.checks.finding import Finding
 from adflow.admin.checks.local import sources
-from adflow.admin.checks.sample import judge_sample
+from adflow.admin.checks.sample import judge_records
 from adflow.engine.job import Source
 from adflow.engine.topology import Topology
 from adflow.errors import UserError
-from adflow.formats.decoder import decoder_for
-from adflow.formats.schema import Chunk
 from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import MAX_BATCH_BYTES
 from adflow.runtime.kafka.patches import TopicFacts, topic_facts
@@ -31,7 +28,6 @@ from adflow.settings import Settings
 
 _SAMPLE_RECORDS = 200
 _SAMPLE_WAIT_S = 10
-_RECORD_PARTS = ("offset", "value", "timestamp")
 
 
 async def check_topics(admin: Any, topology: Topology, brokers: int) -> AsyncIterator[Finding]:
@@ -102,7 +98,7 @@ def _check_own(
 
 def _check_output(subject: str, facts: TopicFacts, config: Mapping[str, str]) -> Finding:
     if (limit := int(config.get("max.message.bytes", MAX_BATCH_BYTES))) < MAX_BATCH_BYTES:
-        text = f"it takes at most {limit:,} bytes at once, which can pause its job; set max.message.bytes=1048576"
+        text = f"its limit of {limit:,} bytes a batch can pause the job; set max.message.bytes=1048576"
         return Finding("warning", subject, text)
     return Finding("ok", subject, f"{facts.partitions} partition(s)")
 
@@ -113,7 +109,9 @@ async def _check_input(
     subject = f"topic {readers[0].topic}"
     for source in readers:
         try:
-            yield judge_sample(subject, source.schema, await _sample(settings, source, facts), settings)
+            yield await judge_records(
+                subject, source.schema, await _sample(settings, source, facts), settings
+            )
         except UserError as error:  # as when the schema registry is down
             yield Finding("failure", subject, str(error))
     # Records with no time, such as profiles, replace one another, so compaction loses nothing of them.
@@ -125,21 +123,15 @@ async def _check_input(
         yield Finding("warning", subject, text)
 
 
-async def _sample(settings: Settings, source: Source, facts: TopicFacts) -> list[Chunk]:
-    """The newest records of each partition, decoded."""
-    decoder = decoder_for(source.schema, settings)
+async def _sample(settings: Settings, source: Source, facts: TopicFacts) -> dict[int, list[Any]]:
+    """The newest records of each partition."""
     partitions = [TopicPartition(source.topic, number) for number in range(facts.partitions)]
     each = max(4, _SAMPLE_RECORDS // len(partitions))
-    chunks = []
+    found: dict[int, list[Any]] = {}
     async with reading(settings) as reader:
         starts, ends = await reader.offsets(partitions, "start"), await reader.offsets(partitions, "end")
         starts = {partition: max(start, ends[partition] - each) for partition, start in starts.items()}
         with suppress(errors.KafkaTimeoutError):
             async for partition, records in read_range(reader, starts, ends, stall_s=_SAMPLE_WAIT_S):
-                offsets, values, times = ([getattr(r, name) for r in records] for name in _RECORD_PARTS)
-                await decoder.prepare(values)
-                now_ms = int(time.time() * 1000)
-                chunks.append(
-                    decoder.decode(source.topic, partition.partition, offsets, values, now_ms, times)
-                )
-    return chunks
+                found.setdefault(partition.partition, []).extend(records)
+    return found
