@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from tests.chaos.audit import InexactError
-from tests.chaos.rig import ExitedError, Rig
+from tests.chaos.rig import ExitedError, Rig, StuckError
 from tests.chaos.run import FAULTS, broken_promises, full_plan, run, summary
 
 # For each safeguard, faults that it is there for.
@@ -45,7 +45,7 @@ def main(kinds, seed, brokers, rate, without):
         rig.start()
         try:
             run(rig, kinds, patience_s=10 if without else 60)
-        except (InexactError, ExitedError) as error:
+        except (InexactError, ExitedError, StuckError) as error:
             sys.exit(f"FAILED after {len(rig.blows)} faults:\n{error}")
     print(f"\n{summary(rig)}")
     if broken := broken_promises(rig):

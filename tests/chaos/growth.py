@@ -105,7 +105,7 @@ def simulate(folder, day_s):
         app = App(folder, kafka.address, redis.url, tidy=False, resource_dir=resources, join_wait=1, **spans)
         stack.enter_context(app)
         create_hurried_topics(app, day_s)
-        env = rig_workers(app) | {"CHAOS_TRIM_S": "1"}
+        env = rig_workers(app) | {"CHAOS_TRIM_S": "1", "CHAOS_TOMBSTONE_MS": str(_SHORTEST_MS)}
         for worker in [app.worker(wait=False, env=env) for _ in range(2)]:
             worker.wait_ready()
         sizes, began = [], time.monotonic()

@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import signal
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
@@ -19,8 +21,10 @@ from tests.chaos.traps import rig_workers
 from tests.jobs.enrichment.workload import write_file
 from tests.support import App, own_kafka, own_mysql, own_redis, until
 
-# Two workers then share them unevenly, and hand letters over both directly and through Kafka.
+# Two workers then share them unevenly, and hand messages over both directly and through Kafka.
 PARTITIONS = 3
+# No fault or audit takes this long, even on a busy machine.
+STEP_LIMIT_S = 600
 _OPEN_S = 4
 _BROKER = {
     "log.cleaner.backoff.ms": 1000,
@@ -33,6 +37,27 @@ _NO_ANSWER = (OSError, http.client.HTTPException, redis.RedisError, pymysql.Erro
 
 class ExitedError(Exception):
     pass
+
+
+class StuckError(Exception):
+    pass
+
+
+@contextmanager
+def time_limit(limit_s, what):
+    """Interrupt whatever the main thread waits for, even a call that has no timeout of its own."""
+
+    def interrupt(*_):
+        raise StuckError(f"{what} has not ended after {limit_s} s")
+
+    before = signal.signal(signal.SIGUSR1, interrupt)
+    timer = threading.Timer(limit_s, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGUSR1, before)
 
 
 class Blow(NamedTuple):
@@ -61,6 +86,11 @@ class Rig(ExitStack):
         self.stops_s = []
         self._seed, self._rate, self._without = seed, rate, without
 
+    def __exit__(self, *error):
+        with time_limit(STEP_LIMIT_S, "the clean-up"):
+            return super().__exit__(*error)
+
+    @time_limit(STEP_LIMIT_S, "the start")
     def start(self):
         self.callback(self._kill_servers)
         for server in (*self.kafka.nodes, self.redis, self.mysql):
@@ -107,13 +137,21 @@ class Rig(ExitStack):
 
         return until(met, timeout_s, what)
 
-    def launch(self, worker=None):
-        """Start a worker without waiting: this one, or one that ran before, or else a new one."""
+    def launch(self, worker=None, **variables):
+        """Start a worker without waiting: this one, or one that ran before, or else a new one.
+
+        `variables` are added to its environment for this start only.
+        """
         worker = worker or next((worker for worker in self.app.workers if not worker.running), None)
-        self.workers.append(
-            worker.start(wait=False) if worker else self.app.worker(wait=False, env=self._env)
-        )
-        return self.workers[-1]
+        if worker:
+            worker.env |= variables
+            worker.start(wait=False)
+        else:
+            worker = self.app.worker(wait=False, env=self._env | variables)
+        for name in variables:
+            del worker.env[name]
+        self.workers.append(worker)
+        return worker
 
     def stop(self, worker):
         self.workers.remove(worker)

@@ -3,11 +3,14 @@
 A file `trap-PID` in the working folder names a point and an action, such as `before-commit kill`. When the
 worker next passes that point it renames the file to `sprung-PID` and acts. CHAOS_WITHOUT takes one of
 `SAFEGUARDS` out, CHAOS_PAGE_ROWS sizes the pages of long work, and CHAOS_TRIM_S is the time between trims of
-the shuffle topic.
+the shuffle topic. CHAOS_TOMBSTONE_MS is the least delete.retention.ms that the worker accepts.
 """
 
+import asyncio
+import ctypes
 import os
 import signal
+import sys
 import threading
 import uuid
 from pathlib import Path
@@ -21,12 +24,18 @@ from adflow.engine.state.store import RocksStore
 # Before any rule imports it.
 batch.ROUND_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.ROUND_ROWS))
 
-from adflow.runtime import monitor, worker  # noqa: E402
+from adflow.runtime import monitor, watchdog, worker  # noqa: E402
+from adflow.runtime.kafka import topics  # noqa: E402
 from adflow.worker import app  # noqa: E402
 
 _TRAP, _SPRUNG = (Path(f"{name}-{os.getpid()}") for name in ("trap", "sprung"))
 _worker = app.worker
 monitor._TRIM_S = float(os.environ.get("CHAOS_TRIM_S", monitor._TRIM_S))
+if "CHAOS_TOMBSTONE_MS" in os.environ:
+    topics.TOMBSTONE_RETENTION_MS = int(os.environ["CHAOS_TOMBSTONE_MS"])
+for _name, _module in list(sys.modules.items()):
+    if _name.startswith("adflow."):
+        assert getattr(_module, "ROUND_ROWS", batch.ROUND_ROWS) == batch.ROUND_ROWS, f"{_name} came too early"
 
 
 def _fail():
@@ -38,7 +47,14 @@ def _hang():
     threading.Event().wait()
 
 
+def _wedge():
+    """Once the watchdog has set its timer with a shorter limit, block in a call that keeps the GIL."""
+    watchdog._BLOCKED_S = 15
+    asyncio.get_running_loop().call_later(watchdog._BEAT_S + 1, ctypes.PyDLL(None).sleep, 3600)
+
+
 _ACTIONS = {
+    "wedge": _wedge,
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "hang": _hang,
@@ -59,7 +75,7 @@ def _is_retracting():
     """Whether a retraction is committed in part."""
     table = _worker.topology.tables["retractions"]
     views = (_worker.view(shard) for shard in _worker.status()["shards"])
-    return any(place for view in views for _, place in view.rows(table).scan())
+    return any(position for view in views for _, position in view.rows(table).scan())
 
 
 def _is_restoring():

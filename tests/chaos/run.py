@@ -8,6 +8,7 @@ from random import Random
 from tests.chaos import server_faults as servers
 from tests.chaos import worker_faults as workers
 from tests.chaos.audit import audit
+from tests.chaos.rig import STEP_LIMIT_S, time_limit
 
 # Each kind of fault, and how often a full run brings it.
 FAULTS = {
@@ -22,6 +23,8 @@ FAULTS = {
     "freeze-after-commit": (partial(workers.freeze_at, "after-commit"), 1),
     "fenced": (workers.fence, 10),
     "failing-agent": (workers.failing_agent, 3),
+    "wedged": (workers.wedged, 1),
+    "other-threshold": (workers.other_threshold, 1),
     "scale": (workers.scale, 3),
     "lost-folder": (workers.lost_folder, 1),
     "compacted-changelog": (workers.compacted_changelog, 2),
@@ -56,9 +59,11 @@ def run(rig, kinds, patience_s=60):
     began = time.monotonic()
     for number, kind in enumerate(kinds, 1):
         told = len(rig.blows)
-        rig.traffic.send_past_day()
-        FAULTS[kind][0](rig, kind)
-        rig.scale_to(2)
+        inject, _ = FAULTS[kind]
+        with time_limit(STEP_LIMIT_S, f"the fault {kind}"):
+            rig.traffic.send_past_day()
+            inject(rig, kind)
+            rig.scale_to(2)
         for count, blow in enumerate(rig.blows[told:], told + 1):
             print(
                 f"{time.monotonic() - began:4.0f} s {count:4} {kind:26} at {blow.counted:,} of {blow.sent:,} "
@@ -66,7 +71,8 @@ def run(rig, kinds, patience_s=60):
                 flush=True,
             )
         if number % _AUDIT_EVERY == 0 or number == len(kinds):
-            audit(rig, patience_s)
+            with time_limit(STEP_LIMIT_S, "the audit"):
+                audit(rig, patience_s)
             print(f"{time.monotonic() - began:4.0f} s      exact after {len(rig.blows)} faults", flush=True)
 
 

@@ -14,6 +14,8 @@ from aiokafka import AIOKafkaProducer
 from tests.chaos.rig import PARTITIONS
 from tests.chaos.traps import spring_trap
 
+_GIVE_UP_S = 180
+
 
 def kill_at(point, rig, kind):
     """The worker kills itself at a point of its round, and is started again at once."""
@@ -74,6 +76,28 @@ def failing_agent(rig, kind):
         spring_trap(worker, "agent raise")
 
 
+def wedged(rig, kind):
+    """A worker blocks while it holds the GIL. The other takes over, and the first ends itself."""
+    worker = rig.victim()
+    with rig.blow(kind):
+        rig.workers.remove(worker)
+        spring_trap(worker, "before-transaction wedge")
+        assert worker.wait() == 1
+        assert "Timeout (" in worker.log
+    rig.launch(worker)
+
+
+def other_threshold(rig, kind):
+    """A third worker has half the threshold. If it judged any click, honest users would be banned."""
+    with rig.blow(kind):
+        worker = rig.launch(ADFLOW_BAN_THRESHOLD="50")
+        for each in rig.workers:
+            rig.wait(lambda: "50, not 100" in rig.status(each)["warnings"].get("settings", ""), "the warning")  # noqa: B023
+        rig.wait(rig.is_settled, "the others to keep the partitions")
+        assert rig.status(worker)["shards"] == []
+    rig.stop(worker)
+
+
 def scale(rig, kind):
     """From two workers to 1, 2, 3 and 1. Each step is a fault."""
     for size in (1, 2, 3, 1):
@@ -117,7 +141,7 @@ def full_disk(rig, kind):
     """The worker gives up and says why. With room again, it starts from the folder that it left."""
     worker = rig.victim()
     rig.stop(worker)
-    with _small_disk(rig.folder / "disk") as disk:
+    with small_disk(rig.folder / "disk") as disk:
         shutil.move(worker.datadir, disk / "data")
         worker.datadir.symlink_to(disk / "data")
         rig.launch(worker)
@@ -126,10 +150,12 @@ def full_disk(rig, kind):
         with rig.blow(kind):
             rig.workers.remove(worker)
             with (disk / "ballast").open("wb", buffering=0) as ballast:
+                deadline = time.monotonic() + _GIVE_UP_S
                 while worker.running:
+                    assert time.monotonic() < deadline, f"it runs on a full disk:\n{worker.log[-3000:]}"
                     _fill(ballast)
             assert worker.wait() == 1
-            assert "No space left on device" in worker.log[logged:].splitlines()[-1]
+            assert "space left on device" in worker.log[logged:].splitlines()[-1]
         worker.datadir.unlink()
         shutil.copytree(disk / "data", worker.datadir)
     rig.launch(worker)
@@ -153,10 +179,10 @@ def _is_compacted(rig, node):
 
 
 @contextmanager
-def _small_disk(path):
+def small_disk(path, size_mib=128):
     """A tmpfs in a mount namespace of its own, which needs no root and goes with its holder."""
     path.mkdir(exist_ok=True)
-    script = 'mount -t tmpfs -o size=128m tmpfs "$0" && echo mounted && exec cat'
+    script = f'mount -t tmpfs -o size={size_mib}m tmpfs "$0" && echo mounted && exec cat'
     command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline(), "a full disk needs Linux with user namespaces"

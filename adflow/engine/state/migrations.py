@@ -19,7 +19,7 @@ from adflow.engine.state.table import Spread, Table
 FORMATS = Table(
     "formats",
     "j",
-    ("part"),
+    ("part",),
     "The format of the partition's rows, and how far the next migration has come.",
     sharded_by=Spread.LOCAL,
 )
@@ -27,6 +27,7 @@ _KEY = "rows"
 
 
 class Step(NamedTuple):
+    # Declare it anew beside the step, with the stored table's code, so that the step outlives the table.
     table: Table
     # Called once with each key and value of the table. It may put or delete that row, and any row of the
     # shard's other tables.
