@@ -99,8 +99,14 @@ class _Formatter(logging.Formatter):
 
 
 def _secrets(settings: Settings) -> list[str]:
-    secrets = [s.get_secret_value() for s in (settings.api_token, settings.kafka_password) if s]
-    for url in (settings.redis_url, settings.mysql_url):
+    given = (
+        settings.api_token,
+        settings.kafka_password,
+        settings.kafka_oauth_client_secret,
+        settings.schema_registry_password,
+    )
+    secrets = [secret.get_secret_value() for secret in given if secret]
+    for url in (settings.redis_url, settings.mysql_url, settings.schema_registry):
         if url and (password := urlsplit(url.get_secret_value()).password):
             secrets += [password, unquote(password)]
     return sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)

@@ -6,25 +6,24 @@ A worker then starts its producer, and only after that has Kafka confirm that it
 current one. So whoever passes that check is fenced before any later generation starts.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
 
+from adflow.engine.topology import Topology
 from adflow.runtime.assignor import Assignor
-from adflow.runtime.commit import new_transactional_producer
+from adflow.runtime.fencing import fence_all
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_consumer
 from adflow.runtime.kafka.topics import topic_name
-from adflow.settings import Settings
 
 # A dead worker's shards move after this long.
 _SESSION_TIMEOUT_MS = 10_000
 _HEARTBEAT_MS = 1000
-_FENCED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -41,17 +40,18 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def __init__(
         self,
-        settings: Settings,
+        topology: Topology,
         assignor: Assignor,
         on_assigned: Callable[[Assignment], None],
         on_revoked: Callable[[], Awaitable[None]],
     ) -> None:
-        self._settings = settings
+        self._topology = topology
+        self._settings = topology.settings
         self._assignor = assignor
         self._on_assigned = on_assigned
         self._on_revoked = on_revoked
         # The group shares out this topic's partitions, which stand for the shards, and reads nothing.
-        self._topic = topic_name(settings, "changelog")
+        self._topic = topic_name(self._settings, "changelog")
         self._consumer: Any = None
 
     @asynccontextmanager
@@ -67,7 +67,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             auto_offset_reset="latest",
         )
         async with connected(self._settings, self._consumer):
-            patches.before_assignment(self._consumer, self._fence_all)
+            patches.before_assignment(self._consumer, partial(fence_all, self._topology))
             yield
 
     async def take_part(self, predecessor: str) -> None:
@@ -107,12 +107,3 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         shards = frozenset(partition.partition for partition in assigned)
         urls = self._assignor.addresses(self._topic)
         self._on_assigned(Assignment(shards, urls, *patches.generation_and_member(self._consumer)))
-
-    async def _fence_all(self) -> None:
-        slots = asyncio.Semaphore(_FENCED_AT_ONCE)
-
-        async def fence(shard: int) -> None:
-            async with slots, connected(self._settings, new_transactional_producer(self._settings, shard)):
-                pass
-
-        await asyncio.gather(*map(fence, range(self._settings.partitions)))

@@ -31,7 +31,7 @@ class GroupSession:
         self._worker = worker
         self._settings = worker.topology.settings
         self._assignor = assignor
-        self._membership = Membership(self._settings, assignor, self._begin_assignment, self._end_assignment)
+        self._membership = Membership(worker.topology, assignor, self._begin_assignment, self._end_assignment)
         # aiokafka logs an error for a client that was never closed, so each is made just before it starts.
         self._admin: Any = None
         self._producer: Any = None
