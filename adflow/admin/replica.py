@@ -1,7 +1,7 @@
 """A copy of some tables, read from their logs into a temporary SQLite file.
 
-Traffic goes on during a check, so there is no one moment to compare with. The mirror keeps every value that a
-row has had since `watch`, and a check allows any of them.
+Traffic goes on during a check, so there is no one moment to compare with. The replica keeps every value that
+a row has had since `watch`, and a check allows any of them.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from contextlib import asynccontextmanager, closing
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, get_args
+from typing import Any
 
 import orjson
 
@@ -19,11 +19,11 @@ from adflow.admin.app import App, Offsets
 from adflow.engine.days.closer import CALENDAR
 from adflow.engine.state.table import Table, split_key
 from adflow.errors import UserError
+from adflow.registry import JOBS
 from adflow.runtime.follow import read_on
 from adflow.runtime.kafka.reader import Reader, reading
-from adflow.settings import JobName
 
-# By job.
+# By job, the days that it has had.
 Days = dict[str, set[str]]
 
 _SCHEMA = """
@@ -69,7 +69,7 @@ class ChangelogReplica:
                 self.reached[partition] = records[-1].offset + 1
 
     async def wait_for(self, left: Callable[[], Awaitable[int]]) -> int:
-        """Catch up until the workers have nothing `left` to do, or make no headway. Gives what is left."""
+        """Catch up until `left` gives 0 or the workers make no progress. Returns its last value."""
         last, moved_at = None, 0.0
         while now_left := await left():
             if now_left != last:
@@ -108,15 +108,15 @@ class ChangelogReplica:
         return {day: row["step"] for (name, day), row in rows if name == job}
 
     def all_days(self) -> Days:
-        return {job: set(self.steps(job)) for job in get_args(JobName)}
+        return {job: set(self.steps(job)) for job in JOBS}
 
     def kept_days(self, job: str) -> set[str]:
         return {day for day, step in self.steps(job).items() if step not in ("expire", "expired")}
 
 
 @asynccontextmanager
-async def open_mirror(app: App, tables: Collection[Table]) -> AsyncIterator[ChangelogReplica]:
-    """Caught up, and with the calendar beside `tables`."""
+async def open_replica(app: App, tables: Collection[Table]) -> AsyncIterator[ChangelogReplica]:
+    """A replica of `tables` and of the calendar, which has read all that is committed."""
     if app.epoch is None:
         raise UserError(
             f"Kafka at {app.settings.kafka} holds no app named {app.settings.app_id}; "
@@ -129,10 +129,13 @@ async def open_mirror(app: App, tables: Collection[Table]) -> AsyncIterator[Chan
             sql.executescript(_SCHEMA)
             async with reading(app.settings) as reader:
                 reader.assign(await app.starts(logs))
-                mirror = ChangelogReplica(app, reader, sql, [*tables, CALENDAR])
-                await mirror.catch_up()
-                yield mirror
+                replica = ChangelogReplica(app, reader, sql, [*tables, CALENDAR])
+                await replica.catch_up()
+                yield replica
         except sqlite3.OperationalError as error:
             raise UserError(
                 f"cannot keep a copy of the tables ({error}); set TMPDIR to a folder with free space"
             ) from None
+
+
+open_mirror = open_replica  # Deprecated.

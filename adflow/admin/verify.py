@@ -4,55 +4,66 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from adflow.admin.app import open_app
-from adflow.admin.replica import ChangelogReplica, open_mirror
+from adflow.admin.replica import ChangelogReplica, open_replica
 from adflow.errors import UserError
-from adflow.jobs.clicks.verify import RECOUNT_TABLES, recount
 from adflow.outputs.compare import compare, repair
 from adflow.outputs.findings import Check
-from adflow.outputs.outlets import outlets
-from adflow.outputs.registry import outputs
+from adflow.outputs.registry import OUTPUTS, sink_specs
+from adflow.registry import declared
 from adflow.settings import Settings
 
 Say = Callable[[str], None]
 
 
 async def verify(settings: Settings, say: Say, *, with_recount: bool = True) -> list[Check]:
-    tables = {table for outlet in outlets(settings) for table in outlet.tables}
+    """Compare the outputs with the tables, and then run the `recount` of each job that has one."""
+    tables = {table for spec in sink_specs(settings) for table in spec.tables}
+    tables.update(*declared("verify", "RECOUNT_TABLES").values())
     say("Reading the tables from Kafka.")
-    async with open_app(settings) as app, open_mirror(app, [*tables, *RECOUNT_TABLES]) as mirror:
-        checks = await _check_outputs(mirror, say, repairing=False)
-        if with_recount:
-            say(f"Counting {settings.click_topic} again.")
-            with _checking("Recount", checks) as check:
-                await recount(mirror, check)
+    async with open_app(settings) as app, open_replica(app, tables) as replica:
+        checks = await _check_outputs(replica, say, confirm=None)
+        for number, (job, recount) in enumerate(
+            declared("verify", "recount").items() if with_recount else ()
+        ):
+            say(f"Counting the {job} again.")
+            # Scripts know the first job's check by the plain name.
+            with _checking(f"Recount of {job}" if number else "Recount", checks) as check:
+                await recount(replica, check)
         return checks
 
 
-async def resync(settings: Settings, say: Say) -> list[Check]:
-    """Repair the outputs, and check them afterwards."""
-    tables = {table for outlet in outlets(settings) for table in outlet.tables}
+def refuse(question: str) -> None:
+    raise UserError(f"{question} Nothing was changed; run `adflow resync` in a terminal, or add --yes")
+
+
+async def resync(settings: Settings, say: Say, confirm: Say = refuse) -> list[Check]:
+    """Repair the outputs, and check them afterwards.
+
+    `confirm` is told of results that may not be the app's own, and raises UserError to keep them.
+    """
+    tables = {table for spec in sink_specs(settings) for table in spec.tables}
     if not tables:
-        raise UserError(
-            "no output is on; give this command the workers' ADFLOW_REDIS_URL or ADFLOW_MYSQL_URL"
-        )
+        variables = " or ".join(output.variable() for output in OUTPUTS)
+        raise UserError(f"no output is on; give this command the workers' {variables}")
     say("Reading the tables from Kafka.")
-    async with open_app(settings) as app, open_mirror(app, tables) as mirror:
-        return await _check_outputs(mirror, say, repairing=True)
+    async with open_app(settings) as app, open_replica(app, tables) as replica:
+        return await _check_outputs(replica, say, confirm)
 
 
-async def _check_outputs(mirror: ChangelogReplica, say: Say, *, repairing: bool) -> list[Check]:
+async def _check_outputs(replica: ChangelogReplica, say: Say, confirm: Say | None) -> list[Check]:
+    """Given `confirm`, it repairs each output first."""
     checks: list[Check] = []
-    for name, open_output in outputs(mirror.app.settings).items():
-        with _checking(name, checks) as check:
-            if not open_output:
-                check.notes.append(f"ADFLOW_{name.upper()}_URL is not set.")
+    for kind in OUTPUTS:
+        with _checking(kind.name, checks) as check:
+            if not kind.is_on(replica.app.settings):
+                check.notes.append(f"{kind.variable()} is not set.")
                 continue
-            async with open_output(mirror.app) as output:
-                if repairing:
-                    say(f"Filling {name} again.")
-                    await repair(mirror, output, check)
-                say(f"Comparing {name} with the tables.")
-                await compare(mirror, output, check)
+            async with kind.connect(replica.app.settings) as output:
+                if confirm:
+                    say(f"Filling {kind.name} again.")
+                    await repair(replica, output, check, confirm)
+                say(f"Comparing {kind.name} with the tables.")
+                await compare(replica, output, check)
     return checks
 
 

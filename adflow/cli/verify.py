@@ -7,19 +7,13 @@ from typing import Any
 
 import click
 
-from adflow.admin import verify as upkeep
+from adflow.admin import verify as admin
 from adflow.cli.client import Client, connect
 from adflow.cli.render import print_json, print_table, show, warn
 from adflow.errors import UserError
 from adflow.outputs.findings import Check
-from adflow.outputs.outlets import outlets
+from adflow.outputs.registry import OUTPUTS, sink_specs
 from adflow.runtime.kafka.topics import topic_name
-
-_SWITCHES = {
-    "redis": "ADFLOW_REDIS_URL",
-    "mysql": "ADFLOW_MYSQL_URL",
-    "mysql_user_counts": "ADFLOW_MYSQL_USER_COUNTS",
-}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -31,21 +25,22 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def verify(client: Client, no_recount: bool, as_json: bool) -> None:
     """Check Redis, MySQL and the tables; exit 1 on any difference. Needs the workers' settings."""
     require_workers_outputs(client)
-    checks = asyncio.run(upkeep.verify(client.settings, warn, with_recount=not no_recount))
-    repairable = any(check.different for check in checks if check.name != "Recount")
-    report(checks, as_json, "`adflow resync` repairs Redis and MySQL." if repairable else "")
+    checks = asyncio.run(admin.verify(client.settings, warn, with_recount=not no_recount))
+    damaged = [check.name for check in checks[: len(OUTPUTS)] if check.different]
+    report(checks, as_json, f"`adflow resync` repairs {' and '.join(damaged)}." if damaged else "")
 
 
 def require_workers_outputs(client: Client) -> None:
-    """In a terminal without the workers' settings, a check would pass for having looked at nothing."""
+    """Refuse if the workers write an output that this command's settings lack, as it would go unchecked."""
     workers = []
-    with suppress(UserError):  # none need be running
+    with suppress(UserError):  # No worker needs to be running.
         workers = client.get("/api/status")["status"]["workers"]
     shuffle = topic_name(client.settings, "shuffle")
     ours = [worker for worker in workers if shuffle in worker.get("lag", ())]
     written = {name for worker in ours for name in worker["notes"].get("sinks", ())}
-    if unset := sorted(written - {outlet.name for outlet in outlets(client.settings)}):
-        variables = " and ".join(_SWITCHES[name] for name in unset)
+    if unset := sorted(written - {spec.name for spec in sink_specs(client.settings)}):
+        switches = {sink: setting for output in OUTPUTS for sink, setting in output.switches.items()}
+        variables = " and ".join(f"ADFLOW_{switches.get(name, name).upper()}" for name in unset)
         raise UserError(
             f"the workers have {variables} set, and this command has not; "
             "give it their settings (`adflow up` and `adflow demo` name a file that holds them)"

@@ -1,1 +1,1 @@
-"""Keeps Redis and MySQL equal to the result tables, and checks and repairs them."""
+"""Keeps Redis and MySQL equal to the result tables. `registry.py` lists the outputs, one a folder."""

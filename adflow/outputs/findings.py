@@ -1,9 +1,9 @@
-"""What a check found."""
+"""What one check of `adflow verify` found."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-# More are counted, but not listed.
+# Further differences are counted, but not listed.
 _LISTED = 100
 
 

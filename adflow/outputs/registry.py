@@ -1,20 +1,32 @@
-"""The outputs that the settings switch on."""
+"""The outputs. A new one is a folder with a subclass of `Output`, and a line here."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any
 
-from adflow.admin.app import App
-from adflow.outputs.mysql.verify import open_mysql
+from adflow.outputs.mysql.output import MySQLOutput
 from adflow.outputs.output import Output
-from adflow.outputs.redis.verify import open_redis
+from adflow.outputs.redis.output import RedisOutput
+from adflow.outputs.runner import SinkService
+from adflow.outputs.sink import SinkSpec
+from adflow.runtime.task_context import Service
 from adflow.settings import Settings
 
-Opener = Callable[[App], AbstractAsyncContextManager[Output]]
+OUTPUTS: tuple[type[Output], ...] = (
+    RedisOutput,
+    MySQLOutput,
+)
 
 
-def outputs(settings: Settings) -> dict[str, Opener | None]:
-    """By name. One that is off is None."""
-    return {
-        "Redis": open_redis if settings.redis_url else None,
-        "MySQL": open_mysql if settings.mysql_url else None,
-    }
+def sink_specs(settings: Settings) -> list[SinkSpec]:
+    """The sinks of every output that the settings switch on."""
+    return [spec for output in OUTPUTS if output.is_on(settings) for spec in output.sinks(settings)]
+
+
+def sink_services(settings: Settings) -> list[Service]:
+    return [SinkService(spec) for spec in sink_specs(settings)]
+
+
+def outputs(settings: Settings) -> dict[str, Any]:
+    """Deprecated: use OUTPUTS."""
+    opener = lambda output, app: output.connect(app.settings)  # noqa: E731
+    return {output.name: partial(opener, output) if output.is_on(settings) else None for output in OUTPUTS}

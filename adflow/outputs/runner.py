@@ -1,4 +1,4 @@
-"""Keeps one output up to date for as long as the worker holds its shards, whatever the output does."""
+"""Keeps one sink's output up to date for as long as the worker holds its shards, whatever the output does."""
 
 import asyncio
 from time import monotonic
@@ -6,164 +6,202 @@ from typing import Any
 
 from aiokafka import TopicPartition, errors
 
-from adflow.errors import UnavailableError
-from adflow.outputs.gathering import Gathering
-from adflow.outputs.sink import Changes, Outlet, Place, PlaceMovedError, Places, Sink, new_stamp
-from adflow.outputs.status import Status
-from adflow.outputs.tap import MAX_ROWS, Tap
+from adflow.errors import UnavailableError, UserError
+from adflow.outputs.buffer import MAX_ROWS, CommitListener, WriteBuffer
+from adflow.outputs.ownership import AHEAD, AHEAD_FOR_GOOD, Ownership, refusal
+from adflow.outputs.sink import OffsetsMovedError, Sink, SinkOffset, SinkOffsets, SinkSpec, Updates, new_stamp
+from adflow.outputs.status import SinkStatus
 from adflow.runtime import failures
 from adflow.runtime.follow import read_on
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.task_context import TaskContext
 
-_CHECK_S = 1
+_TICK_S = 1
 _BACKLOG_POLL_S = 0.2
 _RETRY_S = (0.1, 1, 2, 4)
 # Longer than a worker that was frozen takes to learn that its shards are gone.
-_OUTRUN_WAIT_S = 30
-# With more gathered, it is written even under a backlog.
-_GATHERED_ROWS = MAX_ROWS // 2
+_REBALANCE_WAIT_S = 30
+# A buffer of this size is written at once, even under a backlog.
+_FLUSH_ROWS = MAX_ROWS // 2
 
 Offsets = dict[int, int]
 
 
-async def keep_fed(outlet: Outlet, context: TaskContext) -> None:
-    """A service. After any error it connects again, and goes on from the places that the output holds."""
-    status = Status(outlet, context)
-    failed = 0
-    while True:
-        began = monotonic()
+def _committed(spec: SinkSpec, context: TaskContext) -> Offsets:
+    return {shard: checkpoint.offsets[spec.log] for shard, checkpoint in context.checkpoints.items()}
+
+
+class SinkService:
+    """A worker's service. After any error it connects again, and goes on from the output's offsets."""
+
+    def __init__(self, spec: SinkSpec) -> None:
+        self._spec = spec
+        # The app instance last admitted. If an output that two apps share is emptied, both refill it.
+        self._admitted: str | None = None
+
+    async def __call__(self, context: TaskContext) -> None:
+        spec, status = self._spec, SinkStatus(self._spec, context)
+        # Until this context has written, no true offset is past the point that its shards were restored to.
+        restored: Offsets | None = _committed(spec, context)
+        failed = 0
+        while True:
+            began = monotonic()
+            try:
+                async with spec.open(context) as sink:
+                    offsets = await self._admit(context, sink, restored)
+                    restored = None
+                    await SinkRunner(spec, context, sink, status, offsets).run()
+            except Exception as error:
+                failed = 0 if status.current_at > began + _TICK_S else failed + 1
+                if not isinstance(error, OffsetsMovedError):
+                    # A connection that worked may only have gone stale, so its failure is not logged.
+                    status.failing(error, quietly=not failed)
+            await asyncio.sleep(_RETRY_S[min(failed, len(_RETRY_S) - 1)])
+
+    async def _admit(self, context: TaskContext, sink: Sink, restored: Offsets | None) -> SinkOffsets:
+        """The sink's offsets. Raises UserError if the output holds results that the tables did not make.
+
+        An offset past our tables has two causes. Either another worker has taken the shard, and a rebalance
+        will soon cancel this service; or Kafka has lost the end of its log.
+        """
+        deadline = monotonic() + _REBALANCE_WAIT_S
+        while True:
+            offsets = await sink.offsets()
+            owners = await Ownership.read(sink.offset_store, context.settings.app_id, context.epoch)
+            if cause := owners.foreign(sharing=self._admitted == context.epoch):
+                raise UserError(refusal(cause))
+            if owners.is_ahead({}):
+                raise UserError(refusal(AHEAD))
+            limits = restored or _committed(self._spec, context)
+            ahead = {shard: at.offset for shard, at in offsets.items() if at.offset > limits[shard]}
+            if not ahead:
+                self._admitted = context.epoch
+                return offsets
+            if monotonic() > deadline or await self._log_ends_before(context, ahead):
+                await sink.offset_store.put(owners.ours, AHEAD_FOR_GOOD)
+            else:
+                await asyncio.sleep(_TICK_S)
+
+    async def _log_ends_before(self, context: TaskContext, offsets: Offsets) -> bool:
+        topic = topic_name(context.settings, self._spec.log)
         try:
-            async with outlet.open(context) as sink:
-                await Feed(outlet, context, sink, status).run()
-        except Exception as error:
-            failed = 0 if status.level_at > began + _CHECK_S else failed + 1
-            if not isinstance(error, PlaceMovedError):
-                # A connection that had worked may merely be stale.
-                status.failing(error, quietly=not failed)
-        await asyncio.sleep(_RETRY_S[min(failed, len(_RETRY_S) - 1)])
+            async with reading(context.settings, isolation_level="read_uncommitted") as reader:
+                ends = await reader.offsets([TopicPartition(topic, shard) for shard in offsets], "end")
+        except errors.KafkaError as error:
+            raise UnavailableError(failures.explain(error)) from None
+        return any(end < offsets[partition.partition] for partition, end in ends.items())
 
 
-class Feed:
+class SinkRunner:
     """The work of one connection: read what the output has missed from the log, then follow the commits."""
 
-    def __init__(self, outlet: Outlet, context: TaskContext, sink: Sink, status: Status) -> None:
-        self._outlet = outlet
+    def __init__(
+        self, spec: SinkSpec, context: TaskContext, sink: Sink, status: SinkStatus, stored: SinkOffsets
+    ) -> None:
+        self._spec = spec
         self._context = context
         self._sink = sink
         self._status = status
-        self._places: Places = {}
-        # As in the places, except for a shard that starts over.
-        self._offsets: Offsets = {}
-        self._check_at = 0.0
+        self._stored = stored
+        self._tick_at = 0.0
+
+    @property
+    def _offsets(self) -> Offsets:
+        return {shard: stored.offset for shard, stored in self._stored.items()}
+
+    @property
+    def _committed(self) -> Offsets:
+        return _committed(self._spec, self._context)
 
     async def run(self) -> None:
-        await self._find_places()
         while True:
-            with Tap(self._outlet, self._context) as tap:
+            with CommitListener(self._spec, self._context) as listener:
                 try:
-                    await self._catch_up(self._committed())
+                    await self._catch_up(self._committed)
                 except errors.KafkaError as error:
                     raise UnavailableError(failures.explain(error)) from None
-                await self._follow(tap)
-
-    async def _find_places(self) -> None:
-        """A place beyond our own tables means that another worker has the shard, and our rows are stale.
-
-        If the context outlasts the wait, it is Kafka that has lost the end of its log: start that shard over.
-        """
-        deadline = monotonic() + _OUTRUN_WAIT_S
-        while True:
-            self._places = await self._sink.places()
-            self._offsets = {shard: place.offset for shard, place in self._places.items()}
-            outrun = [shard for shard, end in self._committed().items() if self._offsets[shard] > end]
-            if not outrun or monotonic() > deadline:
-                self._offsets |= dict.fromkeys(outrun, 0)
-                return
-            await asyncio.sleep(_CHECK_S)
+                await self._follow(listener)
 
     async def _catch_up(self, ends: Offsets) -> None:
-        topic = topic_name(self._context.settings, self._outlet.topic)
-        missed = {TopicPartition(topic, s): end for s, end in ends.items() if self._offsets[s] < end}
+        topic, offsets = topic_name(self._context.settings, self._spec.log), self._offsets
+        missed = {TopicPartition(topic, shard): end for shard, end in ends.items() if offsets[shard] < end}
         if not missed:
             return
         self._status.working(self._offsets, catching_up=True)
-        gathered, offsets = Gathering(self._outlet), dict(self._offsets)
+        buffer = WriteBuffer(self._spec)
         async with reading(self._context.settings, fetch_mb=4) as reader:
             starts = await reader.offsets(missed, "start")
             reader.assign({p: max(start, offsets[p.partition]) for p, start in starts.items()})
             async for partition, records in read_on(reader, missed):
                 shard = partition.partition
-                self._replay(shard, [record for record in records if record.offset < ends[shard]], gathered)
+                self._replay(shard, [record for record in records if record.offset < ends[shard]], buffer)
                 offsets[shard] = min(reader.positions[partition], ends[shard])
-                await self._check()
-                if len(gathered) >= _GATHERED_ROWS:
-                    await self._flush(gathered, offsets)
-                    gathered = Gathering(self._outlet)
+                await self._tick()
+                if len(buffer) >= _FLUSH_ROWS:
+                    await self._flush(buffer, offsets)
+                    buffer = WriteBuffer(self._spec)
                 self._status.working(self._offsets, catching_up=True)
                 await asyncio.sleep(0)
-        await self._flush(gathered, ends)
+        await self._flush(buffer, ends)
 
-    def _replay(self, shard: int, records: list[Any], gathered: Gathering) -> None:
-        """The log holds each row's past, and no reader should see a count go back through it."""
-        for table in self._outlet.tables:
-            code, tombstones = ord(table.code), self._outlet.tombstones
+    def _replay(self, shard: int, records: list[Any], buffer: WriteBuffer) -> None:
+        """Buffer the current value of each logged row. Its old values would make a count go back."""
+        for table in self._spec.tables:
+            code, tombstones = ord(table.code), table in self._spec.tombstones
             logged = {r.key: r.value for r in records if r.key[0] == code and (tombstones or r.value)}
             keys = list(logged)
             stored = self._context.stores[shard].get_many(keys)
-            gathered.add(table, keys, [now or logged[key] for key, now in zip(keys, stored, strict=True)])
+            buffer.add(table, keys, [now or logged[key] for key, now in zip(keys, stored, strict=True)])
 
-    async def _follow(self, tap: Tap) -> None:
-        """Until the tap overflows."""
+    async def _follow(self, listener: CommitListener) -> None:
+        """Write the worker's commits. Returns if the output was too slow, and some were dropped."""
         written_at = monotonic()
         while True:
-            checked = await self._check()
-            if tap.overflowed:
+            ticked = await self._tick()
+            if listener.overflowed:
                 return
-            now, pressed = monotonic(), self._context.backlogged
-            due_at = written_at + (self._outlet.backlog_pause_s if pressed else self._outlet.pause_s)
-            if not tap.gathered:
-                self._status.level(now)
-                # With no rows to write, the places can wait for a check.
-                if checked and self._committed() != self._offsets:
-                    await self._flush(tap.take(), self._committed())
-                self._status.working(self._committed(), catching_up=False)
-                await tap.wait(self._check_at - now)
-            elif now < due_at and len(tap.gathered) < _GATHERED_ROWS:
-                self._status.working(self._offsets, catching_up=pressed)
+            now, backlogged = monotonic(), self._context.backlogged
+            due_at = written_at + (self._spec.backlog_pause_s if backlogged else self._spec.pause_s)
+            if not listener.buffer:
+                self._status.current(now)
+                # Offsets that have moved with no rows for this sink are written only once a tick.
+                if ticked and self._committed != self._offsets:
+                    await self._flush(listener.take(), self._committed)
+                self._status.working(self._committed, catching_up=False)
+                await listener.wait_for_rows(self._tick_at - now)
+            elif now < due_at and len(listener.buffer) < _FLUSH_ROWS:
+                self._status.working(self._offsets, catching_up=backlogged)
                 await asyncio.sleep(min(due_at - now, _BACKLOG_POLL_S))
             else:
-                await self._flush(tap.take(), self._committed())
-                self._status.level(now)
+                await self._flush(listener.take(), self._committed)
+                self._status.current(now)
                 written_at = monotonic()
 
-    async def _check(self) -> bool:
-        if monotonic() < self._check_at:
+    async def _tick(self) -> bool:
+        """Once a second, look for another writer and run the sink's tick. Says whether it was time to."""
+        if monotonic() < self._tick_at:
             return False
-        if await self._sink.places() != self._places:
-            raise PlaceMovedError
-        for step in await self._sink.tend():
+        if await self._sink.offsets() != self._stored:
+            raise OffsetsMovedError
+        for step in await self._sink.tick():
             await self._write(step, self._offsets)
-        self._check_at = monotonic() + _CHECK_S
+        self._tick_at = monotonic() + _TICK_S
         return True
 
-    async def _flush(self, gathered: Gathering, offsets: Offsets) -> None:
-        """Only the last step moves the offsets. Rows that are ahead of their place are just written again."""
-        steps = gathered.steps()
+    async def _flush(self, buffer: WriteBuffer, offsets: Offsets) -> None:
+        """Only the last step moves the offsets. After a crash, the earlier steps are written again."""
+        steps = buffer.steps()
         step = next(steps, {})
         for following in steps:
             await self._write(step, self._offsets)
-            await self._check()
+            await self._tick()
             step = following
         await self._write(step, offsets)
 
-    async def _write(self, step: Changes, offsets: Offsets) -> None:
+    async def _write(self, step: Updates, offsets: Offsets) -> None:
         stamp = new_stamp()
-        places = {shard: Place(offset, stamp) for shard, offset in offsets.items()}
-        await self._sink.write(step, self._places, places)
-        self._places, self._offsets = places, dict(offsets)
+        stamped = {shard: SinkOffset(offset, stamp) for shard, offset in offsets.items()}
+        await self._sink.write(step, self._stored, stamped)
+        self._stored = stamped
         self._status.wrote(sum(map(len, step.values())))
-
-    def _committed(self) -> Offsets:
-        return {shard: at.offsets[self._outlet.topic] for shard, at in self._context.checkpoints.items()}

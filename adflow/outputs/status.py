@@ -1,36 +1,36 @@
-"""What one output tells the log and the worker's status."""
+"""What one sink tells the log and the worker's status."""
 
 import logging
 import time
 
 from adflow.errors import UserError
-from adflow.outputs.sink import Outlet
+from adflow.outputs.sink import SinkSpec
 from adflow.runtime.task_context import TaskContext
 
 log = logging.getLogger("adflow.outputs")
 
 
-class Status:
-    def __init__(self, outlet: Outlet, context: TaskContext) -> None:
-        self._name = outlet.name
+class SinkStatus:
+    def __init__(self, spec: SinkSpec, context: TaskContext) -> None:
+        self._name = spec.name
         self._notes = context.notes
-        self._topic = outlet.topic
+        self._log = spec.log
         self._checkpoints = context.checkpoints
-        before = context.notes.get("sinks", {}).get(outlet.name, {})
+        before = context.notes.get("sinks", {}).get(spec.name, {})
         self._error: str | None = before.get("error")
         self._logged = self._error
         self._rows: int = before.get("rows", 0)
-        # By shard, how far the output is known to hold the log. At first, all that is known is what is new.
-        self._offsets = {shard: at.offsets[outlet.topic] for shard, at in context.checkpoints.items()}
+        # By shard, how far the output holds the log. Until it has answered, only new changes count as behind.
+        self._offsets = {shard: at.offsets[spec.log] for shard, at in context.checkpoints.items()}
         # Every change that was committed by this moment is in the output.
-        self.level_at = time.monotonic() - before.get("delay_s", 0)
+        self.current_at = time.monotonic() - before.get("delay_s", 0)
         self._publish("failing" if self._error else "starting")
 
     def wrote(self, keys: int) -> None:
         self._rows += keys
 
-    def level(self, moment: float) -> None:
-        self.level_at = moment
+    def current(self, moment: float) -> None:
+        self.current_at = moment
         if self._logged:
             log.info("The %s output works again", self._name)
         self._error = self._logged = None
@@ -51,10 +51,8 @@ class Status:
         self._publish("failing")
 
     def _publish(self, state: str) -> None:
-        behind = sum(
-            at.offsets[self._topic] - self._offsets[shard] for shard, at in self._checkpoints.items()
-        )
-        delay_s = 0 if state == "ok" and not behind else round(time.monotonic() - self.level_at, 3)
+        behind = sum(at.offsets[self._log] - self._offsets[shard] for shard, at in self._checkpoints.items())
+        delay_s = 0 if state == "ok" and not behind else round(time.monotonic() - self.current_at, 3)
         note = {
             "state": state,
             "error": self._error,

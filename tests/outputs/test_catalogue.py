@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 from adflow.engine.topology import build_topology
-from adflow.outputs.mysql.schema import MIGRATIONS
-from adflow.outputs.redis.keys import PLACES, RESULT_KEYS
+from adflow.outputs.mysql.schema import migrations
+from adflow.outputs.output import exports
+from adflow.outputs.redis.keys import RedisKey
+from adflow.outputs.redis.offsets import OFFSETS_KEY
 from adflow.runtime.kafka.topics import internal_topics
 from adflow.settings import Settings
 
@@ -34,11 +36,12 @@ def test_topics():
 
 
 def test_redis_keys():
-    keys = {(key.name + "2020-08-15" * key.daily, key.kind) for key in (*RESULT_KEYS, PLACES)}
+    keys = {(key.name + "2020-08-15" * key.daily, key.kind) for key in exports(RedisKey, SETTINGS)}
+    keys.add((OFFSETS_KEY, "hash"))
     assert {tuple(row[:2]) for row in listed("docs/reference/outputs.md", "Redis keys")} == keys
 
 
 def test_mysql_tables():
     assert {row[0] for row in listed("docs/reference/outputs.md", "MySQL tables")} == {
-        each.table for each in MIGRATIONS
+        each.table for each in migrations(SETTINGS)
     }

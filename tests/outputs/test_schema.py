@@ -49,12 +49,16 @@ async def test_a_table_of_another_program_is_refused_before_anything_is_made(app
 async def test_a_new_migration_runs_once_keeps_the_rows_and_locks_the_older_release_out(app, monkeypatch):
     await migrate(app)
     app.sql("INSERT INTO ad_day VALUES ('2020-08-15', 3, 2, 1, 0)")
+    app.sql("INSERT INTO adflow_places VALUES ('app', 'instance', 'results', 0, 5, 'stamp')")
     statement = Template("ALTER TABLE ad_day ADD cost INT NOT NULL DEFAULT 9, COMMENT='adflow 900'")
     with monkeypatch.context() as later:
-        later.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, schema.Migration(900, "ad_day", statement)])
-        later.setitem(schema._NEWEST, "ad_day", 900)
+        later.setattr(schema, "_FILES", [*schema._FILES, schema.Migration(900, "ad_day", statement)])
         await migrate(app)
+        # The new column is filled, since the sinks start over. They do so only once.
+        assert app.sql("SELECT next_offset FROM adflow_places") == [(0,)]
+        app.sql("UPDATE adflow_places SET next_offset = 7")
         await migrate(app)
+        assert app.sql("SELECT next_offset FROM adflow_places") == [(7,)]
     assert app.sql("SELECT gross, cost FROM ad_day") == [(3, 9)]
     with pytest.raises(UserError, match=r"later release.*ad_day"):
         await migrate(app)

@@ -7,9 +7,9 @@ from adflow.engine.topology import build_topology
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.tables import COUNTS, TOP_ADS, TREND
-from adflow.outputs.mysql.sink import mysql_outlet
+from adflow.outputs.mysql.sink import mysql_sinks
 from adflow.outputs.redis import sink as redis_sink
-from adflow.outputs.sink import Place, PlaceMovedError, new_stamp
+from adflow.outputs.sink import OffsetsMovedError, SinkOffset, new_stamp
 from adflow.runtime.task_context import TaskContext
 from tests.outputs.contents import in_redis
 
@@ -49,16 +49,16 @@ def rows(driver, *tables):
 
 
 async def write(sink, changes, old=None):
-    old = old or await sink.places()
-    await sink.write(changes, old, dict.fromkeys(old, Place(0, new_stamp())))
+    old = old or await sink.offsets()
+    await sink.write(changes, old, dict.fromkeys(old, SinkOffset(0, new_stamp())))
 
 
 async def test_the_last_hour_slides_and_drains_with_no_traffic(app, driver, context):
-    async with redis_sink.REDIS.open(context) as sink:
+    async with redis_sink.redis_sinks(context.settings)[0].open(context) as sink:
 
         async def after(minutes):
             driver.advance(minutes * MINUTE_MS)
-            for step in await sink.tend():
+            for step in await sink.tick():
                 await write(sink, step)
             return in_redis(app).get("last:ads:hour:count")
 
@@ -76,7 +76,7 @@ async def test_a_local_minute_that_occurs_twice_is_two_rows(app, driver, context
     click(driver, 3)
     driver.advance(60 * MINUTE_MS)
     click(driver, 2)
-    async with mysql_outlet("results", context.settings).open(context) as sink:
+    async with mysql_sinks(context.settings)[0].open(context) as sink:
         await write(sink, rows(driver, TREND))
     trend = app.sql(
         "SELECT hour, minute, HOUR(utc_minute), click_count FROM ad_click_trend ORDER BY utc_minute"
@@ -86,15 +86,17 @@ async def test_a_local_minute_that_occurs_twice_is_two_rows(app, driver, context
 
 @pytest.mark.parametrize("name", ["redis", "mysql"])
 async def test_a_worker_that_has_lost_its_shards_cannot_write_its_stale_rows(app, driver, context, name):
-    outlet = redis_sink.REDIS if name == "redis" else mysql_outlet("results", context.settings)
+    spec = (
+        redis_sink.redis_sinks(context.settings)[0] if name == "redis" else mysql_sinks(context.settings)[0]
+    )
     click(driver, 1)
     stale = rows(driver, COUNTS, TOP_ADS)
     click(driver, 1)
-    async with outlet.open(context) as frozen, outlet.open(context) as successor:
-        places = await frozen.places()
+    async with spec.open(context) as frozen, spec.open(context) as successor:
+        offsets = await frozen.offsets()
         await write(successor, rows(driver, COUNTS, TOP_ADS))
-        with pytest.raises(PlaceMovedError):
-            await write(frozen, stale, places)
+        with pytest.raises(OffsetsMovedError):
+            await write(frozen, stale, offsets)
     if name == "redis":
         assert in_redis(app)["area:ads:count2020-11-01"] == {"p": '[{"1":2}]'}
     else:

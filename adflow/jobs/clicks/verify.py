@@ -16,11 +16,11 @@ from adflow.engine.days.dates import MINUTE_MS, day_of_minute
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.formats.decoder import decoder_for
 from adflow.jobs.clicks.offset_snapshot import SNAPSHOT_TABLES, OffsetSnapshot
+from adflow.jobs.clicks.redis_last_hour import minute_label
 from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.tables import COUNTS, DAY_TOTALS, LEDGER, OFFENCES, TOP_ADS, TREND, USERS
 from adflow.jobs.clicks.verdict import SHARED_IDS, BanState
 from adflow.outputs.findings import Check, Difference
-from adflow.outputs.redis.keys import minute_label
 from adflow.runtime.kafka.log_identity import compare_logs
 from adflow.runtime.kafka.reader import reading
 

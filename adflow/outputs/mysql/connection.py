@@ -15,9 +15,12 @@ from pymysql.constants import ER, FIELD_TYPE
 from adflow.errors import UnavailableError, UserError
 from adflow.outputs.sink import TIMEOUT_S
 from adflow.settings import Settings
+from adflow.tls import client_context
 
-Row = tuple[Any, ...]
+SqlRow = tuple[Any, ...]
 
+BINLOG_FIX = "adflow writes at READ COMMITTED, so set binlog_format to ROW or MIXED"
+_BINLOG_ERROR = 1665
 _OPTIONS = ("ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "unix_socket")
 _SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 # Numbers are read as numbers. Dates stay text, as they are written.
@@ -27,37 +30,38 @@ _LOGIN_ERRORS = (ER.ACCESS_DENIED_ERROR, 1698, 3159)  # the last two: another pl
 _RIGHTS_ERRORS = (ER.DBACCESS_DENIED_ERROR, ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR)
 _CLIENT_ERRORS = range(2000, 3000)
 _LOCK_WAIT_S = 12
-_PAGE_ROWS = 10_000
+_FETCH_ROWS = 10_000
 _STATEMENT_CHARACTERS = 250_000
 
 
 class Database:
     """One connection. Each statement commits by itself, outside `transaction`."""
 
-    def __init__(self, connection: Any, cursor: Any, name: str) -> None:
+    def __init__(self, connection: Any, cursor: Any, name: str, settings: Settings) -> None:
         self._connection = connection
         self._cursor = cursor
         self.name = name
+        self.settings = settings
         self.is_mariadb = "MariaDB" in connection.get_server_info()
 
-    async def run(self, statement: str, arguments: Sequence[Any] | None = None) -> list[Row]:
+    async def run(self, statement: str, arguments: Sequence[Any] | None = None) -> list[SqlRow]:
         async with asyncio.timeout(TIMEOUT_S):
             await self._cursor.execute(statement, arguments)
             return list(await self._cursor.fetchall())
 
-    async def stream(self, statement: str, arguments: Sequence[Any]) -> AsyncIterator[list[Row]]:
+    async def stream(self, statement: str, arguments: Sequence[Any]) -> AsyncIterator[list[SqlRow]]:
         """A result of any size, in pages of which the last is empty. Read all before the next statement."""
         cursor = await self._connection.cursor(aiomysql.SSCursor)
         async with asyncio.timeout(TIMEOUT_S):
             await cursor.execute(statement, arguments)
         while True:
             async with asyncio.timeout(TIMEOUT_S):
-                rows = list(await cursor.fetchmany(_PAGE_ROWS))
+                rows = list(await cursor.fetchmany(_FETCH_ROWS))
             yield rows
             if not rows:
                 return
 
-    async def insert(self, statement: str, rows: Sequence[Row]) -> None:
+    async def insert(self, statement: str, rows: Sequence[SqlRow]) -> None:
         """Run an INSERT or REPLACE, with `{rows}` after VALUES, for about a megabyte of rows at once."""
         # Most values repeat, and quoting each only once takes a third of the time of `executemany`.
         quote = cache(self._connection.escape)
@@ -100,9 +104,10 @@ def marks(count: int) -> str:
 
 @asynccontextmanager
 async def connect_mysql(settings: Settings, idle_s: int = 10) -> AsyncIterator[Database]:
-    """Logged in, but not yet in the database. A MySQL error in the block becomes a UserError.
+    """A connection that has logged in, but has not entered the database.
 
-    The server ends the connection after `idle_s` of silence, which frees the locks of a frozen worker.
+    A MySQL error in the block becomes a UserError. The server ends the connection after `idle_s` of
+    silence, which frees the locks of a frozen worker.
     """
     assert settings.mysql_url
     url = urlsplit(settings.mysql_url.get_secret_value())
@@ -111,7 +116,7 @@ async def connect_mysql(settings: Settings, idle_s: int = 10) -> AsyncIterator[D
     try:
         async with asyncio.timeout(TIMEOUT_S):
             connection = await aiomysql.connect(**options)
-        database = Database(connection, await connection.cursor(), unquote(url.path.strip("/")))
+        database = Database(connection, await connection.cursor(), unquote(url.path.strip("/")), settings)
         # aiomysql goes on in plain text when the server offers no TLS.
         if options["ssl"] and not (await database.run("SHOW SESSION STATUS LIKE 'Ssl_cipher'"))[0][1]:
             raise UserError(f"{_server(url)} offers no TLS; switch it on, or change ADFLOW_MYSQL_URL")
@@ -122,7 +127,7 @@ async def connect_mysql(settings: Settings, idle_s: int = 10) -> AsyncIterator[D
             f"wait_timeout = {idle_s}, net_read_timeout = {idle_s}, net_write_timeout = {idle_s}, "
             f"innodb_lock_wait_timeout = {_LOCK_WAIT_S}, lock_wait_timeout = {_LOCK_WAIT_S}"
         )
-        # It takes no gap locks, so workers that write different rows never wait for each other.
+        # This level takes no gap locks, so workers that write different rows never wait for each other.
         await database.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield database
     except (MySQLError, TimeoutError, ConnectionError, ssl.SSLError) as error:
@@ -157,7 +162,7 @@ def _connection_options(url: SplitResult) -> dict[str, Any]:
 
 def _tls_context(mode: str, query: dict[str, str]) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=query.get("ssl_ca"))
+        context = client_context(query.get("ssl_ca"))
         if "ssl_cert" in query:
             context.load_cert_chain(query["ssl_cert"], query.get("ssl_key"))
     except OSError as error:
@@ -180,7 +185,8 @@ def _explain(url: SplitResult, error: Exception) -> UserError:
     code = error.args[0] if isinstance(error, MySQLError) and error.args else None
     if isinstance(error.__cause__, ssl.SSLCertVerificationError):
         return UserError(
-            f"the certificate of {server} is not trusted for that address; "
+            f"the certificate of {server} is not trusted for that address "
+            f"({error.__cause__.verify_message}); "
             "add ?ssl_ca=FILE to ADFLOW_MYSQL_URL, and use a host name that the certificate has"
         )
     if code in _LOGIN_ERRORS:
@@ -191,6 +197,8 @@ def _explain(url: SplitResult, error: Exception) -> UserError:
         fix = "grant SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER and DROP on the database"
     elif code == ER.HANDSHAKE_ERROR:
         fix = "check that it offers TLS, if ADFLOW_MYSQL_URL asks for that"
+    elif code == _BINLOG_ERROR:
+        fix = BINLOG_FIX
     elif code == ER.LOCK_WAIT_TIMEOUT:
         fix = "end the transaction of the client that holds the lock"
     else:

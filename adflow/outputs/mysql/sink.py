@@ -8,122 +8,137 @@ from itertools import islice
 from typing import Any
 
 from adflow.engine.state.table import split_key
-from adflow.jobs.clicks.tables import TOP_ADS, TREND, USER_ADS
-from adflow.jobs.sessions.tables import TASK_RESULTS
-from adflow.outputs.mysql.connection import Database, connect_mysql
-from adflow.outputs.mysql.foreign_bans import take_foreign_bans
-from adflow.outputs.mysql.places import MySQLPlaces
-from adflow.outputs.mysql.rows import delete_rows, delete_where, put_rows
+from adflow.outputs.mysql.connection import Database, SqlRow, connect_mysql
+from adflow.outputs.mysql.offsets import MySQLOffsets
 from adflow.outputs.mysql.schema import migrate
-from adflow.outputs.mysql.tables import SqlTable, sql_tables
-from adflow.outputs.sink import Changes, Outlet, PlaceMovedError, Places, Topic
+from adflow.outputs.mysql.tables import SqlTable
+from adflow.outputs.output import exports
+from adflow.outputs.ownership import Ownership
+from adflow.outputs.sink import Log, OffsetKey, OffsetsMovedError, SinkOffsets, SinkSpec, Updates
 from adflow.runtime.task_context import TaskContext
 from adflow.settings import Settings
 
-# About 15 MB.
-_REMEMBERED_HOURS = 20_000
+# About 15 MB of the trend's rows.
+_REMEMBERED_ROWS = 20_000
 _GLANCE_ROWS = 1000
+# Few enough that the optimiser looks each one up by its key, and never falls back on a scan.
+_CONDITIONS = 250
 
 
 class MySQLSink:
-    def __init__(self, context: TaskContext, database: Database, topic: Topic) -> None:
+    def __init__(self, context: TaskContext, database: Database, log: Log) -> None:
+        self.offset_store = MySQLOffsets(database)
         self._context = context
         self._database = database
-        self._topic = topic
-        self._places = MySQLPlaces(database, context.settings, topic)
-        self._tables = tables_on(topic, context.settings)
+        self._offset_keys = [
+            OffsetKey(context.settings.app_id, context.epoch, log, s) for s in context.shards
+        ]
+        self._tables = {t: job for t, job in exports(SqlTable, context.settings).items() if t.log == log}
         # The tables that are known to have had rows.
         self._filled: set[SqlTable] | None = None
-        # The `trend` rows that this connection wrote last, oldest first.
-        self._hours: OrderedDict[str, list[int]] = OrderedDict()
+        # For the tables with a `difference`, the source rows that this connection wrote last, oldest first.
+        self._written: OrderedDict[tuple[SqlTable, str], Any] = OrderedDict()
 
-    async def places(self) -> Places:
-        return await self._places.read(self._context.epoch, self._context.shards)
+    async def offsets(self) -> SinkOffsets:
+        return await self.offset_store.read(self._offset_keys)
 
-    async def tend(self) -> list[Changes]:
+    async def tick(self) -> list[Updates]:
         await self._notice_emptied()
-        if self._topic == "results" and 0 in self._context.shards and "clicks" in self._context.settings.jobs:
-            await take_foreign_bans(self._database, self._context)
+        for table, job in self._tables.items():
+            if table.intake and 0 in self._context.shards and job in self._context.settings.jobs:
+                await table.intake(self._database, self._context)
         return []
 
-    async def write(self, changes: Changes, old: Places, new: Places) -> None:
-        # Or this write would hide it.
+    async def write(self, updates: Updates, old: SinkOffsets, new: SinkOffsets) -> None:
+        # Look first, since an emptied table would no longer be empty after this write.
         await self._notice_emptied()
         async with self._database.transaction():
-            await self._places.move(self._context.epoch, old, new)
+            await self.offset_store.compare_and_set(self._offset_keys, old, new)
             for table in self._tables:
-                if rows := changes.get(table.source):
-                    await (self._write_trend if table.source is TREND else self._write)(table, rows)
+                if rows := updates.get(table.source):
+                    await self._write(table, rows)
 
     async def _notice_emptied(self) -> None:
-        """Start over if a table was emptied and the places were not. A dropped one fails here."""
+        """Write everything again if a table was emptied and the offsets were not. A dropped table raises."""
         if self._filled is None:
-            written = any(place.offset for place in (await self.places()).values())
+            written = any(stored.offset for stored in (await self.offsets()).values())
             self._filled = set(self._tables if written else ())
         looks = (f"EXISTS (SELECT 1 FROM {table.name} WHERE {table.ours})" for table in self._tables)
         [found] = await self._database.run(f"SELECT {', '.join(looks)}")
         filled = {table for table, has_rows in zip(self._tables, found, strict=True) if has_rows}
         if any(map(self._should_have_rows, self._filled - filled)):
-            await self._places.rewind()
-            raise PlaceMovedError
+            owners = await Ownership.read(
+                self.offset_store, self._context.settings.app_id, self._context.epoch
+            )
+            await owners.rewind()
+            raise OffsetsMovedError
         self._filled = filled
 
     def _should_have_rows(self, table: SqlTable) -> bool:
         sources = (self._context.view(shard).rows(table.source).scan() for shard in self._context.shards)
         return any(table.rows(*row) for source in sources for row in islice(source, _GLANCE_ROWS))
 
-    async def _write(self, table: SqlTable, changes: dict[str, Any]) -> None:
+    async def _write(self, table: SqlTable, updates: dict[str, Any]) -> None:
+        partly = self._differences(table, updates)
         if table.scope:
-            scopes = (table.scope_of(split_key(key)) for key in changes)
-            await delete_where(self._database, table, table.scope, list(filter(None, scopes)))
-        if table.source is USER_ADS:
-            gone = (tuple(split_key(key)) for key, value in changes.items() if value is None)
-            await delete_rows(self._database, table, [key for key in gone if len(key) == table.key_size])
-        rows = [row for key, value in changes.items() if value is not None for row in table.rows(key, value)]
-        await put_rows(self._database, table, rows)
+            scopes = (table.scope_arguments(split_key(key)) for key in updates if key not in partly)
+            await _delete_where(self._database, table, table.scope, list(filter(None, scopes)))
+        else:
+            gone = (tuple(split_key(key)) for key, value in updates.items() if value is None)
+            await delete_rows(self._database, table, [key for key in gone if len(key) == len(table.key)])
+        values = (updates | partly).items()
+        rows = [row for key, value in values if value is not None for row in table.rows(key, value)]
+        # REPLACE is the one way to overwrite that both servers take with no warning.
+        await self._database.insert(f"REPLACE INTO {table.name} ({table.column_list}) VALUES {{rows}}", rows)
         if rows and self._filled is not None:
             self._filled.add(table)
 
-    async def _write_trend(self, table: SqlTable, changes: dict[str, Any]) -> None:
-        """A row is an hour, and a click changes one minute. Skip those that are known not to have changed."""
-        whole, rows = {}, []
-        for key, counts in changes.items():
-            before = self._hours.pop(key, None)
-            self._hours[key] = counts
-            if before is None or any(old and not new for old, new in zip(before, counts, strict=True)):
-                whole[key] = counts
-            else:
-                rows += table.rows(key, [new != old and new for old, new in zip(before, counts, strict=True)])
-        while len(self._hours) > _REMEMBERED_HOURS:
-            self._hours.popitem(last=False)
-        await self._write(table, whole)
-        await put_rows(self._database, table, rows)
+    def _differences(self, table: SqlTable, updates: dict[str, Any]) -> dict[str, Any]:
+        """The changed part of each source row that need not be written whole."""
+        if not table.difference:
+            return {}
+        differences = {}
+        for key, value in updates.items():
+            before = self._written.pop((table, key), None)
+            self._written[table, key] = value
+            if None not in (before, value) and (changed := table.difference(before, value)) is not None:
+                differences[key] = changed
+        while len(self._written) > _REMEMBERED_ROWS:
+            self._written.popitem(last=False)
+        return differences
 
 
-def logs_in_use(settings: Settings) -> Sequence[Topic]:
-    return ("results", "changelog") if settings.mysql_user_counts else ("results",)
+async def delete_rows(database: Database, table: SqlTable, keys: Sequence[SqlRow]) -> None:
+    terms = [f"`{column}` = %s" for column in table.key]
+    await _delete_where(database, table, " AND ".join([*terms, table.ours]), keys)
 
 
-def tables_on(topic: Topic, settings: Settings) -> list[SqlTable]:
-    return [table for table in sql_tables(settings) if table.source.result == (topic == "results")]
+async def _delete_where(
+    database: Database, table: SqlTable, condition: str, arguments: Sequence[SqlRow]
+) -> None:
+    """Delete the rows that meet the condition with any one of the lists of arguments."""
+    for start in range(0, len(arguments), _CONDITIONS):
+        part = arguments[start : start + _CONDITIONS]
+        await database.run(
+            f"DELETE FROM {table.name} WHERE " + " OR ".join([f"({condition})"] * len(part)),
+            [value for values in part for value in values],
+        )
 
 
 @asynccontextmanager
-async def _open(topic: Topic, context: TaskContext) -> AsyncIterator[MySQLSink]:
+async def _open(log: Log, context: TaskContext) -> AsyncIterator[MySQLSink]:
     async with connect_mysql(context.settings) as database:
         await migrate(database)
-        yield MySQLSink(context, database, topic)
+        yield MySQLSink(context, database, log)
 
 
-def mysql_outlet(topic: Topic, settings: Settings) -> Outlet:
-    """Results are kept for good. The changelog gives the per-user counts, which go when their day closes."""
-    return Outlet(
-        "mysql" if topic == "results" else "mysql_user_counts",
-        partial(_open, topic),
-        topic,
-        {table.source for table in tables_on(topic, settings)},
-        tombstones=topic == "changelog",
-        pause_s=0.3,
-        backlog_pause_s=30,
-        weights={TREND: 20, TASK_RESULTS: 10, TOP_ADS: 3, USER_ADS: 2},
-    )
+def mysql_sinks(settings: Settings) -> list[SinkSpec]:
+    """One sink for the results. If asked, a second copies the changelog's tables, which are large."""
+
+    def spec(name: str, log: Log) -> SinkSpec:
+        tables = [table for table in exports(SqlTable, settings) if table.log == log]
+        weights = {table.source: table.weight for table in tables}
+        tombstones = {table.source for table in tables if not table.outlives_source}
+        return SinkSpec(name, partial(_open, log), log, weights, tombstones, pause_s=0.3, backlog_pause_s=30)
+
+    return [spec("mysql", "results"), *[spec("mysql_user_counts", "changelog")] * settings.mysql_user_counts]

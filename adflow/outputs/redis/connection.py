@@ -53,7 +53,7 @@ def _explain(url: str, error: exceptions.RedisError) -> UserError:
         return UserError(f"{server} refused the login; check the user and password in ADFLOW_REDIS_URL")
     if isinstance(error, exceptions.ConnectionError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
         return UserError(
-            f"the certificate of {server} is not trusted for that address; "
+            f"the certificate of {server} is not trusted for that address ({_tls_cause(error)}); "
             "add ?ssl_ca_certs=FILE to ADFLOW_REDIS_URL, and use a host name that the certificate has"
         )
     if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError):
@@ -62,6 +62,12 @@ def _explain(url: str, error: exceptions.RedisError) -> UserError:
         )
     if "WRONGTYPE" in str(error):
         fix = "run `adflow resync`, or set ADFLOW_REDIS_PREFIX if the key is another program's"
+    elif isinstance(error, exceptions.ClusterCrossSlotError | exceptions.AskError):
+        fix = "it is a Redis Cluster, which adflow does not support; use a single primary"
     else:
         fix = "adflow needs a primary with free memory, and the right to run scripts on its keys"
     return UserError(f"{server} refused a command ({error}); {fix}")
+
+
+def _tls_cause(error: Exception) -> str:
+    return str(getattr(error.__context__, "verify_message", "it could not be verified"))

@@ -1,90 +1,94 @@
-"""The Redis keys, and what each row of a table puts in them."""
+"""How a job declares a Redis key."""
 
-from collections.abc import Callable, Sequence
-from datetime import datetime
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
-from zoneinfo import ZoneInfo
 
 import orjson
 
-from adflow.engine.state.table import Table, split_key
-from adflow.jobs.clicks.tables import TOP_ADS, USERS
-from adflow.jobs.searches.tables import TOP_KEYWORDS
-from adflow.settings import JobName
-
-
-class Key(NamedTuple):
-    """A key, less ADFLOW_REDIS_PREFIX. A `daily` one is the start of a key for each day."""
-
-    name: str
-    kind: Literal["hash", "set", "string"]
-    daily: bool = False
-    job: JobName = "clicks"
-
-
-AREA_TOP = Key("area:ads:count", "hash", daily=True)
-PROVINCE_TOP = Key("province:ads:count", "hash", daily=True)
-LAST_HOUR = Key("last:ads:hour:count", "hash")
-BLACKLIST = Key("ads:blacklist", "set")
-SEARCH_TOP = Key("search:top:", "string", daily=True, job="searches")
-RESULT_KEYS = (AREA_TOP, PROVINCE_TOP, LAST_HOUR, BLACKLIST, SEARCH_TOP)
-PLACES = Key("adflow:places", "hash")
+from adflow.admin.replica import ChangelogReplica
+from adflow.engine.state.table import Retention, Table, split_key
+from adflow.outputs.output import Cell, cells_of
+from adflow.runtime.task_context import TaskContext
 
 
 class Entry(NamedTuple):
-    """A hash's field, a set's member or a whole string. A member's value is empty; None removes it."""
+    """A hash's field, a set's member or a whole string. The value None removes it."""
 
-    key: Key
+    # The end of a daily key's name, or empty.
     day: str
     field: str
     value: str | None
 
-    def command(self, prefix: str) -> tuple[str, ...]:
-        name = prefix + self.key.name + self.day
-        if self.key.kind == "set":
-            return ("SREM" if self.value is None else "SADD", name, self.field)
-        if self.key.kind == "hash":
-            return ("HSET", name, self.field, self.value) if self.value else ("HDEL", name, self.field)
-        return ("SET", name, self.value) if self.value else ("DEL", name)
+
+def as_json(row: Any) -> str:
+    return orjson.dumps(row).decode()
 
 
-def _pairs(pairs: Sequence[Sequence[Any]] | None) -> str | None:
-    return orjson.dumps([{name: count} for name, count in pairs]).decode() if pairs else None
+def ranking(pairs: Sequence[Sequence[Any]]) -> str | None:
+    """Names and counts as `[{"name":count}]`, or None if there are none."""
+    return as_json([{name: count} for name, count in pairs]) if pairs else None
 
 
-def _top_ads(key: str, ads: Any) -> Entry:
-    day, kind, place = split_key(key)
-    return Entry(AREA_TOP if kind == "area" else PROVINCE_TOP, day, place, _pairs(ads))
+@dataclass(frozen=True, eq=False)
+class RedisKey:
+    """A key that holds one entry for each row of a result table.
+
+    Its full name is ADFLOW_REDIS_PREFIX, then `name`, then the row's day if the table's key starts with one.
+    """
+
+    name: str
+    kind: Literal["hash", "set", "string"]
+    source: Table
+    # From the parts of a row's key, the hash's field or the set's member. None leaves the row out.
+    field: Callable[..., str | None] = lambda *parts: ""
+    # From a row, the text to store. None stores nothing, and any text puts a member in a set.
+    value: Callable[[Any], str | None] = as_json
+    # The work of writing one row of the source, counted in plain rows.
+    weight: int = 1
+
+    @property
+    def daily(self) -> bool:
+        return self.source.keep is not Retention.ALWAYS
+
+    def entries(self, rows: Iterable[tuple[str, Any]]) -> Iterator[Entry]:
+        for key, row in rows:
+            parts = split_key(key)
+            if (field := self.field(*parts)) is not None:
+                yield Entry(parts[0] if self.daily else "", field, None if row is None else self.value(row))
+
+    def changed(self, rows: Mapping[str, Any], context: TaskContext, minute: int) -> Iterator[Entry]:
+        """The entries that the sink writes for changed rows of the source, in the given minute."""
+        return self.entries(rows.items())
+
+    def found(self, name: str, field: str, text: str) -> list[Cell]:
+        """A stored entry, as `verify` compares it."""
+        if self.kind == "set":
+            return [Cell(name, {"member": field}, {"listed": True})]
+        return [Cell(name, {"field": field} if self.kind == "hash" else {}, {"value": text})]
+
+    def allowed(self, replica: ChangelogReplica, minutes: tuple[int, int]) -> Iterator[Cell]:
+        """Every cell that a sink may have written between the first and the last of two minutes."""
+        name = replica.app.settings.redis_prefix + self.name
+
+        def cells(key: str, row: Any) -> list[Cell]:
+            for day, field, text in self.entries([(key, row)]):
+                if text is not None:
+                    return self.found(name + day, field, text)
+            return []
+
+        for key, versions in replica.versions(self.source):
+            yield from cells_of(versions, partial(cells, key))
 
 
-def _ban(user: str, ban_state: Any) -> Entry:
-    return Entry(BLACKLIST, "", user, "" if ban_state and ban_state["banned_from"] else None)
+class SlidingHash(RedisKey):
+    """A hash whose values change with the clock. A subclass also overrides `changed` and `allowed`."""
 
+    @property
+    def daily(self) -> bool:
+        return False
 
-def _top_keywords(day: str, row: Any) -> Entry:
-    return Entry(SEARCH_TOP, day, "", _pairs(row and row["keywords"]))
-
-
-# The entry of a row, or of a deleted row (None).
-ENTRY_OF: dict[Table, Callable[[str, Any], Entry]] = {
-    TOP_ADS: _top_ads,
-    USERS: _ban,
-    TOP_KEYWORDS: _top_keywords,
-}
-
-
-def last_hour_entry(ad: str, counts: Sequence[int] | None, last_minute: int, zone: ZoneInfo) -> Entry:
-    """`counts` are those of the 60 minutes up to `last_minute`."""
-    minutes = zip(_labels(last_minute, zone), counts, strict=True) if counts else ()
-    return Entry(LAST_HOUR, "", ad, _pairs([minute for minute in minutes if minute[1]]))
-
-
-@lru_cache(maxsize=2)
-def _labels(last_minute: int, zone: ZoneInfo) -> list[str]:
-    return [minute_label(minute, zone) for minute in range(last_minute - 59, last_minute + 1)]
-
-
-@lru_cache(maxsize=128)
-def minute_label(minute: int, zone: ZoneInfo) -> str:
-    return f"{datetime.fromtimestamp(minute * 60, zone):%H:%M}"
+    async def due(self, fields: Collection[str], context: TaskContext, minute: int) -> list[str]:
+        """The source's keys to treat as changed when a minute begins. The hash now holds `fields`."""
+        raise NotImplementedError

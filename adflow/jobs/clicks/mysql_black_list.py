@@ -11,20 +11,20 @@ from adflow.formats.cells import parse_id
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.verdict import FIRST_DAY
-from adflow.outputs.mysql.connection import Database, Row, marks
+from adflow.outputs.mysql.connection import Database, SqlRow, marks
 from adflow.outputs.status import log
 from adflow.runtime.task_context import TaskContext
 
-_PAGE_ROWS = 2000
+_INTAKE_ROWS = 2000
 # A taken row that nothing has replaced by then was spelled differently, or was overruled by an unban.
 _TAKEN_S = 30
 
 
-async def take_foreign_bans(database: Database, context: TaskContext) -> None:
-    # By source and not by the highest id seen, since ids may commit out of order.
+async def take_inserted_bans(database: Database, context: TaskContext) -> None:
+    # New rows are found by their source and not by the highest id seen, since ids may commit out of order.
     while rows := await database.run(
         "SELECT id, userid, changed, TIMESTAMPDIFF(MICROSECOND, changed, NOW(6)) DIV 1000 FROM black_list "
-        f"WHERE source = 'new' ORDER BY id LIMIT {_PAGE_ROWS}"
+        f"WHERE source = 'new' ORDER BY id LIMIT {_INTAKE_ROWS}"
     ):
         # MySQL, unlike MariaDB, leaves an invisible column's time at zero if an INSERT names no columns.
         if untimed := [id_ for id_, _, _, age_ms in rows if age_ms is None]:
@@ -35,7 +35,7 @@ async def take_foreign_bans(database: Database, context: TaskContext) -> None:
         "SELECT id FROM black_list AS taken WHERE source = 'taken' "
         f"AND (changed < NOW(6) - INTERVAL {_TAKEN_S} SECOND "
         "OR EXISTS (SELECT 1 FROM black_list WHERE userid = taken.userid AND source = 'adflow')) "
-        f"LIMIT {_PAGE_ROWS}"
+        f"LIMIT {_INTAKE_ROWS}"
     )
     if ids := [id_ for (id_,) in replaced]:
         await database.run(
@@ -43,7 +43,7 @@ async def take_foreign_bans(database: Database, context: TaskContext) -> None:
         )
 
 
-async def _take(database: Database, context: TaskContext, rows: list[Row]) -> None:
+async def _take(database: Database, context: TaskContext, rows: list[SqlRow]) -> None:
     now_ms = int(time() * 1000)
     commands: dict[int, list[Command]] = {}
     outcomes: dict[str, list[int]] = {}
@@ -52,14 +52,15 @@ async def _take(database: Database, context: TaskContext, rows: list[Row]) -> No
         outcomes.setdefault("taken" if user else "refused", []).append(id_)
         if user:
             command = Command(
-                # With its time, since a table that was emptied or made again repeats its ids.
+                # The id includes the time, since a table that was emptied or made again repeats its ids.
                 id=f"black_list {id_} {inserted}",
                 user=user,
                 action="ban",
                 reason="Inserted into MySQL's black_list",
-                time_ms=now_ms - max(age_ms, 0),  # by its age, since the server's clock may differ
+                time_ms=now_ms - max(age_ms, 0),  # MySQL's clock may differ from ours.
                 day=FIRST_DAY,
                 unless_banned=True,
+                source="mysql",
             )
             commands.setdefault(shard_of(user, context.settings.partitions), []).append(command)
     for shard, items in commands.items():

@@ -1,0 +1,114 @@
+"""The MySQL output, as the registry lists it."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from adflow.admin.checks.finding import Finding
+from adflow.admin.replica import ChangelogReplica, Days
+from adflow.engine.state.table import Retention, split_key
+from adflow.outputs.mysql.check import check_mysql
+from adflow.outputs.mysql.connection import Database, SqlRow, connect_mysql, marks
+from adflow.outputs.mysql.offsets import MySQLOffsets
+from adflow.outputs.mysql.schema import OFFSETS_TABLE, existing_tables
+from adflow.outputs.mysql.sink import delete_rows, mysql_sinks
+from adflow.outputs.mysql.tables import SqlTable
+from adflow.outputs.output import Cell, Output, cells_of, exports
+from adflow.settings import Settings
+
+# A command may compute, or wait for an answer to its question, for a long time between two statements.
+_IDLE_S = 3600
+
+
+class MySQLOutput(Output):
+    name = "MySQL"
+    switches: ClassVar[Mapping[str, str]] = {"mysql": "mysql_url", "mysql_user_counts": "mysql_user_counts"}
+    sinks = staticmethod(mysql_sinks)
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.settings = settings
+        self.offset_store = MySQLOffsets(database)
+        self._database = database
+        logs = {spec.log for spec in mysql_sinks(settings)}
+        self._jobs = {table: job for table, job in exports(SqlTable, settings).items() if table.log in logs}
+        self.guarded = [table.name for table in self._jobs if table.intake]
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, settings: Settings) -> AsyncIterator[Self]:
+        async with connect_mysql(settings, _IDLE_S) as database:
+            yield cls(settings, database)
+
+    def check(self) -> AsyncIterator[Finding]:
+        return check_mysql(self._database)
+
+    def scan(self, replica: ChangelogReplica) -> "_Scan":
+        days = {t: replica.kept_days(job) for t, job in self._jobs.items() if job in self.settings.jobs}
+        return _Scan(self._database, replica, days)
+
+    async def remove(self, cells: Sequence[Cell]) -> None:
+        for table in self._jobs:
+            keys = [tuple(cell.row.values()) for cell in cells if cell.where == table.name]
+            await delete_rows(self._database, table, keys)
+
+    async def contents(self, days: Days) -> list[str]:
+        # The offsets go last, so that a reset that was cut short still finds the rest to be its own.
+        return sorted(await existing_tables(self._database), key=lambda name: (name == OFFSETS_TABLE, name))
+
+    async def drop(self, contents: Sequence[str]) -> None:
+        for name in contents:
+            await self._database.run(f"DROP TABLE {name}")
+
+
+class _Scan:
+    def __init__(self, database: Database, replica: ChangelogReplica, days: dict[SqlTable, set[str]]) -> None:
+        self.notes: list[str] = []
+        self._database = database
+        self._replica = replica
+        self._days = days
+
+    async def found(self) -> AsyncIterator[list[Cell]]:
+        existing = await existing_tables(self._database)
+        other_days: set[str] = set()
+        for table in (table for table in self._days if table.name in existing):
+            select = f"SELECT {table.column_list} FROM {table.name} WHERE {table.ours}"
+            by_day = table.source.keep is not Retention.ALWAYS
+            if arguments := sorted(self._kept(table)) if by_day else []:
+                select += f" AND `{table.key[0]}` IN ({marks(len(arguments))})"
+            elif by_day:
+                select += " AND FALSE"
+            async for rows in self._database.stream(select, arguments):
+                yield [_cell(table, row) for row in rows]
+            if by_day and not table.first_part:
+                days = await self._database.run(f"SELECT DISTINCT `{table.key[0]}` FROM {table.name}")
+                other_days |= {day for (day,) in days} - self._days[table]
+        if other_days:
+            self.notes.append(
+                f"Days that are past the history, or were never this app's, are not compared: "
+                f"{len(other_days):,}, from {min(other_days)} to {max(other_days)}."
+            )
+
+    def allowed(self) -> Iterator[Cell]:
+        for table, days in self._days.items():
+            for key, versions in self._replica.versions(table.source):
+                if table.source.keep is Retention.ALWAYS or key.partition("\t")[0] in days:
+                    yield from cells_of(versions, partial(_cells, table, key))
+
+    def _kept(self, table: SqlTable) -> set[str]:
+        """The values of the table's first column whose rows adflow still has."""
+        if not table.first_part:
+            return self._days[table]
+        keys = (split_key(key) for key, _ in self._replica.versions(table.source))
+        return {parts[table.first_part] for parts in keys if parts[0] in self._days[table]}
+
+
+def _cells(table: SqlTable, key: str, value: Any) -> list[Cell]:
+    return [_cell(table, row) for row in table.rows(key, value)]
+
+
+def _cell(table: SqlTable, row: SqlRow) -> Cell:
+    key, values = row[: len(table.key)], row[len(table.key) :]
+    return Cell(
+        table.name, dict(zip(table.key, key, strict=True)), dict(zip(table.values, values, strict=True))
+    )
