@@ -25,7 +25,7 @@ from adflow.faust.tables import declare_table
 from adflow.faust.user_app import UserApp
 from adflow.faust.worker import FaustWorker
 from adflow.runtime.kafka.topics import topic_name
-from adflow.runtime.tasks import cancel
+from adflow.runtime.tasks import cancel, run_in_thread
 from adflow.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ class _BatchEvent:
             return
         try:
             # In a thread, so that the group's heartbeats go on however long the rule takes.
-            rule(batch)
+            await run_in_thread(partial(rule, batch))
             done.set_result(None)
         except Exception as error:
             # The round fails whole. Left to Faust, the agent would restart and step over this batch.
