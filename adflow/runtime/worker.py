@@ -121,9 +121,7 @@ class Worker:
     def owners(self) -> dict[int, str | None]:
         """The address of each shard's worker, or None for this one."""
         assignment = self._active_assignment().assignment
-        # This worker would merge the others' results by its own settings, such as the top size.
-        if self._assignor and self._assignor.own_disagreement:
-            raise UnavailableError(self._assignor.own_disagreement)
+        self._require_agreement()
         owners = {**assignment.urls, **dict.fromkeys(assignment.shards)}
         if len(owners) < self.settings.partitions:
             raise UnavailableError(
@@ -136,6 +134,7 @@ class Worker:
         session, loop = self._session, self._loop
         if session is None or session.active is None or loop is None:
             raise UnavailableError(self._why_not_running())
+        self._require_agreement()
         try:
             await asyncio.wrap_future(
                 asyncio.run_coroutine_threadsafe(session.send(channel.record(shard, items)), loop)
@@ -179,6 +178,11 @@ class Worker:
         if active := self._session and self._session.active:
             return active
         raise UnavailableError(self._why_not_running())
+
+    def _require_agreement(self) -> None:
+        """A worker with other settings would apply them, such as its top size, to what it answers."""
+        if self._assignor and self._assignor.own_disagreement:
+            raise UnavailableError(self._assignor.own_disagreement)
 
     def _why_not_running(self) -> str:
         status = self._status

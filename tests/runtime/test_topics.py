@@ -7,6 +7,7 @@ from aiokafka.admin import RecordsToDelete
 from adflow.errors import UserError
 from adflow.runtime.kafka.clients import connected, new_admin
 from adflow.runtime.kafka.topics import (
+    check_log_starts,
     create_topic,
     ensure_internal_topics,
     ensure_topic,
@@ -61,6 +62,18 @@ async def test_a_topic_whose_settings_are_refused_is_made_with_the_vital_ones(ap
         assert (await topic_configs(admin, [name]))[name]["cleanup.policy"] == "compact"
 
 
+async def test_a_log_without_its_head_is_refused(app):
+    log = f"{app.id}-changelog"
+    for topic in (log, f"{app.id}-results"):
+        app.topics.create(topic)
+    app.topics.send(log, ["a", "b", "c"])
+    await check_log_starts(app.settings(), [0])
+    app.topics.admin(lambda admin: admin.delete_records({TopicPartition(log, 0): RecordsToDelete(2)}))
+    with pytest.raises(UserError, match=f"first 2 offsets of partition 0 of {log}"):
+        await check_log_starts(app.settings(), [0])
+
+
+@pytest.mark.slow
 def test_a_log_without_its_head_is_refused_by_the_worker_and_by_check(app):
     # Kafka refuses to trim a topic that is only compacted.
     never_expires = {"cleanup.policy": "compact,delete", "retention.ms": "-1"}

@@ -70,7 +70,7 @@ def test_a_migration_waits_for_older_workers_and_survives_a_kill(click_app):
     new.start()
     app.send("click", clicks(1))
     expect(new, 51)
-    rows = {row["part"]: row["value"] for row in new.get("/api/tables/formats")["rows"]}
+    rows = {row["key"]["part"]: row["value"] for row in new.get("/api/tables/formats")["rows"]}
     assert rows == {"count": 50, "square": 50 * 50, "rows": {"format": 3, "after": ""}}
     assert old.wait() == 1
     assert "stored by a newer adflow, in format 3" in old.log
