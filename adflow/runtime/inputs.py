@@ -47,12 +47,12 @@ class Inputs:
         self.stage_of = {source.topic: stage for stage, source in sources.items()}
         # The partition count of each topic that is being read.
         self.topics: dict[str, int] = {}
-        self._settings = topology.settings
+        self.settings = topology.settings
         self._shards = shards
         self._status = status
         self._admin = admin
         self._decoders = {
-            source.topic: SourceDecoder(topology.job_of[stage], source, self._settings, status)
+            source.topic: SourceDecoder(topology.job_of[stage], source, self.settings, status)
             for stage, source in sources.items()
         }
         self._stored: dict[TopicPartition, StoredPosition] = {}
@@ -64,7 +64,7 @@ class Inputs:
             TopicPartition(topic, number)
             for topic, count in self.topics.items()
             for number in range(count)
-            if number % self._settings.partitions in self._shards
+            if number % self.settings.partitions in self._shards
         }
 
     async def follow(self, readable: Mapping[str, int]) -> None:
@@ -140,9 +140,7 @@ class Inputs:
         self.reader.assign({})
         self._stored, self._must_reopen = {}, False
         stored = {
-            p: StoredPosition(
-                self._shards[p.partition % self._settings.partitions], self.stage_of[p.topic], p
-            )
+            p: StoredPosition(self._shards[p.partition % self.settings.partitions], self.stage_of[p.topic], p)
             for p in sorted(self.partitions)
         }
         logs = await self._await_leaders(stored)
@@ -176,10 +174,10 @@ class Inputs:
             await asyncio.sleep(0.1)
 
     async def _start_from(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
-        start_from = self._settings.start_from
+        start_from = self.settings.start_from
         if start_from in ("earliest", "latest"):
             return await self.reader.offsets(partitions, "start" if start_from == "earliest" else "end")
-        return await self.reader.offsets(partitions, max(0, parse_time(start_from, self._settings.zone)))
+        return await self.reader.offsets(partitions, max(0, parse_time(start_from, self.settings.zone)))
 
     def _show_notices(self) -> None:
         for (topic, number), stored in self._stored.items():

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from aiokafka import TopicPartition, errors
 from aiokafka.admin import RecordsToDelete
 
 from adflow.runtime.inputs import Inputs
+from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.reader import Reader
 from adflow.runtime.membership import Membership
 from adflow.runtime.poll_loop import PollLoop
@@ -23,6 +25,11 @@ _TICK_S = 1.5
 _TRIM_S = 30
 # A transaction that holds a partition back for this long is named in the status.
 _STALL_S = 10
+# A producer with long transactions stalls its topic again and again, so the log says so only this often.
+_STALL_LOG_S = 600
+_CLOCK_CHECK_S = 60
+# This is far above the length of any transaction, whose start gives the brokers' time.
+_CLOCK_SKEW_MINUTES = 20
 
 
 class Monitor:
@@ -41,6 +48,9 @@ class Monitor:
         self._shuffle_caught_up_ms = 0
         # By partition: the offset where an open transaction holds it, and since when.
         self._stalls: dict[TopicPartition, tuple[int, float]] = {}
+        self._stall_logged_at: dict[str, float] = {}
+        self._check_clock_at = 0.0
+        self._rounds_seen = status.rounds
         self._published: dict[TopicPartition, int] = {}
         self._trimmed: dict[TopicPartition, int] = {}
         self._may_trim = True
@@ -52,6 +62,7 @@ class Monitor:
             await asyncio.sleep(_TICK_S if self._poll_loop.committed else 0.05)
             if self._poll_loop.committed:
                 await self._measure()
+                await self._check_clock()
                 await self.publish_positions()
             if self._may_trim and time.monotonic() > trim_at:
                 await self._trim()
@@ -143,7 +154,40 @@ class Monitor:
                 "and so do their days. If it outlasts its producer's timeout, look for it with "
                 "`kafka-transactions.sh find-hanging`."
             )
-            self._status.warn(f"{topic}: open transaction", warning if held else None)
+            key = f"{topic}: open transaction"
+            if not held:
+                self._status.warnings.pop(key, None)
+                continue
+            self._status.warnings[key] = warning
+            if now - self._stall_logged_at.get(topic, -math.inf) > _STALL_LOG_S:
+                self._stall_logged_at[topic] = now
+                log.warning("%s", warning)
+
+    async def _check_clock(self) -> None:
+        """Just after a commit, compare the clock with the time that Kafka noted for that transaction."""
+        has_committed, self._rounds_seen = self._status.rounds > self._rounds_seen, self._status.rounds
+        if not (has_committed and self._poll_loop.inputs) or time.monotonic() < self._check_clock_at:
+            return
+        self._check_clock_at = time.monotonic() + _CLOCK_CHECK_S
+        name = f"{self._poll_loop.inputs[0].settings.app_id}-{min(self._poll_loop.shards)}"
+        try:
+            coordinator = await patches.transaction_coordinator(self._admin, name)
+            answer = await patches.send_request(
+                self._admin, patches.DescribeTransactions([name], {}), coordinator
+            )
+        except (errors.KafkaError, NotImplementedError):
+            return
+        [transaction] = answer.to_object()["transactions"]
+        if transaction["error"] or transaction["start_ms"] <= 0:
+            return
+        minutes = (time.time() * 1000 - transaction["start_ms"]) / 60_000
+        side, effect = (
+            ("ahead of", "Days close and expire too early, and their records are then rejected as late")
+            if minutes > 0
+            else ("behind", "Days close too late, and new records may be rejected as too_far_ahead")
+        )
+        warning = f"This machine's clock is {abs(minutes) / 60:.1f} hours {side} Kafka's. {effect}."
+        self._status.warn("clock", warning if abs(minutes) > _CLOCK_SKEW_MINUTES else None)
 
     async def _trim(self) -> None:
         positions = self._poll_loop.committed.get(self._poll_loop.repartition.reader, {})

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -140,6 +141,8 @@ def test_each_line_of_a_value_is_a_record_and_each_reject_is_replayed_once(click
     worker = app.worker()
     until(lambda: table(worker, "intake").get(("route",), {}).get("rejected") == 3)
     assert warned(worker, "is compacted") and worker.log.count("is compacted") == 1
+    wait_until_level(worker)
+    assert not warned(worker, "clock")
     worker.stop()
 
     app.values["time_format"] = worker.env["ADFLOW_TIME_FORMAT"] = "%Y~%m~%d"
@@ -152,6 +155,46 @@ def test_each_line_of_a_value_is_a_record_and_each_reject_is_replayed_once(click
     assert [intake[name] for name in ("read", "skipped", "rejected", "replayed")] == [5, 1, 1, 2]
     assert {key[1] for key in table(worker, "user_ads")} == {"a", "b", "c"}
     assert not recount(app)
+
+
+# Its clicks need a registry, which is down while the file `down` exists. Its clock is three hours slow.
+RIGGED = """
+import asyncio, os, time
+from adflow.errors import UnavailableError
+from adflow.formats.decoder import TextDecoder
+
+async def prepare(decoder, values):
+    if decoder.layout.schema.prefix == "click" and os.path.exists("down"):
+        await asyncio.sleep(2)
+        raise UnavailableError("the registry does not answer")
+
+TextDecoder.prepare = prepare
+time.time = lambda real=time.time: real() - 3 * 3600
+from faust.cli.faust import cli
+cli()
+"""
+
+
+@pytest.mark.slow
+def test_a_registry_that_is_down_pauses_one_job_and_a_wrong_clock_is_named(click_app):
+    old_ms = NOW_MS - 5 * DAY_MS
+    app = click_app(partitions=2, jobs="clicks,searches", keep_days=1 / 86_400)
+    app.faust = [sys.executable, "-c", RIGGED, "-A", "adflow"]
+    (app.folder / "down").touch()
+    app.send("click", many(300, "a", old_ms), partitions=3)
+    worker = app.worker()
+    until_equal(lambda: status(worker)["paused"], {"clicks": "the registry does not answer"})
+    app.send("search", [f"{old_ms}\tword\tu\tc"])
+    until_equal(lambda: [entry["step"] for entry in table(worker, "calendar").values()], ["final"])
+    now = status(worker)
+    assert (now["lag"][app.topic("click")], now["caught_up_ms"]) == (300, None)
+    expect(worker, read=0)
+    assert warned(worker, "clock is 3.0 hours behind Kafka's")
+
+    (app.folder / "down").unlink()
+    expect(worker, valid=300)
+    assert not status(worker)["paused"]
+    assert (worker.log.count("job is paused"), status(worker)["restarts"]) == (1, 0)
 
 
 async def send_padded(app, count):
