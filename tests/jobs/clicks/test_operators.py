@@ -4,8 +4,12 @@ import pytest
 
 from adflow.errors import UserError
 from adflow.jobs.clicks.ban_routes import ROUTES
+from adflow.jobs.clicks.queries.commands import outcomes, prepare_commands
+from adflow.jobs.clicks.queries.near_limit import near_limit
+from adflow.jobs.clicks.queries.what_if import what_if
 from adflow.jobs.clicks.queries.why import why
-from tests.jobs.clicks.world import DAY, MINUTE, NOON, clicks
+from adflow.jobs.clicks.wording import describe_one
+from tests.jobs.clicks.world import DAY, MINUTE, NOON, ZERO_ID, clicks
 
 YESTERDAY, TODAY, TOMORROW = "2020-08-14", "2020-08-15", "2020-08-16"
 [BAN_MANY] = [route for route in ROUTES if (route.method, route.path) == ("POST", "/api/blacklist")]
@@ -145,3 +149,148 @@ async def test_why_explains_a_user_with_no_offence(world, action, words):
 async def test_a_bad_command_is_refused_by_name(world, given, name):
     with pytest.raises(UserError, match=f"^{name}: "):
         await BAN_MANY.answer(world.driver, {"users": ["u"], "reason": "r"} | given)
+
+
+async def figures(world, user="u"):
+    world.driver.settle()
+    return [(row["taken_back"], row["restored"]) for row in (await why(world.driver, user=user))["history"]]
+
+
+async def test_a_ban_that_replaces_an_earlier_one_says_what_it_restored(world):
+    world.feed(clicks(1, time_ms=NOON - DAY) + clicks(2))
+    assert "Clicks taken back: 3. Clicks restored: 0." in describe_one(
+        await world.command("u", "ban", YESTERDAY)()
+    )
+    assert describe_one(await world.command("u", "ban")()) == [
+        f"u is banned from {TODAY}.",
+        f"This replaces the ban from {YESTERDAY}, so the clicks before {TODAY} are valid again.",
+        "Clicks taken back: 0. Clicks restored: 1.",
+    ]
+
+
+async def test_commands_and_an_offence_that_overlap_each_count_their_own_clicks(world, small_pages):
+    small_pages(5)
+    world.feed(
+        clicks(1, time_ms=NOON - 2 * DAY) + clicks(2, time_ms=NOON - DAY) + clicks(3) + clicks(3, ad="2")
+    )
+    world.driver.settle()
+    world.feed(clicks(1))
+    for day in (YESTERDAY, "2020-08-13", "2020-08-13"):
+        world.command("u", "ban", day)
+        world.driver.step()
+        assert world.rows("retractions")
+    assert await figures(world) == [(2, 0), (1, 0), (0, 0)]
+    assert all(row["seen"] for row in (await why(world.driver, user="u"))["history"])
+    await world.check()
+
+
+async def test_a_long_retraction_gives_its_figures_so_far_and_an_unban_restores_just_those(
+    world, small_pages
+):
+    world.feed([click for ad in range(100) for click in clicks(1, ad=str(ad))])
+    world.driver.settle()
+    small_pages(60)
+    commands = world.command_many(["u"], "ban")
+    world.driver.step()
+    [so_far] = await outcomes(world.driver, commands)
+    assert not so_far["settled"] and 0 < so_far["taken_back"] < 100
+    assert "under way" in describe_one(so_far)[-1]
+    world.restart()
+    world.command("u", "unban")
+    assert await figures(world) == [(so_far["taken_back"], 0), (0, so_far["taken_back"])]
+    assert world.rows("unsettled_commands") == []
+
+
+@pytest.mark.parametrize("action", ["ban", "unban", "allow"])
+async def test_a_command_says_when_the_id_was_never_seen(world, action):
+    world.feed(clicks(1, "007", time_ms=NOON - DAY))
+    for user, seen in (("007", True), ("7", False), ("00", False), ("7", False)):
+        done = await world.command(user, action)()
+        assert done["seen"] is seen
+        assert ("never seen" in describe_one(done)[-1]) is not seen
+
+
+async def test_move_earlier_never_moves_a_ban_later(world):
+    for user, day in (("early", "2020-08-13"), ("late", TODAY)):
+        world.command(user, "ban", day)
+    users = ["early", "late", "new"]
+    world.send_commands(
+        prepare_commands(
+            world.driver, id_="1", users=users, action="ban", reason="r", day=YESTERDAY, move_earlier=True
+        )
+    )
+    assert await world.banned() == {"early": "2020-08-13", "late": YESTERDAY, "new": YESTERDAY}
+
+
+def row_of_release_1(id_, action, number, banned_from=None):
+    command = {"id": id_, "user": "u", "action": action, "reason": "r", "time_ms": NOON, "day": banned_from}
+    return command | {"number": number, "ignored": False, "banned_from": banned_from, "final_days": []}
+
+
+async def test_release_1s_commands_name_mysql_and_its_retraction_ends_without_figures(world):
+    world.feed(clicks(2) + clicks(1, ad="2"))
+    world.driver.settle()
+    first_day, inserted = "1999-12-31", "black_list 1 2020-08-15 12:00:00"
+    rows = [row_of_release_1("a", "allow", 1), row_of_release_1(inserted, "ban", 2, first_day)]
+    world.store("commands", "u", {f"u\t{row['id']}": row for row in rows})
+    world.store("users", "u", {"u": {"manual_day": first_day, "commands": 2, "banned_from": first_day}})
+    world.store("retractions", "u", {"u": f"{YESTERDAY}\tu\t1"})
+    assert await world.valid() == {TODAY: 0}
+    answer = await why(world.driver, user="u")
+    assert answer["rule"].startswith(
+        "Banned on all open days by a row inserted into MySQL's black_list, which ended an allow."
+    )
+    assert [(row["source"], row["ended_allow"]) for row in answer["history"]] == [
+        ("operator", False),
+        ("mysql", True),
+    ]
+    assert "did not count" in describe_one(await world.command("u", "ban", id_=inserted)())[-1]
+    world.command("u", "unban")
+    assert await figures(world) == [(None, None), (None, None), (0, 3)]
+
+
+@pytest.mark.parametrize("wait_days", [5, 100], ids=["final", "expired"])
+async def test_answers_say_that_a_final_days_detail_is_gone(world, wait_days):
+    world.feed(clicks(3))
+    world.driver.settle()
+    assert (await near_limit(world.driver, day=(TODAY,)))["note"] is None
+    world.wait(wait_days * DAY)
+    for answer in (
+        await why(world.driver, user="u"),
+        await near_limit(world.driver, day=(TODAY,)),
+        await near_limit(world.driver),
+        (await what_if(world.driver, threshold=1))["what_if"],
+    ):
+        assert answer["detail_gone"] == [TODAY]
+        assert "detail of final days is gone" in answer["note"] and TODAY in answer["note"]
+    assert (await near_limit(world.driver, day=(YESTERDAY,)))["detail_gone"] == []
+
+
+async def test_cut_lists_say_how_much_is_left_out(world):
+    world.feed([click for user in "abcde" for click in clicks(3, user)])
+    world.driver.settle()
+    assert (await near_limit(world.driver, limit=2))["more"] == 3
+    assert (await what_if(world.driver, threshold=2, limit=1))["what_if"]["more_users"] == 4
+
+
+async def test_only_an_operator_bans_the_all_zero_id(world):
+    world.feed(clicks(3, ZERO_ID) + clicks(9, ZERO_ID, ad="2") + clicks(4, "0"))
+    assert await world.banned() == {"0": TODAY}
+    assert await world.valid() == {TODAY: 12}
+    assert (await near_limit(world.driver))["near_limit"] == []
+    assert (await what_if(world.driver, threshold=0))["what_if"]["users"] == []
+    assert "many phones" in (await why(world.driver, user=ZERO_ID))["rule"]
+    assert (await world.command(ZERO_ID, "ban")())["taken_back"] == 12
+
+
+async def test_release_1s_ban_of_the_all_zero_id_is_lifted(world, monkeypatch):
+    with monkeypatch.context() as release_1:
+        for module in ("verdict", "blacklist"):
+            release_1.setattr(f"adflow.jobs.clicks.{module}.SHARED_IDS", ())
+        world.feed(clicks(4, ZERO_ID))
+        world.wait(4 * DAY)
+        world.feed(clicks(5, ZERO_ID, time_ms=NOON + 4 * DAY))
+        assert await world.valid() == {TODAY: 0, "2020-08-19": 0}
+    world.restart()
+    assert await world.banned() == {}
+    assert await world.valid() == {TODAY: 0, "2020-08-19": 5}

@@ -4,11 +4,12 @@ import random
 
 import pytest
 
+from adflow.jobs.clicks.queries.commands import outcomes
 from adflow.jobs.clicks.queries.ledger import ledger
 from adflow.jobs.clicks.queries.near_limit import near_limit
 from adflow.jobs.clicks.queries.what_if import what_if
 from adflow.jobs.clicks.queries.why import why
-from tests.jobs.clicks.world import DAY, HOUR, NOON, at, clicks, random_clicks
+from tests.jobs.clicks.world import DAY, HOUR, NOON, at, clicks, random_clicks, user_named
 
 # Each with a moment near which its days are unusual.
 ZONES = [
@@ -53,7 +54,7 @@ def random_event(rng, world):
     elif kind == "command":
         action = rng.choice(["ban", "unban", "allow"])
         day = world.recount.day_of(now_ms - rng.randrange(4) * DAY) if action == "ban" else None
-        world.command(f"u{rng.randrange(12)}", action, rng.choice([None, day]))
+        world.command(user_named(rng.randrange(12)), action, rng.choice([None, day]))
     elif kind == "threshold":
         world.restart(ban_threshold=rng.choice([0, 1, 3, 4, 6, 9, 200]))
     else:
@@ -137,10 +138,13 @@ async def test_what_if_foretells_a_new_threshold_and_changes_nothing(random_worl
     answer = (await what_if(world.driver, threshold=threshold))["what_if"]
     await world.check()
     bans, top, _ = results()
+    by_user = recount.counts("user")
     world.restart(ban_threshold=threshold)
     await world.check()
     bans_after, top_after, days_after = results()
 
+    for row in answer["users"]:
+        assert row["valid_change"] == recount.counts("user")[row["user"],][1] - by_user[row["user"],][1]
     moved = {user: (bans.get(user), bans_after.get(user)) for user in bans | bans_after}
     moved = {user: days for user, days in moved.items() if days[0] != days[1]}
     assert {row["user"]: (row["day"], row["day_after"]) for row in answer["users"]} == moved
@@ -201,3 +205,30 @@ async def test_evidence_and_the_near_limit_list_equal_the_recount(random_world, 
         for key, (gross, _) in by_user.items()
         if gross in (3, 4) and key[1] not in recount.final and one_burst_would_ban(*key)
     }
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_a_commands_figures_equal_the_recount(random_world, seed):
+    rng = random.Random(seed)
+    world = random_world(rng, keep_days=1)
+    recount, moved = world.recount, 0
+    for _ in range(3):
+        now_ms = world.driver.now_ms()
+        world.feed(random_clicks(rng, 120, now_ms - 2 * DAY, now_ms, users=40))
+        world.wait(20 * HOUR)
+        for action in rng.choices(["ban", "unban", "allow"], [2, 1, 1], k=3):
+            day = recount.day_of(now_ms - rng.randrange(3) * DAY) if action == "ban" else None
+            before = recount.counts("user")
+            commands = world.command_many([user_named(n) for n in rng.sample(range(50), 20)], action, day)
+            stumble(rng, world)
+            world.driver.settle()
+            after = recount.counts("user")
+            on_open_days = {key[4] for key in recount.clicks if key[0] not in recount.final}
+            for done in await outcomes(world.driver, commands):
+                key = (done["user"],)
+                gain = after[key][1] - before[key][1] if key in before else 0
+                assert (done["taken_back"], done["restored"]) == (max(0, -gain), max(0, gain))
+                assert done["seen"] is (key in before) or done["user"] not in on_open_days
+                assert key in before or done["seen"] is False
+                moved += abs(gain)
+    assert moved

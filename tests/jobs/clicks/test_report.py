@@ -1,4 +1,4 @@
-"""A report judges in batch_mode, and must still equal the recount."""
+"""A report judges only once it has every click, and must still equal the recount."""
 
 import random
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from adflow.engine.driver import Driver
+from adflow.engine.state.table import shard_of
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
 from adflow.jobs.clicks import channels
@@ -20,6 +21,7 @@ from adflow.settings import Settings
 from tests.recount.clicks import Recount
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
+ZERO_ID = "00000000-0000-0000-0000-000000000000"
 PROVINCES = ["北京", "天津", "上海", "华北", "a", "a b"]
 ADS = ["1", "2", "9", "10", "007", "7", "Ad", "ad", "广告"]
 
@@ -37,11 +39,15 @@ def clicks(times, user="u", ad="1", time_ms=NOON, province="北京", city="北�
     return [(time_ms, province, city, user, ad)] * times
 
 
+def user_named(number):
+    return ZERO_ID if number == 7 else f"u{number}"
+
+
 def random_clicks(rng, size, first_ms, last_ms, users=12):
     """Few enough users that many end near a small threshold, and now and then a bot with several pages."""
     made = []
     while len(made) < size:
-        user, ad, start = f"u{rng.randrange(users)}", rng.choice(ADS), rng.randint(first_ms, last_ms)
+        user, ad, start = user_named(rng.randrange(users)), rng.choice(ADS), rng.randint(first_ms, last_ms)
         for _ in range(300 if rng.random() < 0.004 else rng.choice([1, 1, 1, 1, 2, 3, 5])):
             time_ms = min(last_ms, start + rng.randrange(90 * MINUTE))
             made.append((time_ms, rng.choice(PROVINCES), rng.choice(["东", "西"]), user, ad))
@@ -86,18 +92,35 @@ class World:
         self._send([value.encode() if isinstance(value, str) else value for value in values], 0)
 
     def command(self, user, action, day=None, id_=None, reason="a test"):
-        """Gives an awaitable factory of the command's outcome."""
-        id_ = id_ or f"id{next(self._offsets)}"
-        prepared = prepare_commands(self.driver, id_=id_, users=[user], action=action, reason=reason, day=day)
-        for shard, items in prepared.items():
-            self.driver.send(channels.COMMANDS, shard, items)
-        self.recount.command(user, action, self.driver.now_ms(), day)
+        """Gives an async function that settles, and then gives the command's outcome."""
+        prepared = self.command_many([user], action, day, id_, reason)
 
         async def outcome():
             self.driver.settle()
             return (await outcomes(self.driver, prepared))[0]
 
         return outcome
+
+    def command_many(self, users, action, day=None, id_=None, reason="a test"):
+        """Gives the commands, for `outcomes`."""
+        id_ = id_ or f"id{next(self._offsets)}"
+        prepared = prepare_commands(self.driver, id_=id_, users=users, action=action, reason=reason, day=day)
+        self.send_commands(prepared)
+        for user in users:
+            self.recount.command(user, action, self.driver.now_ms(), day)
+        return prepared
+
+    def send_commands(self, by_shard):
+        """The recount does not hear of them."""
+        for shard, items in by_shard.items():
+            self.driver.send(channels.COMMANDS, shard, items)
+
+    def store(self, name, user, rows):
+        """Write rows to a table on the user's shard, as an earlier release left them, and restart."""
+        shard = self.driver.shards[shard_of(user, len(self.driver.shards))]
+        shard.rows(self.driver.topology.tables[name]).update(rows)
+        shard.apply(shard.take_changes())
+        self.restart()
 
     def wait(self, duration_ms):
         self.driver.settle()
