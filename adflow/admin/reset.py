@@ -11,11 +11,12 @@ from pathlib import Path
 from aiokafka import errors
 
 from adflow.admin.app import App, open_app
-from adflow.admin.replica import Days, open_mirror
+from adflow.admin.replica import Days, open_replica
 from adflow.engine.state.store import RocksStore
 from adflow.errors import UnavailableError, UserError
 from adflow.outputs.output import Output
-from adflow.outputs.registry import outputs
+from adflow.outputs.ownership import Ownership
+from adflow.outputs.registry import OUTPUTS
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
 from adflow.runtime.state_directory import Checkpoint
@@ -55,11 +56,11 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
         await _require_stopped(app)
         plan = Plan(app)
         days = await _days(app)
-        for name, open_output in outputs(settings).items():
-            if open_output:
-                await _plan_output(plan, name, await stack.enter_async_context(open_output(app)), days)
+        for kind in OUTPUTS:
+            if kind.is_on(settings):
+                await _plan_output(plan, await stack.enter_async_context(kind.connect(app.settings)), days)
             else:
-                plan.notes.append(f"{name} is left alone, as ADFLOW_{name.upper()}_URL is not set.")
+                plan.notes.append(f"{kind.name} is left alone, as {kind.variable()} is not set.")
         if app.epoch:
             ours = [path for path in stores if _epoch_of(path, settings) == app.epoch]
             folders = sorted({str(path.parent) for path in ours})
@@ -77,18 +78,22 @@ async def _days(app: App) -> Days:
     logs = [app.shards_of(kind) for kind in ("results", "changelog")]
     if not app.epoch or any([await app.partitions(log[0].topic) != log for log in logs]):
         return {}
-    async with open_mirror(app, ()) as mirror:
-        return mirror.all_days()
+    async with open_replica(app, ()) as replica:
+        return replica.all_days()
 
 
-async def _plan_output(plan: Plan, name: str, output: Output, days: Days) -> None:
-    apps = await output.apps()
-    others = apps - {plan.app.settings.app_id}
-    if others:
-        plan.notes.append(f"The results in {name} stay, as the app {', '.join(sorted(others))} writes there.")
-    if others != apps:
-        contents = [] if others else await output.contents(days)
-        plan.add(name, contents, partial(output.clear, contents))
+async def _plan_output(plan: Plan, output: Output, days: Days) -> None:
+    app = plan.app
+    owners = await Ownership.read(output.offset_store, app.settings.app_id, app.epoch)
+    # With no app in Kafka, the results under its name are what the operator means to delete.
+    if app.epoch and (cause := owners.foreign(sharing=True)):
+        plan.notes.append(f"{output.name} is left alone, as {cause}.")
+        return
+    if owners.other_apps:
+        plan.notes.append(f"The results in {output.name} stay, as the app {owners.other_apps} writes there.")
+    if owners.ours or owners.other_instances:
+        contents = [] if owners.other_apps else await output.contents(days)
+        plan.add(output.name, contents, partial(output.clear, contents))
 
 
 async def _require_stopped(app: App) -> None:
