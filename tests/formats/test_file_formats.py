@@ -7,6 +7,7 @@ import random
 import sqlite3
 import sys
 import tarfile
+import zlib
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -139,6 +140,17 @@ def test_a_broken_object_costs_only_itself():
         assert read(save(content)) == (ROWS[:1] + ROWS[2:], [(8, "bad_json")])
 
 
+def test_a_broken_first_object_among_joined_ones():
+    objects = list(map(as_json, RECORDS))
+    assert read(save(objects[0][:50] + b"".join(objects[1:]))) == (ROWS[1:], [(1, "bad_json")])
+
+
+def test_a_bomb_is_refused_before_any_of_it_is_parsed(monkeypatch):
+    monkeypatch.setattr(opening, "_FREE_BYTES", 8 * opening.MIB)
+    with pytest.raises(UserError, match="times its size"):
+        next(read_file(save(zstd(f"{T},p,c,u,a\n".encode() * 500_000)), CLICKS, Settings(), now_ms=NOW))
+
+
 def write(folder, parts):
     for name, content in parts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -203,6 +215,7 @@ def test_a_foreign_file_is_named_for_what_it_is(tmp_path):
         (database.serialize(), "an SQLite"),
         (tar.getvalue(), "a tar archive"),
         (orc.getvalue(), "an ORC"),
+        (zlib.compress(as_csv(RECORDS)), "compressed with Hadoop's deflate"),
         (pickle.dumps(RECORDS), "a Python pickle"),
         (as_zip({"[Content_Types].xml": "<a/>", "word/document.xml": "<a/>"}), "an Office file"),
         (random.Random(1).randbytes(3000), "binary data"),

@@ -44,6 +44,11 @@ def warnings(tmp_path, caplog):
         ("key,time\na,\nb,", EVENTS, "line 2 has no time"),
         (GOOD + f"{T},p,c,#N/A,7", CLICKS, "user '#N/A' is a spreadsheet's error"),
         (GOOD + f"{T},p,c,1,７", CLICKS, "ad '７' is not in the digits 0 to 9"),
+        (
+            GOOD + "ts,prov,town,creative,uid\n" + GOOD,
+            CLICKS,
+            "line 4, 'ts,prov,town,creative,uid', looks like",
+        ),
         ("al,bo\ncy,di", read_ban_list, "only the first column is read"),
         ("1001 bot\n1002 bot", read_ban_list, "'1001 bot' is read as one id"),
     ],
@@ -68,6 +73,12 @@ def test_a_warning_is_told_once(warnings, content, schema, start):
 )
 def test_an_ordinary_file_raises_none(warnings, content, schema):
     assert warnings(content, schema) == []
+
+
+def test_positions_that_contradict_a_header(warnings):
+    content = "#Fields: date time c-ip cs-uri-stem\n2020-08-15\t09:30:00\t192.0.2.1\t/7"
+    [warning] = warnings(content, click_fields="time,_,user,ad")
+    assert warning.startswith("its header has time in column 2, but ADFLOW_CLICK_FIELDS")
 
 
 def test_a_wide_line_is_found_in_any_block(warnings, monkeypatch):

@@ -102,7 +102,7 @@ def test_a_fault_of_the_whole_file_is_named(content, options, message):
         read(save(content), **options)
 
 
-@pytest.mark.parametrize("odd", ["{", "[", "[1,2]", '[{"user":1}]'])
+@pytest.mark.parametrize("odd", ["{", "[", "[1,2]", "[1],p,c,u,a", '[{"user":1}]'])
 def test_one_odd_line_of_json_spoils_no_file(odd):
     rows, rejects = read(save(f"{odd}\n{CLEAN}"))
     assert (rows, [line for line, _ in rejects]) == (ROWS, [1])
@@ -148,6 +148,17 @@ def test_hives_table_names_may_be_spelled_or_left_out():
     path = save(f"a.time,b.ip,b.ad\n{T},1,2")
     for fields in ("user=ip", "user=b.ip"):
         assert read(path, click_fields=fields) == ([(T, "unknown", "unknown", "1", "2")], [])
+
+
+def test_hives_table_names_beside_plain_ones():
+    row = (T, "unknown", "c", "1", "2")
+    assert read(save(f"db.a.time,db.a.user,db.a.ad,city\n{T},1,2,c")) == ([row], [])
+    assert read(save(f"time,user,ad,city,shop.province\n{T},1,2,c,p")) == ([row], [])
+
+
+def test_a_quoted_cell_may_hold_tabs_and_line_breaks():
+    rows, rejects = read(save(f'time\tuser\tnote\tad\n{T}\t1\t"a\tx\n\nb"\t7\n'))
+    assert ([row[3:] for row in rows], rejects) == ([("1", "7")], [])
 
 
 def test_stray_quotes_in_a_log_with_tabs_swallow_no_record():

@@ -14,7 +14,7 @@ from adflow.formats.rejects import quote
 # Indentation makes an object longer than the record that it holds.
 _MAX_OBJECT_CHARACTERS = MIB
 
-_ARRAY = re.compile(r'\s*\[\s*(\]\s*\Z|[{"\[]|-?\d+\s*[,\]])')
+_ARRAY = re.compile(r'\s*\[\s*(\]\s*\Z|[{"\[]|-?\d+\s*(,|\]\s*\Z))')
 _INDENTED = re.compile(r'\s*\{[ \t\r]*\n\s*"')
 # A line that is JSON by itself, or a lone bracket, followed by a line that is no JSON.
 _ODD_FIRST_LINE = re.compile(r'\s*(\[|\[.*\])[ \t\r]*\n\s*(?!-?\d+\s*,?\s*[\n\]])[^\s\[\]{}",]')
@@ -35,7 +35,7 @@ def is_document(head: str) -> bool:
     head = head.lstrip()
     if head.startswith("{") and (end := _end_of_object(head, 0)):
         return "\n" in head[:end] or bool(_NEXT_ON_THE_LINE.match(head, end))
-    return bool(_INDENTED.match(head))
+    return bool(_INDENTED.match(head) or (head.startswith("{") and _JOINT.search(head.partition("\n")[0])))
 
 
 def read_objects(name: str, file: TextIO) -> Iterator[Block]:
@@ -79,7 +79,8 @@ def read_objects(name: str, file: TextIO) -> Iterator[Block]:
 
 def split_joined(block: Block) -> Block:
     """Cut each line that holds several whole objects, as where two files of JSON lines were joined."""
-    if not block.records[0].startswith("{") or not any(map(_JOINT.search, block.records)):
+    has_json = "{" in (block.records[0][0], block.records[-1][0])
+    if not has_json or not any(map(_JOINT.search, block.records)):
         return block
     pairs = zip(block.numbers, block.records, strict=True)
     pieces = [(number, piece) for number, line in pairs for piece in _objects_of(line)]

@@ -19,7 +19,7 @@ _MAX_HEADER_CHARACTERS = 100_000
 
 # The header of the W3C log format, which IIS and CloudFront write.
 _FIELDS_LINE = re.compile(r"#\s*Fields:", re.IGNORECASE)
-_TABLE_PREFIX = re.compile(r"\w+\.(?=\w)")
+_TABLE_PREFIX = re.compile(r"^(\w+\.)+(?=\w)")
 # What nearly every record has and no header does: it is JSON, or holds a time or a cell that is a number.
 _SIGN_OF_A_RECORD = re.compile(r'\d{4}|^\{|(?:^|[,;\t|\x01"])-?\d')
 
@@ -113,9 +113,12 @@ def _as_header(layout: Layout, position: int, line: str, separators: Sequence[st
 
 def _without_table_names(layout: Layout, names: list[str]) -> list[str]:
     """Hive writes `clicks.time` for the column `time`. A name that a setting spells in full is kept."""
-    if not all(map(_TABLE_PREFIX.match, names)):
-        return names
-    return [name if layout.parser.mapping.may_read(name) else name.partition(".")[2] for name in names]
+    mapping = layout.parser.mapping
+    bare = [name if mapping.may_read(name) else _TABLE_PREFIX.sub("", name) for name in names]
+    if bare == names or all(map(_TABLE_PREFIX.match, filter(None, names))):
+        return bare
+    # Beside plain names, `shop.city` is a column of its own, unless a required field has no other.
+    return bare if mapping.lacking(mapping.find(names)) and not mapping.lacking(mapping.find(bare)) else names
 
 
 def _breadth(header: Header) -> tuple[int, int]:

@@ -140,7 +140,9 @@ def _record_span(lines: list[str], separators: str) -> int:
         except csv.Error:
             continue
         # In a tab-separated log a quote is often plain text. Two such quotes would enclose whole records.
-        has_swallowed = "\t" in lines[0] and any("\n" in cell and "\t" in cell for cell in cells)
+        first, last = lines[0], lines[reader.line_num - 1]
+        are_alike = 0 < first.count("\t") <= last.count("\t") or (first[:1] + last[:1]).isdecimal()
+        has_swallowed = are_alike and any("\n" in cell and "\t" in cell for cell in cells)
         if reader.line_num > 1 and not has_swallowed:
             return reader.line_num
     return 1

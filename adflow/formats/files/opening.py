@@ -10,7 +10,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -63,6 +63,7 @@ _UNREADABLE = {
     "a Python pickle": (rb"\x80[\x04\x05]\x95", _EXPORT),
     "a tar archive": (rb".{257}ustar[\x00 ]", "unpack it, and name the folder"),
     "a 7z or RAR archive": (rb"7z\xbc\xaf|Rar!\x1a", "unpack it, and name the folder"),
+    "compressed with Hadoop's deflate": (rb"x[\x9c\xda].{0,200}?[\x00-\x08]", "write it with gzip"),
     "compressed with LZ4 or Snappy": (rb"\x04\x22\x4d\x18|\xff\x06\x00\x00sNaPpY|\x82SNAPPY", "unpack it"),
 }
 
@@ -144,6 +145,7 @@ def _unpack(
         with _seekable(name, stream) as whole:
             yield from _unzip(name, whole, fields, bytes_read, layers + 1)
     else:
+        _check_start(name, kind, stream.peek())
         with DECOMPRESSORS[kind](stream) as file:
             yield from _unpack(name, _limited(name, kind, file, bytes_read), fields, bytes_read, layers + 1)
 
@@ -195,6 +197,16 @@ def _check_ratio(name: str, unpacked: int, packed: int, ratio: int) -> None:
             f"{name} unpacks to over {_FREE_BYTES // MIB} MiB and over {ratio:,} times its size; "
             "if that is right, unpack it first"
         )
+
+
+def _check_start(name: str, kind: str, head: bytes) -> None:
+    """Unpack the start of a file without parsing it, so that one far past the limit is refused at once."""
+    unpacked = 0
+    # The head ends in mid-stream, so this nearly always fails. Real damage is reported when it is read.
+    with suppress(Exception), DECOMPRESSORS[kind](io.BytesIO(head)) as file:
+        while unpacked <= max(_FREE_BYTES, len(head) * _MAX_STREAM_RATIO) and (data := file.read(MIB)):
+            unpacked += len(data)
+    _check_ratio(name, unpacked, len(head), _MAX_STREAM_RATIO)
 
 
 def _limited(name: str, kind: str, file: IO[bytes], bytes_read: Callable[[], int]) -> io.BufferedReader:

@@ -140,7 +140,7 @@ def read_areas(path: str | Path, *, encoding: str = "utf-8") -> dict[str, str]:
 def read_text(path: str | Path, *, encoding: str = "utf-8") -> str:
     """The whole of a small text file, such as a task. Raises UserError."""
     check_encoding(encoding)
-    texts = []
+    texts: list[str] = []
     for part in open_parts(path):
         if texts or part.kind != "text":
             raise UserError(f"{name_of(path)} is not one text file; is it the right file?")

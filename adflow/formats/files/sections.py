@@ -11,6 +11,7 @@ import orjson
 
 from adflow.errors import UserError
 from adflow.formats.cells import has_bad_bytes
+from adflow.formats.delimited import split
 from adflow.formats.files.header import (
     MAX_TITLE_LINES,
     Header,
@@ -108,7 +109,10 @@ class Section:
 
     def cells(self, line: str) -> list[str]:
         """Raises RejectError."""
-        return self.layout.parser.split_line(line)
+        parser = self.layout.parser
+        cells = split(line, parser.splitter.separator(line))
+        # The parser joins a time that blanks have cut up, which is wrong if the header names each piece.
+        return cells if self.header and len(cells) == len(self.header.names) else parser.split_line(line)
 
     def _with_folder_fields(self, record: Any) -> Any:
         """The record in a form that `parse_objects` takes. Its own values win over the folders'."""

@@ -36,6 +36,8 @@ class Warnings:
         self._parser = section.layout.parser
         self._now_ms = now_ms
         self._is_first = True
+        self._first_record: Any = None
+        self._has_found_header = False
         fields = enumerate(self._parser.schema.fields)
         self._optional_times = [at for at, field in fields if field.kind == "time" and not field.required]
         # The usual separator and number of columns, until a wider line has been seen.
@@ -45,6 +47,7 @@ class Warnings:
         """`chunk` is what parsing `block` gave."""
         if self._is_first:
             self._is_first = False
+            self._first_record = block.records[0]
             top = list(filter(self._section.is_delimited, block.records[:_SAMPLE]))
             self._usual = self._usual_shape(top)
             yield from self._about_header()
@@ -55,15 +58,25 @@ class Warnings:
             yield from _unknown_separator(chunk.rows[:_SAMPLE])
             for at, field in enumerate(self._parser.schema.fields):
                 yield from formatted(field, [row[at] for row in chunk.rows[:_SAMPLE]])
+        yield from self._another_header(block, chunk)
         yield from self._wide_line(block, chunk)
         yield from self._untimed_line(chunk)
 
     def _about_header(self) -> Iterator[str]:
         header, mapping = self._section.header, self._parser.mapping
-        if not header or not self._section.goes_by_header:
+        if not header:
             return
-        columns = zip(self._parser.schema.fields, mapping.find(self._section.names_with_folders), strict=True)
-        absent = [field.name for field, at in columns if at is None]
+        if not self._section.goes_by_header:
+            columns = zip(self._parser.schema.fields, header.columns, mapping.columns or (), strict=False)
+            for field, named, placed in columns:
+                if named is not None and placed is not None and named != placed:
+                    yield (
+                        f"its header has {field.name} in column {named + 1}, but {mapping.setting} reads "
+                        f"column {placed + 1}"
+                    )
+            return
+        found = zip(self._parser.schema.fields, mapping.find(self._section.names_with_folders), strict=True)
+        absent = [field.name for field, at in found if at is None]
         if mapping.by_position:
             yield f"going by its header, which contradicts {mapping.setting}"
         elif absent and not mapping.own_names and header.known < len(list(filter(None, header.names))):
@@ -104,6 +117,21 @@ class Warnings:
             layout = ",".join(field.name for field in self._parser.schema.fields)
             fix = f"; {mapping.setting} maps any other layout" if mapping.setting else ""
             yield f"{first} names no known column, so the columns are read as {layout}{fix}"
+
+    def _another_header(self, block: Block, chunk: Chunk) -> Iterator[str]:
+        """A later header with no known name is only a reject, although the columns may change below it."""
+        for index, reason, _ in () if self._has_found_header else chunk.rejects[:_SAMPLE]:
+            line = block.records[index]
+            if reason != "bad_time" or line == self._first_record or not self._section.is_delimited(line):
+                continue
+            if not _DIGIT.search(line) and chunk.accepted and chunk.accepted[-1] > index:
+                self._has_found_header = True
+                yield (
+                    f"line {chunk.offsets[index]}, {quote(line)}, looks like another header, but names no "
+                    "known column; the lines below it are read like those above, so if their columns "
+                    "differ, split the file"
+                )
+                return
 
     def _untimed_line(self, chunk: Chunk) -> Iterator[str]:
         """A line without a time, in a file that has times, is often a row of totals."""
