@@ -8,6 +8,7 @@ import pytest
 
 from adflow.cli import feed
 from adflow.formats.files import lines
+from tests.formats.saving import as_parquet
 from tests.formats.tables import MORNING, SAVED, TABLES, files, milliseconds
 from tests.support.servers import free_port
 from tests.support.waiting import until_equal
@@ -63,6 +64,14 @@ def test_records_go_as_standard_json_and_rejects_stay_behind(adflow, app):
     assert sent(app) == [
         {"time": milliseconds(MORNING), "province": "unknown", "city": "unknown", "user": "007", "ad": "广告"}
     ]
+
+
+def test_parquet_is_fed_without_its_skipped_records(adflow, app):
+    records = [{"event": kind, "time": MORNING, "user": 1, "ad": {"id": 2}} for kind in ("view", "click")]
+    line = "feed clicks f --where event=click --fields ad=ad.id --json"
+    result = adflow(line, {"f": as_parquet(records)}, env=app.env(areas="only-the-workers-have-it.csv"))
+    assert json.loads(result.stdout) == {"topic": app.topic("click"), "sent": 1, "rejected": 0, "skipped": 1}
+    assert [(row["time"], row["user"], row["ad"]) for row in sent(app)] == [(milliseconds(MORNING), "1", "2")]
 
 
 def test_more_than_a_batch_arrives_once_and_a_users_profiles_stay_in_order(adflow, app):

@@ -84,10 +84,6 @@ def read_ban_list(
     return users
 
 
-def read_ids(path: str | Path, *, encoding: str = "utf-8") -> list[str]:
-    return list(read_ban_list(path, encoding=encoding))
-
-
 def _read_rows(path: str | Path, encoding: str, column: str | None) -> Iterator[_Row]:
     names = (column,) if column and not column.isdecimal() else (*_USER_NAMES, "id")
     # A blank is part of an id here, so that "Li Lei" never bans "Li".

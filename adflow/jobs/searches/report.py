@@ -6,19 +6,14 @@ from typing import Any
 
 import click
 
-from adflow.cli.file_options import (
-    file_options,
-    files_argument,
-    json_option,
-    layout_options,
-    top_option,
-)
+from adflow.cli.file_options import file_options, files_argument, json_option, layout_options, top_option
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, print_table
 from adflow.cli.rows import keyword_rows
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
-from adflow.jobs.searches.queries import keywords, top_keywords  # noqa: F401
+from adflow.jobs.searches.agents import build
+from adflow.jobs.searches.queries import keywords
 from adflow.jobs.searches.schema import SEARCH
 from adflow.settings import load_settings
 
@@ -34,8 +29,6 @@ def searches(
     files: tuple[str, ...], as_json: bool, encoding: str, rejects: Path | None, **overrides: Any
 ) -> None:
     """Each day's top keywords, by distinct users."""
-    from adflow.jobs.searches.agents import build
-
     settings = load_settings(partitions=1, **overrides)
     with (
         Reading(settings, encoding, rejects) as reading,
