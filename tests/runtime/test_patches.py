@@ -5,6 +5,7 @@ import ssl
 
 import pytest
 from aiokafka import ConsumerRecord, TopicPartition, errors
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import PartitionRecords
 
 from adflow.runtime.kafka import patches
@@ -130,6 +131,11 @@ async def test_an_admin_client_avoids_a_dead_broker_and_can_be_disconnected(app,
         patches.disconnect(admin)
         with pytest.raises(asyncio.CancelledError):
             await admin.list_topics()
+
+
+async def test_a_challenge_to_an_oauth_token_is_answered():
+    connection = AIOKafkaConnection("127.0.0.1", 1)
+    assert await connection.authenticator_oauth().step(b'{"status":"invalid_token"}') == (b"\x01", True)
 
 
 def test_a_named_ca_file_is_not_checked_strictly(monkeypatch):

@@ -13,6 +13,7 @@ from aiokafka.errors import KafkaConnectionError
 from adflow.errors import UserError
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.connect_errors import diagnose
+from adflow.runtime.kafka.oauth import token_provider
 from adflow.settings import Settings
 from adflow.tls import client_context
 
@@ -76,7 +77,10 @@ def connection_options(settings: Settings) -> dict[str, Any]:
     }
     if settings.kafka_security.endswith("SSL"):
         options["ssl_context"] = _tls_context(settings)
-    if settings.kafka_security.startswith("SASL"):
+    if settings.kafka_security.startswith("SASL") and settings.kafka_sasl_mechanism == "OAUTHBEARER":
+        options["sasl_mechanism"] = "OAUTHBEARER"
+        options["sasl_oauth_token_provider"] = token_provider(settings)
+    elif settings.kafka_security.startswith("SASL"):
         if not (settings.kafka_username and settings.kafka_password):
             raise UserError("SASL needs ADFLOW_KAFKA_USERNAME and ADFLOW_KAFKA_PASSWORD")
         options["sasl_mechanism"] = settings.kafka_sasl_mechanism

@@ -18,16 +18,26 @@ _LOGIN_ERRORS = (
 
 
 async def diagnose(options: Mapping[str, Any]) -> UserError:
-    """Connect once more with a client's `options`. Gives an UnavailableError for what may pass by itself."""
+    """Connect once more with a client's `options`. Returns an UnavailableError for a passing cause."""
     brokers, security = options["bootstrap_servers"], options["security_protocol"]
     kafka = f"Kafka at {','.join(brokers)}"
     login = {
         name: value for name, value in options.items() if name.startswith(("security_", "ssl_", "sasl_"))
     }
+    if tokens := options.get("sasl_oauth_token_provider"):
+        try:
+            await tokens.fetch()
+        except UserError as error:
+            return error
     causes = await asyncio.gather(
         *(_connect(host, port, login) for host, port, _ in collect_hosts(brokers)), return_exceptions=True
     )
     for cause in causes:
+        if tokens and isinstance(cause, _LOGIN_ERRORS):
+            return UserError(
+                f"{kafka} refused the token ({type(cause).__name__}); check that it accepts OAUTHBEARER, "
+                "and ADFLOW_KAFKA_OAUTH_SCOPE and ADFLOW_KAFKA_OAUTH_EXTENSIONS"
+            )
         if isinstance(cause, _LOGIN_ERRORS):
             return UserError(
                 f"{kafka} refused the login ({type(cause).__name__}); check "

@@ -1,7 +1,7 @@
 """Everything that adflow uses of aiokafka beyond its public API, including the requests that it lacks.
 
-Each patch changes one client, so other Kafka clients in the process behave as usual. aiokafka's version is
-pinned, and tests/runtime/test_patches.py checks that it still calls each hook.
+Each patch but the one for OAuth changes a single client, so a user's own clients in the process behave as
+usual. aiokafka's version is pinned, and tests/runtime/test_patches.py checks that it still calls each hook.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaProducer, TopicPartition, conn, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import CoordinationType
 from aiokafka.consumer import fetcher
@@ -67,6 +67,17 @@ def brokers(client: Any) -> list[Any]:
 
 async def is_reachable(client: Any, broker: Any) -> bool:
     return bool(await _network(client).ready(broker.nodeId))
+
+
+class _OAuthAuthenticator(conn.OAuthAuthenticator):  # type: ignore[misc]
+    async def step(self, payload: bytes | None) -> Any:
+        # Kafka answers a bad token with a challenge, and gives the error only after this reply (RFC 7628).
+        # aiokafka ignores the challenge and believes that it is logged in.
+        return (b"\x01", True) if payload else await super().step(payload)
+
+
+# Each connection makes its own authenticator, so there is no hook for one client. A good login is unchanged.
+conn.OAuthAuthenticator = _OAuthAuthenticator
 
 
 # Consumers
