@@ -13,7 +13,6 @@ from adflow.engine.round import Round
 from adflow.engine.state.shard import Changes, Shard
 from adflow.runtime.fencing import Writer
 from adflow.runtime.kafka.batch_limits import BatchLimits
-from adflow.runtime.kafka.clients import new_producer
 from adflow.runtime.kafka.patches import Records, build_batches
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.repartition import encode_record
@@ -25,10 +24,6 @@ _COMMIT_TIMEOUT_S = 30
 _KEEP_ALIVE_S = 3600
 
 CommitListener = Callable[[int, list[Changes]], None]
-
-
-def new_transactional_producer(settings: Settings, shard: int) -> Any:
-    return new_producer(settings, transactional_id=f"{settings.app_id}-{shard}", retry_backoff_ms=20)
 
 
 class Committer:

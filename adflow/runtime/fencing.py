@@ -136,8 +136,8 @@ async def writing(topology: Topology, shard: int) -> AsyncIterator[Writer]:
 
 
 def abort_commands(settings: Settings, hanging: Collection[OpenTransaction]) -> str:
-    """One line for each transaction, with the command of Kafka's own tool that aborts it."""
-    return "".join(
+    """A line for a shell, which aborts each transaction with Kafka's own tool."""
+    return " && ".join(
         _command(settings, f"abort --topic {topic} --partition {number} --start-offset {first_offset}")
         for (topic, number), first_offset, *_ in sorted(hanging, key=lambda each: each.partition)
     )
@@ -177,8 +177,8 @@ async def _fence(
         elif last.state.endswith("Abort"):
             raise UserError(
                 f"Kafka dropped a commit marker of {name} (KAFKA-20734) and then aborted the repair, so "
-                "committed records may be lost. To go on, run the command below and start the workers; then "
-                "run `adflow verify`, and `adflow reset` if it finds a difference:"
+                "committed records may be lost. To go on, run the command that follows, and start the "
+                "workers; then run `adflow verify`, and `adflow reset` if it finds a difference: "
                 + _command(settings, f"forceTerminateTransaction --transactionalId {name}")
             )
     producer = await transactions.next_epoch(name, _Note.WRITING if repaired else _outcome(last))
@@ -231,14 +231,14 @@ def _unknown_outcome(settings: Settings, hanging: list[OpenTransaction]) -> User
     error = UnavailableError if all(each.producer_id is None for each in hanging) else UserError
     return error(
         f"a transaction hangs in {', '.join(map(_name, hanging))} (KAFKA-20734), and Kafka no longer knows "
-        "whether it committed. Abort it with the commands below and start the workers; then run "
-        "`adflow verify`, and `adflow reset` if it finds a difference:" + abort_commands(settings, hanging)
+        "whether it committed. Abort it with the command that follows, and start the workers; then run "
+        "`adflow verify`, and `adflow reset` if it finds a difference: " + abort_commands(settings, hanging)
     )
 
 
 def _command(settings: Settings, arguments: str) -> str:
     login = "" if settings.kafka_security == "PLAINTEXT" else " --command-config client.properties"
-    return f"\n  kafka-transactions.sh --bootstrap-server {shlex.quote(settings.kafka)}{login} {arguments}"
+    return f"kafka-transactions.sh --bootstrap-server {shlex.quote(settings.kafka)}{login} {arguments}"
 
 
 def _name(transaction: OpenTransaction) -> str:

@@ -42,7 +42,7 @@ class PollLoop:
         size: RoundSize,
     ) -> None:
         self.shards = shards
-        self.repartition = self.inbox = repartition
+        self.repartition = repartition
         self.inputs = inputs
         # Each reader's positions as of the last commit.
         self.committed: dict[Reader, dict[TopicPartition, int]] = {}

@@ -60,7 +60,7 @@ async def restore(
             if hanging := await Transactions(admin).find_open(kinds, only=logs):
                 raise UnavailableError(
                     "the restore waits behind an open transaction that belongs to no worker. If its producer "
-                    "is gone, abort it and then run `adflow verify`:" + abort_commands(settings, hanging)
+                    "is gone, abort it and then run `adflow verify`: " + abort_commands(settings, hanging)
                 ) from None
             raise
     progress.to_restore = 0

@@ -2,6 +2,14 @@
 
 import signal
 import time
+from functools import partial
+
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.protocol.admin import AlterPartitionReassignmentsRequest
+
+from adflow.runtime.kafka.patches import send_request
+from adflow.runtime.kafka.transactions import Transactions
+from tests.chaos.traps import spring_trap
 
 _OUTAGE_S = 30
 _OTHER = {"redis": "mysql", "mysql": "redis"}
@@ -50,6 +58,42 @@ def leader_lost(rig, kind):
     _wait_for_replicas(rig)
 
 
+def dropped_marker(topic_kind, rig, kind):
+    """A transaction ends while the only replica of one of its topics is down. Kafka 4.4 drops the marker.
+
+    A lone broker is also the coordinator, so there it is killed while the worker commits.
+    """
+    worker = rig.victim()
+    if len(rig.kafka.nodes) == 1:
+        with rig.blow(kind):
+            spring_trap(worker, "before-commit freeze")
+            worker.signal(signal.SIGCONT)
+            time.sleep(rig.random.random() / 100)
+            rig.kafka.kill()
+            rig.kafka.start()
+        return
+    topic, number = f"{rig.app.id}-{topic_kind}", rig.random.randint(1, 3)
+    transactional_id = f"{rig.app.id}-{min(rig.status(worker)['shards'])}"
+
+    def has_ended():
+        return (
+            rig.app.topics.admin(lambda admin: Transactions(admin).describe(transactional_id)).state
+            != "Ongoing"
+        )
+
+    _set_min_in_sync(rig, topic, 1)
+    _reassign(rig, topic, lambda _: [number])
+    with rig.blow(kind):
+        spring_trap(worker, "before-commit freeze")
+        rig.kafka.nodes[number - 1].stop()
+        worker.signal(signal.SIGCONT)
+        rig.wait(has_ended, "the transaction to end")
+        rig.kafka.start()
+    _reassign(rig, topic, lambda partition: [(partition + step) % 3 + 1 for step in range(3)])
+    _set_min_in_sync(rig, topic, 2)
+    _wait_for_replicas(rig)
+
+
 def output_down(name, rig, kind):
     """It is killed, and the other output must go on meanwhile."""
     server = getattr(rig, name)
@@ -91,6 +135,35 @@ def _partitions(rig, suffix=""):
     return [part for topic in topics if topic["topic"].endswith(suffix) for part in topic["partitions"]]
 
 
+def _set_min_in_sync(rig, topic, count):
+    async def alter(admin):
+        [answer] = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
+        entries = answer.to_object()["resources"][0]["config_entries"]
+        # This request replaces all of the topic's own settings, which have the source 1.
+        own = {
+            entry["config_names"]: entry["config_value"] for entry in entries if entry["config_source"] == 1
+        }
+        own["min.insync.replicas"] = str(count)
+        return await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, own)])
+
+    rig.wait(lambda: rig.app.topics.admin(alter), f"{topic} to be reconfigured")
+
+
+def _reassign(rig, topic, replicas_of):
+    def wanted():
+        return {part["partition"]: replicas_of(part["partition"]) for part in _partitions(rig, topic)}
+
+    def moved():
+        parts = [(number, replicas, {}) for number, replicas in wanted().items()]
+        request = AlterPartitionReassignmentsRequest(10_000, [(topic, parts, {})], {})
+        rig.app.topics.admin(lambda admin: send_request(admin, request))
+        return {part["partition"]: part["replicas"] for part in _partitions(rig, topic)} == wanted() and all(
+            len(part["isr"]) == len(part["replicas"]) for part in _partitions(rig, topic)
+        )
+
+    rig.wait(moved, f"the replicas of {topic} to move")
+
+
 def _leader(rig):
     leaders = sorted(partition["leader"] for partition in _partitions(rig, "-changelog"))
     return rig.kafka.nodes[rig.random.choice(leaders) - 1]
@@ -101,3 +174,9 @@ def _wait_for_replicas(rig):
         return all(len(partition["isr"]) == len(partition["replicas"]) for partition in _partitions(rig))
 
     rig.wait(in_sync, "the replicas to catch up")
+
+
+FAULTS = {
+    "dropped-marker": (partial(dropped_marker, "changelog"), 1),
+    "dropped-shuffle-marker": (partial(dropped_marker, "shuffle"), 1),
+}

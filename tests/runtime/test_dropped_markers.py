@@ -162,7 +162,7 @@ async def forgotten_outcome_is_refused(app):
 
 
 def last_command(app, raised):
-    words = shlex.split(str(raised.value).splitlines()[-1])
+    words = shlex.split(str(raised.value).rpartition(": ")[2])
     assert words[:3] == ["kafka-transactions.sh", "--bootstrap-server", app.settings.kafka]
     return words[3:]
 
