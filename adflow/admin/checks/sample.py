@@ -9,6 +9,7 @@ from adflow.admin.checks.finding import Finding
 from adflow.errors import UnavailableError
 from adflow.formats.decoder import decoder_for
 from adflow.formats.files import FileChunk
+from adflow.formats.registry import RegistryDecoder
 from adflow.formats.rejects import mostly_rejected, quote
 from adflow.formats.schema import Chunk, Field, Schema
 from adflow.formats.suggest import advice
@@ -20,6 +21,9 @@ async def judge_records(
 ) -> Finding:
     """Decode Kafka records as a worker would, and judge the result."""
     decoder, chunks = decoder_for(schema, settings), []
+    if settings.schema_registry:
+        # A worker decodes only the fields that it reads, but a suggested mapping needs the others.
+        decoder = RegistryDecoder(decoder.layout, settings, all_fields=True)
     for partition, records in by_partition.items():
         values = [record.value for record in records]
         try:

@@ -11,7 +11,6 @@ from typing import Any
 
 from adflow.errors import UserError
 from adflow.formats.files.opening import DECOMPRESSORS, MIB, Part, damage_named
-from adflow.formats.objects import MAX_JSON_DEPTH
 from adflow.formats.rejects import quote
 
 _MAX_BLOCK_BYTES = 64 * MIB
@@ -25,6 +24,8 @@ def read_avro(part: Part) -> Iterator[tuple[list[dict[str, Any]], int]]:
     with damage_named(part.name, "Avro"):
         from fastavro import parse_schema, schemaless_reader
 
+        from adflow.formats.avro_schema import check_schema
+
         def read(stream: Any, schema: Any) -> Any:
             return schemaless_reader(stream, schema, None)
 
@@ -34,7 +35,10 @@ def read_avro(part: Part) -> Iterator[tuple[list[dict[str, Any]], int]]:
         about = read(header, {"type": "map", "values": "bytes"})
         sync = part.stream.read(header.tell() + _SYNC_BYTES)[-_SYNC_BYTES:]
         schema = parse_schema(json.loads(about["avro.schema"]))
-        _check_schema(part.name, schema)
+        try:
+            check_schema(schema)
+        except ValueError as error:
+            raise UserError(f"the Avro schema of {part.name} {error}") from None
         codec = about.get("avro.codec", b"null").decode()
         while part.stream.peek(1):
             count, size = read(part.stream, "long"), read(part.stream, "long")
@@ -75,35 +79,3 @@ def _unpack(name: str, codec: str, packed: bytes) -> bytes:
     if data is None or len(data) > _MAX_BLOCK_BYTES:
         raise UserError(f"{name} has an Avro block of over {_MAX_BLOCK_BYTES // MIB} MiB; write smaller ones")
     return data
-
-
-def _check_schema(name: str, schema: Any) -> None:
-    """Refuse a schema under which a few bytes can stand for an endless record."""
-    if not isinstance(schema, dict) or schema["type"] != "record":
-        raise UserError(f"{name} holds Avro values that are not records")
-    named: dict[str, Any] = schema["__named_schemas"]
-    visits = 0
-
-    def takes_bytes(kind: Any, depth: int) -> bool:
-        nonlocal visits
-        visits += 1
-        if depth > MAX_JSON_DEPTH or visits > 100_000:
-            raise UserError(
-                f"{name} has an Avro schema that holds itself, or nests over {MAX_JSON_DEPTH} deep"
-            )
-        if isinstance(kind, str):
-            return takes_bytes(named[kind], depth) if kind in named else kind != "null"
-        if isinstance(kind, list):
-            for choice in kind:
-                takes_bytes(choice, depth)
-            return True
-        if kind["type"] in ("record", "error"):
-            return sum(takes_bytes(field["type"], depth + 1) for field in kind["fields"]) > 0
-        if kind["type"] in ("array", "map"):
-            if not takes_bytes(kind.get("items", kind.get("values")), depth + 1) and kind["type"] == "array":
-                raise UserError(f"{name} has an Avro schema with an array of nothing")
-            return True
-        return bool(kind["type"] != "null" and kind.get("size") != 0)
-
-    if not takes_bytes(schema, 0):
-        raise UserError(f"{name} holds Avro records with no values")
