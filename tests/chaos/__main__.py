@@ -20,12 +20,13 @@ _EXPOSED_BY = {
     "restore": ["lost-folder"],
     "isolation": ["kill-before-commit"] * 2,
 }
+_THREE_BROKERS = {"leader-lost", "dropped-marker", "dropped-shuffle-marker"}
 
 
 @click.command(epilog=f"Kinds: {', '.join(FAULTS)}.")
 @click.argument("kinds", nargs=-1, type=click.Choice(list(FAULTS)), metavar="[KIND]...")
 @click.option("--seed", default=1, show_default=True, help="Chooses the records, the faults and the victims.")
-@click.option("--brokers", type=click.Choice([1, 3]), help="Default: 3 if a leader is to be lost, else 1.")
+@click.option("--brokers", type=click.Choice([1, 3]), help="Default: 3 if a kind needs them, else 1.")
 @click.option("--rate", default=300, show_default=True, help="Clicks a second.")
 @click.option("--without", type=click.Choice(list(_EXPOSED_BY)), help="Take out a safeguard, to see it fail.")
 def main(kinds, seed, brokers, rate, without):
@@ -41,7 +42,7 @@ def main(kinds, seed, brokers, rate, without):
     # Brokers that live for minutes would spend more on compiling than it saves them.
     os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with Rig(folder, seed, brokers or (3 if "leader-lost" in kinds else 1), rate, without) as rig:
+    with Rig(folder, seed, brokers or (3 if _THREE_BROKERS & set(kinds) else 1), rate, without) as rig:
         rig.start()
         try:
             run(rig, kinds, patience_s=10 if without else 60)

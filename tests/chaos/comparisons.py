@@ -46,7 +46,7 @@ def in_tables(worker, recount, rejected=0):
     yield "table trend", minutes, recount.minutes()
     top = table(worker, "top_ads")
     for by in ("area", "province"):
-        ours = {(day, place): list(map(tuple, ads)) for (day, kind, place), ads in top.items() if kind == by}
+        ours = {(day, name): list(map(tuple, ads)) for (day, kind, name), ads in top.items() if kind == by}
         yield f"table top_ads by {by}", {key: ads for key, ads in ours.items() if ads}, recount.top(by)
 
 
@@ -54,9 +54,9 @@ def in_redis(app, recount):
     client, prefix = app.redis, app.redis_prefix
     for by in ("area", "province"):
         top = {
-            (key[-10:], place): pairs(ads)
+            (key[-10:], name): pairs(ads)
             for key in client.scan_iter(f"{prefix}{by}:ads:count*", count=1000)
-            for place, ads in client.hgetall(key).items()
+            for name, ads in client.hgetall(key).items()
         }
         yield f"Redis {by}:ads:count", top, recount.top(by)
     bans = client.smembers(f"{prefix}ads:blacklist")

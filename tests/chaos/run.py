@@ -5,6 +5,7 @@ import time
 from functools import partial
 from random import Random
 
+from tests.chaos import input_faults
 from tests.chaos import server_faults as servers
 from tests.chaos import worker_faults as workers
 from tests.chaos.audit import audit
@@ -41,6 +42,8 @@ FAULTS = {
     "mysql-frozen": (partial(servers.output_frozen, "mysql"), 7),
     "mysql-restarted": (partial(servers.output_restarted, "mysql"), 5),
     "mysql-emptied": (servers.mysql_emptied, 3),
+    **servers.FAULTS,
+    **input_faults.FAULTS,
 }
 # Emptying an output would hide what earlier faults did to it, so one audit at the end is not enough.
 _AUDIT_EVERY = 15
