@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 _STOP_TIMEOUT_S = 6
 # What a user declares or sends through these methods of the app goes to `UserApp`.
 _USER_METHODS = ("topic", "channel", "send", "task", "timer", "crontab", "service", "is_leader")
+_OWN_APP = "declare it on a faust.App of your own and run that as a second worker"
 _TABLE_METHODS = ("Table", "GlobalTable", "SetTable", "SetGlobalTable")
 
 
@@ -104,8 +105,7 @@ class _BatchEvent:
 
 def _refuse_table(name: str, **options: Any) -> NoReturn:
     raise ImproperlyConfigured(
-        f"adflow.app cannot hold your own table {name!r}, because Faust's table recovery is off. Declare "
-        "it on a faust.App of your own and run that as a second worker, or add a job to adflow"
+        f"adflow.app cannot hold your own table {name!r}, because Faust's table recovery is off; {_OWN_APP}"
     )
 
 
@@ -147,7 +147,7 @@ class App(faust.App):
             declare_table(self, worker, table)
         for stage in worker.topology.stages.values():
             self._declare_agent(stage)
-        self.user_app = UserApp(settings)
+        self.user_app = UserApp(settings, is_leader=lambda: 0 in worker.status()["shards"])
         for name in _USER_METHODS:
             setattr(self, name, partial(self._pass_on, name))
         for name in ("agent", "actor"):
@@ -164,6 +164,11 @@ class App(faust.App):
             agent = self._pass_on("agent", *args, **kwargs)(function)
             if agent.name in self.worker.topology.stages:
                 raise ImproperlyConfigured(f"adflow has an agent named {agent.name}; give yours another name")
+            if agent.isolated_partitions or getattr(agent.channel, "pattern", None):
+                raise ImproperlyConfigured(
+                    f"the agent {agent.name} has isolated_partitions or a topic pattern, which adflow.app "
+                    f"does not support; name its topics, or {_OWN_APP}"
+                )
             self.agents[agent.name] = agent
             return agent
 

@@ -118,13 +118,15 @@ def test_the_tables_are_whole_with_two_workers(app):
 def test_a_stuck_agent_holds_up_nothing_and_gets_its_record_again(app):
     worker, blocked = app.workers[0], app.folder / "blocked"
     app.topics.send(app.questions, [json.dumps(["stuck", "block()"])])
-    until(blocked.exists)
+    until(blocked.exists, 60)
     app.send("click", [f"{NOW_MS},p,c,another,7"])
     wait_for_ledger(worker, valid=2)
     assert worker.stop() == 0
     blocked.unlink()
+    answered = len(app.topics.read(app.answers))
     worker.start()
-    until(blocked.exists)
+    until(blocked.exists, 60)
+    assert len(app.topics.read(app.answers)) - answered <= 1, "committed records came again"
 
 
 @pytest.mark.slow
@@ -134,7 +136,7 @@ def test_an_agent_starts_once_kafka_is_up(make_app, tmp_path):
     app.faust = [app.bin / "faust", "-A", "tests.faust.user_module"]
     app.questions, app.answers = "questions", "answers"
     worker = app.worker(wait=False, env={"PYTHONPATH": ROOT, "QUESTIONS": "questions", "ANSWERS": "answers"})
-    until(lambda: "Your own agents have stopped" in worker.log)
+    until(lambda: "Your own agents wait" in worker.log)
     with kafka:
         for topic in (app.questions, app.answers):
             app.topics.create(topic)

@@ -19,7 +19,7 @@ async def answer(stream):
         await answers.send(value=[id_, eval(expression, {"tables": app.tables, "block": block})])
 
 
-@app.timer(0.2)
+@app.timer(0.2, on_leader=True)
 async def tick():
     Path("ticked").touch()
 
