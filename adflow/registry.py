@@ -10,6 +10,7 @@ A job declares each of its sides in a module of a fixed name. Only `agents` is r
     report    its subcommand of `adflow report`
     services  what a worker runs for it beside the agents
     verify    its recount for `adflow verify`
+    check     its findings for `adflow check`
 
 A module is imported when it is first asked for, so a command pays only for the libraries that it uses.
 """

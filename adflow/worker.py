@@ -8,7 +8,7 @@ from adflow.cli.table import table
 from adflow.engine.topology import build_topology
 from adflow.errors import UserError
 from adflow.faust.app import App
-from adflow.outputs.outlets import sink_services
+from adflow.outputs.registry import sink_services
 from adflow.registry import declared
 from adflow.runtime.worker import Worker
 from adflow.settings import load_settings
