@@ -36,7 +36,7 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 def is_passing(error: BaseException) -> bool:
-    """An unreachable server, a moved leader or a fenced producer: worth retrying for ever."""
+    """Whether to retry for ever, as after an unreachable server, a moved leader or a fenced producer."""
     passing = (UnavailableError, errors.KafkaError, errors.ProducerFenced, TimeoutError, ConnectionError)
     return isinstance(error, passing) and not isinstance(error, _LASTING)
 
@@ -47,7 +47,7 @@ def is_rocksdb(error: BaseException) -> bool:
 
 
 def is_corruption(error: BaseException) -> bool:
-    """The data folder's files are damaged or missing."""
+    """Whether the data folder's files are damaged or missing."""
     return is_rocksdb(error) and any(sign in str(error) for sign in ("Corruption", "No such file"))
 
 

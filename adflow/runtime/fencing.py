@@ -36,6 +36,8 @@ from adflow.settings import Settings
 log = logging.getLogger(__name__)
 
 _FENCE_TIMEOUT_S = 30
+# This is Kafka's default for transaction.max.timeout.ms.
+_LONGEST_TRANSACTION_MS = 900_000
 # In a topic that this user may not read, an open transaction may be another producer's. It gets this long to
 # end, and it is known to be another's once it has outlived this many of our markers.
 _UNNAMED_WAIT_S = 1
@@ -150,7 +152,10 @@ async def _fence_and_repair(transactions: Transactions, topology: Topology, ids:
     ours = {None, *(producer.producer_id for producer in producers)}
     known = [producer for producer in producers if producer.timeout_ms != _Note.UNKNOWN]
     repairs = 0
-    while hanging := [each for each in await _find_hanging(transactions, topics) if each.producer_id in ours]:
+    found = await _find_hanging(transactions, topics)
+    if len(ids) == settings.partitions:
+        _warn_of_abandoned(settings, [each for each in found if each.producer_id not in ours])
+    while hanging := [each for each in found if each.producer_id in ours]:
         repairable = {producer.producer_id for producer in known}
         work = [each for each in hanging if each.producer_id in repairable]
         if repairs < _UNNAMED_REPAIRS:
@@ -161,6 +166,7 @@ async def _fence_and_repair(transactions: Transactions, topology: Topology, ids:
             break
         await run_all(_repair(transactions, producer, work) for producer in known)
         repairs += 1
+        found = await _find_hanging(transactions, topics)
     return producers
 
 
@@ -223,6 +229,18 @@ async def _repair(transactions: Transactions, producer: Producer, hanging: list[
             "commit" if commit else "abort",
             producer.transactional_id,
             ", ".join(map(_name, its_own)),
+        )
+
+
+def _warn_of_abandoned(settings: Settings, others: list[OpenTransaction]) -> None:
+    """Such a transaction may be from an id that Kafka has forgotten. No later round can decide it."""
+    oldest_ms = time.time() * 1000 - _LONGEST_TRANSACTION_MS
+    if abandoned := [each for each in others if each.written_ms and each.written_ms < oldest_ms]:
+        log.warning(
+            "A transaction that belongs to no worker has hung in %s for over 15 minutes, and holds back its "
+            "readers. Abort it, and then run `adflow verify`: %s",
+            ", ".join(map(_name, abandoned)),
+            abort_commands(settings, abandoned),
         )
 
 

@@ -37,11 +37,11 @@ async def restore(
     shuffles = [TopicPartition(topic_name(settings, "shuffle"), shard) for shard in shards]
     # A reader of committed records would be told earlier ends until the last commit's markers arrive.
     async with reading(settings, isolation_level="read_uncommitted") as reader:
-        starts, ends = await reader.offsets(logs, "start"), await reader.offsets(logs + shuffles, "end")
+        ends = await reader.offsets(logs + shuffles, "end")
     checkpoints = {}
     for shard in shards:
-        spans = {kinds[p.topic]: (starts[p], ends[p]) for p in logs if p.partition == shard}
-        checkpoints[shard] = _starting_point(folder, epoch, shard, spans)
+        shard_ends = {kinds[p.topic]: ends[p] for p in logs if p.partition == shard}
+        checkpoints[shard] = _starting_point(folder, epoch, shard, shard_ends)
     positions = {p: checkpoints[p.partition].offsets[kinds[p.topic]] for p in logs}
 
     async with reading(settings) as reader:
@@ -71,24 +71,21 @@ def _remaining(reader: Reader, ends: Mapping[TopicPartition, int]) -> int:
     return sum(max(0, end - reader.positions[partition]) for partition, end in ends.items())
 
 
-def _starting_point(
-    folder: StateDirectory, epoch: str, shard: int, spans: dict[str, tuple[int, int]]
-) -> Checkpoint:
+def _starting_point(folder: StateDirectory, epoch: str, shard: int, ends: dict[str, int]) -> Checkpoint:
     now_ms = int(time.time() * 1000)
-    fresh = Checkpoint(epoch, {kind: start for kind, (start, _) in spans.items()}, now_ms)
+    fresh = Checkpoint(epoch, dict.fromkeys(ends, 0), now_ms)
     stored = Checkpoint.read(folder.open(shard))
     if stored is None:
         return fresh
-    if stored.epoch != epoch or any(stored.offsets[kind] > end for kind, (_, end) in spans.items()):
+    if stored.epoch != epoch or any(stored.offsets[kind] > end for kind, end in ends.items()):
         raise UserError(
             f"the data folder {folder.path} holds state that Kafka does not, as when the broker or the app's "
             "topics were recreated; check ADFLOW_KAFKA, or delete that folder to go on from what Kafka has"
         )
-    trimmed = any(stored.offsets[kind] < start for kind, (start, _) in spans.items())
     # A store that is up to date stops one offset short, at the marker of its last transaction.
-    behind = any(stored.offsets[kind] + 1 < end for kind, (_, end) in spans.items())
-    if trimmed or (behind and now_ms - stored.time_ms > TOMBSTONE_RETENTION_MS // 2):
-        log.info("Rebuilding shard %d: Kafka may no longer have the deletions that it missed", shard)
+    behind = any(stored.offsets[kind] + 1 < end for kind, end in ends.items())
+    if behind and now_ms - stored.time_ms > TOMBSTONE_RETENTION_MS // 2:
+        log.info("Rebuilding partition %d: Kafka may no longer have the deletions that it missed", shard)
         folder.wipe(shard)
         return fresh
     return stored

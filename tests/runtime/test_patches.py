@@ -100,9 +100,12 @@ async def test_a_producer_keeps_the_epoch_that_it_is_given_and_sends_built_batch
             for batch in batches:
                 await (await producer.send_batch(batch, partition.topic, partition=0))
             assert await transactions.describe(partition.topic) == given._replace(state="Ongoing")
-            assert await transactions.find_open([partition.topic]) == [
-                (partition, 0, given.producer_id, None)
-            ]
+            [found] = await transactions.find_open([partition.topic])
+            assert (found.partition, found.first_offset, found.producer_id) == (
+                partition,
+                0,
+                given.producer_id,
+            )
         await retrying(lambda: transactions.check_complete(given))
         assert await transactions.find_open([partition.topic]) == []
     assert max(batch.size() for batch in batches) in (range(500) if compress else range(800, 1001))

@@ -1,13 +1,14 @@
 """A worker's folder, or part of Kafka, is lost or damaged."""
 
 import shutil
-import subprocess
 
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from tests.runtime.clicks import clicks, expect
+from adflow.engine.topology import build_topology
+from adflow.runtime.fencing import fence_all
+from adflow.runtime.kafka.clients import connected, new_producer
+from tests.runtime.clicks import NOW_MS, clicks, expect
 from tests.support import until_equal
 
 
@@ -15,14 +16,7 @@ def trim(app, topic, offset):
     app.topics.admin(lambda admin: admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(offset)}))
 
 
-def dead_head(app, topic):
-    """The first offset of a record that no later one replaces."""
-    command = ["kcat", "-b", app.values["kafka"], "-C", "-t", topic, "-e", "-q", "-f", "%o %k\n"]
-    lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-    return min({key: int(offset) for offset, key in (line.split(b" ", 1) for line in lines)}.values())
-
-
-def test_the_tables_come_back_from_a_trimmed_log_and_over_a_damaged_folder(click_app):
+def test_the_tables_come_back_without_a_folder_and_over_a_damaged_one(click_app):
     app = click_app(partitions=1)
     worker = app.worker()
     for total in (50, 100):
@@ -34,12 +28,6 @@ def test_the_tables_come_back_from_a_trimmed_log_and_over_a_damaged_folder(click
     expect(worker, 100, invalid=3)
     assert worker.stop() == 0
 
-    results = f"{app.id}-results"
-    deletable = ConfigResource(ConfigResourceType.TOPIC, results, {"cleanup.policy": "compact,delete"})
-    app.topics.admin(lambda admin: admin.alter_configs([deletable]))
-    head = dead_head(app, results)
-    assert head > 0
-    trim(app, results, head)
     shutil.rmtree(worker.datadir)
     expect(worker.start(), 100, invalid=3)
     assert [ban["user"] for ban in worker.get("/api/blacklist")["blacklist"]] == ["suspect"]
@@ -51,6 +39,29 @@ def test_the_tables_come_back_from_a_trimmed_log_and_over_a_damaged_folder(click
     app.send("click", clicks(1))
     expect(worker.start(), 0, invalid=104)
     assert "Rebuilding the tables" in worker.log
+
+
+def test_a_shuffle_that_lost_unread_messages_is_refused(click_app):
+    app = click_app(partitions=1)
+    worker = app.worker()
+    worker.stop()
+    shuffle = f"{app.id}-shuffle"
+    app.topics.send(shuffle, ["never read"])
+    trim(app, shuffle, -1)
+    assert worker.start(wait=False).wait() == 1
+    assert f"Kafka has deleted messages of the topic {shuffle}" in worker.log.splitlines()[-1]
+
+
+async def test_an_old_open_transaction_of_no_worker_is_named_and_left_alone(click_app, caplog):
+    app = click_app(partitions=1)
+    settings, rejects = app.settings(), f"{app.id}-rejects"
+    app.topics.create(rejects)
+    producer = new_producer(settings, transactional_id=f"{app.id}-forgotten")
+    async with connected(settings, producer), producer.transaction():
+        await producer.send_and_wait(rejects, b"old", timestamp_ms=NOW_MS - 3_600_000)
+        await fence_all(build_topology(settings))
+        assert caplog.messages[-1].endswith(f" abort --topic {rejects} --partition 0 --start-offset 0")
+    until_equal(lambda: app.topics.read(rejects), [b"old"])
 
 
 def test_input_that_kafka_deleted_is_reported_and_a_folder_that_outlived_kafka_is_refused(click_app):

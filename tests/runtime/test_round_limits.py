@@ -158,5 +158,4 @@ def test_a_backlog_is_counted_under_a_quota(click_app, tmp_path):
         worker = app.worker()
         until_equal(lambda: worker.get("/api/ledger")["ledger"]["valid"], count, 600)
         expect(worker, count)
-        print(worker.log, status(worker))
         worker.kill()

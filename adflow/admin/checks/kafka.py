@@ -34,7 +34,7 @@ async def check_kafka(topology: Topology) -> AsyncIterator[Finding]:
 
 
 async def _reach_brokers(admin: Any) -> int:
-    """The first address only leads to the ones that the brokers advertise, which may be of no use here."""
+    """ADFLOW_KAFKA only leads to the addresses that the brokers advertise, so each of those must answer."""
     brokers = patches.brokers(admin)
     for broker in brokers:
         if not await patches.is_reachable(admin, broker):
@@ -46,7 +46,7 @@ async def _reach_brokers(admin: Any) -> int:
 
 
 async def _check_transactions(settings: Settings) -> Finding:
-    # An id of its own, since starting a producer with a worker's id would fence that worker.
+    # The check has its own id, because starting a producer with a worker's id would fence that worker.
     producer = new_producer(settings, transactional_id=f"{settings.app_id}-check")
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_S), connected(settings, producer):

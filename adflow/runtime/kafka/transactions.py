@@ -40,6 +40,8 @@ class OpenTransaction(NamedTuple):
     # alone, and get the end of the partition, before which any later ones begin.
     producer_id: int | None
     end_offset: int | None = None
+    # The time of a named producer's last record.
+    written_ms: int | None = None
 
 
 class NotYetError(errors.KafkaError):  # type: ignore[misc]
@@ -141,7 +143,9 @@ class Transactions:
                 _raise_for(described["error"], topic["name"])
                 partition = TopicPartition(topic["name"], described["number"])
                 found += [
-                    OpenTransaction(partition, producer["open_since"], producer["producer_id"])
+                    OpenTransaction(
+                        partition, producer["open_since"], producer["producer_id"], None, producer["last_ms"]
+                    )
                     for producer in described["producers"]
                     if producer["open_since"] >= 0
                 ]
