@@ -51,11 +51,12 @@ def print_listing(
 ) -> Answer:
     """Print the rows under `key` as their pages come, and give the first page.
 
-    A day that is final on the first page was final on all of them, so that page's word on days stands.
+    The first page is the one that says which days are final, since those were final on every later page too.
     """
     pages = iter(pages)
     first = next(pages)
     rows = islice((row for page in chain([first], pages) for row in page[key]), limit)
+    empty = why_empty(first, empty)
     if form == "json":
         print_json_listing(key, rows, {name: first[name] for name in first if name not in (key, "next")})
     elif any(f"{name}_ms" in row for row in first[key][:1] for name in columns):
@@ -63,6 +64,13 @@ def print_listing(
     else:
         print_rows(form, flatten(rows), columns, empty)
     return first
+
+
+def why_empty(answer: Answer, usual: str) -> str:
+    """What to print for an answer with no rows. It must not say "none" of a day whose results are gone."""
+    if expired := answer.get("expired"):
+        return f"Nothing to show. The detail of {_name_days(expired)} is gone."
+    return usual
 
 
 def print_rows(form: Form, rows: Iterable[Row], columns: Sequence[str], empty: str = "None.") -> None:
@@ -90,11 +98,27 @@ def _footer(answer: Answer) -> Iterator[str]:
         closes = local_time(max(day["closes_ms"] or 0 for day in still_open) or None, zone)
         names = _name_days([day["day"] for day in still_open])
         yield f"Still open, so the numbers may change: {names}" + (f" (until {closes})." if closes else ".")
+    empty_days = answer.get("empty_days", [])
+    if closed := [run for run in empty_days if run["final"]]:
+        yield f"Final, with no clicks: {_name_runs(closed)}."
+    if not_closed := [run for run in empty_days if not run["final"]]:
+        yield (
+            f"No clicks yet, so not final: {_name_runs(not_closed)}. "
+            "`adflow days close --through DAY` makes such days final."
+        )
     if expired := answer.get("expired"):
-        yield f"Past ADFLOW_HISTORY_DAYS, so only in MySQL: {_name_days(expired)}."
+        yield describe_expired(expired)
     as_of = answer.get("as_of")
     fresh = f"Input is counted up to {as_of}." if as_of else "The workers have not caught up with the input."
     yield f"Times are in {zone}. {fresh}"
+
+
+def describe_expired(days: list[str]) -> str:
+    return f"Gone after ADFLOW_HISTORY_DAYS, and left out: {_name_days(days)}."
+
+
+def _name_runs(runs: list[Row]) -> str:
+    return ", ".join(" to ".join(dict.fromkeys([run["first"], run["last"]])) for run in runs)
 
 
 def _name_days(days: list[str]) -> str:

@@ -21,11 +21,11 @@ Row = Mapping[str, Any]
 _MEASURED_ROWS = 5000
 _GAP = "  "
 _MIN_WRAP_WIDTH = 30
-# What moves a terminal's cursor or reverses its text.
+# These characters move a terminal's cursor or reverse its text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _READ_BACK_THE_SAME = re.compile(r"0|-?[1-9][0-9]{0,10}|[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r\n])")
 _NUMBER_OR_DATE = re.compile(
     r"true|false|(?=.*\d)(?:[\d\s.,:/%$€£¥()e+\-年月日]|[ap]m|jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)+",
     re.IGNORECASE,

@@ -16,10 +16,10 @@ def ledger_rows(ledger: Row) -> list[Row]:
 
 
 def top_rows(top: Iterable[Row]) -> Iterator[Row]:
-    for place in top:
-        where = {name: value for name, value in place.items() if name not in ("ads", "final")}
-        final = {"final": place["final"]} if "final" in place else {}
-        for position, entry in enumerate(place["ads"], 1):
+    for ranking in top:
+        where = {name: value for name, value in ranking.items() if name not in ("ads", "final")}
+        final = {"final": ranking["final"]} if "final" in ranking else {}
+        for position, entry in enumerate(ranking["ads"], 1):
             yield {**where, "position": position, **entry, **final}
 
 

@@ -21,6 +21,11 @@ class Reject(Shape):
     """The topic, or the name of a resource file."""
     partition: int | None
     offset: int
+    index: int | None = None
+    """The line within a Kafka value that has several."""
+    generation: int | None = None
+    """Tells apart records at the same offset, after Kafka has replaced or shortened a partition."""
+    timestamp_ms: int | None = None
     line: int | None = None
     value: str | None
     base64: bool = False
@@ -42,6 +47,9 @@ class Intake(Shape):
     """Records that are not this job's, such as those that its `where` setting leaves out."""
     replayed: int
     lost: int
+    """Records that Kafka deleted before they were read."""
+    truncated: int
+    """Offsets that were counted, and that Kafka then lost from the end of a partition."""
 
 
 class Rejects(Shape):

@@ -50,6 +50,7 @@ _SHARED = {
     "adflow_records_rejected_total": Definition("counter", _STORED, "Input records rejected."),
     "adflow_records_skipped_total": Definition("counter", _STORED, "Input records left out on purpose."),
     "adflow_records_lost_total": Definition("counter", _STORED, "Records that Kafka deleted unread."),
+    "adflow_records_truncated_total": Definition("counter", _STORED, "Counted offsets that Kafka then lost."),
     "adflow_rejects": Definition("gauge", (*_STORED, "reason"), "Rejects by reason, less those replayed."),
     "adflow_lag_records": Definition("gauge", ("topic",), "Records in Kafka that are not yet read."),
     "adflow_input_delay_seconds": Definition("gauge", (), "All input older than this has been read."),
@@ -143,7 +144,7 @@ def _shard_samples(topology: Topology, view: View) -> list[Sample]:
     intakes = dict(view.rows(INTAKE).scan())
     for name, job in topology.jobs.items():
         own = [intakes[stage.name] for stage in job.stages if stage.name in intakes]
-        for counter in ("read", "rejected", "skipped", "lost"):
+        for counter in ("read", "rejected", "skipped", "lost", "truncated"):
             total = sum(intake.get(counter, 0) for intake in own)
             if counter == "rejected":  # A replay lowers the stored number, but a counter must never fall.
                 total += sum(intake["replayed"] for intake in own)

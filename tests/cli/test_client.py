@@ -52,6 +52,26 @@ def test_an_export_that_breaks_off_fails_and_says_so(answering):
     assert "incomplete" in result.stderr and "no owner" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "answer"),
+    [
+        ("keywords", {"days": []}),
+        ("counts", {"counts": []}),
+        ("trend", {"trend": {"start": "", "end": "", "ads": {}}}),
+    ],
+)
+def test_an_expired_day_is_gone_and_not_empty(answering, command, answer):
+    console = answering((200, answer | {"expired": ["2020-08-15"], "timezone": "UTC"}))
+    text = console.text(command, "--day", "2020-08-15")
+    assert "The detail of 2020-08-15 is gone." in text and "No " not in text
+
+
+def test_a_bill_names_the_days_with_no_clicks_that_keep_it_from_being_final(answering):
+    runs = [{"first": "2020-08-02", "last": "2020-08-03", "final": False}]
+    console = answering((200, {"counts": [], "empty_days": runs, "timezone": "UTC"}))
+    assert "not final: 2020-08-02 to 2020-08-03" in console.run("counts", "--csv").stderr
+
+
 def test_status_names_all_that_needs_an_operator(answering):
     worker = {
         "url": None,

@@ -49,7 +49,8 @@ class Live:
 
     def command(self, action, user, *options, day=None):
         self.recount.command(user, action, NOW_MS, day)
-        return self.console.text("blacklist", action, user, *options, *(["--day", day] if day else []))
+        text = self.console.text("blacklist", action, user, *options, *(["--day", day] if day else []))
+        return text.splitlines()[0]
 
     def check(self):
         """Wait until both workers' answers equal the recount."""
@@ -93,7 +94,7 @@ def live(make_module_app):
     ("command", "key", "line", "cells"),
     [
         ("status", "status", "Ready.", {"phase": "running"}),
-        ("ledger", "ledger", "read valid invalid rejected in flight", {"in_flight": "0"}),
+        ("ledger", "ledger", "read valid invalid rejected skipped in flight", {"in_flight": "0"}),
         ("top-ads --area 上海", "top", "上海 1 007 2 no", {"area": "上海", "position": "3"}),
         ("top-ads --province 上海", "top", "上海 上海 3 =1+1 2 no", {"province": "上海", "clicks": "2"}),
         ("counts --ad 广告", "counts", "广告 上海 上海 2 2 0 no", {"city": "上海", "valid": "2"}),
@@ -117,7 +118,7 @@ def test_every_listing_is_a_table_json_or_csv(live, command, key, line, cells):
 
 
 def test_a_bill_keeps_ids_as_text_and_names_the_open_days(live, monkeypatch):
-    monkeypatch.setattr("adflow.cli.client.MAX_PAGE_ROWS", 3)
+    monkeypatch.setattr("adflow.cli.client.MAX_LIMIT", 3)
     bill = ["counts", "--from", live.yesterday, "--to", live.yesterday, "--by", "ad"]
     assert live.console.csv(*bill) == [
         {"ad": ad, "gross": "2", "valid": "2", "invalid": "0", "final": "false"}
@@ -127,6 +128,19 @@ def test_a_bill_keeps_ids_as_text_and_names_the_open_days(live, monkeypatch):
     assert (
         f"Still open, so the numbers may change: {live.yesterday}" in live.console.run(*bill, "--csv").stderr
     )
+
+
+def test_a_filter_that_is_given_twice_gives_both(live):
+    def column(name, *command):
+        return {row[name] for row in live.console.csv(*command)}
+
+    assert column("ad", "counts", "--ad", "7", "--ad", "8") == {"7", "8"}
+    assert column("ad", "trend", "--end", NOW_MS - DAY_MS, "--ad", "007", "--ad", "广告") == {"007", "广告"}
+    for option in ("--area", "--province"):
+        assert column("area", "top-ads", option, "上海", option, "天津") == {"上海", "天津"}
+    both_days = ["--day", live.yesterday, "--day", live.today]
+    assert column("day", "counts", "--by", "day", "--by", "ad", *both_days) == {live.yesterday, live.today}
+    assert column("day", "keywords", *both_days[2:], *both_days[:2]) == {live.today}
 
 
 def test_an_unban_returns_the_clicks_everywhere(live):
@@ -144,7 +158,7 @@ def test_an_unban_returns_the_clicks_everywhere(live):
     until(lambda: "eager" in live.console.text("blacklist", "near"))
     live.click(6, "eager", "9", "河北")
     until_equal(outputs, (True, None, [(0, 12)]))
-    assert live.command("unban", "eager", "--reason", "误判") == "eager is not banned.\n"
+    assert live.command("unban", "eager", "--reason", "误判") == "eager is not banned."
     until_equal(outputs, (False, [{"9": 12}], [(12, 0)]))
     live.check()
     evidence = live.consoles[1].text("blacklist", "why", "eager")
@@ -155,11 +169,11 @@ def test_any_id_can_be_banned_explained_and_allowed(live):
     for user in AWKWARD_USERS:
         assert (
             live.command("ban", user, "--reason", "a", day=live.yesterday)
-            == f"{user} is banned from {live.yesterday}.\n"
+            == f"{user} is banned from {live.yesterday}."
         )
     live.check()
     for user in AWKWARD_USERS:
-        assert live.command("allow", user, "--reason", "b") == f"{user} is allowed.\n"
+        assert live.command("allow", user, "--reason", "b") == f"{user} is allowed."
         answer = live.consoles[1].json("blacklist", "why", user)
         assert (answer["user"], [row["reason"] for row in answer["history"]]) == (user, ["a", "b"])
 
@@ -170,8 +184,8 @@ def test_a_list_is_imported_as_saved_and_only_once(live, tmp_path, monkeypatch):
     file.write_bytes("Vendor list\r\nname;User\r\n甲;0042\r\n\r\n乙;bot\r\n丙;用户\r\n".encode("gbk"))
     command = ["blacklist", "import", file, "--reason", "vendor"]
     assert "--encoding" in live.console.error(*command)
-    assert live.console.text(*command, "--encoding", "gbk") == "Banned: 2. Already banned: 1.\n"
-    assert live.console.text(*command, "--encoding", "gbk") == "Banned: 0. Already banned: 3.\n"
+    assert live.console.text(*command, "--encoding", "gbk").startswith("Banned: 2. Already banned: 1.\n")
+    assert live.console.text(*command, "--encoding", "gbk").startswith("Banned: 0. Already banned: 3.\n")
     for user in ("0042", "用户"):
         live.recount.command(user, "ban", NOW_MS)
     live.check()
@@ -181,7 +195,7 @@ def test_a_list_is_imported_as_saved_and_only_once(live, tmp_path, monkeypatch):
     ("command", "words"),
     [
         ("counts --day 15/08/2020 --csv", "day: '15/08/2020' is not a day"),
-        ("counts --by user --json", "by: 'user' is not one of"),
+        ("counts --by user --json", "by: 'user' should be 'day', 'ad' or 'province'"),
         ("trend --end soon", "end: 'soon' is not a time"),
         ("blacklist ban u --reason r --day 2999-01-01", "is after today"),
         ("blacklist import missing.txt --reason r", "cannot read missing.txt"),

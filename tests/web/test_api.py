@@ -5,20 +5,26 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
+import jsonschema
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from adflow.web.metrics import definitions
+from tests.jobs.enrichment.workload import write_file
+from tests.jobs.sessions import generate
 from tests.support import until, until_equal
 from tests.web.traffic import DAYS, LAST_MS, ODD_IDS, THRESHOLD, ZONE, counts_of, top_of, user_path
 
+FORMATS = jsonschema.FormatChecker()
 API_PAGE = Path(__file__).parents[2] / "docs" / "reference" / "api.md"
 
 
 @pytest.fixture(scope="module")
-def traffic(make_traffic, redis_url):
-    traffic = make_traffic(redis_url=redis_url, log_format="json")
+def traffic(make_traffic, redis_url, tmp_path_factory):
+    resources = tmp_path_factory.mktemp("resources")
+    write_file(resources, "cells.csv", [f"1,100,{LAST_MS}"])
+    traffic = make_traffic(redis_url=redis_url, log_format="json", resource_dir=resources)
     traffic.send_two_days()
     return traffic
 
@@ -35,6 +41,12 @@ def test_the_views_equal_a_recount(worker, traffic):
     assert top_of(worker.get("/api/top-ads")) == recount.top()
     assert top_of(worker.get("/api/top-ads", by="province")) == recount.top("province")
     assert counts_of(worker.get("/api/counts")["counts"]) == recount.counts()
+    two_ads = {key: value for key, value in recount.counts().items() if key[3] in "12"}
+    assert counts_of(worker.get("/api/counts?ad=1&ad=2&province=")["counts"]) == two_ads
+    assert [row["job"] for row in worker.get("/api/rejects?job=clicks&job=sessions")["intake"]] == [
+        "clicks",
+        "sessions",
+    ]
     assert worker.get("/api/trend", end="2020-08-15T09:30")["trend"]["ads"] == recount.trend(LAST_MS)
     assert {row["user"]: row["day"] for row in worker.get("/api/blacklist")["blacklist"]} == {"bot": DAYS[1]}
     assert worker.get("/api/blacklist/bot")["totals"] == {"gross": 72, "valid": 0, "invalid": 72}
@@ -66,7 +78,8 @@ def test_pages_hold_every_row_once(worker, traffic):
     ("path", "body", "name"),
     [
         ("/api/top-ads?day=yesterday", None, "day"),
-        ("/api/top-ads?day=2020-08-14&day=2020-08-15", None, "day"),
+        ("/api/trend?day=2020-08-14&day=2020-08-15", None, "day"),
+        ("/api/blacklist/7/ban?reason=a", {"reason": "b"}, "reason"),
         ("/api/top-ads?aera=华北", None, "aera"),
         ("/api/top-ads?area=a%00b", None, "area"),
         ("/api/counts?from=2020-08-15&to=2020-08-14", None, "from"),
@@ -181,6 +194,58 @@ def test_the_manual_lists_the_routes_of_the_openapi_document(worker):
             assert [each["name"] for each in in_path] == re.findall(r"{(\w+)}", path)
     counts = document["paths"]["/api/counts"]["get"]["parameters"]
     assert {each["name"] for each in counts} >= {"day", "from", "to", "by", "cursor"}
+
+
+def closed(schema):
+    """The schema, changed to refuse every key that it does not describe."""
+    if isinstance(schema, list):
+        return [closed(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    strict = {"additionalProperties": False} if "properties" in schema else {}
+    return {key: closed(value) for key, value in schema.items()} | strict
+
+
+def test_every_route_answers_as_the_openapi_document_says(worker, traffic):
+    document = closed(worker.get("/api/openapi.json"))
+    traffic.app.send("search", [f"{DAYS[1]}\t火锅\t1\t北京"])
+    traffic.app.send_lines("action", [each.line() for each in generate.actions(1, 20)])
+    until(lambda: worker.get("/api/keywords")["days"] and worker.post("/api/sessions")["categories"])
+    until(lambda: worker.get("/api/enrichment")["enrichment"]["files"])
+    task_id = worker.post("/api/sessions", {"cities": "北京", "startAge": 1})["task_id"]
+    parts = {"user": "bot", "name": "users", "task_id": task_id}
+    queries = {
+        "/api/top-ads": ["", "?by=province"],
+        "/api/counts": ["?limit=2", "?by=ad&from=2020-08-01"],
+        "/api/trend": [f"?day={DAYS[1]}"],
+        "/api/blacklist": ["", "?order=newest"],
+        "/api/what-if": ["?threshold=17", "?threshold=99"],
+        "/api/tables/{name}/row": ["?key=bot"],
+    }
+    bodies = {
+        "/api/blacklist": {"users": ["described"], "action": "allow", "reason": "a"},
+        "/api/blacklist/{user}/{action}": {"reason": "a"},
+    }
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            assert all(each["description"] for each in operation["parameters"]), path
+            if method == "get":
+                answers = [worker.get(path.format(**parts) + query) for query in queries.get(path, [""])]
+            else:
+                answers = [worker.post(path.format(user="described", action="unban"), bodies.get(path, {}))]
+            schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
+            for answer in answers:
+                jsonschema.validate(
+                    answer, schema | {"components": document["components"]}, format_checker=FORMATS
+                )
+
+
+def test_the_openapi_document_gives_bounds_and_choices(worker):
+    parameters = worker.get("/api/openapi.json")["paths"]["/api/counts"]["get"]["parameters"]
+    schemas = {each["name"]: each["schema"] for each in parameters}
+    assert (schemas["limit"]["minimum"], schemas["limit"]["maximum"]) == (1, 10_000)
+    assert schemas["by"]["items"]["enum"] == ["day", "ad", "province"]
+    assert (schemas["day"]["items"]["format"], schemas["ad"]["items"]["maxLength"]) == ("date", 255)
 
 
 def test_it_listens_on_loopback_only(worker):

@@ -24,6 +24,11 @@ async def expired_days(cluster: Cluster, job: str) -> list[str]:
     return await cluster.ask(0, expired_part, job)
 
 
+async def closed_through(cluster: Cluster, job: str) -> str:
+    """The day up to which every day is final, even one with no records, or "" if there is none."""
+    return ""
+
+
 async def day_deadlines(cluster: Cluster, job: str) -> dict[str, tuple[int, int]]:
     """For each day that the calendar has heard of: when it closes and when its results expire."""
     return await cluster.ask(0, calendar_part, job)

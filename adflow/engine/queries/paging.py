@@ -10,17 +10,14 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, MAX_LIMIT, check_number
 from adflow.errors import UserError
 
-PAGE_ROWS = DEFAULT_LIMIT
-MAX_PAGE_ROWS = MAX_LIMIT
 _CURSOR_MARK = "after:"
 
 
 class Page:
-    def __init__(self, limit: int | str, cursor: str | None) -> None:
-        self.limit = check_number("limit", limit, 1, MAX_PAGE_ROWS)
+    def __init__(self, limit: int, cursor: str | None) -> None:
+        self.limit = limit
         # One row more tells whether another page follows.
         self.fetch = self.limit + 1
         self.after = _read_cursor(cursor) if cursor else ""

@@ -8,20 +8,19 @@ from pydantic import Field
 from adflow.engine.intake import REPLAYED
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, AnyOf, about
-from adflow.engine.rejects import INTAKE, RECENT_REJECTS
+from adflow.engine.rejects import INTAKE, RECENT_REJECTS, reject_key
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.registry import JOBS
 
 _NEWEST = 100
-_COUNTERS = ("read", "rejected", "skipped", "replayed", "lost")
+_COUNTERS = ("read", "rejected", "skipped", "replayed", "lost", "truncated")
 
 
 def rejects_part(view: View, stages: list[str]) -> dict[str, Any]:
     recent = {
-        join_key(stage, reject["topic"], str(reject["partition"]), str(reject["offset"])): reject
+        reject_key(stage, reject): reject
         for stage in stages
         for _, reject in view.rows(RECENT_REJECTS).scan(stage)
     }

@@ -36,12 +36,10 @@ from adflow.jobs.clicks.no_retract import screen_in_order
 from adflow.jobs.clicks.queries.blacklist import banned_part
 from adflow.jobs.clicks.queries.days import days
 from adflow.jobs.clicks.queries.ledger import ledger
-from adflow.jobs.clicks.queries.places import narrowing
-from adflow.jobs.clicks.queries.top import top_ads_part
-from adflow.jobs.clicks.queries.trend import describe_hour
+from adflow.jobs.clicks.queries.top import read_rankings
+from adflow.jobs.clicks.queries.trend import describe_hour, read_series
 from adflow.jobs.clicks.schema import CLICK, TIME
 from adflow.jobs.clicks.tables import COUNTS
-from adflow.jobs.clicks.trend import sliding_hour
 from adflow.settings import Settings, load_settings
 
 # A round costs a pass over the rows that it touches, so larger ones are faster.
@@ -77,7 +75,7 @@ async def report_clicks(
             {name: row[name] for name in ("day", "gross", "valid", "invalid")}
             for row in (await days(driver))["days"]
         ]
-        names, everywhere = [row["day"] for row in totals], narrowing(None, None, None)
+        names = [row["day"] for row in totals]
         banned = [row for _, row in banned_part(view, "", maxsize)]
         report: Answer = {
             "ledger": await ledger(driver),
@@ -89,11 +87,11 @@ async def report_clicks(
             "counts": [_name_count(key, *row) for key, row in view.rows(COUNTS).scan()],
         }
         for key, by in (("top", "area"), ("top_by_province", "province")):
-            rows = [row for _, row in top_ads_part(view, names, by, everywhere, "", maxsize)]
+            rows = [row for _, row in read_rankings(view, names, by)]
             report[key] = sorted(rows, key=lambda row: (row["day"], id_order(row[by])))
         if not newest_ms:
             return report | {"trend": {"start": None, "end": None, "end_ms": None, "ads": {}}}
-        hour = sliding_hour(view, newest_ms // MINUTE_MS)
+        hour = dict(read_series(view, newest_ms // MINUTE_MS))
         ads = {ad: hour[ad] for ad in sorted(hour, key=id_order)}
         return report | {"trend": describe_hour(newest_ms // MINUTE_MS, settings.zone) | {"ads": ads}}
 

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from adflow.cli.client import Client, connect, segment
+from adflow.cli.listing import describe_expired
 from adflow.cli.render import print_json, print_table, printable, show, warn
 from adflow.errors import UserError
 from adflow.formats.files import read_text
@@ -58,7 +59,9 @@ def _wait_for(client: Client, task_id: str) -> dict[str, Any]:
 def print_sessions(answer: dict[str, Any]) -> None:
     total = answer["sessions"]
     show(f"Task {answer['task_id']}: {total:,} session{'' if total == 1 else 's'}", bold=True)
-    if not total and (keys := sorted(PROFILE_KEYS.intersection(answer["task"]))):
+    if expired := answer.get("expired"):
+        show(describe_expired(expired))
+    elif not total and (keys := sorted(PROFILE_KEYS.intersection(answer["task"]))):
         warn(f"Filtering by {', '.join(keys)} needs the users' profiles, spelled exactly as in the task.")
     for key, label in (("visit_length", "length"), ("step_length", "steps")):
         ratios = answer[f"{key}_ratio"]

@@ -5,14 +5,15 @@ import logging
 import time
 from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
-from typing import Any, Literal
+from datetime import date, datetime
+from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 from aiohttp import web
-from pydantic import BaseModel, ConfigDict, Field
 
 from adflow.engine.channel import Channel, Item
+from adflow.engine.queries.calendar import expired_days
+from adflow.engine.queries.parameters import about
 from adflow.engine.state.table import shard_of
 from adflow.errors import UnavailableError, UserError
 from adflow.jobs.sessions import channels, results
@@ -33,25 +34,6 @@ NEWS_EVERY_S = 0.5
 # `_launch` limits the tasks themselves, because a task may outlive its request.
 _REQUESTS = ConcurrencyLimit("session tasks", running=32, waiting=0, scans=True)
 _running: set[asyncio.Task[Any]] = set()
-
-
-class TaskBody(BaseModel):
-    """All keys are optional, and an empty value is no filter. A list is an array or comma-separated."""
-
-    # The fields are here for the OpenAPI document. `check_task` judges them, as it does a file's.
-    model_config = ConfigDict(extra="allow")
-
-    startDate: Any = Field(None, description="The first day of actions, such as 2020-08-15.")
-    endDate: Any = Field(None, description="The last day of actions.")
-    startAge: Any = Field(None, description="The youngest age of a user.")
-    endAge: Any = Field(None, description="The oldest age of a user.")
-    professionals: Any = Field(None, description="A list of the user's professions.")
-    cities: Any = Field(None, description="A list of the user's cities.")
-    sex: Any = Field(None, description="The user's sex, spelled as in the profiles.")
-    keywords: Any = Field(None, description="A list; the session searched for one of them.")
-    categoryIds: Any = Field(None, description="A list; the session clicked on one of them.")
-    sampleSize: Any = Field(100, description="Sessions in the random sample.")
-    seed: Any = Field(0, description="Another seed draws another sample.")
 
 
 class TopSession(Shape):
@@ -86,7 +68,7 @@ class SessionTask(Shape):
     state: Literal["running", "failed", "done"] = "done"
     progress: float | None = None
     error: str | None = None
-    task: dict[str, Any] | None = None
+    task: Task | None = None
     sessions: int | None = None
     visit_length: dict[str, int] | None = None
     visit_length_ratio: dict[str, float] | None = None
@@ -94,6 +76,8 @@ class SessionTask(Shape):
     step_length_ratio: dict[str, float] | None = None
     categories: list[Category] | None = None
     sample: list[SampledSession] | None = None
+    expired: list[date] | None = None
+    """The days within the task's dates whose sessions are gone, if there are any."""
 
 
 class _Run:
@@ -109,6 +93,10 @@ class _Run:
     async def answer(self) -> dict[str, Any]:
         """Run the task, and send its answer to be stored."""
         answer = await run_task(self._cluster, self.id, self._task, self._tell_progress)
+        first, last = self._task.get("startDate"), self._task.get("endDate")
+        expired = await expired_days(self._cluster, "sessions")
+        if gone := [day for day in expired if (first or day) <= day <= (last or day)]:
+            answer["expired"] = gone
         await self._send(channels.ANSWER_PARTS, results.split_answer(answer))
         return answer
 
@@ -122,11 +110,12 @@ class _Run:
             await self._tell_failure("The task failed; the worker's log has the cause")
 
     async def wait_until(self, *states: str) -> None:
-        """Until every worker knows the task in one of these states."""
+        """Wait until the stored task is in one of these states."""
+        lookups = WorkerCluster(self._cluster.worker, self._cluster.peers, scans=False)
         with suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_S):
                 while True:
-                    state = await self._cluster.ask(self._shard, results.task_state, self.id)
+                    state = await lookups.ask(self._shard, results.task_state, self.id)
                     if state and state["state"] in states:
                         return
                     await asyncio.sleep(_POLL_S)
@@ -140,7 +129,7 @@ class _Run:
             self._next_news_s = time.monotonic() + NEWS_EVERY_S
 
     async def _tell_failure(self, error: str) -> None:
-        # With Kafka away, the task's silence tells of its end.
+        # If Kafka is away too, readers report the task as failed once it has been silent for long enough.
         with suppress(UnavailableError):
             await self._send(channels.TASK_STATES, [(self.id, {"state": "failed", "error": error})])
 
@@ -184,7 +173,9 @@ async def _start(cluster: WorkerCluster, body: Mapping[str, Any]) -> dict[str, A
     return {"task_id": run.id, "state": "running", "progress": 0}
 
 
-async def _read(cluster: WorkerCluster, *, task_id: UUID) -> dict[str, Any]:
+async def _read(
+    cluster: WorkerCluster, *, task_id: Annotated[UUID, about("The id that starting the task gave.")]
+) -> dict[str, Any]:
     if task := await results.read_task(cluster, str(task_id)):
         return task
     raise web.HTTPNotFound(text=f"There is no task {task_id}; an answer stays for ADFLOW_HISTORY_DAYS")
@@ -197,7 +188,7 @@ ROUTES = [
         "Run a session task, and wait for its statistics",
         _run,
         SessionTask,
-        body=TaskBody,
+        body=Task,
         limit=_REQUESTS,
     ),
     Route(
@@ -206,7 +197,7 @@ ROUTES = [
         "Start a session task, and get its task_id",
         _start,
         SessionTask,
-        body=TaskBody,
+        body=Task,
         limit=_REQUESTS,
         writes=True,
     ),

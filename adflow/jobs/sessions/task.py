@@ -3,15 +3,18 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC
 from difflib import get_close_matches
-from typing import Any, TypedDict, cast
+from typing import Annotated, Any, cast
 
 import orjson
+from pydantic import PlainValidator, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from adflow.engine.days.dates import DAY_MS
+from adflow.engine.queries.parameters import about
 from adflow.errors import UserError
 from adflow.formats.cells import parse_id
 from adflow.formats.objects import parse_json
@@ -31,63 +34,6 @@ _LOOSE_JSON = re.compile(
     | ,(?=\s*[}\]]) | \\(?=\r?\n)""",
     re.VERBOSE,
 )
-
-
-class Task(TypedDict, total=False):
-    """As the user wrote it, in one spelling. A key that is no filter is left out."""
-
-    startDate: str
-    endDate: str
-    startAge: int
-    endAge: int
-    professionals: list[str]
-    cities: list[str]
-    sex: str
-    keywords: list[str]
-    categoryIds: list[str]
-    sampleSize: int
-    seed: str
-
-
-def parse_task(text: str) -> Task:
-    """Raises UserError, which names the key at fault."""
-    try:
-        given = parse_json(_LOOSE_JSON.sub(_strict_json, text)) if text.strip() else {}
-    except ValueError as error:
-        raise UserError(f"task: {error}") from None
-    if not isinstance(given, dict):
-        raise UserError('task: expected a JSON object, such as {"startAge": 20}')
-    return check_task(given)
-
-
-def check_task(given: Mapping[str, Any]) -> Task:
-    """Raises UserError, which names the key at fault."""
-    task: dict[str, Any] = {"sampleSize": 100, "seed": "0"}
-    for key, value in given.items():
-        if key == "targetPageFlow":
-            log.warning("task: targetPageFlow is ignored, since adflow computes no page flow")
-            continue
-        if key not in _READERS:
-            close = get_close_matches(key[:40], _READERS, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(_READERS)}"
-            raise UserError(f"task: unknown key {quote(key)}; {hint}")
-        try:
-            if (parsed := _READERS[key](value)) not in ("", []):
-                task[key] = parsed
-        except ValueError as error:
-            raise UserError(f"task: {key}: {error}") from None
-    for start, end in (("startDate", "endDate"), ("startAge", "endAge")):
-        if start in task and end in task and task[start] > task[end]:
-            raise UserError(f"task: {start} ({task[start]}) is past {end} ({task[end]}); swap them")
-    if len(orjson.dumps(task)) > MAX_RECORD_BYTES:
-        raise UserError(f"task: it is over the limit of {MAX_RECORD_BYTES // 1024} KiB; shorten its lists")
-    return cast(Task, task)
-
-
-def _strict_json(match: re.Match[str]) -> str:
-    """Quote a bare key or a single-quoted text, and drop a last comma or a line's closing backslash."""
-    word = match["key"] or match["single"]
-    return match["text"] or ("" if word is None else json.dumps(word))
 
 
 def _text(value: Any) -> str:
@@ -133,17 +79,70 @@ def _day(value: Any) -> str:
     raise ValueError(f"expected a date such as 2020-08-15, not {quote(text)}")
 
 
-# Each gives "" or [] for an empty value, and raises ValueError.
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "startDate": _day,
-    "endDate": _day,
-    "startAge": _whole_number,
-    "endAge": _whole_number,
-    "professionals": _list,
-    "cities": _list,
-    "sex": _choice,
-    "keywords": _list,
-    "categoryIds": _list,
-    "sampleSize": _whole_number,
-    "seed": _one,
-}
+# Each reader takes several spellings, gives "" or [] for an empty value, and raises ValueError.
+_Day = Annotated[str, PlainValidator(_day, json_schema_input_type=str)]
+_Number = Annotated[int, PlainValidator(_whole_number, json_schema_input_type=int)]
+_List = Annotated[list[str], PlainValidator(_list, json_schema_input_type=list[str])]
+
+
+class Task(TypedDict, total=False):
+    """Every key is optional, and an empty value is no filter. A list may also be comma-separated text."""
+
+    startDate: Annotated[_Day, about("The first day of actions, such as 2020-08-15.")]
+    endDate: Annotated[_Day, about("The last day of actions.")]
+    startAge: Annotated[_Number, about("The youngest age of a user.")]
+    endAge: Annotated[_Number, about("The oldest age of a user.")]
+    professionals: Annotated[_List, about("The user has one of these professions.")]
+    cities: Annotated[_List, about("The user lives in one of these cities.")]
+    sex: Annotated[
+        str,
+        PlainValidator(_choice, json_schema_input_type=str),
+        about("The user's sex, spelled as in the profiles."),
+    ]
+    keywords: Annotated[_List, about("The session searched for one of these.")]
+    categoryIds: Annotated[_List, about("The session clicked on one of these.")]
+    sampleSize: Annotated[_Number, about("The sessions in the random sample, by default 100.")]
+    seed: Annotated[
+        str, PlainValidator(_one, json_schema_input_type=str), about("Another seed draws another sample.")
+    ]
+
+
+def parse_task(text: str) -> Task:
+    """Raises UserError, which names the key at fault."""
+    try:
+        given = parse_json(_LOOSE_JSON.sub(_strict_json, text)) if text.strip() else {}
+    except ValueError as error:
+        raise UserError(f"task: {error}") from None
+    if not isinstance(given, dict):
+        raise UserError('task: expected a JSON object, such as {"startAge": 20}')
+    return check_task(given)
+
+
+def check_task(given: Mapping[str, Any]) -> Task:
+    """Raises UserError, which names the key at fault."""
+    keys = list(Task.__annotations__)
+    for key in (key for key in given if key not in keys):
+        if key != "targetPageFlow":
+            close = get_close_matches(key[:40], keys, n=1)
+            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
+            raise UserError(f"task: unknown key {quote(key)}; {hint}")
+        log.warning("task: targetPageFlow is ignored, since adflow computes no page flow")
+    try:
+        read = TypeAdapter(Task).validate_python(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"task: {problem['loc'][0]}: {problem['ctx']['error']}") from None
+    task: dict[str, Any] = {"sampleSize": 100, "seed": "0"}
+    task |= {key: value for key, value in read.items() if value not in ("", [])}
+    for start, end in (("startDate", "endDate"), ("startAge", "endAge")):
+        if start in task and end in task and task[start] > task[end]:
+            raise UserError(f"task: {start} ({task[start]}) is past {end} ({task[end]}); swap them")
+    if len(orjson.dumps(task)) > MAX_RECORD_BYTES:
+        raise UserError(f"task: it is over the limit of {MAX_RECORD_BYTES // 1024} KiB; shorten its lists")
+    return cast(Task, task)
+
+
+def _strict_json(match: re.Match[str]) -> str:
+    """Quote a bare key or a single-quoted text, and drop a last comma or a line's closing backslash."""
+    word = match["key"] or match["single"]
+    return match["text"] or ("" if word is None else json.dumps(word))

@@ -58,8 +58,8 @@ function open(name) {
   const layout = PAGES[name].layout();
   for (const panel of panels) panel.stop();
   [page, panels] = [name, layout.flat()];
-  const place = (part) => (Array.isArray(part) ? el(".column", part.map(place)) : part.element);
-  fill(byId("page"), layout.map(place));
+  const build = (part) => (Array.isArray(part) ? el(".column", part.map(build)) : part.element);
+  fill(byId("page"), layout.map(build));
   byId("day").hidden = !hasDay;
   document.title = `${title} · adflow`;
   scrollTo(0, 0);

@@ -1,4 +1,4 @@
-"""Narrowing, summing and paging the answers, and how many rows they read."""
+"""Filtering, summing and paging the answers, and how many rows they read."""
 
 import random
 from collections import Counter
@@ -16,6 +16,7 @@ from adflow.jobs.clicks.queries.top import top_ads
 from adflow.jobs.clicks.queries.trend import trend
 from adflow.jobs.clicks.queries.what_if import what_if
 from adflow.jobs.clicks.queries.why import why
+from adflow.jobs.clicks.routes import ROUTES
 from tests.jobs.clicks.world import (
     DAY,
     HOUR,
@@ -33,13 +34,37 @@ AREAS = {"北京": "华北", "天津": "华北", "a": "华东"}
 GROUPINGS = [by for size in range(4) for by in combinations(("day", "ad", "province"), size)]
 FILTERS = [
     {},
-    {"area": "华北"},
-    {"area": "北京"},
-    {"province": "a"},
-    {"ad": "1"},
-    {"area": "华北", "province": "天津", "ad": "007"},
-    {"from_": "2020-08-14", "to": "2020/8/14", "area": "华北"},
+    {"area": ["华北"]},
+    {"area": ["北京"]},
+    {"province": ["a"]},
+    {"ad": ["1"]},
+    {"area": ["华北"], "province": ["天津"], "ad": ["007"]},
+    {"from": "2020-08-14", "to": "2020/8/14", "area": ["华北"]},
+    {"ad": ["1", "007", "1"]},
+    {"area": ["华北", "华东"], "ad": ["1", "007"], "day": ["2020-08-15", "2020-08-13"]},
+    {"province": ["天津", "a"]},
 ]
+
+
+def route(query):
+    """The query as it is served: it checks its parameters first."""
+    [found] = [each for each in ROUTES if each.query is query]
+    return lambda cluster, **given: found.answer(cluster, given)
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    """Counts the rows that are read from any store."""
+    read = Counter()
+    for method in (MemoryStore.scan, MemoryStore.get_many):
+
+        def counting(*arguments, method=method):
+            rows = method(*arguments)
+            read["rows"] += len(rows)
+            return rows
+
+        monkeypatch.setattr(MemoryStore, method.__name__, counting)
+    return read
 
 
 @pytest.fixture(scope="module")
@@ -57,14 +82,16 @@ async def test_counts_equal_the_recount_under_any_filter_and_page_size(busy, by)
         gross, valid = Counter(), Counter()
         for key, (key_gross, key_valid) in busy.recount.counts().items():
             row = dict(zip(("day", "province", "city", "ad"), key, strict=True))
-            row |= {"area": AREAS.get(row["province"], row["province"]), "from_": row["day"]}
-            if all(row[name] == value for name, value in only.items() if name != "to"):
+            row |= {"area": AREAS.get(row["province"], row["province"]), "from": row["day"]}
+            if all(row[name] in values for name, values in only.items() if name != "to"):
                 group = tuple(row[name] for name in columns)
                 gross[group] += key_gross
                 valid[group] += key_valid
-        assert gross or only == {"area": "北京"}
+        assert gross or only == {"area": ["北京"]}
         for limit in (2, 7, 1000):
-            rows = await every_row("counts", counts, busy.driver, by=",".join(by), limit=limit, **only)
+            rows = await every_row(
+                "counts", route(counts), busy.driver, by=[",".join(by)], limit=limit, **only
+            )
             found = [(tuple(row[name] for name in columns), row["gross"], row["valid"]) for row in rows]
             assert found == [(group, gross[group], valid[group]) for group in sorted(gross)]
 
@@ -74,41 +101,74 @@ async def test_a_month_says_which_days_are_final(make_world):
     world.feed(clicks(2, time_ms=at("2020-07-31")) + clicks(3, time_ms=at("2020-08-01")))
     world.wait(4 * DAY)
     month = {"from_": "2020-08-01", "to": "2020-08-31"}
-    assert not (await counts(world.driver, by="ad", **month))["final"], "the month has not ended"
+    assert not (await counts(world.driver, by=["ad"], **month))["final"], "the month has not ended"
 
     world.feed(clicks(4, time_ms=at("2020-08-18")))
     world.driver.settle()
-    answer = await counts(world.driver, by="ad", **month)
+    answer = await counts(world.driver, by=["ad"], **month)
     assert answer["counts"] == [{"ad": "1", "gross": 7, "valid": 7, "invalid": 0, "final": False}]
     assert [(d["day"], d["final"]) for d in answer["days"]] == [("2020-08-01", True), ("2020-08-18", False)]
-    assert [row["final"] for row in (await counts(world.driver, by="day,ad", **month))["counts"]] == [
+    assert [row["final"] for row in (await counts(world.driver, by=["day", "ad"], **month))["counts"]] == [
         True,
         False,
     ]
 
     world.wait(14 * DAY)
-    assert (await counts(world.driver, by="ad", **month))["counts"][0]["final"]
+    assert [day["final"] for day in (await counts(world.driver, **month))["days"]] == [True, True]
     world.wait(73 * DAY)
-    answer = await counts(world.driver, by="ad", **month)
+    answer = await counts(world.driver, by=["ad"], **month)
     assert (answer["counts"][0]["valid"], answer["expired"]) == (4, ["2020-08-01"])
+
+
+async def test_a_range_is_not_final_while_a_day_with_no_clicks_can_still_take_one(make_world):
+    world = make_world()
+    world.feed(clicks(2, time_ms=at("2020-08-01")) + clicks(3, time_ms=at("2020-08-04")))
+    world.wait(4 * DAY)
+
+    async def finality(**asked):
+        answer = await counts(world.driver, by=["ad"], **asked)
+        assert all(row["final"] == answer["final"] for row in answer["counts"])
+        return answer["final"], [(run["first"], run["last"], run["final"]) for run in answer["empty_days"]]
+
+    span = {"from_": "2020-08-01", "to": "2020-08-04"}
+    assert await finality(**span) == (False, [("2020-08-02", "2020-08-03", False)])
+    assert await finality(day=("2020-08-01", "2020-08-04")) == (True, [])
+    assert await finality(day=("2020-08-02",)) == (False, [("2020-08-02", "2020-08-02", False)])
+    assert await finality(to="2020-08-01") == (False, [("2000-01-01", "2020-07-31", False)])
+    assert await finality() == (False, [])
+
+    world.feed(clicks(1, time_ms=at("2020-08-02")) + clicks(1, time_ms=at("2020-08-03")))
+    world.wait(4 * DAY)
+    assert await finality(**span) == (True, [])
+
+
+async def test_the_trend_of_an_expired_day_says_that_it_is_gone(make_world):
+    world = make_world()
+    world.feed(clicks(2))
+    world.driver.settle()
+    world.wait(100 * DAY)
+    for asked in ({"day": "2020-08-15"}, {"end": "2020-08-15T12:00"}):
+        answer = await trend(world.driver, **asked)
+        assert (answer["trend"]["ads"], answer["expired"]) == ({}, ["2020-08-15"])
 
 
 @pytest.mark.parametrize(
     ("only", "by", "keep"),
     [
-        ({"area": "华北"}, "area", lambda day, place, ads: place == "华北"),
-        ({"province": "a"}, "province", lambda day, place, ads: place == "a"),
+        ({"area": ["华北", "华东"]}, "area", lambda day, region, ads: region in ("华北", "华东")),
+        ({"area": ["华北"]}, "area", lambda day, region, ads: region == "华北"),
+        ({"province": ["天津", "a"]}, "province", lambda day, region, ads: region in ("a", "天津")),
         (
-            {"area": "华北", "by": "province"},
+            {"area": ["华北"], "by": "province"},
             "province",
-            lambda day, place, ads: AREAS.get(place, place) == "华北",
+            lambda day, region, ads: AREAS.get(region, region) == "华北",
         ),
-        ({"day": "2020-08-14"}, "area", lambda day, place, ads: day == "2020-08-14"),
-        ({"ad": "1"}, "area", lambda day, place, ads: "1" in dict(ads)),
+        ({"day": ["2020-08-15", "2020-08-13"]}, "area", lambda day, region, ads: day != "2020-08-14"),
+        ({"ad": ["1", "007"]}, "area", lambda day, region, ads: {"1", "007"} & set(dict(ads))),
     ],
 )
-async def test_top_ads_narrow(busy, only, by, keep):
-    rows = await every_row("top", top_ads, busy.driver, limit=2, **only)
+async def test_top_ads_keep_what_matches_any_value_of_a_filter(busy, only, by, keep):
+    rows = await every_row("top", route(top_ads), busy.driver, limit=2, **only)
     found = [((row["day"], row[by]), [(e["ad"], e["clicks"]) for e in row["ads"]]) for row in rows]
     assert found
     assert found == sorted((key, ads) for key, ads in busy.recount.top(by).items() if keep(*key, ads))
@@ -139,7 +199,7 @@ async def test_every_page_of_a_live_trend_is_of_the_same_hour(make_world):
     ("query", "end"),
     [
         ({"day": "2020-08-14"}, "2020-08-14T09:30"),
-        ({"day": "2020-08-14", "ad": "2"}, "2020-08-14T00:05"),
+        ({"day": "2020-08-14", "ad": ["2"]}, "2020-08-14T00:05"),
         ({"day": "2020-08-13"}, "2020-08-13T23:59"),
     ],
 )
@@ -156,15 +216,15 @@ async def test_the_trend_of_a_day_ends_at_its_last_valid_click(make_world, query
 @pytest.mark.parametrize(
     ("answer", "query", "name"),
     [
-        (counts, {"day": "15/08/2020"}, "day"),
-        (counts, {"day": "2020-08-15", "to": "2020-08-16"}, "day"),
-        (counts, {"from_": "2020-08-16", "to": "2020-08-15"}, "from"),
-        (counts, {"by": "user"}, "by"),
+        (counts, {"day": ["15/08/2020"]}, "day"),
+        (counts, {"day": ["2020-08-15"], "to": "2020-08-16"}, "day"),
+        (counts, {"from": "2020-08-16", "to": "2020-08-15"}, "from"),
+        (counts, {"by": ["user"]}, "by"),
         (counts, {"limit": "0"}, "limit"),
         (counts, {"limit": "10001"}, "limit"),
         (counts, {"cursor": "北"}, "cursor"),
-        (counts, {"ad": "a\tb"}, "ad"),
-        (top_ads, {"province": "a", "by": "area"}, "by"),
+        (counts, {"ad": ["1", "a\tb"]}, "ad"),
+        (top_ads, {"province": ["a"], "by": "area"}, "by"),
         (trend, {"end": "soon"}, "end"),
         (trend, {"end": "9999-12-31"}, "end"),
         (trend, {"day": "9999-12-31"}, "day"),
@@ -175,35 +235,71 @@ async def test_the_trend_of_a_day_ends_at_its_last_valid_click(make_world, query
 )
 async def test_a_bad_parameter_is_named(busy, answer, query, name):
     with pytest.raises(UserError, match=f"^{name}: "):
-        await answer(busy.driver, **query)
+        await route(answer)(busy.driver, **query)
 
 
-async def test_no_everyday_answer_reads_more_rows_as_users_grow(make_world, monkeypatch):
-    read = Counter()
-    for method in (MemoryStore.scan, MemoryStore.get_many):
+async def test_the_trend_of_several_ads_gives_each(busy):
+    whole = busy.recount.trend(NOON)
+    wanted = sorted(whole)[:2]
+    assert len(whole) > 2
+    pages = await every_page(route(trend), busy.driver, ad=wanted, limit=1)
+    assert [page["trend"]["ads"] for page in pages] == [{ad: whole[ad]} for ad in wanted]
 
-        def counting(*arguments, method=method):
-            rows = method(*arguments)
-            read["rows"] += len(rows)
-            return rows
 
-        monkeypatch.setattr(MemoryStore, method.__name__, counting)
+@pytest.fixture(scope="module")
+def many_ads(tmp_path_factory):
+    """4,000 ads in 400 provinces, each clicked in two hours."""
+    provinces = [f"p{number}" for number in range(400)]
+    world = World(tmp_path_factory.mktemp("ads"), partitions=1)
+    times = (NOON, NOON - 30 * MINUTE)
+    world.feed(
+        [(time_ms, provinces[n // 10], "c", f"u{n}", str(n)) for n in range(4000) for time_ms in times]
+    )
+    world.driver.settle()
+    return world
+
+
+@pytest.mark.parametrize(
+    ("query", "asked", "stored_rows"),
+    [
+        (trend, {}, 8000),
+        (trend, {"day": "2020-08-15"}, 8000),
+        (counts, {}, 4000),
+        (counts, {"by": ["province"]}, 4000),
+        (counts, {"by": ["day", "province"]}, 4000),
+        (counts, {"by": ["ad"]}, 4000),
+        (counts, {"by": ["day", "ad", "province"]}, 4000),
+    ],
+)
+async def test_ten_times_the_pages_do_not_cost_ten_times_the_rows(
+    many_ads, rows_read, query, asked, stored_rows
+):
+    rows = 400 if asked.get("by", [""])[-1] == "province" and "ad" not in asked["by"] else 4000
+    costs = []
+    for pages in (4, 40):
+        rows_read.clear()
+        assert len(await every_page(query, many_ads.driver, limit=rows // pages, **asked)) == pages
+        costs.append(rows_read["rows"])
+    assert stored_rows <= costs[1] < 3 * costs[0]
+
+
+async def test_no_everyday_answer_reads_more_rows_as_users_grow(make_world, rows_read):
     questions = [(answer, {}) for answer in (ledger, top_ads, trend, counts, blacklist, near_limit)]
-    questions += [(why, {"user": "bot"}), (counts, {"by": "ad"})]
+    questions += [(why, {"user": "bot"}), (counts, {"by": ["ad"]})]
     questions += [(what_if, {"threshold": threshold}) for threshold in (50, 1000)]
     world = make_world()
     world.feed(clicks(300, "bot") + clicks(70, "near"))
 
-    async def rows_read(users):
+    async def costs(users):
         world.feed([(NOON - n % 2 * HOUR, "北京", "北京", f"u{n}", str(n % 7)) for n in range(users)])
         world.driver.settle()
         sizes = []
         for answer, query in questions:
-            read.clear()
+            rows_read.clear()
             await answer(world.driver, **query)
-            sizes.append(read["rows"])
+            sizes.append(rows_read["rows"])
         return sizes
 
-    few = await rows_read(50)
+    few = await costs(50)
     assert all(few)
-    assert await rows_read(5000) == few
+    assert await costs(5000) == few

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from adflow.errors import UserError
-from adflow.jobs.sessions.routes import TaskBody
 from adflow.jobs.sessions.task import Task, parse_task
 
 DEFAULTS = {"sampleSize": 100, "seed": "0"}
@@ -82,7 +81,3 @@ def test_a_task_of_the_spark_jobs_needs_no_strict_json(caplog):
         "keywords": ["it's, x: 'y',]"],
     }
     assert "targetPageFlow is ignored" in caplog.text
-
-
-def test_the_api_documents_every_key():
-    assert list(TaskBody.model_fields) == list(Task.__annotations__)

@@ -9,18 +9,28 @@ from zoneinfo import ZoneInfo
 import click
 
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, form_options, print_footer, print_listing, print_rows
+from adflow.cli.listing import (
+    Form,
+    day_filter,
+    filter_option,
+    form_options,
+    print_footer,
+    print_listing,
+    print_rows,
+    why_empty,
+)
 from adflow.cli.render import Row, print_csv, print_json, print_table
 from adflow.cli.rows import ledger_rows, top_rows, trend_rows
 from adflow.engine.queries.parameters import Answer
+from adflow.jobs.clicks.queries.counts import split_commas
 
-_day = click.option("--day", metavar="DAY", help="Only this day, such as 2020-08-15.  [default: every day]")
 _from = click.option("--from", "from_", metavar="DAY", help="The first day.")
 _to = click.option("--to", metavar="DAY", help="The last day, included.")
-_area = click.option("--area", help="Only this area.")
-_province = click.option("--province", help="Only this province.")
-_ad = click.option("--ad", help="Only this ad.")
+_area = filter_option("--area", "Only this area.")
+_province = filter_option("--province", "Only this province.")
+_ad = filter_option("--ad", "Only this ad.")
 
+_COLUMNS = ("day", "ad", "province", "city")
 _TALLY = ("gross", "valid", "invalid", "final")
 
 
@@ -28,7 +38,7 @@ _TALLY = ("gross", "valid", "invalid", "final")
 @connect
 @form_options
 def ledger(client: Client, form: Form) -> None:
-    """Show that read = valid + invalid + rejected + in flight."""
+    """Show that read = valid + invalid + rejected + skipped + in flight."""
     answer = client.get("/api/ledger")
     if form == "json":
         print_json(answer)
@@ -39,39 +49,41 @@ def ledger(client: Client, form: Form) -> None:
 
 @click.command()
 @connect
-@_day
+@day_filter
 @_area
 @_province
-@click.option("--ad", help="Only the places where this ad ranks.")
+@filter_option("--ad", "Only the rankings that hold this ad.")
 @click.option("--by", type=click.Choice(["area", "province"]), help="[default: area, unless --province]")
 @form_options
-def top_ads(client: Client, form: Form, **query: str | None) -> None:
+def top_ads(client: Client, form: Form, **query: Any) -> None:
     """Show each day's top ads by area or province."""
-    place = ["area", "province"] if query["province"] or query["by"] == "province" else ["area"]
-    columns = ["day", *place, "position", "ad", "clicks", "final"]
+    regions = ["area", "province"] if query["province"] or query["by"] == "province" else ["area"]
+    columns = ["day", *regions, "position", "ad", "clicks", "final"]
     pages = client.pages("/api/top-ads", **query)
     print_footer(form, print_listing(form, pages, "top", columns, flatten=top_rows, empty="No ad ranks."))
 
 
 @click.command()
 @connect
-@_day
+@day_filter
 @_from
 @_to
 @_area
 @_province
 @_ad
-@click.option("--by", metavar="NAMES", help="Sum by day, ad or province, or by a comma list of them.")
+@click.option(
+    "--by", metavar="NAMES", multiple=True, help="Sum by day, ad or province, or by a comma list of them."
+)
 @form_options
-def counts(client: Client, form: Form, **query: str | None) -> None:
+def counts(client: Client, form: Form, **query: Any) -> None:
     """Show gross, valid and invalid clicks, by city or summed.
 
     \b
     A month's bill:
       adflow counts --from 2020-08-01 --to 2020-08-31 --by ad --csv
     """
-    by = [name.strip() for name in (query["by"] or "day,ad,province,city").split(",")]
-    columns = [*(name for name in ("day", "ad", "province", "city") if name in by), *_TALLY]
+    by = split_commas(query["by"]) or _COLUMNS
+    columns = [*(name for name in _COLUMNS if name in by), *_TALLY]
     pages = client.pages("/api/counts", **query)
     print_footer(form, print_listing(form, pages, "counts", columns, empty="No clicks."))
 
@@ -97,7 +109,7 @@ def trend(client: Client, form: Form, **query: Any) -> None:
         print_csv(_minute_rows(answer), ["ad", "minute", "clicks"])
     else:
         title = f"Valid clicks from {hour['start']} to {hour['end']}"
-        print_table(trend_rows(hour), title=title, empty="No valid clicks in this hour.")
+        print_table(trend_rows(hour), title=title, empty=why_empty(answer, "No valid clicks in this hour."))
     print_footer(form, answer)
 
 

@@ -1,30 +1,32 @@
-"""What can be asked of the click job, one question a module. See `adflow.engine.queries`."""
+"""What can be asked of the click job, one query a module. See `adflow.engine.queries`."""
 
 from adflow.jobs.clicks.queries.blacklist import banned_part, newest_bans_part
-from adflow.jobs.clicks.queries.commands import outcomes_part
-from adflow.jobs.clicks.queries.counts import counts_part, sums_part
+from adflow.jobs.clicks.queries.commands import command_progress_part, command_results_part
+from adflow.jobs.clicks.queries.counts import city_counts_part, group_sums_part
 from adflow.jobs.clicks.queries.days import day_totals_part
 from adflow.jobs.clicks.queries.ledger import ledger_part
-from adflow.jobs.clicks.queries.near_limit import near_limit_part
-from adflow.jobs.clicks.queries.top import top_ads_part
-from adflow.jobs.clicks.queries.trend import busiest_part, newest_minute_part, trend_part
-from adflow.jobs.clicks.queries.what_if import moved_leaders_part, rejudged_part
+from adflow.jobs.clicks.queries.near_limit import near_users_part
+from adflow.jobs.clicks.queries.top import rankings_part
+from adflow.jobs.clicks.queries.trend import busiest_series_part, last_click_minute_part, series_part
+from adflow.jobs.clicks.queries.what_if import changed_bans_part, gains_part, moved_leaders_part
 from adflow.jobs.clicks.queries.why import why_part
 
 LOCAL_QUERIES = (
     banned_part,
-    busiest_part,
-    counts_part,
+    busiest_series_part,
+    changed_bans_part,
+    city_counts_part,
+    command_progress_part,
+    command_results_part,
     day_totals_part,
+    gains_part,
+    group_sums_part,
+    last_click_minute_part,
     ledger_part,
     moved_leaders_part,
-    near_limit_part,
+    near_users_part,
     newest_bans_part,
-    newest_minute_part,
-    outcomes_part,
-    rejudged_part,
-    sums_part,
-    top_ads_part,
-    trend_part,
+    rankings_part,
+    series_part,
     why_part,
 )

@@ -1,95 +1,126 @@
 """Gross, valid and invalid clicks: down to the city, or summed by day, ad or province."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any
+from heapq import merge
+from itertools import chain, islice
+from typing import Annotated, Any, Literal, get_args
 
-from adflow.engine.days.dates import day_of
+from pydantic import BeforeValidator
+
+from adflow.engine.queries.calendar import closed_through
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.paging import PAGE_ROWS, Page, bad_cursor
-from adflow.engine.queries.parameters import Answer, check_choice, check_day
+from adflow.engine.queries.paging import Page, bad_cursor
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Limit, about
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
-from adflow.jobs.clicks.queries.days import days, tally
-from adflow.jobs.clicks.queries.places import narrowing, provinces_on, wanted_provinces
+from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, describe_range, tally
+from adflow.jobs.clicks.queries.filters import (
+    AdFilter,
+    AreaFilter,
+    Filters,
+    ProvinceFilter,
+    provinces_on,
+    wanted_provinces,
+)
 from adflow.jobs.clicks.tables import COUNTS, PROVINCE_ADS
 
-# In the order that they sort a listing.
-_GROUPS = ("day", "ad", "province")
+# A listing is sorted by these columns, in this order.
+Column = Literal["day", "ad", "province"]
+# The key of a row or of a group of rows, with its gross and invalid clicks.
+Sum = tuple[str, int, int]
+
+# Starting a scan costs about as much as reading this many rows.
+_ROWS_PER_LOOKUP = 16
+
+
+def split_commas(texts: Iterable[str]) -> list[str]:
+    return [name.strip() for text in texts if text for name in text.split(",")]
 
 
 async def counts(
     cluster: Cluster,
     *,
-    day: str | None = None,
-    area: str | None = None,
-    province: str | None = None,
-    ad: str | None = None,
-    from_: str | None = None,
-    to: str | None = None,
-    by: str | None = None,
-    limit: int | str = PAGE_ROWS,
-    cursor: str | None = None,
+    day: Days = (),
+    area: AreaFilter = (),
+    province: ProvinceFilter = (),
+    ad: AdFilter = (),
+    from_: FirstDay = None,
+    to: LastDay = None,
+    by: Annotated[
+        tuple[Column, ...], BeforeValidator(split_commas), about("What to sum by. A comma list works too.")
+    ] = (),
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
 ) -> Answer:
-    """`by` is a comma list of what to keep apart. A row is final when every day that it covers is."""
-    page, only = Page(limit, cursor), narrowing(area, province, ad)
-    asked = {check_choice("by", name.strip(), _GROUPS) for name in by.split(",")} if by else set()
-    columns = [name for name in _GROUPS if name in asked] or list(COUNTS.key)
+    """A row is final when every day that it covers is, and that includes the days with no clicks."""
+    page, only = Page(limit, cursor), Filters(areas=area, provinces=province, ads=ad)
+    columns = [name for name in get_args(Column) if name in by] or list(COUNTS.key)
     if page.after and len(split_key(page.after)) != len(columns):
         raise bad_cursor()
+    # Finality is read before the numbers, so that a day cannot change and then close between the two.
+    closed = await closed_through(cluster, "clicks")
     covered = await days(cluster, day=day, from_=from_, to=to)
+    whole = describe_range(cluster, covered, closed, day=day, from_=from_, to=to)
     final = {row["day"]: row["final"] for row in covered["days"]}
     parts: Sequence[Iterable[Any]]
-    if not asked:
-        parts = await cluster.gather(counts_part, list(final), only, page.after, page.fetch)
+    if not by:
+        parts = await cluster.gather(city_counts_part, list(final), only, page.after, page.fetch)
     elif columns == ["day"] and not any(only.values()):
         parts = [[(d["day"], d["gross"], d["invalid"]) for d in covered["days"] if d["day"] > page.after]]
     else:
-        parts = [_add(await cluster.gather(sums_part, list(final), only, columns, page.after, page.fetch))]
+        sums = await cluster.gather(group_sums_part, list(final), only, columns, page.after, page.fetch)
+        parts = [_add(sums)]
     rows, next_ = page.cut(parts)
-    # A day that has not ended may have no click yet.
-    ended = not to or check_day("to", to) < day_of(cluster.now_ms(), cluster.settings.zone)
-    all_final = ended and bool(final) and all(final.values())
     listed = []
     for key, gross, invalid in rows:
-        where = dict(zip(columns, split_key(key), strict=True))
-        listed.append({**where, **tally(gross, invalid), "final": final.get(where.get("day"), all_final)})
-    return {"counts": listed, **covered, "final": all_final, "next": next_}
+        group = dict(zip(columns, split_key(key), strict=True))
+        is_final = final.get(group.get("day"), whole["final"])
+        listed.append({**group, **tally(gross, invalid), "final": is_final})
+    return {"counts": listed, **covered, **whole, "next": next_}
 
 
-def counts_part(
-    view: View, days: list[str], only: dict[str, str | None], after: str, limit: int
-) -> list[tuple[str, int, int]]:
-    provinces = wanted_provinces(view, only["area"], only["province"])
+def city_counts_part(view: View, days: list[str], only: Filters, after: str, limit: int) -> list[Sum]:
+    """The first `limit` rows beyond `after`."""
+    table, provinces = view.rows(COUNTS), wanted_provinces(view, only)
+    first_day, first_ad = split_key(after)[:2] if after else ("", "")
 
-    def rows() -> Iterator[tuple[str, Any]]:
-        table = view.rows(COUNTS)
-        for day in days:
-            if provinces is None:
-                yield from table.scan(day, *filter(None, [only["ad"]]), after=after)
-            elif day >= split_key(after)[0]:
-                for ad, province in _first_pairs(view, day, provinces, only["ad"], after, limit):
-                    yield from table.scan(day, ad, province, after=after)
+    def prefixes(day: str) -> Iterable[Sequence[str]]:
+        if provinces is None:
+            return [[ad] for ad in only["ads"]] or [[]]
+        # The index by province spares a walk over the rows of all the other provinces.
+        return merge(*(clicked_ads(day, province) for province in provinces))
 
-    return [(key, gross, invalid) for key, (gross, invalid) in islice(rows(), limit)]
+    def clicked_ads(day: str, province: str) -> Iterator[tuple[str, str]]:
+        rows = _ads_in(view, day, province, only["ads"], first_ad if day == first_day else "")
+        return ((ad, province) for ad, _, _ in rows)
+
+    rows = (
+        (key, gross, invalid)
+        for day in days
+        if day >= first_day
+        for prefix in prefixes(day)
+        for key, (gross, invalid) in table.scan(day, *prefix, after=after)
+    )
+    return list(islice(rows, limit))
 
 
-def sums_part(
-    view: View, days: list[str], only: dict[str, str | None], by: list[str], after: str, limit: int
-) -> list[tuple[str, int, int]]:
-    """The first `limit` groups beyond `after`. It holds a few pages of sums, however many ads there are."""
-    provinces = wanted_provinces(view, only["area"], only["province"])
+def group_sums_part(
+    view: View, days: list[str], only: Filters, by: list[str], after: str, limit: int
+) -> list[Sum]:
+    """The first `limit` groups beyond `after`. It holds two pages of sums, however many ads there are."""
     start = dict(zip(by, split_key(after), strict=False))
+    wanted = wanted_provinces(view, only)
     sums: dict[str, list[int]] = {}
+    # Once a page of groups is known, no group beyond its last one can be on the page.
     last = None
     for day in (day for day in days if day >= start.get("day", "")):
-        first_ad = start.get("ad", "") if start.get("day", day) == day else ""
-        for province in provinces_on(view, day) if provinces is None else provinces:
-            where = {"day": day, "province": province}
-            for where["ad"], (gross, invalid) in _ads(view, day, province, only["ad"], first_ad):
-                group = "\t".join([where[name] for name in by])
+        resume_at = start if start.get("day", day) == day else {}
+        parts = {"day": day}
+        for run in _runs(view, day, wanted, only["ads"], "ad" in by, resume_at, limit):
+            for parts["ad"], parts["province"], (gross, invalid) in run:
+                group = "\t".join([parts[name] for name in by])
                 if last is not None and group > last:
-                    break  # groups only rise within a province's ads
+                    break
                 if group > after:
                     total = sums.setdefault(group, [0, 0])
                     total[0] += gross
@@ -102,30 +133,50 @@ def sums_part(
     return [(group, gross, invalid) for group, (gross, invalid) in sorted(sums.items())[:limit]]
 
 
-def _ads(view: View, day: str, province: str, ad: str | None, first_ad: str) -> Iterator[tuple[str, Any]]:
-    """A province's rows by ad: that of `ad`, or all from `first_ad` on."""
+def _runs(
+    view: View,
+    day: str,
+    provinces: list[str] | None,
+    ads: Sequence[str],
+    by_ad: bool,
+    resume_at: dict[str, str],
+    limit: int,
+) -> Iterable[Iterable[tuple[str, str, Any]]]:
+    """The day's rows of ad, province and [gross, invalid], in runs within which the groups never fall."""
+    first_ad, first_province = resume_at.get("ad", ""), resume_at.get("province", "")
+    if not by_ad:
+        found = provinces_on(view, day, first_province) if provinces is None else provinces
+        return [chain.from_iterable(_ads_in(view, day, p, ads, "") for p in found if p >= first_province)]
+    if provinces is None:
+        # Each province is one run, and costs a look-up for every page. Past a few, the cities cost less.
+        most = limit // _ROWS_PER_LOOKUP
+        provinces = list(islice(provinces_on(view, day), most + 1))
+        if len(provinces) > most:
+            return [_cities(view, day, ads, first_ad)]
+    return (_ads_in(view, day, province, ads, first_ad) for province in provinces)
+
+
+def _cities(view: View, day: str, ads: Sequence[str], first_ad: str) -> Iterator[tuple[str, str, Any]]:
+    for prefix in [[ad] for ad in ads] or [[]]:
+        for key, row in view.rows(COUNTS).scan(day, *prefix, after=join_key(day, first_ad)):
+            _, ad, province, _ = split_key(key)
+            yield ad, province, row
+
+
+def _ads_in(
+    view: View, day: str, province: str, ads: Sequence[str], first: str
+) -> Iterator[tuple[str, str, Any]]:
+    """A province's rows from the ad `first` on: those of `ads`, or with none those of every ad."""
     table, prefix = view.rows(PROVINCE_ADS), join_key(day, province, "")
-    for key, row in table.load([prefix + (ad or first_ad)]).items():
-        yield key.removeprefix(prefix), row
-    if ad is None:
-        for key, row in table.scan(day, province, after=prefix + first_ad):
-            yield key.removeprefix(prefix), row
+    for key, row in table.load([prefix + ad for ad in ads or [first] if ad >= first]).items():
+        yield key.removeprefix(prefix), province, row
+    if not ads:
+        for key, row in table.scan(day, province, after=prefix + first):
+            yield key.removeprefix(prefix), province, row
 
 
-def _first_pairs(
-    view: View, day: str, provinces: list[str], ad: str | None, after: str, limit: int
-) -> list[tuple[str, str]]:
-    """Enough of the day's (ad, province) pairs to fill a page, which spares a walk over other provinces."""
-    first_ad = split_key(after)[1] if after.startswith(day) else ""
-    return sorted(
-        (found, province)
-        for province in provinces
-        for found, _ in islice(_ads(view, day, province, ad, first_ad), limit + 1)
-    )
-
-
-def _add(parts: Iterable[Iterable[tuple[str, int, int]]]) -> list[tuple[str, int, int]]:
-    sums: dict[str, tuple[str, int, int]] = {}
+def _add(parts: Iterable[Iterable[Sum]]) -> list[Sum]:
+    sums: dict[str, Sum] = {}
     for group, gross, invalid in (row for part in parts for row in part):
         _, old_gross, old_invalid = sums.get(group, (group, 0, 0))
         sums[group] = (group, old_gross + gross, old_invalid + invalid)

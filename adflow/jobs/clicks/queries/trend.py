@@ -1,84 +1,124 @@
 """Valid clicks per ad in each minute of an hour."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from heapq import merge, nsmallest
+from itertools import chain, compress, groupby, islice
+from operator import itemgetter
+from typing import Annotated
 from zoneinfo import ZoneInfo
+
+from pydantic import Field
 
 from adflow.engine.days.dates import MINUTE_MS, day_of_minute, next_day, start_of
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.paging import PAGE_ROWS, Page, bad_cursor
-from adflow.engine.queries.parameters import Answer, check_day, check_number, optional_id
-from adflow.engine.ranking import top
+from adflow.engine.queries.paging import Page, bad_cursor
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Day, Limit, about
+from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.formats.times import EARLIEST_MS, parse_time
 from adflow.jobs.clicks.queries.days import days
+from adflow.jobs.clicks.queries.filters import AdFilter
 from adflow.jobs.clicks.tables import TREND, hour_key
-from adflow.jobs.clicks.trend import sliding_hour
 from adflow.jobs.clicks.verdict import FIRST_DAY
 
 _HOUR_MS = 60 * MINUTE_MS
 # From 2000 to the start of 2100.
 _MINUTES = range(EARLIEST_MS // MINUTE_MS, 4_102_444_800_000 // MINUTE_MS)
 
-
-def trend_part(
-    view: View, minute: int, ad: str | None, after: str, limit: int
-) -> list[tuple[str, list[int]]]:
-    # The key holds the minute, so that every page of a live trend is of the same hour.
-    hour = sliding_hour(view, minute, [ad] if ad else None)
-    rows = sorted((join_key(str(minute), ad), counts) for ad, counts in hour.items())
-    return [row for row in rows if row[0] > after][:limit]
-
-
-def busiest_part(view: View, minute: int, ad: str | None, size: int) -> dict[str, list[int]]:
-    return _busiest(sliding_hour(view, minute, [ad] if ad else None), size)
-
-
-def newest_minute_part(view: View, day: str, ad: str | None) -> int:
-    """The day's last minute with a valid click on this shard, or 0."""
-    table, zone = view.rows(TREND), view.settings.zone
-    first, last = start_of(day, zone), start_of(next_day(day), zone) - 1
-    for hour in reversed(range(first // _HOUR_MS, last // _HOUR_MS + 1)):
-        prefix = (day, hour_key(hour))
-        rows = table.load([join_key(*prefix, ad)]).items() if ad else table.scan(*prefix)
-        clicked = [any(minute) for minute in zip(*(row for _, row in rows), strict=True)]
-        if any(clicked):
-            return hour * 60 + 59 - clicked[::-1].index(True)
-    return 0
+# An ad, and its valid clicks in each of 60 minutes.
+Series = tuple[str, list[int]]
 
 
 async def trend(
     cluster: Cluster,
     *,
-    day: str | None = None,
-    end: str | None = None,
-    ad: str | None = None,
-    busiest: int | str | None = None,
-    limit: int | str = PAGE_ROWS,
-    cursor: str | None = None,
+    day: Annotated[Day | None, about("The hour that ends at this day's last valid click.")] = None,
+    end: Annotated[
+        str | None, about("The hour's last minute, such as 2020-08-15T09:30. By default now.")
+    ] = None,
+    ad: AdFilter = (),
+    busiest: Annotated[
+        int | None, Field(ge=1, le=DEFAULT_LIMIT, description="Only so many ads: those with the most clicks.")
+    ] = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
 ) -> Answer:
-    """The 60 minutes up to that of `end`, of the last valid click on `day`, or of now.
-
-    `busiest` gives only that many ads, in rank order.
-    """
-    page, ad, zone = Page(limit, cursor), optional_id("ad", ad), cluster.settings.zone
+    page, zone = Page(limit, cursor), cluster.settings.zone
     if day and end:
         raise UserError("day: give either day or end")
     if day and not page.after:
-        minute = await _newest_minute(cluster, check_day("day", day), ad)
+        minute = await _newest_minute(cluster, day, ad)
     else:
         minute = _last_minute(cluster, end, page.after)
     if busiest is None:
-        rows, next_ = page.cut(await cluster.gather(trend_part, minute, ad, page.after, page.fetch))
-        ads = {split_key(key)[1]: counts for key, counts in rows}
+        last_ad = page.after.partition("\t")[2]
+        parts = await cluster.gather(series_part, minute, ad, last_ad, page.fetch)
+        # The cursor holds the minute, so that every page of a live trend is of the same hour.
+        rows, next_ = page.cut(
+            [(join_key(str(minute), name), name, counts) for name, counts in part] for part in parts
+        )
+        ads = {name: counts for _, name, counts in rows}
     else:
-        size = check_number("busiest", busiest, 1, PAGE_ROWS)
-        parts = await cluster.gather(busiest_part, minute, ad, size)
-        ads, next_ = _busiest({ad: counts for part in parts for ad, counts in part.items()}, size), None
+        parts = await cluster.gather(busiest_series_part, minute, ad, busiest)
+        ads, next_ = dict(_busiest(chain.from_iterable(parts), busiest)), None
     covered = await days(cluster, from_=day_of_minute(minute - 59, zone), to=day_of_minute(minute, zone))
     return {"trend": describe_hour(minute, zone) | {"ads": ads}, **covered, "next": next_}
+
+
+def series_part(view: View, minute: int, ads: Sequence[str], after: str, limit: int) -> list[Series]:
+    return list(islice(read_series(view, minute, ads, after), limit))
+
+
+def busiest_series_part(view: View, minute: int, ads: Sequence[str], size: int) -> list[Series]:
+    return _busiest(read_series(view, minute, ads), size)
+
+
+def last_click_minute_part(view: View, day: str, ads: Sequence[str]) -> int:
+    """The day's last minute with a valid click on this shard, or 0."""
+    zone = view.settings.zone
+    first_ms, last_ms = start_of(day, zone), start_of(next_day(day), zone) - 1
+    for hour in reversed(range(first_ms // _HOUR_MS, last_ms // _HOUR_MS + 1)):
+        rows = _hour_rows(view, day, hour, ads, "")
+        clicked = {minute for _, _, counts in rows for minute in compress(range(60), counts)}
+        if clicked:
+            return hour * 60 + max(clicked)
+    return 0
+
+
+def read_series(view: View, last_minute: int, ads: Sequence[str] = (), after: str = "") -> Iterator[Series]:
+    """The hour up to `last_minute` for each ad beyond `after` that has a valid click in it, in key order.
+
+    It reads rows only as they are needed. An ad has at most three: one for each day and hour in the window.
+    """
+    first_minute, zone = last_minute - 59, view.settings.zone
+    hours = {(day_of_minute(minute, zone), minute // 60) for minute in range(first_minute, last_minute + 1)}
+    rows = merge(*(_hour_rows(view, day, hour, ads, after) for day, hour in hours))
+    for ad, own_rows in groupby(rows, itemgetter(0)):
+        series: list[int] = []
+        for _, hour, counts in own_rows:
+            # This is where the hour's first minute falls in the window. It is negative if before the window.
+            shift = hour * 60 - first_minute
+            part = counts[-shift:] + [0] * -shift if shift < 0 else [0] * shift + counts[: 60 - shift]
+            series = list(map(int.__add__, series, part)) if series else part
+        if any(series):
+            yield ad, series
+
+
+def _hour_rows(
+    view: View, day: str, hour: int, ads: Sequence[str], after: str
+) -> Iterator[tuple[str, int, list[int]]]:
+    """The ad, the hour and the 60 counts of each stored row beyond the ad `after`."""
+    table, prefix = view.rows(TREND), join_key(day, hour_key(hour), "")
+    rows: Iterable[tuple[str, list[int]]]
+    if ads:
+        rows = table.load([prefix + ad for ad in ads if ad > after]).items()
+    else:
+        rows = table.scan(day, hour_key(hour), after=prefix + after)
+    return ((key.removeprefix(prefix), hour, counts) for key, counts in rows)
 
 
 def describe_hour(last_minute: int, zone: ZoneInfo) -> Answer:
@@ -90,14 +130,15 @@ def name_minute(minute: int, zone: ZoneInfo) -> str:
     return datetime.fromtimestamp(minute * 60, zone).isoformat()
 
 
-def _busiest(hour: dict[str, list[int]], size: int) -> dict[str, list[int]]:
-    return {ad: hour[ad] for ad, _ in top({ad: sum(counts) for ad, counts in hour.items()}, size)}
+def _busiest(ads: Iterable[Series], size: int) -> list[Series]:
+    ranked = nsmallest(size, ((-sum(counts), id_order(ad), ad, counts) for ad, counts in ads))
+    return [(ad, counts) for _, _, ad, counts in ranked]
 
 
-async def _newest_minute(cluster: Cluster, day: str, ad: str | None) -> int:
+async def _newest_minute(cluster: Cluster, day: str, ads: Sequence[str]) -> int:
     if not FIRST_DAY <= day < "2100":
         raise UserError(f"day: {day} is not from 2000 to 2099")
-    newest = max(await cluster.gather(newest_minute_part, day, ad))
+    newest = max(await cluster.gather(last_click_minute_part, day, ads))
     return newest or start_of(next_day(day), cluster.settings.zone) // MINUTE_MS - 1
 
 

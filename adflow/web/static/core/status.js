@@ -1,4 +1,4 @@
-// Readings of the workers' status that several places show.
+// Readings of the workers' status that several panels show.
 
 import { sum } from "./format.js";
 

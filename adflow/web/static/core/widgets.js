@@ -6,6 +6,13 @@ import { choose, linkWith } from "./link.js";
 
 export const empty = (...text) => el("p.empty", ...text);
 
+/** Says that the detail of these days is gone. Gives nothing for no days. */
+export const gone = (days = []) =>
+  days.length > 0 && note(`The detail of ${nameDays(days)} has expired, and is left out.`);
+
+const nameDays = (days) =>
+  days.length > 4 ? `${days.length} days, ${days[0]} to ${days.at(-1)},` : days.join(", ");
+
 export const note = (...text) => el("p.note", ...text);
 
 /** `tone` is good, warn, bad or plain. */

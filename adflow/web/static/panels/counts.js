@@ -8,7 +8,7 @@ import { Panel } from "../core/panel.js";
 import { bar, empty, filter, finality, id, note, pager, switcher, table } from "../core/widgets.js";
 import { noClicks } from "./top-ads.js";
 
-const PAGE_ROWS = 100;
+const LIMIT = 100;
 const SUMS = [
   ["ad", "By ad"],
   ["province", "By province"],
@@ -46,7 +46,7 @@ export const counts = () =>
       ad,
       cursor,
     }),
-    load: (question) => get("counts", { ...question, limit: PAGE_ROWS }),
+    load: (question) => get("counts", { ...question, limit: LIMIT }),
     controls: (choices) => [
       el(".line", switcher("by", SUMS, choices, FIRST_PAGE)),
       ...["Area", "Province", "Ad"].map((label) =>
@@ -81,14 +81,17 @@ export const counts = () =>
     },
   });
 
-function summary({ counts: rows, days: covered, expired, final }, isWhole) {
+function summary({ counts: rows, days: covered, expired, final, empty_days: emptyDays }, isWhole) {
   const [first, last] = [covered[0].day, covered.at(-1).day];
   const total = (name) => `${number(sum(rows.map((row) => row[name])))} ${name}`;
+  const run = (days) => (days.first === days.last ? days.first : `${days.first} to ${days.last}`);
+  const unclosed = emptyDays.filter((days) => !days.final).map(run);
   return note(
     first === last ? first : `${first} to ${last}`,
     " ",
     finality(final),
     isWhole && ` In all: ${["gross", "valid", "invalid"].map(total).join(", ")}.`,
+    unclosed.length > 0 && ` No clicks yet, so not final: ${unclosed.join(", ")}.`,
     expired.length > 0 && ` Expired, and left out: ${expired.join(", ")}.`,
   );
 }

@@ -25,6 +25,7 @@ export const enrichment = () =>
       return [
         figures(
           figure("Read", number(events.read), "events"),
+          events.skipped > 0 && figure("Skipped", number(events.skipped), "left out on purpose"),
           figure("Matched", number(events.matched), "left with a resource"),
           figure("Unmatched", number(events.unmatched), "left with nulls"),
           figure("Waiting", number(events.waiting), "for a file"),

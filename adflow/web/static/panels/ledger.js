@@ -25,13 +25,13 @@ export function ledger() {
 
   return new Panel({
     title: "Ledger",
-    hint: "Every click of every day: read = valid + invalid + rejected + in flight",
+    hint: "Every click of every day: read = valid + invalid + rejected + skipped + in flight",
     async load() {
       const [{ ledger: totals }, { status }] = await Promise.all([get("ledger"), get("status")]);
       return { ...totals, lag: lagOf(status.workers), rate: rate(totals.read) };
     },
     draw(totals) {
-      const { read, valid, invalid, rejected, in_flight: inFlight } = totals;
+      const { read, valid, invalid, rejected, skipped, in_flight: inFlight } = totals;
       const share = (part, page, label) => [
         percent(part, read),
         " · ",
@@ -49,10 +49,11 @@ export function ledger() {
             share(rejected, "health", "reasons"),
             rejected ? "warn" : "plain",
           ),
+          skipped > 0 && figure("Skipped", number(skipped), "not clicks"),
           figure("In flight", number(inFlight), "not yet counted"),
           figure("Lag", number(totals.lag), "records to read"),
         ),
-        read > 0 && shares({ good: valid, bad: invalid, warn: rejected, plain: inFlight }, read),
+        read > 0 && shares({ good: valid, bad: invalid, warn: rejected, plain: skipped + inFlight }, read),
       ];
     },
   });

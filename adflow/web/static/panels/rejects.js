@@ -23,6 +23,15 @@ export const rejects = () =>
             `Kafka deleted ${counted(lost, "record")} of the ${job} job before they were read.`,
           ),
         ),
+      intake
+        .filter(({ truncated }) => truncated)
+        .map(({ job, truncated }) =>
+          el(
+            "p.problem",
+            `Kafka lost the last ${counted(truncated, "offset")} of the ${job} job's input after they were read. `,
+            "Their records stay counted, once.",
+          ),
+        ),
       el(".halves", byJob(intake), byReason(reasons)),
       newest.length > 0 && section("Newest", table(COLUMNS, newest)),
     ],
@@ -63,6 +72,7 @@ function byJob(intake) {
   const columns = [
     ["Job", (row) => row.job],
     ["Read#", (row) => row.read],
+    ["Skipped#", (row) => row.skipped],
     ["Rejected#", (row) => row.rejected],
     ["Share#", (row) => percent(row.rejected, row.read)],
   ];

@@ -6,7 +6,7 @@ import { el } from "../core/dom.js";
 import { counted, dateTime, duration, number, percent } from "../core/format.js";
 import { linkWith } from "../core/link.js";
 import { Panel } from "../core/panel.js";
-import { bar, empty, id, note, section, table } from "../core/widgets.js";
+import { bar, empty, gone, id, note, section, table } from "../core/widgets.js";
 
 const SAMPLE_SHOWN = 100;
 // By name and in order: an object's key "60" would come first.
@@ -33,8 +33,9 @@ export function sessionResults(onTask) {
       if (answer.state === "running")
         return [note(`Running: ${percent(answer.progress, 1)}`), bar(answer.progress, 1)];
       onTask(answer.task);
-      if (!answer.sessions) return empty("No session matches this task.");
+      if (!answer.sessions) return gone(answer.expired) || empty("No session matches this task.");
       return [
+        gone(answer.expired),
         el(
           "p",
           el("strong", counted(answer.sessions, "session")),

@@ -6,7 +6,7 @@ import { linkToPage, linkWith } from "../core/link.js";
 import { Panel } from "../core/panel.js";
 import { empty, finality, id, note, pager, ranking, switcher } from "../core/widgets.js";
 
-const PAGE_PLACES = 24;
+const LIMIT = 24;
 const LEVELS = [
   ["area", "By area"],
   ["province", "By province"],
@@ -17,16 +17,16 @@ export const topAds = () =>
     title: "Top ads",
     hint: "By valid clicks",
     ask: ({ day, by, area, cursor }) => ({ day, by, area, cursor }),
-    load: (question) => get("top-ads", { ...question, limit: PAGE_PLACES }),
+    load: (question) => get("top-ads", { ...question, limit: LIMIT }),
     controls: (choices) => [switcher("by", LEVELS, choices, { area: null, cursor: null })],
     draw(answer, choices) {
       if (!answer.days.length) return noClicks(answer, choices);
       const { day, final } = answer.days.at(-1);
-      const places = answer.top.filter((row) => row.day === day);
+      const rankings = answer.top.filter((row) => row.day === day);
       const everywhere = el("a", { href: linkWith({ area: null, cursor: null }) }, "show all areas");
       return [
         note(day, " ", finality(final), choices.area && [" Only ", id(choices.area), " · ", everywhere]),
-        places.length ? el(".tiles", places.map(tile)) : empty("No valid clicks here on this day."),
+        rankings.length ? el(".tiles", rankings.map(tile)) : empty("No valid clicks here on this day."),
         pager(answer, choices),
       ];
     },

@@ -6,7 +6,7 @@ import { el } from "../core/dom.js";
 import { dateTime, minuteOfDay, now, number, sum, today } from "../core/format.js";
 import { linkWith } from "../core/link.js";
 import { Panel } from "../core/panel.js";
-import { button, empty, filter, id } from "../core/widgets.js";
+import { button, empty, filter, gone, id } from "../core/widgets.js";
 
 const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
@@ -32,11 +32,12 @@ export function trend() {
         { type: "datetime-local", min: "2000-01-01T00:00" },
       ),
     ],
-    draw({ trend: { ads, end_ms: endMs } }, choices) {
+    draw({ trend: { ads, end_ms: endMs }, expired }, choices) {
       // An object's keys of digits lose their order, so the ads are ranked again.
       const ranked = Object.entries(ads).sort(([, a], [, b]) => sum(b) - sum(a));
       const isLive = Math.abs(now() - endMs - MINUTE_MS / 2) < MINUTE_MS;
       const head = hourPicker(endMs, isLive && (choices.end ?? LIVE) === LIVE);
+      if (!ranked.length && expired.length) return [head, gone(expired)];
       if (!ranked.length)
         return [head, empty("No valid clicks in this hour", choices.ad && [" on ad ", id(choices.ad)], ".")];
       colours = keepColours(
@@ -60,7 +61,7 @@ export function trend() {
           el("b", number(sum(values))),
         );
       const all = choices.ad && el("a.chip", { href: linkWith({ ad: null }) }, "Show the busiest ads");
-      return [head, chart.element, el(".chips", series.map(chip), all)];
+      return [head, chart.element, el(".chips", series.map(chip), all), gone(expired)];
     },
   });
 }
