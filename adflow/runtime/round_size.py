@@ -8,8 +8,10 @@ log = logging.getLogger(__name__)
 
 # This is well within the 10 s that the group waits for a worker in a rebalance.
 _TARGET_S = 4
-# Rounds that commit get no smaller than this, because their time may not depend on their size at all.
+# The time of a small round may not depend on its size at all, as when Kafka is far away. So only a failure
+# makes a round smaller than this, and it grows back to this size while it takes less than `_SMALL_ROUND_S`.
 _SMALL_RECORDS = 1000
+_SMALL_ROUND_S = 10
 
 
 class RoundSize:
@@ -24,11 +26,13 @@ class RoundSize:
         return self.records / ROUND_RECORDS
 
     def committed(self, records: int, seconds: float, more_waiting: bool) -> None:
-        if seconds > _TARGET_S:
+        quick_s = _SMALL_ROUND_S if self.records < _SMALL_RECORDS else _TARGET_S / 2
+        if seconds < quick_s:
+            # A quick round that had little to do says nothing about a large one.
+            if more_waiting:
+                self.records = min(ROUND_RECORDS, self.records * 2)
+        elif seconds > _TARGET_S:
             self._shrink(records, _TARGET_S / seconds, min(self.records, _SMALL_RECORDS))
-        # A quick round that had little to do says nothing about a large one.
-        elif seconds < _TARGET_S / 2 and more_waiting:
-            self.records = min(ROUND_RECORDS, self.records * 2)
 
     def failed(self, records: int, seconds: float) -> None:
         """The round timed out, was cancelled by a rebalance, or raised."""

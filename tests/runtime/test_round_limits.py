@@ -46,6 +46,16 @@ def test_rounds_shrink_until_they_commit_and_grow_back(per_second):
     assert size.records == ROUND_RECORDS
 
 
+def test_rounds_that_are_slow_at_any_size_do_not_stay_tiny():
+    size = RoundSize()
+    for _ in range(10):
+        size.failed(0, 30)
+    assert size.records == 1
+    for _ in range(20):
+        size.committed(size.records, 6, more_waiting=True)
+    assert size.records == 1000
+
+
 async def test_a_rule_in_a_thread_ends_before_its_cancellation_does():
     may_end = threading.Event()
     task = asyncio.create_task(run_in_thread(may_end.wait))
