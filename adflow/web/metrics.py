@@ -42,8 +42,8 @@ class ShardGauge(NamedTuple):
     read: Callable[[View], float]
 
 
-# Prometheus keeps the label `job` for itself, so adflow's jobs go by `input`. What is stored with a shard
-# carries its `partition`, or a worker's total would leap at each rebalance.
+# Prometheus keeps the label `job` for itself, so adflow's jobs are labelled `input`. A number that is stored
+# with a shard has the label `partition`, because a worker's total would leap at each rebalance.
 _STORED = ("partition", "input")
 _SHARED = {
     "adflow_records_read_total": Definition("counter", _STORED, "Input records read."),
@@ -53,6 +53,9 @@ _SHARED = {
     "adflow_records_truncated_total": Definition("counter", _STORED, "Counted offsets that Kafka then lost."),
     "adflow_rejects": Definition("gauge", (*_STORED, "reason"), "Rejects by reason, less those replayed."),
     "adflow_lag_records": Definition("gauge", ("topic",), "Records in Kafka that are not yet read."),
+    "adflow_topic_stalled": Definition(
+        "gauge", ("topic",), "1 while an open transaction holds records back."
+    ),
     "adflow_input_delay_seconds": Definition("gauge", (), "All input older than this has been read."),
     "adflow_batches_total": Definition("counter", (), "Batches committed."),
     "adflow_batch_seconds_total": Definition("counter", (), "Time spent on batches, commits included."),
@@ -63,8 +66,11 @@ _SHARED = {
     "adflow_partitions": Definition("gauge", (), "Partitions that this worker holds."),
     "adflow_app_partitions": Definition("gauge", (), "Partitions that the workers should hold between them."),
     "adflow_restore_remaining_records": Definition("gauge", (), "Changelog records left to restore."),
-    "adflow_restarts_total": Definition("counter", (), "Times that the worker reconnected after a failure."),
+    "adflow_restarts_total": Definition(
+        "counter", (), "Times that the worker restarted its work after a failure."
+    ),
     "adflow_paused": Definition("gauge", ("input",), "1 while a job cannot read its topic."),
+    "adflow_warnings": Definition("gauge", (), "Warnings that `adflow status` shows for this worker."),
     "adflow_ready": Definition("gauge", (), "1 when /readyz passes."),
 }
 
@@ -117,6 +123,7 @@ class _Samples(Collector):
 
 def _worker_samples(worker: Worker, status: dict[str, Any]) -> Iterator[Sample]:
     yield "adflow_ready", worker.problem("ready") is None
+    yield "adflow_warnings", len(status["warnings"])
     yield "adflow_partitions", len(status["shards"])
     yield "adflow_app_partitions", worker.settings.partitions
     yield "adflow_state_bytes", status["state_bytes"]
@@ -130,6 +137,7 @@ def _worker_samples(worker: Worker, status: dict[str, Any]) -> Iterator[Sample]:
         yield "adflow_input_delay_seconds", max(0, time.time() - caught_up_s)
     for topic, lag in status["lag"].items():
         yield "adflow_lag_records", lag, topic
+        yield "adflow_topic_stalled", f"{topic}: open transaction" in status["warnings"], topic
     for job in worker.settings.jobs:
         yield "adflow_paused", job in status["paused"], job
     for sink, note in status["notes"].get("sinks", {}).items():

@@ -34,13 +34,21 @@ groups:
           summary: "The worker {{ $labels.instance }} is {{ $value | humanizeDuration }} behind its input"
           description: "If the lag keeps rising, add workers."
 
+      - alert: AdflowTopicStalled
+        expr: max by (job, topic) (adflow_topic_stalled) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "An open transaction holds back {{ $labels.topic }}"
+          description: "The records behind it wait, and so do their days. `adflow status` gives the offset."
+
       - alert: AdflowJobPaused
         expr: max by (job, input) (adflow_paused) == 1
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "The {{ $labels.input }} job is paused"
-          description: "Its topic is missing or forbidden. `adflow status` names it."
+          description: "`adflow status` names the topic and the cause."
 
       - alert: AdflowManyRejects
         expr: >-
@@ -53,7 +61,8 @@ groups:
           description: "`adflow rejects` gives the reasons and examples."
 
       - alert: AdflowInputLost
-        # Summed first: a loss is often found just after a start or a move, when its series is new.
+        # The partitions are summed before they are compared, because a loss is often found just after a
+        # start or a rebalance, when its own series has no earlier value.
         expr: >-
           sum by (job, input) (max by (job, input, partition) (last_over_time(adflow_records_lost_total[1h])))
           > sum by (job, input) (max by (job, input, partition) (last_over_time(adflow_records_lost_total[7d] offset 1h)))
@@ -61,6 +70,23 @@ groups:
         annotations:
           summary: "Kafka deleted {{ $labels.input }} records before they were read"
           description: "The counts lack them. `adflow status` gives the number; lengthen the topic's retention."
+
+      - alert: AdflowInputTruncated
+        expr: >-
+          sum by (job, input) (max by (job, input, partition) (last_over_time(adflow_records_truncated_total[1h])))
+          > sum by (job, input) (max by (job, input, partition) (last_over_time(adflow_records_truncated_total[7d] offset 1h)))
+        labels: { severity: warning }
+        annotations:
+          summary: "Kafka lost the end of a partition of the {{ $labels.input }} input"
+          description: "What was read stays counted, once. Look for an unclean election or a broker's power cut."
+
+      - alert: AdflowWarning
+        expr: adflow_warnings > 0
+        for: 30m
+        labels: { severity: info }
+        annotations:
+          summary: "The worker {{ $labels.instance }} has had a warning for 30 minutes"
+          description: "`adflow status` shows it, such as settings that differ or a clock that is ahead."
 
       - alert: AdflowOutputDelayed
         expr: adflow_sink_delay_seconds > 120
@@ -75,5 +101,5 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The worker {{ $labels.instance }} keeps starting afresh"
+          summary: "The worker {{ $labels.instance }} keeps restarting its work"
           description: "Its log gives the cause each time that it changes."

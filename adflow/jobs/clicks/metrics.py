@@ -1,8 +1,14 @@
 """The click job's metrics."""
 
+from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.shard import View
 from adflow.jobs.clicks.tables import LEDGER, USERS
 from adflow.web.metrics import ShardGauge
+
+# Counting the bans reads every user who has a ban state. Past this many, it is done at most once a minute.
+_MANY_USERS = 10_000
+# By shard: until when a count may be given again, and that count.
+_counted_bans: dict[int, tuple[int, int]] = {}
 
 
 def _invalid_clicks(view: View) -> int:
@@ -11,7 +17,13 @@ def _invalid_clicks(view: View) -> int:
 
 
 def _banned_users(view: View) -> int:
-    return sum(bool(row["banned_from"]) for _, row in view.rows(USERS).scan())
+    until_ms, count = _counted_bans.get(view.shard.index, (0, 0))
+    if view.now_ms >= until_ms:
+        banned = [bool(row["banned_from"]) for _, row in view.rows(USERS).scan()]
+        count = sum(banned)
+        if len(banned) > _MANY_USERS:
+            _counted_bans[view.shard.index] = (view.now_ms + MINUTE_MS, count)
+    return count
 
 
 METRICS = [

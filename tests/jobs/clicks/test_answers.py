@@ -8,6 +8,7 @@ import pytest
 
 from adflow.engine.state.memory import MemoryStore
 from adflow.errors import UserError
+from adflow.jobs.clicks import metrics
 from adflow.jobs.clicks.queries.blacklist import blacklist
 from adflow.jobs.clicks.queries.counts import counts
 from adflow.jobs.clicks.queries.ledger import ledger
@@ -281,6 +282,22 @@ async def test_ten_times_the_pages_do_not_cost_ten_times_the_rows(
         assert len(await every_page(query, many_ads.driver, limit=rows // pages, **asked)) == pages
         costs.append(rows_read["rows"])
     assert stored_rows <= costs[1] < 3 * costs[0]
+
+
+def test_a_long_blacklist_is_counted_once_a_minute(make_world, monkeypatch, rows_read):
+    monkeypatch.setattr(metrics, "_MANY_USERS", 1)
+    monkeypatch.setattr(metrics, "_counted_bans", {})
+    [gauge] = [each for each in metrics.METRICS if each.name == "adflow_banned_users"]
+    world = make_world(partitions=1)
+
+    def scrape_after_banning(user, wait_ms):
+        world.command(user, "ban")
+        world.wait(wait_ms)
+        rows_read.clear()
+        return gauge.read(world.driver.view(0)), rows_read["rows"]
+
+    scrapes = [scrape_after_banning(*each) for each in [("a", 1), ("b", 1), ("c", 1), ("d", MINUTE)]]
+    assert scrapes == [(1, 1), (2, 2), (2, 0), (4, 4)]
 
 
 async def test_no_everyday_answer_reads_more_rows_as_users_grow(make_world, rows_read):
