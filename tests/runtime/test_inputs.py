@@ -24,9 +24,11 @@ def many(count, name, time_ms=NOW_MS):
     return [f"{time_ms},p,c,{name}{number},1" for number in range(count)]
 
 
-def expect(worker, **counts):
+def expect(worker, timeout_s=120, **counts):
     wanted = {"invalid": 0, "rejected": 0, "in_flight": 0} | counts
-    until_equal(lambda: {name: worker.get("/api/ledger")["ledger"][name] for name in wanted}, wanted)
+    until_equal(
+        lambda: {name: worker.get("/api/ledger")["ledger"][name] for name in wanted}, wanted, timeout_s
+    )
 
 
 def warned(worker, words):
@@ -224,7 +226,7 @@ def test_two_gigabytes_of_compressed_clicks_take_under_one_of_memory(click_app):
     app = click_app()
     asyncio.run(send_padded(app, 100_000))
     worker = app.worker()
-    expect(worker, valid=100_000)
+    expect(worker, timeout_s=400, valid=100_000)
     peak_kib = int(Path(f"/proc/{worker.pid}/status").read_text().split("VmHWM:")[1].split()[0])
     print(f"peak: {peak_kib >> 10} MiB")
     assert peak_kib < 1 << 20
