@@ -12,7 +12,7 @@ from typing import NamedTuple
 from adflow.engine.batch import Batch
 from adflow.engine.channel import replays
 from adflow.engine.days.dates import day_of, group_by_day
-from adflow.engine.days.day_state import admit
+from adflow.engine.days.day_state import admit_input
 from adflow.engine.job import Source
 from adflow.engine.rejects import Reject, add_to_intake, count_records, reject_key
 from adflow.engine.state.shard import Shard
@@ -165,7 +165,7 @@ def _sort_into_days(
     time_index = [field.name for field in source.schema.fields].index(source.time_field)
     zone = batch.settings.zone
     by_day = group_by_day(chunk.rows, time_index, zone)
-    open_days = {day: rows for day, rows in by_day.items() if admit(batch, day)}
+    open_days = {day: rows for day, rows in by_day.items() if admit_input(batch, day)}
     if len(open_days) == len(by_day):
         return open_days, []
     days = (

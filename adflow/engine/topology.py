@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from functools import partial
 
+from adflow.engine.channel import CLOSE_THROUGH
+from adflow.engine.days.closer import CLOSED_THROUGH
+from adflow.engine.days.day_state import CUTOFFS
 from adflow.engine.batch import Batch
 from adflow.engine.channel import DAY_SEEN, STEP_DONE, close_commands, replays
 from adflow.engine.days.close_commands import CLOSE_COMMANDS, run_close_commands
@@ -42,10 +45,10 @@ class Topology:
             "calendar",
             partial(close_days, self.jobs),
             "Close each day once for all partitions, and expire old results.",
-            tables=(CALENDAR,),
-            channels=(DAY_SEEN, STEP_DONE),
+            tables=(CALENDAR, CLOSED_THROUGH),
+            channels=(DAY_SEEN, STEP_DONE, CLOSE_THROUGH),
         )
-        # The calendar comes last, so that none of its orders is handed over ahead of what waits in Kafka.
+        # The calendar comes last, so that its close commands go through Kafka, behind what waits there.
         every_job = [*self.jobs.values(), Job("calendar", (calendar,), LOCAL_QUERIES)]
         self.stages = {stage.name: stage for job in every_job for stage in job.stages}
         self.job_of = {stage.name: job.name for job in every_job for stage in job.stages}
@@ -55,7 +58,7 @@ class Topology:
         self.local_queries = {query.__name__: query for job in every_job for query in job.local_queries}
         owned = [table for stage in self.stages.values() for table in stage.tables]
         shared = [INTAKE, RECENT_REJECTS, REPLAYED, QUEUED_REPLAYS, INPUT_LOGS, POSITIONS, FIRST_OFFSETS]
-        shared += [DAY_STATES, CLOSE_COMMANDS, FORMATS]
+        shared += [DAY_STATES, CUTOFFS, CLOSE_COMMANDS, FORMATS]
         self.tables = {table.name: table for table in owned + shared}
         self.table_by_code = {table.code: table for table in owned + shared}
         if not len(self.tables) == len(self.table_by_code) == len({*owned, *shared}):

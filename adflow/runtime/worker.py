@@ -129,7 +129,7 @@ class Worker:
             )
         return dict(sorted(owners.items()))
 
-    async def send(self, channel: Channel[Item], shard: int, items: Sequence[Item]) -> None:
+    async def send(self, channel: Channel[Item], shard: int, items: Sequence[Item], day: str = "") -> None:
         """Send a message to a stage through Kafka. After an UnavailableError it may still arrive."""
         session, loop = self._session, self._loop
         if session is None or session.active is None or loop is None:
@@ -137,7 +137,7 @@ class Worker:
         self._require_agreement()
         try:
             await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(session.send(channel.record(shard, items)), loop)
+                asyncio.run_coroutine_threadsafe(session.send(channel.record(shard, items, day)), loop)
             )
         except (errors.KafkaError, TimeoutError) as error:
             raise UnavailableError(failures.explain(error)) from None

@@ -1,8 +1,10 @@
-"""A stage's side of the calendar: carry out its orders, a page at a time, and report back."""
+"""A stage's side of closing a day: it carries out each close command a page at a time, and reports back."""
 
 from itertools import islice
 from typing import Any
 
+from adflow.engine.days.closer import THROUGH
+from adflow.engine.days.day_state import cut_off
 from adflow.engine.batch import Batch
 from adflow.engine.channel import STEP_DONE, close_commands
 from adflow.engine.days.day_state import day_states, set_day_state
@@ -13,7 +15,7 @@ CLOSE_COMMANDS = Table(
     "day_orders",
     "o",
     ("stage", "day"),
-    "An order of the calendar that a stage has not finished.",
+    "A close command that a stage has not finished.",
     sharded_by=Spread.LOCAL,
 )
 
@@ -21,32 +23,37 @@ _RETRY_MS = 500
 
 
 def run_close_commands(stage: Stage, batch: Batch) -> None:
-    orders = batch.rows(CLOSE_COMMANDS)
+    commands = batch.rows(CLOSE_COMMANDS)
     received = batch.received(close_commands(stage.name))
     for day, [(action, deadline_ms)] in received.items():
-        orders.put(join_key(stage.name, day), {"action": action, "deadline_ms": deadline_ms, "swept": {}})
+        commands.put(join_key(stage.name, day), {"action": action, "deadline_ms": deadline_ms, "swept": {}})
     if not (received or batch.woken):
         return
     budget = batch.page_rows
-    for key, order in orders.scan(stage.name):
+    for key, command in commands.scan(stage.name):
         day = split_key(key)[1]
-        if not _begin(stage, batch, day, order):
+        if not _begin(stage, batch, day, command):
             batch.wake_at(batch.now_ms + _RETRY_MS)
             continue
-        budget -= _sweep(stage, batch, day, order, budget)
+        budget -= _sweep(stage, batch, day, command, budget)
         if not budget:
-            orders.put(key, order)
+            commands.put(key, command)
             batch.wake_at(batch.now_ms)
             return
-        orders.delete(key)
+        commands.delete(key)
         batch.send(STEP_DONE, 0, [batch.job], day)
 
 
-def _begin(stage: Stage, batch: Batch, day: str, order: dict[str, Any]) -> bool:
-    """Do what the order asks apart from deleting rows, or say that it must wait."""
-    if order["action"] == "drain":
-        return bool(batch.shard.caught_up_ms[stage.name] >= order["deadline_ms"])
-    if order["action"] == "expire":
+def _begin(stage: Stage, batch: Batch, day: str, command: dict[str, Any]) -> bool:
+    """Do what the command asks, apart from deleting rows. Gives False if the command must wait."""
+    is_drained = stage.source is None or batch.shard.caught_up_ms[stage.name] >= command["deadline_ms"]
+    if command["action"] == "drain":
+        return is_drained
+    if command["action"] == "cut off":
+        if not is_drained:
+            return False
+        cut_off(batch, day.removeprefix(THROUGH))
+    elif command["action"] == "expire":
         set_day_state(batch, day, "expired")
     elif day_states(batch).get(day) != "closed":
         if stage.settled and not stage.settled(batch, day):
@@ -57,9 +64,9 @@ def _begin(stage: Stage, batch: Batch, day: str, order: dict[str, Any]) -> bool:
     return True
 
 
-def _sweep(stage: Stage, batch: Batch, day: str, order: dict[str, Any], budget: int) -> int:
-    """Delete up to `budget` of the rows that the order ends, and give their number."""
-    keep = {"close": Retention.OPEN, "expire": Retention.HISTORY}.get(order["action"])
+def _sweep(stage: Stage, batch: Batch, day: str, command: dict[str, Any], budget: int) -> int:
+    """Delete up to `budget` of the rows that the command ends, and give their number."""
+    keep = {"close": Retention.OPEN, "expire": Retention.HISTORY}.get(command["action"])
     deleted = 0
     for table in (table for table in stage.tables if table.keep is keep):
         rows = batch.rows(table)
@@ -67,12 +74,12 @@ def _sweep(stage: Stage, batch: Batch, day: str, order: dict[str, Any], budget: 
             page = list(rows.load([day]).items())[: budget - deleted]
         else:
             # Resuming after the last key spares RocksDB a walk over the earlier pages' tombstones.
-            page = list(islice(rows.scan(day, after=order["swept"].get(table.name, "")), budget - deleted))
+            page = list(islice(rows.scan(day, after=command["swept"].get(table.name, "")), budget - deleted))
         if not page:
             continue
         if stage.archive and keep is Retention.OPEN:
             stage.archive(batch, table, page)
         rows.update(dict.fromkeys(key for key, _ in page))
-        order["swept"][table.name] = page[-1][0]
+        command["swept"][table.name] = page[-1][0]
         deleted += len(page)
     return deleted

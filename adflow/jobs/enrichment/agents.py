@@ -7,6 +7,7 @@ files ─ load_resources ─┘
 
 from collections.abc import Sequence
 
+from adflow.engine.days.day_state import admit
 from adflow.engine.batch import Batch
 from adflow.engine.job import Job, Source, agent
 from adflow.errors import UserError
@@ -17,7 +18,7 @@ from adflow.jobs.enrichment.layouts import KEY, measurement_schema, name_values,
 from adflow.jobs.enrichment.loading import note_file, stop_silent_files, take_messages
 from adflow.jobs.enrichment.matching import carry_over, store
 from adflow.jobs.enrichment.status import event_counts, resource_files
-from adflow.jobs.enrichment.tables import COUNTED, FILES, JOIN_STATE, RESOURCES, WAITING
+from adflow.jobs.enrichment.tables import COUNTED, FILES, JOIN_STATE, LAST_RESOURCES, RESOURCES, WAITING
 from adflow.jobs.enrichment.waiting import Queue
 from adflow.settings import Settings
 
@@ -40,13 +41,15 @@ def load_resources(batch: Batch) -> None:
     channels.EVENTS,
     channels.RESOURCE_ROWS,
     channels.FILE_STATES,
-    tables=(RESOURCES, WAITING, FILES, JOIN_STATE),
+    tables=(RESOURCES, LAST_RESOURCES, WAITING, FILES, JOIN_STATE),
     settled=has_no_waiting,
     archive=carry_over,
 )
 def join(own_resource_columns: Sequence[str], batch: Batch) -> None:
     """Give each event its newest resource row, waiting a while for a file to bring one."""
     queue = Queue(batch)
+    for day in batch.received(channels.EVENTS):
+        admit(batch, day)
     for day, versions in batch.received(channels.RESOURCE_ROWS).items():
         store(batch, day, versions)
     for name, entry in batch.received(channels.FILE_STATES).get("", ()):

@@ -12,7 +12,7 @@ import orjson
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import day_of, group_by_day
-from adflow.engine.days.day_state import admit
+from adflow.engine.days.day_state import admit_input
 from adflow.engine.rejects import Reject, count_records
 from adflow.engine.state.table import join_key, split_key
 from adflow.formats.schema import Row
@@ -118,7 +118,7 @@ def _send_rows(batch: Batch, name: str, items: Sequence[Row]) -> list[Reject]:
     """Send each row to its key's shard, apart from the late ones, which are returned as rejects."""
     zone, closed = batch.settings.zone, set()
     for day, rows in group_by_day([row for _, row in items], TIME, zone).items():
-        if admit(batch, day):
+        if admit_input(batch, day):
             batch.scatter(channels.RESOURCE_ROWS, as_versions(name, rows), by=0, day=day)
         else:
             closed.add(day)

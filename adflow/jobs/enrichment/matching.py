@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from adflow.engine.state.table import join_key
+from adflow.jobs.enrichment.tables import LAST_RESOURCES
 from adflow.engine.batch import Batch
 from adflow.engine.bulk_json import dump_all
 from adflow.engine.days.dates import DAY_MS, day_of, next_day, start_of
@@ -35,11 +37,12 @@ def match(batch: Batch, day: str, events: Sequence[Row]) -> list[Version | None]
     found: list[Version | None] = [None] * len(events)
     unsure: Sequence[int] = range(len(events))
     for stored_day, start_ms in _days_back(batch, day):
-        newest = Versions(batch, stored_day, {events[index][KEY] for index in unsure}).newest
+        keys = {events[index][KEY] for index in unsure}
+        newest, last = Versions(batch, stored_day, keys).newest, _last_versions(batch, stored_day, keys)
         still_unsure = []
         for index in unsure:
             event, best = events[index], found[index]
-            version = newest(event[KEY], event[TIME])
+            version = last.get(event[KEY]) or newest(event[KEY], event[TIME])
             if version and version[0] > (best[0] if best else event[TIME] - _WINDOW_MS):
                 found[index] = version
             if not version or version[0] < start_ms:
@@ -82,9 +85,20 @@ def carry_over(batch: Batch, _table: Table, rows: list[tuple[str, Any]]) -> None
         serving = [(key, version) for key, version in serving if version[0] + _WINDOW_MS > start_ms]
         if not serving:
             return
-        if admit(batch, later):
+        if later not in day_states(batch):
+            # Storing them under a day with no record would open that day, which would then close too soon.
+            batch.rows(LAST_RESOURCES).update({join_key(day, key): version for key, version in serving})
+        elif day_states(batch)[later] == "open":
             store(batch, later, serving)
         later = next_day(later)
+
+
+def _last_versions(batch: Batch, day: str, keys: set[str]) -> dict[str, Version]:
+    """By key, what `carry_over` has kept of a closed day."""
+    if day_states(batch)[day] != "closed":
+        return {}
+    rows = batch.rows(LAST_RESOURCES).load([join_key(day, key) for key in keys])
+    return {split_key(key)[1]: version for key, version in rows.items()}
 
 
 def _days_back(batch: Batch, day: str) -> Iterator[tuple[str, int]]:

@@ -10,6 +10,14 @@ RESOURCES = Table(
     Retention.OPEN,
     sharded_by="int_id",
 )
+LAST_RESOURCES = Table(
+    "last_resources",
+    "c",
+    ("day", "int_id"),
+    "A key's last [time, file, enodeb_id] of a closed day, if the next day had no record yet.",
+    Retention.HISTORY,
+    sharded_by="int_id",
+)
 WAITING = Table(
     "waiting_events",
     "6",
