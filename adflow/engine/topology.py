@@ -3,14 +3,11 @@
 from collections.abc import Iterable
 from functools import partial
 
-from adflow.engine.channel import CLOSE_THROUGH
-from adflow.engine.days.closer import CLOSED_THROUGH
-from adflow.engine.days.day_state import CUTOFFS
 from adflow.engine.batch import Batch
-from adflow.engine.channel import DAY_SEEN, STEP_DONE, close_commands, replays
+from adflow.engine.channel import CLOSE_THROUGH, DAY_SEEN, STEP_DONE, close_commands, replays
 from adflow.engine.days.close_commands import CLOSE_COMMANDS, run_close_commands
-from adflow.engine.days.closer import CALENDAR, close_days
-from adflow.engine.days.day_state import DAY_STATES
+from adflow.engine.days.closer import CALENDAR, CLOSED_THROUGH, close_days
+from adflow.engine.days.day_state import CUTOFFS, DAY_STATES
 from adflow.engine.intake import INPUT_LOGS, QUEUED_REPLAYS, REPLAYED, take_in
 from adflow.engine.job import Job, Stage
 from adflow.engine.queries import LOCAL_QUERIES

@@ -3,11 +3,10 @@
 from itertools import islice
 from typing import Any
 
-from adflow.engine.days.closer import THROUGH
-from adflow.engine.days.day_state import cut_off
 from adflow.engine.batch import Batch
 from adflow.engine.channel import STEP_DONE, close_commands
-from adflow.engine.days.day_state import day_states, set_day_state
+from adflow.engine.days.closer import THROUGH
+from adflow.engine.days.day_state import cut_off, day_states, set_day_state
 from adflow.engine.job import Stage
 from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
 

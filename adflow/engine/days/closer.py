@@ -61,7 +61,9 @@ def close_days(jobs: Mapping[str, Job], batch: Batch) -> None:
     for key, entry in calendar.load(sorted(due)).items():
         name, day = split_key(key)
         changes = {}
-        if entry["step"] == "open" and (times := [ms for job, last, ms in early if job == name and day <= last]):
+        if entry["step"] == "open" and (
+            times := [ms for job, last, ms in early if job == name and day <= last]
+        ):
             changes["closed_ms"] = min(times)
         if name in jobs and not entry["waiting"]:
             changes |= _advance(batch, jobs[name], day, entry | changes)

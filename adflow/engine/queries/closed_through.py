@@ -10,7 +10,9 @@ def closed_through_part(view: View, job: str) -> str:
     commands = {split_key(key)[1]: row for key, row in view.rows(CLOSED_THROUGH).scan(job)}
     # A stage reports the days that it has opened before it confirms a command, so the calendar has them all.
     entries = view.rows(CALENDAR).scan(job) if commands else ()
-    open_days = (split_key(key)[1] for key, row in entries if row["step"] not in ("final", "expire", "expired"))
+    open_days = (
+        split_key(key)[1] for key, row in entries if row["step"] not in ("final", "expire", "expired")
+    )
     first_open = next(open_days, "9999")
     final = [day for day, row in commands.items() if not row["waiting"] and day < first_open]
     return max(final, default="")

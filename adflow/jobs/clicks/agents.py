@@ -56,7 +56,7 @@ def count(areas: Areas, batch: Batch) -> None:
         follow_areas(batch, areas)
     gross, invalid = batch.received(channels.GROSS_BY_CITY), batch.received(channels.INVALID_BY_CITY)
     for day in sorted(gross | invalid):
-        totals, valid_clicks = add_clicks(batch, day, gross.get(day, []), invalid.get(day, []))
+        totals, valid_clicks = add_clicks(batch, areas, day, gross.get(day, []), invalid.get(day, []))
         update_leaders(batch, areas, day, valid_clicks)
         batch.send(channels.TOTALS, shard_of(day, batch.settings.partitions), [totals], day)
 

@@ -1,25 +1,40 @@
-"""Counts gross and invalid clicks per day, ad, province and city."""
+"""Counts gross and invalid clicks per day and ad: by city, by province and by area."""
 
 from collections import defaultdict
 
 from adflow.engine.batch import Batch
-from adflow.jobs.clicks.tables import COUNTS, PROVINCE_ADS
+from adflow.jobs.clicks.areas import Areas
+from adflow.jobs.clicks.tables import AREA_ADS, COUNTS, PROVINCE_ADS
+
+# For each (kind of place, place), the valid clicks of some ads there.
+ValidClicks = defaultdict[tuple[str, str], dict[str, int]]
 
 _GROSS, _INVALID = range(2)
 
 
 def add_clicks(
-    batch: Batch, day: str, gross: list[tuple[str, int]], invalid: list[tuple[str, int]]
-) -> tuple[tuple[int, int], dict[str, dict[str, int]]]:
-    """Gives the gross and invalid clicks that were added, and the new valid clicks by province and ad."""
-    changed: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    return (_add(batch, day, _GROSS, gross, changed), _add(batch, day, _INVALID, invalid, changed)), changed
+    batch: Batch, areas: Areas, day: str, gross: list[tuple[str, int]], invalid: list[tuple[str, int]]
+) -> tuple[tuple[int, int], ValidClicks]:
+    """Gives the gross and invalid clicks that were added, and the valid clicks of the ads that changed."""
+    changed: ValidClicks = defaultdict(dict)
+    totals = []
+    for column, items in ((_GROSS, gross), (_INVALID, invalid)):
+        by_province = _add_to_cities(batch, day, column, items)
+        _add_to_places(batch, day, "province", column, by_province, changed)
+        if areas.entries:
+            by_area: dict[str, int] = defaultdict(int)
+            for where, clicks in by_province.items():
+                ad, province = where.split("\t")
+                by_area[f"{ad}\t{areas.area_of(province)}"] += clicks
+            _add_to_places(batch, day, "area", column, by_area, changed)
+        totals.append(sum(by_province.values()))
+    if not areas.entries:
+        changed |= {("area", province): clicks for (_, province), clicks in changed.items()}
+    return (totals[_GROSS], totals[_INVALID]), changed
 
 
-def _add(
-    batch: Batch, day: str, column: int, items: list[tuple[str, int]], changed: dict[str, dict[str, int]]
-) -> int:
-    """Add to one column of both tables, note the new valid clicks by province and ad, and give the sum."""
+def _add_to_cities(batch: Batch, day: str, column: int, items: list[tuple[str, int]]) -> dict[str, int]:
+    """Gives the same clicks, summed by the key of ad and province."""
     by_city: dict[str, int] = {}
     for where, clicks in items:
         by_city[where] = by_city.get(where, 0) + clicks
@@ -27,19 +42,24 @@ def _add(
     for where, clicks in by_city.items():
         where = where.rpartition("\t")[0]
         by_province[where] = by_province.get(where, 0) + clicks
-
     keys = [f"{day}\t{where}" for where in by_city]
     rows = batch.rows(COUNTS).load(keys)
     for key, clicks in zip(keys, by_city.values(), strict=True):
         rows.setdefault(key, [0, 0])[column] += clicks
     batch.rows(COUNTS).update(rows)
+    return by_province
 
-    pairs = [where.split("\t") for where in by_province]
-    keys = [f"{day}\t{province}\t{ad}" for ad, province in pairs]
-    rows = batch.rows(PROVINCE_ADS).load(keys)
-    for key, (ad, province), clicks in zip(keys, pairs, by_province.values(), strict=True):
+
+def _add_to_places(
+    batch: Batch, day: str, kind: str, column: int, sums: dict[str, int], changed: ValidClicks
+) -> None:
+    """`sums` are by the key of ad and place."""
+    table = batch.rows(PROVINCE_ADS if kind == "province" else AREA_ADS)
+    pairs = [where.split("\t") for where in sums]
+    keys = [f"{day}\t{place}\t{ad}" for ad, place in pairs]
+    rows = table.load(keys)
+    for key, (ad, place), clicks in zip(keys, pairs, sums.values(), strict=True):
         row = rows.setdefault(key, [0, 0])
         row[column] += clicks
-        changed[province][ad] = row[_GROSS] - row[_INVALID]
-    batch.rows(PROVINCE_ADS).update(rows)
-    return sum(by_province.values())
+        changed[kind, place][ad] = row[_GROSS] - row[_INVALID]
+    table.update(rows)

@@ -73,6 +73,14 @@ COUNTS = Table(
 PROVINCE_ADS = Table(
     "province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Retention.HISTORY, sharded_by="ad"
 )
+AREA_ADS = Table(
+    "area_ads",
+    "Z",
+    ("day", "area", "ad"),
+    "[gross, invalid], when there is a map of areas.",
+    Retention.OPEN,
+    sharded_by="ad",
+)
 LEADERS = Table(
     "leaders",
     "L",
@@ -147,7 +155,7 @@ OF_SCREEN = (
     JUDGED_BY,
     LEDGER,
 )
-OF_COUNT = (COUNTS, PROVINCE_ADS, LEADERS, JUDGED_BY)
+OF_COUNT = (COUNTS, PROVINCE_ADS, AREA_ADS, LEADERS, JUDGED_BY)
 OF_TREND = (TREND, LEDGER)
 OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
 

@@ -7,8 +7,8 @@ files ─ load_resources ─┘
 
 from collections.abc import Sequence
 
-from adflow.engine.days.day_state import admit
 from adflow.engine.batch import Batch
+from adflow.engine.days.day_state import admit
 from adflow.engine.job import Job, Source, agent
 from adflow.errors import UserError
 from adflow.formats.records import Layout

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from adflow.engine.state.table import join_key
-from adflow.jobs.enrichment.tables import LAST_RESOURCES
 from adflow.engine.batch import Batch
 from adflow.engine.bulk_json import dump_all
 from adflow.engine.days.dates import DAY_MS, day_of, next_day, start_of
 from adflow.engine.days.day_state import admit, day_states
-from adflow.engine.state.table import Table, split_key
+from adflow.engine.state.table import Table, join_key, split_key
 from adflow.formats.schema import Row
 from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
+from adflow.jobs.enrichment.tables import LAST_RESOURCES
 from adflow.jobs.enrichment.versions import Version, Versions
 
 # How long a row serves.

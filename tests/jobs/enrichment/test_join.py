@@ -234,3 +234,15 @@ def test_order_batches_partitions_repeats_and_restarts_change_nothing(seed):
         rig.advance(WAIT_MS)
         assert as_rejoin(rig.records) == expected
         assert rig.status()["events"]["waiting"] == 0
+
+
+def test_carrying_rows_over_does_not_close_a_day_that_had_no_record():
+    with Rig(partitions=3) as rig:
+        rig.load("a.csv", "7,500,2020-08-15 20:00:00")
+        for _ in range(7):
+            rig.advance(DAY_MS)
+        rig.events("7,-85,2020-08-16 09:00:00", "7,-85,2020-08-15 21:00:00")
+        assert rig.take() == ["500"]
+        assert [reject["detail"] for reject in rig.rejects] == ["2020-08-15 is final"]
+        rig.advance(90 * DAY_MS)
+        assert rig.stored(rig.topology.tables["last_resources"]) == []

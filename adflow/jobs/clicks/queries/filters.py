@@ -6,8 +6,8 @@ from typing import Annotated, TypedDict
 from adflow.engine.queries.parameters import AnyOf, Id, about
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
-from adflow.jobs.clicks.areas import Areas
-from adflow.jobs.clicks.tables import JUDGED_BY, PROVINCE_ADS
+from adflow.jobs.clicks.areas import areas_of
+from adflow.jobs.clicks.tables import PROVINCE_ADS
 
 AreaFilter = Annotated[AnyOf[Id], about("Only these areas.")]
 ProvinceFilter = Annotated[AnyOf[Id], about("Only these provinces.")]
@@ -23,11 +23,6 @@ class Filters(TypedDict):
 
 
 NO_FILTERS = Filters(areas=(), provinces=(), ads=())
-
-
-def areas_of(view: View) -> Areas:
-    """The map that the open days are ranked by."""
-    return Areas(view.rows(JUDGED_BY).get("count", {}).get("areas", {}))
 
 
 def wanted_provinces(view: View, only: Filters) -> list[str] | None:
