@@ -8,7 +8,7 @@ from typing import Annotated
 
 from adflow.engine.channel import CLOSE_THROUGH
 from adflow.engine.days.dates import day_of
-from adflow.engine.queries.closed_through import closed_through
+from adflow.engine.queries.calendar import closed_through
 from adflow.engine.queries.parameters import Answer, AnyOf, Day, about
 from adflow.errors import UnavailableError, UserError
 from adflow.web.cluster import WorkerCluster
@@ -22,7 +22,7 @@ _POLL_S = 0.2
 class JobClosing(Shape):
     job: str
     final: bool
-    """False while the job still reads what was in Kafka, or closes its open days. Asking again is harmless."""
+    """False while the job still reads what was in Kafka, or closes its open days. A repeat is harmless."""
 
 
 class Closed(Shape):

@@ -225,6 +225,7 @@ def test_every_route_answers_as_the_openapi_document_says(worker, traffic):
     bodies = {
         "/api/blacklist": {"users": ["described"], "action": "allow", "reason": "a"},
         "/api/blacklist/{user}/{action}": {"reason": "a"},
+        "/api/days/close": {"through": "2001-01-01"},
     }
     for path, methods in document["paths"].items():
         for method, operation in methods.items():

@@ -1,6 +1,6 @@
 """When each day of a job closes and expires."""
 
-from adflow.engine.days.closer import CALENDAR, deadlines
+from adflow.engine.days.closer import CALENDAR, CLOSED_THROUGH, deadlines
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
@@ -24,9 +24,24 @@ async def expired_days(cluster: Cluster, job: str) -> list[str]:
     return await cluster.ask(0, expired_part, job)
 
 
+def closed_through_part(view: View, job: str) -> str:
+    commands = {split_key(key)[1]: row for key, row in view.rows(CLOSED_THROUGH).scan(job)}
+    # A stage reports the days that it has opened before it confirms a command, so the calendar has them all.
+    entries = view.rows(CALENDAR).scan(job) if commands else ()
+    open_days = (
+        split_key(key)[1] for key, row in entries if row["step"] not in ("final", "expire", "expired")
+    )
+    first_open = next(open_days, "9999")
+    final = [day for day, row in commands.items() if not row["waiting"] and day < first_open]
+    return max(final, default="")
+
+
 async def closed_through(cluster: Cluster, job: str) -> str:
-    """The day up to which every day is final, even one with no records, or "" if there is none."""
-    return ""
+    """Every day through this one is final, with records or not; "" if there is no such day.
+
+    Call it before reading the results. What is read afterwards for those days can no longer change.
+    """
+    return await cluster.ask(0, closed_through_part, job)
 
 
 async def day_deadlines(cluster: Cluster, job: str) -> dict[str, tuple[int, int]]:

@@ -12,8 +12,8 @@ import orjson
 from adflow.admin.replica import ChangelogReplica
 from adflow.engine.days.dates import day_of_minute
 from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.jobs.clicks.queries.trend import read_series
 from adflow.jobs.clicks.tables import TREND, hour_key
-from adflow.jobs.clicks.trend import sliding_hour
 from adflow.outputs.output import Cell
 from adflow.outputs.redis.keys import Entry, SlidingHash, ranking
 from adflow.runtime.task_context import TaskContext
@@ -43,7 +43,7 @@ class LastHour(SlidingHash):
         for ad in {_ad_of(key) for key in rows if key.startswith(shown)}:
             by_shard.setdefault(shard_of(ad, settings.partitions), []).append(ad)
         for shard, ads in by_shard.items():
-            counts = sliding_hour(context.view(shard), minute, ads)
+            counts = dict(read_series(context.view(shard), minute, sorted(ads)))
             for ad in ads:
                 minutes = zip(labels, counts[ad], strict=True) if ad in counts else ()
                 yield Entry("", ad, ranking([(label, clicks) for label, clicks in minutes if clicks]))

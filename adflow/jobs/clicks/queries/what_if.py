@@ -15,9 +15,9 @@ from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table, join_key, shard_of, split_key
 from adflow.errors import UnavailableError
+from adflow.jobs.clicks.areas import areas_of
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
 from adflow.jobs.clicks.queries.days import days, open_days_of
-from adflow.jobs.clicks.queries.places import areas_of
 from adflow.jobs.clicks.queries.top import name_ranking
 from adflow.jobs.clicks.tables import JUDGED_BY, PROVINCE_ADS, USER_ADS, WATCHED
 from adflow.jobs.clicks.user_ads import CLICKS, SCAN_ROWS, UserRows

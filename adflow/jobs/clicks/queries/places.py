@@ -1,3 +1,0 @@
-"""The former names of what is now in `filters`."""
-
-__all__ = ["areas_of"]
