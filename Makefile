@@ -4,15 +4,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TEST_TOOLS := java redis mariadb kcat git curl
 
-.PHONY: run test lint chaos bench clean
+.PHONY: run quick test lint chaos bench clean
 
 run: $(VENV)/.installed
 	@sh scripts/install-tools.sh --optional java redis mariadb
 	@$(BIN)/adflow demo $(ARGS)
 
+quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n auto -m "not servers and not slow" $(ARGS)
+
 test: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -20,9 +23,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# With no ARGS, the tests that are marked slow follow the faults.
 chaos: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS)
 	$(BIN)/python -m tests.chaos $(ARGS)
+	$(if $(ARGS),,$(BIN)/pytest -m slow)
 
 bench: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS)

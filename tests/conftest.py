@@ -19,6 +19,15 @@ def pytest_configure():
             del os.environ[name]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark each test that uses a shared server, or whose module can start one of its own."""
+    starters = {"own_kafka", "own_mysql", "own_redis", "secured_kafka", "Command"}
+    for item in items:
+        if {"servers", "installs"} & set(item.fixturenames) or starters & vars(item.module).keys():
+            item.add_marker("servers")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

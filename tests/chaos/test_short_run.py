@@ -19,6 +19,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.servers
 def test_faults_leave_every_number_exact_until_a_safeguard_is_taken_out(tmp_path):
     with Rig(tmp_path, seed=1, brokers=1, rate=300) as rig:
         rig.start()

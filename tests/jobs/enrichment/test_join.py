@@ -158,11 +158,22 @@ def test_rows_serve_the_next_day_while_it_is_open_and_then_all_are_gone():
     with Rig(START_MS + DAY_MS * 2, join_wait=0, partitions=2) as rig:
         rig.load("part-0.csv", *files["part-0.csv"])
         rig.advance(3 * DAY_MS)
-        assert {key[:10] for key, _ in rig.stored(tables.RESOURCES)} == {"2020-08-16"}
+        assert rig.stored(tables.RESOURCES) == []
+        assert len(rig.stored(tables.LAST_RESOURCES)) == 50
         rig.events(*events)
         assert as_rejoin(rig.records) == rejoin(events, files)
+        rig.advance(90 * DAY_MS)
+        assert rig.stored(tables.RESOURCES) + rig.stored(tables.LAST_RESOURCES) == []
+
+
+def test_a_closing_day_hands_its_last_rows_to_the_next_if_that_is_open():
+    with Rig(START_MS + DAY_MS, join_wait=0) as rig:
+        rig.load("a.csv", "7,500,2020-08-15 20:00:00", "7,501,2020-08-16 00:30:00")
         rig.advance(3 * DAY_MS)
-        assert rig.stored(tables.RESOURCES) == []
+        assert {key[:10] for key, _ in rig.stored(tables.RESOURCES)} == {"2020-08-16"}
+        assert rig.stored(tables.LAST_RESOURCES) == []
+        rig.events("7,-85,2020-08-16 00:10:00")
+        assert rig.take() == ["500"]
 
 
 def test_events_find_their_rows_while_the_day_before_is_being_deleted():
@@ -175,7 +186,8 @@ def test_events_find_their_rows_while_the_day_before_is_being_deleted():
             rig.queue_events(events)
             rig.step()
         assert as_rejoin(rig.records) == rejoin(events * 20, {"a.csv": rows})
-        assert {key[:10] for key, _ in rig.stored(tables.RESOURCES)} == {"2020-08-16"}
+        assert rig.stored(tables.RESOURCES) == []
+        assert len(rig.stored(tables.LAST_RESOURCES)) == 50
 
 
 def test_a_key_with_very_many_rows_keeps_them_small():
