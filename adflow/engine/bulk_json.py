@@ -1,4 +1,4 @@
-"""Many JSON values with one call. A call each is slower, and each of its results holds some kilobytes."""
+"""Encodes or decodes many JSON values in one call, which takes less time and memory than a call each."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,6 +18,6 @@ def dump_all(values: Sequence[Any]) -> list[bytes]:
 
 
 def load_all(texts: Iterable[bytes]) -> list[Any]:
-    """Only for texts that are known to be JSON values."""
+    """Decode texts that are known to be JSON values. A broken one could be misread with its neighbours."""
     values: list[Any] = orjson.loads(b"[%b]" % b",".join(texts))
     return values

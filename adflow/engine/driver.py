@@ -30,7 +30,7 @@ class Driver:
         self._now_ms = now_ms
         self._on_output = on_output
         self._chunks: list[tuple[str, int, Chunk]] = []
-        # Stands for Kafka: the messages that were committed and are not yet read.
+        # This list stands for Kafka. It holds the messages that were committed and are not yet read.
         self._in_transit: list[RepartitionRecord] = []
         self.restart()
 
@@ -98,7 +98,7 @@ class Driver:
         return [await self.ask(shard, query, *args, **kwargs) for shard in self.shards]
 
     async def ask(self, shard: int, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        # By name and through JSON, as between workers, so that what works here works there.
+        # The query is found by name and its result goes through JSON, as it would between workers.
         result: T = orjson.loads(
             orjson.dumps(self.topology.local_queries[query.__name__](self.view(shard), *args, **kwargs))
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def id_order(id_: str) -> tuple[int, int, str]:
-    """Ids of ASCII digits by value, ahead of the others, which go by code point."""
+    """The sort key of an id. Ids of ASCII digits come first, by value, and the others by code point."""
     return (0, int(id_), id_) if id_.isascii() and id_.isdigit() else (1, 0, id_)
 
 

@@ -69,7 +69,7 @@ class _Rounds(faust.Service):
         except Exception as error:
             log.critical("%s", error, exc_info=not isinstance(error, UserError))
             logging.shutdown()
-            # The worker has closed all that matters. Faust's way out would bury the cause under tracebacks.
+            # The worker has closed all that matters. Faust's own exit would bury the cause under tracebacks.
             os._exit(1)
 
     async def _run_batch(self, batch: Batch) -> None:
@@ -93,11 +93,11 @@ class _BatchEvent:
         if done.cancelled():
             return
         try:
-            # In a thread, so that the group's heartbeats go on however long the rule takes.
+            # The rule runs in a thread, so that the group's heartbeats go on however long it takes.
             await run_in_thread(partial(rule, batch))
             done.set_result(None)
         except Exception as error:
-            # The round fails whole. Left to Faust, the agent would restart and step over this batch.
+            # The whole round fails. Faust would only restart the agent, which would skip this batch.
             done.set_exception(error)
         finally:
             done.cancel()
@@ -142,7 +142,7 @@ class App(faust.App):
         )
         self.worker = worker
         self.on_worker_start = on_worker_start
-        self.web.blueprints = type(self.web.blueprints)([])  # Faust's own views would show tables to anyone
+        self.web.blueprints = type(self.web.blueprints)([])  # Faust's own views have no token check.
         for table in worker.topology.tables.values():
             declare_table(self, worker, table)
         for stage in worker.topology.stages.values():

@@ -51,7 +51,7 @@ def _is_any_address(bind: str) -> bool:
 
 
 def _check_port(bind: str, port: int) -> None:
-    """Faust would report this from its web thread, in tracebacks."""
+    """Refuse a port that is taken. Faust would report that from its web thread, in tracebacks."""
     try:
         socket.create_server((bind, port), family=socket.AF_INET6 if ":" in bind else socket.AF_INET).close()
     except OSError as error:

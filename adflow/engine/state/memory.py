@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from adflow.engine.state.scratch import writing_scratch
+from adflow.engine.state.spool import writing_scratch
 from adflow.engine.state.store import RocksStore
 
 _SPILL_CACHE_MB = 128
@@ -47,7 +47,7 @@ class MemoryStore:
 
     def close(self) -> None:
         if self._disk:
-            with suppress(Exception):  # its last flush fails on a full disk, and nothing needs it
+            with suppress(Exception):  # The last flush fails on a full disk, and is not needed.
                 self._disk.close()
         if self._folder:
             self._folder.cleanup()

@@ -26,7 +26,7 @@ class Rows:
         return self.load([key]).get(key, default)
 
     def load(self, keys: Collection[str]) -> dict[str, Any]:
-        """Those of the keys that have a row. Far faster than one `get` each."""
+        """The rows that exist under these keys. This is far faster than one `get` for each."""
         stored = self._store.get_many(self._encode(keys))
         found = dict(zip(compress(keys, stored), load_all(filter(None, stored)), strict=True))
         if self._changed:

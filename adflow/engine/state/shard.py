@@ -1,4 +1,4 @@
-"""A share of every table, and a read-only look at it."""
+"""A shard holds a share of every table. A view reads one."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ class Changes(NamedTuple):
 
 
 class Shard:
-    """Made anew whenever a worker takes the shard, so nothing outlives a rebalance or a failed commit."""
+    """A worker makes a new one at each assignment, so no memory survives a rebalance or a failed commit."""
 
     def __init__(self, index: int, store: Store) -> None:
         self.index = index
         self.store = store
-        # By stage: when it next runs without input. Every stage does so once at the start.
+        # When each stage next runs without input. Every stage does so once at the start.
         self.wake_ms: defaultdict[str, float] = defaultdict(float)
-        # By source stage: all the input that was in Kafka at this time has been processed.
+        # Each source stage has processed all the input that was in Kafka at its time here.
         self.caught_up_ms: defaultdict[str, int] = defaultdict(int)
         # The jobs that are off, or whose topics cannot be used. They must not emit to their own topics.
         self.paused_jobs: set[str] = set()

@@ -2,14 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import SEEK_END
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import Any, Self
 
 import orjson
 
-from adflow.engine.state.scratch import writing_scratch
+from adflow.errors import UserError
+
+
+@contextmanager
+def writing_scratch() -> Iterator[None]:
+    """Turn a failure to write a report's scratch files into an error that names the fix."""
+    try:
+        yield
+    except Exception as error:  # RocksDB's errors have no type of their own
+        raise UserError(
+            f"cannot write scratch files in {gettempdir()} ({error}); make room, or set TMPDIR"
+        ) from None
 
 
 class Spool:
@@ -23,7 +34,7 @@ class Spool:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with suppress(OSError):  # after a failed write, closing fails too
+        with suppress(OSError):  # After a failed write, closing fails too.
             self._file.close()
 
     def add(self, bucket: int, page: Any) -> None:

@@ -47,7 +47,7 @@ class Table:
 
 
 def join_key(*parts: str) -> str:
-    """Ids hold no control character, so a tab keeps parts apart and sorts a key before its extensions."""
+    """Join by tabs. No id holds one, and a key then sorts right before the keys that start with it."""
     return "\t".join(parts)
 
 

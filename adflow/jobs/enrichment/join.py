@@ -26,7 +26,7 @@ def hold(batch: Batch, queue: Queue) -> None:
 
 
 def release(own_columns: Sequence[str], batch: Batch, queue: Queue) -> None:
-    # Half a file could give an event a row that a later line replaces, so all wait for its end.
+    # Half a file could give an event a row that a later line replaces, so all events wait for its end.
     is_loading = bool(loading_files(batch))
     for day, events in batch.received(channels.EVENTS).items():
         if not batch.settings.join_wait:
@@ -45,7 +45,7 @@ def has_no_waiting(batch: Batch, day: str) -> bool:
 
 
 def _leave_if_matched(own_columns: Sequence[str], batch: Batch, day: str, events: Sequence[Row]) -> list[Row]:
-    """Gives the events that have no match."""
+    """Emit the events that have a match, and give the others."""
     versions = match(batch, day, events)
     _leave(own_columns, batch, list(compress(events, versions)), list(filter(None, versions)))
     return [event for event, version in zip(events, versions, strict=True) if not version]

@@ -22,7 +22,7 @@ from adflow.jobs.enrichment.matching import as_versions
 from adflow.jobs.enrichment.pages import Page, unpack_reject
 from adflow.jobs.enrichment.tables import COUNTED, FILES
 
-# With no page for this long the sender is taken for gone, and events stop waiting for its files.
+# A sender that has sent no page for this long counts as gone, and events stop waiting for its files.
 SILENCE_MS = 60_000
 
 
@@ -96,7 +96,7 @@ def _take_page(batch: Batch, page: Page) -> None:
 
 
 def _count_once(batch: Batch, digest: str, lines: Sequence[int], rejects: Sequence[Reject]) -> None:
-    """A copy of a file is the same lines again, whatever its name."""
+    """Count the lines as read, unless a file with the same content has brought them before."""
     counted = batch.rows(COUNTED).get(digest, 0)
     if counted < lines[-1]:
         batch.rows(COUNTED).put(digest, lines[-1])
@@ -144,5 +144,5 @@ def _publish(batch: Batch, name: str, entry: dict[str, Any]) -> None:
 
 
 def _timer(batch: Batch) -> dict[str, int]:
-    # In memory, so that the sender gets the whole time again after a restart.
+    # The timer is kept in memory, so that the sender gets the whole time again after a restart.
     return batch.remember("timer", lambda: {"heard_ms": batch.now_ms})

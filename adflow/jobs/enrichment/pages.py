@@ -12,13 +12,13 @@ from adflow.jobs.enrichment.layouts import name_values, own_names
 
 _MAX_PART_ITEMS = 1000
 _MAX_PART_BYTES = 256 * 1024
-# A little over what a reject's report keeps, so that it is still marked as cut.
+# This is a little more than a reject's report keeps, so that the report still marks the value as cut.
 _REJECT_VALUE_BYTES = 65 * 1024
 
 
 class Page(TypedDict):
     name: str
-    # Of the file's content and the settings that it is read with.
+    # The digest of the file's content and of the settings that it is read with.
     digest: str
     # The page holds the lines beyond `after`, up to `line`.
     after: int
@@ -58,7 +58,7 @@ def in_parts(items: Sequence[Any], size: int = _MAX_PART_ITEMS) -> Iterator[Sequ
 
 def _pack(value: bytes) -> str:
     end = _REJECT_VALUE_BYTES
-    # Not inside a character, or text would be reported as bytes.
+    # A cut inside a character would make the reject report its text as bytes.
     while end < min(len(value), _REJECT_VALUE_BYTES + 3) and value[end] & 0xC0 == 0x80:
         end += 1
     return b64encode(value[:end]).decode()

@@ -14,13 +14,13 @@ _ROW_COST = 100
 
 
 class Queue:
-    """Open it once a batch, and `save` it at the end."""
+    """Make one for each batch, and `save` it at the end of the batch."""
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._rows = batch.rows(WAITING)
         self._wait_ms = batch.settings.join_wait * 1000
-        # No row is at or before the key `gone`. A retry has got to `retried` and stops at `retry_to`.
+        # Every row up to the key `gone` has left. A retry has reached `retried`, and stops at `retry_to`.
         empty = {"last": 0, "gone": "", "retried": "", "retry_to": "", "retry_due": False, "by_day": {}}
         self._state: dict[str, Any] = batch.rows(JOIN_STATE).get("queue", empty)
         self._is_changed = False
@@ -83,7 +83,7 @@ class Queue:
             self._batch.rows(JOIN_STATE).put("queue", self._state)
 
     def _page(self, after: str) -> Iterator[tuple[str, Any]]:
-        """As many rows as one batch may handle. The stage runs again at once if there may be more."""
+        """Yields as many rows as one batch may handle. The stage runs again at once if there may be more."""
         budget = self._batch.page_rows
         for key, row in self._rows.scan(after=after) if self._state["by_day"] else ():
             yield key, row

@@ -24,12 +24,12 @@ _HELD_PER_HOUR = 8
 _HELD_SPARE = 2_000
 _DESCRIBED_AT_ONCE = 250
 
-# Told after each slice how much of the task is done, from 0 to 1.
-Progress = Callable[[float], Awaitable[None]]
+# It is called after each slice with how much of the task is done, from 0 to 1.
+OnProgress = Callable[[float], Awaitable[None]]
 _Counts = Mapping[str, Counter[str]]
 
 
-async def run_task(cluster: Cluster, task_id: str, task: Task, on_progress: Progress) -> dict[str, Any]:
+async def run_task(cluster: Cluster, task_id: str, task: Task, on_progress: OnProgress) -> dict[str, Any]:
     """Raises UserError for a sample past the limit."""
     await on_progress(0)
     scan = _Scan(cluster, task, on_progress)
@@ -71,19 +71,19 @@ def _lengths(name: str, buckets: Mapping[str, float], counts: _Counts, total: in
 
 
 class _Scan:
-    def __init__(self, cluster: Cluster, task: Task, on_progress: Progress) -> None:
+    def __init__(self, cluster: Cluster, task: Task, on_progress: OnProgress) -> None:
         self._cluster, self._task, self._on_progress = cluster, task, on_progress
         self._done = 0.0
 
     async def tally(self, draw: Draw, tops: TopSessions) -> _Counts:
-        """One pass, which fills `draw` and `tops`."""
+        """Make one pass over the sessions, which fills `draw` and `tops`."""
         counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         slices = await self._slices()
         # A pass is usually the last, so it takes most of the progress that is left.
         step = 0.9 * (1 - self._done) / (len(slices) or 1)
         for shard, slots in slices:
             tally = await self._cluster.ask(
-                shard, tally_sessions, self._task, slots, draw.bars, tops.bars, tops.follows_all
+                shard, tally_sessions, self._task, slots, draw.cutoffs, tops.cutoffs, tops.follows_all
             )
             for name, part in tally["counts"].items():
                 counts[name].update(part)
@@ -95,8 +95,8 @@ class _Scan:
 
     async def describe(self, winners: list[Candidate]) -> list[dict[str, Any]]:
         positions = defaultdict(list)
-        for position, winner in enumerate(winners):
-            positions[shard_of(split_key(winner[2])[0], self._cluster.settings.partitions)].append(position)
+        for position, (_, _, who, *_) in enumerate(winners):
+            positions[shard_of(split_key(who)[0], self._cluster.settings.partitions)].append(position)
         entries: dict[int, dict[str, Any]] = {}
         for shard, own in positions.items():
             for start in range(0, len(own), _DESCRIBED_AT_ONCE):
@@ -107,7 +107,7 @@ class _Scan:
         return [entries[position] for position in range(len(winners))]
 
     async def _slices(self) -> list[tuple[int, tuple[int, int]]]:
-        """Each is a shard and a range of slots."""
+        """Cut the sessions into slices. Each is a shard and a range of slots."""
         slices = []
         for shard, rows in enumerate(await self._cluster.gather(session_days, self._task)):
             if parts := min(ceil(sum(rows.values()) / SLICE_ROWS), SLOTS):

@@ -12,8 +12,8 @@ from adflow.jobs.sessions.tables import CLICKS, ORDERS, PAYMENTS
 TOP = 10
 MEASURES = {"clicks": CLICKS, "orders": ORDERS, "payments": PAYMENTS}
 
-# The bars are sent with every slice, which limits the categories that can be followed: to a few thousand.
-_MAX_BAR_CHARACTERS = 200_000
+# The cutoffs are sent with every slice, so only a few thousand categories can be followed at once.
+_MAX_CUTOFF_CHARACTERS = 200_000
 
 # [clicks, session, user]
 Clicker = Sequence[Any]
@@ -31,7 +31,7 @@ def count_categories(sessions: Sessions) -> dict[str, dict[str, int]]:
 
 
 def top_categories(measures: Mapping[str, Mapping[str, int]]) -> list[dict[str, Any]]:
-    """By clicks, then orders, then payments, then id."""
+    """The top categories by clicks, then orders, then payments, then id."""
     clicks, orders, payments = (measures[measure] for measure in MEASURES)
 
     def score(category: str) -> tuple[int, int, int]:
@@ -52,15 +52,15 @@ class TopSessions:
     def __init__(self, categories: Collection[str] | None = None) -> None:
         self.follows_all = categories is None
         # By category, the clicks and id of the last session in a full top.
-        self.bars: dict[str, tuple[int, str]] = dict.fromkeys(categories or (), (0, ""))
+        self.cutoffs: dict[str, tuple[int, str]] = dict.fromkeys(categories or (), (0, ""))
         self._tops: dict[str, list[Clicker]] = {}
 
     def add(self, found: Mapping[str, list[Clicker]]) -> None:
         for category, clickers in found.items():
             top = self._tops[category] = _top([*self._tops.get(category, ()), *clickers])
-            self.bars[category] = (top[-1][0], top[-1][1]) if len(top) == TOP else (0, "")
-        if self.follows_all and found and len(str(self.bars)) > _MAX_BAR_CHARACTERS:
-            self.follows_all, self.bars, self._tops = False, {}, {}
+            self.cutoffs[category] = (top[-1][0], top[-1][1]) if len(top) == TOP else (0, "")
+        if self.follows_all and found and len(str(self.cutoffs)) > _MAX_CUTOFF_CHARACTERS:
+            self.follows_all, self.cutoffs, self._tops = False, {}, {}
 
     def of(self, category: str) -> list[dict[str, Any]]:
         top = self._tops.get(category, ())
@@ -68,11 +68,11 @@ class TopSessions:
 
 
 def find_clickers(
-    sessions: Sessions, bars: Mapping[str, Sequence[Any]], follows_all: bool
+    sessions: Sessions, cutoffs: Mapping[str, Sequence[Any]], follows_all: bool
 ) -> dict[str, list[Clicker]]:
-    """For each category that is followed, the top sessions among those that reach its bar."""
-    floors = {category: clicks for category, (clicks, _) in bars.items()}
-    last = {category: id_order(session) for category, (_, session) in bars.items()}
+    """For each category that is followed, the top sessions among those that reach its cutoff."""
+    floors = {category: clicks for category, (clicks, _) in cutoffs.items()}
+    last = {category: id_order(session) for category, (_, session) in cutoffs.items()}
     otherwise = 0 if follows_all else float("inf")
     found: dict[str, list[Clicker]] = {}
     for who, row in sessions.items():

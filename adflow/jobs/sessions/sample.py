@@ -30,61 +30,63 @@ _ABOVE_EVERY_HASH = "g"
 
 
 def share_out(size: int, hours: Mapping[str, int]) -> dict[str, int]:
-    """Each hour's places in the sample: by largest remainder, with ties to the earlier hour."""
+    """Each hour's quota in the sample. It goes by largest remainder, and a tie to the earlier hour."""
     total = sum(hours.values())
-    places = {hour: size * count // total for hour, count in hours.items()}
+    quotas = {hour: size * count // total for hour, count in hours.items()}
     by_remainder = sorted(hours, key=lambda hour: (-(size * hours[hour] % total), hour))
-    for hour in by_remainder[: size - sum(places.values())]:
-        places[hour] += 1
-    return {hour: count for hour, count in places.items() if count}
+    for hour in by_remainder[: size - sum(quotas.values())]:
+        quotas[hour] += 1
+    return {hour: count for hour, count in quotas.items() if count}
 
 
 class Draw:
     """Holds the lowest hashes of each hour, and more of all hours together.
 
-    An hour's places are known only at the end. They are in proportion to its sessions, as its share of the
-    lowest hashes nearly is, so with room to spare these almost always hold the whole sample.
+    An hour's quota is known only at the end, and is in proportion to its sessions. Its share of the lowest
+    hashes is nearly in that proportion too, so with room to spare they almost always hold the whole sample.
     """
 
     def __init__(self, per_hour: int, overall: int) -> None:
         self._per_hour, self._overall = per_hour, overall
         self._lowest: defaultdict[str, list[Candidate]] = defaultdict(list)
         # For each hour that is full, the hash that a candidate has to be under.
-        self.bars: dict[str, str] = {}
+        self.cutoffs: dict[str, str] = {}
 
     def add(self, candidates: list[Candidate]) -> None:
         for candidate in candidates:
-            for hour in (candidate[1], _ANY_HOUR):
-                if candidate[0] < self.bars.get(hour, _ABOVE_EVERY_HASH):
+            hash_, start_hour, *_ = candidate
+            for hour in (start_hour, _ANY_HOUR):
+                if hash_ < self.cutoffs.get(hour, _ABOVE_EVERY_HASH):
                     self._lowest[hour].append(candidate)
         for hour, lowest in self._lowest.items():
             room = self._overall if hour == _ANY_HOUR else self._per_hour
             if len(lowest) > room:
                 lowest.sort(key=itemgetter(0))
                 del lowest[room:]
-                # Rounded up to a few digits, as the bars are sent with every slice.
-                self.bars[hour] = lowest[-1][0][:8] + _ABOVE_EVERY_HASH
+                # A cutoff is rounded up to a few digits, because it is sent with every slice.
+                self.cutoffs[hour] = lowest[-1][0][:8] + _ABOVE_EVERY_HASH
 
-    def winners(self, places: Mapping[str, int]) -> list[Candidate] | None:
-        """By start hour, then by hash. None if an hour has more places than candidates."""
+    def winners(self, quotas: Mapping[str, int]) -> list[Candidate] | None:
+        """The sample, by start hour and then by hash. None if an hour has too few candidates."""
         by_hour: defaultdict[str, dict[str, Candidate]] = defaultdict(dict)
         for candidate in chain.from_iterable(self._lowest.values()):
-            by_hour[candidate[1]][candidate[0]] = candidate
-        if any(len(by_hour[hour]) < count for hour, count in places.items()):
+            hash_, start_hour, *_ = candidate
+            by_hour[start_hour][hash_] = candidate
+        if any(len(by_hour[hour]) < count for hour, count in quotas.items()):
             return None
-        return [each for hour in sorted(places) for each in sorted(by_hour[hour].values())[: places[hour]]]
+        return [each for hour in sorted(quotas) for each in sorted(by_hour[hour].values())[: quotas[hour]]]
 
 
 def find_candidates(
-    sessions: Sessions, hours: list[str], seed: str, bars: Mapping[str, str]
+    sessions: Sessions, hours: list[str], seed: str, cutoffs: Mapping[str, str]
 ) -> list[Candidate]:
-    any_hour_bar = bars.get(_ANY_HOUR, _ABOVE_EVERY_HASH)
-    own_bars = {hour: max(any_hour_bar, bars.get(hour, _ABOVE_EVERY_HASH)) for hour in set(hours)}
+    any_hour_cutoff = cutoffs.get(_ANY_HOUR, _ABOVE_EVERY_HASH)
+    own_cutoffs = {hour: max(any_hour_cutoff, cutoffs.get(hour, _ABOVE_EVERY_HASH)) for hour in set(hours)}
     hashes = [sha256(f"{seed}\t{who}".replace("\t", "\0").encode()).hexdigest() for who in sessions]
     return [
         [hash_, hour, who, *sessions[who][:KEYWORDS]]
         for hash_, hour, who in zip(hashes, hours, sessions, strict=True)
-        if hash_ < own_bars[hour]
+        if hash_ < own_cutoffs[hour]
     ]
 
 
@@ -101,7 +103,7 @@ def _hour_of(quarter: int, zone: ZoneInfo) -> str:
 def describe_sessions(view: View, winners: Sequence[Candidate]) -> list[dict[str, Any]]:
     """The sample's entries for sessions of this shard."""
     days = list(session_days(view, {}))
-    return [_describe(view, days, *winner[2:]) for winner in winners]
+    return [_describe(view, days, who, *totals) for _, _, who, *totals in winners]
 
 
 def _describe(view: View, days: list[str], who: str, *totals: int) -> dict[str, Any]:

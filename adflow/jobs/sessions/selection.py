@@ -76,7 +76,7 @@ def _read_day(view: View, day: str, slots: Sequence[int]) -> Iterator[tuple[str,
 
 
 def _merge(known: list[Any], row: list[Any], keywords: set[str]) -> None:
-    """Keeps only the keywords that the task asks for, since a bot can search without end."""
+    """Add a row to its session. Only the task's keywords are kept, since a bot can search without end."""
     known[FIRST_MS] = min(known[FIRST_MS], row[FIRST_MS])
     known[LAST_MS] = max(known[LAST_MS], row[LAST_MS])
     known[STEPS] += row[STEPS]

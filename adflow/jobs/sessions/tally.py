@@ -14,7 +14,7 @@ from adflow.jobs.sessions.task import Task
 
 
 class Tally(TypedDict):
-    # Under "visit_length", "step_length", "hours" and each measure of categories. Those of slices add up.
+    # The keys are "visit_length", "step_length", "hours" and the measures of categories. Slices add up.
     counts: dict[str, dict[str, int]]
     candidates: list[Candidate]
     clickers: dict[str, list[Clicker]]
@@ -24,11 +24,11 @@ def tally_sessions(
     view: View,
     task: Task,
     slots: Sequence[int],
-    hash_bars: Mapping[str, str],
-    click_bars: Mapping[str, Sequence[Any]],
+    hash_cutoffs: Mapping[str, str],
+    click_cutoffs: Mapping[str, Sequence[Any]],
     follows_all: bool,
 ) -> Tally:
-    """The bars are those of `Draw` and `TopSessions`: they keep out the sessions that cannot win."""
+    """The cutoffs are those of `Draw` and `TopSessions`: they keep out the sessions that cannot win."""
     sessions = select(view, task, slots)
     rows = sessions.values()
     hours = start_hours(rows, view.settings.zone)
@@ -40,8 +40,8 @@ def tally_sessions(
     }
     return Tally(
         counts=counts,
-        candidates=find_candidates(sessions, hours, task["seed"], hash_bars),
-        clickers=find_clickers(sessions, click_bars, follows_all),
+        candidates=find_candidates(sessions, hours, task["seed"], hash_cutoffs),
+        clickers=find_clickers(sessions, click_cutoffs, follows_all),
     )
 
 
