@@ -1,4 +1,7 @@
-"""Who may ask: the holder of the token or, with none, this machine's programs but no other site's page."""
+"""Decides who may ask.
+
+With a token, anyone who sends it may. With none, programs on this machine may, but not another site's page.
+"""
 
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -25,7 +28,7 @@ class Guard:
                 f"The web server would listen on {bind or 'every address'} with no token: "
                 "set ADFLOW_API_TOKEN to the same secret on every worker, or use --web-bind 127.0.0.1"
             )
-        # The routes that hold no data: the probes, and the dashboard's files.
+        # Anyone may use the routes that hold no data: the health probes and the dashboard's files.
         self.public: set[web.AbstractResource | None] = set()
 
     @web.middleware
@@ -39,7 +42,7 @@ class Guard:
 
 
 def _require_token(request: web.Request, token: str) -> None:
-    """Enough by itself: a browser never adds this header unasked, as it would a cookie."""
+    """The token also stops other sites' pages, since a browser never adds this header by itself."""
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     matches = compare_digest(given.strip().encode(errors="surrogateescape"), token.encode())
     if scheme.lower() != "bearer" or not matches:

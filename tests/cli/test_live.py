@@ -135,7 +135,7 @@ def test_a_filter_that_is_given_twice_gives_both(live):
         return {row[name] for row in live.console.csv(*command)}
 
     assert column("ad", "counts", "--ad", "7", "--ad", "8") == {"7", "8"}
-    assert column("ad", "trend", "--end", NOW_MS - DAY_MS, "--ad", "007", "--ad", "广告") == {"007", "广告"}
+    assert column("ad", "trend", "--end", NOW_MS - DAY_MS, "--ad", "007", "--ad", "广告") == {"\t007", "广告"}
     for option in ("--area", "--province"):
         assert column("area", "top-ads", option, "上海", option, "天津") == {"上海", "天津"}
     both_days = ["--day", live.yesterday, "--day", live.today]
@@ -162,7 +162,7 @@ def test_an_unban_returns_the_clicks_everywhere(live):
     until_equal(outputs, (False, [{"9": 12}], [(12, 0)]))
     live.check()
     evidence = live.consoles[1].text("blacklist", "why", "eager")
-    assert "an operator forgave every offence" in evidence and "unban not banned 误判" in evidence
+    assert "an operator forgave every offence" in evidence and "unban not banned 0 12 误判" in evidence
 
 
 def test_any_id_can_be_banned_explained_and_allowed(live):

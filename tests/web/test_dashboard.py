@@ -12,6 +12,7 @@ import orjson
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.cli.console import Console
 from tests.support import until, until_equal
 from tests.support.waiting import TIMEOUT_S
 from tests.web.traffic import DAYS, LAST_MS, MARKUP, ODD_IDS, THRESHOLD
@@ -93,11 +94,11 @@ def tiles(page):
             (row) => [row.querySelector("bdi").textContent, +row.lastChild.textContent]),
     ])"""
     found = panel(page, "Top ads").locator(".tile").evaluate_all(read)
-    return {place: list(map(tuple, ads)) for place, ads in found}
+    return {region: list(map(tuple, ads)) for region, ads in found}
 
 
 def top_on(traffic, day, by="area"):
-    return {place: ads for (each, place), ads in traffic.recount.top(by).items() if each == day}
+    return {region: ads for (each, region), ads in traffic.recount.top(by).items() if each == day}
 
 
 def expect_hour(page, traffic, end_ms):
@@ -262,6 +263,38 @@ def test_it_follows_a_new_day_with_no_reload(page, worker, traffic):
     until_equal(lambda: tiles(page), top_on(traffic, DAYS[1]))
     traffic.send([(LAST_MS + 86_400_000, "江苏", "南京", "u1", "4")] * 3)
     until_equal(lambda: tiles(page), {"华东": [("4", 3)]})
+
+
+def test_skipped_records_and_an_expired_day_are_named_in_json_in_commands_and_on_the_page(page, make_traffic):
+    a_second = 1 / 86_400
+    app = make_traffic(keep_days=a_second, history_days=a_second, click_where="kind=click").app
+    click = {"time": LAST_MS, "province": "北京", "city": "北京", "user": "1", "ad": "1"}
+    app.send("click", [orjson.dumps(click | {"kind": kind}) for kind in ("click", "view", "view")])
+    app.send("search", [f"{DAYS[1]}\t火锅\t1\t北京"])
+    action = {"session_id": "s", "action_time": LAST_MS, "user_id": 1, "page_id": 1}
+    app.send("action", [orjson.dumps(action)])
+    worker = app.worker()
+    console = Console(app.env(url=worker.url))
+
+    for route in ("trend", "keywords"):
+        until_equal(lambda route=route: worker.get(f"/api/{route}", day=DAYS[1])["expired"], [DAYS[1]])
+        assert f"The detail of {DAYS[1]} is gone." in console.text(route, "--day", DAYS[1])
+    task = until(lambda: (answer := worker.post("/api/sessions")).get("expired") == [DAYS[1]] and answer)
+    assert "expired" not in worker.post("/api/sessions", {"endDate": DAYS[0]})
+    assert f"left out: {DAYS[1]}" in console.text("sessions", "--id", task["task_id"])
+    assert "3 1 0 0 2 0" in console.text("ledger")
+    assert worker.get("/api/rejects", job="clicks")["intake"][0]["skipped"] == 2
+    metrics = worker.request("GET", "/metrics").body.decode()
+    assert sum(map(float, re.findall(r"^adflow_records_skipped_total\S+ (\S+)", metrics, re.M))) == 2
+
+    gone = f"The detail of {DAYS[1]} has expired"
+    visit(page, worker, day=DAYS[1])
+    expect(figure(panel(page, "Ledger"), "Skipped")).to_have_text("2")
+    for title in ("Trend", "Top keywords"):
+        expect(panel(page, title)).to_contain_text(gone)
+    visit(page, worker, page="sessions", task=task["task_id"])
+    expect(panel(page, "Session statistics")).to_contain_text(gone)
+    worker.stop()
 
 
 def test_it_asks_for_the_token_and_is_honest_when_empty_or_cut_off(page, empty_worker):

@@ -28,10 +28,10 @@ async def ledger(cluster: Cluster) -> dict[str, int]:
     for part in await cluster.gather(ledger_part):
         sums.update(part)
     counted = min(sums["rank_gross"], sums["trend_gross"])
-    sums["screen_invalid"] += sums["route_invalid"]  # without retraction, `route` does the screening
+    sums["screen_invalid"] += sums["route_invalid"]  # Without retraction, `route` judges the clicks.
     invalids = [sums[f"{stage}_invalid"] for stage in ("screen", "rank", "trend")]
-    # Clicks that are being taken back or restored are in flight again. Work that is only part done has not
-    # yet found its clicks, so each piece stands for one: in_flight is 0 only when the numbers are at rest.
+    # Clicks that are being taken back or restored are in flight again. An unfinished retraction has not yet
+    # found all its clicks, so it counts as one. That keeps in_flight above 0 until the numbers are at rest.
     settled = max(0, counted - (max(invalids) - min(invalids)) - sums["unfinished"])
     invalid = min(*invalids, settled)
     # Shards are read one after another, so a later stage may be seen ahead of the source.

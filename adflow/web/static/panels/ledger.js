@@ -49,7 +49,7 @@ export function ledger() {
             share(rejected, "health", "reasons"),
             rejected ? "warn" : "plain",
           ),
-          skipped > 0 && figure("Skipped", number(skipped), "not clicks"),
+          figure("Skipped", number(skipped), "not clicks"),
           figure("In flight", number(inFlight), "not yet counted"),
           figure("Lag", number(totals.lag), "records to read"),
         ),
