@@ -86,11 +86,13 @@ class Client:
 
 
 def follow_pages(fetch: Callable[[str | None], Answer]) -> Iterator[Answer]:
-    page = fetch(None)
+    page = first = fetch(None)
     yield page
     while page.get("next"):
         try:
             page = fetch(page["next"])
+            if page.get("expired") != first.get("expired"):
+                raise UserError("a day expired while it was listed")
         except UserError as error:
             raise UserError(f"the listing is incomplete, so run it again: {error}") from None
         yield page

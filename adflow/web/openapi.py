@@ -42,7 +42,7 @@ class _Untitled(GenerateJsonSchema):
 
 
 def openapi_document(routes: Sequence[Route]) -> dict[str, Any]:
-    shapes = dict.fromkeys([Error, *(_answer_shape(route.shape, route.under) for route in routes)])
+    shapes: list[type[BaseModel]] = [Error, *(_answer_shape(route.shape, route.under) for route in routes)]
     references, definitions = TypeAdapter.json_schemas(
         [(shape, "validation", TypeAdapter(shape)) for shape in shapes],
         ref_template="#/components/schemas/{model}",

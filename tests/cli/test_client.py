@@ -46,10 +46,17 @@ def test_a_refusal_is_an_error_and_never_an_empty_listing(answering, status, bod
     assert words in answering((status, body)).error("counts", "--csv")
 
 
-def test_an_export_that_breaks_off_fails_and_says_so(answering):
-    page = {"counts": [{"ad": "1"}], "next": "more", "timezone": "UTC"}
-    result = answering((200, page), (503, {"error": "no owner"})).run("counts", "--csv", code=1)
-    assert "incomplete" in result.stderr and "no owner" in result.stderr
+@pytest.mark.parametrize(
+    ("second", "words"),
+    [
+        ((503, {"error": "no owner"}), "no owner"),
+        ((200, {"counts": [], "expired": ["2020-08-15"], "timezone": "UTC"}), "a day expired"),
+    ],
+)
+def test_an_export_that_breaks_off_fails_and_says_so(answering, second, words):
+    page = {"counts": [{"ad": "1"}], "expired": [], "next": "more", "timezone": "UTC"}
+    result = answering((200, page), second).run("counts", "--csv", code=1)
+    assert "incomplete" in result.stderr and words in result.stderr
 
 
 @pytest.mark.parametrize(

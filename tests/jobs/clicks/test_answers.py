@@ -6,8 +6,9 @@ from itertools import combinations
 
 import pytest
 
+from adflow.engine.channel import CLOSE_THROUGH
 from adflow.engine.state.memory import MemoryStore
-from adflow.errors import UserError
+from adflow.errors import UnavailableError, UserError
 from adflow.jobs.clicks import metrics
 from adflow.jobs.clicks.queries.blacklist import blacklist
 from adflow.jobs.clicks.queries.counts import counts
@@ -138,9 +139,33 @@ async def test_a_range_is_not_final_while_a_day_with_no_clicks_can_still_take_on
     assert await finality(to="2020-08-01") == (False, [("2000-01-01", "2020-07-31", False)])
     assert await finality() == (False, [])
 
+    world.driver.send(CLOSE_THROUGH, 0, ["clicks"], "2020-08-02")
+    world.wait(MINUTE)
+    half_closed = [("2020-08-02", "2020-08-02", True), ("2020-08-03", "2020-08-03", False)]
+    assert await finality(**span) == (False, half_closed)
+    assert await finality(to="2020-08-01") == (True, [("2000-01-01", "2020-07-31", True)])
+
     world.feed(clicks(1, time_ms=at("2020-08-02")) + clicks(1, time_ms=at("2020-08-03")))
     world.wait(4 * DAY)
-    assert await finality(**span) == (True, [])
+    assert await finality(**span) == (True, half_closed[:1])
+    assert (await counts(world.driver, by=["ad"], **span))["counts"][0]["valid"] == 2 + 1 + 3
+
+
+@pytest.mark.parametrize("query", [counts, top_ads])
+async def test_a_day_that_expires_while_it_is_read_is_refused(make_world, monkeypatch, query):
+    world = make_world()
+    world.feed(clicks(2))
+    world.driver.settle()
+    gather = world.driver.gather
+
+    async def expire_after_the_first(*arguments):
+        parts = await gather(*arguments)
+        world.wait(100 * DAY)
+        return parts
+
+    monkeypatch.setattr(world.driver, "gather", expire_after_the_first)
+    with pytest.raises(UnavailableError, match="2020-08-15 expired"):
+        await query(world.driver)
 
 
 async def test_the_trend_of_an_expired_day_says_that_it_is_gone(make_world):

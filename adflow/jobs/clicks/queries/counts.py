@@ -13,7 +13,7 @@ from adflow.engine.queries.paging import Page, bad_cursor
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Limit, about
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
-from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, describe_range, tally
+from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, describe_range, require_unexpired, tally
 from adflow.jobs.clicks.queries.filters import (
     AdFilter,
     AreaFilter,
@@ -70,6 +70,7 @@ async def counts(
     else:
         sums = await cluster.gather(group_sums_part, list(final), only, columns, page.after, page.fetch)
         parts = [_add(sums)]
+    await require_unexpired(cluster, final)
     rows, next_ = page.cut(parts)
     listed = []
     for key, gross, invalid in rows:

@@ -1,16 +1,16 @@
 """The days that have clicks: their totals, whether they are final, and when they close."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import date, timedelta
 from typing import Annotated, Any
 
 from adflow.engine.days.dates import day_of, next_day
 from adflow.engine.days.day_state import read_day_states
-from adflow.engine.queries.calendar import day_deadlines
+from adflow.engine.queries.calendar import day_deadlines, expired_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Day, Days, about
 from adflow.engine.state.shard import View
-from adflow.errors import UserError
+from adflow.errors import UnavailableError, UserError
 from adflow.formats.times import EARLIEST_MS
 from adflow.jobs.clicks.tables import DAY_TOTALS
 
@@ -51,6 +51,13 @@ async def days(cluster: Cluster, *, day: Days = (), from_: FirstDay = None, to: 
                 }
             )
     return {"days": rows, "expired": sorted(filter(is_wanted, expired))}
+
+
+async def require_unexpired(cluster: Cluster, days_read: Collection[str]) -> None:
+    """Call it after reading the days' rows. A day that expired meanwhile may have given only a part."""
+    for day in await expired_days(cluster, "clicks"):
+        if day in days_read:
+            raise UnavailableError(f"The results of {day} expired while they were read; try again")
 
 
 def tally(gross: int, invalid: int) -> dict[str, int]:

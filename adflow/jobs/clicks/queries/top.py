@@ -10,13 +10,13 @@ from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Curso
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.errors import UserError
-from adflow.jobs.clicks.queries.days import days
+from adflow.jobs.clicks.areas import areas_of
+from adflow.jobs.clicks.queries.days import days, require_unexpired
 from adflow.jobs.clicks.queries.filters import (
     NO_FILTERS,
     AreaFilter,
     Filters,
     ProvinceFilter,
-    areas_of,
     wanted_provinces,
 )
 from adflow.jobs.clicks.tables import TOP_ADS
@@ -43,6 +43,7 @@ async def top_ads(
     covered = await days(cluster, day=day)
     final = {row["day"]: row["final"] for row in covered["days"]}
     parts = await cluster.gather(rankings_part, list(final), level, only, page.after, page.fetch)
+    await require_unexpired(cluster, final)
     rows, next_ = page.cut(parts)
     return {"top": [row | {"final": final[row["day"]]} for _, row in rows], **covered, "next": next_}
 
