@@ -92,7 +92,10 @@ class Writer:
 
         The worker then joins the group again, and the fencing of that rebalance sends the marker.
         """
-        if self._unconfirmed and await retrying(self._still_open):
+        if not self._unconfirmed:
+            return
+        still_open = await retrying(self._still_open)
+        if still_open:
             await retrying(partial(self._transactions.check_complete, self._producer))
             await retrying(self._check_not_dropped)
         self._unconfirmed = {}
