@@ -11,7 +11,7 @@ run: $(VENV)/.installed
 	@$(BIN)/adflow demo $(ARGS)
 
 quick: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto -m "not servers and not slow" $(ARGS)
+	$(BIN)/pytest -q -n auto -m "not (servers or slow or more_seeds)" $(ARGS)
 
 test: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium

@@ -5,11 +5,12 @@ from contextlib import ExitStack, chdir, contextmanager
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.jobs.clicks.world")
 
 from tests.support import App, Servers  # noqa: E402
 from tests.support.install import Installs  # noqa: E402
 
+_QUICK_SEEDS = 2
 _open_apps = []
 
 
@@ -21,11 +22,13 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark each test that uses a shared server, or whose module can start one of its own."""
+    """Mark what `make quick` leaves out. A module that can start a server of its own counts as using one."""
     starters = {"own_kafka", "own_mysql", "own_redis", "secured_kafka", "Command"}
     for item in items:
         if {"servers", "installs"} & set(item.fixturenames) or starters & vars(item.module).keys():
             item.add_marker("servers")
+        if hasattr(item, "callspec") and item.callspec.params.get("seed", 0) >= _QUICK_SEEDS:
+            item.add_marker("more_seeds")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,6 +12,7 @@ from adflow.engine.queries.calendar import closed_through
 from adflow.engine.queries.parameters import Answer, AnyOf, Day, about
 from adflow.errors import UnavailableError, UserError
 from adflow.web.cluster import WorkerCluster
+from adflow.web.limits import ConcurrencyLimit
 from adflow.web.route import Route, Shape
 
 # The answer waits this long for the days to be final, and then says which jobs are still closing.
@@ -60,5 +61,6 @@ ROUTE = Route(
     close_days,
     Closed,
     under="closed",
+    limit=ConcurrencyLimit("commands", running=8, waiting=0, scans=False),
     writes=True,
 )

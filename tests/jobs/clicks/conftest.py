@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.jobs.clicks.world")
-
-from tests.jobs.clicks.world import World  # noqa: E402
+from tests.jobs.clicks.world import World
 
 
 @pytest.fixture

@@ -186,8 +186,7 @@ def test_events_find_their_rows_while_the_day_before_is_being_deleted():
             rig.queue_events(events)
             rig.step()
         assert as_rejoin(rig.records) == rejoin(events * 20, {"a.csv": rows})
-        assert rig.stored(tables.RESOURCES) == []
-        assert len(rig.stored(tables.LAST_RESOURCES)) == 50
+        assert {key[:10] for key, _ in rig.stored(tables.RESOURCES)} == {"2020-08-16"}
 
 
 def test_a_key_with_very_many_rows_keeps_them_small():

@@ -56,7 +56,7 @@ async def test_top_sessions_are_exact_among_few_categories_and_too_many_to_follo
     rig, categories, monkeypatch
 ):
     monkeypatch.setattr("adflow.jobs.sessions.answer.SLICE_ROWS", 100)
-    monkeypatch.setattr("adflow.jobs.sessions.categories._MAX_BAR_CHARACTERS", 20_000)
+    monkeypatch.setattr("adflow.jobs.sessions.categories._MAX_CUTOFF_CHARACTERS", 20_000)
     actions = list(generate.actions(2, 2000, categories=categories))
     rig.act(actions)
     assert counted(await rig.answer()) == recount(actions, [], {})
