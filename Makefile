@@ -15,7 +15,7 @@ quick: $(VENV)/.installed-dev
 
 test: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -17,7 +17,11 @@ from adflow.local.redis import Redis
 
 _BLOCK = 10
 # Below the range of outgoing connections, one of which could take a port while its server restarts.
-_blocks = random.SystemRandom().sample(range(20_000, 32_000, _BLOCK), 12_000 // _BLOCK)
+_ALL_BLOCKS = range(20_000, 32_000, _BLOCK)
+# When the tests run in several processes, each takes its own share of the ports.
+_PROCESS = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_OWN_BLOCKS = _ALL_BLOCKS[_PROCESS :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))]
+_blocks = random.SystemRandom().sample(_OWN_BLOCKS, len(_OWN_BLOCKS))
 
 
 def free_port():
