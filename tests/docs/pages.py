@@ -6,12 +6,16 @@ A command is a line of a `sh` block, or a `$ ` line of a `console` block. One in
 
 import re
 import shlex
+import subprocess
 from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.waiting import TIMEOUT_S
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs/guide/tutorial.md"
 WORKER = re.compile(r"(http://)?(localhost|127\.0\.0\.1):6066")
 
 _BLOCK = re.compile(r"^ *```(sh|bash|console)\b(.*)\n((?s:.*?))^ *```", re.MULTILINE)
@@ -51,3 +55,24 @@ def commands(text):
                 command = Command(line.removeprefix("$ "), "parse-only" in flags)
                 if re.search(r"\b(adflow|faust|curl|make) ", line) and command.words:
                     yield command
+
+
+def shell(app, line):
+    """Run a line as a user would who has one worker, and check that it succeeds."""
+    [worker] = app.workers
+    env = app.env(url=worker.url)
+    env["PATH"] = f"{app.bin}:{env['PATH']}"
+    line = WORKER.sub(worker.url, line).replace("curl ", "curl --fail --noproxy 127.0.0.1 ")
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", line],
+        cwd=app.folder,
+        env=env,
+        input="",
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=TIMEOUT_S,
+        check=False,
+    )
+    assert done.returncode == 0, f"{line}\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
+    return done

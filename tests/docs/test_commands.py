@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import subprocess
 
 import click
 import pytest
@@ -10,9 +9,8 @@ from faust.cli.faust import cli as faust
 
 from adflow.cli.main import main
 from tests.docs.examples import FILES, write_examples
-from tests.docs.pages import PAGES, ROOT, WORKER, commands
+from tests.docs.pages import PAGES, ROOT, TUTORIAL, commands, shell
 from tests.support import until, until_equal
-from tests.support.waiting import TIMEOUT_S
 
 
 def parse(command, arguments):
@@ -56,28 +54,29 @@ def passed():
     return []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != TUTORIAL], ids=lambda page: page.stem)
 def test_the_commands_run(page, app, passed):
-    [worker] = app.workers
-    env = app.env(url=worker.url)
-    env["PATH"] = f"{app.bin}:{env['PATH']}"
     for command in commands(page.read_text()):
-        if not command.runs or (bare := shlex.split(command.line, comments=True)) in passed:
-            continue
-        line = WORKER.sub(worker.url, command.line).replace("curl ", "curl --fail --noproxy 127.0.0.1 ")
-        done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", line],
-            cwd=app.folder,
-            env=env,
-            input="",
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=TIMEOUT_S,
-            check=False,
-        )
-        assert done.returncode == 0, f"{command.line}\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
-        passed.append(bare)
+        if command.runs and (bare := shlex.split(command.line, comments=True)) not in passed:
+            shell(app, command.line)
+            passed.append(bare)
+
+
+def command_names(group):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        is_group = isinstance(command, click.Group)
+        if not is_group or command.invoke_without_command:
+            yield name
+        if is_group:
+            yield from (f"{name} {inner}" for inner in command_names(command))
+
+
+def test_the_commands_page_lists_every_command_and_no_other():
+    page = (ROOT / "docs/reference/commands.md").read_text()
+    first_cells = re.findall(r"^\| (`.*?) \|", page.split("\n## ")[1], re.MULTILINE)
+    assert set(re.findall("`(.*?)`", " ".join(first_cells))) == set(command_names(main))
 
 
 def test_which_lines_are_commands_and_which_of_them_run():
