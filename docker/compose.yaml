@@ -1,5 +1,5 @@
-# export ADFLOW_API_TOKEN=... MYSQL_PASSWORD=...
-# docker compose -f docker/compose.yaml up --build --scale worker=2
+# Put ADFLOW_API_TOKEN, MYSQL_PASSWORD and your settings in .env, at the top of the checkout. Then, from there:
+# docker compose --env-file .env -f docker/compose.yaml up --build --scale worker=2
 name: adflow
 
 services:
@@ -10,20 +10,27 @@ services:
     init: true
     restart: unless-stopped
     stop_grace_period: 30s
+    # The workers' settings. Those under `environment` win over the file's.
+    env_file:
+      - { path: ../.env, required: false }
     environment:
       ADFLOW_KAFKA: kafka:19092
+      ADFLOW_KAFKA_SECURITY: PLAINTEXT
+      ADFLOW_REPLICATION: "1"
+      ADFLOW_RESOURCE_DIR: /files/resources
       ADFLOW_REDIS_URL: redis://redis:6379/0
       ADFLOW_MYSQL_URL: mysql://adflow:${MYSQL_PASSWORD:?set it to letters and digits}@mysql:3306/adflow
       ADFLOW_API_TOKEN: ${ADFLOW_API_TOKEN:?set it to a long random text}
-    # Each worker takes one port of the range, and a data volume of its own.
-    ports: ["127.0.0.1:6066-6069:6066"]
+    # Each worker takes one port of the range. WEB_PORTS=0 lets Docker choose free ports instead.
+    ports: ["127.0.0.1:${WEB_PORTS:-6066-6069}:6066"]
+    # For the files that settings name. Each worker also gets a data volume of its own.
+    volumes: ["./files:/files:ro"]
     depends_on:
       kafka: { condition: service_healthy }
       redis: { condition: service_healthy }
       mysql: { condition: service_healthy }
 
   kafka:
-    # Not 4.3 or 4.4, which can leave a transaction open for good (KAFKA-20734).
     image: apache/kafka:4.2.1
     restart: unless-stopped
     environment:

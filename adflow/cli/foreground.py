@@ -50,7 +50,7 @@ def stack_options(folder: str) -> _Decorator:
             type=click.Path(file_okay=False, path_type=Path),
             default=folder,
             show_default=True,
-            help="The folder for all data. Delete it to start afresh.",
+            help="The folder for all data. Delete it to start over.",
         ),
         worker_options(default="1"),
         _port_option("--kafka-port", 9092, "Kafka's port; it also takes the next one."),

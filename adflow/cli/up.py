@@ -16,7 +16,7 @@ def up(datadir: Path, workers: int | None, **ports: int) -> None:
     """Run Kafka, Redis, MySQL and workers on this machine.
 
     They listen on loopback only, and keep their data between runs. Your settings apply, except that these
-    servers take the place of the ones you named.
+    servers are used instead of the ones you named.
     """
     settings = checked_topology(load_settings()).settings
     count = count_workers(workers, settings)

@@ -6,9 +6,9 @@ import click
 
 from adflow.admin.checks.local import checked_topology
 from adflow.cli.foreground import count_workers, say, until_stopped, watch, worker_options
-from adflow.local.process import require_free
-from adflow.local.workers import Workers
 from adflow.settings import load_settings
+from adflow.supervisor.process import require_free
+from adflow.supervisor.workers import Workers
 
 
 @click.command()

@@ -12,10 +12,10 @@ from typing import Any
 from aiokafka.errors import KafkaError
 
 from adflow.errors import UserError
-from adflow.local.process import writing_to
 from adflow.local.traffic import Record, Traffic, areas_file
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_producer
 from adflow.settings import Settings
+from adflow.supervisor.process import writing_to
 
 # A first run sends this much of the past too, so that the trend has a shape from the start.
 _PAST_S = 3600

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from adflow.local.jars import fetch_kafka
-from adflow.local.process import HOST, MissingProgramError, Server, Service, find_program
+from adflow.supervisor.process import HOST, MissingProgramError, Server, Service, find_program
 
 # Not 4.3 or 4.4, which drop a commit's markers for a partition that has no leader (KAFKA-20734).
 KAFKA_VERSION = "4.2.1"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pymysql
 
-from adflow.local.process import HOST, MissingProgramError, Server, find_program
+from adflow.supervisor.process import HOST, MissingProgramError, Server, find_program
 
 _USER = _DATABASE = "adflow"
 

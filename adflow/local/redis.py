@@ -4,7 +4,7 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from adflow.local.process import HOST, MissingProgramError, Server, find_program
+from adflow.supervisor.process import HOST, MissingProgramError, Server, find_program
 
 
 class Redis(Server):

@@ -14,10 +14,10 @@ from pydantic import SecretStr
 from adflow.errors import UserError
 from adflow.local.kafka import KAFKA_VERSION, Kafka, find_java
 from adflow.local.mysql import MySQL
-from adflow.local.process import HOST, Server, require_free, writing_to
 from adflow.local.redis import Redis
-from adflow.local.workers import Workers
 from adflow.settings import Settings
+from adflow.supervisor.process import HOST, Server, require_free, writing_to
+from adflow.supervisor.workers import Workers
 
 _Output = TypeVar("_Output", Redis, MySQL)
 
@@ -35,12 +35,15 @@ class Ports:
 @dataclass(frozen=True)
 class LocalStack:
     settings: Settings
-    parts: tuple[Server | Workers, ...]
+    required: tuple[Server | Workers, ...]
+    outputs: tuple[Server, ...]
 
     def check(self) -> None:
-        """Raise UserError if a part has stopped for good."""
-        for part in self.parts:
+        """Raise UserError if Kafka or a worker has stopped for good. Start a stopped output again."""
+        for part in self.required:
             part.check()
+        for output in self.outputs:
+            output.keep_running()
 
 
 @contextmanager
@@ -49,7 +52,7 @@ def run_stack(
 ) -> Iterator[LocalStack]:
     """Start everything, with its data in `folder`, and stop it on leaving: the workers first.
 
-    The servers that `settings` name are never touched; the local ones take their place.
+    The servers that `settings` name are never touched; the local ones are used instead.
     """
     web_ports = range(ports.web_port, ports.web_port + count)
     with ExitStack() as running:
@@ -91,7 +94,7 @@ def run_stack(
             say(f"  {output.name:<10} {HOST}:{output.port}")
         say(f"\nFor commands in another terminal, first run: . {shlex.quote(str(folder.absolute() / 'env'))}")
         say("Ctrl-C stops everything and keeps the data.\n")
-        yield LocalStack(settings, (*kafka.nodes, *filter(None, (redis, mysql)), workers))
+        yield LocalStack(settings, (*kafka.nodes, workers), tuple(filter(None, (redis, mysql))))
 
 
 @contextmanager

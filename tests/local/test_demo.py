@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import redis
 
+from adflow.supervisor.process import is_free
 from tests.support import free_port, until_equal
 from tests.support.app import clean_environment, run_sql
 from tests.support.command import Command
@@ -61,6 +62,10 @@ def test_the_demo_runs_every_job_shows_its_bans_and_keeps_its_data(tmp_path, ins
         # What was counted stays, and the past hour is not sent a second time.
         assert before <= ledger(demo.web())["read"] < before + 40_000
         mysql_url = demo.exports["ADFLOW_MYSQL_URL"]
+        [server] = [child for child in demo.children() if child.name().startswith(("mariadbd", "mysqld"))]
+        server.kill()
+        demo.until(lambda: "MySQL has stopped, and starts again" in demo.stderr)
+        demo.until(lambda: not is_free(demo.port + 3))
         demo.until(lambda: run_sql(mysql_url, "SELECT SUM(invalid) FROM ad_day HAVING SUM(invalid) > 200"))
         assert demo.interrupt(signal.SIGTERM) == 0
 

@@ -27,6 +27,15 @@ def test_the_workers_settings_are_valid_and_name_the_services():
     assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service["ports"])
 
 
+def test_the_workers_get_the_checkouts_settings_and_a_resource_folder():
+    worker = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]["worker"]
+    assert [(DOCKER / each["path"]).resolve() for each in worker["env_file"]] == [DOCKER.parent / ".env"]
+    [(outside, inside, _)] = (volume.split(":") for volume in worker["volumes"])
+    assert (
+        DOCKER / outside / Path(worker["environment"]["ADFLOW_RESOURCE_DIR"]).relative_to(inside)
+    ).is_dir()
+
+
 def test_the_images_command_and_health_check_run(make_app):
     app, web = make_app(redis_url=None, mysql_url=None, api_token="a-long-token"), Http(free_port())
     health, command = map(json.loads, re.findall(r"CMD (\[.*\])", DOCKERFILE))

@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from adflow.errors import UserError
-from adflow.local.process import is_free
+from adflow.supervisor.process import is_free
 from tests.support import own_mysql, own_redis, until
 from tests.support.app import run_sql
 

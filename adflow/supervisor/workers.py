@@ -1,7 +1,6 @@
 """Several Faust workers of one app on this machine."""
 
 import http.client
-import logging
 import os
 import signal
 import subprocess
@@ -12,13 +11,11 @@ from pathlib import Path
 from typing import Self
 
 from adflow.errors import UserError
-from adflow.local.process import HOST, Server
-
-_log = logging.getLogger(__name__)
+from adflow.supervisor.process import HOST, Server
 
 
 class _Worker(Server):
-    """Writes to our standard error."""
+    """One Faust worker. It logs to our standard error."""
 
     def __init__(
         self, folder: Path, port: int, arguments: Sequence[str], variables: Mapping[str, str]
@@ -29,8 +26,8 @@ class _Worker(Server):
         self._variables = variables
 
     @property
-    def exit_code(self) -> int | None:
-        return self._process.poll() if self._process else None
+    def ended_from_outside(self) -> bool:
+        return self._process is not None and self._process.poll() in (0, -signal.SIGTERM, -signal.SIGKILL)
 
     def _prepare(self) -> Sequence[str]:
         faust = [sys.executable, "-m", "faust", "-A", "adflow", "--quiet", "--datadir", str(self.folder)]
@@ -45,7 +42,8 @@ class _Worker(Server):
             return connection.getresponse().status == 200
 
     def _failure(self, event: str) -> UserError:
-        return UserError(f"{self.name} {event}; the cause is above")
+        cause = "it was ended from outside" if self.ended_from_outside else "the cause is above"
+        return UserError(f"{self.name} {event}; {cause}")
 
 
 class Workers:
@@ -88,10 +86,10 @@ class Workers:
     def check(self) -> None:
         """Start again a worker that was ended from outside. Raise UserError for one that gave up by itself.
 
-        A worker retries for ever what may pass, so a failure of its own needs a person.
+        A worker itself retries every failure that may pass, so one that exits with an error needs a person.
         """
         for worker in self._workers:
-            if (code := worker.exit_code) in (0, -signal.SIGTERM, -signal.SIGKILL):
-                _log.warning("%s was ended from outside (%d), and starts again", worker.name, code)
-                worker.launch()
-            worker.check()
+            if worker.ended_from_outside:
+                worker.keep_running()
+            else:
+                worker.check()
