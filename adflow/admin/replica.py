@@ -136,6 +136,3 @@ async def open_replica(app: App, tables: Collection[Table]) -> AsyncIterator[Cha
             raise UserError(
                 f"cannot keep a copy of the tables ({error}); set TMPDIR to a folder with free space"
             ) from None
-
-
-open_mirror = open_replica  # Deprecated.

@@ -95,10 +95,6 @@ class Output(ABC):
         stored = await self.offset_store.all()
         await self.offset_store.delete([key for key in stored if key.app_id == self.settings.app_id])
 
-    async def apps(self) -> set[str]:
-        """Deprecated: use Ownership."""
-        return {key.app_id for key in await self.offset_store.all()}
-
 
 def cells_of(versions: Sequence[Any], render: Callable[[Any], list[Cell]]) -> Iterator[Cell]:
     """The cells of each version of a row. A cell that some version lacks also comes with the value None."""

@@ -1,8 +1,5 @@
 """The outputs. A new one is a folder with a subclass of `Output`, and a line here."""
 
-from functools import partial
-from typing import Any
-
 from adflow.outputs.mysql.output import MySQLOutput
 from adflow.outputs.output import Output
 from adflow.outputs.redis.output import RedisOutput
@@ -24,9 +21,3 @@ def sink_specs(settings: Settings) -> list[SinkSpec]:
 
 def sink_services(settings: Settings) -> list[Service]:
     return [SinkService(spec) for spec in sink_specs(settings)]
-
-
-def outputs(settings: Settings) -> dict[str, Any]:
-    """Deprecated: use OUTPUTS."""
-    opener = lambda output, app: output.connect(app.settings)  # noqa: E731
-    return {output.name: partial(opener, output) if output.is_on(settings) else None for output in OUTPUTS}

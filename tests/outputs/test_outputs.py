@@ -143,6 +143,13 @@ def test_an_emptied_table_is_filled_again_even_if_a_click_comes_first(app, recou
     both_catch_up(app, recount)
 
 
+@pytest.mark.parametrize("key", ["ads:blacklist", "province:ads:count{day}"])
+def test_an_evicted_key_is_filled_again_even_if_a_click_comes_first(app, recount, key):
+    assert app.redis.delete(app.redis_prefix + key.format(day=recount.day_of(now_ms() - DAY_MS)))
+    send(app, recount, [f"{now_ms() - DAY_MS},河北,保定,{key},1"])
+    both_catch_up(app, recount)
+
+
 def test_verify_lists_each_kind_of_damage_and_resync_repairs_it(app, recount):
     app.send("search", [f"{now_ms()}\t火锅\tu1\t北京"])
     until(lambda: app.sql("SELECT * FROM search_top3") and any("search" in key for key in in_redis(app)))
