@@ -35,7 +35,7 @@ SAVED = {
     "joined files": "".join("\ufeff" + HEADER + line for line in CLEAN.splitlines(keepends=True)),
     "header after a record": CLEAN.replace("\n", "\n" + HEADER, 1),
     "json lines": JSON_LINES,
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
