@@ -1,0 +1,64 @@
+"""A click as the agents hold it, and its fields as the rules read them."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from functools import lru_cache
+from ipaddress import IPv6Network
+from operator import itemgetter
+
+from adflow.formats.schema import Row
+
+# The further fields that the mapping names: id, ip, agent, publisher, cost and those named x_…. Each is
+# text with no control character, or None if it is empty. An ip and a cost are in their shortest spelling.
+Extras = Mapping[str, str | None]
+Click = tuple[int, str, str, str, str, Extras | None]
+TIME, PROVINCE, CITY, USER, AD, EXTRAS = range(6)
+
+# Every phone that opts out of tracking sends the all-zero advertising id, so it is no one user.
+SHARED_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
+# The province, city or publisher of a click that has none.
+UNKNOWN = "unknown"
+MICROS = 1_000_000
+
+_FIRST_EXTRAS = ("id", "ip", "agent", "publisher", "cost")
+
+
+def as_clicks(rows: Sequence[Row]) -> list[Click]:
+    """A row has its extras only if the mapping names some."""
+    return [(*row, None) if len(row) == EXTRAS else tuple(row) for row in rows]
+
+
+def column(clicks: Sequence[Click], field: str) -> list[str | None]:
+    """Each click's value of the field, or None where it is empty."""
+    if field == "ad":
+        return list(map(itemgetter(AD), clicks))
+    if field == "user":
+        return [None if user in SHARED_IDS else user for user in map(itemgetter(USER), clicks)]
+    if field in ("province", "city"):
+        places = map(itemgetter(PROVINCE if field == "province" else CITY), clicks)
+        return [None if place == UNKNOWN else place for place in places]
+    if field == "subnet":
+        return [ip and subnet_of(ip) for ip in column(clicks, "ip")]
+    return [extras.get(field) if extras else None for extras in map(itemgetter(EXTRAS), clicks)]
+
+
+def subnet_of(ip: str) -> str:
+    if ":" in ip:
+        return str(IPv6Network((ip, 64), strict=False))
+    return ip.rpartition(".")[0] + ".0/24"
+
+
+def order_key(click: Click) -> str:
+    """The earlier of two clicks has the lesser key. Clicks that are equal in every field have the same."""
+    time_ms, province, city, user, ad, extras = click
+    key = f"{time_ms:014}\t{user}\t{ad}\t{province}\t{city}"
+    if not extras:
+        return key
+    names = [*_FIRST_EXTRAS, *sorted(extras.keys() - _FIRST_EXTRAS)]
+    return "\t".join([key, *[extras.get(name) or "" for name in names]]).rstrip("\t")
+
+
+@lru_cache(maxsize=1 << 14)
+def to_micros(amount: str) -> int:
+    """An exact decimal of up to six places, in millionths."""
+    return int(Decimal(amount) * MICROS)
