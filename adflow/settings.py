@@ -23,8 +23,6 @@ from adflow.errors import UserError
 from adflow.formats.times import parse_time
 from adflow.registry import JOBS
 
-JobName = Literal["clicks", "searches", "enrichment", "sessions"]
-
 
 def _split(value: Any) -> Any:
     if not isinstance(value, str):

@@ -13,7 +13,6 @@ from adflow.formats.paths import Getter
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Row, Schema
 from adflow.formats.times import NO_TIMESTAMP, default_time, match_pattern
-from adflow.formats.values import MAX_RECORD_BYTES as MAX_RECORD_BYTES
 from adflow.formats.values import decode, is_json, unframe
 from adflow.settings import Settings
 

@@ -27,11 +27,12 @@ class AvroReader:
         if is_union:
             root = {"type": "record", "name": "adflow.Union", "fields": [{"name": "value", "type": root}]}
         self._is_union = is_union
-        self._schema: Any = parse_schema(root, named)
-        check_schema(self._schema)
+        schema: Any = parse_schema(root, named)
+        check_schema(schema)
+        self._schema = schema
         self._needed = needed
-        used = needed(field["name"] for field in self._schema["fields"])
-        for field in self._schema["fields"]:
+        used = needed(field["name"] for field in schema["fields"])
+        for field in schema["fields"]:
             if not is_union and field["name"] not in used:
                 field["type"] = _without_logical_type(field["type"])
 

@@ -26,7 +26,9 @@ _PROBES = {
 
 async def check_mysql(database: Database) -> AsyncIterator[Finding]:
     [(version,)] = await database.run("SELECT VERSION()")
-    variables = dict(await database.run(f"SHOW VARIABLES WHERE Variable_name IN {_VARIABLES}"))
+    variables: dict[str, str] = dict(
+        await database.run(f"SHOW VARIABLES WHERE Variable_name IN {_VARIABLES}")
+    )
     if cause := unfit_server(version, variables):
         raise UserError(cause)
     # Asking for a database that this user has no right to is refused, whether or not it exists.

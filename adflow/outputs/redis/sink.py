@@ -99,7 +99,7 @@ class RedisSink:
 
     async def _keys_of_tables(self) -> dict[str, tuple[RedisKey, str]]:
         """The keys that the written shards' rows belong in. A sliding hash is written whole every minute."""
-        names = {}
+        names: dict[str, tuple[RedisKey, str]] = {}
         written = [shard for shard, stored in (await self.offsets()).items() if stored.offset]
         for key in (key for key in self._keys if not isinstance(key, SlidingHash)):
             for shard in written:

@@ -51,7 +51,7 @@ async def compare_logs(
     """Compare each partition with its known log. One that is missing or has no leader now is left out."""
     if not known:
         return {}
-    topics = [(_NO_ID, topic, {}) for topic in {partition.topic for partition in known}]
+    topics: list[Any] = [(_NO_ID, topic, {}) for topic in {partition.topic for partition in known}]
     try:
         metadata = await patches.send_request(admin, _Metadata(topics, False, False, False, {}))
     except NotImplementedError:  # The broker is too old to have topic ids.

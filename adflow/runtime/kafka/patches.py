@@ -248,7 +248,7 @@ def request_class(key: int, version: int, fields: Any, answer: Any, flexible: bo
         {**api, "SCHEMA": fields, "RESPONSE_TYPE": response, "FLEXIBLE_VERSION": flexible},
     )
 
-    class CustomRequest(Request[struct]):  # type: ignore[misc, valid-type]
+    class CustomRequest(Request[struct]):  # type: ignore[misc]
         API_KEY = key
 
         def __init__(self, *values: Any) -> None:

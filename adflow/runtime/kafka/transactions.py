@@ -133,7 +133,9 @@ class Transactions:
 
     async def _open_at(self, leader: int, partitions: list[TopicPartition]) -> list[OpenTransaction]:
         found = []
-        readable = [(*topic, {}) for topic in _by_topic(partitions) if topic[0] not in self._unreadable]
+        readable: list[Any] = [
+            (*topic, {}) for topic in _by_topic(partitions) if topic[0] not in self._unreadable
+        ]
         answer = await patches.send_request(self._admin, patches.DescribeProducers(readable, {}), leader)
         for topic in answer.to_object()["topics"]:
             for described in topic["partitions"]:

@@ -111,6 +111,3 @@ def _source_of(row: dict[str, Any]) -> str:
     # Release 1 stored no source, but its commands from MySQL can be told by their id.
     is_inserted = row["id"].startswith("black_list ") and row.get("day") == FIRST_DAY
     return str(row.get("source", "mysql" if is_inserted else "operator"))
-
-
-outcomes_part = command_results_part

@@ -61,6 +61,3 @@ def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
 
 def _order(row: dict[str, Any]) -> tuple[Any, ...]:
     return -row["clicks"], id_order(row["user"]), row["day"], id_order(row["ad"])
-
-
-near_limit_part = near_users_part

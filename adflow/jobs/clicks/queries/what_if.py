@@ -200,6 +200,3 @@ async def _moves(cluster: Cluster, day: str, gain: Counter[str]) -> list[dict[st
             reordered = [ad for ad, _ in now] != [ad for ad, _ in then]
             moves.append({"day": day, "by": by, "place": place, **rankings, "reordered": reordered})
     return moves
-
-
-rejudged_part = changed_bans_part
