@@ -22,11 +22,13 @@ _SCAN_TIMEOUT_S = 30
 class WorkerCluster:
     """One is made for each request, because it records how fresh the rows that it has read are."""
 
-    def __init__(self, worker: Worker, peers: Peers, *, scans: bool) -> None:
+    def __init__(self, worker: Worker, peers: Peers, *, scans: bool, actor: str | None = None) -> None:
         self.worker = worker
         self.peers = peers
         self.settings = worker.settings
         self.topology = worker.topology
+        # The name of the caller's token, if any. Whatever a route changes is stored with it, for the audit.
+        self.actor = actor
         self._scans = scans
         # For each call to a worker: it had read all that was in Kafka at this time, or 0 if it never had.
         self._caught_up_ms: set[int] = set()

@@ -20,6 +20,7 @@ from adflow.web.cluster import WorkerCluster
 from adflow.web.limits import LISTINGS, ConcurrencyLimit
 from adflow.web.peers import Peers
 from adflow.web.responses import json_response, read_body, unless_abandoned
+from adflow.web.roles import Role
 
 _MAX_BODY_BYTES = 1 << 20
 
@@ -53,6 +54,12 @@ class Route:
     body: type | None = None
     # Whether the query is finished even if its caller hangs up. One that changes something must be.
     writes: bool = False
+    # The least role that may call it. By default a GET needs `read`, and anything else needs `operate`.
+    role: Role | None = None
+
+    @property
+    def least_role(self) -> Role:
+        return self.role or ("read" if self.method == "GET" and not self.writes else "operate")
 
     @cached_property
     def parameters(self) -> type[BaseModel]:

@@ -190,6 +190,7 @@ ROUTES = [
         SessionTask,
         body=Task,
         limit=_REQUESTS,
+        role="read",
     ),
     Route(
         "POST",
@@ -199,6 +200,7 @@ ROUTES = [
         SessionTask,
         body=Task,
         limit=_REQUESTS,
+        role="read",
         writes=True,
     ),
     Route(
