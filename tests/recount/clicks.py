@@ -1,8 +1,11 @@
 """The click rules, the slow and obvious way. It imports nothing of adflow."""
 
+import json
 from collections import Counter, defaultdict
 from datetime import datetime
 from zoneinfo import ZoneInfo
+
+from tests.recount.rules import canonical, in_order, is_all_zero_id, marked_by, read_rules
 
 
 def rank(clicks, size):
@@ -14,7 +17,7 @@ def rank(clicks, size):
 
 
 class Recount:
-    """Tell it the accepted clicks, the commands in order and the days that close; then ask.
+    """Tell it the accepted clicks, the commands and rules in order and the days that close; then ask.
 
     `threshold`, `areas` and `top_n` may be set at any time, as by a restart. Days are ISO text.
     """
@@ -25,25 +28,52 @@ class Recount:
         self.areas = areas or {}
         self.top_n = top_n
         self.clicks = Counter()  # (day, minute, province, city, user, ad)
+        self.singles = defaultdict(list)  # day -> each click with all its fields
+        self.duplicates = 0
+        self.rules, self.version = {}, 0
         self.commands = defaultdict(list)
         self.final = {}  # day -> what held when it closed
         self.expired = set()
+        self._with_id = set()
+        self._marked = {}
 
     def day_of(self, time_ms):
         return datetime.fromtimestamp(time_ms // 1000, self.zone).strftime("%Y-%m-%d")
 
-    def click(self, time_ms, province, city, user, ad):
-        """False, and not counted, if its day is final."""
+    def click(self, time_ms, province, city, user, ad, further=None):
+        """False, and not counted, if its day is final. `further` has any other fields, by name."""
         day = self.day_of(time_ms)
-        if day not in self.final:
-            self.clicks[day, time_ms // 60_000, province, city, user, ad] += 1
-        return day not in self.final
+        if day in self.final:
+            return False
+        click = {"time_ms": time_ms, "day": day, "user": user, "ad": ad, "province": province, "city": city}
+        click |= {name: text for name, value in (further or {}).items() if (text := canonical(name, value))}
+        if "id" in click:
+            if frozenset(click.items()) in self._with_id:
+                self.duplicates += 1
+                return True
+            self._with_id.add(frozenset(click.items()))
+        self.clicks[_key(click)] += 1
+        self.singles[day].append(click)
+        self._marked.pop(day, None)
+        return True
 
     def add(self, lines):
-        """Good lines of `milliseconds,province,city,user,ad`."""
+        """Good lines of `milliseconds,province,city,user,ad`, or of JSON with the standard names."""
         for line in lines:
-            time_ms, *ids = line.split(",")
-            self.click(int(time_ms), *ids)
+            if line.startswith("{"):
+                fields = json.loads(line)
+                self.click(*map(fields.pop, ("time", "province", "city", "user", "ad")), fields)
+            else:
+                time_ms, *ids = line.split(",")
+                self.click(int(time_ms), *ids)
+        return self
+
+    def apply(self, text, lists=None):
+        """Put a rule file in force. `lists` has the items of each file that it names."""
+        rules = read_rules(text, lists)
+        if list(rules.items()) != list(self.rules.items()):
+            self.rules, self.version = rules, self.version + 1
+            self._marked = {day: marks for day, marks in self._marked.items() if day in self.final}
         return self
 
     def command(self, user, action, time_ms, day=None):
@@ -51,8 +81,8 @@ class Recount:
 
     def close(self, day):
         if day not in self.final:
-            self.final[day] = {name: getattr(self, name) for name in ("threshold", "areas", "top_n")}
-            self.final[day]["bans"] = self.blacklist()
+            held = {name: getattr(self, name) for name in ("threshold", "areas", "top_n", "rules", "version")}
+            self.final[day] = held | {"bans": self.blacklist(), "allowed": self.allowed()}
 
     def expire(self, day):
         self.expired.add(day)
@@ -64,13 +94,28 @@ class Recount:
             counts[day, user, ad] += clicks
         return dict(counts)
 
+    def allowed(self):
+        return {user for user, commands in self.commands.items() if commands[-1][0] == "allow"}
+
+    def rule_offences(self):
+        """Each (user, day, rule), those that are forgiven or of an allowed user too."""
+        return {
+            (click["user"], day, name)
+            for day in self.singles
+            for name, rule in self._setting(day, "rules").items()
+            if rule.get("void") == "ban" and _mode(rule) == "enforce"
+            for click, names in self._marks(day)
+            if name in names
+        }
+
     def blacklist(self):
         """user -> the day they are banned from."""
         offences = defaultdict(set)
         for (day, user, _), clicks in self.user_counts().items():
-            is_all_zero_id = user.replace("-", "") == "0" * 32
-            if clicks > self._setting(day, "threshold") and not is_all_zero_id:
+            if clicks > self._setting(day, "threshold") and not is_all_zero_id(user):
                 offences[user].add(day)
+        for user, day, _ in self.rule_offences():
+            offences[user].add(day)
         bans = {}
         for user in {*offences, *self.commands}:
             manual, days, allowed = set(), set(offences[user]), False
@@ -84,25 +129,61 @@ class Recount:
                 bans[user] = min(manual | days)
         return bans
 
+    def marks(self, days=None):
+        """Each click with all that marks it, shadow rules and "blacklist" too, and its reason or None.
+
+        `days` is by default every day that has not expired.
+        """
+        now = {"bans": self.blacklist(), "allowed": self.allowed(), "rules": self.rules}
+        for day in sorted(self.singles.keys() - self.expired if days is None else days):
+            held = self.final.get(day, now)
+            for click, names in self._marks(day):
+                names = [] if click["user"] in held["allowed"] else names
+                reasons = [name for name in names if _mode(held["rules"][name]) == "enforce"]
+                banned = ["blacklist"] if held["bans"].get(click["user"], "never") <= day else []
+                yield click, names + banned, (reasons + banned + [None])[0]
+
+    def open_days(self):
+        return sorted(self.singles.keys() - self.final.keys())
+
+    def verdicts(self, days=None):
+        """Each click, without its empty fields, as `adflow clicks` lists it."""
+        return [click | {"valid": not reason, "reason": reason} for click, _, reason in self.marks(days)]
+
+    def rule_figures(self, days=None):
+        """The "rules" of an answer, by default for the open days."""
+        marked, invalid = Counter(), Counter()
+        for _, names, reason in self.marks(self.open_days() if days is None else days):
+            marked.update(names)
+            invalid[reason] += 1
+        return [
+            {"rule": name, "mode": _mode(rule), "marked": marked[name], "invalid": invalid[name]}
+            for name, rule in (self.rules | {"blacklist": {}}).items()
+        ]
+
+    def clicks_by(self, *fields):
+        """Fields of a verdict, such as "day", "publisher" and "reason", -> clicks. An empty one is None."""
+        return dict(Counter(tuple(map(verdict.get, fields)) for verdict in self.verdicts()))
+
     def judged(self, expired_too=False):
         """Each (day, minute, province, city, user, ad) with its gross and its valid clicks."""
-        now = self.blacklist()
+        days = self.singles.keys() - (set() if expired_too else self.expired)
+        invalid = Counter(_key(click) for click, _, reason in self.marks(days) if reason)
         for key, clicks in self.clicks.items():
-            day, user = key[0], key[4]
-            bans = self.final[day]["bans"] if day in self.final else now
-            if expired_too or day not in self.expired:
-                yield key, clicks, 0 if user in bans and bans[user] <= day else clicks
+            if key[0] in days:
+                yield key, clicks, clicks - invalid[key]
 
     def ledger(self, rejected=0):
         gross = self.clicks.total()
         valid = sum(valid for _, _, valid in self.judged(expired_too=True))
-        read = gross + rejected
+        read = gross + rejected + self.duplicates
         return {
             "read": read,
             "valid": valid,
             "invalid": gross - valid,
             "rejected": rejected,
             "skipped": 0,
+            **({"duplicate": self.duplicates} if self.duplicates else {}),
             "in_flight": 0,
         }
 
@@ -140,3 +221,21 @@ class Recount:
 
     def _setting(self, day, name):
         return self.final[day][name] if day in self.final else getattr(self, name)
+
+    def _marks(self, day):
+        """The day's clicks, each with the names of the rules that would mark it for any user."""
+        if day not in self._marked:
+            clicks, rules = in_order(self.singles.get(day, [])), self._setting(day, "rules")
+            marked = {name: marked_by(rule, clicks, self.zone) for name, rule in rules.items()}
+            self._marked[day] = [
+                (c, [name for name in rules if p in marked[name]]) for p, c in enumerate(clicks)
+            ]
+        return self._marked[day]
+
+
+def _key(click):
+    return click["day"], click["time_ms"] // 60_000, *map(click.get, ("province", "city", "user", "ad"))
+
+
+def _mode(rule):
+    return rule.get("mode", "enforce")
