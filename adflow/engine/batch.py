@@ -16,7 +16,7 @@ _Row = TypeVar("_Row", bound=Row)
 ROUND_ROWS = 20_000
 
 
-class Output(NamedTuple):
+class TopicRecords(NamedTuple):
     """Records for a topic that users read. Those of one shard keep their order."""
 
     topic: str
@@ -29,7 +29,7 @@ def split(items: Sequence[_Row], by: int, shards: int) -> Sequence[Sequence[_Row
         return [items]
     parts: list[list[_Row]] = [[] for _ in range(shards)]
     for item in items:
-        parts[crc32(item[by].encode()) % shards].append(item)  # shard_of, without a call for each item
+        parts[crc32(item[by].encode()) % shards].append(item)  # This is `shard_of`, inlined for speed.
     return parts
 
 
@@ -46,7 +46,7 @@ class Batch(View):
     # For a source: the accepted rows by day, in order of arrival. Rows with no time are under "".
     records: dict[str, list[Row]] = field(default_factory=dict)
     sent: list[RepartitionRecord] = field(default_factory=list)
-    outputs: list[Output] = field(default_factory=list)
+    outputs: list[TopicRecords] = field(default_factory=list)
 
     @property
     def page_rows(self) -> int:
@@ -82,7 +82,7 @@ class Batch(View):
     def emit(self, topic: str, records: Sequence[tuple[bytes | None, bytes]]) -> None:
         """Write (key, value) records to a topic."""
         if records:
-            self.outputs.append(Output(topic, self.shard.index, records))
+            self.outputs.append(TopicRecords(topic, self.shard.index, records))
 
     def wake_at(self, time_ms: float) -> None:
         """Ask for a run with `woken` set by that time. Only the earliest request counts, and only once."""

@@ -5,7 +5,7 @@ from typing import Self
 
 import orjson
 
-from adflow.engine.batch import Output
+from adflow.engine.batch import TopicRecords
 from adflow.engine.channel import Channel, Item, RepartitionRecord
 from adflow.engine.queries.cluster import LocalQuery, P, T
 from adflow.engine.round import Round
@@ -21,7 +21,7 @@ class Driver:
     """A `Cluster` whose clock moves only by `advance`. Use it as a context manager."""
 
     def __init__(
-        self, topology: Topology, now_ms: int, on_output: Callable[[Output], None] = lambda output: None
+        self, topology: Topology, now_ms: int, on_output: Callable[[TopicRecords], None] = lambda output: None
     ) -> None:
         self.topology = topology
         self.settings = topology.settings

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 
-from adflow.engine.batch import Batch, Output
+from adflow.engine.batch import Batch, TopicRecords
 from adflow.engine.channel import Channel, Message, RepartitionRecord
 from adflow.engine.state.shard import Shard
 from adflow.engine.topology import Topology
@@ -22,7 +22,7 @@ class Round:
         self, topology: Topology, shards: Mapping[int, Shard], direct: Container[int], now_ms: int
     ) -> None:
         self.outbox: list[RepartitionRecord] = []
-        self.outputs: list[Output] = []
+        self.outputs: list[TopicRecords] = []
         self.now_ms = now_ms
         self._topology = topology
         self._shards = shards

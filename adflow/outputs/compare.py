@@ -103,17 +103,15 @@ async def repair(
         replica.watch()
         await _read(replica, output)
     counts = Counter(cell.where for cell in surplus())
-    doubt = conflict
+    risk = conflict
     if counts and owners.other_instances:
-        doubt = doubt or "another state of this app has written there too"
+        risk = risk or "another state of this app has written there too"
     for name in counts.keys() & output.guarded:
         if not replica.sql.execute(_HAS_ROWS, [name]).fetchone():
-            doubt = doubt or f"this would empty {name}"
-    if doubt:
+            risk = risk or f"this would empty {name}"
+    if risk:
         removed = ", ".join(f"{count:,} from {name}" for name, count in sorted(counts.items())) or "nothing"
-        confirm(
-            f"{output.name}: {doubt}. This app's values will overwrite those there. To delete: {removed}."
-        )
+        confirm(f"{output.name}: {risk}. This app's values will overwrite those there. To delete: {removed}.")
     cells = surplus()
     while page := list(islice(cells, _REMOVED_AT_ONCE)):
         await output.remove(page)

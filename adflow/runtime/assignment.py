@@ -38,8 +38,8 @@ class WorkerContext:
     """What a worker keeps from one assignment to the next."""
 
     topology: Topology
-    folder: StateDirectory
-    progress: WorkerStatus
+    directory: StateDirectory
+    status: WorkerStatus
     availability: Availability
     run_batch: Callable[[Batch], Awaitable[None]]
     send: Send
@@ -59,40 +59,40 @@ class ActiveAssignment:
     async def run(self, membership: Membership, admin: Any, epoch: str) -> None:
         """Returns after `stop` is set and the current round is committed. May be cancelled at any point."""
         worker, indexes = self._worker, sorted(self.assignment.shards)
-        settings, folder, progress = worker.topology.settings, worker.folder, worker.progress
-        folder.close(keep=indexes)
-        progress.lag, progress.caught_up_ms = {}, None
+        settings, directory, status = worker.topology.settings, worker.directory, worker.status
+        directory.close(keep=indexes)
+        status.lag, status.caught_up_ms = {}, None
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             if not indexes:
-                progress.begin_running(indexes)
-                await run_beside(self.stop.wait(), _stand_by(admin, progress))
+                status.begin_running(indexes)
+                await run_beside(self.stop.wait(), _stand_by(admin, status))
                 return
             async with asyncio.timeout(_FENCE_TIMEOUT_S):
                 writer = await enter(writing(worker.topology, indexes[0]))
                 if not await membership.is_current(self.assignment):
                     return
-            progress.phase = "restoring"
-            checkpoints, ends = await restore(settings, admin, folder, epoch, indexes, progress)
+            status.phase = "restoring"
+            checkpoints, ends = await restore(settings, admin, directory, epoch, indexes, status)
 
-            stores = {index: folder.open(index) for index in indexes}
+            stores = {index: directory.open(index) for index in indexes}
             shards = {index: Shard(index, store) for index, store in stores.items()}
-            context = TaskContext(worker.topology, epoch, stores, checkpoints, worker.send, progress.notes)
+            context = TaskContext(worker.topology, epoch, stores, checkpoints, worker.send, status.notes)
             repartition = RepartitionConsumer(settings, await enter(reading(settings)), shards)
             await repartition.open(ends)
             inputs = [
-                Inputs(worker.topology, sources, await enter(reading(settings)), shards, progress, admin)
+                Inputs(worker.topology, sources, await enter(reading(settings)), shards, status, admin)
                 for sources in _reader_groups(worker.topology)
             ]
             committer = Committer(settings, writer, admin, worker.batch_limits, shards, checkpoints)
             while migrate_page(shards.values()):
                 await committer.commit(Round(worker.topology, shards, (), int(time.time() * 1000)), ())
-                progress.saw_kafka()
+                status.saw_kafka()
             poll_loop = PollLoop(
-                context, shards, repartition, inputs, committer, worker.run_batch, progress, worker.round_size
+                context, shards, repartition, inputs, committer, worker.run_batch, status, worker.round_size
             )
             true_ends = await enter(reading(settings, isolation_level="read_uncommitted"))
-            monitor = Monitor(poll_loop, membership, admin, true_ends, progress)
+            monitor = Monitor(poll_loop, membership, admin, true_ends, status)
             self.context = context
             try:
                 services = (service(context) for service in worker.services)
@@ -106,11 +106,11 @@ class ActiveAssignment:
             await monitor.publish_positions()
 
 
-async def _stand_by(admin: Any, progress: WorkerStatus) -> None:
+async def _stand_by(admin: Any, status: WorkerStatus) -> None:
     """A worker with no shard only checks that Kafka answers."""
     while True:
         await admin.describe_cluster()
-        progress.saw_kafka()
+        status.saw_kafka()
         await asyncio.sleep(2)
 
 

@@ -38,7 +38,7 @@ class PollLoop:
         inputs: Sequence[Inputs],
         committer: Committer,
         run_batch: Callable[[Batch], Awaitable[None]],
-        progress: WorkerStatus,
+        status: WorkerStatus,
         size: RoundSize,
     ) -> None:
         self.shards = shards
@@ -49,7 +49,7 @@ class PollLoop:
         self._context = context
         self._committer = committer
         self._run_batch = run_batch
-        self._progress = progress
+        self._status = status
         self._size = size
         self._readers = [repartition.reader, *(each.reader for each in inputs)]
 
@@ -73,8 +73,8 @@ class PollLoop:
                 # The shards' memory holds the failed round, so the worker restarts with this job paused.
                 availability.refuse(error.topic, str(error))
                 raise
-            if self._progress.phase == "restoring":
-                self._progress.begin_running(sorted(self.shards))
+            if self._status.phase == "restoring":
+                self._status.begin_running(sorted(self.shards))
             for topic in refused:
                 availability.refuse(topic)
                 check_at = 0
@@ -123,11 +123,11 @@ class PollLoop:
             pages_waiting = self._next_wake_ms() <= round_.now_ms
             size.committed(records, seconds, bool(waiting or shuffle_waiting or pages_waiting))
             self.repartition.note_sent(ends)
-            self._progress.saw_kafka()
-            self._progress.last_commit_ms = int(time.time() * 1000)
-            self._progress.rounds += 1
-            self._progress.last_round_seconds = seconds
-            self._progress.round_seconds += seconds
+            self._status.saw_kafka()
+            self._status.last_commit_ms = int(time.time() * 1000)
+            self._status.rounds += 1
+            self._status.last_round_seconds = seconds
+            self._status.round_seconds += seconds
         self.committed = {reader: dict(reader.positions) for reader in self._readers}
         return refused
 
@@ -136,10 +136,10 @@ class PollLoop:
         for shard in self.shards.values():
             shard.page_share = share
         for batch in round_.batches():
-            self._progress.busy = (batch.stage, time.monotonic())
+            self._status.busy = (batch.stage, time.monotonic())
             # The rule runs in a thread, and a rebalance must not close the stores while it does.
             await uninterrupted(self._run_batch(batch))
-            self._progress.busy = None
+            self._status.busy = None
         # Compression costs processor time, so it is used only while rounds are slow, as under a quota.
         return await self._committer.commit(round_, self._context.commit_listeners, compress=share < 1)
 

@@ -90,12 +90,12 @@ class StoredPosition:
             self.log.truncated += truncated
             add_to_intake(self.shard, self._stage, truncated=truncated)
             self._put(FIRST_OFFSETS, min(first, shared_end))
-            doubt = " If the topic was created again instead, its earlier records are skipped."
+            caveat = " If the topic was created again instead, its earlier records are skipped."
             offset = self._rewind(
                 shared_end,
                 f"Kafka lost the tail of {self._name}, from offset {shared_end} on. The {truncated:,} "
                 "offset(s) already read there stay counted, once; any later records are lost."
-                + ("" if self.identity.topic_id else doubt),
+                + ("" if self.identity.topic_id else caveat),
             )
         if offset < start:
             log.warning(

@@ -26,10 +26,10 @@ _RECORDS_AT_ONCE = 50_000
 async def restore(
     settings: Settings,
     admin: Any,
-    folder: StateDirectory,
+    directory: StateDirectory,
     epoch: str,
     shards: Collection[int],
-    progress: WorkerStatus,
+    status: WorkerStatus,
 ) -> tuple[dict[int, Checkpoint], dict[TopicPartition, int]]:
     """Call this after fencing. Returns the checkpoints, and the ends of the logs and the shuffle topic."""
     kinds = {topic_name(settings, kind): kind for kind in _LOGS}
@@ -41,20 +41,20 @@ async def restore(
     checkpoints = {}
     for shard in shards:
         shard_ends = {kinds[p.topic]: ends[p] for p in logs if p.partition == shard}
-        checkpoints[shard] = _starting_point(folder, epoch, shard, shard_ends)
+        checkpoints[shard] = _starting_point(directory, epoch, shard, shard_ends)
     positions = {p: checkpoints[p.partition].offsets[kinds[p.topic]] for p in logs}
 
     async with reading(settings) as reader:
         reader.assign(positions)
         log_ends = {partition: ends[partition] for partition in logs}
-        progress.to_restore = _remaining(reader, log_ends)
+        status.to_restore = _remaining(reader, log_ends)
         try:
             async for partition, records in read_on(reader, log_ends, _RECORDS_AT_ONCE):
                 checkpoint = checkpoints[partition.partition]
                 checkpoint.offsets[kinds[partition.topic]] = reader.positions[partition]
-                store = folder.open(partition.partition)
+                store = directory.open(partition.partition)
                 checkpoint.write(store, [r.key for r in records], [r.value for r in records])
-                progress.to_restore = _remaining(reader, log_ends)
+                status.to_restore = _remaining(reader, log_ends)
         except errors.KafkaTimeoutError:
             # Fencing has finished adflow's own transactions, except those of an id that Kafka has forgotten.
             if hanging := await Transactions(admin).find_open(kinds, only=logs):
@@ -63,7 +63,7 @@ async def restore(
                     "is gone, abort it and then run `adflow verify`: " + abort_commands(settings, hanging)
                 ) from None
             raise
-    progress.to_restore = 0
+    status.to_restore = 0
     return checkpoints, ends
 
 
@@ -71,21 +71,21 @@ def _remaining(reader: Reader, ends: Mapping[TopicPartition, int]) -> int:
     return sum(max(0, end - reader.positions[partition]) for partition, end in ends.items())
 
 
-def _starting_point(folder: StateDirectory, epoch: str, shard: int, ends: dict[str, int]) -> Checkpoint:
+def _starting_point(directory: StateDirectory, epoch: str, shard: int, ends: dict[str, int]) -> Checkpoint:
     now_ms = int(time.time() * 1000)
     fresh = Checkpoint(epoch, dict.fromkeys(ends, 0), now_ms)
-    stored = Checkpoint.read(folder.open(shard))
+    stored = Checkpoint.read(directory.open(shard))
     if stored is None:
         return fresh
     if stored.epoch != epoch or any(stored.offsets[kind] > end for kind, end in ends.items()):
         raise UserError(
-            f"the data folder {folder.path} holds state that Kafka does not, as when the broker or the app's "
+            f"the data folder {directory.path} holds state that Kafka does not, as when the broker or the app's "
             "topics were recreated; check ADFLOW_KAFKA, or delete that folder to go on from what Kafka has"
         )
     # A store that is up to date stops one offset short, at the marker of its last transaction.
     behind = any(stored.offsets[kind] + 1 < end for kind, end in ends.items())
     if behind and now_ms - stored.time_ms > TOMBSTONE_RETENTION_MS // 2:
         log.info("Rebuilding partition %d: Kafka may no longer have the deletions that it missed", shard)
-        folder.wipe(shard)
+        directory.wipe(shard)
         return fresh
     return stored

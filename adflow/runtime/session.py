@@ -50,10 +50,10 @@ class GroupSession:
                 self._epoch = await check_pinned(
                     settings, await ensure_internal_topics(self._admin, settings)
                 )
-            self._worker.progress.phase = "rebalancing"
+            self._worker.status.phase = "rebalancing"
             async with self._membership.open():
                 try:
-                    taking_part = self._membership.take_part(self._worker.folder.last_member)
+                    taking_part = self._membership.take_part(self._worker.directory.last_member)
                     await run_beside(stop.wait(), taking_part, self._limit_rebalances(), self._failure)
                 finally:
                     self._ending = True
@@ -75,11 +75,11 @@ class GroupSession:
         waited_s = 0
         while waited_s < _REBALANCE_TIMEOUT_S:
             await asyncio.sleep(1)
-            waited_s = waited_s + 1 if self._worker.progress.phase == "rebalancing" else 0
+            waited_s = waited_s + 1 if self._worker.status.phase == "rebalancing" else 0
         raise UnavailableError(f"Kafka has not let it join the group for {_REBALANCE_TIMEOUT_S} s")
 
     def _begin_assignment(self, assignment: Assignment) -> None:
-        self._worker.folder.note_member(assignment.member_id)
+        self._worker.directory.note_member(assignment.member_id)
         for disagreement in self._assignor.disagreements:
             log.warning("The workers' settings differ: %s", disagreement)
         if not self._ending:
@@ -96,7 +96,7 @@ class GroupSession:
 
     async def _end_assignment(self) -> None:
         active, running = self.active, self._running
-        self._worker.progress.phase = "stopping" if self._ending else "rebalancing"
+        self._worker.status.phase = "stopping" if self._ending else "rebalancing"
         if active and running:
             active.stop.set()
             try:

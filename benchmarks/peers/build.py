@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from adflow.local.kafka import find_java
-from adflow.local.process import MissingProgramError, find_program
+from adflow.supervisor.process import MissingProgramError, find_program
 
 _JVM_JOBS = Path(__file__).parent / "jvm"
 _PYTHON_JOBS = Path(__file__).parent / "python"

@@ -19,7 +19,7 @@ from google.protobuf.message_factory import GetMessageClass
 from jgo.maven import MavenContext
 
 from adflow.local.kafka import find_java
-from adflow.local.process import HOST, Server
+from adflow.supervisor.process import HOST, Server
 from tests.support.servers import free_port
 
 _VERSION = "2.3.1.Final"

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from adflow.local.kafka import KAFKA_VERSION, Kafka
 from adflow.local.mysql import MySQL
-from adflow.local.process import is_free
 from adflow.local.redis import Redis
+from adflow.supervisor.process import is_free
 
 _BLOCK = 10
 # Below the range of outgoing connections, one of which could take a port while its server restarts.

@@ -11,7 +11,7 @@ from adflow.formats.cells import parse_id
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.verdict import FIRST_DAY
-from adflow.outputs.mysql.connection import Database, SqlRow, marks
+from adflow.outputs.mysql.connection import Database, SqlRow, placeholders
 from adflow.outputs.status import log
 from adflow.runtime.task_context import TaskContext
 
@@ -39,7 +39,7 @@ async def take_inserted_bans(database: Database, context: TaskContext) -> None:
     )
     if ids := [id_ for (id_,) in replaced]:
         await database.run(
-            f"DELETE FROM black_list WHERE source = 'taken' AND id IN ({marks(len(ids))})", ids
+            f"DELETE FROM black_list WHERE source = 'taken' AND id IN ({placeholders(len(ids))})", ids
         )
 
 
@@ -78,7 +78,7 @@ async def _take(database: Database, context: TaskContext, rows: list[SqlRow]) ->
 async def _mark(database: Database, ids: list[int], source: str) -> None:
     await database.run(
         "UPDATE black_list SET source = %s, changed = NOW(6) "
-        f"WHERE source = 'new' AND id IN ({marks(len(ids))})",
+        f"WHERE source = 'new' AND id IN ({placeholders(len(ids))})",
         (source, *ids),
     )
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from adflow.engine.channel import Channel
 from adflow.formats.schema import Row
-from adflow.jobs.enrichment.pages import Page
+from adflow.jobs.enrichment.pages import FilePage
 
 # From the worker that reads a resource file. All go to one shard, whose order says which line is the later.
 LOADING_SHARD = 0
 FILE_BEGIN: Channel[dict[str, Any]] = Channel("load_resources", "begin")
-FILE_PAGES: Channel[Page] = Channel("load_resources", "pages")
+FILE_PAGES: Channel[FilePage] = Channel("load_resources", "pages")
 FILE_END: Channel[dict[str, Any]] = Channel("load_resources", "end")
 
 # To the shard of the key.

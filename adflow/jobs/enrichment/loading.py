@@ -19,7 +19,7 @@ from adflow.formats.schema import Row
 from adflow.jobs.enrichment import channels
 from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
 from adflow.jobs.enrichment.matching import as_versions
-from adflow.jobs.enrichment.pages import Page, unpack_reject
+from adflow.jobs.enrichment.pages import FilePage, unpack_reject
 from adflow.jobs.enrichment.tables import COUNTED, FILES
 
 # A sender that has sent no page for this long counts as gone, and events stop waiting for its files.
@@ -76,7 +76,7 @@ def _begin(batch: Batch, file: dict[str, Any]) -> None:
     _publish(batch, file["name"], entry | {"state": state, "stamp": file["stamp"]})
 
 
-def _take_page(batch: Batch, page: Page) -> None:
+def _take_page(batch: Batch, page: FilePage) -> None:
     name = page["name"]
     entry = _entry(batch, name)
     if entry.get("digest") != page["digest"] or not page["after"] <= entry["line"] < page["line"]:

@@ -13,7 +13,7 @@ from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
 from adflow.jobs.enrichment.tables import LAST_RESOURCES
 from adflow.jobs.enrichment.versions import Version, Versions
 
-# How long a row serves.
+# A resource row matches events for this long after its own time.
 _WINDOW_MS = DAY_MS
 _NO_MATCH = (None, None, None)
 

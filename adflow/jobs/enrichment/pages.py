@@ -16,7 +16,7 @@ _MAX_PART_BYTES = 256 * 1024
 _REJECT_VALUE_BYTES = 65 * 1024
 
 
-class Page(TypedDict):
+class FilePage(TypedDict):
     name: str
     # The digest of the file's content and of the settings that it is read with.
     digest: str
@@ -27,7 +27,7 @@ class Page(TypedDict):
     items: Sequence[Row]
 
 
-def cut_pages(name: str, digest: str, schema: Schema, chunks: Iterable[Chunk]) -> Iterator[Page]:
+def cut_pages(name: str, digest: str, schema: Schema, chunks: Iterable[Chunk]) -> Iterator[FilePage]:
     after = 0
     for chunk in chunks:
         lines = map(chunk.offsets.__getitem__, chunk.accepted)
@@ -37,7 +37,7 @@ def cut_pages(name: str, digest: str, schema: Schema, chunks: Iterable[Chunk]) -
         if chunk.rejects:
             items.sort(key=lambda item: item[0])
         for part in in_parts(items):
-            yield Page(name=name, digest=digest, after=after, line=part[-1][0], items=part)
+            yield FilePage(name=name, digest=digest, after=after, line=part[-1][0], items=part)
             after = part[-1][0]
 
 

@@ -11,7 +11,7 @@ import click
 from adflow.cli.file_options import file_options, files_argument, layout_options
 from adflow.cli.reading import Reading
 from adflow.cli.render import warn
-from adflow.engine.batch import Batch, Output
+from adflow.engine.batch import Batch, TopicRecords
 from adflow.engine.days.dates import group_by_day
 from adflow.engine.driver import Driver
 from adflow.engine.job import Job, Source, Stage
@@ -44,7 +44,7 @@ def enrich_report(
     job = Job(
         "enrichment", (Stage("join", rule, "Join files.", (RESOURCES,), source, (channels.RESOURCE_ROWS,)),)
     )
-    outputs: list[Output] = []
+    outputs: list[TopicRecords] = []
     topology = Topology(settings.model_copy(update={"partitions": 1}), [job])
     with Driver(topology, now_ms, outputs.append) as driver:
         for chunk in resources:

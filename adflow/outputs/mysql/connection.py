@@ -98,7 +98,7 @@ class Database:
         return True
 
 
-def marks(count: int) -> str:
+def placeholders(count: int) -> str:
     return ",".join(["%s"] * count)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from adflow.outputs.mysql.connection import Database, marks
+from adflow.outputs.mysql.connection import Database, placeholders
 from adflow.outputs.mysql.schema import OFFSETS_TABLE, existing_tables
 from adflow.outputs.sink import OffsetKey, OffsetsMovedError, SinkOffset, SinkOffsets, new_stamp
 
@@ -19,7 +19,7 @@ class MySQLOffsets:
         shards = [key.shard for key in keys]
         rows = await self._database.run(
             f"SELECT shard, next_offset, stamp FROM adflow_places WHERE {_OF_LOG} "
-            f"AND shard IN ({marks(len(keys))}){' FOR UPDATE' if lock else ''}",
+            f"AND shard IN ({placeholders(len(keys))}){' FOR UPDATE' if lock else ''}",
             (keys[0].app_id, keys[0].instance_id, keys[0].log, *shards),
         )
         return dict.fromkeys(shards, SinkOffset()) | {shard: SinkOffset(*stored) for shard, *stored in rows}

@@ -9,7 +9,7 @@ from adflow.admin.checks.finding import Finding
 from adflow.admin.replica import ChangelogReplica, Days
 from adflow.engine.state.table import Retention, split_key
 from adflow.outputs.mysql.check import check_mysql
-from adflow.outputs.mysql.connection import Database, SqlRow, connect_mysql, marks
+from adflow.outputs.mysql.connection import Database, SqlRow, connect_mysql, placeholders
 from adflow.outputs.mysql.offsets import MySQLOffsets
 from adflow.outputs.mysql.schema import OFFSETS_TABLE, existing_tables
 from adflow.outputs.mysql.sink import delete_rows, mysql_sinks
@@ -75,7 +75,7 @@ class _Scan:
             select = f"SELECT {table.column_list} FROM {table.name} WHERE {table.ours}"
             by_day = table.source.keep is not Retention.ALWAYS
             if arguments := sorted(self._kept(table)) if by_day else []:
-                select += f" AND `{table.key[0]}` IN ({marks(len(arguments))})"
+                select += f" AND `{table.key[0]}` IN ({placeholders(len(arguments))})"
             elif by_day:
                 select += " AND FALSE"
             async for rows in self._database.stream(select, arguments):

@@ -18,10 +18,11 @@ from adflow.outputs.sink import Log, OffsetKey, OffsetsMovedError, SinkOffsets, 
 from adflow.runtime.task_context import TaskContext
 from adflow.settings import Settings
 
-# About 15 MB of the trend's rows.
+# This many remembered rows of the trend take about 15 MB of memory.
 _REMEMBERED_ROWS = 20_000
-_GLANCE_ROWS = 1000
-# Few enough that the optimiser looks each one up by its key, and never falls back on a scan.
+# To tell whether a table should have rows, the sink looks at this many of each shard's source rows.
+_SAMPLED_ROWS = 1000
+# With this few rows in a statement, the optimiser looks each up by its key and never scans the table.
 _CONDITIONS = 250
 
 
@@ -76,7 +77,7 @@ class MySQLSink:
 
     def _should_have_rows(self, table: SqlTable) -> bool:
         sources = (self._context.view(shard).rows(table.source).scan() for shard in self._context.shards)
-        return any(table.rows(*row) for source in sources for row in islice(source, _GLANCE_ROWS))
+        return any(table.rows(*row) for source in sources for row in islice(source, _SAMPLED_ROWS))
 
     async def _write(self, table: SqlTable, updates: dict[str, Any]) -> None:
         partly = self._differences(table, updates)
