@@ -38,7 +38,7 @@ class _SkipError(Exception):
 class Replay:
     found: int = 0
     sent: int = 0
-    # By cause, in words for a person.
+    # How many rejects were not sent, by a cause that is worded for a person.
     skipped: Counter[str] = field(default_factory=Counter)
     # By shard: the shuffle offset past the last message.
     ends: dict[int, int] = field(default_factory=dict)

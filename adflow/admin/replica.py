@@ -42,7 +42,7 @@ CREATE TRIGGER IF NOT EXISTS changed AFTER UPDATE ON latest
 """
 _PUT = "INSERT INTO latest VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
 _POLL_S = 0.1
-# Longer than an output gathers changes under a backlog.
+# This is longer than a sink buffers its changes under a backlog.
 _STALL_S = 45
 
 

@@ -28,7 +28,7 @@ class _Ticker:
         self._top_ads_at = time.monotonic() + 3
 
     def tick(self) -> None:
-        with suppress(UnavailableError):  # As while partitions move between workers.
+        with suppress(UnavailableError):  # The workers cannot answer while partitions move between them.
             self._show_bans()
             if time.monotonic() >= self._top_ads_at:
                 self._show_top_ads()

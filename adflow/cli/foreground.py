@@ -82,7 +82,8 @@ def until_stopped() -> Iterator[None]:
     """Ctrl-C, SIGTERM and a closed terminal all unwind the block, and are no failure."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+    # A signal that is ignored already, as under nohup, stays ignored.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         yield

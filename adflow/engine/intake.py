@@ -142,7 +142,7 @@ def take_replays(
 
 def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> None:
     """Take one reject in, whole and at most once. If any of it is still unusable, it stays as it was."""
-    batch.wake_at(batch.now_ms)  # More may be queued.
+    batch.wake_at(batch.now_ms)  # More replays may be queued, so ask for another run.
     if chunk.rejects or batch.rows(REPLAYED).get(chunk.replay.key):
         return
     open_days, late = _sort_into_days(source, batch, chunk)

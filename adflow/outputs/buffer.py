@@ -12,9 +12,9 @@ from adflow.engine.state.table import Table
 from adflow.outputs.sink import SinkSpec, Updates
 from adflow.runtime.task_context import TaskContext
 
-# About 120 MB.
+# A full buffer takes about 120 MB of memory.
 MAX_ROWS = 700_000
-# Keeps each turn on the event loop, and each transaction, to some tens of milliseconds.
+# A write of this many rows holds the event loop, and a transaction, for some tens of milliseconds.
 _STEP_ROWS = 8000
 
 
@@ -43,7 +43,10 @@ class WriteBuffer:
         room = _STEP_ROWS
         for table, rows in self._rows.items():
             weight = self._spec.tables[table]
-            keys, start = sorted(rows), 0  # Sorted, a step touches few pages of the server's index.
+            keys, start = (
+                sorted(rows),
+                0,
+            )  # The keys are sorted, so that one write touches few pages of the server's index.
             while part := keys[start : start + max(1, room // weight)]:
                 step[table] = {key[1:].decode(): (value := rows[key]) and orjson.loads(value) for key in part}
                 start += len(part)

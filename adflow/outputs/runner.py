@@ -20,7 +20,7 @@ from adflow.runtime.task_context import TaskContext
 _TICK_S = 1
 _BACKLOG_POLL_S = 0.2
 _RETRY_S = (0.1, 1, 2, 4)
-# Longer than a worker that was frozen takes to learn that its shards are gone.
+# This is longer than a worker that was frozen takes to learn that its shards are gone.
 _REBALANCE_WAIT_S = 30
 # A buffer of this size is written at once, even under a backlog.
 _FLUSH_ROWS = MAX_ROWS // 2
@@ -146,7 +146,7 @@ class SinkRunner:
         await self._flush(buffer, ends)
 
     def _replay(self, shard: int, records: list[Any], buffer: WriteBuffer) -> None:
-        """Buffer the current value of each logged row. Its old values would make a count go back."""
+        """Buffer the current value of each logged row. Writing older values would make a count fall."""
         for table in self._spec.tables:
             code, tombstones = ord(table.code), table in self._spec.tombstones
             logged = {r.key: r.value for r in records if r.key[0] == code and (tombstones or r.value)}

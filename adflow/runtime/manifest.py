@@ -100,7 +100,7 @@ def _newest(settings: Settings, records: Mapping[int, Manifest]) -> Manifest | N
 
 
 async def _read_records(settings: Settings) -> dict[int, Manifest]:
-    """By offset."""
+    """The manifests in the settings topic, by offset."""
     partition = _partition(settings)
     async with reading(settings) as reader:
         starts, ends = await reader.offsets([partition], "start"), await reader.offsets([partition], "end")

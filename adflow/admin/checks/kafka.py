@@ -77,6 +77,7 @@ async def _has_run(admin: Any, settings: Settings) -> bool:
     partition = TopicPartition(topic_name(settings, "settings"), 0)
     async with reading(settings) as reader:
         if await reader.offsets([partition], "start") == await reader.offsets([partition], "end"):
-            return False  # The next step would store ours.
+            # `check_pinned` would store our settings in an empty topic, and a check must change nothing.
+            return False
     await check_pinned(settings, counts)
     return True

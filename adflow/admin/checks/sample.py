@@ -68,7 +68,7 @@ def judge_sample(
 
 
 def _advice(schema: Schema, chunks: Sequence[Chunk]) -> str:
-    """On one line, since a finding is a row of a table."""
+    """The suggested mapping on one line, since a finding is a row of a table."""
     samples = (chunk.sample() if isinstance(chunk, FileChunk) else chunk.records for chunk in chunks)
     text = advice(schema, [record for sample in samples for record in sample], is_file=False)
     return text.replace(":\n  ", ": ").replace("\n  ", ", ").replace("\n", ". ")

@@ -97,7 +97,7 @@ def _note_done_steps(batch: Batch) -> list[str]:
 
 
 def _close_through(batch: Batch, job: Job, day: str) -> None:
-    """A repeat does nothing."""
+    """Close every day of the job through this one. Repeating the command does nothing."""
     rows, key = batch.rows(CLOSED_THROUGH), join_key(job.name, day)
     if rows.get(key) is None:
         rows.put(key, {"closed_ms": batch.now_ms, "waiting": len(job.stages) * batch.settings.partitions})
