@@ -5,17 +5,21 @@ import time
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.chaos.traffic import midday_zone
 from tests.cli.console import Console
 from tests.recount.clicks import Recount
 from tests.support import until, until_equal
+from tests.web import test_dashboard
 
 INPUTS = Path(__file__).parents[2] / "inputs" / "files"
 DAY_MS = 86_400_000
 NOW_MS = int(time.time() * 1000)
 ZONE = midday_zone()
 TODAY, YESTERDAY = (Recount(timezone=ZONE).day_of(NOW_MS - age * DAY_MS) for age in range(2))
+
+browser, page = test_dashboard.browser, test_dashboard.page
 
 
 def start(make_app, lines, **settings):
@@ -28,7 +32,7 @@ def start(make_app, lines, **settings):
 
 @pytest.fixture(scope="module")
 def live(make_module_app):
-    users = ("twice", "listed", "inserted")
+    users = ("twice", "listed", "inserted", "clicked")
     return start(make_module_app, [f"{NOW_MS - age * DAY_MS},p,c,{u},1" for u in users for age in (0, 0, 1)])
 
 
@@ -92,9 +96,24 @@ def test_an_export_imports_again_unchanged(console, tmp_path):
     assert bans(console) == before
 
 
-def test_a_final_day_is_not_called_empty(make_app):
-    _, console = start(make_app, [f"{NOW_MS - DAY_MS},p,c,u,1"] * 60, keep_days=1e-6)
+def test_the_dashboard_says_what_a_command_moved(live, page):
+    for user, words in (("clicked", "Clicks taken back: 2."), ("clikced", "never seen")):
+        test_dashboard.visit(page, live[0].workers[0], user=user)
+        drawer = page.get_by_role("dialog")
+        expect(drawer).to_contain_text(user)
+        drawer.get_by_label("Reason").fill("r")
+        drawer.get_by_role("button", name="Ban", exact=True).click()
+        expect(drawer.get_by_role("status").filter(has_text="is banned")).to_contain_text(words)
+
+
+@pytest.mark.slow
+def test_a_final_day_is_not_called_empty(make_app, page):
+    app, console = start(make_app, [f"{NOW_MS - DAY_MS},p,c,u,1"] * 60, keep_days=1e-6)
     until(lambda: "Final" in console.text("counts"))
+    for choices in (f"page=blacklist&day={YESTERDAY}", "page=what-if&threshold=5", "page=keywords&user=u"):
+        page.goto("about:blank")
+        page.goto(f"{app.workers[0].url}/#{choices}")
+        expect(page.get_by_text("detail of final days is gone")).to_be_visible()
     for command in (f"blacklist near --day {YESTERDAY}", "blacklist why u", "what-if --threshold 5"):
         text = console.text(*command.split())
         assert "detail of final days is gone" in text and "No one" not in text
