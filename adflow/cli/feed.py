@@ -17,6 +17,7 @@ from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, show, warn
 from adflow.engine.job import Source
 from adflow.errors import UserError
+from adflow.formats.further import as_fed
 from adflow.formats.schema import Chunk, Row
 from adflow.registry import JOBS, declared
 from adflow.runtime.failures import explain
@@ -32,7 +33,8 @@ _CHUNK_TIMEOUT_S = 4 * REQUEST_TIMEOUT_S
 def feed() -> None:
     """Send files to a job's Kafka topic.
 
-    Feeding a file twice counts it twice, so try a new layout with `adflow report` first.
+    Feeding a file twice counts it twice, unless it holds clicks whose id is mapped. So try a new layout with
+    `adflow report` first.
     """
     # aiokafka logs each retry as an error, many a second; the command says what failed, once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
@@ -143,7 +145,7 @@ class _Sender:
         batch = producer.create_batch()
         for row in rows:
             key = row[0].encode() if self._is_keyed else None
-            value = orjson.dumps(dict(zip(self._names, row, strict=False)))
+            value = orjson.dumps(as_fed(self._names, row))
             while batch.append(key=key, value=value, timestamp=None) is None:
                 yield batch
                 batch = producer.create_batch()

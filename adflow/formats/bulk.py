@@ -174,7 +174,7 @@ class _BulkReader:
         reader = ColumnReader(self._parser.cells, self._now_ms, timestamps, self._longest, is_typed=is_typed)
         column_at = cache(column_at)  # Several paths often start at one key.
         columns = [getter.read_column(column_at) for getter in binding.getters]
-        rows = reader.rows(self._parser.schema.fields, columns)
+        rows = reader.rows(binding.fields, len(self._parser.schema.fields), columns)
         if len(rows) == len(self.rows):
             self.rows = rows
         else:

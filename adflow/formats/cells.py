@@ -8,6 +8,7 @@ from typing import Any, Literal
 from uuid import UUID
 
 from adflow.errors import UserError
+from adflow.formats.further import MAX_NOTE_CHARACTERS, parse_address, parse_amount
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Field, Schema
 from adflow.formats.times import (
@@ -86,8 +87,10 @@ class Cells:
     """Reads the cells of one schema. It notes how their times are written, for warnings and files."""
 
     def __init__(self, schema: Schema, settings: Settings) -> None:
-        # The spellings of a missing value, by the field's name.
-        self.missing = {field.name: _missing(schema, field, settings) for field in schema.fields}
+        self._missing = {field.name: _missing(schema, field, settings) for field in schema.fields}
+        self._missing_further = _missing(schema, Field("further"), settings)
+        # The first value that should have been an IP address, and was none.
+        self.no_address: str | None = None
         self.zone = settings.input_zone
         self.pattern = settings.time_format
         if self.pattern:
@@ -100,16 +103,25 @@ class Cells:
         self.off_pattern: str | None = None
         self.against_pattern: str | None = None
 
+    def missing(self, field: Field) -> frozenset[str]:
+        """The spellings of a missing value."""
+        return self._missing.get(field.name, self._missing_further)
+
     def read(self, field: Field, cell: Any, now_ms: int) -> Any:
         """The field's value, or its default. `cell` is text or any decoded value. Raises RejectError."""
+        if field.kind in ("address", "note"):
+            return self._address_or_note(field, cell)
         if field.kind == "time" and isinstance(cell, date):
             moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
             return check_range(moment_to_ms(moment, self.zone), now_ms)
-        cell, missing = _as_json(cell), self.missing[field.name]
+        cell, missing = _as_json(cell), self.missing(field)
         if type(cell) is str:
             cell = cell.strip(BLANKS)
         elif type(cell) is float and field.kind in ("id", "ids"):
             cell = _whole(cell)
+        elif type(cell) is float and field.kind == "amount":
+            # A float prints as the shortest decimal that gives it, which is what the JSON said.
+            cell = as_text(cell)
         elif type(cell) is float and math.isnan(cell):
             cell = None
         if cell is None or (type(cell) in (str, int) and str(cell) in missing):
@@ -122,6 +134,8 @@ class Cells:
             value = [each for each in _ids(cell) if each not in missing] or None
         elif field.kind == "number":
             value = _number(cell)
+        elif field.kind == "amount":
+            value = parse_amount(_number_text(cell))
         else:
             value = _text(cell) if field.kind == "text" else _value(cell)
         if value is not None:
@@ -131,6 +145,21 @@ class Cells:
                 "missing_field", "no value" if cell in (None, "") else f"{quote(str(cell))} is no value"
             )
         return field.default
+
+    def _address_or_note(self, field: Field, cell: Any) -> str | None:
+        """These only describe a record, so no value of theirs is a reason to reject it."""
+        if isinstance(cell, bytes):
+            cell = cell.decode(errors="surrogateescape")
+        if not (type(cell) is str or (type(cell) is int and abs(cell) < _EXACT_BELOW)):
+            return None
+        text = _CONTROL.sub(" ", str(cell)).strip(BLANKS)[:MAX_NOTE_CHARACTERS].rstrip(BLANKS)
+        if text in self.missing(field):
+            return None
+        if field.kind == "note":
+            return text
+        if (address := parse_address(text)) is None:
+            self.no_address = self.no_address or text
+        return address
 
     def _time(self, cell: Any, now_ms: int) -> int:
         # `adflow feed` sends epoch milliseconds, and no pattern may read those as something else.
@@ -234,16 +263,23 @@ def _value(cell: Any) -> int | float | str:
 
 
 def _number(cell: Any) -> int | float:
+    text = _number_text(cell)
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if math.isfinite(number := float(text.replace(",", "."))):
+        return number
+    raise RejectError("bad_number", f"{quote(text)} is not a number")
+
+
+def _number_text(cell: Any) -> str:
     if type(cell) not in (str, int, float):
         raise RejectError("bad_number", f"{_JSON_KINDS[type(cell)]} is not a number")
     text = str(cell).replace("\N{MINUS SIGN}", "-")
-    if _INTEGER.fullmatch(text):
-        return int(text)
     if _THOUSANDS.fullmatch(text):
         raise RejectError("ambiguous", f"the comma in {quote(text)} could mark decimals or thousands")
-    if _DECIMAL.fullmatch(text) and math.isfinite(number := float(text.replace(",", "."))):
-        return number
-    raise RejectError("bad_number", f"{quote(text)} is not a number")
+    if not _DECIMAL.fullmatch(text):
+        raise RejectError("bad_number", f"{quote(text)} is not a number")
+    return text
 
 
 def _check_pattern(pattern: str) -> None:

@@ -1,15 +1,18 @@
 """Reads a whole column of cells at once. Ordinary cells take a shortcut; `Cells` judges all others."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
-from itertools import filterfalse
+from itertools import filterfalse, repeat
+from operator import setitem
 from typing import Any, TypeVar
 
 import orjson
 
-from adflow.formats.cells import MAX_ID_CHARACTERS, Cells
+from adflow.formats.cells import MAX_ID_CHARACTERS, Cells, as_text
+from adflow.formats.further import MAX_NOTE_CHARACTERS, PLAIN_ADDRESS, PLAIN_AMOUNT, parse_address
 from adflow.formats.rejects import RejectError
 from adflow.formats.schema import Field, Row
 from adflow.formats.times import (
@@ -56,6 +59,14 @@ def _shared(values: Sequence[Any]) -> list[Any]:
     return list(map(_recent.setdefault, values, values))
 
 
+def _as_dicts(fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+    """Copying a dict and filling it a column at a time is twice as fast as building each from pairs."""
+    dicts = list(map(dict.copy, repeat(dict.fromkeys(field.name for field in fields), len(columns[0]))))
+    for field, column in zip(fields, columns, strict=True):
+        deque(map(setitem, dicts, repeat(field.name), column), maxlen=0)
+    return dicts
+
+
 class ColumnReader:
     """Reads the columns of some records, each of which has an entry in `timestamps`.
 
@@ -72,14 +83,21 @@ class ColumnReader:
         self._is_typed = is_typed
         self._has_unusable = False
 
-    def rows(self, fields: Sequence[Field], table: Sequence[Sequence[Any] | None]) -> list[Row]:
-        """The row of each record, or an empty one if a cell of it is unusable."""
+    def rows(
+        self, fields: Sequence[Field], standard: int, table: Sequence[Sequence[Any] | None]
+    ) -> list[Row]:
+        """The row of each record, or an empty one if a cell of it is unusable.
+
+        The first `standard` fields are the schema's, and any others are further fields.
+        """
         columns, doubtful = [], []
         for field, cells in zip(fields, table, strict=True):
             self._has_unusable = False
             columns.append(self._column(field, cells))
             if self._has_unusable:
                 doubtful.append(columns[-1])
+        if further := fields[standard:]:
+            columns[standard:] = [_as_dicts(further, columns[standard:])]
         rows: list[Row] = list(zip(*columns, strict=True))
         for column in doubtful:
             for index in [index for index, value in enumerate(column) if value is UNUSABLE]:
@@ -100,6 +118,13 @@ class ColumnReader:
             values = self._ids(field, texts)
             if field.recurs:
                 values = _shared(values)
+        elif field.kind == "note":
+            values = _shared(self._notes(field, texts))
+        elif field.kind == "address":
+            values = self._addresses(field, texts)
+        elif field.kind == "amount":
+            odd = set(filterfalse(PLAIN_AMOUNT.fullmatch, set(texts)))
+            values = self._replace(field, texts, odd | self._cells.missing(field))
         else:
             values = self._replace(field, texts, set(texts))
         if field.kind == "time" and not field.required:
@@ -111,15 +136,32 @@ class ColumnReader:
         kinds = set(map(type, cells)) if self._is_typed else {str}
         if kinds == {str}:
             return cells
-        if kinds <= {str, int, type(None)}:
+        if field.kind == "amount" and kinds <= {int, float, type(None)}:
+            return _spell_numbers(cells)
+        if kinds <= {str, type(None)} or (field.kind != "note" and kinds <= {str, int, type(None)}):
             return ["" if cell is None else f"{cell}" for cell in cells]
         return None
+
+    def _notes(self, field: Field, cells: Sequence[str]) -> Sequence[Any]:
+        odd = {
+            cell
+            for cell in set(cells)
+            if len(cell) > MAX_NOTE_CHARACTERS or not cell.isprintable() or cell.strip(" ") != cell
+        }
+        return self._replace(field, cells, odd | self._cells.missing(field))
+
+    def _addresses(self, field: Field, cells: Sequence[str]) -> Sequence[Any]:
+        missing = self._cells.missing(field)
+        others = set(filterfalse(PLAIN_ADDRESS.fullmatch, cells))
+        values = {cell: parse_address(cell) or self._read(field, cell) for cell in others}
+        values |= dict.fromkeys(missing)
+        return list(map(values.get, cells, cells))
 
     def _ids(self, field: Field, cells: Sequence[str]) -> Sequence[Any]:
         joined = "".join(cells)
         if " " in joined:
             cells = [cell.strip(" ") for cell in cells]
-        missing = self._cells.missing[field.name]
+        missing = self._cells.missing(field)
         # Searching the joined cells for a few characters is much faster than looking up each cell.
         may_be_missing = not all(cells) or any(
             all(map(joined.__contains__, text)) for text in missing if text
@@ -177,10 +219,18 @@ class ColumnReader:
 
     def _read(self, field: Field, cell: Any) -> Any:
         try:
-            return self._cells.read(field, cell, self._now_ms)
+            value = cell if cell is UNUSABLE else self._cells.read(field, cell, self._now_ms)
         except RejectError:
-            self._has_unusable = True
-            return UNUSABLE
+            value = UNUSABLE
+        self._has_unusable |= value is UNUSABLE
+        return value
+
+
+def _spell_numbers(cells: Sequence[int | float | None]) -> list[str]:
+    """Each number as text, and "" for none. Prices recur, and to look one up is faster than to print it."""
+    distinct = list(set(cells))
+    texts = dict(zip(distinct, attempt(as_text, distinct, "inexact"), strict=True))
+    return list(map(texts.__getitem__, cells))
 
 
 def _to_milliseconds(numbers: Sequence[int]) -> Sequence[int]:

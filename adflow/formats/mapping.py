@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from adflow.errors import UserError
 from adflow.formats.cells import as_text, has_bad_bytes
+from adflow.formats.further import FEED_MARK, MAX_OWN_FIELDS, further_fields, has_too_many
 from adflow.formats.paths import Getter, Key, Part, Path
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Field, Schema
 from adflow.formats.times import MICROSECONDS_FROM, MILLISECONDS_FROM
 from adflow.settings import Settings
 
-# For each field of a schema, the index of its column, if it has one.
+# For each field of a mapping, the index of its column, if it has one.
 Columns = tuple[int | None, ...]
 
 _PUNCTUATION = re.compile(r"[\W_]")
@@ -64,6 +65,8 @@ class Binding(NamedTuple):
 
     conditions: tuple[Condition, ...]
     getters: tuple[Getter, ...]
+    # The schema's fields, and then any further ones.
+    fields: tuple[Field, ...] = ()
     # The record is an envelope, and the only getter gives what is inside.
     is_envelope: bool = False
     # The standard names, for standard JSON in which a mapped path turns out to lead nowhere.
@@ -75,8 +78,10 @@ class Mapping:
 
     def __init__(self, schema: Schema, settings: Settings) -> None:
         self._schema = schema
-        self._fields = fields = schema.fields
         self.setting = self.label("fields") if schema.prefix else ""
+        entries = split_list(option(schema, settings, "fields"))
+        # The schema's fields, and then the further ones that the setting names.
+        self.fields = fields = schema.fields + self._read_further(entries)
         self.unwrap = Path(text) if (text := option(schema, settings, "unwrap")) else None
         # Conditions on an envelope, and conditions on the record itself, each as a path and its choices.
         self._envelope_where: list[tuple[Path, frozenset[str]]] = []
@@ -85,7 +90,6 @@ class Mapping:
         self.where: dict[str, Path] = {}
         self._read_where(option(schema, settings, "where"))
 
-        entries = split_list(option(schema, settings, "fields"))
         # The user's own name for a field, by the field's index.
         self.own_names: dict[int, str] = {}
         # None if the columns have to be found in a header.
@@ -97,13 +101,14 @@ class Mapping:
         elif entries:
             self._read_names(entries)
         self.paths = [Path(self.own_names.get(index, field.name)) for index, field in enumerate(fields)]
-        self._is_custom = bool(self.own_names or self.where or self.unwrap)
+        self.renames_standard_fields = any(index < len(schema.fields) for index in self.own_names)
+        self._is_custom = bool(self.renames_standard_fields or self.where or self.unwrap)
         # Whether an object has had a key that nothing reads.
         self.saw_unused_key = False
         # Whether standard JSON has passed a condition on one of its own keys unchecked.
         self.saw_unchecked_json = False
 
-        self._names = {field.name for field in fields}
+        self._names = {field.name for field in schema.fields}
         self._required = {field.name for field in fields if field.required}
         self._time = next((field for field in fields if field.kind == "time"), None)
         heads = [path.heads() for path in (*self.paths, *self.where.values(), self.unwrap) if path]
@@ -111,6 +116,7 @@ class Mapping:
             self._names.union(["date"], *heads, *(field.aliases for field in fields))
         ).__getitem__
         self._bind_keys = lru_cache(maxsize=256)(self._bind_object)
+        self._bind_fed = lru_cache(maxsize=8)(self._bind_fed_object)
         self.bind_line = lru_cache(maxsize=8)(self._bind_line)
 
     def label(self, name: str) -> str:
@@ -126,7 +132,7 @@ class Mapping:
         """The names that have to be there, and are not."""
         return [
             self.own_names.get(index, field.name)
-            for index, field in enumerate(self._fields)
+            for index, field in enumerate(self.fields)
             if columns[index] is None and (field.required or index in self.own_names)
         ]
 
@@ -149,10 +155,25 @@ class Mapping:
 
     def bind_object(self, keys: tuple[str, ...], names: Names, *, is_unwrapped: bool) -> Binding:
         """How to read an object with these keys. `is_unwrapped` says that it came out of an envelope."""
+        if FEED_MARK in keys and (fed := self._bind_fed(keys, is_unwrapped)):
+            return fed
         used = tuple(filter(self.may_read, keys))
         if len(used) < len(keys) and (is_unwrapped or not self.unwrap):
             self.saw_unused_key = True
         return self._bind_keys(used, names, is_unwrapped)
+
+    def _bind_fed_object(self, keys: tuple[str, ...], is_unwrapped: bool) -> Binding | None:
+        """What `adflow feed` sent is read by its own names. A field that only this mapping has is empty."""
+        sent = further_fields(self._schema, keys)
+        if not (sent and self._names.issubset(keys)) or has_too_many(sent):
+            return None
+        fields = self._schema.fields + further_fields(
+            self._schema, (each.name for each in self.fields + sent)
+        )
+        conditions = _bind(self._record_where, partial(_find_key, tuple(filter(self.may_read, keys))))
+        if not is_unwrapped:
+            self.saw_unchecked_json |= any(condition.getter.parts for condition in conditions)
+        return Binding(conditions if is_unwrapped else (), _by_standard_name(fields, keys), fields)
 
     def _bind_object(self, keys: tuple[str, ...], names: Names, is_unwrapped: bool) -> Binding:
         find = partial(_find_key, keys)
@@ -165,21 +186,18 @@ class Mapping:
             conditions = ()
         own = self._getters(find, partial(_find_spelling, keys))
         if names is Names.OTHER:
-            return Binding(conditions, own)
-        standard = tuple(
-            Getter(Path(field.name), (Part(field.name),) if field.name in keys else ())
-            for field in self._fields
-        )
+            return Binding(conditions, own, self.fields)
+        standard = _by_standard_name(self._schema.fields, keys) + own[len(self._schema.fields) :]
         if names is Names.ALL_STANDARD_ONLY:
-            return Binding(conditions, standard)
+            return Binding(conditions, standard, self.fields)
         for getter in own:
             getter.path.was_sought |= not getter.parts
-        if any(field.required and not getter.parts for field, getter in zip(self._fields, own, strict=True)):
-            return Binding(conditions, standard)
+        if any(field.required and not getter.parts for field, getter in zip(self.fields, own, strict=True)):
+            return Binding(conditions, standard, self.fields)
         getters = tuple(
             getter if getter.parts else usual for getter, usual in zip(own, standard, strict=True)
         )
-        return Binding(conditions, getters, fallback=standard)
+        return Binding(conditions, getters, self.fields, fallback=standard)
 
     def _bind_line(self, header: tuple[str, ...], columns: Columns | None) -> Binding:
         """How to read a delimited line, given its file's header, if any. Raises RejectError."""
@@ -198,14 +216,14 @@ class Mapping:
         else:
             getters = tuple(
                 _with_date(field, Getter(path, () if at is None else (Part(at),)), find)
-                for field, path, at in zip(self._fields, self.paths, columns, strict=True)
+                for field, path, at in zip(self.fields, self.paths, columns, strict=True)
             )
         conditions = _bind(self._record_where, find)
         for condition in conditions:
             if not condition.getter.parts:
                 name = quote(condition.getter.path.text)
                 raise RejectError("bad_columns", f"no column is called {name}, as in {self.label('where')}")
-        return Binding(conditions, getters)
+        return Binding(conditions, getters, self.fields)
 
     def _getters(
         self, find: Callable[[str], Key | None], find_standard: Callable[[str], Key | None] | None = None
@@ -213,13 +231,22 @@ class Mapping:
         """A mapped field is sought at its path alone, and any other under its name and its aliases."""
         find_standard = find_standard or find
         getters = []
-        for index, (field, path) in enumerate(zip(self._fields, self.paths, strict=True)):
+        for index, (field, path) in enumerate(zip(self.fields, self.paths, strict=True)):
             if index in self.own_names:
                 getters.append(path.locate(find, is_time=field.kind == "time"))
                 continue
             keys = [key for key in map(find_standard, (field.name, *field.aliases)) if key is not None]
             getters.append(_with_date(field, Getter(path, tuple(map(Part, keys[:1]))), find_standard))
         return tuple(getters)
+
+    def _read_further(self, entries: list[str]) -> tuple[Field, ...]:
+        names = [entry.partition("=")[0].strip() for entry in entries]
+        fields = further_fields(
+            self._schema, (name if name.startswith("x_") else fold(name) for name in names)
+        )
+        if has_too_many(fields):
+            raise UserError(f"{self.setting}: at most {MAX_OWN_FIELDS} fields may be named x_…")
+        return fields
 
     def _read_where(self, text: str) -> None:
         inside = f"{self.unwrap.text}." if self.unwrap else ""
@@ -239,14 +266,14 @@ class Mapping:
     def _read_positions(self, entries: list[str]) -> None:
         # Besides fields, a position may name a column for --where, or the date that belongs to the time.
         others = {fold(head) for path, _ in self._record_where for head in path.heads()}
-        others -= {fold(name) for field in self._fields for name in (field.name, *field.aliases)}
-        if "time" in map(fold, entries) and all(field.name != "date" for field in self._fields):
+        others -= {fold(name) for field in self.fields for name in (field.name, *field.aliases)}
+        if "time" in map(fold, entries) and all(field.name != "date" for field in self.fields):
             others.add("date")
         found: dict[int, int] = {}
         for column, entry in enumerate(entries):
             if entry != "_" and fold(entry) not in others:
                 found[self._index(entry, found)] = column
-        self.columns = tuple(map(found.get, range(len(self._fields))))
+        self.columns = tuple(map(found.get, range(len(self.fields))))
         self._position_names = entries
         if lacking := self.lacking(self.columns):
             raise UserError(f"{self.setting}: no column is given for {', '.join(lacking)}")
@@ -262,12 +289,15 @@ class Mapping:
             self.own_names[self._index(field, self.own_names)] = name
 
     def _index(self, name: str, taken: Iterable[int]) -> int:
-        for index, field in enumerate(self._fields):
-            if fold(name) in map(fold, (field.name, *field.aliases)):
+        for index, field in enumerate(self.fields):
+            spellings = map(fold, (field.name, *field.aliases))
+            if name == field.name or (fold(name) in spellings and not field.name.startswith("x_")):
                 if index in taken:
                     raise UserError(f"{self.setting}: {field.name} is given twice")
                 return index
-        known = ", ".join(field.name for field in self._fields)
+        known = ", ".join(field.name for field in self._schema.fields + self._schema.further)
+        if self._schema.further:
+            known += ", or x_ and up to 62 of the letters a to z, digits and _"
         raise UserError(f"{self.setting}: {quote(name)} is not one of {known}; _ skips a column")
 
 
@@ -290,6 +320,10 @@ def _bind(
     where: list[tuple[Path, frozenset[str]]], find: Callable[[str], Key | None]
 ) -> tuple[Condition, ...]:
     return tuple(Condition(path.locate(find), choices) for path, choices in where)
+
+
+def _by_standard_name(fields: Iterable[Field], keys: Sequence[str]) -> tuple[Getter, ...]:
+    return tuple(Getter(Path(each.name), (Part(each.name),) if each.name in keys else ()) for each in fields)
 
 
 def _with_date(field: Field, getter: Getter, find: Callable[[str], Key | None]) -> Getter:

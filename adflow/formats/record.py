@@ -11,13 +11,16 @@ from adflow.formats.mapping import Binding, Mapping, Names, option
 from adflow.formats.objects import parse_json
 from adflow.formats.paths import Getter
 from adflow.formats.rejects import RejectError, quote
-from adflow.formats.schema import Row, Schema
+from adflow.formats.schema import Field, Row, Schema
 from adflow.formats.times import NO_TIMESTAMP, default_time, match_pattern
 from adflow.formats.values import decode, is_json, unframe
 from adflow.settings import Settings
 
 # A raw value, an object that a library has decoded, or the reason why the library could not.
 Record = bytes | dict[str, Any] | RejectError | None
+
+# Each field of a record with its cell.
+_Found = list[tuple[Field, Any]]
 
 # Stands in for the row of a record that does not meet --where.
 SKIPPED: Row = ("skipped",)
@@ -98,9 +101,9 @@ class RecordParser:
             self._rejoin_times(cells)
         return cells
 
-    def _row(self, cells: list[Any], now_ms: int, timestamp_ms: int) -> Row:
+    def _row(self, cells: _Found, now_ms: int, timestamp_ms: int) -> Row:
         row: list[Any] = []
-        for field, cell in zip(self.schema.fields, cells, strict=True):
+        for field, cell in cells:
             try:
                 value = self.cells.read(field, cell, now_ms)
                 if value is None and field.kind == "time":
@@ -110,9 +113,11 @@ class RecordParser:
                 where = f" at {quote(mapped, 100)}" if mapped and error.reason == "missing_field" else ""
                 raise RejectError(error.reason, f"{field.name}: {error}{where}") from None
             row.append(value)
-        return tuple(row)
+        standard = len(self.schema.fields)
+        further = {cells[at][0].name: row[at] for at in range(standard, len(row))}
+        return (*row[:standard], further) if further else tuple(row)
 
-    def _read_text(self, text: str, *, is_unwrapped: bool) -> list[Any] | None:
+    def _read_text(self, text: str, *, is_unwrapped: bool) -> _Found | None:
         """The cell of each field, or None if the record is skipped."""
         if is_json(text):
             return self._read_object(parse_json(text), is_json=True, is_unwrapped=is_unwrapped)
@@ -122,14 +127,14 @@ class RecordParser:
             raise RejectError("bad_json", f"not a JSON object, which {self.mapping.label('unwrap')} needs")
         binding = self.bind_line()
         cells = self.split_line(text)
-        return self._read_cells(binding, lambda at: cells[at] if at < len(cells) else None)
+        return _named(binding, self._read_cells(binding, lambda at: cells[at] if at < len(cells) else None))
 
-    def _read_object(self, record: dict[str, Any], *, is_json: bool, is_unwrapped: bool) -> list[Any] | None:
+    def _read_object(self, record: dict[str, Any], *, is_json: bool, is_unwrapped: bool) -> _Found | None:
         names = self.mapping.names_of(record) if is_json else Names.OTHER
         binding = self.mapping.bind_object(tuple(record), names, is_unwrapped=is_unwrapped)
         cells = self._read_cells(binding, record.get)
         if cells is None or not binding.is_envelope:
-            return cells
+            return _named(binding, cells)
         [inside], path = cells, quote(binding.getters[0].path.text, 100)
         if isinstance(inside, dict):
             return self._read_object(inside, is_json=is_json, is_unwrapped=True)
@@ -147,14 +152,14 @@ class RecordParser:
         cells = [_get(getter, cell_at) for getter in binding.getters]
         if binding.fallback and any(
             field.required and cell is None and not getter.is_plain
-            for field, getter, cell in zip(self.schema.fields, binding.getters, cells, strict=True)
+            for field, getter, cell in zip(binding.fields, binding.getters, cells, strict=True)
         ):
             return [_get(getter, cell_at) for getter in binding.fallback]
         return cells
 
     def _rejoin_times(self, cells: list[str]) -> None:
         """Put together a calendar time that blanks have cut up, since it would shift every later column."""
-        pairs = zip(self.schema.fields, self.bind_line().getters, strict=True)
+        pairs = zip(self.mapping.fields, self.bind_line().getters, strict=True)
         starts = [
             int(getter.parts[0].key) for field, getter in pairs if field.kind == "time" and getter.is_plain
         ]
@@ -168,6 +173,10 @@ class RecordParser:
                     while end < len(cells) and _AFTER_CLOCK.fullmatch(cells[end]):
                         end += 1
             cells[start:end] = [" ".join(cells[start:end])]
+
+
+def _named(binding: Binding, cells: list[Any] | None) -> _Found | None:
+    return None if cells is None else list(zip(binding.fields, cells, strict=True))
 
 
 def _get(getter: Getter, cell_at: Callable[[Any], Any]) -> Any:

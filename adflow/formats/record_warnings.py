@@ -9,7 +9,7 @@ from typing import Any
 from adflow.formats.cells import TIME_FORMAT
 from adflow.formats.record import Record, RecordParser
 from adflow.formats.rejects import RejectError, quote
-from adflow.formats.schema import Chunk
+from adflow.formats.schema import Chunk, Row
 from adflow.formats.suggest import Values, find_kinds, gather, names_kind_of_event, open_record
 
 # The first records are all looked at, and after them one in so many, which costs no measurable time.
@@ -29,12 +29,15 @@ class RecordWarnings:
         # How many of the first lines had each separator and number of columns.
         self._widths: Counter[tuple[str, int]] = Counter()
         self._short_line: str | None = None
+        # How many of the sampled rows have an IP address, under True, and how many have it empty.
+        self._has_address: Counter[bool] = Counter()
 
     def look_at(self, chunk: Chunk, records: Sequence[Record]) -> None:
         first = max(_FIRST_RECORDS - self._accepted, 0)
         later = first + -(self._accepted + first) % _ONE_IN
         sample = [*chunk.accepted[:first], *chunk.accepted[later::_ONE_IN]]
         self._accepted += len(chunk.accepted)
+        self._note_addresses([*chunk.rows[:first], *chunk.rows[later::_ONE_IN]])
         parser = self._parser
         opened = [open_record(records[index]) for index in sample]
         lines = [each for each in opened if isinstance(each, str)]
@@ -50,6 +53,7 @@ class RecordWarnings:
             *self._absent_fields(),
             *self._other_events(),
             *self._other_times(),
+            *self._no_addresses(),
             *filter(None, [self._short_line]),
         ]
 
@@ -57,6 +61,10 @@ class RecordWarnings:
         mapping = self._parser.mapping
         named = [(text, path, "where") for text, path in mapping.where.items()]
         named += [(text, mapping.paths[index], "fields") for index, text in mapping.own_names.items()]
+        if mapping.by_position:
+            named += [
+                (path.text, path, "fields") for path in mapping.paths[len(self._parser.schema.fields) :]
+            ]
         named += [(mapping.unwrap.text, mapping.unwrap, "unwrap")] if mapping.unwrap else []
         for text, path, option in named:
             if path.was_sought and not path.was_found:
@@ -64,10 +72,10 @@ class RecordWarnings:
         # Like a header, objects get this only if they have keys that could hold the absent field.
         absent = [
             field.name
-            for index, (field, path) in enumerate(zip(self._parser.schema.fields, mapping.paths, strict=True))
+            for index, (field, path) in enumerate(zip(mapping.fields, mapping.paths, strict=True))
             if not (field.required or path.was_found or index in mapping.own_names)
             and path.was_sought
-            and (field.kind == "time" or (field.default and not mapping.own_names))
+            and (field.kind == "time" or (field.default and not mapping.renames_standard_fields))
         ]
         if absent and self._accepted and mapping.saw_unused_key and mapping.setting:
             names = " or a ".join(absent)
@@ -93,6 +101,19 @@ class RecordWarnings:
             )
         if cells.off_pattern:
             yield f"{quote(cells.off_pattern)} does not fit {TIME_FORMAT}, and was read without it"
+
+    def _note_addresses(self, rows: list[Row]) -> None:
+        for field in self._parser.mapping.fields:
+            if field.kind == "address":
+                self._has_address.update(row[-1][field.name] is not None for row in rows)
+
+    def _no_addresses(self) -> Iterator[str]:
+        example = self._parser.cells.no_address
+        if example and self._has_address[False] > self._has_address[True]:
+            yield (
+                f"most records have no IP address: a value such as {quote(example)} counts as empty; "
+                f"correct {self._parser.mapping.setting}, or map such values to a field named x_…"
+            )
 
     def _named_cells(self, line: str) -> dict[str, Any]:
         with suppress(RejectError):

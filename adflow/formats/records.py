@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 from adflow.formats.bulk import parse_in_bulk
+from adflow.formats.further import FEED_MARK
 from adflow.formats.objects import dump_json
 from adflow.formats.record import SKIPPED, Record, RecordParser
 from adflow.formats.record_warnings import RecordWarnings
@@ -79,6 +80,9 @@ class Layout:
 
     def needed_keys(self, names: Iterable[str]) -> list[str]:
         """Those of the top-level names that are worth reading, so that a columnar file can skip the rest."""
+        names = list(names)
+        if FEED_MARK in names:
+            return names
         return [name for name in names if self.parser.mapping.may_read(name) or names_kind_of_event(name)]
 
     def warnings(self) -> list[str]:

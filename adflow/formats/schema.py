@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-# One accepted record: a value for each field of its schema, in the schema's order.
+# One accepted record: a value for each field of its schema, in the schema's order. If it has further
+# fields, one more item follows: a dict of each one's text, or None where it is empty.
 Row = Sequence[Any]
 
 USUAL_SEPARATORS = "\t\x01,; "
@@ -18,10 +19,13 @@ class Field:
     milliseconds, `ids` a list of ids, a `number` an int or a float. `text` is an id that JSON may also give
     as a fraction, true or false. A `value` is a number where that loses nothing (not `007`), and otherwise
     text. A missing value is a reject if the field is required, and `default` otherwise.
+
+    An `amount` is an exact decimal, as text. An `address` is an IP address in its one spelling, and a `note`
+    is any text, cut short and with blanks for control characters. These two are missing where they are unfit.
     """
 
     name: str
-    kind: Literal["id", "time", "ids", "number", "text", "value"] = "id"
+    kind: Literal["id", "time", "ids", "number", "text", "value", "amount", "address", "note"] = "id"
     required: bool = True
     default: str | None = None
     aliases: tuple[str, ...] = ()
@@ -47,6 +51,8 @@ class Schema:
     nulls: frozenset[str] = frozenset()
     # The word for such a record in a feed of mixed events, such as "click". Other kinds get a warning.
     event: str | None = None
+    # Optional fields that are read only if the mapping names them. With any, it may also name its own, x_….
+    further: tuple[Field, ...] = ()
 
     def variable(self, option: str) -> str:
         """The name of one of its settings, such as ADFLOW_CLICK_WHERE for "where"."""

@@ -10,6 +10,7 @@ from urllib.parse import unquote_plus
 
 from adflow.formats.cells import as_text
 from adflow.formats.delimited import COMBINED_NAMES, Splitter, split, split_combined
+from adflow.formats.further import parse_address
 from adflow.formats.mapping import fold
 from adflow.formats.objects import parse_json
 from adflow.formats.paths import CLOCK_ONLY, holds_json, query_of
@@ -34,6 +35,11 @@ _OTHER_NAMES = {
     "city": "cityname town",
     "keyword": "q term searchterm searchquery search",
     "session_id": "session sid",
+    "id": "clickid eventid messageid requestid uuid",
+    "ip": "clientip ipaddress userip remoteaddr remoteip cip",
+    "agent": "useragent ua httpuseragent csuseragent",
+    "publisher": "publisherid pubid pub siteid site affiliateid channel",
+    "cost": "cpc clickcost price payprice",
 }
 _KIND_NAMES = {"event", "eventtype", "eventname", "eventaction", "type", "action", "actiontype", "kind", "op"}
 _OTHER_EVENTS = ("impression", "view", "conversion", "install", "purchase", "scroll")
@@ -110,6 +116,13 @@ def advice(schema: Schema, records: Iterable[Any], *, is_file: bool) -> str:
     return "\n".join(lines)
 
 
+def offer_further(schema: Schema, records: Iterable[Any], unwrap: str) -> dict[str, str]:
+    """Where the records seem to hold each further field: at a path below `unwrap`, or in a "column 6"."""
+    found = describe_sample(schema, records).fields
+    values = {path: [example] for path, example in found.items()}
+    return _further_paths(schema, values, f"{unwrap}." if unwrap else "")
+
+
 def open_record(record: Any) -> dict[str, Any] | str | None:
     """A record as an object or as a line of text, or None if it is neither."""
     if isinstance(record, bytes):
@@ -183,8 +196,38 @@ def _by_name(schema: Schema, values: Values, *, may_unwrap: bool) -> dict[str, s
         path = chosen.get(field, "PATH" if field.required else field.name).removeprefix(parent)
         if path != field.name:
             entries.append(f"{field.name}={path}")
+    entries += [f"{name}={path}" for name, path in _further_paths(schema, values, parent).items()]
     options = {"unwrap": parent[:-1], "fields": ",".join(entries)}
     return {name: value for name, value in options.items() if value}
+
+
+def _further_paths(schema: Schema, values: Values, parent: str) -> dict[str, str]:
+    inside = {
+        path.removeprefix(parent): texts
+        for path, texts in values.items()
+        if _is_safe(path) and path.startswith(parent)
+    }
+    found = {}
+    for field in schema.further:
+        fitting = [path for path, texts in inside.items() if _may_hold(field, path, texts[0])]
+        # Unlike the others, an address and a browser's name can be told by their values.
+        telling = (
+            path for path in fitting if field.kind == "address" or inside[path][0].startswith("Mozilla/")
+        )
+        by_value = next(telling, None) if field.kind in ("address", "note") else None
+        if path := _best_path(field, fitting, inside, "") or by_value:
+            found[field.name] = path
+    return found
+
+
+def _may_hold(field: Field, path: str, example: str) -> bool:
+    if field.kind == "address":
+        return parse_address(example) is not None
+    if field.kind == "amount":
+        return example[:1].isdecimal()
+    # `user.id` is the id of something else than the record.
+    last, last_two = _last_names(path)
+    return last != "id" or last_two in (field.name, *_OTHER_NAMES.get(field.name, "").split())
 
 
 def _best_path(field: Field, paths: list[str], values: Values, parent: str) -> str | None:

@@ -66,6 +66,13 @@ def test_records_go_as_standard_json_and_rejects_stay_behind(adflow, app):
     ]
 
 
+def test_mapped_further_fields_are_passed_on(adflow, app):
+    content = f"time,user,ad,id,addr,price\n{milliseconds(MORNING)},u,7,k,::ffff:192.0.2.1,\n"
+    adflow("feed clicks f --fields ip=addr,cost=price", {"f": content}, env=app.env())
+    [record] = sent(app)
+    assert list(record.items())[5:] == [("ip", "192.0.2.1"), ("cost", None), ("adflow_feed", True)]
+
+
 def test_parquet_is_fed_without_its_skipped_records(adflow, app):
     records = [{"event": kind, "time": MORNING, "user": 1, "ad": {"id": 2}} for kind in ("view", "click")]
     line = "feed clicks f --where event=click --fields ad=ad.id --json"

@@ -14,11 +14,13 @@ import pytest
 from adflow.errors import UserError
 from adflow.formats.bulk import parse_in_bulk
 from adflow.formats.files import read_file
+from adflow.formats.further import FEED_MARK
 from adflow.formats.record import SKIPPED
 from adflow.formats.records import Layout
 from adflow.formats.rejects import RejectError
 from adflow.formats.suggest import advice
 from adflow.formats.values import split_lines
+from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import CLICKS, EVENTS, NOTES, NOW, ORDERS, T
 
@@ -32,6 +34,10 @@ CASES = [
     *((CLICKS, {"separator": separator}) for separator in (" ", ",", "||", "，", ":", '"', "\n")),
     (CLICKS, {"click_where": "city=a|北京,ad=a|"}),
     (CLICKS, {"nulls": "a,-1"}),
+    (CLICK, {}),
+    (CLICK, {"click_fields": "time,province,city,user,ad,id,ip,agent,publisher,cost,x_a"}),
+    (CLICK, {"click_fields": "user=ad,ip=ip,cost=cost,agent=agent,x_a=city.a", "click_where": "city=a|北京"}),
+    (CLICK, {"click_fields": "ip=ip,cost=cost,agent=agent", "nulls": "2,0.5,::1,192.0.2.1,a b"}),
     (EVENTS, {}),
     (NOTES, {}),
     (ORDERS, {}),
@@ -77,12 +83,16 @@ def make_records(rng, layout, oddness):
     style = rng.choice(TIME_STYLES)
     separator = rng.choice(layout.parser.splitter.options)
     form = rng.choice(["plain", "plain", "quoted", "json"])
+    is_mixed, is_fed = rng.random() < 0.5, layout.schema.further and rng.random() < 0.3
     good = {
         "id": lambda: rng.choice([rng.randrange(1000), "北京", "a"]),
         "text": lambda: rng.choice(["a", 7]),
         "value": lambda: rng.choice([-95, 1e-7, "007"]),
         "ids": lambda: rng.choice(["1", "null", 7]),
         "number": lambda: rng.choice([-95, 0.5]),
+        "amount": lambda: rng.choice([2, 2.0, 0.5, 1e-6, None, *["0.50"] * is_mixed]),
+        "address": lambda: rng.choice(["192.0.2.1", "::1", "::FFFF:192.0.2.1", "2001:db8:0::1"]),
+        "note": lambda: rng.choice(["a b", "a b", "b" * 999 + " c"]),
         "time": lambda: style(datetime.fromtimestamp(rng.uniform(1.58e9, 1.62e9), UTC)),
     }
 
@@ -94,12 +104,12 @@ def make_records(rng, layout, oddness):
         return rng.choice([odd, f"{value}{odd}", f"{odd}{value}", rng.choice(ODD_JSON)])
 
     def record():
-        fields = layout.schema.fields
-        if form != "json" and layout.parser.mapping.by_position:
+        fields = layout.schema.fields + layout.schema.further
+        if form != "json" and layout.parser.mapping.by_position and not layout.schema.further:
             fields = [fields[3], fields[1], fields[4], fields[0]]
         cells = {field.name: cell(field) for field in fields if rng.random() >= oddness / 2}
         if form == "json" or rng.random() < oddness / 2:
-            text = json.dumps(cells, ensure_ascii=rng.random() < 0.5)
+            text = json.dumps(cells | ({FEED_MARK: True} if is_fed else {}), ensure_ascii=rng.random() < 0.5)
         else:
             text = separator.join(f'"{c}"' if form == "quoted" else str(c) for c in cells.values())
         if rng.random() < oddness:
@@ -131,7 +141,8 @@ def check_against_definition(layout, values, timestamps):
     assert chunk.skipped == len(list(chunk.values)) - len(rows) - len(rejects)
     # As JSON, so that 1 is not 1.0, and nothing is unfit to store.
     assert orjson.dumps([chunk.rows, chunk.rejects]) == orjson.dumps([rows, rejects])
-    texts = "".join(value for row in rows for value in row if isinstance(value, str))
+    flat = [[*row, *row[-1].values()] if isinstance(row[-1], dict) else row for row in rows]
+    texts = "".join(value for row in flat for value in row if isinstance(value, str))
     assert "Cc" not in map(unicodedata.category, texts)
     assert all(map(str.isprintable, layout.warnings()))
     return chunk

@@ -9,10 +9,12 @@ from adflow.admin.checks.finding import Finding
 from adflow.errors import UnavailableError
 from adflow.formats.decoder import decoder_for
 from adflow.formats.files import FileChunk
+from adflow.formats.further import further_fields
+from adflow.formats.mapping import option
 from adflow.formats.registry import RegistryDecoder
 from adflow.formats.rejects import mostly_rejected, quote
 from adflow.formats.schema import Chunk, Field, Schema
-from adflow.formats.suggest import advice
+from adflow.formats.suggest import advice, offer_further
 from adflow.settings import Settings
 
 
@@ -61,17 +63,29 @@ def judge_sample(
         return Finding("warning", subject, "; ".join(problems) + fields)
     # Only a person can tell that the user and the ad are swapped, so show how a record is read.
     row = next(chunk.rows[-1] for chunk in chunks if chunk.rows)
-    cells = [(field, cell) for field, cell in zip(schema.fields, row, strict=True) if cell or cell == 0]
-    example = " ".join(f"{field.name}={_show(field, cell, settings)}" for field, cell in cells)
+    further = row[-1] if len(row) > len(schema.fields) else {}
+    cells = [*zip(schema.fields, row, strict=False)]
+    cells += [(field, further[field.name]) for field in further_fields(schema, further)]
+    example = " ".join(
+        f"{field.name}={_show(field, cell, settings)}" for field, cell in cells if cell or cell == 0
+    )
+    if schema.further:
+        offered = offer_further(schema, _records(chunks), option(schema, settings, "unwrap"))
+        if unread := ",".join(f"{name}={path}" for name, path in offered.items() if name not in further):
+            example += f". These are read only if {schema.variable('fields')} names them: {unread}"
     usable = f"{skipped} of {read} sampled records are skipped, and the rest" if skipped else ""
     return Finding("ok", subject, f"{usable or f'all {read} sampled records'} can be used, such as {example}")
 
 
 def _advice(schema: Schema, chunks: Sequence[Chunk]) -> str:
     """The suggested mapping on one line, since a finding is a row of a table."""
-    samples = (chunk.sample() if isinstance(chunk, FileChunk) else chunk.records for chunk in chunks)
-    text = advice(schema, [record for sample in samples for record in sample], is_file=False)
+    text = advice(schema, _records(chunks), is_file=False)
     return text.replace(":\n  ", ": ").replace("\n  ", ", ").replace("\n", ". ")
+
+
+def _records(chunks: Sequence[Chunk]) -> list[Any]:
+    samples = (chunk.sample() if isinstance(chunk, FileChunk) else chunk.records for chunk in chunks)
+    return [record for sample in samples for record in sample]
 
 
 def _show(field: Field, cell: Any, settings: Settings) -> str:

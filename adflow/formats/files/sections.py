@@ -130,7 +130,8 @@ class Section:
 
     def _positional_names(self, lines: list[str]) -> list[str]:
         """Hive leaves the columns that its folders hold out of the lines, and writes no header."""
-        mapping, fields = self.layout.parser.mapping, self.layout.schema.fields
+        mapping = self.layout.parser.mapping
+        fields = mapping.fields
         if mapping.by_position and mapping.columns:
             names = {
                 at: field.name for field, at in zip(fields, mapping.columns, strict=True) if at is not None
@@ -140,7 +141,7 @@ class Section:
         with suppress(RejectError):
             widths = [len(self.cells(line)) for line in lines] or widths
         in_folders = zip(fields, mapping.find(self._folder_fields), strict=True)
-        has_all = mode(widths) >= len(fields)
+        has_all = mode(widths) >= len(self.layout.schema.fields)
         return [field.name for field, at in in_folders if has_all or at is None or field.kind == "time"]
 
 

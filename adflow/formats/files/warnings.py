@@ -58,6 +58,9 @@ class Warnings:
             yield from _unknown_separator(chunk.rows[:_SAMPLE])
             for at, field in enumerate(self._parser.schema.fields):
                 yield from formatted(field, [row[at] for row in chunk.rows[:_SAMPLE]])
+            for field in self._parser.mapping.fields[len(self._parser.schema.fields) :]:
+                if field.kind == "id":
+                    yield from formatted(field, [row[-1][field.name] for row in chunk.rows[:_SAMPLE]])
         yield from self._another_header(block, chunk)
         yield from self._wide_line(block, chunk)
         yield from self._untimed_line(chunk)
@@ -67,7 +70,7 @@ class Warnings:
         if not header:
             return
         if not self._section.goes_by_header:
-            columns = zip(self._parser.schema.fields, header.columns, mapping.columns or (), strict=False)
+            columns = zip(mapping.fields, header.columns, mapping.columns or (), strict=False)
             for field, named, placed in columns:
                 if named is not None and placed is not None and named != placed:
                     yield (
@@ -75,11 +78,15 @@ class Warnings:
                         f"column {placed + 1}"
                     )
             return
-        found = zip(self._parser.schema.fields, mapping.find(self._section.names_with_folders), strict=True)
+        found = zip(mapping.fields, mapping.find(self._section.names_with_folders), strict=True)
         absent = [field.name for field, at in found if at is None]
         if mapping.by_position:
             yield f"going by its header, which contradicts {mapping.setting}"
-        elif absent and not mapping.own_names and header.known < len(list(filter(None, header.names))):
+        elif (
+            absent
+            and not mapping.renames_standard_fields
+            and header.known < len(list(filter(None, header.names)))
+        ):
             yield f"the header names no {' or '.join(absent)}; if it has them, {how_to_map(self._parser)}"
 
     def _rival_columns(self, first: dict[str, Any]) -> Iterator[str]:
@@ -87,9 +94,7 @@ class Warnings:
         names = self._section.header.names if self._section.header and self._section.goes_by_header else []
         names = names or (list(first) if self._parser.takes_header else [])
         mapping = self._parser.mapping
-        for index, (field, at) in enumerate(
-            zip(self._parser.schema.fields, mapping.find(names), strict=True)
-        ):
+        for index, (field, at) in enumerate(zip(mapping.fields, mapping.find(names), strict=True)):
             spellings = set(map(fold, (field.name, *field.aliases)))
             if at is None:
                 continue

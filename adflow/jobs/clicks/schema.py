@@ -13,5 +13,12 @@ CLICK = Schema(
     ),
     prefix="click",
     event="click",
+    further=(
+        Field("id", required=False),
+        Field("ip", "address", required=False),
+        Field("agent", "note", required=False, recurs=True),
+        Field("publisher", required=False, recurs=True),
+        Field("cost", "amount", required=False),
+    ),
 )
 TIME, PROVINCE, CITY, USER, AD = range(5)
