@@ -44,6 +44,10 @@ def merge(ranges: Iterable[Range]) -> dict[str, str]:
     return {version: b64encode(b"".join(bounds[width])).decode() for version, width in _WIDTHS.items()}
 
 
+def count_ranges(merged: dict[str, str]) -> int:
+    return sum(len(b64decode(merged[version])) // (2 * width) for version, width in _WIDTHS.items())
+
+
 def membership(merged: dict[str, str]) -> Callable[[str], bool]:
     """A function that says whether a text is an address in what `merge` gave."""
     by_width = {width: _search(b64decode(merged[version]), width) for version, width in _WIDTHS.items()}
