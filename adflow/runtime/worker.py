@@ -166,7 +166,7 @@ class Worker:
         if now - self._loop_seen_at > _STUCK_S:
             return f"the worker has been stuck for {now - self._loop_seen_at:.0f} s"
         # A rolling upgrade waits for readiness before it stops the next worker of the old version.
-        if probe == "health" or status.failure == _OTHER_VERSION:
+        if probe == "health" or (status.failure == _OTHER_VERSION and status.phase != "restoring"):
             return None
         if status.phase != "running":
             return self._why_not_running()

@@ -43,6 +43,8 @@ def test_a_new_app_passes_and_nothing_is_created(app):
 def test_each_fault_is_named_with_its_fix(app):
     app.send("click", ["7,42,河北,唐山,2020-08-15 09:00:00"])
     app.topics.create(f"{app.id}-changelog", 4)
+    app.topics.create(app.topic("search"), 1, {"cleanup.policy": "compact"})
+    app.topics.create(app.topic("enriched"), 1, {"max.message.bytes": "262144"})
     app.redis.hset(f"{app.redis_prefix}area:ads:count{datetime.now(UTC).date()}", "华北", "[]")
     app.sql("CREATE TABLE ad_stat (n INT)")
     (app.folder / "cells").mkdir()
@@ -53,6 +55,8 @@ def test_each_fault_is_named_with_its_fix(app):
         ("topic click", "failure", "ADFLOW_CLICK_FIELDS"),
         ("topic changelog", "failure", "set cleanup.policy=compact"),
         ("topic results", "failure", "lower ADFLOW_REPLICATION"),
+        ("topic search", "warning", "set cleanup.policy=delete"),
+        ("topic enriched", "warning", "set max.message.bytes"),
         ("file today.csv", "failure", "ADFLOW_RESOURCE_ENCODING"),
         ("Redis keys", "warning", "ADFLOW_REDIS_PREFIX"),
         ("MySQL", "failure", "use another database"),

@@ -1,5 +1,7 @@
 """Servers that answer, but that adflow cannot rely on."""
 
+import ssl
+
 import pytest
 from redis import Redis
 
@@ -58,3 +60,19 @@ async def test_a_binary_log_of_statements_is_named(tmp_path):
 def test_other_servers_are_told_by_their_version_and_variables(version, variables, cause):
     found = unfit_server(version, variables)
     assert found is None if cause is None else cause in found
+
+
+@pytest.mark.parametrize(("query", "is_strict"), [("", True), ("?ssl_ca_certs=ca.pem", False)])
+async def test_a_ca_file_that_is_named_for_redis_is_not_checked_strictly(monkeypatch, query, is_strict):
+    contexts = []
+
+    def as_in_python_3_13():
+        contexts.append(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        context.load_verify_locations = lambda **_: None
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    with pytest.raises(UserError, match="cannot reach"):
+        await findings(RedisOutput, redis_url=f"rediss://127.0.0.1:{free_port()}/0{query}")
+    assert {bool(context.verify_flags & ssl.VERIFY_X509_STRICT) for context in contexts} == {is_strict}

@@ -11,7 +11,7 @@ from adflow.runtime.manifest import check_pinned
 from tests.chaos.traps import rig_workers, spring_trap
 from tests.promises.test_stored_state import FORMATS, unpack
 from tests.runtime.clicks import answer, clicks, expect, status
-from tests.support import until
+from tests.support import until, until_equal
 
 MANIFEST = {"format": 1, "epoch": "first", "timezone": "UTC", "partitions": 4, "search_cities": ""}
 
@@ -51,6 +51,11 @@ def wait_until_it_waits(worker):
     assert status(worker)["shards"] == []
 
 
+def expect_of_release_1(worker, valid):
+    ledger = {"read": valid, "valid": valid, "invalid": 0, "rejected": 0, "in_flight": 0}
+    until_equal(lambda: worker.get("/api/ledger")["ledger"], ledger)
+
+
 def test_a_migration_waits_for_older_workers_and_survives_a_kill(click_app):
     app = click_app(partitions=1)
     app.send("click", [click for user in range(50) for click in clicks(1, user=user)])
@@ -77,6 +82,25 @@ def test_a_migration_waits_for_older_workers_and_survives_a_kill(click_app):
 
 
 @pytest.mark.slow
+def test_a_rolling_upgrade_from_release_1_passes_each_wait_for_readiness(click_app, tmp_path):
+    """Each worker is stopped, upgraded in its folder and waited for, as an orchestrator does it."""
+    app = click_app()
+    release_1 = {"PYTHONPATH": str(unpack(FORMATS[1], tmp_path))}
+    app.send("click", clicks(10), partitions=4)
+    old_workers = [start(app, "earlier_release", **release_1) for _ in range(3)]
+    for number, old in enumerate(old_workers, 1):
+        expect_of_release_1(old, 10 * number)
+        assert old.stop() == 0
+        app.send("click", clicks(10, user=number))
+        old.datadir.rename(app.folder / f"worker-{len(app.workers) + 1}")
+        start(app, "adflow")
+    new_workers = app.workers[3:]
+    until_equal(lambda: sorted(len(status(new)["shards"]) for new in new_workers), [1, 1, 2])
+    for new in new_workers:
+        expect(new.wait_ready(), 40)
+
+
+@pytest.mark.slow
 def test_release_1_never_shares_the_app_with_later_code(click_app, tmp_path):
     app = click_app()
     release_1 = {"PYTHONPATH": str(unpack(FORMATS[1], tmp_path))}
@@ -85,7 +109,7 @@ def test_release_1_never_shares_the_app_with_later_code(click_app, tmp_path):
     new = start(app, "adflow", wait=False)
     wait_until_it_waits(new)
     app.send("click", clicks(10))
-    expect(old, 20)
+    expect_of_release_1(old, 20)
 
     assert old.stop() == 0
     app.send("click", clicks(10))

@@ -1,10 +1,11 @@
 """Connects to Redis, and puts its errors in words."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from redis import exceptions
 from redis.asyncio import Redis
@@ -21,6 +22,9 @@ async def connect_redis(settings: Settings) -> AsyncIterator[Any]:
     """A client that has answered, and gives text. A Redis error in the block becomes a UserError."""
     assert settings.redis_url
     url = settings.redis_url.get_secret_value()
+    # A named CA is trusted as in `adflow.tls`, though redis-py makes its own context.
+    has_ca = "ssl_ca_certs" in parse_qs(urlsplit(url).query)
+    tls = {"ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT]} if has_ca else {}
     try:
         client: Any = Redis.from_url(
             url,
@@ -28,6 +32,7 @@ async def connect_redis(settings: Settings) -> AsyncIterator[Any]:
             encoding_errors="backslashreplace",
             socket_timeout=TIMEOUT_S,
             socket_connect_timeout=TIMEOUT_S,
+            **tls,
         )
         client.connection_pool.make_connection()  # opens nothing, but refuses an unknown option
     except (TypeError, ValueError, exceptions.RedisError):
