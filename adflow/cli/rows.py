@@ -12,7 +12,12 @@ _BARS = "·▁▂▃▄▅▆▇█"
 
 
 def ledger_rows(ledger: Row) -> list[Row]:
-    return [{name: ledger[name] for name in ("read", "valid", "invalid", "rejected", "skipped", "in_flight")}]
+    return [
+        {
+            name: ledger[name]
+            for name in ("read", "valid", "invalid", "rejected", "skipped", "duplicate", "in_flight")
+        }
+    ]
 
 
 def top_rows(top: Iterable[Row]) -> Iterator[Row]:

@@ -95,3 +95,7 @@ class Batch(View):
             self.shard.memory[key] = load()
         value: _T = self.shard.memory[key]
         return value
+
+    def forget(self, name: str) -> None:
+        """Have the next `remember` load the value again."""
+        self.shard.memory.pop((self.stage, name), None)

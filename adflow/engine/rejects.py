@@ -80,7 +80,7 @@ def rejects_topic(settings: Settings) -> str:
 def add_to_intake(shard: Shard, stage: str, **amounts: int) -> dict[str, Any]:
     """Add to the stage's counters, and give its row, which the caller may still change.
 
-    A row has `skipped` and `truncated` only once they are above zero.
+    A row has `skipped`, `duplicate` and `truncated` only once they are above zero.
     """
     empty = {"read": 0, "rejected": 0, "replayed": 0, "lost": 0, "reasons": {}}
     intake: dict[str, Any] = shard.rows(INTAKE).get(stage, empty)

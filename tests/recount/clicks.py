@@ -183,7 +183,7 @@ class Recount:
             "invalid": gross - valid,
             "rejected": rejected,
             "skipped": 0,
-            **({"duplicate": self.duplicates} if self.duplicates else {}),
+            "duplicate": self.duplicates,
             "in_flight": 0,
         }
 

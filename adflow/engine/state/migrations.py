@@ -1,8 +1,9 @@
 """Brings the rows that an earlier release stored up to this release's format.
 
-Prefer a new table or an optional trailing item, which need no migration. Otherwise append a step to `STEPS`,
-which raises the format. The owner of each shard runs the missing steps after its restore and before its first
-round, one page of rows in a transaction. The position commits with the page, so a crash repeats nothing.
+Prefer a new table or an optional trailing item, which need no migration. Otherwise raise `FORMAT`, and append
+steps to `STEPS` in the job's `migrations` module. The owner of each shard runs the missing steps after its
+restore and before its first round, one page of rows in a transaction. The position commits with the page, so
+a crash repeats nothing.
 
 A step cannot change what is still on its way. Agents must accept the messages of earlier formats, and outputs
 must accept the earlier rows of a result table.
@@ -15,6 +16,9 @@ from typing import Any, NamedTuple
 from adflow.engine.batch import ROUND_ROWS
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Spread, Table
+from adflow.registry import declared
+
+FORMAT = 2
 
 FORMATS = Table(
     "formats",
@@ -27,31 +31,44 @@ _KEY = "rows"
 
 
 class Step(NamedTuple):
-    # Declare it anew beside the step, with the stored table's code, so that the step outlives the table.
+    """Never change, move or remove a released step."""
+
+    # The format that it leads to.
+    format: int
     table: Table
     # Called once with each key and value of the table. It may put or delete that row, and any row of the
     # shard's other tables.
     convert: Callable[[Shard, str, Any], None]
-
-
-# The first step leads from format 1 to format 2. Never change or remove a released step.
-STEPS: list[Step] = []
+    # A page has fewer rows by this factor, for a step that makes several rows of one.
+    weight: int = 1
 
 
 def current_format() -> int:
-    return 1 + len(STEPS)
+    return FORMAT
 
 
 def migrate_page(shards: Iterable[Shard]) -> bool:
     """Convert the next page of rows. The caller commits and calls again, until this returns False."""
+    steps = [step for of_job in declared("migrations", "STEPS").values() for step in of_job]
+    has_changed = False
     for shard in shards:
-        position = shard.rows(FORMATS).get(_KEY, {"format": 1, "after": ""})
-        if (stored := position["format"]) < current_format():
-            step = STEPS[stored - 1]
-            page = list(islice(shard.rows(step.table).scan(after=position["after"]), ROUND_ROWS))
-            last_key = ""
-            for last_key, value in page:
-                step.convert(shard, last_key, value)
-            shard.rows(FORMATS).put(_KEY, {"format": stored if page else stored + 1, "after": last_key})
-            return True
-    return False
+        position = shard.rows(FORMATS).get(_KEY, {"format": 1})
+        while (stored := position["format"]) < FORMAT:
+            index, page = position.get("step", 0), []
+            if due := [step for step in steps if step.format == stored + 1][index:]:
+                rows = shard.rows(due[0].table).scan(after=position.get("after", ""))
+                page = list(islice(rows, max(1, ROUND_ROWS // due[0].weight)))
+                for key, value in page:
+                    due[0].convert(shard, key, value)
+                position = {
+                    "format": stored,
+                    "step": index + (not page),
+                    "after": page[-1][0] if page else "",
+                }
+            else:
+                position = {"format": stored + 1}
+            shard.rows(FORMATS).put(_KEY, position)
+            has_changed = True
+            if page:
+                return True
+    return has_changed

@@ -8,19 +8,20 @@ from collections.abc import Sequence
 
 from adflow.engine.batch import Batch, split
 from adflow.engine.channel import Channel
-from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.spool import Spool
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist, channels
-from adflow.jobs.clicks.changes import Invalidations, minutes_of, places_of
-from adflow.jobs.clicks.schema import USER
-from adflow.jobs.clicks.verdict import is_offence, is_valid
+from adflow.jobs.clicks.changes import Changes, minutes_of, places_of, tallies_of
+from adflow.jobs.clicks.click import USER, as_clicks
+from adflow.jobs.clicks.verdict import BLACKLISTED, VALID, is_offence, is_valid
 
 # Tells `screen` that every click has been read.
 END: Channel[bool] = Channel("screen", "end")
 
 # Memory holds the user-ad pairs of one bucket at a time.
 _BUCKETS = 256
+# Invalid clicks are summed once so many have been found.
+_SUMMED_CLICKS = 50_000
 
 
 class BatchMode:
@@ -37,6 +38,7 @@ class BatchMode:
         for day, clicks in batch.records.items():
             self._gross[day].update(places_of(clicks))
             batch.send(channels.GROSS_BY_MINUTE, 0, list(Counter(minutes_of(clicks)).items()), day)
+            batch.send(channels.TALLIES, 0, tallies_of(as_clicks(clicks), {VALID.reason: 1}), day)
             for bucket, part in enumerate(split(clicks, USER, _BUCKETS)):
                 if part:
                     pages[bucket][day] = part
@@ -50,11 +52,11 @@ class BatchMode:
         while self._gross:
             day, sums = self._gross.popitem()
             batch.send(channels.GROSS_BY_CITY, 0, list(sums.items()), day)
-        invalid = Invalidations(batch)
+        changes = Changes(batch)
         for bucket in self._spool.buckets():
             if offenders := self._ban_offenders(batch, bucket):
-                self._invalidate(bucket, offenders, invalid)
-        invalid.send()
+                self._invalidate(bucket, offenders, changes)
+        changes.send()
 
     def _ban_offenders(self, batch: Batch, bucket: int) -> dict[str, str | None]:
         """Ban the offenders among a bucket's users, and give their ban days."""
@@ -71,9 +73,12 @@ class BatchMode:
                     offenders[user] = blacklist.bans(batch)[user]
         return offenders
 
-    def _invalidate(self, bucket: int, offenders: dict[str, str | None], invalid: Invalidations) -> None:
+    def _invalidate(self, bucket: int, offenders: dict[str, str | None], changes: Changes) -> None:
+        found = 0
         for page in self._spool.pages(bucket):
-            for day, clicks in page.items():
-                for time_ms, province, city, user, ad in clicks:
-                    if user in offenders and not is_valid(day, offenders[user]):
-                        invalid.add(day, ad, [(time_ms // MINUTE_MS, province, city, 1)], 1)
+            for day, rows in page.items():
+                for click in as_clicks([row for row in rows if row[USER] in offenders]):
+                    if not is_valid(day, offenders[click[USER]]):
+                        changes.move(day, click, VALID, BLACKLISTED)
+                        if (found := found + 1) % _SUMMED_CLICKS == 0:
+                            changes.send()

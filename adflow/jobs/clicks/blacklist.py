@@ -4,16 +4,25 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from datetime import date
 from functools import cache, lru_cache
+from heapq import merge
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.days.dates import day_of
+from adflow.engine.days.dates import day_of, start_of
 from adflow.engine.days.day_state import day_states
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.channels import Command
-from adflow.jobs.clicks.tables import COMMANDS, OFFENCES, RETRACTIONS, UNSETTLED_COMMANDS, USERS
-from adflow.jobs.clicks.verdict import SHARED_IDS, BanState
+from adflow.jobs.clicks.rules.versions import ActiveRule
+from adflow.jobs.clicks.tables import (
+    COMMANDS,
+    OFFENCES,
+    RETRACTIONS,
+    RULE_OFFENCES,
+    UNSETTLED_COMMANDS,
+    USERS,
+)
+from adflow.jobs.clicks.verdict import SHARED_IDS, BanState, standing_on
 
 # A command's row lists up to this many final days. It stores more as a bitmap, so that the row stays small.
 _LISTED_DAYS = 10
@@ -23,6 +32,16 @@ def bans(batch: Batch) -> dict[str, str | None]:
     """The ban day of each of this shard's users who has a ban state."""
     return batch.remember(
         "bans", lambda: {user: row["banned_from"] for user, row in batch.rows(USERS).scan()}
+    )
+
+
+def standing_of(batch: Batch, user: str, day: str) -> int:
+    return standing_on(day, bans(batch).get(user), user in _allowed(batch))
+
+
+def _allowed(batch: Batch) -> set[str]:
+    return batch.remember(
+        "allowed", lambda: {user for user, row in batch.rows(USERS).scan() if row.get("allowed")}
     )
 
 
@@ -39,14 +58,35 @@ def offence_days(view: View, user: str, ban_state: BanState) -> Iterator[str]:
     """The day of each offence that is not forgiven, oldest first."""
     # An earlier release stored offences of the shared ids. They stay as history, and ban no one.
     if user not in SHARED_IDS:
-        for key, _ in view.rows(OFFENCES).scan(user, after=join_key(user, ban_state.forgiven_through) + "\n"):
-            yield split_key(key)[1]
+        after = join_key(user, ban_state.forgiven_through) + "\n"
+        scans = [view.rows(table).scan(user, after=after) for table in (OFFENCES, RULE_OFFENCES)]
+        yield from merge(*((split_key(key)[1] for key, _ in scan) for scan in scans))
 
 
 def add_offence(batch: Batch, day: str, user: str, ad: str, *, retract: bool = True) -> None:
     """Store the offence, and ban the user. A report counts invalid clicks itself, so does not `retract`."""
     offence = {"threshold": batch.settings.ban_threshold, "time_ms": batch.now_ms}
     batch.rows(OFFENCES).put(join_key(user, day, ad), offence)
+    _follow_offence(batch, day, user, retract=retract)
+
+
+def add_rule_offence(batch: Batch, day: str, user: str, active: ActiveRule, click_ms: int) -> None:
+    """`click_ms` lies in the window that has passed the limit. A day keeps its earliest such window."""
+    key, rule = join_key(user, day, str(active.number)), active.rule
+    window_ms = start_of(day, batch.settings.zone)
+    if rule.per_ms:
+        window_ms += (click_ms - window_ms) // rule.per_ms * rule.per_ms
+    offence = batch.rows(RULE_OFFENCES).get(key) or {
+        "rule": rule.name,
+        **{name: getattr(rule, name) for name in ("by", "distinct", "over", "per_ms")},
+        "window_ms": window_ms,
+        "time_ms": batch.now_ms,
+    }
+    batch.rows(RULE_OFFENCES).put(key, offence | {"window_ms": min(window_ms, offence["window_ms"])})
+    _follow_offence(batch, day, user, retract=True)
+
+
+def _follow_offence(batch: Batch, day: str, user: str, *, retract: bool) -> None:
     # A new offence can only move the ban earlier, so the user's other offences need not be read.
     before = bans(batch).get(user)
     if before is None or day < before:
@@ -117,7 +157,8 @@ def _apply_command(batch: Batch, command: Command) -> dict[str, Any]:
         _store(batch, user, ban_state, after)
         # Even if the ban day stays, the user's rows are read once, to tell whether the id was ever seen.
         unsettled = batch.rows(UNSETTLED_COMMANDS).get(user, []) if is_known else []
-        if after != before or not (unsettled and user in awaiting_retraction(batch)):
+        has_changed = (after, ban_state.allowed) != (before, was_allowed)
+        if has_changed or not (unsettled and user in awaiting_retraction(batch)):
             _start_retraction(batch, user)
         batch.rows(UNSETTLED_COMMANDS).put(user, [*unsettled, command["id"]])
     return {
@@ -126,9 +167,10 @@ def _apply_command(batch: Batch, command: Command) -> dict[str, Any]:
         "banned_before": before,
         "banned_from": ban_state.banned_from,
         "ended_allow": was_allowed and not ban_state.allowed,
+        "began_allow": ban_state.allowed and not was_allowed,
         "taken_back": 0,
         "restored": 0,
-        "seen": is_known and any(batch.rows(OFFENCES).scan(user)),
+        "seen": is_known and any(any(batch.rows(table).scan(user)) for table in (OFFENCES, RULE_OFFENCES)),
     }
 
 
@@ -144,6 +186,10 @@ def _store(batch: Batch, user: str, ban_state: BanState, banned_from: str | None
     if banned_from != ban_state.banned_from:
         ban_state.banned_from, ban_state.changed_ms = banned_from, batch.now_ms
     bans(batch)[user] = banned_from
+    if ban_state.allowed:
+        _allowed(batch).add(user)
+    else:
+        _allowed(batch).discard(user)
     batch.rows(USERS).put(user, dict(vars(ban_state)))
 
 

@@ -1,60 +1,107 @@
-"""What `screen` tells `count` and `trend`: sums, so that a hot ad costs one item per city or minute."""
+"""What new clicks and changed verdicts add to the counts. They are sent as sums, so a hot ad costs little."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.days.dates import MINUTE_MS
-from adflow.engine.state.table import shard_of
+from adflow.engine.state.table import join_key
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import channels
-from adflow.jobs.clicks.schema import AD
-from adflow.jobs.clicks.tables import add_to_ledger
+from adflow.jobs.clicks.click import AD, CITY, EXTRAS, PROVINCE, TIME, UNKNOWN, Click, column, to_micros
+from adflow.jobs.clicks.tables import LEDGER, MOVED_BY_RULES, RULE_CLICKS, add_to_sums, quarter_key
+from adflow.jobs.clicks.verdict import VALID, Verdict
+
+# The fields by which a rule's marked clicks are ranked.
+TOP_FIELDS = ("user", "ip", "publisher")
 
 
-def send_clicks(batch: Batch, day: str, clicks: Sequence[Row], invalid: Sequence[Row]) -> None:
-    """`invalid` are those of the clicks that were invalid on arrival."""
-    for some, by_city, by_minute in (
-        (clicks, channels.GROSS_BY_CITY, channels.GROSS_BY_MINUTE),
-        (invalid, channels.INVALID_BY_CITY, channels.INVALID_BY_MINUTE),
-    ):
-        for shard, part in enumerate(batch.split(some, by=AD)):
-            batch.send(by_city, shard, list(Counter(places_of(part)).items()), day)
-            batch.send(by_minute, shard, list(Counter(minutes_of(part)).items()), day)
-    add_to_ledger(batch, len(clicks), len(invalid))
+class Changes:
+    """Collects one batch's changes. Nothing takes effect before `send`."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        # By day, the verdict before and after, and the cause.
+        self._moved: defaultdict[tuple[str, Verdict, Verdict, int], list[Click]] = defaultdict(list)
+
+    def add_gross(self, day: str, clicks: Sequence[Click]) -> None:
+        """Count new clicks as valid. Those that are not must be moved as well."""
+        for shard, part in enumerate(self.batch.split(clicks, by=AD)):
+            self._send_sums(channels.GROSS_BY_CITY, shard, day, places_of(part), 1)
+            self._send_sums(channels.GROSS_BY_MINUTE, shard, day, minutes_of(part), 1)
+            self.batch.send(channels.TALLIES, shard, tallies_of(part, {VALID.reason: 1}), day)
+        add_to_sums(self.batch, LEDGER, {"screen": (len(clicks), 0)})
+
+    def move(self, day: str, click: Click, before: Verdict, after: Verdict, cause: int = 0) -> None:
+        """`cause` is the version of the rules whose coming has changed the verdict, if one has."""
+        if before != after:
+            self._moved[day, before, after, cause].append(click)
+
+    def send(self) -> None:
+        for (day, before, after, cause), clicks in self._moved.items():
+            if before.reason != after.reason:
+                self._change_reason(day, clicks, before, after, cause)
+            for rule in sorted({*before.marked, *after.marked}):
+                marked = (rule in after.marked) - (rule in before.marked)
+                invalid = (rule == after.reason) - (rule == before.reason)
+                self._count_for_rule(day, clicks, rule, marked, invalid)
+        self._moved.clear()
+
+    def _change_reason(
+        self, day: str, clicks: list[Click], before: Verdict, after: Verdict, cause: int
+    ) -> None:
+        sign = before.is_valid - after.is_valid
+        for shard, part in enumerate(self.batch.split(clicks, by=AD)):
+            self.batch.send(
+                channels.TALLIES, shard, tallies_of(part, {before.reason: -1, after.reason: 1}), day
+            )
+            if sign:
+                self._send_sums(channels.INVALID_BY_CITY, shard, day, places_of(part), sign)
+                self._send_sums(channels.INVALID_BY_MINUTE, shard, day, minutes_of(part), sign)
+        add_to_sums(self.batch, LEDGER, {"screen": (0, sign * len(clicks))})
+        if cause:
+            moved = (len(clicks) * (sign > 0), len(clicks) * (sign < 0))
+            add_to_sums(self.batch, MOVED_BY_RULES, {f"{cause:06}": moved})
+
+    def _count_for_rule(self, day: str, clicks: list[Click], rule: str, marked: int, invalid: int) -> None:
+        quarters = Counter(map(quarter_key, map(itemgetter(TIME), clicks))) if marked or invalid else {}
+        sums = {join_key(day, rule, quarter): (marked * n, invalid * n) for quarter, n in quarters.items()}
+        add_to_sums(self.batch, RULE_CLICKS, sums)
+        for field in TOP_FIELDS if marked else ():
+            values = Counter(filter(None, column(clicks, field)))
+            items = [(value, rule, field, marked * count) for value, count in values.items()]
+            self.batch.scatter(channels.MARKED_BY_VALUE, items, by=0, day=day)
+
+    def _send_sums(self, channel: Channel[Any], shard: int, day: str, keys: list[Any], sign: int) -> None:
+        sums = Counter(keys).items()
+        self.batch.send(channel, shard, list(sums) if sign == 1 else [(key, -n) for key, n in sums], day)
 
 
 def places_of(clicks: Sequence[Row]) -> list[str]:
-    return [f"{ad}\t{province}\t{city}" for _, province, city, _, ad in clicks]
+    return list(map("\t".join, map(itemgetter(AD, PROVINCE, CITY), clicks)))
 
 
 def minutes_of(clicks: Sequence[Row]) -> list[tuple[str, int]]:
-    return [(ad, time_ms // MINUTE_MS) for time_ms, _, _, _, ad in clicks]
+    return [(click[AD], click[TIME] // MINUTE_MS) for click in clicks]
 
 
-class Invalidations:
-    """Collects the stored clicks that become invalid, or valid again."""
-
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
-        self._sums: defaultdict[tuple[Channel[Any], int, str], Counter[Any]] = defaultdict(Counter)
-        self._total = 0
-
-    def add(self, day: str, ad: str, entries: Iterable[Row], sign: int) -> int:
-        """Take back the entries of a row of `user_ads`, or with a `sign` of -1 restore them. Give the sum."""
-        before = self._total
-        shard = shard_of(ad, self._batch.settings.partitions)
-        places = self._sums[channels.INVALID_BY_CITY, shard, day]
-        minutes = self._sums[channels.INVALID_BY_MINUTE, shard, day]
-        for minute, province, city, clicks in entries:
-            places[f"{ad}\t{province}\t{city}"] += sign * clicks
-            minutes[ad, minute] += sign * clicks
-            self._total += sign * clicks
-        return self._total - before
-
-    def send(self) -> None:
-        for (channel, shard, day), sums in self._sums.items():
-            self._batch.send(channel, shard, list(sums.items()), day)
-        add_to_ledger(self._batch, 0, self._total)
+def tallies_of(clicks: Sequence[Click], signs: dict[str, int]) -> list[channels.Tally]:
+    """The clicks summed by ad and publisher, once for each reason of `signs`."""
+    if not any(map(itemgetter(EXTRAS), clicks)):
+        ads = Counter(map(itemgetter(AD), clicks)).items()
+        return [(ad, UNKNOWN, reason, sign * n, 0, "0") for reason, sign in signs.items() for ad, n in ads]
+    sums: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
+    for _, _, _, _, ad, extras in clicks:
+        total = sums[ad, (extras and extras.get("publisher")) or UNKNOWN]
+        total[0] += 1
+        if extras and (cost := extras.get("cost")):
+            total[1] += 1
+            total[2] += to_micros(cost)
+    return [
+        (ad, publisher, reason, sign * count, sign * priced, str(sign * micros))
+        for reason, sign in signs.items()
+        for (ad, publisher), (count, priced, micros) in sums.items()
+    ]

@@ -5,6 +5,7 @@ from decimal import Decimal
 from functools import lru_cache
 from ipaddress import IPv6Network
 from operator import itemgetter
+from typing import Final, cast
 
 from adflow.formats.schema import Row
 
@@ -12,7 +13,12 @@ from adflow.formats.schema import Row
 # text with no control character, or None if it is empty. An ip and a cost are in their shortest spelling.
 Extras = Mapping[str, str | None]
 Click = tuple[int, str, str, str, str, Extras | None]
-TIME, PROVINCE, CITY, USER, AD, EXTRAS = range(6)
+TIME: Final = 0
+PROVINCE: Final = 1
+CITY: Final = 2
+USER: Final = 3
+AD: Final = 4
+EXTRAS: Final = 5
 
 # Every phone that opts out of tracking sends the all-zero advertising id, so it is no one user.
 SHARED_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
@@ -20,23 +26,21 @@ SHARED_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
 UNKNOWN = "unknown"
 MICROS = 1_000_000
 
+_PLAIN_FIELDS = {"province": PROVINCE, "city": CITY, "ad": AD}
 _FIRST_EXTRAS = ("id", "ip", "agent", "publisher", "cost")
 
 
 def as_clicks(rows: Sequence[Row]) -> list[Click]:
     """A row has its extras only if the mapping names some."""
-    return [(*row, None) if len(row) == EXTRAS else tuple(row) for row in rows]
+    return cast("list[Click]", [(*row, None) if len(row) == EXTRAS else row for row in rows])
 
 
 def column(clicks: Sequence[Click], field: str) -> list[str | None]:
     """Each click's value of the field, or None where it is empty."""
-    if field == "ad":
-        return list(map(itemgetter(AD), clicks))
+    if field in _PLAIN_FIELDS:
+        return list(map(itemgetter(_PLAIN_FIELDS[field]), clicks))
     if field == "user":
         return [None if user in SHARED_IDS else user for user in map(itemgetter(USER), clicks)]
-    if field in ("province", "city"):
-        places = map(itemgetter(PROVINCE if field == "province" else CITY), clicks)
-        return [None if place == UNKNOWN else place for place in places]
     if field == "subnet":
         return [ip and subnet_of(ip) for ip in column(clicks, "ip")]
     return [extras.get(field) if extras else None for extras in map(itemgetter(EXTRAS), clicks)]

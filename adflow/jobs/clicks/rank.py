@@ -15,11 +15,20 @@ def merge_leaders(batch: Batch, leaders: list[tuple[str, int, list[Any]]]) -> No
 
 def add_to_day(batch: Batch, day: str, added: list[tuple[int, int]]) -> None:
     gross, invalid = map(sum, zip(*added, strict=True))
-    totals = batch.rows(DAY_TOTALS).get(day, {"gross": 0, "invalid": 0, "final": False})
+    totals = _totals(batch, day)
     totals["gross"] += gross
     totals["invalid"] += invalid
     batch.rows(DAY_TOTALS).put(day, totals)
     add_to_ledger(batch, gross, invalid)
+
+
+def name_version(batch: Batch, day: str, version: int) -> None:
+    batch.rows(DAY_TOTALS).put(day, _totals(batch, day) | {"rules": version})
+
+
+def _totals(batch: Batch, day: str) -> dict[str, Any]:
+    totals: dict[str, Any] = batch.rows(DAY_TOTALS).get(day, {"gross": 0, "invalid": 0, "final": False})
+    return totals
 
 
 def mark_final(batch: Batch, day: str) -> None:

@@ -32,13 +32,14 @@ from adflow.formats.files import read_areas
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks.agents import build as click_job
 from adflow.jobs.clicks.batch_mode import END, BatchMode
+from adflow.jobs.clicks.click import TIME
 from adflow.jobs.clicks.no_retract import screen_in_order
 from adflow.jobs.clicks.queries.blacklist import banned_part
 from adflow.jobs.clicks.queries.days import days
 from adflow.jobs.clicks.queries.ledger import ledger
 from adflow.jobs.clicks.queries.top import read_rankings
 from adflow.jobs.clicks.queries.trend import describe_hour, read_series
-from adflow.jobs.clicks.schema import CLICK, TIME
+from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.tables import COUNTS
 from adflow.settings import Settings, load_settings
 

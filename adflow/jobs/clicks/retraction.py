@@ -11,7 +11,8 @@ from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import open_days
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import blacklist
-from adflow.jobs.clicks.changes import Invalidations
+from adflow.jobs.clicks.changes import Changes
+from adflow.jobs.clicks.rules.versions import Versions
 from adflow.jobs.clicks.tables import (
     COMMANDS,
     JUDGED_BY,
@@ -21,19 +22,20 @@ from adflow.jobs.clicks.tables import (
     USER_ADS,
     WATCHED,
 )
-from adflow.jobs.clicks.user_ads import UserRows
+from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, STANDING, UserRows, clicks_of, verdicts_of
 from adflow.jobs.clicks.verdict import SHARED_IDS, is_offence, is_valid, watched_from
 
 # Storing one user's progress and updating their commands takes about as long as reading this many rows.
 _USER_ROWS = 8
 
 
-def retract(batch: Batch) -> None:
-    """Correct each row of `user_ads` that is counted as valid though its user is banned, or the reverse."""
+def retract(changes: Changes) -> None:
+    """Correct each row of `user_ads` that is counted by another standing than its user has."""
+    batch = changes.batch
     waiting = blacklist.awaiting_retraction(batch)
     if not waiting:
         return
-    days, bans, invalid = open_days(batch), blacklist.bans(batch), Invalidations(batch)
+    days, versions = open_days(batch), Versions(batch)
     # Users who have got equally far go on together, so that each day is read once for all of them.
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for user, after in islice(waiting.items(), batch.page_rows):
@@ -44,19 +46,22 @@ def retract(batch: Batch) -> None:
         rows = UserRows(batch, days, dict.fromkeys(users, ""), after, budget)
         # For each user who has a row: the clicks taken back by day, negative if they were restored.
         taken_back: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for key, (clicks, valid, entries) in rows:
-            day, user, ad, *_ = split_key(key)
+        for key, row in rows:
+            day, user, *_ = split_key(key)
             by_day = taken_back[user]
-            if valid != is_valid(day, bans[user]):
-                by_day[day] += invalid.add(day, ad, entries, 1 if valid else -1)
-                corrected[key] = [clicks, not valid, entries]
+            if row[STANDING] != (standing := blacklist.standing_of(batch, user, day)):
+                verdicts = verdicts_of(versions, row), verdicts_of(versions, row, standing)
+                for click, old, new in zip(clicks_of(key, row), *verdicts, strict=True):
+                    changes.move(day, click, old, new)
+                    by_day[day] += old.is_valid - new.is_valid
+                row[STANDING] = standing
+                corrected[key] = row
         _update_commands(batch, users if rows.after is None else list(taken_back), taken_back)
         _store_progress(batch, users, rows.after)
         if (budget := rows.budget - _USER_ROWS * len(users)) <= 0:
             break
     # These are written last, because a scan that follows many writes has to sort them.
     batch.rows(USER_ADS).update(corrected)
-    invalid.send()
     if waiting:
         batch.wake_at(batch.now_ms)
 
@@ -69,7 +74,7 @@ def _update_commands(batch: Batch, users: list[str], taken_back: dict[str, Count
         newest_first = [commands[key] for key in reversed(keys)]
         for day, clicks in taken_back.get(user, Counter()).items():
             command = next((command for command in newest_first if _changed(command, day)), None)
-            if command and is_valid(day, command["banned_from"]) == (clicks < 0):
+            if command and _changed(command, day) * clicks > 0:
                 command["restored" if clicks < 0 else "taken_back"] += abs(clicks)
         if user in taken_back or any(command["seen"] for command in newest_first):
             for command in newest_first:
@@ -77,8 +82,10 @@ def _update_commands(batch: Batch, users: list[str], taken_back: dict[str, Count
         batch.rows(COMMANDS).update(commands)
 
 
-def _changed(command: dict[str, Any], day: str) -> bool:
-    return is_valid(day, command["banned_before"]) != is_valid(day, command["banned_from"])
+def _changed(command: dict[str, Any], day: str) -> int:
+    """1 if the command can have taken clicks of the day back, -1 if it can have restored some, or else 0."""
+    by_ban = is_valid(day, command["banned_before"]) - is_valid(day, command["banned_from"])
+    return by_ban or int(command.get("ended_allow", 0) - command.get("began_allow", 0))
 
 
 def _store_progress(batch: Batch, users: list[str], after: str | None) -> None:
@@ -122,10 +129,10 @@ def _judge_rows(batch: Batch, after: str, lowest: int) -> str | None:
     # The users who have lost an offence on the day that their ban starts.
     to_judge: set[str] = set()
     budget, last = batch.page_rows, None
-    for key, (clicks, _, entries) in batch.rows(USER_ADS).scan(after=after):
+    for key, row in batch.rows(USER_ADS).scan(after=after):
         day, user, ad, *_ = split_key(key)
-        budget -= 1 + len(entries) // _USER_ROWS
-        if clicks is not None and day in days:
+        budget -= 1 + len(row[ENTRIES]) // _USER_ROWS
+        if (clicks := row[CLICKS]) is not None and day in days:
             if clicks >= watched_from(threshold):
                 batch.rows(WATCHED).put(key, True)
             if is_offence(user, clicks, threshold):
@@ -144,8 +151,8 @@ def _judge_rows(batch: Batch, after: str, lowest: int) -> str | None:
     return last
 
 
-def is_settled(batch: Batch, day: str) -> bool:
-    """Whether no ban or threshold is still being applied, so that a day may close."""
+def is_retracted(batch: Batch) -> bool:
+    """Whether no ban or threshold is still being applied."""
     return (
         not blacklist.awaiting_retraction(batch) and batch.rows(JUDGED_BY).get(batch.stage)["after"] is None
     )

@@ -14,13 +14,14 @@ from adflow.web.route import Route, Shape
 
 
 class Ledger(Shape):
-    """read = valid + invalid + rejected + skipped + in_flight"""
+    """read = valid + invalid + rejected + skipped + duplicate + in_flight"""
 
     read: int
     valid: int
     invalid: int
     rejected: int
     skipped: int
+    duplicate: int
     in_flight: int
 
 

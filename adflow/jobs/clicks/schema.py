@@ -21,4 +21,3 @@ CLICK = Schema(
         Field("cost", "amount", required=False),
     ),
 )
-TIME, PROVINCE, CITY, USER, AD = range(5)

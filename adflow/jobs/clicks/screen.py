@@ -1,72 +1,101 @@
-"""Counts each user's clicks on each ad, and finds the offences."""
+"""Takes in each user's clicks: drops the resends, stores the others, and has the rules judge them."""
 
-from collections import Counter
+from collections.abc import Sequence
+from hashlib import blake2b
 from operator import itemgetter
 from typing import Any
 
-from adflow.engine.batch import Batch
-from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.days.day_state import admit
+from adflow.engine.rejects import add_to_intake
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
-from adflow.jobs.clicks.schema import USER
-from adflow.jobs.clicks.tables import USER_ADS, WATCHED
-from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, VALID
-from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
+from adflow.jobs.clicks.changes import Changes
+from adflow.jobs.clicks.click import TIME, USER, Click, as_clicks, order_key
+from adflow.jobs.clicks.rules.judging import Unseen, show_to_rules
+from adflow.jobs.clicks.rules.rejudging import Rejudging
+from adflow.jobs.clicks.rules.versions import in_force
+from adflow.jobs.clicks.tables import CLICK_IDS, USER_ADS, WATCHED
+from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, PAGE_CLICKS, STANDING, VERSION, clicks_of, page_key
+from adflow.jobs.clicks.verdict import BANNED, BLACKLISTED, CLEAR, VALID, is_offence, watched_from
 
-# A list of this many entries moves to a row of its own, so that a bot's row stays small.
-_PAGE_ENTRIES = 128
 _SLICE_CLICKS = 1000
 
 
-def count_per_user_and_ad(batch: Batch, day: str, clicks: list[Row]) -> list[Row]:
-    """Count the clicks, note each new offence, and give the clicks that are invalid on arrival."""
+def take_clicks(changes: Changes, day: str, rows: Sequence[Row]) -> None:
+    batch = changes.batch
     admit(batch, day)
     # In the order of the table's keys, and few enough at a time to stay in the processor's cache.
-    by_user = sorted(clicks, key=itemgetter(USER))
-    invalid = []
+    clicks = sorted(as_clicks(rows), key=itemgetter(USER))
+    new, rejudging = Unseen(), Rejudging(changes)
     for first in range(0, len(clicks), _SLICE_CLICKS):
-        invalid += _count_clicks(batch, day, by_user[first : first + _SLICE_CLICKS])
-    return invalid
+        _store(changes, day, clicks[first : first + _SLICE_CLICKS], new, rejudging)
+    changes.add_gross(day, new.clicks)
+    if resends := len(clicks) - len(new.clicks):
+        add_to_intake(batch.shard, "route", duplicate=resends)
+    rejudging.finish()
+    show_to_rules(changes, day, in_force(batch).rules, new)
 
 
-def _count_clicks(batch: Batch, day: str, clicks: list[Row]) -> list[Row]:
-    """Add the clicks to their rows of `user_ads`, and give those that are invalid.
+def _store(changes: Changes, day: str, clicks: list[Click], new: Unseen, rejudging: Rejudging) -> None:
+    """Add each click that is no resend to its row of `user_ads`, and to `new`.
 
-    A click is as valid as the row that it joins, even if the user's ban has just changed, because `retract`
-    corrects whole rows.
+    A click has the standing of the row that it joins, even if the user's ban has just changed, because
+    `retract` corrects whole rows.
     """
-    threshold = batch.settings.ban_threshold
+    batch = changes.batch
+    threshold, version, bans = batch.settings.ban_threshold, in_force(batch).version, blacklist.bans(batch)
     watched, one_too_many = watched_from(threshold), threshold + 1
-    bans = blacklist.bans(batch)
-    keys = [f"{day}\t{user}\t{ad}" for _, _, _, user, ad in clicks]
+    keys = [f"{day}\t{user}\t{ad}" for _, _, _, user, ad, _ in clicks]
     rows = batch.rows(USER_ADS).load(dict.fromkeys(keys))
-    offences, invalid = [], []
+    for key, row in rows.items():
+        if row[VERSION] != version:
+            rejudging.update(key, row)
+    offences = []
     for key, click in zip(keys, clicks, strict=True):
-        time_ms, province, city, user, ad = click
-        entry = (time_ms // MINUTE_MS, province, city, 1)
+        time_ms, province, city, user, ad, extras = click
         row = rows.get(key)
         if row is None:
-            row = rows[key] = [1, user not in bans or is_valid(day, bans[user]), [entry]]
+            standing = blacklist.standing_of(batch, user, day) if user in bans else CLEAR
+            row = rows[key] = [1, standing, [(time_ms, province, city, extras, None)], version]
+        elif extras and extras.get("id") and _is_resend(changes, key, row, click):
+            continue
         else:
             row[CLICKS] += 1
-            row[ENTRIES].append(entry)
+            row[ENTRIES].append((time_ms, province, city, extras, None))
+            if row[CLICKS] == 2:
+                time_ms, province, city, extras, _ = row[ENTRIES][0]
+                new.firsts.append((time_ms, province, city, user, ad, extras))
             if row[CLICKS] == watched:
                 batch.rows(WATCHED).put(key, True)
-            if len(row[ENTRIES]) == _PAGE_ENTRIES:
-                rows[f"{key}\t{row[CLICKS]:012}"] = _move_entries(row)
-        if not row[VALID]:
-            invalid.append(click)
+            if len(row[ENTRIES]) == PAGE_CLICKS:
+                rows[page_key(key, row[CLICKS])] = _move_entries(changes, key, row)
+        new.clicks.append(click)
+        new.numbers.append(row[CLICKS])
+        if row[STANDING] == BANNED:
+            changes.move(day, click, VALID, BLACKLISTED)
         if row[CLICKS] == one_too_many and is_offence(user, one_too_many, threshold):
             offences.append((user, ad))
     batch.rows(USER_ADS).update(rows)
     for user, ad in offences:
         blacklist.add_offence(batch, day, user, ad)
-    return invalid
 
 
-def _move_entries(row: list[Any]) -> list[Any]:
-    """Take the entries out of the row, and give a new row that holds their sums."""
-    sums = Counter((minute, province, city) for minute, province, city, _ in row[ENTRIES])
-    row[ENTRIES] = []
-    return [None, row[VALID], [(*where, clicks) for where, clicks in sums.items()]]
+def _is_resend(changes: Changes, key: str, row: list[Any], click: Click) -> bool:
+    """Whether the user's clicks on this ad already hold one that is equal in every field."""
+    if any(entry[0] == click[TIME] for entry in row[ENTRIES]) and order_key(click) in map(
+        order_key, clicks_of(key, row)
+    ):
+        return True
+    return row[CLICKS] >= PAGE_CLICKS and bool(changes.batch.rows(CLICK_IDS).get(_id_key(key, click)))
+
+
+def _move_entries(changes: Changes, key: str, row: list[Any]) -> list[Any]:
+    """Take the entries out of the row, so that a bot's row stays small, and give a page that holds them."""
+    with_ids = [click for click in clicks_of(key, row) if click[-1] and click[-1].get("id")]
+    changes.batch.rows(CLICK_IDS).update({_id_key(key, click): True for click in with_ids})
+    page, row[ENTRIES] = [None, *row[1:]], []
+    return page
+
+
+def _id_key(key: str, click: Click) -> str:
+    return f"{key}\t{blake2b(order_key(click).encode(), digest_size=16).hexdigest()}"

@@ -1,14 +1,27 @@
 """The click job's tables. A minute is whole minutes since the epoch, and an hour whole hours."""
 
+from collections.abc import Mapping
+
 from adflow.engine.batch import Batch
+from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.table import Retention, Spread, Table
+
+QUARTER_MS = 15 * MINUTE_MS
 
 USER_ADS = Table(
     "user_ads",
     "U",
     ("day", "user", "ad", "page"),
-    "[clicks, counted as valid, [[minute, province, city, clicks]]]. Older entries move to rows with a page, "
-    "whose first item is null.",
+    "[clicks, the user's standing, [[time, province, city, further fields, marks]], the rules' version]. "
+    "Older entries move to rows with a page, whose first item is null.",
+    Retention.OPEN,
+    sharded_by="user",
+)
+CLICK_IDS = Table(
+    "click_ids",
+    "I",
+    ("day", "user", "ad", "digest"),
+    "Marks each click with an id that has moved to a page of `user_ads`, so that a resend is found.",
     Retention.OPEN,
     sharded_by="user",
 )
@@ -22,6 +35,13 @@ WATCHED = Table(
 )
 OFFENCES = Table(
     "offences", "O", ("user", "day", "ad"), "The threshold that a user passed, and when.", sharded_by="user"
+)
+RULE_OFFENCES = Table(
+    "rule_offences",
+    "F",
+    ("user", "day", "rule"),
+    "The limit that bans which a user passed, and when. A rule is known here by its number.",
+    sharded_by="user",
 )
 USERS = Table(
     "users",
@@ -61,6 +81,106 @@ RETRACTIONS = Table(
     sharded_by="user",
 )
 
+# The owner of a window is the user, for a rule by user, and else the values of `by`.
+RULE_WINDOWS = Table(
+    "rule_windows",
+    "K",
+    ("day", "owner", "values", "rule", "window", "part"),
+    "What a repeat or a limit has counted in a window, and the clicks that it has not marked so far.",
+    Retention.OPEN,
+    sharded_by="owner",
+)
+RELEASED_WINDOWS = Table(
+    "released_windows",
+    "M",
+    ("stage", "day", "owner", "values", "rule", "window"),
+    "The pages of clicks that are still to be marked, in a window that has passed its limit.",
+    sharded_by="owner",
+)
+RULE_CLICKS = Table(
+    "rule_clicks",
+    "S",
+    ("day", "rule", "quarter"),
+    "[clicks that the rule marks, clicks whose reason it is] in a quarter of an hour.",
+    Retention.HISTORY,
+    sharded_by=Spread.SUMMED,
+)
+RULE_TOPS = Table(
+    "rule_tops",
+    "X",
+    ("day", "rule", "field", "value"),
+    "The clicks that a rule marks, by user, IP and publisher.",
+    Retention.OPEN,
+    sharded_by="value",
+)
+RULE_MESSAGES = Table(
+    "rule_messages",
+    "#",
+    ("kind",),
+    "[sent, received] of the clicks and marks that travel to and from `judge`.",
+    sharded_by=Spread.SUMMED,
+)
+MOVED_BY_RULES = Table(
+    "moved_by_rules",
+    "$",
+    ("version",),
+    "[taken back, restored] of the stored clicks, when a version of the rules came.",
+    sharded_by=Spread.SUMMED,
+)
+RULE_VERSIONS = Table(
+    "rule_versions",
+    "V",
+    ("version",),
+    "The rules' names, modes and numbers, and who applied them, when and why.",
+    sharded_by=Spread.COPIED,
+)
+RULES_IN_FORCE = Table(
+    "rules_in_force",
+    "Y",
+    ("version", "part"),
+    "The version in force, under the key `version`, and its packed file.",
+    sharded_by=Spread.COPIED,
+)
+RULEBOOK = Table(
+    "rulebook",
+    "%",
+    ("part",),
+    "The newest version of the rules, and the requests that wait.",
+    sharded_by=Spread.FIRST_SHARD,
+)
+RULE_REQUESTS = Table(
+    "rule_requests",
+    "&",
+    ("id",),
+    "Each request to apply a rules file, and the version that came of it.",
+    sharded_by=Spread.FIRST_SHARD,
+)
+RULE_FILES = Table(
+    "rule_files",
+    "*",
+    ("id", "part"),
+    "A request's packed file, until the days that it judged have expired.",
+    sharded_by=Spread.FIRST_SHARD,
+)
+
+AD_DAYS = Table(
+    "ad_days",
+    "+",
+    ("day", "ad"),
+    'By reason, where "" is valid: [clicks, those that have a cost, their cost in millionths as text].',
+    Retention.HISTORY,
+    result=True,
+    sharded_by="ad",
+)
+PUBLISHER_ADS = Table(
+    "publisher_ads",
+    "=",
+    ("day", "publisher", "ad"),
+    'Clicks by reason, where "" is valid.',
+    Retention.HISTORY,
+    result=True,
+    sharded_by="ad",
+)
 COUNTS = Table(
     "counts",
     "C",
@@ -121,7 +241,7 @@ DAY_TOTALS = Table(
     "day_totals",
     "D",
     ("day",),
-    "Gross and invalid clicks, and whether the day is final.",
+    "Gross and invalid clicks, whether the day is final, and then the version of its rules.",
     Retention.HISTORY,
     result=True,
     sharded_by="day",
@@ -138,24 +258,30 @@ JUDGED_BY = Table(
     "judged_by",
     "J",
     ("stage",),
-    "The threshold, or the areas and top size, that the open days follow.",
+    "The threshold, the rules, or the areas and top size, that the open days follow.",
     sharded_by=Spread.LOCAL,
 )
 
-# The tables that each agent writes.
+# The tables of each agent. One that several write belongs to the last, which deletes a closed day's rows.
 OF_SCREEN = (
-    USER_ADS,
+    CLICK_IDS,
     WATCHED,
     OFFENCES,
+    RULE_OFFENCES,
     USERS,
     COMMANDS,
     UNSETTLED_COMMANDS,
     EVIDENCE,
     RETRACTIONS,
+    RULE_VERSIONS,
+    RULES_IN_FORCE,
     JUDGED_BY,
     LEDGER,
 )
-OF_COUNT = (COUNTS, PROVINCE_ADS, AREA_ADS, LEADERS, JUDGED_BY)
+OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES)
+OF_JUDGE = (RULE_WINDOWS, RELEASED_WINDOWS, RULE_MESSAGES)
+OF_MARK = (USER_ADS, RULE_CLICKS, MOVED_BY_RULES)
+OF_COUNT = (COUNTS, AD_DAYS, PUBLISHER_ADS, RULE_TOPS, PROVINCE_ADS, AREA_ADS, LEADERS, JUDGED_BY)
 OF_TREND = (TREND, LEDGER)
 OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
 
@@ -165,7 +291,19 @@ def hour_key(hour: int) -> str:
     return f"{hour:07}"
 
 
+def quarter_key(time_ms: int) -> str:
+    """Whole quarters of an hour since the epoch, padded as hours are."""
+    return f"{time_ms // QUARTER_MS:08}"
+
+
+def add_to_sums(batch: Batch, table: Table, amounts: Mapping[str, tuple[int, int]]) -> None:
+    """Add to rows that are pairs of numbers."""
+    if amounts := {key: pair for key, pair in amounts.items() if any(pair)}:
+        old = batch.rows(table).load(amounts)
+        for key, (first, second) in amounts.items():
+            old_first, old_second = old.get(key, (0, 0))
+            batch.rows(table).put(key, [old_first + first, old_second + second])
+
+
 def add_to_ledger(batch: Batch, gross: int, invalid: int) -> None:
-    if gross or invalid:
-        old_gross, old_invalid = batch.rows(LEDGER).get(batch.stage, (0, 0))
-        batch.rows(LEDGER).put(batch.stage, [old_gross + gross, old_invalid + invalid])
+    add_to_sums(batch, LEDGER, {batch.stage: (gross, invalid)})

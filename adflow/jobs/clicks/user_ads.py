@@ -5,17 +5,47 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from adflow.engine.batch import Batch
+from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table, join_key, split_key
-from adflow.jobs.clicks import blacklist
-from adflow.jobs.clicks.tables import EVIDENCE, USER_ADS
+from adflow.jobs.clicks.click import TIME, Click
+from adflow.jobs.clicks.rules.versions import Versions
+from adflow.jobs.clicks.tables import EVIDENCE, USER_ADS, USERS
+from adflow.jobs.clicks.verdict import Verdict
 
-# The parts of a row. An entry is [minute, province, city, clicks]. Older entries move to further rows, whose
-# key ends in a page number and whose CLICKS is None.
-CLICKS, VALID, ENTRIES = range(3)
+# The parts of a row. Its clicks are counted by its STANDING and its VERSION of the rules, whatever these are
+# by now. An entry is one click, in order of arrival: [time, province, city, extras, the numbers of the rules
+# that mark it]. The last two may be None.
+CLICKS, STANDING, ENTRIES, VERSION = range(4)
+# So many entries move to a further row, whose key ends in the number of the last, and whose CLICKS is None.
+PAGE_CLICKS = 16
+# The extras of a click that format 1 stored. Its time is the start of its minute.
+MINUTE_ONLY: Any = False
 
 # Starting a scan takes about as long as reading this many rows, even if it finds none.
 SCAN_ROWS = 16
+
+
+def page_key(key: str, last_number: int) -> str:
+    return f"{key}\t{last_number:012}"
+
+
+def first_number(key: str, row: list[Any]) -> int:
+    """The number of the row's first entry among its user's clicks on its ad that day, from 1."""
+    return int(row[CLICKS] or key.rpartition("\t")[2]) - len(row[ENTRIES]) + 1
+
+
+def clicks_of(key: str, row: list[Any]) -> list[Click]:
+    _, user, ad, *_ = split_key(key)
+    return [
+        (time_ms, province, city, user, ad, extras) for time_ms, province, city, extras, _ in row[ENTRIES]
+    ]
+
+
+def verdicts_of(versions: Versions, row: list[Any], standing: int | None = None) -> list[Verdict]:
+    """What each of the row's clicks is counted as, or would be under another standing."""
+    version, standing = versions[row[VERSION]], row[STANDING] if standing is None else standing
+    return [version.verdict(marks, standing) for _, _, _, _, marks in row[ENTRIES]]
 
 
 class UserRows:
@@ -74,14 +104,17 @@ class UserRows:
         self.after = end
 
 
-def add_evidence(evidence: dict[str, Any] | None, row: list[Any]) -> dict[str, Any]:
-    """Add a row of `user_ads` to a row of `evidence`."""
+def add_evidence(evidence: dict[str, Any] | None, versions: Versions, row: list[Any]) -> dict[str, Any]:
+    """Add a row of `user_ads` to a row of `evidence`. Format 1 stored no `reasons`."""
     evidence = evidence or {"gross": 0, "invalid": 0, "minutes": {}}
-    _, valid, entries = row
-    for minute, _, _, clicks in entries:
-        evidence["gross"] += clicks
-        evidence["invalid"] += 0 if valid else clicks
-        evidence["minutes"][str(minute)] = evidence["minutes"].get(str(minute), 0) + clicks
+    minutes, reasons = evidence["minutes"], evidence.setdefault("reasons", {})
+    for entry, (reason, _) in zip(row[ENTRIES], verdicts_of(versions, row), strict=True):
+        minute = str(entry[TIME] // MINUTE_MS)
+        minutes[minute] = minutes.get(minute, 0) + 1
+        evidence["gross"] += 1
+        if reason:
+            evidence["invalid"] += 1
+            reasons[reason] = reasons.get(reason, 0) + 1
     return evidence
 
 
@@ -89,10 +122,10 @@ def keep_evidence(batch: Batch, table: Table, rows: list[tuple[str, Any]]) -> No
     """Before a final day's rows are deleted, sum those of the users who have an offence or a command."""
     if table is not USER_ADS:
         return
-    known_users = blacklist.bans(batch)
-    evidence = batch.rows(EVIDENCE)
+    known_users = batch.rows(USERS).load({split_key(key)[1] for key, _ in rows})
+    evidence, versions = batch.rows(EVIDENCE), Versions(batch)
     for detail_key, row in rows:
         day, user, ad, *_ = split_key(detail_key)
         if user in known_users:
             key = join_key(day, user, ad)
-            evidence.put(key, add_evidence(evidence.get(key), row))
+            evidence.put(key, add_evidence(evidence.get(key), versions, row))

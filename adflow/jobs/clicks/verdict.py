@@ -1,22 +1,57 @@
-"""The ban rule: who is banned, and which clicks are invalid.
+"""Which clicks are invalid, and why.
 
-1. Clicks are counted per day, user and ad. A count over the threshold is an offence.
-2. A user is banned from the day of their first offence, or from the day that an operator names.
-3. Every click of a banned user on that day or later, on any ad, is invalid, even if it was already counted.
+1. A click is invalid if an enforced rule marks it. `rules/kinds.py` says what a rule marks.
+2. More clicks than the threshold, by one user on one ad in one day, are an offence. So is breaking a `limit`
+   that bans.
+3. A user is banned from the day of their first offence, or from the day that an operator names.
+4. Every click of a banned user on that day or later, on any ad, is invalid, even if it was already counted.
+5. Every click of a user whom an operator has allowed is valid.
 
 Days are ISO dates, so the earlier day is the lesser text.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from adflow.jobs.clicks.click import SHARED_IDS as SHARED_IDS
+from adflow.jobs.clicks.rules.model import BLACKLIST, Mode
 
 Action = Literal["ban", "unban", "allow"]
 
 # No click is older, so a ban from this day covers all open days.
 FIRST_DAY = "1999-12-31"
-# Every phone that opts out of tracking sends the all-zero advertising id, so it is no one user.
-SHARED_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
+# A user's standing on a day. These numbers are stored.
+BANNED, CLEAR, ALLOWED = range(3)
+
+
+class Verdict(NamedTuple):
+    # Why the click is invalid, or "" if it is valid.
+    reason: str
+    # Every rule that marks it, in shadow too, and then the blacklist if its user is banned.
+    marked: tuple[str, ...]
+
+    @property
+    def is_valid(self) -> bool:
+        return not self.reason
+
+
+VALID = Verdict("", ())
+BLACKLISTED = Verdict(BLACKLIST, (BLACKLIST,))
+
+
+def verdict_of(marking: Sequence[tuple[str, Mode]], standing: int) -> Verdict:
+    """`marking` has the name and mode of each rule that marks the click, in the file's order."""
+    if standing == ALLOWED:
+        return VALID
+    if standing == BANNED:
+        marking = [*marking, (BLACKLIST, "enforce")]
+    reason = next((name for name, mode in marking if mode == "enforce"), "")
+    return Verdict(reason, tuple(name for name, _ in marking))
+
+
+def standing_on(day: str, banned_from: str | None, is_allowed: bool) -> int:
+    return ALLOWED if is_allowed else CLEAR if is_valid(day, banned_from) else BANNED
 
 
 def is_offence(user: str, clicks: int, threshold: int) -> bool:
@@ -25,7 +60,7 @@ def is_offence(user: str, clicks: int, threshold: int) -> bool:
 
 
 def is_valid(day: str, banned_from: str | None) -> bool:
-    """Whether a user's clicks on `day` are valid. `banned_from` is None for a user who is not banned."""
+    """Whether a ban spares a user's clicks on `day`. `banned_from` is None for a user who is not banned."""
     return banned_from is None or day < banned_from
 
 

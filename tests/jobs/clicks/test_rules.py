@@ -93,6 +93,7 @@ async def test_a_ban_takes_clicks_back_from_the_counts_the_ranking_and_the_trend
         "invalid": 105,
         "rejected": 0,
         "skipped": 0,
+        "duplicate": 0,
         "in_flight": 0,
     }
 
@@ -168,6 +169,7 @@ async def test_poison_records_are_rejects_with_their_offsets(make_world):
         "invalid": 0,
         "rejected": 5,
         "skipped": 0,
+        "duplicate": 0,
         "in_flight": 0,
     }
 

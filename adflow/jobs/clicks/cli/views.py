@@ -38,7 +38,7 @@ _TALLY = ("gross", "valid", "invalid", "final")
 @connect
 @form_options
 def ledger(client: Client, form: Form) -> None:
-    """Show that read = valid + invalid + rejected + skipped + in flight."""
+    """Show that read = valid + invalid + rejected + skipped + duplicate + in flight."""
     answer = client.get("/api/ledger")
     if form == "json":
         print_json(answer)

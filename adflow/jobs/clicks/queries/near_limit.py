@@ -47,7 +47,7 @@ def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
     watched = view.rows(WATCHED).scan(day)
     while keys := [key for key, _ in islice(watched, _LOAD_ROWS)]:
         ban_states = view.rows(USERS).load({split_key(key)[1] for key in keys})
-        for key, (clicks, _, _) in view.rows(USER_ADS).load(keys).items():
+        for key, (clicks, *_) in view.rows(USER_ADS).load(keys).items():
             _, user, ad = split_key(key)
             ban_state = BanState(**ban_states.get(user, {}))
             can_offend = is_offence(user, threshold + 1, threshold) and ban_state.ban_day([day]) == day

@@ -17,11 +17,13 @@ from adflow.engine.state.table import Table, join_key, shard_of, split_key
 from adflow.errors import UnavailableError
 from adflow.jobs.clicks.areas import areas_of
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
+from adflow.jobs.clicks.click import PROVINCE
 from adflow.jobs.clicks.queries.days import days, open_days_of
 from adflow.jobs.clicks.queries.top import name_ranking
+from adflow.jobs.clicks.rules.versions import Versions
 from adflow.jobs.clicks.tables import JUDGED_BY, PROVINCE_ADS, USER_ADS, WATCHED
-from adflow.jobs.clicks.user_ads import CLICKS, SCAN_ROWS, UserRows
-from adflow.jobs.clicks.verdict import is_offence, is_valid, watched_from
+from adflow.jobs.clicks.user_ads import CLICKS, SCAN_ROWS, UserRows, clicks_of, verdicts_of
+from adflow.jobs.clicks.verdict import is_offence, standing_on, watched_from
 from adflow.jobs.clicks.wording import detail_gone
 
 _MAX_THRESHOLD = 10**12
@@ -151,13 +153,15 @@ def gains_part(view: View, bans: dict[str, tuple[str | None, str | None]], after
     rows = UserRows(view, open_days_of(view), first_days, after, _STEP_ROWS)
     by_day: defaultdict[str, Counter[str]] = defaultdict(Counter)
     by_user: Counter[str] = Counter()
-    for key, (_, valid, entries) in rows:
+    versions = Versions(view)
+    for key, row in rows:
         day, user, ad, *_ = split_key(key)
         _, would_be_banned_from = bans[user]
-        if sign := is_valid(day, would_be_banned_from) - valid:
-            for _, province, _, clicks in entries:
-                by_day[day][join_key(province, ad)] += sign * clicks
-                by_user[user] += sign * clicks
+        then = verdicts_of(versions, row, standing_on(day, would_be_banned_from, is_allowed=False))
+        for click, old, new in zip(clicks_of(key, row), verdicts_of(versions, row), then, strict=True):
+            if gain := new.is_valid - old.is_valid:
+                by_day[day][join_key(click[PROVINCE], ad)] += gain
+                by_user[user] += gain
     return {"by_day": by_day, "by_user": by_user, "after": rows.after}
 
 

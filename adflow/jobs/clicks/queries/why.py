@@ -16,6 +16,7 @@ from adflow.jobs.clicks.blacklist import ban_state_of
 from adflow.jobs.clicks.queries.commands import describe_command
 from adflow.jobs.clicks.queries.days import tally
 from adflow.jobs.clicks.queries.trend import name_minute
+from adflow.jobs.clicks.rules.versions import Versions
 from adflow.jobs.clicks.tables import (
     COMMANDS,
     EVIDENCE,
@@ -109,11 +110,11 @@ def _history(view: View, user: str) -> list[dict[str, Any]]:
 
 def _evidence_on(view: View, day: str, user: str) -> dict[str, Any]:
     """By ad. While a day closes, part of it is still detail and part already evidence."""
-    prefix = join_key(day, user, "")
+    prefix, versions = join_key(day, user, ""), Versions(view)
     by_ad = {key.removeprefix(prefix): row for key, row in view.rows(EVIDENCE).scan(day, user)}
     for key, row in view.rows(USER_ADS).scan(day, user):
         ad = split_key(key)[2]
-        by_ad[ad] = add_evidence(by_ad.get(ad), row)
+        by_ad[ad] = add_evidence(by_ad.get(ad), versions, row)
     return by_ad
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import compress
 
-from adflow.jobs.clicks.click import Click, column
+from adflow.jobs.clicks.click import UNKNOWN, Click, column
 from adflow.jobs.clicks.rules.model import FieldTest, Rule
 from adflow.jobs.clicks.rules.patterns import finder
 from adflow.jobs.clicks.rules.ranges import membership
@@ -32,7 +32,8 @@ def _compile(test: FieldTest) -> ColumnTest:
     argument = test.argument
     match test.test:
         case "missing":
-            return lambda values: [(value is None) == argument for value in values]
+            empty = UNKNOWN if test.field in ("province", "city") else None
+            return lambda values: [(value == empty) == argument for value in values]
         case "in":
             listed = frozenset(argument)
             return lambda values: [value in listed for value in values]
