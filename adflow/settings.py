@@ -77,6 +77,23 @@ def _format(records: str) -> Any:
     return Field(None, description=f"combined, if {records} are lines of a web server's log.")
 
 
+def _file_of(secret: str) -> Any:
+    return Field(None, description=f"A file that holds ADFLOW_{secret.upper()}, if that is not set.")
+
+
+def _read_secret(name: str, path: str | Path) -> str:
+    problem = "is empty"
+    try:
+        if secret := Path(path).read_text(encoding="utf-8-sig").rstrip("\r\n"):
+            return secret
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror})"
+    except UnicodeDecodeError:
+        problem = "is not UTF-8 text"
+    # The path is not quoted, since the secret itself may have been put there by mistake.
+    raise UserError(f"ADFLOW_{name.upper()}_FILE: the file {problem}")
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="ADFLOW_",
@@ -97,12 +114,14 @@ class Settings(BaseSettings):
     )
     kafka_username: str | None = Field(None, description="SASL user name.")
     kafka_password: SecretStr | None = Field(None, description="SASL password.")
+    kafka_password_file: Path | None = _file_of("kafka_password")
     kafka_ca_file: Path | None = Field(None, description="PEM file of the CA that signed the brokers.")
     kafka_cert_file: Path | None = Field(None, description="PEM client certificate, for mutual TLS.")
     kafka_key_file: Path | None = Field(None, description="PEM key of the client certificate.")
     kafka_oauth_token_url: str | None = Field(None, description="Where OAUTHBEARER gets its tokens.")
     kafka_oauth_client_id: str | None = Field(None, description="The OAuth client's id.")
     kafka_oauth_client_secret: SecretStr | None = Field(None, description="The OAuth client's secret.")
+    kafka_oauth_client_secret_file: Path | None = _file_of("kafka_oauth_client_secret")
     kafka_oauth_scope: str | None = Field(None, description="The scope to ask for.")
     kafka_oauth_extensions: str | None = Field(
         None, description="SASL extensions, as a comma list of name=value."
@@ -123,8 +142,10 @@ class Settings(BaseSettings):
     schema_registry: SecretStr | None = Field(
         None, description="Switches Avro and Protobuf on: http[s]://[user:password@]host:port."
     )
+    schema_registry_file: Path | None = _file_of("schema_registry")
     schema_registry_username: str | None = Field(None, description="The user name, if not in the URL.")
     schema_registry_password: SecretStr | None = Field(None, description="The password, if not in the URL.")
+    schema_registry_password_file: Path | None = _file_of("schema_registry_password")
     schema_registry_ca_file: Path | None = Field(
         None, description="PEM file of the CA that signed the registry."
     )
@@ -204,17 +225,21 @@ class Settings(BaseSettings):
     redis_url: SecretStr | None = Field(
         None, description="Switches Redis on: redis://[:password@]host:port/db, or rediss:// for TLS."
     )
+    redis_url_file: Path | None = _file_of("redis_url")
     redis_prefix: str = Field("", description="Put before every Redis key.")
     mysql_url: SecretStr | None = Field(
         None, description="Switches MySQL on: mysql://user:password@host:port/database."
     )
+    mysql_url_file: Path | None = _file_of("mysql_url")
     mysql_user_counts: bool = Field(False, description="Also fill tmp_advclick_count: nearly a row a click.")
 
     # The worker and the commands
     url: str = Field("http://localhost:6066", description="Where commands find a worker.")
     api_token: SecretStr | None = Field(
-        None, description="The bearer token of the HTTP views. Required on any address but loopback."
+        None,
+        description="The workers' token, needed off loopback. A command may send a named one.",
     )
+    api_token_file: Path | None = _file_of("api_token")
     cache_mb: int = Field(256, ge=16, description="MiB for RocksDB's cache and write buffers, per worker.")
     log_format: Annotated[Literal["text", "json"], _Lower] = Field(
         "text", description="text, or json for one object a line."
@@ -222,9 +247,14 @@ class Settings(BaseSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_empty(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _complete(cls, values: dict[str, Any]) -> dict[str, Any]:
         """This runs after the sources are merged, so an empty variable undoes a line of `.env`."""
-        return {name: value for name, value in values.items() if value != ""}
+        given = {name: value for name, value in values.items() if value != ""}
+        for name, field in cls.model_fields.items():
+            is_secret = field.annotation == SecretStr | None
+            if is_secret and name not in given and (path := given.get(f"{name}_file")):
+                given[name] = _read_secret(name, path)
+        return given
 
     @field_validator("jobs")
     @classmethod

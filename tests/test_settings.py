@@ -3,6 +3,7 @@ import re
 import pytest
 
 from adflow.errors import UserError
+from adflow.runtime.assignor import shared_settings
 from adflow.settings import Settings, load_settings
 from scripts.settings_docs import ROOT, env_example, settings_page
 
@@ -94,3 +95,37 @@ def test_a_wrong_setting_is_named_and_no_secret_is_quoted(dotenv, line):
     with pytest.raises(UserError, match=line.partition("=")[0]) as error:
         load_settings()
     assert "s3cret" not in str(error.value)
+
+
+SECRETS = {
+    "kafka_password": " pass word ",
+    "kafka_oauth_client_secret": "密",
+    "schema_registry": "http://ana:word@localhost:8081",
+    "schema_registry_password": "word",
+    "redis_url": "redis://:word@localhost/0",
+    "mysql_url": "mysql://ana:word@localhost/adflow",
+    "api_token": "word",
+}
+
+
+def test_every_secret_may_come_from_a_file_and_its_variable_wins(monkeypatch, tmp_path):
+    fields = Settings.model_fields
+    assert {name for name in fields if "SecretStr" in str(fields[name].annotation)} == SECRETS.keys()
+    for name, secret in SECRETS.items():
+        (tmp_path / name).write_bytes(f"\ufeff{secret}\r\n".encode())
+        monkeypatch.setenv(f"ADFLOW_{name.upper()}_FILE", str(tmp_path / name))
+    settings = load_settings()
+    assert {name: getattr(settings, name).get_secret_value() for name in SECRETS} == SECRETS
+    assert str(tmp_path) not in str(shared_settings(settings))
+    monkeypatch.setenv("ADFLOW_API_TOKEN", "mine")
+    assert load_settings().api_token.get_secret_value() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"), [(None, "cannot be read"), (b"\n", "empty"), (b"\xff", "UTF-8")]
+)
+def test_a_secrets_file_that_cannot_be_used_never_means_no_token(tmp_path, content, problem):
+    if content is not None:
+        (tmp_path / "token").write_bytes(content)
+    with pytest.raises(UserError, match=f"ADFLOW_API_TOKEN_FILE.*{problem}"):
+        load_settings(api_token_file=tmp_path / "token")

@@ -78,7 +78,8 @@ class Client:
             raise UserError(f"{self.url} does not answer as an adflow worker (HTTP {status}); check --url")
         if status == 401:
             raise UserError(
-                f"the worker at {self.url} needs its token; set ADFLOW_API_TOKEN to the same value"
+                f"the worker at {self.url} needs a token that is in force; "
+                "set ADFLOW_API_TOKEN to your named token, or to the same value as the worker's"
             )
         if status >= 300:
             raise (UnavailableError if status in (429, 503) else UserError)(printable(str(answer["error"])))

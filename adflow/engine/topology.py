@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
+from adflow.engine.access.agents import ACCESS
 from adflow.engine.batch import Batch
 from adflow.engine.channel import CLOSE_THROUGH, DAY_SEEN, STEP_DONE, close_commands, replays
 from adflow.engine.days.close_commands import CLOSE_COMMANDS, run_close_commands
@@ -46,7 +47,7 @@ class Topology:
             channels=(DAY_SEEN, STEP_DONE, CLOSE_THROUGH),
         )
         # The calendar comes last, so that its close commands go through Kafka, behind what waits there.
-        every_job = [*self.jobs.values(), Job("calendar", (calendar,), LOCAL_QUERIES)]
+        every_job = [*self.jobs.values(), ACCESS, Job("calendar", (calendar,), LOCAL_QUERIES)]
         self.stages = {stage.name: stage for job in every_job for stage in job.stages}
         self.job_of = {stage.name: job.name for job in every_job for stage in job.stages}
         self.channels = {channel for stage in self.stages.values() for channel in stage.channels}

@@ -17,6 +17,7 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, Cons
 
 from adflow.formats.files import read_areas
 from adflow.runtime.manifest import FORMAT_VERSION
+from adflow.runtime.worker_keys import WorkerKeys
 from adflow.settings import Settings
 
 # Raise this when workers of the last release could not handle a new stage, message or query.
@@ -26,6 +27,7 @@ _MESSAGES_VERSION = 2
 _PER_WORKER = (
     *("kafka", "replication", "schema_registry_", "resource_dir"),
     *("url", "api_token", "cache_mb", "log_format"),
+    *("redis_url_file", "mysql_url_file"),
 )
 # Workers may reach a server by different addresses and logins, but all must use it or none.
 _SERVERS = ("redis_url", "mysql_url", "schema_registry")
@@ -63,12 +65,13 @@ class Assignor:
 
     name = f"adflow-{FORMAT_VERSION}.{_MESSAGES_VERSION}"
 
-    def __init__(self, faust_assignor: Any, settings: Mapping[str, str]) -> None:
+    def __init__(self, faust_assignor: Any, settings: Mapping[str, str], keys: WorkerKeys) -> None:
         # As of the last assignment: a sentence for each worker that stands by, and this worker's own.
         self.disagreements: list[str] = []
         self.own_disagreement: str | None = None
         self._faust = faust_assignor
-        self._member = {"settings": settings, "started": time.time()}
+        self._keys = keys
+        self._member = {"settings": settings, "started": time.time(), "key": keys.own_hash}
 
     def addresses(self, topic: str) -> dict[int, str]:
         """The address of each partition's worker."""
@@ -98,15 +101,18 @@ class Assignor:
             for member_id, message in metadata.items()
         }
         everyone = sorted(disagreements.values())
+        key_hashes = [member["key"] for member in members.values()]
         return {
             member_id: ConsumerProtocolMemberAssignment(
-                inner.version, inner.assignment, _join([disagreements.get(member_id), everyone], inner)
+                inner.version,
+                inner.assignment,
+                _join([disagreements.get(member_id), everyone, key_hashes], inner),
             )
             for member_id, inner in self._faust.assign(cluster, subscriptions).items()
         }
 
     def on_assignment(self, message: Any) -> None:
-        (self.own_disagreement, self.disagreements), inner = _split(message)
+        (self.own_disagreement, self.disagreements, self._keys.member_hashes), inner = _split(message)
         self._faust.on_assignment(
             ConsumerProtocolMemberAssignment(message.version, message.assignment, inner)
         )

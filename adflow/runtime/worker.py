@@ -24,6 +24,7 @@ from adflow.runtime.session import GroupSession
 from adflow.runtime.state_directory import StateDirectory
 from adflow.runtime.status import WorkerStatus
 from adflow.runtime.task_context import Service
+from adflow.runtime.worker_keys import WorkerKeys
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Worker:
         self.topology = topology
         self.settings = topology.settings
         self.services: list[Service] = []
+        self.keys = WorkerKeys()
         self._status = WorkerStatus()
         self.notes = self._status.notes
         self._directory: StateDirectory | None = None
@@ -63,7 +65,7 @@ class Worker:
         """Work until `stop` is set. Raises UserError when a restart cannot help."""
         assert self._directory, "call claim_folder first"
         self._loop = asyncio.get_running_loop()
-        self._assignor = Assignor(faust_assignor, self._shared_settings)
+        self._assignor = Assignor(faust_assignor, self._shared_settings, self.keys)
         watchdog.watch(self._signs_of_life, self._note_loop_alive)
         status = self._status
         availability = Availability(self.topology, status)

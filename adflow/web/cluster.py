@@ -13,6 +13,7 @@ from adflow.engine.queries.cluster import LocalQuery, P, T
 from adflow.runtime.worker import Worker
 from adflow.web.local_queries import QueryCall, run_locally
 from adflow.web.peers import LOCAL_QUERY_PATH, Peers
+from adflow.web.roles import ANYONE, Caller
 
 # How long another worker may take over one call. A scan may have to wait there for other scans.
 _LOOKUP_TIMEOUT_S = 10
@@ -22,13 +23,14 @@ _SCAN_TIMEOUT_S = 30
 class WorkerCluster:
     """One is made for each request, because it records how fresh the rows that it has read are."""
 
-    def __init__(self, worker: Worker, peers: Peers, *, scans: bool, actor: str | None = None) -> None:
+    def __init__(self, worker: Worker, peers: Peers, *, scans: bool, caller: Caller = ANYONE) -> None:
         self.worker = worker
         self.peers = peers
+        self.caller = caller
         self.settings = worker.settings
         self.topology = worker.topology
         # The name of the caller's token, if any. Whatever a route changes is stored with it, for the audit.
-        self.actor = actor
+        self.actor = caller.name
         self._scans = scans
         # For each call to a worker: it had read all that was in Kafka at this time, or 0 if it never had.
         self._caught_up_ms: set[int] = set()

@@ -14,8 +14,8 @@ from adflow.web.route import Route, Shape
 
 _ERRORS = {
     "400": "A bad parameter, which the message names.",
-    "401": "The token is missing or wrong.",
-    "403": "There is no token, and the request is from another site's page or for another host name.",
+    "401": "The token is missing, wrong or revoked.",
+    "403": "The token's role is not enough. With no token: another site's page, or another host name.",
     "404": "There is no such thing.",
     "413": "The body is over 1 MiB.",
     "429": "The worker already has as many requests of this kind as it may take. Ask again.",
@@ -82,6 +82,7 @@ def _operation(route: Route, answer: dict[str, Any]) -> dict[str, Any]:
     outside_body = [name for name in fields if name in in_path or route.method == "GET"]
     operation: dict[str, Any] = {
         "summary": route.summary,
+        "description": f"The least role that may call it is `{route.least_role}`.",
         "operationId": "_".join([route.method.lower(), *re.findall(r"\w+", route.path)[1:]]),
         "parameters": [
             {

@@ -11,14 +11,17 @@ from adflow.settings import Settings
 
 LOCAL_QUERY_PATH = "/internal/probe"
 STATUS_PATH = "/internal/status"
+WORKER_KEY_HEADER = "Adflow-Worker-Key"
+NOT_A_WORKER = "Only the workers of this app may use this route"
 
 _CONNECT_TIMEOUT_S = 3
 
 
 class Peers:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, key: str) -> None:
         token = settings.api_token
         self._headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+        self._headers[WORKER_KEY_HEADER] = key
         self._session: aiohttp.ClientSession | None = None
 
     async def post(self, url: str, path: str, body: Any, timeout_s: float) -> Any:
@@ -46,6 +49,8 @@ class Peers:
             raise UserError(answer["error"])
         if response.status == 401:
             raise UnavailableError(f"The worker at {url} has another ADFLOW_API_TOKEN; give all the same one")
+        if response.status == 403 and answer.get("error") == NOT_A_WORKER:
+            raise UnavailableError(f"The worker at {url} is not yet in the same group as this one; try again")
         raise UnavailableError(f"The worker at {url} says: {answer.get('error', response.reason)}")
 
     async def close(self) -> None:

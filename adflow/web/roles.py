@@ -14,3 +14,8 @@ class Caller(NamedTuple):
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
+
+
+SHARED_TOKEN = Caller("ADFLOW_API_TOKEN", "operate")
+# Any program on this machine, when the worker asks for no token.
+ANYONE = Caller(None, "operate")

@@ -17,6 +17,7 @@ from adflow.formats.objects import parse_json
 from adflow.formats.rejects import quote
 from adflow.runtime.worker import Worker
 from adflow.web.cluster import WorkerCluster
+from adflow.web.guard import CALLER
 from adflow.web.limits import LISTINGS, ConcurrencyLimit
 from adflow.web.peers import Peers
 from adflow.web.responses import json_response, read_body, unless_abandoned
@@ -83,7 +84,7 @@ async def serve(route: Route, worker: Worker, peers: Peers, request: web.Request
     if route.method == "POST":
         body = _parse_body(await read_body(request, _MAX_BODY_BYTES))
         given = _merge(given, body)
-    cluster = WorkerCluster(worker, peers, scans=route.limit.scans)
+    cluster = WorkerCluster(worker, peers, scans=route.limit.scans, caller=request[CALLER])
     work = route.answer(cluster, _merge(given, request.match_info))
     answer = await (work if route.writes else unless_abandoned(request, work))
     return json_response({**answer, "timezone": worker.settings.timezone, "as_of": cluster.as_of()})

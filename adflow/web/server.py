@@ -8,7 +8,8 @@ from aiohttp import web
 
 from adflow.runtime.worker import Worker
 from adflow.web.api import ROUTES
-from adflow.web.guard import Guard
+from adflow.web.guard import Guard, check_bind
+from adflow.web.known_tokens import KnownTokens
 from adflow.web.local_queries import serve_local_query
 from adflow.web.metrics import serve_metrics
 from adflow.web.openapi import openapi_document
@@ -22,8 +23,12 @@ _STATIC = Path(__file__).parent / "static"
 
 def install(web_app: web.Application, worker: Worker, bind: str) -> None:
     """Call before the application starts. Raises UserError if `bind` needs a token and there is none."""
-    guard = Guard(worker.settings, bind)
-    peers = Peers(worker.settings)
+    check_bind(worker.settings, bind)
+    peers = Peers(worker.settings, worker.keys.own)
+    named_tokens = KnownTokens(worker, peers)
+    guard = Guard(worker, named_tokens)
+    if worker.settings.api_token:
+        web_app.cleanup_ctx.append(named_tokens.keep_fresh)
     web_app.middlewares.extend([errors_as_json, guard.middleware])
     web_app.on_response_prepare.append(add_headers)
     web_app.on_cleanup.append(lambda _: peers.close())
@@ -35,14 +40,15 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
         router.add_get("/", _dashboard).resource,
         router.add_static("/static", _STATIC),
     }
-    router.add_get("/metrics", partial(serve_metrics, worker))
-    router.add_get("/api/openapi.json", _openapi)
+    guard.allow(router.add_get("/metrics", partial(serve_metrics, worker)), "metrics")
+    guard.allow(router.add_get("/api/openapi.json", _openapi), "read")
     router.add_post(LOCAL_QUERY_PATH, partial(serve_local_query, worker))
     router.add_post(STATUS_PATH, partial(serve_own_status, worker))
     for route in ROUTES:
         # aiohttp's own pattern for a path's part refuses braces, which an id may hold.
-        router.add_route(
-            route.method, route.path.replace("}", ":[^/]+}"), partial(serve, route, worker, peers)
+        path = route.path.replace("}", ":[^/]+}")
+        guard.allow(
+            router.add_route(route.method, path, partial(serve, route, worker, peers)), route.least_role
         )
 
 

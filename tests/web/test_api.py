@@ -105,7 +105,6 @@ def test_pages_hold_every_row_once(worker, traffic):
         ("/api/blacklist/7/ban", b'{"reason": "\\ud800"}', "body"),
         ("/api/blacklist", {"users": [1.5], "reason": "a"}, "users"),
         ("/api/blacklist", {"users": list(range(10_001)), "reason": "a"}, "users"),
-        ("/internal/probe", {}, "body"),
     ],
     ids=lambda value: f"{value!r:.40}",
 )

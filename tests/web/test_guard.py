@@ -2,14 +2,14 @@ import pytest
 
 from adflow.errors import UserError
 from adflow.settings import Settings
-from adflow.web.guard import Guard
+from adflow.web.guard import check_bind
 
 
 @pytest.mark.parametrize("bind", ["0.0.0.0", "::", "", "192.0.2.1", "adflow.example"])
 def test_any_address_but_loopback_needs_a_token(bind):
     with pytest.raises(UserError, match="ADFLOW_API_TOKEN"):
-        Guard(Settings(), bind)
-    Guard(Settings(api_token="a-token"), bind)
+        check_bind(Settings(), bind)
+    check_bind(Settings(api_token="a-token"), bind)
 
 
 def test_a_worker_with_no_token_refuses_to_listen_on_every_address(make_traffic):

@@ -1,0 +1,1 @@
+"""Who may ask, who changed what, and forgetting a user."""

@@ -1,0 +1,58 @@
+"""Named tokens. Only a token's hash is stored, and a revoked one's row stays for the audit."""
+
+from hashlib import sha256
+from typing import Any, TypedDict
+
+from adflow.engine.access.audit import Origin
+from adflow.engine.batch import Batch
+from adflow.engine.channel import Channel
+from adflow.engine.job import agent
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import Spread, Table, join_key, split_key
+
+TOKENS = Table(
+    "tokens",
+    "a",
+    ("name", "hash"),
+    "A token's role, and who made it and who revoked it.",
+    sharded_by=Spread.FIRST_SHARD,
+)
+
+
+class TokenChange(TypedDict):
+    name: str
+    hash: str
+    # The role of a token that is to be made, or None to revoke it.
+    role: str | None
+    origin: Origin
+
+
+TOKEN_CHANGES: Channel[TokenChange] = Channel("keep_tokens", "changes")
+
+
+def hash_token(token: str) -> str:
+    """A token is 256 random bits, so it needs neither a salt nor a slow hash."""
+    return sha256(token.encode(errors="surrogateescape")).hexdigest()
+
+
+@agent(TOKEN_CHANGES, tables=(TOKENS,))
+def keep_tokens(batch: Batch) -> None:
+    """Make and revoke named tokens."""
+    rows = batch.rows(TOKENS)
+    for change in batch.received(TOKEN_CHANGES).get("", ()):
+        key = join_key(change["name"], change["hash"])
+        row = rows.get(key)
+        if change["role"] is None:
+            if row and not row["revoked"]:
+                rows.put(key, row | {"revoked": change["origin"]})
+        elif row is None and all(other["revoked"] for _, other in rows.scan(change["name"])):
+            rows.put(key, {"role": change["role"], "made": change["origin"], "revoked": None})
+
+
+def tokens_part(view: View) -> list[dict[str, Any]]:
+    """The tokens in force, by name."""
+    return [
+        dict(zip(TOKENS.key, split_key(key), strict=True), role=row["role"], made=row["made"])
+        for key, row in view.rows(TOKENS).scan()
+        if not row["revoked"]
+    ]
