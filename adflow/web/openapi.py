@@ -17,7 +17,7 @@ _ERRORS = {
     "401": "The token is missing, wrong or revoked.",
     "403": "The token's role is not enough. With no token: another site's page, or another host name.",
     "404": "There is no such thing.",
-    "413": "The body is over 1 MiB.",
+    "413": "The body is over the route's limit, which is 1 MiB for most.",
     "429": "The worker already has as many requests of this kind as it may take. Ask again.",
     "503": "A whole answer cannot be given now. Ask again.",
 }

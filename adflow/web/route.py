@@ -1,7 +1,9 @@
 """A route is declared once. Its checks and its entry in the OpenAPI document both come from that."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Literal, get_origin
@@ -24,6 +26,8 @@ from adflow.web.responses import json_response, read_body, unless_abandoned
 from adflow.web.roles import Role
 
 _MAX_BODY_BYTES = 1 << 20
+# A request that may have a larger body waits here before it is read, so that only a few are in memory.
+_UPLOADS = ConcurrencyLimit("uploads", running=2, waiting=16, scans=False)
 
 
 class Shape(BaseModel):
@@ -57,6 +61,7 @@ class Route:
     writes: bool = False
     # The least role that may call it. By default a GET needs `read`, and anything else needs `operate`.
     role: Role | None = None
+    max_body_bytes: int = _MAX_BODY_BYTES
 
     @property
     def least_role(self) -> Role:
@@ -80,9 +85,17 @@ class Route:
 
 
 async def serve(route: Route, worker: Worker, peers: Peers, request: web.Request) -> web.Response:
+    async with _UPLOADS.slot() if route.max_body_bytes > _MAX_BODY_BYTES else nullcontext():
+        return await _respond(route, worker, peers, request)
+
+
+async def _respond(route: Route, worker: Worker, peers: Peers, request: web.Request) -> web.Response:
     given = _read_query_string(request, route.parameters)
     if route.method == "POST":
-        body = _parse_body(await read_body(request, _MAX_BODY_BYTES))
+        data = await read_body(request, route.max_body_bytes)
+        body = (
+            await asyncio.to_thread(_parse_body, data) if len(data) > _MAX_BODY_BYTES else _parse_body(data)
+        )
         given = _merge(given, body)
     cluster = WorkerCluster(worker, peers, scans=route.limit.scans, caller=request[CALLER])
     work = route.answer(cluster, _merge(given, request.match_info))
