@@ -27,6 +27,7 @@ UNKNOWN = "unknown"
 MICROS = 1_000_000
 
 _PLAIN_FIELDS = {"province": PROVINCE, "city": CITY, "ad": AD}
+_INVERTED = bytes(reversed(range(256)))
 _FIRST_EXTRAS = ("id", "ip", "agent", "publisher", "cost")
 
 
@@ -58,8 +59,20 @@ def order_key(click: Click) -> str:
     key = f"{time_ms:014}\t{user}\t{ad}\t{province}\t{city}"
     if not extras:
         return key
-    names = [*_FIRST_EXTRAS, *sorted(extras.keys() - _FIRST_EXTRAS)]
-    return "\t".join([key, *[extras.get(name) or "" for name in names]]).rstrip("\t")
+    parts = [key, *[extras.get(name) or "" for name in _FIRST_EXTRAS]]
+    # Clicks may differ in which of the user's own fields they have. One that lacks a field is as one where it
+    # is empty, so it is the earlier. Hence the names sort backwards.
+    parts += [
+        f"{backwards(name)}\t{value}"
+        for name in sorted(extras.keys() - _FIRST_EXTRAS)
+        if (value := extras[name])
+    ]
+    return "\t".join(parts).rstrip("\t")
+
+
+def backwards(text: str) -> str:
+    """Text that sorts in the opposite order."""
+    return text.encode().translate(_INVERTED).hex() + "~"
 
 
 @lru_cache(maxsize=1 << 14)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import DAY_MS, start_of
 from adflow.engine.state.table import join_key, split_key
+from adflow.jobs.clicks.click import backwards
 from adflow.jobs.clicks.rules.model import Rule
 from adflow.jobs.clicks.tables import RELEASED_WINDOWS, RULE_WINDOWS
 
@@ -18,7 +19,6 @@ Sighting = tuple[str, int, str, str]
 
 # A window's row is [its count, the references of its newest clicks, the pages that hold the older ones].
 _PAGE_CLICKS = 32
-_INVERTED = bytes(reversed(range(256)))
 
 
 class Counting(NamedTuple):
@@ -121,7 +121,7 @@ class Windows:
         rows, changes, dropped = self._table.load(by_window), dict[str, Any](), []
         for key, seen in by_window.items():
             count, after = rows.get(key, (0, ""))
-            new = {f"{key}\t{order.encode().translate(_INVERTED).hex()}": ref for _, _, ref, order in seen}
+            new = {f"{key}\t{backwards(order)}": ref for _, _, ref, order in seen}
             surplus = max(0, count + len(new) - room)
             changes[key] = [count + len(new) - surplus, after]
             kept = dict(islice(self._table.scan(key, after=after), surplus)) if count and surplus else {}
