@@ -14,7 +14,7 @@ quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto -m "not (servers or slow or more_seeds)" $(ARGS)
 
 test: $(VENV)/.installed-dev
-	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium
+	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium promtool
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-dev

@@ -32,9 +32,12 @@ package() {
             else
                 echo default-jre-headless
             fi ;;
+        apt-get:promtool) # Older releases have it only together with the server.
+            if apt-cache show promtool 2>/dev/null | grep -q '^Package:'; then echo promtool; else echo prometheus; fi ;;
         apt-get:redis | apt-get:mariadb) echo "$1-server" ;;
         apt-get:venv) "${PYTHON:-python3}" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])' ;;
         brew:java) echo temurin ;;
+        brew:promtool) echo prometheus ;;
         *) echo "$1" ;;
     esac
 }
