@@ -42,6 +42,8 @@ _OTHER_NAMES = {
     "cost": "cpc clickcost price payprice",
 }
 _KIND_NAMES = {"event", "eventtype", "eventname", "eventaction", "type", "action", "actiontype", "kind", "op"}
+# Trackers shorten the name in their URLs.
+_KIND_NAMES |= {"e", "ev", "evt", "en", "ea", "et"}
 _OTHER_EVENTS = ("impression", "view", "conversion", "install", "purchase", "scroll")
 # What Debezium and Maxwell call a new row, and what they call the other changes.
 _CHANGES = {"op": ("c|r", {"u", "d"}), "type": ("insert|bootstrap-insert", {"update", "delete"})}

@@ -66,6 +66,13 @@ def test_other_kinds_of_events_get_a_warning_until_they_are_skipped():
     assert "'impression'" in read([f"{T},u,7,impression"], header="time user ad event")[0].warnings()[0]
 
 
+def test_views_in_a_trackers_log_are_noticed_under_a_short_name():
+    lines = [LOG_LINE.replace("?ad=7", f"?e={event}&ad=7").encode() for event in ("click", "view")]
+    assert describe_sample(CLICKS, lines).options["where"] == "request?e=click"
+    [warning] = read(lines, click_format="combined", click_fields="user=ip,ad=request?ad")[0].warnings()
+    assert warning.endswith("request?e=click")
+
+
 def test_a_condition_or_an_envelope_that_no_record_has_is_named():
     assert "'event', which ADFLOW_CLICK_WHERE" in read([TRACKED], click_where="event=click")[0].warnings()[0]
     assert "'after', which ADFLOW_CLICK_UNWRAP" in read([TRACKED], click_unwrap="after")[0].warnings()[0]

@@ -11,6 +11,7 @@ from adflow.formats.decoder import decoder_for
 from adflow.formats.files import FileChunk
 from adflow.formats.further import further_fields
 from adflow.formats.mapping import option
+from adflow.formats.objects import dump_json
 from adflow.formats.registry import RegistryDecoder
 from adflow.formats.rejects import mostly_rejected, quote
 from adflow.formats.schema import Chunk, Field, Schema
@@ -46,7 +47,9 @@ def judge_sample(
     read, skipped = sum(len(chunk.values) for chunk in chunks), sum(chunk.skipped for chunk in chunks)
     if not read:
         return Finding("ok", subject, "no records yet")
-    rejects = [(chunk.values[at], reason, detail) for chunk in chunks for at, reason, detail in chunk.rejects]
+    rejects = [
+        (_readable(chunk, at), reason, detail) for chunk in chunks for at, reason, detail in chunk.rejects
+    ]
     if rejects and (text := mostly_rejected(schema, "THE SAMPLE", read - skipped, len(rejects), rejects[0])):
         return Finding("failure", subject, f"{text} {_advice(schema, chunks)}".strip())
     problems = list(warnings)
@@ -81,6 +84,12 @@ def _advice(schema: Schema, chunks: Sequence[Chunk]) -> str:
     """The suggested mapping on one line, since a finding is a row of a table."""
     text = advice(schema, _records(chunks), is_file=False)
     return text.replace(":\n  ", ": ").replace("\n  ", ", ").replace("\n", ". ")
+
+
+def _readable(chunk: Chunk, at: int) -> bytes | None:
+    """A record of Avro or Protobuf as JSON, and any other as it was written."""
+    record = chunk.records[at]
+    return dump_json(record) if isinstance(record, dict) else chunk.values[at]
 
 
 def _records(chunks: Sequence[Chunk]) -> list[Any]:
