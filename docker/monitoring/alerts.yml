@@ -2,6 +2,18 @@
 groups:
   - name: adflow
     rules:
+      # The last three alerts compare these two series with their own past.
+      - record: job:adflow_clicks:rate10m
+        expr: >-
+          sum by (job) (rate(adflow_records_read_total{input="clicks"}[10m]))
+          - sum by (job) (rate(adflow_records_skipped_total{input="clicks"}[10m]))
+
+      # It is absent under 120 clicks in ten minutes, where a few would swing it. It is clamped because a
+      # ban or an unban moves clicks that were read long before.
+      - record: job:adflow_invalid_share:ratio10m
+        expr: >-
+          clamp(sum by (job) (delta(adflow_invalid_clicks[10m])) / 600 / (job:adflow_clicks:rate10m > 0.2), 0, 1)
+
       - alert: AdflowWorkerDown
         expr: up{job=~"adflow.*"} == 0 or absent(up{job=~"adflow.*"})
         for: 2m
@@ -103,3 +115,33 @@ groups:
         annotations:
           summary: "The worker {{ $labels.instance }} keeps restarting its work"
           description: "Its log gives the cause each time that it changes."
+
+      - alert: AdflowInvalidShareJump
+        expr: >-
+          job:adflow_invalid_share:ratio10m
+          > avg_over_time(job:adflow_invalid_share:ratio10m[6h] offset 15m) + 0.1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the clicks of {{ $labels.job }} are invalid, far more than usual"
+          description: "`adflow counts --by reason` and `--by publisher` show where. A ban or a changed rule also takes back earlier clicks."
+
+      - alert: AdflowTrafficSpike
+        # The last line waits for an hour of history, since the first rates after a start are too low.
+        expr: >-
+          job:adflow_clicks:rate10m > 3 * avg_over_time(job:adflow_clicks:rate10m[1h] offset 15m)
+          and job:adflow_clicks:rate10m > 1
+          and job:adflow_clicks:rate10m offset 1h
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} reads {{ $value | humanize }} clicks a second, over three times as many as before"
+          description: "It may be a campaign, an attack, a tracker's resends or a backlog. `adflow ledger` counts the duplicates."
+
+      - alert: AdflowTrafficHalted
+        expr: job:adflow_clicks:rate10m < 0.001 and avg_over_time(job:adflow_clicks:rate10m[1d]) > 0.1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} has read no click for 15 minutes"
+          description: "If `adflow status` shows no lag, the producers have stopped, or the `where` condition no longer fits."

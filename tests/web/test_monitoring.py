@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,12 +15,15 @@ METRICS = definitions()
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/guide/monitoring.md").read_text("utf-8")
 RULES = yaml.safe_load((ROOT / "docker/monitoring/alerts.yml").read_text())["groups"][0]["rules"]
+ALERTS = [rule for rule in RULES if "alert" in rule]
+RECORDED = {rule["record"]: (rule["expr"], "") for rule in RULES if "record" in rule}
 PANELS = json.loads((ROOT / "docker/monitoring/grafana.json").read_text())["panels"]
 
 LABELS = {name: metric.labels for name, metric in METRICS.items()} | dict.fromkeys(
-    ("up", "process_cpu_seconds_total", "process_resident_memory_bytes"), ()
+    ("up", "process_cpu_seconds_total", "process_resident_memory_bytes", *RECORDED), ()
 )
-QUERIES = {rule["alert"]: (rule["expr"], str(rule["annotations"])) for rule in RULES} | {
+QUERIES = RECORDED | {rule["alert"]: (rule["expr"], str(rule["annotations"])) for rule in ALERTS}
+QUERIES |= {
     panel["title"]: (target["expr"], target.get("legendFormat", ""))
     for panel in PANELS
     for target in panel["targets"]
@@ -29,7 +34,7 @@ QUERIES = {rule["alert"]: (rule["expr"], str(rule["annotations"])) for rule in R
 def test_a_query_names_real_metrics_and_their_labels(name):
     query, text = QUERIES[name]
     not_metrics = r"\w+ by \(.*?\)|{.*?}|\[.*?\]|\w+\(|\b(?:and|or|offset)\b"
-    metrics = re.findall(r"\b[a-z]\w*", re.sub(not_metrics, " ", query))
+    metrics = re.findall(r"\b[a-z][\w:]*", re.sub(not_metrics, " ", query))
     assert metrics
     assert set(metrics) <= set(LABELS)
     labels = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
@@ -45,4 +50,12 @@ def test_the_manual_lists_every_metric_and_alert():
     assert {name: tuple(re.findall(r"\w+", labels)) for name, labels in listed} == {
         name: metric.labels for name, metric in METRICS.items()
     }
-    assert re.findall(r"^\| `(Adflow\w+)`", MANUAL, re.MULTILINE) == [rule["alert"] for rule in RULES]
+    assert re.findall(r"^\| `(Adflow\w+)`", MANUAL, re.MULTILINE) == [rule["alert"] for rule in ALERTS]
+
+
+@pytest.mark.servers
+def test_the_alerts_on_traffic_fire_when_they_should_and_only_then():
+    assert shutil.which("promtool"), "install promtool: sh scripts/install-tools.sh promtool"
+    command = ["promtool", "test", "rules", Path(__file__).with_name("alert_cases.yml")]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
