@@ -1,7 +1,5 @@
 """Results as a table, JSON or CSV. Users' text stays text in a terminal and in a spreadsheet."""
 
-import csv
-import io
 import re
 import shutil
 import sys
@@ -15,6 +13,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from adflow.formats.spreadsheet import csv_header, csv_rows
+
 Row = Mapping[str, Any]
 
 # A table streams, so its first rows set the widths.
@@ -23,13 +23,6 @@ _GAP = "  "
 _MIN_WRAP_WIDTH = 30
 # These characters move a terminal's cursor or reverse its text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-_READ_BACK_THE_SAME = re.compile(r"0|-?[1-9][0-9]{0,10}|[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r\n])")
-_NUMBER_OR_DATE = re.compile(
-    r"true|false|(?=.*\d)(?:[\d\s.,:/%$€£¥()e+\-年月日]|[ap]m|jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)+",
-    re.IGNORECASE,
-)
 
 
 def printable(text: str) -> str:
@@ -96,27 +89,11 @@ def print_table(
 
 
 def print_csv(rows: Iterable[Row], columns: Sequence[str]) -> None:
-    """UTF-8 with the byte-order mark by which Excel knows it."""
-    out = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8-sig", newline="")
-    try:
-        writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(columns)
-        writer.writerows([_for_spreadsheet(row.get(name)) for name in columns] for row in rows)
-    finally:
-        out.detach().flush()
-
-
-def _for_spreadsheet(value: Any) -> Any:
-    if type(value) in (int, float):
-        return value
-    if not isinstance(value, str):
-        return "" if value is None else orjson.dumps(value).decode()
-    if _READ_BACK_THE_SAME.fullmatch(value):
-        return value
-    if _FORMULA.match(value):
-        return "'" + value
-    # Quotes do not stop Excel from reading 007 as 7 or rounding a long id. A tab does, and adflow trims it.
-    return "\t" + value if _NUMBER_OR_DATE.fullmatch(value) else value
+    out, rows = sys.stdout.buffer, iter(rows)
+    out.write(csv_header(columns))
+    while lines := csv_rows(islice(rows, 1000), columns):
+        out.write(lines)
+    out.flush()
 
 
 def _as_text(value: Any) -> str:

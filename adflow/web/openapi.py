@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from adflow.web.downloads import listings_of
 from adflow.web.route import Route, Shape
 
 _ERRORS = {
@@ -99,6 +100,13 @@ def _operation(route: Route, answer: dict[str, Any]) -> dict[str, Any]:
             **{code: {"$ref": f"#/components/responses/{code}"} for code in _ERRORS},
         },
     }
+    if listings := listings_of(route):
+        about = "Give every row of this list of the answer as CSV."
+        choices = {"type": "string", "enum": list(listings)}
+        operation["parameters"].append(
+            {"name": "csv", "in": "query", "description": about, "schema": choices}
+        )
+        operation["responses"]["200"]["content"]["text/csv"] = {"schema": {"type": "string"}}
     if route.method == "POST":
         del schema["title"]
         operation["requestBody"] = _json(schema | {"required": [n for n in required if n not in in_path]})

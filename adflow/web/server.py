@@ -8,6 +8,7 @@ from aiohttp import web
 
 from adflow.runtime.worker import Worker
 from adflow.web.api import ROUTES
+from adflow.web.downloads import serve_or_download
 from adflow.web.guard import Guard, check_bind
 from adflow.web.known_tokens import KnownTokens
 from adflow.web.local_queries import serve_local_query
@@ -15,7 +16,6 @@ from adflow.web.metrics import serve_metrics
 from adflow.web.openapi import openapi_document
 from adflow.web.peers import LOCAL_QUERY_PATH, STATUS_PATH, Peers
 from adflow.web.responses import add_headers, errors_as_json, json_response
-from adflow.web.route import serve
 from adflow.web.status import serve_own_status
 
 _STATIC = Path(__file__).parent / "static"
@@ -48,7 +48,8 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
         # aiohttp's own pattern for a path's part refuses braces, which an id may hold.
         path = route.path.replace("}", ":[^/]+}")
         guard.allow(
-            router.add_route(route.method, path, partial(serve, route, worker, peers)), route.least_role
+            router.add_route(route.method, path, partial(serve_or_download, route, worker, peers)),
+            route.least_role,
         )
 
 

@@ -1,0 +1,46 @@
+"""CSV for a spreadsheet, in which users' text stays text. The commands and the API both write it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+_READ_BACK_THE_SAME = re.compile(r"0|-?[1-9][0-9]{0,10}|[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r\n])")
+_NUMBER_OR_DATE = re.compile(
+    r"true|false|(?=.*\d)(?:[\d\s.,:/%$€£¥()e+\-年月日]|[ap]m|jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)+",
+    re.IGNORECASE,
+)
+
+
+def csv_header(columns: Sequence[str]) -> bytes:
+    """UTF-8 with the byte-order mark by which Excel knows it."""
+    return _lines([map(_cell, columns)]).encode("utf-8-sig")
+
+
+def csv_rows(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> bytes:
+    """An int, a float or a Decimal is written as a number, and all else as text."""
+    return _lines([_cell(row.get(name)) for name in columns] for row in rows).encode()
+
+
+def _lines(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO(newline="")
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if type(value) in (int, float, Decimal):
+        return value
+    if not isinstance(value, str):
+        return "" if value is None else orjson.dumps(value).decode()
+    if _READ_BACK_THE_SAME.fullmatch(value):
+        return value
+    if _FORMULA.match(value):
+        return "'" + value
+    # Quotes do not stop Excel from reading 007 as 7 or rounding a long id. A tab does, and adflow trims it.
+    return "\t" + value if _NUMBER_OR_DATE.fullmatch(value) else value
