@@ -83,7 +83,7 @@ def test_pages_hold_every_row_once(worker, traffic):
         ("/api/top-ads?aera=华北", None, "aera"),
         ("/api/top-ads?area=a%00b", None, "area"),
         ("/api/counts?from=2020-08-15&to=2020-08-14", None, "from"),
-        ("/api/counts?by=city", None, "by"),
+        ("/api/counts?by=street", None, "by"),
         ("/api/counts?limit=0", None, "limit"),
         ("/api/counts?cursor=zzz", None, "cursor"),
         ("/api/trend?end=noon", None, "end"),
@@ -244,7 +244,7 @@ def test_the_openapi_document_gives_bounds_and_choices(worker):
     parameters = worker.get("/api/openapi.json")["paths"]["/api/counts"]["get"]["parameters"]
     schemas = {each["name"]: each["schema"] for each in parameters}
     assert (schemas["limit"]["minimum"], schemas["limit"]["maximum"]) == (1, 10_000)
-    assert schemas["by"]["items"]["enum"] == ["day", "ad", "province"]
+    assert schemas["by"]["items"]["enum"] == ["day", "hour", "ad", "province", "city"]
     assert (schemas["day"]["items"]["format"], schemas["ad"]["items"]["maxLength"]) == ("date", 255)
 
 

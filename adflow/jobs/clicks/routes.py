@@ -56,8 +56,17 @@ class TopAds(Page):
     top: list[Ranking]
 
 
-class Count(Tally):
+class Clicks(Shape):
+    """Only `valid` is known for the hours of a day in `valid_only`."""
+
+    gross: int | None
+    valid: int
+    invalid: int | None
+
+
+class Count(Clicks):
     day: date | None = None
+    hour: datetime | None = None
     ad: str | None = None
     province: str | None = None
     city: str | None = None
@@ -78,6 +87,12 @@ class Counts(Page):
     empty_days: list[EmptyDays]
     final: bool
     """Whether nothing can change the numbers of the days asked for."""
+    valid_only: list[date] | None = None
+    """By hour: the days that release 1 stored, which have no gross or invalid clicks by hour."""
+    total: int | None = None
+    """With `sort`: the rows of all pages. `more` counts those after this page, and `totals` sums them all."""
+    more: int | None = None
+    totals: Clicks | None = None
 
 
 class Hour(Shape):
@@ -104,7 +119,7 @@ ROUTES = [
     ),
     Route("GET", "/api/days", "The days that have clicks, with their totals", days, Days, limit=LOOKUPS),
     Route("GET", "/api/top-ads", "Each day's top ads, by area or by province", top_ads, TopAds),
-    Route("GET", "/api/counts", "Clicks down to the city, or summed by day, ad or province", counts, Counts),
+    Route("GET", "/api/counts", "Clicks down to the city, or summed by time, ad or place", counts, Counts),
     Route("GET", "/api/trend", "Valid clicks per ad in each minute of an hour", trend, Trend),
     *ban_routes.ROUTES,
 ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.table import Retention, Spread, Table
+from adflow.jobs.clicks.hours import HOUR_TABLES
 
 QUARTER_MS = 15 * MINUTE_MS
 
@@ -282,7 +283,7 @@ OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES)
 OF_JUDGE = (RULE_WINDOWS, RELEASED_WINDOWS, RULE_MESSAGES)
 OF_MARK = (USER_ADS, RULE_CLICKS, MOVED_BY_RULES)
 OF_COUNT = (COUNTS, AD_DAYS, PUBLISHER_ADS, RULE_TOPS, PROVINCE_ADS, AREA_ADS, LEADERS, JUDGED_BY)
-OF_TREND = (TREND, LEDGER)
+OF_TREND = (TREND, *HOUR_TABLES, LEDGER)
 OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
 
 

@@ -22,7 +22,7 @@ from adflow.cli.listing import (
 from adflow.cli.render import Row, print_csv, print_json, print_table
 from adflow.cli.rows import ledger_rows, top_rows, trend_rows
 from adflow.engine.queries.parameters import Answer
-from adflow.jobs.clicks.queries.counts import split_commas
+from adflow.jobs.clicks.queries.counts import columns_of, split_commas
 
 _from = click.option("--from", "from_", metavar="DAY", help="The first day.")
 _to = click.option("--to", metavar="DAY", help="The last day, included.")
@@ -30,7 +30,6 @@ _area = filter_option("--area", "Only this area.")
 _province = filter_option("--province", "Only this province.")
 _ad = filter_option("--ad", "Only this ad.")
 
-_COLUMNS = ("day", "ad", "province", "city")
 _TALLY = ("gross", "valid", "invalid", "final")
 
 
@@ -72,7 +71,7 @@ def top_ads(client: Client, form: Form, **query: Any) -> None:
 @_province
 @_ad
 @click.option(
-    "--by", metavar="NAMES", multiple=True, help="Sum by day, ad or province, or by a comma list of them."
+    "--by", metavar="NAMES", multiple=True, help="Sum by day, hour, ad, province or city, or a comma list."
 )
 @form_options
 def counts(client: Client, form: Form, **query: Any) -> None:
@@ -82,8 +81,7 @@ def counts(client: Client, form: Form, **query: Any) -> None:
     A month's bill:
       adflow counts --from 2020-08-01 --to 2020-08-31 --by ad --csv
     """
-    by = split_commas(query["by"]) or _COLUMNS
-    columns = [*(name for name in _COLUMNS if name in by), *_TALLY]
+    columns = [*columns_of(split_commas(query["by"])), *_TALLY]
     pages = client.pages("/api/counts", **query)
     print_footer(form, print_listing(form, pages, "counts", columns, empty="No clicks."))
 

@@ -2,7 +2,8 @@
 
 from adflow.jobs.clicks.queries.blacklist import banned_part, newest_bans_part
 from adflow.jobs.clicks.queries.commands import command_progress_part, command_results_part
-from adflow.jobs.clicks.queries.counts import city_counts_part, group_sums_part
+from adflow.jobs.clicks.queries.count_groups import groups_part, lacking_hours_part, leading_groups_part
+from adflow.jobs.clicks.queries.count_pages import city_counts_part, group_sums_part
 from adflow.jobs.clicks.queries.days import day_totals_part
 from adflow.jobs.clicks.queries.ledger import ledger_part
 from adflow.jobs.clicks.queries.near_limit import near_users_part
@@ -21,7 +22,10 @@ LOCAL_QUERIES = (
     day_totals_part,
     gains_part,
     group_sums_part,
+    groups_part,
+    lacking_hours_part,
     last_click_minute_part,
+    leading_groups_part,
     ledger_part,
     moved_leaders_part,
     near_users_part,

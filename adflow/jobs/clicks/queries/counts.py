@@ -1,9 +1,8 @@
-"""Gross, valid and invalid clicks: down to the city, or summed by day, ad or province."""
+"""Gross, valid and invalid clicks: down to the city, or summed by day, hour, ad, province or city."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from heapq import merge
-from itertools import chain, islice
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import BeforeValidator
 
@@ -11,30 +10,50 @@ from adflow.engine.queries.calendar import closed_through
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page, bad_cursor
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Limit, about
-from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key, split_key
-from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, describe_range, require_unexpired, tally
-from adflow.jobs.clicks.queries.filters import (
-    AdFilter,
-    AreaFilter,
-    Filters,
-    ProvinceFilter,
-    provinces_on,
-    wanted_provinces,
+from adflow.engine.queries.sorting import Offset, Order, Sort, order_by, sorted_page
+from adflow.engine.state.table import split_key
+from adflow.errors import UserError
+from adflow.jobs.clicks.hours import name_hour
+from adflow.jobs.clicks.queries.count_groups import (
+    add_up,
+    describe_group,
+    groups_part,
+    lacking_hours_part,
+    leading_groups_part,
+    rank_groups,
 )
-from adflow.jobs.clicks.tables import COUNTS, PROVINCE_ADS
+from adflow.jobs.clicks.queries.count_pages import city_counts_part, group_sums_part
+from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, describe_range, require_unexpired, tally
+from adflow.jobs.clicks.queries.filters import AdFilter, AreaFilter, Filters, ProvinceFilter
+from adflow.jobs.clicks.tables import COUNTS
 
-# A listing is sorted by these columns, in this order.
-Column = Literal["day", "ad", "province"]
-# The key of a row or of a group of rows, with its gross and invalid clicks.
-Sum = tuple[str, int, int]
+# Unless it is sorted, a listing is in the order of these columns.
+Column = Literal["day", "hour", "ad", "province", "city"]
+# An hour is within a day, and the name of a city is unique only within its province.
+_IMPLIED = {"hour": "day", "city": "province"}
 
-# Starting a scan costs about as much as reading this many rows.
-_ROWS_PER_LOOKUP = 16
+
+class _Question(NamedTuple):
+    # The rows of `days`.
+    days: list[Answer]
+    only: Filters
+    columns: list[str]
+    # The days whose rows can give only their valid clicks.
+    valid_only: list[str]
+
+    @property
+    def for_shards(self) -> tuple[list[str], Filters, list[str]]:
+        return [row["day"] for row in self.days], self.only, self.columns
 
 
 def split_commas(texts: Iterable[str]) -> list[str]:
     return [name.strip() for text in texts if text for name in text.split(",")]
+
+
+def columns_of(by: Sequence[str]) -> list[str]:
+    """The columns that tell the rows of a listing apart."""
+    wanted = {*by, *(_IMPLIED.get(name, name) for name in by)}
+    return [name for name in get_args(Column) if name in wanted] or list(COUNTS.key)
 
 
 async def counts(
@@ -49,136 +68,71 @@ async def counts(
     by: Annotated[
         tuple[Column, ...], BeforeValidator(split_commas), about("What to sum by. A comma list works too.")
     ] = (),
+    sort: Sort = None,
+    offset: Offset = 0,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
 ) -> Answer:
     """A row is final when every day that it covers is, and that includes the days with no clicks."""
-    page, only = Page(limit, cursor), Filters(areas=area, provinces=province, ads=ad)
-    columns = [name for name in get_args(Column) if name in by] or list(COUNTS.key)
-    if page.after and len(split_key(page.after)) != len(columns):
-        raise bad_cursor()
+    columns = columns_of(by)
+    if "hour" in columns and (area or province or "province" in columns):
+        raise UserError(
+            "by: hours are counted by ad and not by place, so leave out areas, provinces and cities"
+        )
+    if cursor if sort else offset:
+        raise UserError("offset: a listing with sort is paged by offset, and one without by cursor")
     # Finality is read before the numbers, so that a day cannot change and then close between the two.
     closed = await closed_through(cluster, "clicks")
     covered = await days(cluster, day=day, from_=from_, to=to)
     whole = describe_range(cluster, covered, closed, day=day, from_=from_, to=to)
     final = {row["day"]: row["final"] for row in covered["days"]}
-    parts: Sequence[Iterable[Any]]
-    if not by:
-        parts = await cluster.gather(city_counts_part, list(final), only, page.after, page.fetch)
-    elif columns == ["day"] and not any(only.values()):
-        parts = [[(d["day"], d["gross"], d["invalid"]) for d in covered["days"] if d["day"] > page.after]]
+    if "hour" in columns:
+        whole["valid_only"] = sorted(set(chain(*await cluster.gather(lacking_hours_part, list(final)))))
+    only = Filters(areas=area, provinces=province, ads=ad)
+    question = _Question(covered["days"], only, columns, whole.get("valid_only", []))
+    if sort:
+        order = order_by(sort, columns, ("gross", "valid", "invalid"), offset, limit)
+        rows, paging = await _sorted_rows(cluster, question, order)
     else:
-        sums = await cluster.gather(group_sums_part, list(final), only, columns, page.after, page.fetch)
-        parts = [_add(sums)]
+        rows, paging = await _rows_by_key(cluster, question, Page(limit, cursor))
     await require_unexpired(cluster, final)
-    rows, next_ = page.cut(parts)
-    listed = []
-    for key, gross, invalid in rows:
-        group = dict(zip(columns, split_key(key), strict=True))
-        is_final = final.get(group.get("day"), whole["final"])
-        listed.append({**group, **tally(gross, invalid), "final": is_final})
-    return {"counts": listed, **covered, **whole, "next": next_}
+    for row in rows:
+        row["final"] = final.get(row.get("day"), whole["final"])
+        if "hour" in row:
+            row["hour"] = name_hour(row["hour"], cluster.settings.zone)
+    return {"counts": rows, **covered, **whole, **paging}
 
 
-def city_counts_part(view: View, days: list[str], only: Filters, after: str, limit: int) -> list[Sum]:
-    """The first `limit` rows beyond `after`."""
-    table, provinces = view.rows(COUNTS), wanted_provinces(view, only)
-    first_day, first_ad = split_key(after)[:2] if after else ("", "")
-
-    def prefixes(day: str) -> Iterable[Sequence[str]]:
-        if provinces is None:
-            return [[ad] for ad in only["ads"]] or [[]]
-        # The index by province spares a walk over the rows of all the other provinces.
-        return merge(*(clicked_ads(day, province) for province in provinces))
-
-    def clicked_ads(day: str, province: str) -> Iterator[tuple[str, str]]:
-        rows = _ads_in(view, day, province, only["ads"], first_ad if day == first_day else "")
-        return ((ad, province) for ad, _, _ in rows)
-
-    rows = (
-        (key, gross, invalid)
-        for day in days
-        if day >= first_day
-        for prefix in prefixes(day)
-        for key, (gross, invalid) in table.scan(day, *prefix, after=after)
-    )
-    return list(islice(rows, limit))
+async def _rows_by_key(cluster: Cluster, question: _Question, page: Page) -> tuple[list[Answer], Answer]:
+    if page.after and len(split_key(page.after)) != len(question.columns):
+        raise bad_cursor()
+    rows, next_ = page.cut([await _sums(cluster, question, page.after, page.fetch)])
+    return [describe_group(row, question.columns, question.valid_only) for row in rows], {"next": next_}
 
 
-def group_sums_part(
-    view: View, days: list[str], only: Filters, by: list[str], after: str, limit: int
-) -> list[Sum]:
-    """The first `limit` groups beyond `after`. It holds two pages of sums, however many ads there are."""
-    start = dict(zip(by, split_key(after), strict=False))
-    wanted = wanted_provinces(view, only)
-    sums: dict[str, list[int]] = {}
-    # Once a page of groups is known, no group beyond its last one can be on the page.
-    last = None
-    for day in (day for day in days if day >= start.get("day", "")):
-        resume_at = start if start.get("day", day) == day else {}
-        parts = {"day": day}
-        for run in _runs(view, day, wanted, only["ads"], "ad" in by, resume_at, limit):
-            for parts["ad"], parts["province"], (gross, invalid) in run:
-                group = "\t".join([parts[name] for name in by])
-                if last is not None and group > last:
-                    break
-                if group > after:
-                    total = sums.setdefault(group, [0, 0])
-                    total[0] += gross
-                    total[1] += invalid
-                    if len(sums) > 2 * limit:
-                        sums = dict(sorted(sums.items())[:limit])
-                        last = max(sums)
-        if "day" in by and len(sums) >= limit:
-            break
-    return [(group, gross, invalid) for group, (gross, invalid) in sorted(sums.items())[:limit]]
+async def _sorted_rows(cluster: Cluster, question: _Question, order: Order) -> tuple[list[Answer], Answer]:
+    parts: list[Any]
+    if "ad" in question.columns:
+        parts = await cluster.gather(leading_groups_part, *question.for_shards, order, question.valid_only)
+    else:
+        sums = await _sums(cluster, question, "", None)
+        parts = [rank_groups(sums, question.columns, order, question.valid_only)]
+    rows, paging = sorted_page(parts, order)
+    totals: Answer = tally(sum(part["gross"] for part in parts), sum(part["invalid"] for part in parts))
+    if question.valid_only:
+        totals |= {"gross": None, "invalid": None}
+    return rows, {**paging, "totals": totals, "next": None}
 
 
-def _runs(
-    view: View,
-    day: str,
-    provinces: list[str] | None,
-    ads: Sequence[str],
-    by_ad: bool,
-    resume_at: dict[str, str],
-    limit: int,
-) -> Iterable[Iterable[tuple[str, str, Any]]]:
-    """The day's rows of ad, province and [gross, invalid], in runs within which the groups never fall."""
-    first_ad, first_province = resume_at.get("ad", ""), resume_at.get("province", "")
-    if not by_ad:
-        found = provinces_on(view, day, first_province) if provinces is None else provinces
-        return [chain.from_iterable(_ads_in(view, day, p, ads, "") for p in found if p >= first_province)]
-    if provinces is None:
-        # Each province is one run, and costs a look-up for every page. Past a few, the cities cost less.
-        most = limit // _ROWS_PER_LOOKUP
-        provinces = list(islice(provinces_on(view, day), most + 1))
-        if len(provinces) > most:
-            return [_cities(view, day, ads, first_ad)]
-    return (_ads_in(view, day, province, ads, first_ad) for province in provinces)
-
-
-def _cities(view: View, day: str, ads: Sequence[str], first_ad: str) -> Iterator[tuple[str, str, Any]]:
-    for prefix in [[ad] for ad in ads] or [[]]:
-        for key, row in view.rows(COUNTS).scan(day, *prefix, after=join_key(day, first_ad)):
-            _, ad, province, _ = split_key(key)
-            yield ad, province, row
-
-
-def _ads_in(
-    view: View, day: str, province: str, ads: Sequence[str], first: str
-) -> Iterator[tuple[str, str, Any]]:
-    """A province's rows from the ad `first` on: those of `ads`, or with none those of every ad."""
-    table, prefix = view.rows(PROVINCE_ADS), join_key(day, province, "")
-    for key, row in table.load([prefix + ad for ad in ads or [first] if ad >= first]).items():
-        yield key.removeprefix(prefix), province, row
-    if not ads:
-        for key, row in table.scan(day, province, after=prefix + first):
-            yield key.removeprefix(prefix), province, row
-
-
-def _add(parts: Iterable[Iterable[Sum]]) -> list[Sum]:
-    sums: dict[str, Sum] = {}
-    for group, gross, invalid in (row for part in parts for row in part):
-        _, old_gross, old_invalid = sums.get(group, (group, 0, 0))
-        sums[group] = (group, old_gross + gross, old_invalid + invalid)
-    return list(sums.values())
+async def _sums(cluster: Cluster, question: _Question, after: str, limit: int | None) -> list[Any]:
+    """At least the first `limit` groups beyond `after`, from the cheapest source that has them."""
+    names, only, columns = question.for_shards
+    if columns == ["day"] and not any(only.values()):
+        return [(row["day"], row["gross"], row["invalid"]) for row in question.days if row["day"] > after]
+    if limit and columns == list(COUNTS.key):
+        parts = await cluster.gather(city_counts_part, names, only, after, limit)
+    elif limit and set(columns) <= {"day", "ad", "province"}:
+        parts = await cluster.gather(group_sums_part, names, only, columns, after, limit)
+    else:
+        parts = await cluster.gather(groups_part, names, only, columns, after, limit)
+    return add_up(chain(*parts))

@@ -1,0 +1,120 @@
+"""One shard's sums for any grouping of counts, in the order of their keys, and the local queries on them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import merge
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import Any
+
+from adflow.engine.queries.parameters import Answer
+from adflow.engine.queries.sorting import Order, leaders
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, split_key
+from adflow.jobs.clicks.hours import DAY_HOURS, INVALID_HOURS, hours_of
+from adflow.jobs.clicks.queries.count_pages import Sum, city_rows
+from adflow.jobs.clicks.queries.days import tally
+from adflow.jobs.clicks.queries.filters import Filters
+from adflow.jobs.clicks.queries.trend import read_series
+from adflow.jobs.clicks.tables import COUNTS
+from adflow.jobs.clicks.trend import lacks_hours
+
+
+def groups_part(
+    view: View, days: list[str], only: Filters, by: list[str], after: str, limit: int | None
+) -> list[Sum]:
+    """The first `limit` groups beyond `after`, or all of them."""
+    return list(islice((row for row in _groups(view, days, only, by, after) if row[0] > after), limit))
+
+
+def leading_groups_part(
+    view: View, days: list[str], only: Filters, by: list[str], order: Order, valid_only: list[str]
+) -> Answer:
+    """For a grouping by ad, in which each group is whole on one shard."""
+    return rank_groups(_groups(view, days, only, by, ""), by, order, valid_only)
+
+
+def lacking_hours_part(view: View, days: list[str]) -> list[str]:
+    return [day for day in days if lacks_hours(view, day)]
+
+
+def rank_groups(groups: Iterable[Sum], by: list[str], order: Order, valid_only: list[str]) -> Answer:
+    """The leading rows and their `total`, with the `gross` and `invalid` clicks of all the groups."""
+    sums = {"gross": 0, "invalid": 0}
+
+    def rows() -> Iterator[Answer]:
+        for group in groups:
+            sums["gross"] += group[1]
+            sums["invalid"] += group[2]
+            yield describe_group(group, by, valid_only)
+
+    return {**leaders(rows(), order), **sums}
+
+
+def describe_group(group: Sequence[Any], by: list[str], valid_only: list[str]) -> Answer:
+    key, gross, invalid = group
+    row: Answer = {**dict(zip(by, split_key(key), strict=True)), **tally(gross, invalid)}
+    return row | {"gross": None, "invalid": None} if row.get("day") in valid_only else row
+
+
+def add_up(rows: Iterable[Sequence[Any]]) -> list[Sum]:
+    """The sum of each key, in order."""
+    sums: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+    for key, gross, invalid in rows:
+        total = sums[key]
+        total[0] += gross
+        total[1] += invalid
+    return [(key, gross, invalid) for key, (gross, invalid) in sorted(sums.items())]
+
+
+def _groups(view: View, days: list[str], only: Filters, by: list[str], after: str) -> Iterator[Sum]:
+    """It starts at or a little before `after`. By ad, it holds the groups of one ad at a time."""
+    start = dict(zip(by, split_key(after), strict=False))
+    spans = [[day] for day in days if day >= start.get("day", "")] if "day" in by else [days]
+    for span in filter(None, spans):
+        resume_at = start if start.get("day", span[0]) == span[0] else {}
+        if "hour" in by:
+            yield from _hours(view, span[0], only["ads"], "ad" in by, resume_at)
+        else:
+            yield from _places(view, span, only, by, resume_at.get("ad", ""))
+
+
+def _places(view: View, days: list[str], only: Filters, by: list[str], first_ad: str) -> Iterator[Sum]:
+    positions = [COUNTS.key.index(name) for name in by]
+
+    def of_day(day: str) -> Iterator[tuple[str, Sum]]:
+        for key, gross, invalid in city_rows(view, [day], only, join_key(day, first_ad)):
+            parts = split_key(key)
+            yield parts[1], ("\t".join([parts[at] for at in positions]), gross, invalid)
+
+    if "ad" not in by:
+        yield from add_up(row for day in days for _, row in of_day(day))
+        return
+    for _, rows in groupby(merge(*map(of_day, days), key=itemgetter(0)), itemgetter(0)):
+        yield from add_up(row for _, row in rows)
+
+
+def _hours(view: View, day: str, ads: Sequence[str], by_ad: bool, resume_at: dict[str, str]) -> Iterator[Sum]:
+    if not (by_ad or ads or lacks_hours(view, day)):
+        yield from ((key, gross, invalid) for key, (gross, invalid) in view.rows(DAY_HOURS).scan(day))
+        return
+    for hour, minutes in hours_of(day, view.settings.zone).items():
+        if hour >= resume_at.get("hour", ""):
+            after_ad = resume_at.get("ad", "") if hour == resume_at.get("hour") else ""
+            prefix = join_key(day, hour, "")
+            rows = _ads_in_hour(view, prefix, minutes, ads, after_ad)
+            yield from rows if by_ad else add_up((prefix[:-1], gross, invalid) for _, gross, invalid in rows)
+
+
+def _ads_in_hour(view: View, prefix: str, minutes: range, ads: Sequence[str], after_ad: str) -> Iterator[Sum]:
+    table = view.rows(INVALID_HOURS)
+    stored: Iterable[tuple[str, int]] = (
+        table.load([prefix + ad for ad in ads if ad > after_ad]).items()
+        if ads
+        else table.scan(prefix[:-1], after=prefix + after_ad)
+    )
+    series = read_series(view, minutes[-1], ads, after_ad)
+    valid = ((prefix + ad, sum(counts[-len(minutes) :]), 0) for ad, counts in series)
+    invalid = ((key, clicks, clicks) for key, clicks in stored)
+    for _, rows in groupby(merge(valid, invalid), itemgetter(0)):
+        yield from (row for row in add_up(rows) if row[1] or row[2])
