@@ -1,47 +1,22 @@
 """The dashboard in Chromium, on a real worker."""
 
 import re
-import shutil
 import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
-from urllib.parse import urlencode
 
 import orjson
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.cli.console import Console
 from tests.support import until, until_equal
-from tests.support.waiting import TIMEOUT_S
+from tests.web.browser import download, figure, panel, rows, visit
 from tests.web.traffic import DAYS, LAST_MS, MARKUP, ODD_IDS, THRESHOLD
 
 PAGES = ["overview", "counts", "blacklist", "what-if", "keywords", "sessions", "health"]
 TOKEN = "a-token-for-the-test"
-
-expect.set_options(timeout=TIMEOUT_S * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "these tests need Chromium on the PATH; `make test` installs it"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    """Far from the app's time zone. A script's error, or a breach of the page's policy, fails the test."""
-    with browser.new_context(timezone_id="America/Lima", viewport={"width": 1280, "height": 900}) as context:
-        context.set_default_timeout(TIMEOUT_S * 1000)
-        page, errors = context.new_page(), []
-        page.on("pageerror", errors.append)
-        page.on("dialog", errors.append)
-        page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
-        yield page
-        assert errors == []
 
 
 @pytest.fixture(scope="module")
@@ -68,23 +43,6 @@ def worker(traffic, empty_worker):
 def empty_worker(make_traffic):
     """Starts beside the other."""
     return make_traffic(api_token=TOKEN).app.worker(wait=False)
-
-
-def visit(tab, worker, **choices):
-    tab.goto(f"{worker.url}/#{urlencode(choices)}")
-
-
-def panel(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def figure(within, label):
-    return within.locator(f".figure:has(> .label:text-is('{label}')) > strong")
-
-
-def rows(within):
-    read = "rows => rows.map((row) => [...row.cells].map((cell) => cell.textContent.trim()).filter(Boolean))"
-    return within.locator("tbody tr").evaluate_all(read)
 
 
 def tiles(page):
@@ -155,6 +113,45 @@ def test_an_area_opens_down_to_the_city_and_the_link_can_be_shared(page, worker,
     other = page.context.new_page()
     other.goto(page.url)
     until_equal(lambda: sorted(rows(panel(other, "Counts"))), expected)
+
+
+def test_a_listing_has_a_total_sorts_pages_both_ways_and_downloads_its_rows(page, make_traffic):
+    traffic = make_traffic()
+    traffic.send(
+        [(LAST_MS, "北京", "北京", f"u{n}", str(ad)) for ad in range(1, 162) for n in range(ad % 7 + 1)]
+    )
+    traffic.send([(LAST_MS, "北京", "北京", "u", "=1+1"), (LAST_MS, "江苏", "南京", "u", "7")])
+    traffic.settle(worker := traffic.app.worker())
+    found = [
+        (ad, n) for (place, ad), (n, _) in traffic.recount.counts("province", "ad").items() if place == "北京"
+    ]
+    ads = [ad for ad, _ in sorted(found, key=lambda row: (-row[1], len(row[0]), row[0]))]
+    visit(page, worker, page="counts", province="北京")
+    listing = panel(page, "Counts")
+
+    def expect_ads(expected):
+        until_equal(lambda: [row[0] for row in rows(listing)], expected)
+
+    expect(listing.get_by_role("status")).to_have_text("1 to 100 of 162 rows")
+    expect(listing.locator("tfoot")).to_contain_text(f"In all{sum(n for _, n in found)}")
+    expect_ads(ads[:100])
+    listing.get_by_role("link", name="Next").press("Enter")
+    expect_ads(ads[100:])
+    expect(listing.get_by_role("link", name="Next")).to_be_focused()
+    expect(listing.get_by_role("status")).to_be_in_viewport()
+    saved = [(row["ad"].lstrip("'"), int(row["valid"])) for row in download(listing)]
+    assert saved == [(ad, dict(found)[ad]) for ad in ads]
+    listing.get_by_role("link", name="Previous").click()
+    expect_ads(ads[:100])
+    listing.get_by_role("link", name="Ad", exact=True).click()
+    expect_ads([str(ad) for ad in range(1, 101)])
+    listing.get_by_role("link", name="Next").click()
+    listing.get_by_label("Ad", exact=True).fill("7")
+    listing.get_by_role("link", name="By city").click(delay=100)
+    until_equal(lambda: rows(listing), [["北京", "北京", "1", "1", "0"]])
+    assert f"day={DAYS[1]}" in page.url, "a copy of the address stays on this day"
+    expect(page.get_by_label("Day", exact=True)).to_have_value("")
+    worker.stop()
 
 
 def test_what_if_names_who_would_be_freed(page, worker):

@@ -1,7 +1,8 @@
 // Shows the page that the address names, and keeps it in step with the address and the newest day.
 
 import { byId, el, fill } from "./core/dom.js";
-import { chosen, linkToPage } from "./core/link.js";
+import { chosen, clearPins, linkToPage, pin } from "./core/link.js";
+import { offerLink } from "./frame/copy-link.js";
 import { watchDays } from "./frame/days.js";
 import { watchPulse } from "./frame/pulse.js";
 import { UserDrawer } from "./frame/user.js";
@@ -48,23 +49,28 @@ function show(newestDay) {
   const name = tabs.has(choices.page) ? choices.page : "overview";
   if (name !== page) open(name);
   for (const [each, tab] of tabs) {
-    Object.assign(tab, { href: linkToPage(each), ariaCurrent: each === page ? "page" : null });
+    const href = linkToPage(each, { ad: choices.ad });
+    Object.assign(tab, { href, ariaCurrent: each === page ? "page" : null });
   }
+  const hasDay = PAGES[page].hasDay && !choices.from && !choices.to;
+  byId("day").hidden = !hasDay;
+  clearPins();
+  if (hasDay) pin({ day: choices.day });
   for (const panel of [...panels, drawer]) panel.show(choices);
 }
 
 function open(name) {
-  const { title, hasDay } = PAGES[name];
+  const { title } = PAGES[name];
   const layout = PAGES[name].layout();
   for (const panel of panels) panel.stop();
   [page, panels] = [name, layout.flat()];
   const build = (part) => (Array.isArray(part) ? el(".column", part.map(build)) : part.element);
   fill(byId("page"), layout.map(build));
-  byId("day").hidden = !hasDay;
   document.title = `${title} · adflow`;
   scrollTo(0, 0);
 }
 
 fill(byId("tabs"), [...tabs.values()]);
+offerLink(byId("copy-link"));
 watchPulse(byId("pulse"), byId("alarm"));
 watchDays(byId("day"), show);

@@ -15,23 +15,35 @@ export const post = (path, body) => request(path, { method: "POST", body: JSON.s
 /** Browsers resolve "." and ".." in a path however they are quoted. The worker trims the blank. */
 export const userPath = (user) => `blacklist/${encodeURIComponent(/^\.\.?$/.test(user) ? ` ${user}` : user)}`;
 
-async function request(path, options, timeoutMs) {
+/** A download, with the name that the worker gives it. It fails if the worker breaks it off. */
+export const getFile = (path, parameters) =>
+  request(`${path}?${query(parameters)}`, {}, NO_TIMEOUT, async (response) => ({
+    name: /filename="(.*)\.csv"/.exec(response.headers.get("Content-Disposition"))[1],
+    blob: await response.blob(),
+  }));
+
+async function readJson(response) {
+  const answer = await response.json();
+  setClock(answer.timezone, Date.parse(response.headers.get("Date")));
+  return answer;
+}
+
+/** An error has the answer's `status`, if there was an answer. */
+async function request(path, options, timeoutMs, read = readJson) {
   for (;;) {
     const token = currentToken();
     const headers = { ...authorization(token), ...(options.body && { "Content-Type": "application/json" }) };
     let response, answer;
     try {
       response = await fetch(`api/${path}`, { ...options, headers, signal: AbortSignal.timeout(timeoutMs) });
+      if (response.ok) return await read(response);
       answer = await response.json();
     } catch (error) {
       if (error.name === "TimeoutError") throw new Error("The worker did not answer in time");
+      if (response?.ok) throw new Error("The worker's answer was cut short; try again");
       throw new Error(`The worker cannot be reached${response ? ` (HTTP ${response.status})` : ""}`);
     }
-    if (response.ok) {
-      setClock(answer.timezone, Date.parse(response.headers.get("Date")));
-      return answer;
-    }
-    if (response.status !== 401) throw new Error(answer.error);
+    if (response.status !== 401) throw Object.assign(new Error(answer.error), { status: response.status });
     await askForToken(token);
   }
 }

@@ -34,9 +34,14 @@ export function bytes(value) {
   return `${(value / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
+/** In its two largest units, such as "2 h 38 min". */
 export function duration(seconds) {
-  if (seconds < 120) return `${Math.round(seconds)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+  const units = Object.entries({ d: 86_400, h: 3600, min: 60, s: 1 });
+  const whole = Math.round(seconds);
+  const amounts = units.map(([name, size], at) => [Math.floor((whole % (units[at - 1]?.[1] ?? Infinity)) / size), name]);
+  const first = amounts.findIndex(([amount]) => amount);
+  if (first < 0) return "0 s";
+  return amounts.slice(first, first + 2).filter(([amount]) => amount).flat().join(" ");
 }
 
 // Each takes epoch milliseconds or an ISO time.
@@ -46,6 +51,15 @@ export const timeOfDay = (time) => dateTime(time).slice(11);
 export const minuteOfDay = (time) => timeOfDay(time).slice(0, 5);
 export const today = () => dayOf(now());
 export const secondsSince = (time) => Math.max(0, (now() - new Date(time)) / 1000);
+
+/** The minute on the clock, and its offset from UTC if daylight saving makes the clock show it twice. */
+export function hourName(time) {
+  const ms = new Date(time).getTime();
+  const isRepeated = [-60, -30, 30, 60].some((minutes) => dateTime(ms + minutes * 60_000) === dateTime(ms));
+  if (!isRepeated) return minuteOfDay(ms);
+  const parts = new Intl.DateTimeFormat("en-US", { timeZone: zone, timeZoneName: "shortOffset" }).formatToParts(ms);
+  return `${minuteOfDay(ms)} ${parts.at(-1).value.replace("GMT", "UTC")}`;
+}
 
 /** A ban of every open day is stored as a ban from the year 1. */
 export const banDay = (day) => (day < "2000" ? "all open days" : day);

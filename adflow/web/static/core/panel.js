@@ -2,7 +2,10 @@
 
 import { el, fill } from "./dom.js";
 import { moment, now } from "./format.js";
+import { pin } from "./link.js";
 import { Poll } from "./poll.js";
+import { afterPress } from "./press.js";
+import { keepingFocus, keepingScroll, replaceControls } from "./redraw.js";
 
 export class Panel {
   #body = el(".body");
@@ -15,13 +18,14 @@ export class Panel {
 
   /**
    * ask(choices) picks what the request depends on, load(question) fetches the answer, and
-   * draw(answer, choices) gives its elements. controls(choices) gives those beside the title, always
-   * as many. `everyMs` and `isLast` are the Poll's.
+   * draw(answer, choices, question) gives its elements. controls(choices) gives those beside the title,
+   * always as many. pins(answer) gives the choices with which a link would show the same later, for a
+   * panel that follows the clock. `everyMs` and `isLast` are the Poll's.
    */
-  constructor({ title, hint, ask = () => ({}), load, draw, controls = () => [], ...pace }) {
-    Object.assign(this, { ask, draw, controls });
+  constructor({ title, hint, ask = () => ({}), load, draw, controls = () => [], pins = () => ({}), ...pace }) {
+    Object.assign(this, { ask, draw, controls, pins });
     const head = el("header", el("div", el("h2", title), hint && el("p.muted", hint)), this.#controls);
-    this.element = el("section.panel", { ariaLabel: title }, head, this.#problem, this.#body);
+    this.element = el("section.panel", { ariaLabel: title, tabIndex: -1 }, head, this.#problem, this.#body);
     this.poll = new Poll({
       load: () => load(JSON.parse(this.#question)),
       onAnswer: (answer) => this.#accept(answer),
@@ -33,11 +37,11 @@ export class Panel {
   /** Called whenever the page's choices change. */
   show(choices) {
     this.choices = choices;
-    keepingFocus(this.#controls, () => this.#drawControls(this.controls(choices)));
+    keepingFocus(this.#controls, () => replaceControls(this.#controls, this.controls(choices)));
     const question = JSON.stringify(this.ask(choices));
     // Links hold the choices, so they are drawn again even for the same answer.
     this.#drawn = null;
-    if (question === this.#question) return this.#answer && this.#redraw();
+    if (question === this.#question) return this.#redraw();
     this.#question = question;
     this.#answer = null;
     this.#problem.hidden = true;
@@ -48,17 +52,7 @@ export class Panel {
 
   stop() {
     this.poll.stop();
-  }
-
-  /** An input that is being typed in stays, or a date would lose its caret at each key. */
-  #drawControls(controls) {
-    const typedIn = this.#controls.querySelector("input:focus");
-    if (!typedIn) return fill(this.#controls, controls);
-    [...this.#controls.children].forEach((old, index) => {
-      if (!old.contains(typedIn)) return old.replaceWith(controls[index]);
-      const { value } = controls[index].querySelector("input");
-      if (value !== typedIn.value) typedIn.value = value;
-    });
+    this.#answer = null;
   }
 
   #accept(answer) {
@@ -68,41 +62,28 @@ export class Panel {
     this.element.classList.remove("stale");
     const selection = getSelection();
     const beingCopied = !selection.isCollapsed && this.#body.contains(selection.anchorNode);
-    const beingPressed = this.#body.matches(":active");
-    if (!this.#drawn || !(beingCopied || beingPressed)) this.#redraw();
+    if (!this.#drawn || !beingCopied) afterPress(this.#redraw);
   }
 
-  #redraw() {
+  #redraw = () => {
     const content = JSON.stringify({ ...this.#answer, as_of: null });
-    if (content === this.#drawn) return;
-    keepingFocus(this.#body, () => {
-      const scrolled = [...this.#body.querySelectorAll(".scroll")].map((box) => [
-        box.scrollLeft,
-        box.scrollTop,
-      ]);
-      const drawn = this.draw(this.#answer, this.choices);
+    if (!this.#answer || content === this.#drawn) return;
+    const draw = () => {
+      const drawn = this.draw(this.#answer, this.choices, JSON.parse(this.#question));
       // A panel that updates its elements in place gives the same one each time.
       if (drawn !== this.#body.firstChild) fill(this.#body, drawn);
-      this.#body
-        .querySelectorAll(".scroll")
-        .forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
-    });
+    };
+    keepingFocus(this.#body, () => keepingScroll(this.#body, draw));
     this.#drawn = content;
-  }
+    pin(this.pins(this.#answer));
+  };
 
   #fail(error) {
     const age = this.#answer ? `Not updated since ${moment(this.#answeredMs)}. ` : "";
-    if (!this.#answer) fill(this.#body);
+    if (!this.#answer) keepingFocus(this.#body, () => fill(this.#body));
     this.#problem.textContent = age + error.message;
     this.#problem.hidden = false;
     this.element.ariaBusy = null;
     this.element.classList.add("stale");
   }
-}
-
-function keepingFocus(container, change) {
-  const stops = () => [...container.querySelectorAll("a, button, input, select")];
-  const index = stops().indexOf(document.activeElement);
-  change();
-  if (!container.contains(document.activeElement)) stops()[index]?.focus({ preventScroll: true });
 }

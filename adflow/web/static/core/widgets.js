@@ -4,11 +4,18 @@ import { el } from "./dom.js";
 import { moment, number } from "./format.js";
 import { choose, linkWith } from "./link.js";
 
+const WIDEST_ON_A_PHONE = 4;
+
 export const empty = (...text) => el("p.empty", ...text);
 
 /** Says that the detail of these days is gone. Gives nothing for no days. */
 export const gone = (days = []) =>
   days.length > 0 && note(`The detail of ${nameDays(days)} has expired, and is left out.`);
+
+/** Says that these days have no hours of invalid clicks. Gives nothing for no days. */
+export const validOnly = (days = []) =>
+  days.length > 0 &&
+  note(`Only the valid clicks of ${nameDays(days)} are known by hour, since release 1 stored no others.`);
 
 const nameDays = (days) =>
   days.length > 4 ? `${days.length} days, ${days[0]} to ${days.at(-1)},` : days.join(", ");
@@ -36,10 +43,11 @@ export const finality = (isFinal) => (isFinal ? badge("final", "good") : badge("
 export const figure = (label, value, detail, tone = "plain") =>
   el(`.figure.${tone}`, el("span.label", label), el("strong", value), el("span.muted", detail));
 
-export function bar(value, most, tone = "plain") {
+/** `share` is the value's part of the whole, as text to put beside the bar. */
+export function bar(value, most, tone = "plain", share = null) {
   const filled = el(`span.${tone}`);
   filled.style.width = `${most ? Math.min(100, (100 * value) / most) : 0}%`;
-  return el("span.bar", filled);
+  return el("span.bar", el("span.track", filled), share && el("span.share", share));
 }
 
 /** Rows of [label, value], with bars in proportion to `most`. */
@@ -51,24 +59,32 @@ export const ranking = (rows, most = rows[0]?.[1]) =>
     ),
   );
 
-/** A column is [heading, row => content]; a heading that ends in "#" marks one of numbers. */
-export function table(columns, rows) {
-  const cell = (tag, heading, content) =>
+/**
+ * A column is [heading, row => content]; a heading that ends in "#" marks one of numbers. On a phone, each row
+ * of a wide table wraps, with the headings beside the values. For a list that can grow, use a Listing.
+ */
+export function table(columns, rows, { footer, heading = (label) => [{}, label] } = {}) {
+  const parts = columns.map(([title, read, key]) => {
+    const label = title.replace(/#$/, "");
+    return { label, read, key, kind: label === title ? "" : ".number" };
+  });
+  const cell = ({ label, kind }, content) => {
+    const element = el(`td${kind}`, typeof content === "number" ? number(content) : content);
+    element.dataset.label = label;
+    return element;
+  };
+  const head = parts.map(({ label, kind, key }) => el(`th${kind}`, ...heading(label, Boolean(kind), key)));
+  const line = (read) => el("tr", ...parts.map((part) => cell(part, read(part))));
+  const isWide = parts.filter(({ label }) => label).length > WIDEST_ON_A_PHONE;
+  return el(
+    ".scroll",
     el(
-      heading.endsWith("#") ? `${tag}.number` : tag,
-      typeof content === "number" ? number(content) : content,
-    );
-  const head = el(
-    "tr",
-    columns.map(([heading]) => cell("th", heading, heading.replace(/#$/, ""))),
-  );
-  const body = rows.map((row) =>
-    el(
-      "tr",
-      columns.map(([heading, read]) => cell("td", heading, read(row))),
+      isWide ? "table.wide" : "table",
+      el("thead", el("tr", head)),
+      el("tbody", ...rows.map((row) => line(({ read }) => read(row)))),
+      footer && el("tfoot", line(({ label }) => footer[label])),
     ),
   );
-  return el(".scroll", el("table", el("thead", head), el("tbody", body)));
 }
 
 /** Links that set one choice. `options` are [value, label], and the first is the default. */

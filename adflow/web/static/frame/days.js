@@ -4,11 +4,11 @@ import { get } from "../core/api.js";
 import { el, fill } from "../core/dom.js";
 import { choose, chosen } from "../core/link.js";
 import { Poll } from "../core/poll.js";
+import { afterPress } from "../core/press.js";
 
 /** Calls show(newestDay) once the days have been asked for, and again when it or the address changes. */
 export function watchDays(container, show) {
-  const onchange = ({ target }) =>
-    choose({ day: target.value, end: null, from: null, to: null, cursor: null });
+  const onchange = ({ target }) => choose({ day: target.value, end: null });
   const select = el("select", { ariaLabel: "Day", onchange });
   let days;
 
@@ -28,11 +28,11 @@ export function watchDays(container, show) {
     const listed = rows.map(({ day, final }) => [day, final ? `${day} (final)` : day]).reverse();
     if (String(listed) === String(days)) return;
     days = listed;
-    draw();
+    afterPress(draw);
   }
 
   fill(container, select);
-  addEventListener("hashchange", () => days && draw());
+  addEventListener("hashchange", () => days && afterPress(draw));
   // On a failure the panels are shown all the same, and each says what is wrong.
   new Poll({
     load: () => get("days"),

@@ -42,7 +42,7 @@ export function noClicks({ expired }, { day, from, to }) {
 
 function tile({ area, province, ads }) {
   const href = province
-    ? linkToPage("counts", { province, by: "city" })
+    ? linkToPage("counts", { province, by: "detail" })
     : linkWith({ by: "province", area, cursor: null });
   const title = el(
     "h3",
