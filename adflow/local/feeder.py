@@ -12,6 +12,7 @@ from typing import Any
 from aiokafka.errors import KafkaError
 
 from adflow.errors import UserError
+from adflow.local.click_traffic import CLICK_FIELDS
 from adflow.local.traffic import Record, Traffic, areas_file
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_producer
 from adflow.settings import Settings
@@ -31,7 +32,8 @@ def demo_settings(settings: Settings, folder: Path) -> Settings:
         resources.mkdir(exist_ok=True)
         areas.write_text(areas_file(), encoding="utf-8")
     undone = {name: Settings.model_fields[name].default for name in settings.model_fields_set - _KEPT}
-    return settings.model_copy(update=undone | {"areas": areas, "resource_dir": resources, "join_wait": 30})
+    own = {"areas": areas, "resource_dir": resources, "join_wait": 30, "click_fields": CLICK_FIELDS}
+    return settings.model_copy(update=undone | own)
 
 
 @contextmanager
