@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
@@ -39,7 +39,9 @@ class ShardGauge(NamedTuple):
 
     name: str
     help: str
-    read: Callable[[View], float]
+    # Gives a number or, if there is a label, a number for each of the label's values.
+    read: Callable[[View], float | Mapping[str, float]]
+    label: str | None = None
 
 
 # Prometheus keeps the label `job` for itself, so adflow's jobs are labelled `input`. A number that is stored
@@ -49,6 +51,7 @@ _SHARED = {
     "adflow_records_read_total": Definition("counter", _STORED, "Input records read."),
     "adflow_records_rejected_total": Definition("counter", _STORED, "Input records rejected."),
     "adflow_records_skipped_total": Definition("counter", _STORED, "Input records left out on purpose."),
+    "adflow_records_duplicate_total": Definition("counter", _STORED, "Input records that were resends."),
     "adflow_records_lost_total": Definition("counter", _STORED, "Records that Kafka deleted unread."),
     "adflow_records_truncated_total": Definition("counter", _STORED, "Counted offsets that Kafka then lost."),
     "adflow_rejects": Definition("gauge", (*_STORED, "reason"), "Rejects by reason, less those replayed."),
@@ -85,7 +88,10 @@ def _job_gauges() -> list[ShardGauge]:
 
 def definitions() -> dict[str, Definition]:
     """Every metric by its name: those that all jobs share, and those that the jobs declare."""
-    return _SHARED | {gauge.name: Definition("gauge", ("partition",), gauge.help) for gauge in _job_gauges()}
+    return _SHARED | {
+        gauge.name: Definition("gauge", ("partition", *filter(None, [gauge.label])), gauge.help)
+        for gauge in _job_gauges()
+    }
 
 
 async def serve_metrics(worker: Worker, request: web.Request) -> web.Response:
@@ -148,11 +154,16 @@ def _worker_samples(worker: Worker, status: dict[str, Any]) -> Iterator[Sample]:
 
 def _shard_samples(topology: Topology, view: View) -> list[Sample]:
     partition = str(view.shard.index)
-    samples: list[Sample] = [(gauge.name, gauge.read(view), partition) for gauge in _job_gauges()]
+    samples: list[Sample] = []
+    for gauge in _job_gauges():
+        if isinstance(found := gauge.read(view), Mapping):
+            samples += [(gauge.name, number, partition, value) for value, number in found.items()]
+        else:
+            samples.append((gauge.name, found, partition))
     intakes = dict(view.rows(INTAKE).scan())
     for name, job in topology.jobs.items():
         own = [intakes[stage.name] for stage in job.stages if stage.name in intakes]
-        for counter in ("read", "rejected", "skipped", "lost", "truncated"):
+        for counter in ("read", "rejected", "skipped", "duplicate", "lost", "truncated"):
             total = sum(intake.get(counter, 0) for intake in own)
             if counter == "rejected":  # A replay lowers the stored number, but a counter must never fall.
                 total += sum(intake["replayed"] for intake in own)

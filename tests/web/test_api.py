@@ -291,6 +291,7 @@ def test_the_metrics_equal_a_recount(worker, traffic):
     assert total("adflow_records_read_total", input="clicks") == ledger["read"]
     assert total("adflow_records_rejected_total") == ledger["rejected"]
     assert total("adflow_invalid_clicks") == ledger["invalid"]
+    assert total("adflow_invalid_clicks_by_reason", reason="blacklist") == ledger["invalid"]
     assert total("adflow_banned_users") == len(traffic.recount.blacklist())
     for row in worker.get("/api/rejects")["reasons"]:
         assert total("adflow_rejects", reason=row["reason"]) == row["count"]

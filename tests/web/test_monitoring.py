@@ -53,9 +53,20 @@ def test_the_manual_lists_every_metric_and_alert():
     assert re.findall(r"^\| `(Adflow\w+)`", MANUAL, re.MULTILINE) == [rule["alert"] for rule in ALERTS]
 
 
+def promtool(*arguments):
+    assert shutil.which("promtool"), "install promtool: sh scripts/install-tools.sh promtool"
+    result = subprocess.run(["promtool", *arguments], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 @pytest.mark.servers
 def test_the_alerts_on_traffic_fire_when_they_should_and_only_then():
-    assert shutil.which("promtool"), "install promtool: sh scripts/install-tools.sh promtool"
-    command = ["promtool", "test", "rules", Path(__file__).with_name("alert_cases.yml")]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
+    promtool("test", "rules", Path(__file__).with_name("alert_cases.yml"))
+
+
+@pytest.mark.servers
+def test_prometheus_can_parse_every_panels_query(tmp_path):
+    queries = [query.replace("$__rate_interval", "1m") for query, _ in QUERIES.values()]
+    rules = [{"record": f"query{number}", "expr": query} for number, query in enumerate(queries)]
+    (tmp_path / "rules.yml").write_text(yaml.safe_dump({"groups": [{"name": "panels", "rules": rules}]}))
+    promtool("check", "rules", tmp_path / "rules.yml")

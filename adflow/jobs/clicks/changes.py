@@ -12,7 +12,15 @@ from adflow.engine.state.table import join_key
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.click import AD, CITY, EXTRAS, PROVINCE, TIME, UNKNOWN, Click, column, to_micros
-from adflow.jobs.clicks.tables import LEDGER, MOVED_BY_RULES, RULE_CLICKS, add_to_sums, quarter_key
+from adflow.jobs.clicks.rules.model import BLACKLIST
+from adflow.jobs.clicks.tables import (
+    LEDGER,
+    MOVED_BY_RULES,
+    RULE_CLICKS,
+    RULE_TOTALS,
+    add_to_sums,
+    quarter_key,
+)
 from adflow.jobs.clicks.verdict import VALID, Verdict
 
 # The fields by which a rule's marked clicks are ranked.
@@ -62,6 +70,9 @@ class Changes:
                 self._send_sums(channels.INVALID_BY_CITY, shard, day, places_of(part), sign)
                 self._send_sums(channels.INVALID_BY_MINUTE, shard, day, minutes_of(part), sign)
         add_to_sums(self.batch, LEDGER, {"screen": (0, sign * len(clicks))})
+        totals = {after.reason: (len(clicks), 0), before.reason: (0, len(clicks))}
+        by_rule = {rule: pair for rule, pair in totals.items() if rule not in (VALID.reason, BLACKLIST)}
+        add_to_sums(self.batch, RULE_TOTALS, by_rule)
         if cause:
             moved = (len(clicks) * (sign > 0), len(clicks) * (sign < 0))
             add_to_sums(self.batch, MOVED_BY_RULES, {f"{cause:06}": moved})

@@ -121,6 +121,13 @@ RULE_MESSAGES = Table(
     "[sent, received] of the clicks and marks that travel to and from `judge`.",
     sharded_by=Spread.SUMMED,
 )
+RULE_TOTALS = Table(
+    "rule_totals",
+    "^",
+    ("rule",),
+    "[clicks that the rule became the reason of, clicks that it ceased to be the reason of], over all time.",
+    sharded_by=Spread.SUMMED,
+)
 MOVED_BY_RULES = Table(
     "moved_by_rules",
     "$",
@@ -281,7 +288,7 @@ OF_SCREEN = (
 )
 OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES)
 OF_JUDGE = (RULE_WINDOWS, RELEASED_WINDOWS, RULE_MESSAGES)
-OF_MARK = (USER_ADS, RULE_CLICKS, MOVED_BY_RULES)
+OF_MARK = (USER_ADS, RULE_CLICKS, RULE_TOTALS, MOVED_BY_RULES)
 OF_COUNT = (COUNTS, AD_DAYS, PUBLISHER_ADS, RULE_TOPS, PROVINCE_ADS, AREA_ADS, LEADERS, JUDGED_BY)
 OF_TREND = (TREND, *HOUR_TABLES, LEDGER)
 OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
