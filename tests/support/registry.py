@@ -91,6 +91,7 @@ def message_classes(texts):
     """Compile .proto files, given by name. Gives a function from a message's full name to its class."""
     with TemporaryDirectory() as folder:
         for name, text in texts.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text)
         options = ["-I.", f"-I{files('grpc_tools') / '_proto'}", "--include_imports", "-oall"]
         subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *options, *texts], cwd=folder, check=True)

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from base64 import b64decode
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 from importlib.resources import files
@@ -12,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from adflow.errors import UnavailableError
@@ -23,6 +24,9 @@ _COMPILE_TIMEOUT_S = 30
 _BASE64 = re.compile(r"[A-Za-z0-9+/]+=*")
 # Serializers do not register these files, since every Protobuf library has them.
 _WELL_KNOWN = re.compile(r"google/protobuf/[a-z_]+\.proto")
+# Confluent's serializers do not register these types either, and this Protobuf library lacks them.
+_UNREGISTERED_TYPE = re.compile(r"\.?(confluent|google)\.type\.")
+_EMPTY = "google/protobuf/empty.proto"
 
 _Files = dict[str, FileDescriptorProto]
 
@@ -37,6 +41,9 @@ def load_file(registered: Registered) -> tuple[FileDescriptorProto, Any]:
         is_compiled = _BASE64.fullmatch(text)
         file = FileDescriptorProto.FromString(b64decode(text)) if is_compiled else _compile(text, loaded)
         file.name = name
+        if any(_UNREGISTERED_TYPE.match(d.replace("/", ".")) and d not in loaded for d in file.dependency):
+            _blank_unregistered(file.message_type)
+            file.dependency[:] = dict.fromkeys([*file.dependency, _EMPTY])
         for dependency in file.dependency:
             _add_well_known(dependency, loaded)
         # An import that only defines options, such as confluent/meta.proto, is not needed for reading.
@@ -47,6 +54,15 @@ def load_file(registered: Registered) -> tuple[FileDescriptorProto, Any]:
     for file in loaded.values():
         pool.Add(file)
     return loaded[_MAIN], pool
+
+
+def _blank_unregistered(messages: Iterable[DescriptorProto]) -> None:
+    """Read each field of such a type as an empty message, so that the other fields can still be read."""
+    for message in messages:
+        _blank_unregistered(message.nested_type)
+        for field in message.field:
+            if _UNREGISTERED_TYPE.match(field.type_name):
+                field.type, field.type_name = field.TYPE_MESSAGE, ".google.protobuf.Empty"
 
 
 def _add_well_known(name: str, loaded: _Files) -> None:
@@ -81,8 +97,9 @@ def _compile(text: str, loaded: _Files) -> FileDescriptorProto:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UnavailableError(f"cannot run the Protobuf compiler ({type(error).__name__})") from None
     message = done.stderr.decode(errors="replace")
-    if _MAIN not in message:
+    # The compiler's own log lines may come before the first error.
+    if not (error_line := re.search(rf"^{re.escape(_MAIN)}:(?!.*: warning:) ?(.*)", message, re.MULTILINE)):
         raise UnavailableError(
             f"the Protobuf compiler failed with status {done.returncode}: {message[-200:]}"
         )
-    raise ValueError(message.replace(_MAIN, "line").partition("\n")[0])
+    raise ValueError(f"line {error_line[1]}")
