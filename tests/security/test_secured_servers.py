@@ -13,6 +13,7 @@ from adflow.runtime.kafka.clients import connected, new_admin
 from tests.support import own_mysql, own_redis, until, until_equal
 from tests.support.app import run_sql
 from tests.support.secured import PASSWORD, Certificates, secured_kafka
+from tests.support.tokens import CLIENT_SECRET
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/guide/deployment.md").read_text()
@@ -68,6 +69,7 @@ def grant_as_in_the_manual(broker, app, user, inputs=INPUTS):
     names = {
         "`APP-`": [f"{app.id}-"],
         "`APP`": [app.id],
+        "`APP-agents`": [f"{app.id}-agents"],
         "each input topic": [app.topic(kind) for kind in inputs],
         "the enriched topic": [app.topic("enriched")],
     }
@@ -200,3 +202,49 @@ def test_a_forbidden_or_uncreatable_topic_pauses_only_its_own_job(app, broker):
     broker.allow("bob", "Topic", "literal", app.topic("search"), ["Read"])
     until(lambda: worker.get("/api/keywords")["days"])
     assert "Traceback" not in worker.log
+
+
+@pytest.fixture
+def oauth_worker(app, broker, monkeypatch):
+    """It has counted CLICKS, with tokens that the broker takes for 8 seconds."""
+    monkeypatch.setattr(broker.tokens, "life_s", 4)
+    app.values |= broker.oauth_settings() | {"jobs": "clicks", "kafka_oauth_extensions": "cluster=lkc-1"}
+    app.run("feed", "clicks", "-", stdin="\n".join(CLICKS))
+    worker = app.worker()
+    until_equal(lambda: ledger(worker), (1, 4))
+    yield worker
+    assert "Traceback" not in worker.log
+    assert not [secret for secret in (CLIENT_SECRET, *broker.tokens.issued) if secret in worker.log]
+
+
+def test_a_worker_outlives_its_oauth_tokens_without_a_restart(app, broker, oauth_worker):
+    issued = len(broker.tokens.issued)
+    until(lambda: len(broker.tokens.issued) >= issued + 4)
+    app.send("click", CLICKS[:1])
+    until_equal(lambda: ledger(oauth_worker), (2, 4))
+    assert "Restarting" not in oauth_worker.log
+    assert oauth_worker.log.count("Ready") == 1
+
+
+@pytest.mark.slow
+def test_an_outage_of_the_token_server_loses_nothing(app, broker, oauth_worker, monkeypatch):
+    monkeypatch.setattr(broker.tokens, "is_down", True)
+    until(lambda: "gave no token (HTTP 503)" in oauth_worker.log)
+    app.send("click", CLICKS[:1])
+    broker.tokens.is_down = False
+    until_equal(lambda: ledger(oauth_worker), (2, 4))
+
+
+def test_a_wrong_oauth_login_is_named(app, broker, certificates):
+    right = broker.oauth_settings()
+    asyncio.run(connect(app.settings(**right)))
+    for wrong, fix in [
+        ({"kafka_oauth_client_secret": "mistaken-word"}, "invalid_client.*ADFLOW_KAFKA_OAUTH_CLIENT_SECRET"),
+        ({"kafka_oauth_scope": "forged"}, "refused the token"),
+        ({"kafka_oauth_ca_file": certificates.other_ca}, "not trusted.*ADFLOW_KAFKA_OAUTH_CA_FILE"),
+        ({"kafka_oauth_token_url": broker.tokens.url}, "HTTP 404.*ADFLOW_KAFKA_OAUTH_TOKEN_URL"),
+        ({"kafka": broker.settings("SASL_SSL")["kafka"]}, "accepts OAUTHBEARER"),
+    ]:
+        with pytest.raises(UserError, match=fix) as error:
+            asyncio.run(connect(app.settings(**right | wrong)))
+        assert "mistaken-word" not in str(error.value)

@@ -1,12 +1,15 @@
 """Servers that ask for TLS, passwords and rights."""
 
-from contextlib import contextmanager
+import os
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 import trustme
 from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
 from tests.support.servers import own_kafka
+from tests.support.tokens import AUDIENCE, ISSUER, TokenServer
 from tests.support.topics import Topics
 
 PASSWORD = "s3cret-w0rd"
@@ -56,8 +59,9 @@ class Certificates:
 class SecuredKafka:
     """`address` is an open listener for the test itself; `settings` gives a worker one of the closed ones."""
 
-    def __init__(self, address, ports, certificates):
+    def __init__(self, address, ports, certificates, tokens):
         self.address = address
+        self.tokens = tokens
         self._ports = ports
         self._certificates = certificates
 
@@ -76,6 +80,15 @@ class SecuredKafka:
             "kafka_key_file": self._certificates.client_key,
         }
 
+    def oauth_settings(self, user="root"):
+        return {
+            "kafka": f"127.0.0.1:{self._ports['OAUTH']}",
+            "kafka_security": "SASL_SSL",
+            "kafka_ca_file": self._certificates.ca,
+            "kafka_sasl_mechanism": "OAUTHBEARER",
+            **self.tokens.settings(user),
+        }
+
     def allow(self, user, resource, pattern, name, operations):
         async def create(client):
             for operation in operations:
@@ -92,6 +105,11 @@ def secured_kafka(folder, certificates):
     kafka = own_kafka(folder)
     [node] = kafka.nodes
     ports = {"SSL": node.port + 2, "SASL_SSL": node.port + 3, "SASL_PLAINTEXT": node.port + 4}
+    protocols = {name: name for name in ("PLAINTEXT", *ports)} | {"OAUTH": "SASL_SSL"}
+    ports["OAUTH"] = node.port + 5
+    tokens = TokenServer(certificates)
+    keys = folder / "keys.json"
+    keys.write_text(tokens.public_keys())
     keystore = folder / "keystore.pem"
     keystore.write_bytes(certificates.server_key.read_bytes() + certificates.server_cert.read_bytes())
     users = " ".join(f'user_{user}="{PASSWORD}"' for user in _USERS)
@@ -103,7 +121,7 @@ def secured_kafka(folder, certificates):
     node.properties["listeners"] += "".join(f",{name}://127.0.0.1:{port}" for name, port in ports.items())
     node.properties |= {
         "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,"
-        + ",".join(f"{name}:{name}" for name in ("PLAINTEXT", *ports)),
+        + ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:root",
         "ssl.principal.mapping.rules": "RULE:^.+$/root/",
@@ -118,10 +136,26 @@ def secured_kafka(folder, certificates):
         for listener in ("sasl_ssl", "sasl_plaintext")
         for mechanism, login in logins.items()
     }
+    package, oauth = "org.apache.kafka.common.security.oauthbearer", "listener.name.oauth"
+    node.properties |= {
+        f"{oauth}.sasl.enabled.mechanisms": "OAUTHBEARER",
+        f"{oauth}.oauthbearer.sasl.jaas.config": f"{package}.OAuthBearerLoginModule required;",
+        f"{oauth}.oauthbearer.sasl.server.callback.handler.class": (
+            f"{package}.OAuthBearerValidatorCallbackHandler"
+        ),
+        # The broker ends a connection when its token expires, as hosted clusters do.
+        f"{oauth}.oauthbearer.connections.max.reauth.ms": 3_600_000,
+        "sasl.oauthbearer.jwks.endpoint.url": keys.as_uri(),
+        "sasl.oauthbearer.expected.audience": AUDIENCE,
+        "sasl.oauthbearer.expected.issuer": ISSUER,
+    }
     node.format_options = [
         f"--add-scram=SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]"
         for bits in (256, 512)
         for user in _USERS
     ]
-    with kafka:
-        yield SecuredKafka(kafka.address, ports, certificates)
+    allowed = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys.as_uri()}"
+    with tokens, ExitStack() as running:
+        with patch.dict(os.environ, JDK_JAVA_OPTIONS=allowed):
+            running.enter_context(kafka)
+        yield SecuredKafka(kafka.address, ports, certificates, tokens)

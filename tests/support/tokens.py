@@ -13,6 +13,8 @@ from tests.support.json_server import JsonService
 AUDIENCE = "kafka"
 ISSUER = "adflow-tests"
 CLIENT_SECRET = "cl1ent:s3cret+w/rd"
+# A token lasts this much longer than its client is told, so that a busy machine still renews it in time.
+GRACE_S = 4
 
 
 def _encode(data):
@@ -50,7 +52,8 @@ class TokenServer(JsonService):
         if secret != CLIENT_SECRET or form["grant_type"] != ["client_credentials"]:
             return 401, {"error": "invalid_client", "error_description": f"{secret} is wrong"}
         now_s = int(time.time())
-        claims = {"sub": client, "aud": AUDIENCE, "iss": ISSUER, "iat": now_s, "exp": now_s + self.life_s + 1}
+        expiry_s = now_s + self.life_s + GRACE_S
+        claims = {"sub": client, "aud": AUDIENCE, "iss": ISSUER, "iat": now_s, "exp": expiry_s}
         parts = ({"alg": "RS256", "kid": "1"}, claims | {"jti": str(len(self.issued))})
         signed = ".".join(_encode(json.dumps(part).encode()) for part in parts)
         key = self._other_key if form.get("scope") == ["forged"] else self._key

@@ -25,18 +25,19 @@ _CLOSE_TIMEOUT_S = 1
 
 def new_consumer(settings: Settings, **options: Any) -> Any:
     defaults = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "none"}
-    return AIOKafkaConsumer(**connection_options(settings) | defaults | options)
+    consumer = AIOKafkaConsumer(**connection_options(settings) | defaults | options)
+    return patches.reconnect_for_new_tokens(consumer)
 
 
 def new_producer(settings: Settings, **options: Any) -> Any:
     defaults = {"enable_idempotence": True, "max_batch_size": MAX_BATCH_BYTES}
     producer = AIOKafkaProducer(**connection_options(settings) | defaults | options)
     patches.wrap_sequence_numbers(producer)
-    return producer
+    return patches.reconnect_for_new_tokens(producer)
 
 
 def new_admin(settings: Settings) -> Any:
-    return patches.AdminClient(**connection_options(settings))
+    return patches.reconnect_for_new_tokens(patches.AdminClient(**connection_options(settings)))
 
 
 @asynccontextmanager

@@ -49,15 +49,16 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
         self._failure = UserError()
         self._fetching: asyncio.Task[None] | None = None
 
+    def latest(self) -> str:
+        """The last token that was fetched, at once. If a new one is due, it is fetched in the background."""
+        self._renewal()
+        return self._token
+
     async def fetch(self) -> str:
         """A valid token. Raises UserError if the login is refused, and UnavailableError for an outage."""
-        if self._clock_s() >= self._ask_at_s:
-            task = self._fetching
-            if not task or task.done() or task.get_loop() is not asyncio.get_running_loop():
-                task = self._fetching = asyncio.create_task(self._renew())
-            # The old token serves while it lasts, so a slow server delays no connection.
-            if self._clock_s() >= self._expires_at_s:
-                await asyncio.shield(task)
+        # The old token serves while it lasts, so a slow server delays no connection.
+        if (renewal := self._renewal()) and self._clock_s() >= self._expires_at_s:
+            await asyncio.shield(renewal)
         if self._clock_s() >= self._expires_at_s:
             raise type(self._failure)(str(self._failure))
         return self._token
@@ -72,6 +73,15 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
     def extensions(self) -> dict[str, str]:
         entries = (entry.strip().partition("=") for entry in re.split("[,，]", self._extensions))
         return {name: value for name, _, value in entries if name}
+
+    def _renewal(self) -> asyncio.Task[None] | None:
+        """The task that fetches a new token, started if need be. None if no token is due."""
+        if self._clock_s() < self._ask_at_s:
+            return None
+        task = self._fetching
+        if not task or task.done() or task.get_loop() is not asyncio.get_running_loop():
+            task = self._fetching = asyncio.create_task(self._renew())
+        return task
 
     async def _renew(self) -> None:
         asked_at_s = self._clock_s()

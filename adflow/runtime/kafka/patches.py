@@ -1,7 +1,8 @@
 """Everything that adflow uses of aiokafka beyond its public API, including the requests that it lacks.
 
-Each patch but the one for OAuth changes a single client, so a user's own clients in the process behave as
-usual. aiokafka's version is pinned, and tests/runtime/test_patches.py checks that it still calls each hook.
+Each patch but `_OAuthAuthenticator` changes a single client, so a user's own clients in the process behave
+as usual. aiokafka's version is pinned, and tests/runtime/test_patches.py checks that it still calls each
+hook. The hooks for OAuth are checked on a broker that asks for it, in tests/security.
 """
 
 import asyncio
@@ -11,10 +12,11 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from aiokafka import AIOKafkaProducer, TopicPartition, conn, errors
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.client import CoordinationType
+from aiokafka.client import ConnectionGroup, CoordinationType
 from aiokafka.consumer import fetcher
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import DeleteGroupsRequest
@@ -67,6 +69,29 @@ def brokers(client: Any) -> list[Any]:
 
 async def is_reachable(client: Any, broker: Any) -> bool:
     return bool(await _network(client).ready(broker.nodeId))
+
+
+def reconnect_for_new_tokens(client: Any) -> Any:
+    """Have a client that logs in by OAuth replace each connection once there is a newer token. Returns it.
+
+    A broker may hang up when a connection's token expires, and aiokafka cannot log in again (KIP-368). A
+    connection is closed only while no request waits on it, so no request fails or overtakes another.
+    """
+    network = _network(client)
+    get_connection, tokens = network._get_conn, network._sasl_oauth_token_provider
+    token_of: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+    async def get_fresh(node_id: int, *, group: int = ConnectionGroup.DEFAULT, **options: Any) -> Any:
+        token, old = tokens.latest(), network._conns.get((node_id, group))
+        if old and token_of.get(old, token) != token and not old._requests:
+            old.close()
+        if connection := await get_connection(node_id, group=group, **options):
+            token_of.setdefault(connection, token)
+        return connection
+
+    if tokens:
+        network._get_conn = get_fresh
+    return client
 
 
 class _OAuthAuthenticator(conn.OAuthAuthenticator):  # type: ignore[misc]
