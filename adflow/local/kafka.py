@@ -13,7 +13,7 @@ from typing import Self
 from adflow.local.jars import fetch_kafka
 from adflow.supervisor.process import HOST, MissingProgramError, Server, Service, find_program
 
-# Not 4.3 or 4.4, which drop a commit's markers for a partition that has no leader (KAFKA-20734).
+# On 4.3 and 4.4 a lone broker's restart can drop a commit's markers (KAFKA-20734), which costs a repair.
 KAFKA_VERSION = "4.2.1"
 _CLUSTER_ID = "YWRmbG93LWxvY2FsLTAwMQ"
 _API_VERSIONS_REQUEST = struct.pack(">ihhih", 10, 18, 0, 1, -1)

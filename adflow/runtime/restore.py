@@ -79,8 +79,9 @@ def _starting_point(directory: StateDirectory, epoch: str, shard: int, ends: dic
         return fresh
     if stored.epoch != epoch or any(stored.offsets[kind] > end for kind, end in ends.items()):
         raise UserError(
-            f"the data folder {directory.path} holds state that Kafka does not, as when the broker or the app's "
-            "topics were recreated; check ADFLOW_KAFKA, or delete that folder to go on from what Kafka has"
+            f"the data folder {directory.path} holds state that Kafka does not, as when the broker or the "
+            "app's topics were recreated; check ADFLOW_KAFKA, or delete that folder to go on from what Kafka "
+            "has"
         )
     # A store that is up to date stops one offset short, at the marker of its last transaction.
     behind = any(stored.offsets[kind] + 1 < end for kind, end in ends.items())

@@ -26,7 +26,8 @@ def add_the_job(package):
 def test_one_folder_and_one_line_reach_redis_mysql_http_and_the_command_line(app, tmp_path, monkeypatch):
     # The workers and commands find the copy first. Its MySQL migrations lie beside the package.
     for folder in ("adflow", "tables"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
+        # Another process may be writing bytecode, under a name that is gone a moment later.
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.pyc.*"))
     add_the_job(tmp_path / "adflow")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     choose = random.Random(1).choice
