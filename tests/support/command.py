@@ -23,10 +23,12 @@ class Command:
         self.datadir = folder / "数据 folder"
         offsets = {"web": 4} if name == "worker" else {"kafka": 0, "redis": 2, "mysql": 3, "web": 4}
         flags = [f"--{server}-port={self.port + offset}" for server, offset in offsets.items()]
+        if "--datadir" not in arguments:
+            flags += ["--datadir", self.datadir]
         program = (bin_folder or Path(sys.executable).parent) / "adflow"
         with (folder / "stdout").open("wb") as stdout, (folder / "stderr").open("wb") as stderr:
             self.process = subprocess.Popen(
-                [program, name, "--datadir", self.datadir, *flags, *arguments],
+                [program, name, *flags, *arguments],
                 cwd=folder,
                 env=env or clean_environment(),
                 stdin=subprocess.DEVNULL,
