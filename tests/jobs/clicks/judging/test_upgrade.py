@@ -1,0 +1,143 @@
+"""Rules judge what release 1, taken from git, has stored, even if it stopped with work under way."""
+
+import pickle
+import random
+import subprocess
+import sys
+
+import pytest
+
+from adflow.engine.channel import Channel
+from adflow.engine.state.migrations import migrate_page
+from adflow.engine.state.table import shard_of
+from tests.jobs.clicks.judging.generate import ADS, PROVINCES
+from tests.jobs.clicks.test_properties import feed_in_pieces
+from tests.jobs.clicks.world import DAY, HOUR, MINUTE, NOON, user_named
+from tests.promises.test_stored_state import FORMATS, unpack
+
+_SEEDS = 4
+# This runs in the earlier release's folder. It plays each history, and gives the rows and messages left.
+_PLAY = """
+import pickle, sys
+from pathlib import Path
+import adflow.jobs.clicks.retraction
+assert Path(adflow.__file__).parents[1] == Path.cwd(), adflow.__file__
+adflow.jobs.clicks.retraction.PAGE_ROWS = 2
+from tests.jobs.clicks.world import World
+
+def play(settings, history):
+    world = World(Path.cwd(), **settings)
+    for method, *arguments in history:
+        getattr(world.driver if method == "step" else world, method)(*arguments)
+    rows = [shard.store.scan(b"", b"\\xff", 10**6) for shard in world.driver.shards.values()]
+    return rows, [(stage, shard, tuple(message)) for stage, shard, message in world.driver._letters]
+
+pickle.dump([play(*each) for each in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+"""
+# Release 1 kept no more of a click than these rules need.
+RULES = {
+    "place": {"kind": "match", "where.province.in": ["a"], "unless.ad.in": ["1"]},
+    "burst": {"kind": "limit", "by": ["user"], "over": 4, "per": "1m"},
+    "spread": {
+        "kind": "limit",
+        "by": ["user"],
+        "over": 3,
+        "per": "day",
+        "distinct": "province",
+        "void": "ban",
+    },
+    "crowd": {"kind": "limit", "by": ["ad", "city"], "over": 6, "per": "1h", "distinct": "user"},
+}
+
+
+def clicks(rng, size, last_ms):
+    """They fall on whole minutes. One user has more clicks on an ad than a row of release 1 held."""
+    made = [(last_ms, "p", "c", "hot", f"ad{number}") for number in range(size // 10)]
+    made += [(last_ms - rng.randrange(200) * MINUTE, "p", "c", "hot", "1") for _ in range(size)]
+    for _ in range(size):
+        user, time_ms = user_named(rng.randrange(50)), last_ms - rng.randrange(200) * MINUTE
+        made += [(time_ms, rng.choice(PROVINCES), "c", user, rng.choice(ADS))] * rng.choice([1, 1, 1, 1, 5])
+    return made
+
+
+def history_of(seed):
+    rng = random.Random(seed)
+    settings = {"partitions": 1 + seed % 3, "ban_threshold": 140, "keep_days": 1}
+    history = [("feed", clicks(rng, 50, NOON - 3 * DAY)), ("wait", DAY)]
+    history += [("feed", clicks(rng, 135, NOON + DAY)), ("feed", clicks(rng, 20, NOON))]
+    history += [("command", "u1", "allow"), ("command", "u2", "ban"), ("wait", 0)]
+    # A ban begins, and the release stops before all of it has been counted.
+    history += [("feed", clicks(rng, 10, NOON + DAY))]
+    steps = [0, *[shard_of("hot", settings["partitions"])] * (1 + seed)]
+    return settings, history + [("step", [shard]) for shard in steps]
+
+
+@pytest.fixture(scope="module")
+def left_by_release_1(tmp_path_factory):
+    folder = unpack(FORMATS[1], tmp_path_factory.mktemp("release"))
+    histories = pickle.dumps([history_of(seed) for seed in range(_SEEDS)])
+    command = [sys.executable, "-c", _PLAY]
+    left = pickle.loads(subprocess.check_output(command, cwd=folder, input=histories))
+    assert any(key.startswith(b"Q") for rows, _ in left for shard in rows for key, _ in shard), (
+        "no retraction"
+    )
+    assert {"count", "trend"} <= {stage for _, messages in left for stage, _, _ in messages}
+    return left
+
+
+@pytest.fixture
+def upgraded(make_world, small_pages, left_by_release_1, seed):
+    """The same history is played again for the recount's sake, and then the state is replaced."""
+    settings, history = history_of(seed)
+    world = make_world(**settings)
+    for method, *arguments in history:
+        if method == "feed":
+            world.feed([(*row, {}) for row in arguments[0]])
+        elif method != "step":
+            getattr(world, method)(*arguments)
+    world.driver.settle()
+    rows, messages = left_by_release_1[seed]
+    for shard, stored in zip(world.driver.shards.values(), rows, strict=True):
+        emptied = {key: None for key, _ in shard.store.scan(b"", b"\xff", 10**6)}
+        shard.store.write(*zip(*(emptied | dict(stored)).items(), strict=True))
+    for stage, shard, (kind, day, items) in messages:
+        world.driver.send(Channel(stage, kind), shard, items, day)
+    small_pages(20)
+    world.restart()
+    while migrate_page(world.driver.shards.values()):
+        for shard in world.driver.shards.values():
+            shard.apply(shard.take_changes())
+        world.restart()
+    return world
+
+
+@pytest.mark.parametrize("seed", range(_SEEDS))
+async def test_rules_judge_the_clicks_of_release_1_together_with_later_ones(upgraded, seed):
+    world, rng = upgraded, random.Random(seed)
+    world.apply(RULES)
+    feed_in_pieces(rng, world, [(*row, {"ip": "::1"}) for row in clicks(rng, 30, NOON + DAY)])
+    await world.check()
+    assert all(row["invalid"] for row in world.recount.rule_figures())
+    world.command("u1", "unban")
+    world.command("hot", "allow")
+    await world.check()
+    world.wait(3 * DAY)
+    await world.check()
+
+
+@pytest.mark.parametrize("seed", [0])
+async def test_a_rule_that_needs_more_than_release_1_kept_does_not_guess(upgraded, seed):
+    world = upgraded
+    world.driver.settle()
+    before = world.verdicts()
+    world.apply(
+        {
+            "repeat": {"kind": "repeat", "by": ["user"], "within": "10s"},
+            "seconds": {"kind": "limit", "by": ["user"], "over": 1, "per": "10s"},
+            "no_agent": {"kind": "match", "where.agent.missing": True},
+        }
+    )
+    world.feed([(NOON + DAY + HOUR // 2 + ms, "p", "c", "new", "1", {"agent": "a"}) for ms in (0, 1)])
+    world.driver.settle()
+    *old, first, second = world.verdicts()
+    assert (old, first["reason"], second["reason"]) == (before, "seconds", "repeat")
