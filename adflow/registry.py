@@ -11,6 +11,8 @@ A job declares each of its sides in a module of a fixed name. Only `agents` is r
     services  what a worker runs for it beside the agents
     verify    its recount for `adflow verify`
     check     its findings for `adflow check`
+    audit     its entries of `adflow audit`
+    privacy   what `adflow forget` deletes of a user, and what remains
     migrations  the steps that bring its rows from one stored format to the next
 
 A module is imported when it is first asked for, so a command pays only for the libraries that it uses.

@@ -18,9 +18,12 @@ def days() -> None:
 @connect
 @click.option("--through", metavar="DAY", required=True, type=read_day, help="The last day to close.")
 @click.option("--job", multiple=True, type=click.Choice(JOBS), help="Only this job.  [default: all that run]")
+@click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def close(client: Client, through: str, job: tuple[str, ...], yes: bool, as_json: bool) -> None:
+def close(
+    client: Client, through: str, job: tuple[str, ...], reason: str | None, yes: bool, as_json: bool
+) -> None:
     """Make every day through DAY final, those with no records too.
 
     What is in Kafka now is still counted. Any later record for these days is rejected as late, their per-user
@@ -29,7 +32,7 @@ def close(client: Client, through: str, job: tuple[str, ...], yes: bool, as_json
     if not yes:
         jobs = ", ".join(job) or "every job"
         click.confirm(f"Make every day through {through} final for {jobs}, for good?", abort=True, err=True)
-    answer = client.post("/api/days/close", {"through": through, "job": job})
+    answer = client.post("/api/days/close", {"through": through, "job": job, "reason": reason})
     if as_json:
         print_json(answer)
     elif final := [each["job"] for each in answer["closed"]["jobs"] if each["final"]]:

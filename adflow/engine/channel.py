@@ -41,8 +41,9 @@ class RepartitionRecord(NamedTuple):
 # To the agent that closes days. An item is the name of the job that has seen a day, or has done a step of it.
 DAY_SEEN: Channel[str] = Channel("calendar", "seen")
 STEP_DONE: Channel[str] = Channel("calendar", "done")
-# From an operator. An item is the name of a job that is to close every day through the message's day.
-CLOSE_THROUGH: Channel[str] = Channel("calendar", "close_through")
+# From an operator. An item is the name of a job that is to close every day through the message's day, alone
+# or with the command's origin, for the audit.
+CLOSE_THROUGH: Channel[str | tuple[str, Any]] = Channel("calendar", "close_through")
 
 
 def close_commands(stage: str) -> Channel[tuple[str, int]]:

@@ -25,6 +25,7 @@ class Driver:
     ) -> None:
         self.topology = topology
         self.settings = topology.settings
+        self.actor: str | None = None
         count = self.settings.partitions
         self._stores = [MemoryStore(_MEMORY_ROWS // count) for _ in range(count)]
         self._now_ms = now_ms

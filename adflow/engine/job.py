@@ -17,6 +17,8 @@ class Source:
     schema: Schema
     # The time field that gives a record its day, or None where records have no day and are never late.
     time_field: str | None = "time"
+    # Whether a tombstone becomes a row that has only its key, as the first field. Otherwise it is a reject.
+    takes_tombstones: bool = False
 
 
 @dataclass(frozen=True)

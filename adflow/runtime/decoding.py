@@ -15,6 +15,7 @@ from adflow.errors import UserError
 from adflow.formats.decoder import decoder_for
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
+from adflow.formats.tombstones import Tombstones
 from adflow.runtime.status import WorkerStatus
 from adflow.settings import Settings
 
@@ -30,6 +31,9 @@ _REPEAT_S = 600
 class SourceDecoder:
     def __init__(self, job: str, source: Source, settings: Settings, status: WorkerStatus) -> None:
         self.decoder = decoder_for(source.schema, settings)
+        self._tombstones = Tombstones(self.decoder.layout, settings) if source.takes_tombstones else None
+        # The keys of the tombstones among the records that were last prepared, by offset.
+        self._keys: dict[int, bytes] = {}
         self._job = job
         self._topic = source.topic
         self._needs_timestamp = needs_timestamp(source)
@@ -45,10 +49,12 @@ class SourceDecoder:
     def is_waiting(self) -> bool:
         return self._fetch is not None
 
-    async def prepare(self, values: Sequence[bytes | None]) -> bool:
+    async def prepare(self, values: Sequence[bytes | None], records: Sequence[Any] = ()) -> bool:
         """Whether the values can be decoded now. If not, offer them again once `has_recovered` says so."""
         if self._fetch:
             return False
+        if self._tombstones:
+            self._keys = {each.offset: each.key for each in records if each.value is None and each.key}
         fetch = asyncio.create_task(self._fetch_schemas(values))
         await asyncio.wait([fetch], timeout=_SCHEMA_WAIT_S)
         if fetch.done() and not fetch.result():
@@ -77,6 +83,8 @@ class SourceDecoder:
             await asyncio.sleep(delay_s)
         try:
             await self.decoder.prepare(values)
+            if self._tombstones:
+                await self._tombstones.prepare(list(self._keys.values()))
         except UserError as error:
             return str(error)
         return None
@@ -93,6 +101,8 @@ class SourceDecoder:
         offsets = span if len(span) == len(records) else [record.offset for record in records]
         timestamps = [record.timestamp for record in records] if self._needs_timestamp else None
         chunk = self.decoder.decode(self._topic, partition.partition, offsets, values, now_ms, timestamps)
+        if self._tombstones and self._keys:
+            self._tombstones.add_to(chunk, self._keys)
         self._rejects.see(chunk)
         by_offset = dict(zip(offsets, timestamps, strict=True)) if timestamps else {}
         return TopicChunk(**vars(chunk), generation=generation, timestamps=by_offset)

@@ -100,7 +100,7 @@ class Inputs:
             values = [record.value for record in records]
             if partition not in intact:
                 self.reader.seek({partition: before[partition]})
-            elif not await decoder.prepare(values):
+            elif not await decoder.prepare(values, records):
                 self.reader.pause({partition: before[partition]})
             else:
                 stored.move_to(self.reader.positions[partition])

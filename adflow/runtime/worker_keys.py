@@ -1,7 +1,7 @@
 """How workers know each other over HTTP, with no secret to set up.
 
-Each process makes a random key and sends its hash when it joins the group. Every assignment lists the members'
-hashes. So a key proves that Kafka let its holder join, and describing the group reveals no key.
+Each process makes a random key and sends its hash when it joins the group. Every assignment lists the
+members' hashes. So a key proves that Kafka let its holder join, and describing the group reveals no key.
 """
 
 import secrets

@@ -6,7 +6,7 @@ from typing import Any
 from adflow.engine.queries import tables
 from adflow.engine.queries.rejects import rejects
 from adflow.registry import declared
-from adflow.web import close_days, token_routes
+from adflow.web import audit_routes, close_days, token_routes
 from adflow.web.limits import LOOKUPS
 from adflow.web.route import Route, Shape
 from adflow.web.status import Status, cluster_status
@@ -115,6 +115,7 @@ ROUTES = [
         limit=LOOKUPS,
     ),
     close_days.ROUTE,
+    *audit_routes.ROUTES,
     *token_routes.ROUTES,
     Route("GET", "/api/tables", "The stored tables", tables.list_tables, Tables, limit=LOOKUPS),
     Route("GET", "/api/tables/{name}", "A table's rows in key order", tables.table_scan, TableRows),

@@ -11,6 +11,7 @@ from adflow.engine.days.dates import day_of
 from adflow.engine.queries.calendar import closed_through
 from adflow.engine.queries.parameters import Answer, AnyOf, Day, about
 from adflow.errors import UnavailableError, UserError
+from adflow.web.changes import Reason, origin
 from adflow.web.cluster import WorkerCluster
 from adflow.web.limits import ConcurrencyLimit
 from adflow.web.route import Route, Shape
@@ -36,6 +37,7 @@ async def close_days(
     *,
     through: Annotated[Day, about("The last day to close. It must be over.")],
     job: Annotated[AnyOf[str], about("Only these jobs. By default, all that run.")] = (),
+    reason: Reason = None,
 ) -> Answer:
     running = cluster.settings.jobs
     if through >= (today := day_of(cluster.now_ms(), cluster.settings.zone)):
@@ -43,7 +45,8 @@ async def close_days(
     if not set(job) <= set(running):
         raise UserError(f"job: the jobs that run are {', '.join(running)}")
     jobs = [name for name in running if name in job or not job]
-    await cluster.worker.send(CLOSE_THROUGH, 0, jobs, through)
+    asked = origin(cluster, reason)
+    await cluster.worker.send(CLOSE_THROUGH, 0, [(name, asked) for name in jobs], through)
     final, deadline = dict.fromkeys(jobs, False), monotonic() + _WAIT_S
     while not all(final.values()) and monotonic() < deadline:
         await asyncio.sleep(_POLL_S)

@@ -29,7 +29,6 @@ class WorkerCluster:
         self.caller = caller
         self.settings = worker.settings
         self.topology = worker.topology
-        # The name of the caller's token, if any. Whatever a route changes is stored with it, for the audit.
         self.actor = caller.name
         self._scans = scans
         # For each call to a worker: it had read all that was in Kafka at this time, or 0 if it never had.

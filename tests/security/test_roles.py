@@ -1,5 +1,6 @@
 """Two workers with ADFLOW_API_TOKEN, and a named token of each role."""
 
+import csv
 import json
 import re
 import signal
@@ -47,7 +48,9 @@ def ask(worker, token, method="GET", path="/api/ledger"):
 
 @pytest.fixture(scope="module")
 def app(make_module_app):
-    return make_module_app(redis_url=None, mysql_url=None, jobs="clicks", partitions=2, api_token=SHARED)
+    return make_module_app(
+        redis_url=None, mysql_url=None, jobs="clicks,sessions", partitions=2, api_token=SHARED
+    )
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +117,35 @@ def test_a_token_is_made_listed_and_revoked_on_every_worker(app, workers, tokens
     seen = str([workers[0].get("/api/tables/tokens"), *(worker.log for worker in workers)])
     assert "安娜" in seen
     assert not [token for token in (secret, again, *tokens.values()) if token in seen]
+
+
+def test_the_audit_names_who_changed_what(app, workers, tokens):
+    app.send("click", ["2020-08-15 09:00,河北,唐山,=bot,2"] * 3)
+    app.send("user", [f"{user},a,b,30,p,c,male" for user in ("=bot", "left", "stays")])
+    app.topics.send(app.topic("user"), [None], key=b"left")
+    until_equal(lambda: workers[0].get("/api/ledger")["ledger"]["valid"], 3)
+
+    def profiles():
+        return [row["key"]["user"] for row in workers[0].get("/api/tables/profiles")["rows"]]
+
+    until_equal(profiles, ["=bot", "stays"])
+    operator = {"api_token": tokens["operate"]}
+    app.run("blacklist", "ban", "=bot", "--day", "2020-08-15", "--reason", "a script", **operator)
+    said = app.run("forget", "=bot", "--reason", "ticket 7", **operator).stdout
+    assert "Deleted of =bot: evidence 0, profile 1, sessions 0." in said
+    assert re.search(r"The clicks of open days.*: until 2020-08-15 closes, at \d{4}-", said)
+    assert profiles() == ["stays"]
+    app.run("days", "close", "--through", "2020-08-15", "--reason", "billed", "--yes")
+
+    listed = app.run("audit", "--csv", "--limit", "3", api_token=tokens["read"])
+    assert [row[1:8] for row in csv.reader(listed.stdout.splitlines()[1:])] == [
+        ["ADFLOW_API_TOKEN", "close_days", "2020-08-15", "", "", "true", "billed"],
+        ["operate-er", "forget", "'=bot", "", "", "true", "ticket 7"],
+        ["operate-er", "ban", "'=bot", "3", "0", "true", "a script"],
+    ]
+    assert "there are more" in listed.stderr
+    made = workers[1].get("/api/audit", action="create_token", target="read-er")["audit"]
+    assert [(entry["actor"], entry["detail"]) for entry in made] == [("ADFLOW_API_TOKEN", "Role: read.")]
 
 
 def test_a_worker_that_cannot_read_the_tokens_lets_only_monitoring_in(workers, tokens):

@@ -46,15 +46,15 @@ class Topics:
         if topics:
             self.admin(lambda client: client.delete_topics(list(topics)))
 
-    def send(self, topic, values, partition=None, timestamp_ms=None):
-        """Send each str, bytes or None as one record with no key, and wait until Kafka has them all."""
+    def send(self, topic, values, partition=None, timestamp_ms=None, key=None):
+        """Send each str, bytes or None as one record, and wait until Kafka has them all."""
 
         async def go():
             async with AIOKafkaProducer(bootstrap_servers=self.address, enable_idempotence=True) as producer:
                 # A null value needs a key.
                 sent = [
                     await producer.send(
-                        topic, _bytes(value), b"" if value is None else None, partition, timestamp_ms
+                        topic, _bytes(value), key or (b"" if value is None else None), partition, timestamp_ms
                     )
                     for value in values
                 ]

@@ -1,11 +1,11 @@
 """What the audit is made of. An entry is read from the row that holds its effect, so both commit together.
 
-A job lists its sources in `audit.SOURCES`. One with few rows reads them all. One with many also writes each to
-`audit_index`, in the same batch, so that a page costs the same however long the history is.
+A job lists its sources in `audit.SOURCES`. One with few rows reads them all. One with many also writes each
+to `audit_index`, in the same batch, so that a page costs the same however long the history is.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import Table, join_key, split_key
@@ -17,6 +17,10 @@ AUDIT_INDEX = Table(
     "What operators did to each user, newest first.",
     sharded_by="user",
 )
+
+Action = Literal[
+    "ban", "unban", "allow", "close_days", "apply_rules", "forget", "create_token", "revoke_token"
+]
 
 _END_OF_TIME_MS = 10**14 - 1
 
@@ -33,7 +37,7 @@ class Entry(NamedTuple):
     time_ms: int
     actor: str | None
     reason: str | None
-    action: str
+    action: Action
     # A user, a day, a version of the rules or a token's name.
     target: str
     # Tells apart the entries of one time and target.
@@ -60,6 +64,10 @@ def in_order(entries: Iterable[Entry], after: str) -> list[Entry]:
 
 def add_to_index(shard: Shard, source: str, time_ms: int, user: str, id_: str, value: Any = True) -> None:
     shard.rows(AUDIT_INDEX).put(join_key(source, _position(time_ms, user, id_)), value)
+
+
+def is_in_index(view: View, source: str, time_ms: int, user: str, id_: str) -> bool:
+    return view.rows(AUDIT_INDEX).get(join_key(source, _position(time_ms, user, id_))) is not None
 
 
 def read_index(view: View, source: str, after: str) -> Iterator[tuple[str, str, Any]]:

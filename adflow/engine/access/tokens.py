@@ -3,7 +3,7 @@
 from hashlib import sha256
 from typing import Any, TypedDict
 
-from adflow.engine.access.audit import Origin
+from adflow.engine.access.audit import Action, Entry, Origin, in_order
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.job import agent
@@ -56,3 +56,16 @@ def tokens_part(view: View) -> list[dict[str, Any]]:
         for key, row in view.rows(TOKENS).scan()
         if not row["revoked"]
     ]
+
+
+def token_changes(view: View, after: str) -> list[Entry]:
+    actions: dict[str, Action] = {"made": "create_token", "revoked": "revoke_token"}
+    entries = (
+        Entry(
+            **row[event], action=action, target=split_key(key)[0], id=action, detail=f"Role: {row['role']}."
+        )
+        for key, row in view.rows(TOKENS).scan()
+        for event, action in actions.items()
+        if row[event]
+    )
+    return in_order(entries, after)

@@ -52,9 +52,10 @@ def deadlines(entry: Mapping[str, Any], settings: Settings) -> tuple[int, int]:
 def close_days(jobs: Mapping[str, Job], batch: Batch) -> None:
     calendar = batch.rows(CALENDAR)
     due = {*_note_new_days(batch), *_note_done_steps(batch)}
-    for day, names in batch.received(CLOSE_THROUGH).items():
-        for name in sorted(jobs.keys() & names):
-            _close_through(batch, jobs[name], day)
+    for day, items in batch.received(CLOSE_THROUGH).items():
+        for name, origin in ((item, None) if isinstance(item, str) else item for item in items):
+            if name in jobs:
+                _close_through(batch, jobs[name], day, origin)
     if batch.woken or batch.received(CLOSE_THROUGH):
         due.update(key for key, entry in calendar.scan() if entry["step"] != "expired")
     early = [(*split_key(key), row["closed_ms"]) for key, row in batch.rows(CLOSED_THROUGH).scan()]
@@ -96,11 +97,12 @@ def _note_done_steps(batch: Batch) -> list[str]:
     return keys
 
 
-def _close_through(batch: Batch, job: Job, day: str) -> None:
+def _close_through(batch: Batch, job: Job, day: str, origin: Any) -> None:
     """Close every day of the job through this one. Repeating the command does nothing."""
     rows, key = batch.rows(CLOSED_THROUGH), join_key(job.name, day)
     if rows.get(key) is None:
-        rows.put(key, {"closed_ms": batch.now_ms, "waiting": len(job.stages) * batch.settings.partitions})
+        waiting = len(job.stages) * batch.settings.partitions
+        rows.put(key, {"closed_ms": batch.now_ms, "waiting": waiting, "origin": origin})
         for stage in job.stages:
             batch.broadcast(close_commands(stage.name), [("cut off", batch.now_ms)], THROUGH + day)
 

@@ -27,6 +27,10 @@ class Cluster(Protocol):
     @property
     def topology(self) -> "Topology": ...
 
+    @property
+    def actor(self) -> str | None:
+        """The name of the caller's token, if any. What a query changes is stored with it, for the audit."""
+
     def now_ms(self) -> int: ...
 
     async def gather(self, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:

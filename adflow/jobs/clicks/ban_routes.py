@@ -52,6 +52,7 @@ class PastCommand(Shape):
     time_ms: int
     action: Action
     reason: str
+    actor: str | None
     day: date | None
     number: int
     ignored: bool

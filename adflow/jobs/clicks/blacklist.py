@@ -7,10 +7,11 @@ from functools import cache, lru_cache
 from heapq import merge
 from typing import Any
 
+from adflow.engine.access.audit import add_to_index
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import day_of, start_of
 from adflow.engine.days.day_state import day_states
-from adflow.engine.state.shard import View
+from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.rules.versions import ActiveRule
@@ -70,7 +71,9 @@ def add_offence(batch: Batch, day: str, user: str, ad: str, *, retract: bool = T
     _follow_offence(batch, day, user, retract=retract)
 
 
-def add_rule_offence(batch: Batch, day: str, user: str, active: ActiveRule, click_ms: int) -> None:
+def add_rule_offence(
+    batch: Batch, day: str, user: str, active: ActiveRule, click_ms: int, cause: int
+) -> None:
     """`click_ms` lies in the window that has passed the limit. A day keeps its earliest such window."""
     key, rule = join_key(user, day, str(active.number)), active.rule
     window_ms = start_of(day, batch.settings.zone)
@@ -83,26 +86,26 @@ def add_rule_offence(batch: Batch, day: str, user: str, active: ActiveRule, clic
         "time_ms": batch.now_ms,
     }
     batch.rows(RULE_OFFENCES).put(key, offence | {"window_ms": min(window_ms, offence["window_ms"])})
-    _follow_offence(batch, day, user, retract=True)
+    _follow_offence(batch, day, user, retract=True, cause=cause)
 
 
-def _follow_offence(batch: Batch, day: str, user: str, *, retract: bool) -> None:
+def _follow_offence(batch: Batch, day: str, user: str, *, retract: bool, cause: int = 0) -> None:
     # A new offence can only move the ban earlier, so the user's other offences need not be read.
     before = bans(batch).get(user)
     if before is None or day < before:
         ban_state = ban_state_of(batch, user)
         after = ban_state.ban_day([day, before] if before else [day])
-        _store(batch, user, ban_state, after)
+        _store(batch, user, ban_state, after, cause)
         if retract and after != before:
             _start_retraction(batch, user)
 
 
-def judge_again(batch: Batch, user: str) -> None:
+def judge_again(batch: Batch, user: str, cause: int = 0) -> None:
     """Work out the user's ban day from their stored offences, after some have ceased to count."""
     ban_state = ban_state_of(batch, user)
     after = ban_state.ban_day(offence_days(batch, user, ban_state))
     if after != ban_state.banned_from:
-        _store(batch, user, ban_state, after)
+        _store(batch, user, ban_state, after, cause)
         _start_retraction(batch, user)
 
 
@@ -123,6 +126,12 @@ def apply_commands(batch: Batch, commands: Sequence[Command]) -> None:
             effect = _apply_command(batch, command)
             effect |= final_days(effect["banned_before"], effect["banned_from"])
             batch.rows(COMMANDS).put(key, {**command, **effect})
+            index_command(batch.shard, key, command)
+
+
+def index_command(shard: Shard, key: str, command: Command) -> None:
+    user, id_ = split_key(key)
+    add_to_index(shard, COMMANDS.name, command["time_ms"], user, id_)
 
 
 def final_days_of(command: dict[str, Any]) -> list[str]:
@@ -182,7 +191,8 @@ def _is_ignored(command: Command, ban_state: BanState, today: str) -> bool:
     return not (command.get("move_earlier") and (command.get("day") or today) < ban_state.banned_from)
 
 
-def _store(batch: Batch, user: str, ban_state: BanState, banned_from: str | None) -> None:
+def _store(batch: Batch, user: str, ban_state: BanState, banned_from: str | None, cause: int = 0) -> None:
+    ban_state.cause = cause
     if banned_from != ban_state.banned_from:
         ban_state.banned_from, ban_state.changed_ms = banned_from, batch.now_ms
     bans(batch)[user] = banned_from

@@ -24,6 +24,8 @@ class Command(TypedDict):
     move_earlier: NotRequired[bool]
     # "mysql" for a row that was inserted into `black_list`. By default, "operator".
     source: NotRequired[str]
+    # The name of the token that it was given with.
+    actor: NotRequired[str | None]
 
 
 class RuleRequest(TypedDict):

@@ -12,9 +12,18 @@ from adflow.engine.state.migrations import Step
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.blacklist import index_command
 from adflow.jobs.clicks.click import SHARED_IDS
 from adflow.jobs.clicks.rules.model import BLACKLIST
-from adflow.jobs.clicks.tables import PROVINCE_ADS, RULE_CLICKS, RULE_TOPS, USER_ADS, USERS, quarter_key
+from adflow.jobs.clicks.tables import (
+    COMMANDS,
+    PROVINCE_ADS,
+    RULE_CLICKS,
+    RULE_TOPS,
+    USER_ADS,
+    USERS,
+    quarter_key,
+)
 from adflow.jobs.clicks.tallies import add_tallies, tallies_of_format_1
 from adflow.jobs.clicks.user_ads import MINUTE_ONLY, PAGE_CLICKS, page_key
 from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, BanState
@@ -58,7 +67,11 @@ def _tally_ad(shard: Shard, key: str, row: list[int]) -> None:
     add_tallies(shard, day, tallies_of_format_1(ad, *row))
 
 
-STEPS = [Step(2, USER_ADS, _list_each_click, weight=4), Step(2, PROVINCE_ADS, _tally_ad)]
+STEPS = [
+    Step(2, USER_ADS, _list_each_click, weight=4),
+    Step(2, PROVINCE_ADS, _tally_ad),
+    Step(2, COMMANDS, index_command),
+]
 
 
 def from_format_1(batch: Batch) -> None:

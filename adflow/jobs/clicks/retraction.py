@@ -20,6 +20,7 @@ from adflow.jobs.clicks.tables import (
     RETRACTIONS,
     UNSETTLED_COMMANDS,
     USER_ADS,
+    USERS,
     WATCHED,
 )
 from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, STANDING, UserRows, clicks_of, verdicts_of
@@ -44,6 +45,7 @@ def retract(changes: Changes) -> None:
     for after, group in groups.items():
         users = group[: max(1, batch.page_rows // _USER_ROWS)]
         rows = UserRows(batch, days, dict.fromkeys(users, ""), after, budget)
+        ban_states = batch.rows(USERS).load(users)
         # For each user who has a row: the clicks taken back by day, negative if they were restored.
         taken_back: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for key, row in rows:
@@ -52,7 +54,7 @@ def retract(changes: Changes) -> None:
             if row[STANDING] != (standing := blacklist.standing_of(batch, user, day)):
                 verdicts = verdicts_of(versions, row), verdicts_of(versions, row, standing)
                 for click, old, new in zip(clicks_of(key, row), *verdicts, strict=True):
-                    changes.move(day, click, old, new)
+                    changes.move(day, click, old, new, ban_states.get(user, {}).get("cause", 0))
                     by_day[day] += old.is_valid - new.is_valid
                 row[STANDING] = standing
                 corrected[key] = row

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from adflow.engine.access.forget import forgotten_through
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.shard import View
@@ -123,9 +124,10 @@ def keep_evidence(batch: Batch, table: Table, rows: list[tuple[str, Any]]) -> No
     if table is not USER_ADS:
         return
     known_users = batch.rows(USERS).load({split_key(key)[1] for key, _ in rows})
+    forgotten = forgotten_through(batch, known_users)
     evidence, versions = batch.rows(EVIDENCE), Versions(batch)
     for detail_key, row in rows:
         day, user, ad, *_ = split_key(detail_key)
-        if user in known_users:
+        if user in known_users and day > forgotten.get(user, ""):
             key = join_key(day, user, ad)
             evidence.put(key, add_evidence(evidence.get(key), versions, row))

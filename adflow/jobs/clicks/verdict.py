@@ -76,6 +76,8 @@ class BanState:
     # The last result of `ban_day`, and when it changed.
     banned_from: str | None = None
     changed_ms: int = 0
+    # The version of the rules whose coming made the last change, or 0. The audit counts the clicks for it.
+    cause: int = 0
 
     def ban_day(self, offence_days: Iterable[str]) -> str | None:
         """The first day whose clicks are invalid, or None. `offence_days` come oldest first."""

@@ -9,6 +9,7 @@ from adflow.engine.batch import Batch
 from adflow.engine.job import Job, Source, agent
 from adflow.engine.state.table import join_key
 from adflow.jobs.sessions import channels
+from adflow.jobs.sessions.privacy import blank_answers
 from adflow.jobs.sessions.results import file_task, stored_parts, task_state
 from adflow.jobs.sessions.sample import describe_sessions
 from adflow.jobs.sessions.schema import ACTION, PROFILE
@@ -34,19 +35,19 @@ def route_actions(batch: Batch) -> None:
 def route_profiles(batch: Batch) -> None:
     """Check each profile and send it to its user's partition."""
     for profiles in batch.records.values():
-        batch.scatter(channels.PROFILES, [(user, *facts) for user, _, _, *facts in profiles], by=0)
+        batch.scatter(channels.PROFILES, [(profile[0], *profile[3:]) for profile in profiles], by=0)
 
 
 @agent(channels.ACTIONS, channels.PROFILES, tables=(SESSIONS, SESSION_DAYS, PROFILES))
 def summarise(batch: Batch) -> None:
     """Keep a summary of each session and day, and each user's last profile."""
     for profiles in batch.received(channels.PROFILES).values():
-        batch.rows(PROFILES).update({user: facts for user, *facts in profiles})
+        batch.rows(PROFILES).update({user: facts or None for user, *facts in profiles})
     for day, actions in batch.received(channels.ACTIONS).items():
         add_actions(batch, day, actions)
 
 
-@agent(channels.ANSWER_PARTS, channels.TASK_STATES, tables=(TASK_RESULTS, TASK_STATES))
+@agent(channels.ANSWER_PARTS, channels.TASK_STATES, channels.FORGOTTEN, tables=(TASK_RESULTS, TASK_STATES))
 def keep_results(batch: Batch) -> None:
     """Store the answer of each session task under its id."""
     for task_id, state in batch.received(channels.TASK_STATES).get("", ()):
@@ -55,12 +56,14 @@ def keep_results(batch: Batch) -> None:
     keys = {task_id: file_task(batch, task_id) for task_id in {task_id for task_id, _, _ in parts}}
     for task_id, part, value in parts:
         batch.rows(TASK_RESULTS).put(join_key(keys[task_id], part), value)
+    for users, after in batch.received(channels.FORGOTTEN).get("", ()):
+        blank_answers(batch, users, after)
 
 
 def build(settings: Settings) -> Job:
     stages = (
         route_actions.reading(Source(settings.action_topic, ACTION, time_field="action_time")),
-        route_profiles.reading(Source(settings.user_topic, PROFILE, time_field=None)),
+        route_profiles.reading(Source(settings.user_topic, PROFILE, time_field=None, takes_tombstones=True)),
         summarise,
         keep_results,
     )

@@ -47,6 +47,7 @@ def prepare_commands(
             day=day,
             unless_banned=unless_banned or move_earlier,
             move_earlier=move_earlier,
+            actor=cluster.actor,
         )
         commands[shard_of(user, settings.partitions)].append(command)
     return dict(commands)
@@ -98,7 +99,7 @@ def describe_command(row: dict[str, Any], unsettled_ids: list[str], most_days: i
     # A command that is ignored does not look for the user's clicks.
     has_looked = settled and not row["ignored"]
     return {
-        **{name: row.get(name) for name in (*names, "ended_allow", "taken_back", "restored")},
+        **{name: row.get(name) for name in (*names, "actor", "ended_allow", "taken_back", "restored")},
         "source": _source_of(row),
         "seen": row.get("seen") if has_looked or row.get("seen") else None,
         "settled": settled,

@@ -67,7 +67,7 @@ def show_to_rules(
             )
             marks.append(Marks(day, active.number, cause, found.marks))
             for group, time_ms, _, _ in found.passed if rule.bans else ():
-                blacklist.add_rule_offence(batch, day, group.partition("\t")[0], active, time_ms)
+                blacklist.add_rule_offence(batch, day, group.partition("\t")[0], active, time_ms, cause)
         else:
             sightings = _sight(rule, clicks, numbers)
             owners = [group[:-1] for group, _, _, _ in sightings]

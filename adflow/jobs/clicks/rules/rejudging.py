@@ -109,5 +109,5 @@ def _drop_offences(batch: Batch, after: str) -> str:
     }
     batch.rows(RULE_OFFENCES).update(dict.fromkeys(gone))
     for user in dict.fromkeys(gone.values()):
-        blacklist.judge_again(batch, user)
+        blacklist.judge_again(batch, user, in_force(batch).version)
     return page[-1][0] if page else ""

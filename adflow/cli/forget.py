@@ -1,0 +1,34 @@
+"""`adflow forget`: delete what can be deleted of one user."""
+
+import click
+
+from adflow.cli.client import Client, connect, segment
+from adflow.cli.render import print_json, printable, show
+from adflow.errors import UserError
+
+
+@click.command()
+@connect
+@click.argument("user")
+@click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit, so name no person in it.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def forget(client: Client, user: str, reason: str | None, as_json: bool) -> None:
+    """Delete a user's profile, sessions and evidence, for good, and say what remains.
+
+    No count of clicks or searches changes, and a ban stays in force.
+    """
+    answer = client.post(f"/api/users/{segment(user)}/forget", {"reason": reason})
+    forgotten = answer["forgotten"]
+    if as_json:
+        print_json(answer)
+    else:
+        deleted = ", ".join(f"{what} {count:,}" for what, count in forgotten["deleted"].items())
+        show(f"Deleted{'' if forgotten['done'] else ' so far'} of {forgotten['user']}: {deleted}.")
+        show("What remains:", bold=True)
+        for each in forgotten["remains"]:
+            show(f"- {each['what']}: {each['until']}.")
+    if not forgotten["done"]:
+        raise UserError(
+            f"still deleting. It goes on by itself, and `adflow audit --target {printable(user)}` "
+            "shows it as settled when it has ended"
+        )
