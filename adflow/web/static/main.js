@@ -2,10 +2,12 @@
 
 import { byId, el, fill } from "./core/dom.js";
 import { chosen, clearPins, linkToPage, pin } from "./core/link.js";
+import { watchCaller } from "./frame/caller.js";
 import { offerLink } from "./frame/copy-link.js";
 import { watchDays } from "./frame/days.js";
 import { watchPulse } from "./frame/pulse.js";
 import { UserDrawer } from "./frame/user.js";
+import { audit } from "./panels/audit.js";
 import { blacklist, nearLimit, recentBans } from "./panels/bans.js";
 import { counts, days } from "./panels/counts.js";
 import { enrichment } from "./panels/enrichment.js";
@@ -37,6 +39,7 @@ const PAGES = {
       return [form, sessionResults(form.recall)];
     },
   },
+  audit: { title: "Audit", layout: () => [audit()] },
   health: { title: "Health", layout: () => [workers(), rejects(), enrichment()] },
 };
 
@@ -72,5 +75,6 @@ function open(name) {
 
 fill(byId("tabs"), [...tabs.values()]);
 offerLink(byId("copy-link"));
+watchCaller(byId("caller"));
 watchPulse(byId("pulse"), byId("alarm"));
 watchDays(byId("day"), show);

@@ -32,3 +32,9 @@ export async function askForToken(refused) {
   });
   await asking;
 }
+
+/** The page is loaded again, so that nothing that the token has shown stays on it. */
+export function signOut() {
+  sessionStorage.removeItem(KEY);
+  location.reload();
+}

@@ -2,6 +2,7 @@
 
 import { post, userPath } from "../core/api.js";
 import { el, fill } from "../core/dom.js";
+import { forOperators } from "../core/role.js";
 
 const ACTIONS = {
   ban: {
@@ -32,7 +33,7 @@ export class Decision {
     Object.assign(this, { user, onDone });
     const row = el(".row", el("label.field", "Reason", this.#reason), this.#buttons);
     // No form element: Enter must not choose between a ban and an unban.
-    this.element = el("fieldset.decision", { hidden: true, ariaLabel: "Decision" }, this.#outcome, row);
+    this.element = el("fieldset.decision", { hidden: true, ariaLabel: "Decision" }, this.#outcome, forOperators(row));
   }
 
   /** Offer the commands that would change the user's ban state. */
