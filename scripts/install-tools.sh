@@ -1,9 +1,11 @@
 #!/bin/sh
 # install-tools.sh [--optional] TOOL...
 # Installs those of the tools that this machine lacks, with apt or Homebrew. On a terminal it asks first.
+# Debian has no helm, so that comes from conda-forge, into ~/.cache/adflow/helm. Ask for it alone.
 # With --optional, going without them is no failure.
 set -eu
-PATH=$PATH:/usr/sbin:/usr/local/sbin
+helm_folder=${XDG_CACHE_HOME:-$HOME/.cache}/adflow/helm
+PATH=$PATH:/usr/sbin:/usr/local/sbin:$helm_folder/bin
 
 failure=1
 if [ "${1:-}" = --optional ]; then
@@ -36,6 +38,7 @@ package() {
             if apt-cache show promtool 2>/dev/null | grep -q '^Package:'; then echo promtool; else echo prometheus; fi ;;
         apt-get:redis | apt-get:mariadb) echo "$1-server" ;;
         apt-get:venv) "${PYTHON:-python3}" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])' ;;
+        *mamba:helm | conda:helm) echo kubernetes-helm ;;
         brew:java) echo temurin ;;
         brew:promtool) echo prometheus ;;
         *) echo "$1" ;;
@@ -54,7 +57,12 @@ done
 [ -n "$missing" ] || exit 0
 
 sudo=
-if found apt-get; then
+if [ "$missing" = " helm" ] && ! found brew; then
+    for manager in micromamba mamba conda; do
+        found $manager && break
+    done
+    found $manager || give_up "Install it, or micromamba, then run make again."
+elif [ "$missing" != " helm" ] && found apt-get; then
     manager=apt-get
     [ "$(id -u)" = 0 ] || sudo=sudo
 elif found brew; then
@@ -75,8 +83,10 @@ fi
 if [ $manager = apt-get ]; then
     $sudo apt-get update -qq || echo "Going on with the package lists that are there." >&2
     set -- $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
-else
+elif [ $manager = brew ]; then
     set -- brew install
+else
+    set -- $manager create --yes --quiet --prefix "$helm_folder" --override-channels --channel conda-forge
 fi
 for tool in $missing; do
     set -- "$@" "$(package "$tool")"

@@ -1,0 +1,4 @@
+{{- define "adflow.labels" -}}
+app.kubernetes.io/name: adflow
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
