@@ -183,6 +183,10 @@ class Settings(BaseSettings):
         100, ge=0, description="The most clicks allowed to one user on one ad in one day."
     )
     areas: Path | None = Field(None, description="A two-column file of province and area.")
+    ads: Path | None = Field(None, description="A file of each ad's name, campaign, advertiser and price.")
+    keep_clicks: bool = Field(
+        False, description="A closing day writes each click, with its verdict, to the topic <app id>-clicks."
+    )
 
     # Searches
     search_topic: _Topic = Field("searches", description="The topic of searches.")

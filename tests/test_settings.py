@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from adflow.engine.topology import build_topology
 from adflow.errors import UserError
 from adflow.runtime.assignor import shared_settings
 from adflow.settings import Settings, load_settings
@@ -116,7 +117,7 @@ def test_every_secret_may_come_from_a_file_and_its_variable_wins(monkeypatch, tm
         monkeypatch.setenv(f"ADFLOW_{name.upper()}_FILE", str(tmp_path / name))
     settings = load_settings()
     assert {name: getattr(settings, name).get_secret_value() for name in SECRETS} == SECRETS
-    assert str(tmp_path) not in str(shared_settings(settings))
+    assert str(tmp_path) not in str(shared_settings(build_topology(settings)))
     monkeypatch.setenv("ADFLOW_API_TOKEN", "mine")
     assert load_settings().api_token.get_secret_value() == "mine"
 

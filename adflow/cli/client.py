@@ -11,6 +11,7 @@ import click
 import orjson
 
 from adflow.cli.render import printable
+from adflow.engine.queries.paging import require_same_days
 from adflow.engine.queries.parameters import MAX_LIMIT, Answer
 from adflow.errors import UnavailableError, UserError
 from adflow.settings import Settings, load_settings
@@ -92,8 +93,7 @@ def follow_pages(fetch: Callable[[str | None], Answer]) -> Iterator[Answer]:
     while page.get("next"):
         try:
             page = fetch(page["next"])
-            if page.get("expired") != first.get("expired"):
-                raise UserError("a day expired while it was listed")
+            require_same_days(first, page)
         except UserError as error:
             raise UserError(f"the listing is incomplete, so run it again: {error}") from None
         yield page

@@ -42,8 +42,8 @@ def feed() -> None:
 
 def _sources(job: str, settings: Settings) -> dict[str, Source]:
     """The job's input topics, by the name of their kind of record."""
-    # Sending needs no file of areas, which may exist only where the workers run.
-    stages = declared("agents", "build")[job](settings.model_copy(update={"areas": None})).stages
+    # Sending needs no file of areas or ads, which may exist only where the workers run.
+    stages = declared("agents", "build")[job](settings.model_copy(update={"areas": None, "ads": None})).stages
     return {stage.source.schema.name: stage.source for stage in stages if stage.source}
 
 

@@ -55,11 +55,13 @@ def print_listing(
     """
     pages = iter(pages)
     first = next(pages)
-    rows = islice((row for page in chain([first], pages) for row in page[key]), limit)
+    found = (row for page in chain([first], pages) for row in page[key])
+    head = list(islice(found, 1))
+    rows = islice(chain(head, found), limit)
     empty = why_empty(first, empty)
     if form == "json":
         print_json_listing(key, rows, {name: first[name] for name in first if name not in (key, "next")})
-    elif any(f"{name}_ms" in row for row in first[key][:1] for name in columns):
+    elif any(f"{name}_ms" in row for row in head for name in columns):
         print_rows(form, with_times(flatten(rows), first["timezone"]), columns, empty)
     else:
         print_rows(form, flatten(rows), columns, empty)

@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
 
@@ -68,7 +69,7 @@ def print_table(
         max(cell_len(label), *(cell_len(_as_text(row.get(name))) for row in first))
         for label, name in zip(header, names, strict=True)
     ]
-    numeric = [any(type(row.get(name)) in (int, float) for row in first) for name in names]
+    numeric = [any(type(row.get(name)) in (int, float, Decimal) for row in first) for name in names]
     indent = sum(widths[:-1]) + len(_GAP) * (len(widths) - 1)
     room = shutil.get_terminal_size().columns - indent
     wraps = sys.stdout.isatty() and not numeric[-1] and _MIN_WRAP_WIDTH <= room < widths[-1]
@@ -101,7 +102,7 @@ def _as_text(value: Any) -> str:
         return printable(value)
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | Decimal):
         return f"{value:,}"
     return "" if value is None else printable(orjson.dumps(value).decode())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -61,3 +62,10 @@ def with_times(rows: Iterable[Row], timezone: str) -> Iterator[dict[str, Any]]:
     for row in rows:
         times = {k.removesuffix("_ms"): local_time(v, timezone) for k, v in row.items() if k.endswith("_ms")}
         yield {**row, **times}
+
+
+def with_amounts(rows: Iterable[Row]) -> list[Row]:
+    """JSON has money as text, and a table or a spreadsheet should have it as a number."""
+    return [
+        {**row, **{name: Decimal(row[name]) for name in ("amount", "waived") if name in row}} for row in rows
+    ]

@@ -1,7 +1,7 @@
 """How a job and its agents are declared."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -80,3 +80,7 @@ class Job:
     local_queries: tuple[Callable[..., Any], ...] = ()
     # The topics that it emits to, beside the rejects.
     outputs: tuple[str, ...] = ()
+    # The configuration with which such a topic is created, where it is not the broker's default.
+    topic_configs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # For each setting that names a file: the digest of what the job has read, on which workers must agree.
+    file_digests: Mapping[str, str] = field(default_factory=dict)

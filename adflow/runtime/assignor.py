@@ -7,7 +7,6 @@ Versions: the name of the group's protocol holds the version. Kafka lets no work
 use another name, which also keeps release 1 (whose name is "faust") apart from later releases.
 """
 
-import hashlib
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -15,10 +14,9 @@ from typing import Any
 import orjson
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 
-from adflow.formats.files import read_areas
+from adflow.engine.topology import Topology
 from adflow.runtime.manifest import FORMAT_VERSION
 from adflow.runtime.worker_keys import WorkerKeys
-from adflow.settings import Settings
 
 # Raise this when workers of the last release could not handle a new stage, message or query.
 _MESSAGES_VERSION = 2
@@ -33,13 +31,14 @@ _PER_WORKER = (
 _SERVERS = ("redis_url", "mysql_url", "schema_registry")
 
 
-def shared_settings(settings: Settings) -> dict[str, str]:
+def shared_settings(topology: Topology) -> dict[str, str]:
     """The settings on which workers must agree, as text that holds no secret."""
-    values: dict[str, Any] = {name: value for name, value in settings if not name.startswith(_PER_WORKER)}
+    values: dict[str, Any] = {
+        name: value for name, value in topology.settings if not name.startswith(_PER_WORKER)
+    }
     values |= {name: values[name] and "set" for name in _SERVERS}
-    if settings.areas:
-        areas = orjson.dumps(read_areas(settings.areas), option=orjson.OPT_SORT_KEYS)
-        values["areas"] = f"a file with the digest {hashlib.sha256(areas).hexdigest()[:12]}"
+    for job in topology.jobs.values():
+        values |= {name: f"a file with the digest {digest[:12]}" for name, digest in job.file_digests.items()}
     return {name: _as_text(value) for name, value in values.items() if value is not None}
 
 

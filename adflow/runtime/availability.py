@@ -23,6 +23,7 @@ class Availability:
         jobs = [job for name, job in topology.jobs.items() if name in self._settings.jobs]
         self._inputs = {job.name: {s.name: s.source.topic for s in job.stages if s.source} for job in jobs}
         self._topics = {job.name: {*self._inputs[job.name].values(), *job.outputs} for job in jobs}
+        self._configs = {topic: config for job in jobs for topic, config in job.topic_configs.items()}
         # By topic: why Kafka refused it, and when to try it again.
         self._refused: dict[str, tuple[str, float]] = {}
         self._paused: dict[str, str] = {}
@@ -63,7 +64,9 @@ class Availability:
         cause, retry_at = self._refused.get(topic, ("", 0.0))
         if time.monotonic() < retry_at:
             raise UserError(cause)
-        return known if isinstance(known, int) else await ensure_topic(admin, self._settings, topic)
+        if isinstance(known, int):
+            return known
+        return await ensure_topic(admin, self._settings, topic, config=self._configs.get(topic))
 
     async def _warn_of_compaction(self, admin: Any, topics: set[str]) -> None:
         """Says nothing of a topic whose configuration this user may not see."""

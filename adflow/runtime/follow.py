@@ -1,7 +1,7 @@
 """The one loop that reads partitions up to given end offsets."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any
 
 from aiokafka import TopicPartition, errors
@@ -37,7 +37,7 @@ async def read_range(
     ends: Mapping[TopicPartition, int],
     max_records: int = 20_000,
     stall_s: float = _STALL_S,
-) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
+) -> AsyncGenerator[tuple[TopicPartition, list[Any]]]:
     """Assign the reader, and yield exactly the committed records from each start up to its end."""
     reader.assign({partition: start for partition, start in starts.items() if start < ends[partition]})
     wanted = {partition: ends[partition] for partition in reader.positions}

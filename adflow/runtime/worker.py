@@ -51,7 +51,7 @@ class Worker:
         self.notes = self._status.notes
         self._directory: StateDirectory | None = None
         self._session: GroupSession | None = None
-        self._shared_settings = shared_settings(self.settings)
+        self._shared_settings = shared_settings(topology)
         self._assignor: Assignor | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_seen_at = time.monotonic()

@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 import orjson
 from aiohttp import web
 
+from adflow.engine.queries.paging import require_same_days
 from adflow.engine.queries.parameters import Answer
 from adflow.errors import UnavailableError, UserError
 from adflow.formats.rejects import quote
@@ -131,20 +132,22 @@ async def download(request: web.Request, listing: Listing, fetch: Fetch) -> web.
         raise UserError(f"csv: {more:,} rows would be left out of {listing.name}; ask for fewer")
     if first.get("state", "done") != "done":
         raise UserError(f"csv: the task is {first['state']}, so it has no rows")
-    rows = listing.rows(first)
+    # A search may take several pages to find its first row, which gives the columns.
+    page = first
+    while not (rows := listing.rows(page)) and page.get("next"):
+        page = await fetch(cursor=page["next"], sorted_=False)
     columns = listing.columns(rows)
     name = listing.name.replace(".", "-") + ("-without-expired-days" if first.get("expired") else "")
+    name += "-without-final-days" if first.get("detail_gone") else ""
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"', "Cache-Control": "no-store"}
     response = web.StreamResponse(headers={**headers, "Content-Type": "text/csv; charset=utf-8"})
     await response.prepare(request)
     try:
         await response.write(csv_header(columns) + csv_rows(rows, columns))
-        page = first
         while page.get("next"):
             page = await fetch(cursor=page["next"], sorted_=False)
             rows = listing.rows(page)
-            if page.get("expired") != first.get("expired"):
-                raise UserError("a day expired while it was listed")
+            require_same_days(first, page)
             if rows and not set(listing.columns(rows)) <= set(columns):
                 raise UserError("the columns changed while the rows were listed")
             await response.write(csv_rows(rows, columns))

@@ -34,7 +34,7 @@ def in_rule_tables(rows, recount):
     verdicts = stored_verdicts(rows), recount.verdicts(recount.open_days())
     yield "verdicts", *(Counter(tuple(sorted(click.items())) for click in each) for each in verdicts)
     stored, expected = _stored_sums(rows), _expected_sums(recount)
-    for name in ("ad_days", "publisher_ads", "rule_clicks", "rule_tops"):
+    for name in ("ad_days", "ad_publishers", "rule_clicks", "rule_tops"):
         yield (
             f"table {name}",
             *({key[1:]: n for key, n in sums.items() if key[0] == name and n} for sums in (stored, expected)),
@@ -48,12 +48,12 @@ def in_rule_tables(rows, recount):
 
 def _stored_sums(rows):
     sums = Counter()
-    for key, reasons in rows("ad_days"):
+    for key, (reasons, _) in rows("ad_days"):
         for reason, (clicks, priced, micros) in reasons.items():
             _add(sums, ("ad_days", *key, reason), clicks=clicks, priced=priced, micros=int(micros))
-    for key, reasons in rows("publisher_ads"):
+    for key, reasons in rows("ad_publishers"):
         for reason, clicks in reasons.items():
-            _add(sums, ("publisher_ads", *key, reason), clicks=clicks)
+            _add(sums, ("ad_publishers", *key, reason), clicks=clicks)
     for (day, rule, quarter), (marked, invalid) in rows("rule_clicks"):
         _add(sums, ("rule_clicks", day, rule, int(quarter)), marked=marked, invalid=invalid)
     for key, marked in rows("rule_tops"):
@@ -66,7 +66,7 @@ def _expected_sums(recount):
     for click, names, reason in recount.marks():
         day, ad, micros = click["day"], click["ad"], int(Decimal(click.get("cost", 0)) * 1_000_000)
         _add(sums, ("ad_days", day, ad, reason or ""), clicks=1, priced="cost" in click, micros=micros)
-        _add(sums, ("publisher_ads", day, click.get("publisher", "unknown"), ad, reason or ""), clicks=1)
+        _add(sums, ("ad_publishers", day, ad, click.get("publisher", "unknown"), reason or ""), clicks=1)
         for name in names:
             _add(
                 sums,

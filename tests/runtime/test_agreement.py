@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from adflow.engine.topology import build_topology
 from adflow.runtime.assignor import shared_settings
 from adflow.settings import Settings
 from tests.runtime.clicks import answer, clicks, expect, status
@@ -11,7 +12,7 @@ from tests.support import until, until_equal
 
 
 def shared(**values):
-    return shared_settings(Settings(_env_file=None, **values))
+    return shared_settings(build_topology(Settings(_env_file=None, **values)))
 
 
 @pytest.mark.parametrize(

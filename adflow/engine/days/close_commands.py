@@ -1,6 +1,6 @@
 """A stage's side of closing a day: it carries out each close command a page at a time, and reports back."""
 
-from itertools import islice
+from collections.abc import Iterable
 from typing import Any
 
 from adflow.engine.batch import Batch
@@ -31,7 +31,9 @@ def run_close_commands(stage: Stage, batch: Batch) -> None:
     budget = batch.page_rows
     for key, command in commands.scan(stage.name):
         day = split_key(key)[1]
-        if not _begin(stage, batch, day, command):
+        # A paused job's own topics cannot be written to.
+        is_paused = stage.archive and batch.job in batch.shard.paused_jobs and command["action"] == "close"
+        if is_paused or not _begin(stage, batch, day, command):
             batch.wake_at(batch.now_ms + _RETRY_MS)
             continue
         budget -= _sweep(stage, batch, day, command, budget)
@@ -69,16 +71,20 @@ def _sweep(stage: Stage, batch: Batch, day: str, command: dict[str, Any], budget
     deleted = 0
     for table in (table for table in stage.tables if table.keep is keep):
         rows = batch.rows(table)
-        if len(table.key) == 1:
-            page = list(rows.load([day]).items())[: budget - deleted]
-        else:
+        found: Iterable[tuple[str, Any]] = rows.load([day]).items()
+        if len(table.key) > 1:
             # Resuming after the last key spares RocksDB a walk over the earlier pages' tombstones.
-            page = list(islice(rows.scan(day, after=command["swept"].get(table.name, "")), budget - deleted))
+            prefix = day[:7] if table.key[0] == "month" else day
+            found = rows.scan(prefix, after=command["swept"].get(table.name, ""))
+        page = []
+        for key, row in found if deleted < budget else ():
+            page.append((key, row))
+            if (deleted := deleted + table.weigh(row)) >= budget:
+                break
         if not page:
             continue
         if stage.archive and keep is Retention.OPEN:
             stage.archive(batch, table, page)
         rows.update(dict.fromkeys(key for key, _ in page))
         command["swept"][table.name] = page[-1][0]
-        deleted += len(page)
-    return deleted
+    return min(deleted, budget)

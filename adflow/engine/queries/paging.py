@@ -5,7 +5,7 @@ A listing is ordered by a text key. Each shard gives its first `Page.fetch` rows
 """
 
 from base64 import b64decode, urlsafe_b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -27,8 +27,18 @@ class Page:
         rows = sorted(chain.from_iterable(parts), key=itemgetter(0))
         if len(rows) <= self.limit:
             return rows, None
-        last_key = rows[self.limit - 1][0]
-        return rows[: self.limit], urlsafe_b64encode((_CURSOR_MARK + last_key).encode()).decode().rstrip("=")
+        return rows[: self.limit], cursor_after(rows[self.limit - 1][0])
+
+
+def cursor_after(key: str) -> str:
+    return urlsafe_b64encode((_CURSOR_MARK + key).encode()).decode().rstrip("=")
+
+
+def require_same_days(first: Mapping[str, Any], page: Mapping[str, Any]) -> None:
+    """For whoever joins the pages of a listing. Only its first page tells the reader which days it lacks."""
+    for key, verb in (("expired", "expired"), ("detail_gone", "closed")):
+        if page.get(key) != first.get(key):
+            raise UserError(f"a day {verb} while it was listed")
 
 
 def bad_cursor() -> UserError:

@@ -1,7 +1,7 @@
 """One table of one shard: committed rows, under the changes of the current round."""
 
 from bisect import bisect_left, insort
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import compress, islice
 from typing import Any
 
@@ -37,10 +37,17 @@ class Rows:
                     found[key] = value
         return found
 
-    def scan(self, *prefix: str, after: str = "", before: str = "") -> Iterator[tuple[str, Any]]:
+    def scan(
+        self,
+        *prefix: str,
+        after: str = "",
+        before: str = "",
+        sieve: Callable[[bytes, bytes], bool] | None = None,
+    ) -> Iterator[tuple[str, Any]]:
         """The rows whose key has further parts after `prefix`, in key order, between `after` and `before`.
 
         Lazy, so stop when you have enough. Rows that were already yielded may be put or deleted meanwhile.
+        A row whose stored key and value fail a query's `sieve` is not decoded, and comes with the value None.
         """
         start, stop = (
             (join_key(*prefix, ""), join_key(*prefix) + "\n") if prefix else ("", "\U0010ffff" * 256)
@@ -49,7 +56,7 @@ class Rows:
         limit = _FIRST_PAGE_ROWS
         while start < stop:
             stored = self._store.scan((self._code + start).encode(), (self._code + stop).encode(), limit)
-            values = load_all([value for _, value in stored])
+            values = load_all([value if not sieve or sieve(key, value) else b"null" for key, value in stored])
             page = list(zip([key[1:].decode() for key, _ in stored], values, strict=True))
             end = page[-1][0] + "\0" if len(page) == limit else stop
             yield from self._with_changes(page, start, end) if self._changed else page

@@ -1,13 +1,17 @@
 """The declaration of a table, and how its keys are spelled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 from zlib import crc32
 
 
 class Retention(Enum):
-    """How long rows stay. The key of an OPEN or HISTORY table starts with the day."""
+    """How long rows stay. The key of an OPEN or HISTORY table starts with the day.
+
+    A HISTORY table's may start with the month instead. Its rows then go with the month's first expired day.
+    """
 
     OPEN = "until the day closes"
     HISTORY = "for the days of history"
@@ -38,6 +42,8 @@ class Table:
     result: bool = False
     # The part of the key whose `shard_of` holds the row, or else how the rows are spread.
     sharded_by: str | Spread = field(kw_only=True)
+    # For a table whose rows differ much in size: how many plain rows' work it is to handle a row.
+    weigh: Callable[[Any], int] = field(default=lambda row: 1, kw_only=True)
 
     def shard_for(self, key: Sequence[str], shards: int) -> int | None:
         """The one shard that can hold the row with these key parts, or None if any may."""

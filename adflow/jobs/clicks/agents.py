@@ -7,17 +7,22 @@ topic ─ route ─▶ screen ───▶ judge ───▶ mark ─┬─▶ 
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 from adflow.engine.batch import Batch
+from adflow.engine.days.dates import DAY_MS
 from adflow.engine.job import Job, Source, agent
-from adflow.engine.state.table import shard_of
+from adflow.engine.state.table import Table, shard_of
 from adflow.formats.files import read_areas
 from adflow.jobs.clicks import blacklist, channels, tables
 from adflow.jobs.clicks.areas import Areas
+from adflow.jobs.clicks.bills.ads import NO_ADS, Ads, read_ads
+from adflow.jobs.clicks.bills.pricing import follow_ads, is_priced
 from adflow.jobs.clicks.changes import Changes
 from adflow.jobs.clicks.click import USER
 from adflow.jobs.clicks.count import add_clicks
 from adflow.jobs.clicks.leaders import follow_areas, is_ranked, update_leaders
+from adflow.jobs.clicks.listing import keep_clicks, kept_topic
 from adflow.jobs.clicks.migrations import from_format_1
 from adflow.jobs.clicks.queries import LOCAL_QUERIES
 from adflow.jobs.clicks.rank import add_to_day, mark_final, merge_leaders, name_version
@@ -88,7 +93,13 @@ def judge(batch: Batch) -> None:
     judge_sightings(batch)
 
 
-@agent(channels.MARKS, tables=tables.OF_MARK, archive=keep_evidence)
+def _archive(batch: Batch, table: Table, rows: list[tuple[str, Any]]) -> None:
+    keep_evidence(batch, rows)
+    if batch.settings.keep_clicks:
+        keep_clicks(batch, rows)
+
+
+@agent(channels.MARKS, tables=tables.OF_MARK, archive=_archive)
 def mark(batch: Batch) -> None:
     """Take back the clicks that `judge` has marked."""
     changes = Changes(batch)
@@ -104,20 +115,21 @@ def mark(batch: Batch) -> None:
     channels.GROSS_OF_FORMAT_1,
     channels.INVALID_OF_FORMAT_1,
     tables=tables.OF_COUNT,
-    settled=is_ranked,
+    settled=lambda batch, day: is_ranked(batch, day) and is_priced(batch),
 )
-def count(areas: Areas, batch: Batch) -> None:
+def count(areas: Areas, ads: Ads, batch: Batch) -> None:
     """Count clicks per day and ad: by province and city, by publisher and by reason."""
     from_format_1(batch)
     if batch.woken:
         follow_areas(batch, areas)
+        follow_ads(batch, ads)
     gross, invalid = batch.received(channels.GROSS_BY_CITY), batch.received(channels.INVALID_BY_CITY)
     for day in sorted(gross | invalid):
         totals, valid_clicks = add_clicks(batch, areas, day, gross.get(day, []), invalid.get(day, []))
         update_leaders(batch, areas, day, valid_clicks)
         batch.send(channels.TOTALS, shard_of(day, batch.settings.partitions), [totals], day)
     for day, tallies in batch.received(channels.TALLIES).items():
-        add_tallies(batch.shard, day, tallies)
+        add_tallies(batch.shard, ads, day, tallies)
     for day, marked in batch.received(channels.MARKED_BY_VALUE).items():
         add_marked(batch, day, marked)
 
@@ -141,13 +153,19 @@ def rank(batch: Batch) -> None:
         name_version(batch, day, version)
 
 
-def build(settings: Settings, areas: Mapping[str, str] | None = None) -> Job:
-    """`areas` replaces the map that the settings name."""
+def build(settings: Settings, areas: Mapping[str, str] | None = None, ads: Ads | None = None) -> Job:
+    """`areas` and `ads` replace the files that the settings name."""
     if areas is None:
         areas = read_areas(settings.areas) if settings.areas else {}
+    area_map, ads = Areas(areas), ads or (read_ads(settings.ads) if settings.ads else NO_ADS)
     source = Source(settings.click_topic, CLICK)
+    digests = {"areas": area_map.digest, "ads": ads.digest}
+    kept = {"cleanup.policy": "delete", "retention.ms": int(max(settings.history_days, 1) * DAY_MS)}
     return Job(
         "clicks",
-        (route.reading(source), screen, rulebook, judge, mark, count.given(Areas(areas)), trend, rank),
+        (route.reading(source), screen, rulebook, judge, mark, count.given(area_map, ads), trend, rank),
         LOCAL_QUERIES,
+        outputs=(kept_topic(settings),) if settings.keep_clicks else (),
+        topic_configs={kept_topic(settings): kept},
+        file_digests={name: digest for name, digest in digests.items() if getattr(settings, name)},
     )

@@ -1,6 +1,6 @@
 """A click as the agents hold it, and its fields as the rules read them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from ipaddress import IPv6Network
@@ -45,6 +45,11 @@ def column(clicks: Sequence[Click], field: str) -> list[str | None]:
     if field == "subnet":
         return [ip and subnet_of(ip) for ip in column(clicks, "ip")]
     return [extras.get(field) if extras else None for extras in map(itemgetter(EXTRAS), clicks)]
+
+
+def in_field_order(names: Collection[str]) -> list[str]:
+    """Further fields, with the user's own last."""
+    return [name for name in _FIRST_EXTRAS if name in names] + sorted(set(names) - set(_FIRST_EXTRAS))
 
 
 def subnet_of(ip: str) -> str:

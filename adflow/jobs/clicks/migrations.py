@@ -12,6 +12,7 @@ from adflow.engine.state.migrations import Step
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.bills.ads import NO_ADS
 from adflow.jobs.clicks.blacklist import index_command
 from adflow.jobs.clicks.click import SHARED_IDS
 from adflow.jobs.clicks.rules.model import BLACKLIST
@@ -64,7 +65,7 @@ def _count_blacklisted(shard: Shard, day: str, user: str, times: list[int]) -> N
 
 def _tally_ad(shard: Shard, key: str, row: list[int]) -> None:
     day, _, ad = split_key(key)
-    add_tallies(shard, day, tallies_of_format_1(ad, *row))
+    add_tallies(shard, NO_ADS, day, tallies_of_format_1(ad, *row))
 
 
 STEPS = [

@@ -1,14 +1,28 @@
 """The click job's Redis keys and SQL tables. The files in tables/mysql create the tables."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from adflow.engine.state.table import split_key
+from adflow.jobs.clicks.bills.ads import NO_TERMS, Terms
+from adflow.jobs.clicks.bills.amounts import Amounts
+from adflow.jobs.clicks.bills.pricing import REASONS, TERMS
+from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.mysql_black_list import take_inserted_bans
 from adflow.jobs.clicks.redis_last_hour import LastHour
-from adflow.jobs.clicks.tables import COUNTS, DAY_TOTALS, TOP_ADS, TREND, USER_ADS, USERS
+from adflow.jobs.clicks.tables import (
+    AD_DAYS,
+    AD_PUBLISHERS,
+    COUNTS,
+    DAY_TOTALS,
+    TOP_ADS,
+    TREND,
+    USER_ADS,
+    USERS,
+)
 from adflow.outputs.mysql.connection import SqlRow
 from adflow.outputs.mysql.tables import SqlTable
 from adflow.outputs.redis.keys import RedisKey, ranking
@@ -36,6 +50,28 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
         ),
         SqlTable(
             "ad_stat", COUNTS, ("date", "ad_id", "province", "city"), ("click_count", "invalid_count"), _count
+        ),
+        SqlTable(
+            "ad_bill",
+            AD_DAYS,
+            ("date", "ad_id"),
+            ("advertiser", "campaign", "name", "gross", "valid", "invalid", "amount", "waived", "unpriced"),
+            _bill,
+        ),
+        SqlTable(
+            "ad_reason",
+            AD_DAYS,
+            ("date", "ad_id", "reason"),
+            ("invalid_count", "waived"),
+            _reasons,
+            scope="`date` = %s AND ad_id = %s",
+        ),
+        SqlTable(
+            "ad_publisher",
+            AD_PUBLISHERS,
+            ("date", "ad_id", "publisher"),
+            ("click_count", "invalid_count"),
+            _publisher,
         ),
         SqlTable("ad_day", DAY_TOTALS, ("date",), ("gross", "valid", "invalid", "final"), _day),
         SqlTable(
@@ -75,6 +111,34 @@ def _user_ad(key: str, row: list[Any]) -> list[SqlRow]:
 def _count(key: str, row: list[int]) -> list[SqlRow]:
     gross, invalid = row
     return [(*split_key(key), gross - invalid, invalid)]
+
+
+def _bill(key: str, row: list[Any]) -> list[SqlRow]:
+    advertiser, campaign, name, _ = row[TERMS] or NO_TERMS
+    line = _amounts(row).describe()
+    numbers = (line["gross"], line["valid"], line["invalid"], _money(line["amount"]), _money(line["waived"]))
+    return [(*split_key(key), advertiser or UNKNOWN, campaign, name, *numbers, line["unpriced"])]
+
+
+def _reasons(key: str, row: list[Any]) -> list[SqlRow]:
+    lines = _amounts(row).describe_reasons()
+    return [(*split_key(key), line["reason"], line["invalid"], _money(line["waived"])) for line in lines]
+
+
+def _amounts(row: list[Any]) -> Amounts:
+    amounts = Amounts()
+    amounts.add_clicks(row[REASONS], Terms(*row[TERMS] or NO_TERMS).cpc)
+    return amounts
+
+
+def _money(amount: str) -> Decimal:
+    """With all six places, as the column gives it back."""
+    return Decimal(f"{Decimal(amount):.6f}")
+
+
+def _publisher(key: str, reasons: dict[str, int]) -> list[SqlRow]:
+    valid = reasons.get("", 0)
+    return [(*split_key(key), valid, sum(reasons.values()) - valid)]
 
 
 def _day(day: str, row: Any) -> list[SqlRow]:

@@ -1,14 +1,19 @@
 """The click job's routes, and what each answers."""
 
 from datetime import date, datetime
+from decimal import Decimal
+
+from pydantic import ConfigDict, Field
 
 from adflow.jobs.clicks import ban_routes
 from adflow.jobs.clicks.ban_routes import RankedAd, Tally
+from adflow.jobs.clicks.queries.bill import bill
 from adflow.jobs.clicks.queries.counts import counts
 from adflow.jobs.clicks.queries.days import days
 from adflow.jobs.clicks.queries.ledger import ledger
 from adflow.jobs.clicks.queries.top import top_ads
 from adflow.jobs.clicks.queries.trend import trend
+from adflow.jobs.clicks.single_clicks import single_clicks
 from adflow.web.limits import LOOKUPS
 from adflow.web.route import Route, Shape
 
@@ -68,6 +73,11 @@ class Count(Clicks):
     day: date | None = None
     hour: datetime | None = None
     ad: str | None = None
+    publisher: str | None = None
+    reason: str | None = None
+    """Null for the valid clicks."""
+    invalid_share: float | None = None
+    """By publisher: the invalid clicks as a part of the gross ones, from 0 to 1."""
     province: str | None = None
     city: str | None = None
     final: bool
@@ -107,6 +117,68 @@ class Trend(Page):
     trend: Hour
 
 
+class SingleClick(Shape):
+    """The further fields of the answer's `fields` come before `valid`, each as text or null."""
+
+    model_config = ConfigDict(extra="allow")
+
+    time_ms: int
+    day: date
+    user: str
+    ad: str
+    province: str
+    city: str
+    valid: bool
+    reason: str | None
+    marked_by: list[str]
+    """Every rule that marks it, in shadow too, and `blacklist` if its user is banned."""
+
+
+class SingleClicks(Page):
+    clicks: list[SingleClick]
+    fields: list[str]
+    detail_gone: list[date]
+    """The final days that are left out, since their clicks were not kept."""
+    note: str | None
+
+
+class Amounts(Tally):
+    amount: Decimal
+    """The price of the valid clicks."""
+    waived: Decimal
+    """The price of the invalid clicks."""
+    unpriced: int
+    """The valid clicks that have no price."""
+
+
+class BillLine(Amounts):
+    advertiser: str
+    campaign: str | None = None
+    ad: str | None = None
+    name: str | None = None
+    day: date | None = None
+
+
+class Waived(Shape):
+    reason: str
+    invalid: int
+    waived: Decimal
+
+
+class Bill(Days):
+    bill: list[BillLine]
+    more: int
+    """The lines that `largest` has left out. `total` and `waived` cover them too."""
+    total: Amounts
+    waived: list[Waived]
+    from_: date = Field(alias="from")
+    to: date
+    empty_days: list[EmptyDays]
+    final: bool
+    notes: list[str]
+    """What keeps the bill open, and what it lacks."""
+
+
 ROUTES = [
     Route(
         "GET",
@@ -119,7 +191,15 @@ ROUTES = [
     ),
     Route("GET", "/api/days", "The days that have clicks, with their totals", days, Days, limit=LOOKUPS),
     Route("GET", "/api/top-ads", "Each day's top ads, by area or by province", top_ads, TopAds),
-    Route("GET", "/api/counts", "Clicks down to the city, or summed by time, ad or place", counts, Counts),
+    Route(
+        "GET",
+        "/api/counts",
+        "Clicks down to the city, or summed by time, ad, publisher, reason or place",
+        counts,
+        Counts,
+    ),
     Route("GET", "/api/trend", "Valid clicks per ad in each minute of an hour", trend, Trend),
+    Route("GET", "/api/clicks", "Single clicks with their verdicts", single_clicks, SingleClicks),
+    Route("GET", "/api/bill", "What the valid clicks of a month or of some days come to", bill, Bill),
     *ban_routes.ROUTES,
 ]

@@ -5,16 +5,18 @@ from hashlib import blake2b
 from operator import itemgetter
 from typing import Any
 
+from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import admit
 from adflow.engine.rejects import add_to_intake
+from adflow.engine.state.table import join_key
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Changes
-from adflow.jobs.clicks.click import TIME, USER, Click, as_clicks, order_key
+from adflow.jobs.clicks.click import EXTRAS, TIME, USER, Click, as_clicks, order_key
 from adflow.jobs.clicks.rules.judging import Unseen, show_to_rules
 from adflow.jobs.clicks.rules.rejudging import Rejudging
 from adflow.jobs.clicks.rules.versions import in_force
-from adflow.jobs.clicks.tables import CLICK_IDS, USER_ADS, WATCHED
+from adflow.jobs.clicks.tables import CLICK_FIELDS, CLICK_IDS, USER_ADS, WATCHED
 from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, PAGE_CLICKS, STANDING, VERSION, clicks_of, page_key
 from adflow.jobs.clicks.verdict import BANNED, BLACKLISTED, CLEAR, VALID, is_offence, watched_from
 
@@ -30,10 +32,18 @@ def take_clicks(changes: Changes, day: str, rows: Sequence[Row]) -> None:
     for first in range(0, len(clicks), _SLICE_CLICKS):
         _store(changes, day, clicks[first : first + _SLICE_CLICKS], new, rejudging)
     changes.add_gross(day, new.clicks)
+    _note_fields(batch, day, clicks)
     if resends := len(clicks) - len(new.clicks):
         add_to_intake(batch.shard, "route", duplicate=resends)
     rejudging.finish()
     show_to_rules(changes, day, in_force(batch).rules, new)
+
+
+def _note_fields(batch: Batch, day: str, clicks: list[Click]) -> None:
+    """A listing needs to know its columns before it has seen all its rows."""
+    fields = set[str]().union(*filter(None, map(itemgetter(EXTRAS), clicks)))
+    keys = {join_key(day, field) for field in fields}
+    batch.rows(CLICK_FIELDS).update(dict.fromkeys(keys - batch.rows(CLICK_FIELDS).load(keys).keys(), 1))
 
 
 def _store(changes: Changes, day: str, clicks: list[Click], new: Unseen, rejudging: Rejudging) -> None:

@@ -17,6 +17,23 @@ USER_ADS = Table(
     "Older entries move to rows with a page, whose first item is null.",
     Retention.OPEN,
     sharded_by="user",
+    weigh=lambda row: max(1, len(row[2])),
+)
+CLICK_FIELDS = Table(
+    "click_fields",
+    ">",
+    ("day", "field"),
+    "Marks each further field that the day's clicks have.",
+    Retention.HISTORY,
+    sharded_by=Spread.SUMMED,
+)
+KEPT_CLICKS = Table(
+    "kept_clicks",
+    "!",
+    ("day", "minute"),
+    "How many of the day's clicks were written to the topic of kept clicks in a minute of the clock.",
+    Retention.HISTORY,
+    sharded_by=Spread.SUMMED,
 )
 CLICK_IDS = Table(
     "click_ids",
@@ -175,15 +192,32 @@ AD_DAYS = Table(
     "ad_days",
     "+",
     ("day", "ad"),
-    'By reason, where "" is valid: [clicks, those that have a cost, their cost in millionths as text].',
+    '[By reason, where "" is valid: [clicks, those that have a cost, their cost in millionths as text]; '
+    "the ad's advertiser, campaign, name and price].",
     Retention.HISTORY,
     result=True,
     sharded_by="ad",
 )
-PUBLISHER_ADS = Table(
-    "publisher_ads",
+AD_MONTHS = Table(
+    "ad_months",
+    "~",
+    ("month", "ad"),
+    "The sums of a month's rows of `ad_days`, one for each of its terms. They make a month's bill quick.",
+    Retention.HISTORY,
+    sharded_by="ad",
+)
+PUBLISHER_DAYS = Table(
+    "publisher_days",
+    "<",
+    ("day", "publisher"),
+    'Clicks by reason, where "" is valid.',
+    Retention.HISTORY,
+    sharded_by=Spread.SUMMED,
+)
+AD_PUBLISHERS = Table(
+    "ad_publishers",
     "=",
-    ("day", "publisher", "ad"),
+    ("day", "ad", "publisher"),
     'Clicks by reason, where "" is valid.',
     Retention.HISTORY,
     result=True,
@@ -266,13 +300,14 @@ JUDGED_BY = Table(
     "judged_by",
     "J",
     ("stage",),
-    "The threshold, the rules, or the areas and top size, that the open days follow.",
+    "The threshold, the rules, the ads, or the areas and top size, that the open days follow.",
     sharded_by=Spread.LOCAL,
 )
 
 # The tables of each agent. One that several write belongs to the last, which deletes a closed day's rows.
 OF_SCREEN = (
     CLICK_IDS,
+    CLICK_FIELDS,
     WATCHED,
     OFFENCES,
     RULE_OFFENCES,
@@ -288,8 +323,19 @@ OF_SCREEN = (
 )
 OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES)
 OF_JUDGE = (RULE_WINDOWS, RELEASED_WINDOWS, RULE_MESSAGES)
-OF_MARK = (USER_ADS, RULE_CLICKS, RULE_TOTALS, MOVED_BY_RULES)
-OF_COUNT = (COUNTS, AD_DAYS, PUBLISHER_ADS, RULE_TOPS, PROVINCE_ADS, AREA_ADS, LEADERS, JUDGED_BY)
+OF_MARK = (USER_ADS, KEPT_CLICKS, RULE_CLICKS, RULE_TOTALS, MOVED_BY_RULES)
+OF_COUNT = (
+    COUNTS,
+    AD_DAYS,
+    AD_MONTHS,
+    AD_PUBLISHERS,
+    PUBLISHER_DAYS,
+    RULE_TOPS,
+    PROVINCE_ADS,
+    AREA_ADS,
+    LEADERS,
+    JUDGED_BY,
+)
 OF_TREND = (TREND, *HOUR_TABLES, LEDGER)
 OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
 

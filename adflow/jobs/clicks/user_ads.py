@@ -8,7 +8,7 @@ from adflow.engine.access.forget import forgotten_through
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.click import TIME, Click
 from adflow.jobs.clicks.rules.versions import Versions
 from adflow.jobs.clicks.tables import EVIDENCE, USER_ADS, USERS
@@ -119,10 +119,8 @@ def add_evidence(evidence: dict[str, Any] | None, versions: Versions, row: list[
     return evidence
 
 
-def keep_evidence(batch: Batch, table: Table, rows: list[tuple[str, Any]]) -> None:
+def keep_evidence(batch: Batch, rows: list[tuple[str, Any]]) -> None:
     """Before a final day's rows are deleted, sum those of the users who have an offence or a command."""
-    if table is not USER_ADS:
-        return
     known_users = batch.rows(USERS).load({split_key(key)[1] for key, _ in rows})
     forgotten = forgotten_through(batch, known_users)
     evidence, versions = batch.rows(EVIDENCE), Versions(batch)

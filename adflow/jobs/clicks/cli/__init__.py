@@ -2,4 +2,13 @@
 
 from adflow.jobs.clicks.cli import blacklist, views, what_if
 
-COMMANDS = (views.ledger, views.top_ads, views.counts, views.trend, what_if.what_if, blacklist.blacklist)
+COMMANDS = (
+    views.ledger,
+    views.top_ads,
+    views.counts,
+    views.trend,
+    views.clicks,
+    views.bill,
+    what_if.what_if,
+    blacklist.blacklist,
+)

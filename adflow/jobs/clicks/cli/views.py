@@ -19,9 +19,11 @@ from adflow.cli.listing import (
     print_rows,
     why_empty,
 )
-from adflow.cli.render import Row, print_csv, print_json, print_table
-from adflow.cli.rows import ledger_rows, top_rows, trend_rows
-from adflow.engine.queries.parameters import Answer
+from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
+from adflow.cli.rows import ledger_rows, top_rows, trend_rows, with_amounts
+from adflow.engine.queries.parameters import MAX_LIMIT, Answer
+from adflow.jobs.clicks.listing import FIRST_COLUMNS, LAST_COLUMNS
+from adflow.jobs.clicks.queries.bill import COLUMNS
 from adflow.jobs.clicks.queries.counts import columns_of, split_commas
 
 _from = click.option("--from", "from_", metavar="DAY", help="The first day.")
@@ -29,6 +31,8 @@ _to = click.option("--to", metavar="DAY", help="The last day, included.")
 _area = filter_option("--area", "Only this area.")
 _province = filter_option("--province", "Only this province.")
 _ad = filter_option("--ad", "Only this ad.")
+_publisher = filter_option("--publisher", "Only this publisher.")
+_reason = filter_option("--reason", "Only the clicks that are invalid for this rule, or blacklist.")
 
 _TALLY = ("gross", "valid", "invalid", "final")
 
@@ -70,15 +74,20 @@ def top_ads(client: Client, form: Form, **query: Any) -> None:
 @_area
 @_province
 @_ad
+@_publisher
+@_reason
 @click.option(
-    "--by", metavar="NAMES", multiple=True, help="Sum by day, hour, ad, province or city, or a comma list."
+    "--by",
+    metavar="NAMES",
+    multiple=True,
+    help="Sum by day, hour, ad, publisher, reason, province or city, or a comma list.",
 )
 @form_options
 def counts(client: Client, form: Form, **query: Any) -> None:
     """Show gross, valid and invalid clicks, by city or summed.
 
     \b
-    A month's bill:
+    A month's clicks for each ad:
       adflow counts --from 2020-08-01 --to 2020-08-31 --by ad --csv
     """
     columns = [*columns_of(split_commas(query["by"])), *_TALLY]
@@ -117,3 +126,72 @@ def _minute_rows(answer: Answer) -> Iterator[Row]:
     for ad, per_minute in answer["trend"]["ads"].items():
         for minute, clicks in zip(minutes, per_minute, strict=True):
             yield {"ad": ad, "minute": minute, "clicks": clicks}
+
+
+@click.command()
+@connect
+@day_filter
+@_from
+@_to
+@_ad
+@filter_option("--user", "Only this user.")
+@_publisher
+@filter_option("--ip", "Only this IP address.")
+@_reason
+@filter_option("--rule", "Only the clicks that this rule marks, in shadow too.")
+@click.option("--invalid", is_flag=True, help="Only the invalid clicks.")
+@click.option("--limit", metavar="N", type=click.IntRange(min=1), help="Stop after N clicks.")
+@form_options
+def clicks(client: Client, form: Form, limit: int | None, **query: Any) -> None:
+    """List single clicks, each with its verdict and reason.
+
+    \b
+    Why were these not billed?
+      adflow clicks --day 2020-08-15 --ad 101 --invalid --csv
+    """
+    pages = client.pages("/api/clicks", **query, limit=min(MAX_LIMIT, limit or MAX_LIMIT))
+    first = next(pages)
+    # People read the time, and a spreadsheet keeps its milliseconds too.
+    times = ["time", "time_ms"] if form == "csv" else ["time"]
+    columns = [*times, *FIRST_COLUMNS[1:], *first["fields"], *LAST_COLUMNS]
+    empty = "No clicks on the days that are left." if first["note"] else "No such clicks."
+    print_footer(
+        form, print_listing(form, chain([first], pages), "clicks", columns, empty=empty, limit=limit)
+    )
+    if first["note"]:
+        warn(first["note"])
+
+
+@click.command()
+@connect
+@click.option("--month", metavar="MONTH", help="Such as 2020-08.")
+@_from
+@_to
+@filter_option("--advertiser", "Only this advertiser.")
+@filter_option("--campaign", "Only this campaign.")
+@_ad
+@click.option(
+    "--by", type=click.Choice(list(COLUMNS)), default="ad", show_default=True, help="What a line is for."
+)
+@form_options
+def bill(client: Client, form: Form, **query: Any) -> None:
+    """Show what the valid clicks come to, and what was waived.
+
+    \b
+    One advertiser's month, for a spreadsheet:
+      adflow bill --month 2020-08 --advertiser Acme --csv
+    """
+    answer = client.get("/api/bill", **query)
+    if form == "json":
+        print_json(answer)
+        return
+    columns = [*COLUMNS[query["by"]], *answer["total"]]
+    print_rows(form, with_amounts(answer["bill"]), columns, why_empty(answer, "No clicks."))
+    if form == "table" and answer["bill"]:
+        for title, rows in (("Total", [answer["total"]]), ("Waived", answer["waived"])):
+            show()
+            print_table(with_amounts(rows), title=title, empty="Nothing.")
+        show()
+    state = "final" if answer["final"] else "not final"
+    for line in (f"The bill from {answer['from']} to {answer['to']} is {state}.", *answer["notes"]):
+        (show if form == "table" else warn)(line)

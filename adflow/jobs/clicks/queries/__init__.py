@@ -1,5 +1,6 @@
 """What can be asked of the click job, one query a module. See `adflow.engine.queries`."""
 
+from adflow.jobs.clicks.queries.bill import bill_part
 from adflow.jobs.clicks.queries.blacklist import banned_part, newest_bans_part
 from adflow.jobs.clicks.queries.commands import command_progress_part, command_results_part
 from adflow.jobs.clicks.queries.count_groups import groups_part, lacking_hours_part, leading_groups_part
@@ -7,6 +8,7 @@ from adflow.jobs.clicks.queries.count_pages import city_counts_part, group_sums_
 from adflow.jobs.clicks.queries.days import day_totals_part
 from adflow.jobs.clicks.queries.ledger import ledger_part
 from adflow.jobs.clicks.queries.near_limit import near_users_part
+from adflow.jobs.clicks.queries.open_clicks import click_days_part, open_clicks_part
 from adflow.jobs.clicks.queries.top import rankings_part
 from adflow.jobs.clicks.queries.trend import busiest_series_part, last_click_minute_part, series_part
 from adflow.jobs.clicks.queries.what_if import changed_bans_part, gains_part, moved_leaders_part
@@ -14,9 +16,11 @@ from adflow.jobs.clicks.queries.why import why_part
 
 LOCAL_QUERIES = (
     banned_part,
+    bill_part,
     busiest_series_part,
     changed_bans_part,
     city_counts_part,
+    click_days_part,
     command_progress_part,
     command_results_part,
     day_totals_part,
@@ -30,6 +34,7 @@ LOCAL_QUERIES = (
     moved_leaders_part,
     near_users_part,
     newest_bans_part,
+    open_clicks_part,
     rankings_part,
     series_part,
     why_part,

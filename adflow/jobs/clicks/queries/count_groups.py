@@ -10,14 +10,18 @@ from typing import Any
 from adflow.engine.queries.parameters import Answer
 from adflow.engine.queries.sorting import Order, leaders
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key, split_key
+from adflow.engine.state.table import Table, join_key, split_key
+from adflow.jobs.clicks.bills.pricing import REASONS
 from adflow.jobs.clicks.hours import DAY_HOURS, INVALID_HOURS, hours_of
 from adflow.jobs.clicks.queries.count_pages import Sum, city_rows
 from adflow.jobs.clicks.queries.days import tally
-from adflow.jobs.clicks.queries.filters import Filters
+from adflow.jobs.clicks.queries.filters import Filters, needs_reasons
 from adflow.jobs.clicks.queries.trend import read_series
-from adflow.jobs.clicks.tables import COUNTS
+from adflow.jobs.clicks.tables import AD_DAYS, AD_PUBLISHERS, COUNTS, PUBLISHER_DAYS
 from adflow.jobs.clicks.trend import lacks_hours
+
+# In a group's key, the reason of the valid clicks.
+_NO_REASON = " "
 
 
 def groups_part(
@@ -54,6 +58,10 @@ def rank_groups(groups: Iterable[Sum], by: list[str], order: Order, valid_only: 
 def describe_group(group: Sequence[Any], by: list[str], valid_only: list[str]) -> Answer:
     key, gross, invalid = group
     row: Answer = {**dict(zip(by, split_key(key), strict=True)), **tally(gross, invalid)}
+    if "publisher" in row:
+        row["invalid_share"] = round(invalid / gross, 6) if gross else 0
+    if row.get("reason") == _NO_REASON:
+        row["reason"] = None
     return row | {"gross": None, "invalid": None} if row.get("day") in valid_only else row
 
 
@@ -64,7 +72,7 @@ def add_up(rows: Iterable[Sequence[Any]]) -> list[Sum]:
         total = sums[key]
         total[0] += gross
         total[1] += invalid
-    return [(key, gross, invalid) for key, (gross, invalid) in sorted(sums.items())]
+    return [(key, gross, invalid) for key, (gross, invalid) in sorted(sums.items()) if gross or invalid]
 
 
 def _groups(view: View, days: list[str], only: Filters, by: list[str], after: str) -> Iterator[Sum]:
@@ -76,22 +84,54 @@ def _groups(view: View, days: list[str], only: Filters, by: list[str], after: st
         if "hour" in by:
             yield from _hours(view, span[0], only["ads"], "ad" in by, resume_at)
         else:
-            yield from _places(view, span, only, by, resume_at.get("ad", ""))
+            of_day = _reasons if needs_reasons(only, by) else _places
+            yield from _add_days([of_day(view, day, only, by, resume_at.get("ad", "")) for day in span], by)
 
 
-def _places(view: View, days: list[str], only: Filters, by: list[str], first_ad: str) -> Iterator[Sum]:
-    positions = [COUNTS.key.index(name) for name in by]
-
-    def of_day(day: str) -> Iterator[tuple[str, Sum]]:
-        for key, gross, invalid in city_rows(view, [day], only, join_key(day, first_ad)):
-            parts = split_key(key)
-            yield parts[1], ("\t".join([parts[at] for at in positions]), gross, invalid)
-
+def _add_days(days: list[Iterator[tuple[str, Sum]]], by: list[str]) -> Iterator[Sum]:
+    """Each day gives its rows after their ads, in the ads' order."""
     if "ad" not in by:
-        yield from add_up(row for day in days for _, row in of_day(day))
+        yield from add_up(row for day in days for _, row in day)
         return
-    for _, rows in groupby(merge(*map(of_day, days), key=itemgetter(0)), itemgetter(0)):
+    for _, rows in groupby(merge(*days, key=itemgetter(0)), itemgetter(0)):
         yield from add_up(row for _, row in rows)
+
+
+def _places(view: View, day: str, only: Filters, by: list[str], first_ad: str) -> Iterator[tuple[str, Sum]]:
+    positions = [COUNTS.key.index(name) for name in by]
+    for key, gross, invalid in city_rows(view, [day], only, join_key(day, first_ad)):
+        parts = split_key(key)
+        yield parts[1], ("\t".join([parts[at] for at in positions]), gross, invalid)
+
+
+def _reasons(view: View, day: str, only: Filters, by: list[str], first_ad: str) -> Iterator[tuple[str, Sum]]:
+    publishers, reasons = only.get("publishers"), only.get("reasons")
+    has_ads = "ad" in by or only["ads"]
+    table = (AD_PUBLISHERS if has_ads else PUBLISHER_DAYS) if publishers or "publisher" in by else AD_DAYS
+    for key, row in _from_ad_on(view, table, day, only["ads"], first_ad):
+        parts = dict(zip(table.key, split_key(key), strict=True))
+        if publishers and parts["publisher"] not in publishers:
+            continue
+        counted = {reason: sums[0] for reason, sums in row[REASONS].items()} if table is AD_DAYS else row
+        for reason, clicks in counted.items():
+            if not reasons or reason in reasons:
+                parts["reason"] = reason or _NO_REASON
+                yield (
+                    parts.get("ad", ""),
+                    (join_key(*map(parts.__getitem__, by)), clicks, clicks * bool(reason)),
+                )
+
+
+def _from_ad_on(
+    view: View, table: Table, day: str, ads: Sequence[str], first: str
+) -> Iterator[tuple[str, Any]]:
+    """The day's rows of these ads, or with none of every ad. A key may end with its ad, or go on."""
+    rows = view.rows(table)
+    for ad in (ad for ad in ads or [first] if ad and ad >= first):
+        yield from rows.load([join_key(day, ad)]).items()
+        yield from rows.scan(day, ad)
+    if not ads:
+        yield from rows.scan(day, after=first and join_key(day, first) + "\n")
 
 
 def _hours(view: View, day: str, ads: Sequence[str], by_ad: bool, resume_at: dict[str, str]) -> Iterator[Sum]:

@@ -1,4 +1,4 @@
-"""Gross, valid and invalid clicks: down to the city, or summed by day, hour, ad, province or city."""
+"""Gross, valid and invalid clicks: down to the city, or summed by time, ad, publisher, reason or place."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -24,11 +24,19 @@ from adflow.jobs.clicks.queries.count_groups import (
 )
 from adflow.jobs.clicks.queries.count_pages import city_counts_part, group_sums_part
 from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, describe_range, require_unexpired, tally
-from adflow.jobs.clicks.queries.filters import AdFilter, AreaFilter, Filters, ProvinceFilter
+from adflow.jobs.clicks.queries.filters import (
+    AdFilter,
+    AreaFilter,
+    Filters,
+    ProvinceFilter,
+    PublisherFilter,
+    ReasonFilter,
+    needs_reasons,
+)
 from adflow.jobs.clicks.tables import COUNTS
 
 # Unless it is sorted, a listing is in the order of these columns.
-Column = Literal["day", "hour", "ad", "province", "city"]
+Column = Literal["day", "hour", "ad", "publisher", "reason", "province", "city"]
 # An hour is within a day, and the name of a city is unique only within its province.
 _IMPLIED = {"hour": "day", "city": "province"}
 
@@ -63,6 +71,8 @@ async def counts(
     area: AreaFilter = (),
     province: ProvinceFilter = (),
     ad: AdFilter = (),
+    publisher: PublisherFilter = (),
+    reason: ReasonFilter = (),
     from_: FirstDay = None,
     to: LastDay = None,
     by: Annotated[
@@ -79,6 +89,9 @@ async def counts(
         raise UserError(
             "by: hours are counted by ad and not by place, so leave out areas, provinces and cities"
         )
+    only = Filters(areas=area, provinces=province, ads=ad, publishers=publisher, reasons=reason)
+    if needs_reasons(only, columns) and (area or province or {"province", "hour"} & set(columns)):
+        raise UserError("by: publishers and reasons are counted by day and ad, and not by hour or place")
     if cursor if sort else offset:
         raise UserError("offset: a listing with sort is paged by offset, and one without by cursor")
     # Finality is read before the numbers, so that a day cannot change and then close between the two.
@@ -88,10 +101,10 @@ async def counts(
     final = {row["day"]: row["final"] for row in covered["days"]}
     if "hour" in columns:
         whole["valid_only"] = sorted(set(chain(*await cluster.gather(lacking_hours_part, list(final)))))
-    only = Filters(areas=area, provinces=province, ads=ad)
     question = _Question(covered["days"], only, columns, whole.get("valid_only", []))
     if sort:
-        order = order_by(sort, columns, ("gross", "valid", "invalid"), offset, limit)
+        numbers = ("gross", "valid", "invalid", *(["invalid_share"] if "publisher" in columns else []))
+        order = order_by(sort, columns, numbers, offset, limit)
         rows, paging = await _sorted_rows(cluster, question, order)
     else:
         rows, paging = await _rows_by_key(cluster, question, Page(limit, cursor))
@@ -131,7 +144,7 @@ async def _sums(cluster: Cluster, question: _Question, after: str, limit: int | 
         return [(row["day"], row["gross"], row["invalid"]) for row in question.days if row["day"] > after]
     if limit and columns == list(COUNTS.key):
         parts = await cluster.gather(city_counts_part, names, only, after, limit)
-    elif limit and set(columns) <= {"day", "ad", "province"}:
+    elif limit and set(columns) <= {"day", "ad", "province"} and not needs_reasons(only, columns):
         parts = await cluster.gather(group_sums_part, names, only, columns, after, limit)
     else:
         parts = await cluster.gather(groups_part, names, only, columns, after, limit)

@@ -1,7 +1,7 @@
-"""Filters by area, province and ad."""
+"""Filters by area, province, ad, publisher and reason."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 
 from adflow.engine.queries.parameters import AnyOf, Id, about
 from adflow.engine.state.shard import View
@@ -12,17 +12,28 @@ from adflow.jobs.clicks.tables import PROVINCE_ADS
 AreaFilter = Annotated[AnyOf[Id], about("Only these areas.")]
 ProvinceFilter = Annotated[AnyOf[Id], about("Only these provinces.")]
 AdFilter = Annotated[AnyOf[Id], about("Only these ads.")]
+PublisherFilter = Annotated[AnyOf[Id], about("Only these publishers. A click with none has `unknown`.")]
+ReasonFilter = Annotated[
+    AnyOf[Id], about("Only the clicks that are invalid for these rules, or `blacklist`.")
+]
 
 
 class Filters(TypedDict):
-    """A row must pass all three. Each is sorted, and an empty one passes every row."""
+    """A row must pass every one. Each is sorted, and an empty or absent one passes every row."""
 
     areas: Sequence[str]
     provinces: Sequence[str]
     ads: Sequence[str]
+    publishers: NotRequired[Sequence[str]]
+    reasons: NotRequired[Sequence[str]]
 
 
 NO_FILTERS = Filters(areas=(), provinces=(), ads=())
+
+
+def needs_reasons(only: Filters, by: Sequence[str]) -> bool:
+    """Whether counts must come from the tables by publisher and reason, which know no place and no hour."""
+    return bool(only.get("publishers") or only.get("reasons") or {"publisher", "reason"} & set(by))
 
 
 def wanted_provinces(view: View, only: Filters) -> list[str] | None:

@@ -8,6 +8,7 @@ from collections import Counter
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.rejects import INTAKE
 from adflow.engine.state.shard import View
+from adflow.jobs.clicks.bills.pricing import is_priced
 from adflow.jobs.clicks.rules.rejudging import is_judged
 from adflow.jobs.clicks.rules.rulebook import read_book
 from adflow.jobs.clicks.rules.versions import version_in_force
@@ -29,6 +30,7 @@ def ledger_part(view: View) -> dict[str, int]:
         bool(view.rows(JUDGED_BY).get("count", {}).get("days")),
         len(book["queue"]),
         not is_judged(view),
+        not is_priced(view),
         any(view.rows(RELEASED_WINDOWS).scan()),
     ]
     # This adds up to 0 once every shard has the newest version. Only shard 0 knows which that is.

@@ -32,7 +32,7 @@ async def test_a_month_of_planted_fraud_gets_the_right_reasons_and_no_honest_cli
     assert reasons.keys() == {None, *RULES}
     assert await world.banned() == bots
     stored = Counter()
-    for _, by_reason in world.rows("ad_days"):
+    for _, (by_reason, _) in world.rows("ad_days"):
         stored.update({reason or None: sums[0] for reason, sums in by_reason.items()})
     assert +stored == reasons
     assert world.recount.duplicates >= 119
