@@ -16,7 +16,7 @@ quick: $(VENV)/.installed-dev
 test: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium promtool
 	@sh scripts/install-tools.sh --optional helm
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

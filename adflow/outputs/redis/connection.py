@@ -24,7 +24,7 @@ async def connect_redis(settings: Settings) -> AsyncIterator[Any]:
     url = settings.redis_url.get_secret_value()
     # A named CA is trusted as in `adflow.tls`, though redis-py makes its own context.
     has_ca = "ssl_ca_certs" in parse_qs(urlsplit(url).query)
-    tls = {"ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT]} if has_ca else {}
+    tls: dict[str, Any] = {"ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT]} if has_ca else {}
     try:
         client: Any = Redis.from_url(
             url,
