@@ -3,8 +3,9 @@
 import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,7 +34,17 @@ _LOG_LINE_S = 5
 class Reading:
     """One command's reading of files. Use it as a context manager."""
 
-    def __init__(self, settings: Settings, encoding: str, rejects: Path | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        encoding: str,
+        rejects: Path | None,
+        outputs: Mapping[str, Path] | None = None,
+    ) -> None:
+        """`outputs` are the other files that the command writes, by their flags."""
+        self._outputs = {**({"--rejects": rejects} if rejects else {}), **(outputs or {})}
+        if len({path.resolve() for path in self._outputs.values()}) < len(self._outputs):
+            raise UserError(f"{' and '.join(self._outputs)} name the same file; give each its own")
         self.settings = settings
         self.now_ms = time.time_ns() // 1_000_000
         self._encoding = encoding
@@ -79,16 +90,16 @@ class Reading:
         return self._read_all(paths, schema, needed, encoding or self._encoding)
 
     def protect(self, *paths: str | Path) -> None:
-        """Note files that the command reads. Raises UserError if --rejects would overwrite one."""
+        """Note files that the command reads. Raises UserError if an output would overwrite one."""
         self._paths += paths
         if self._paths.count("-") > 1:
             raise UserError("standard input (-) can be read only once")
-        for path in paths:
+        for path, (flag, output) in product(paths, self._outputs.items()):
             with suppress(OSError):
-                if self._rejects and self._rejects.samefile(path):
-                    raise UserError(f"--rejects would overwrite the input {path}; name another file")
-            if self._rejects and path != "-" and Path(path).resolve() in self._rejects.resolve().parents:
-                raise UserError(f"--rejects would be read as a part of {path}; name a file outside it")
+                if output.samefile(path):
+                    raise UserError(f"{flag} would overwrite the input {path}; name another file")
+            if path != "-" and Path(path).resolve() in output.resolve().parents:
+                raise UserError(f"{flag} would be read as a part of {path}; name a file outside it")
 
     def check(self) -> None:
         """Raises UserError if all the records of one kind were unusable."""

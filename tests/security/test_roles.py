@@ -26,6 +26,7 @@ EXCEPTIONS = {
     "GET /metrics": "metrics",
     "GET /api/caller": "metrics",
     "GET /api/tokens": "operate",
+    "POST /api/what-if": "read",
     "POST /api/sessions": "read",
     "POST /api/sessions/start": "read",
 }

@@ -14,7 +14,7 @@ from adflow.web.route import Route, Shape
 
 # A command holds its slot until a worker has applied it, so commands must not take the slots of look-ups.
 _COMMANDS = ConcurrencyLimit("commands", running=64, waiting=256, scans=False)
-_WHAT_IFS = ConcurrencyLimit("what-ifs", running=1, waiting=16, scans=True, wait_s=3)
+WHAT_IFS = ConcurrencyLimit("what-ifs", running=1, waiting=16, scans=True, wait_s=3)
 
 
 class Tally(Shape):
@@ -38,6 +38,8 @@ class Ban(Shape):
     day: date
     cause: Literal["offence", "manual"]
     ad: str | None
+    rule: str | None = None
+    """The rule that the user broke on that day, if it was not the threshold."""
     changed_ms: int
 
 
@@ -99,6 +101,26 @@ class Offence(Shape):
     minutes: list[Minute]
 
 
+class RuleOffence(Shape):
+    day: date
+    rule: str
+    by: list[str]
+    distinct: str | None
+    over: int
+    per_ms: int
+    """The length of the rule's windows, or 0 for the whole day."""
+    window_ms: int
+    """The start of the day's first window that passed the limit."""
+    time_ms: int
+    forgiven: bool
+    final: bool
+
+
+class ReasonClicks(Shape):
+    reason: str
+    clicks: int
+
+
 class UserClicks(Tally):
     day: date
     ad: str
@@ -118,7 +140,10 @@ class Why(DetailGone):
     settled: bool
     offences: list[Offence]
     more_offences: int
+    rule_offences: list[RuleOffence]
+    more_rule_offences: int
     totals: Tally
+    reasons: list[ReasonClicks]
     clicks: list[UserClicks]
     more_clicks: int
     history: list[PastCommand]
@@ -213,6 +238,6 @@ ROUTES = [
         "What another threshold would change on the open days",
         what_if,
         WhatIf,
-        limit=_WHAT_IFS,
+        limit=WHAT_IFS,
     ),
 ]

@@ -1,6 +1,7 @@
 """`route` and `screen` for a report, which has every click before it judges any.
 
 No verdict changes later, so nothing is kept for a retraction: that is most of what the live `screen` costs.
+It knows no rules, no single verdicts and no resends. A report that needs any of these runs the live agents.
 """
 
 from collections import Counter, defaultdict
@@ -9,10 +10,11 @@ from collections.abc import Sequence
 from adflow.engine.batch import Batch, split
 from adflow.engine.channel import Channel
 from adflow.engine.state.spool import Spool
-from adflow.formats.schema import Row
+from adflow.errors import UserError
+from adflow.formats.schema import Chunk, Row
 from adflow.jobs.clicks import blacklist, channels
 from adflow.jobs.clicks.changes import Changes, minutes_of, places_of, tallies_of
-from adflow.jobs.clicks.click import USER, as_clicks
+from adflow.jobs.clicks.click import EXTRAS, USER, as_clicks
 from adflow.jobs.clicks.verdict import BLACKLISTED, VALID, is_offence, is_valid
 
 # Tells `screen` that every click has been read.
@@ -22,6 +24,10 @@ END: Channel[bool] = Channel("screen", "end")
 _BUCKETS = 256
 # Invalid clicks are summed once so many have been found.
 _SUMMED_CLICKS = 50_000
+
+
+def has_further_fields(chunk: Chunk) -> bool:
+    return max(map(len, chunk.rows), default=0) > EXTRAS
 
 
 class BatchMode:
@@ -34,6 +40,11 @@ class BatchMode:
 
     def set_aside(self, batch: Batch) -> None:
         """Count each click as gross, and keep it in its user's bucket."""
+        if any(map(has_further_fields, batch.chunks)):
+            raise UserError(
+                "records that `adflow feed` sent with further fields follow records with none; "
+                "name their file first, so that resends are looked for from the start"
+            )
         pages: defaultdict[int, dict[str, Sequence[Row]]] = defaultdict(dict)
         for day, clicks in batch.records.items():
             self._gross[day].update(places_of(clicks))

@@ -1,7 +1,7 @@
 """Keeps each user's ban state up to date with their offences and with the operators' commands."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cache, lru_cache
 from heapq import merge
@@ -12,7 +12,7 @@ from adflow.engine.batch import Batch
 from adflow.engine.days.dates import day_of, start_of
 from adflow.engine.days.day_state import day_states
 from adflow.engine.state.shard import Shard, View
-from adflow.engine.state.table import join_key, split_key
+from adflow.engine.state.table import Table, join_key, split_key
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.rules.versions import ActiveRule
 from adflow.jobs.clicks.tables import (
@@ -55,13 +55,19 @@ def ban_state_of(view: View, user: str) -> BanState:
     return BanState(**view.rows(USERS).get(user, {}))
 
 
-def offence_days(view: View, user: str, ban_state: BanState) -> Iterator[str]:
-    """The day of each offence that is not forgiven, oldest first."""
+def offence_days(
+    view: View, user: str, ban_state: BanState, without: Mapping[Table, Collection[str]] | None = None
+) -> Iterator[str]:
+    """The day of each offence that is not forgiven, oldest first. `without` has days to skip in a table."""
     # An earlier release stored offences of the shared ids. They stay as history, and ban no one.
     if user not in SHARED_IDS:
         after = join_key(user, ban_state.forgiven_through) + "\n"
-        scans = [view.rows(table).scan(user, after=after) for table in (OFFENCES, RULE_OFFENCES)]
-        yield from merge(*((split_key(key)[1] for key, _ in scan) for scan in scans))
+
+        def days_in(table: Table) -> Iterator[str]:
+            days = (split_key(key)[1] for key, _ in view.rows(table).scan(user, after=after))
+            return (day for day in days if day not in (without or {}).get(table, ()))
+
+        yield from merge(days_in(OFFENCES), days_in(RULE_OFFENCES))
 
 
 def add_offence(batch: Batch, day: str, user: str, ad: str, *, retract: bool = True) -> None:

@@ -32,13 +32,13 @@ def _read_reason(text: str) -> str:
 
 
 _Action = Annotated[Action, about("What to do.")]
-_Reason = Annotated[str, AfterValidator(_read_reason), about("Why. It is kept in the user's history.")]
+Reason = Annotated[str, AfterValidator(_read_reason), about("Why. It is kept in the history.")]
 _BanDay = Annotated[
     Day | None,
     BeforeValidator(lambda day: None if day == "" else day),
     about("The first day of a ban. By default, today."),
 ]
-_CommandId = Annotated[
+CommandId = Annotated[
     Id | None,
     BeforeValidator(lambda id_: None if id_ == "" else id_),
     about("A repeat with the same id changes nothing, and gives the figures as they are by then."),
@@ -51,9 +51,9 @@ async def command_one(
     *,
     user: User,
     action: _Action,
-    reason: _Reason,
+    reason: Reason,
     day: _BanDay = None,
-    id_: _CommandId = None,
+    id_: CommandId = None,
 ) -> Answer:
     answer = await command_many(cluster, users=[user], action=action, reason=reason, day=day, id_=id_)
     [command] = answer["commands"]
@@ -65,9 +65,9 @@ async def command_many(
     *,
     users: Annotated[list[_UserOrNumber], Field(max_length=_MAX_USERS, description="The users' ids.")],
     action: _Action = "ban",
-    reason: _Reason,
+    reason: Reason,
     day: _BanDay = None,
-    id_: _CommandId = None,
+    id_: CommandId = None,
     unless_banned: Annotated[bool, about("Leave alone the users who are already banned.")] = False,
     move_earlier: Annotated[bool, about("Leave alone only those banned from `day` or before it.")] = False,
 ) -> Answer:

@@ -18,6 +18,8 @@ from adflow.jobs.clicks.click import SHARED_IDS
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.tables import (
     COMMANDS,
+    DAYS_OF_FORMAT_1,
+    JUDGED_BY,
     PROVINCE_ADS,
     RULE_CLICKS,
     RULE_TOPS,
@@ -36,6 +38,7 @@ def _list_each_click(shard: Shard, key: str, row: list[Any]) -> None:
         return  # This step wrote it.
     clicks, is_valid, sums = row
     day, user, ad, *page = split_key(key)
+    shard.rows(JUDGED_BY).put(join_key(DAYS_OF_FORMAT_1, day), True)
     entries = [
         (m * MINUTE_MS, province, city, MINUTE_ONLY, None) for m, province, city, n in sums for _ in range(n)
     ]

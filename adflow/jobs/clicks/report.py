@@ -1,14 +1,17 @@
 """`adflow report clicks`: the click job over files, with no server."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 from sys import maxsize
 from typing import Any
 
 import click
+import orjson
 
 from adflow.cli.file_options import (
     FILE,
@@ -28,19 +31,27 @@ from adflow.engine.ranking import id_order
 from adflow.engine.state.spool import Spool
 from adflow.engine.state.table import split_key
 from adflow.engine.topology import Topology
+from adflow.errors import UserError
 from adflow.formats.files import read_areas
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks.agents import build as click_job
-from adflow.jobs.clicks.batch_mode import END, BatchMode
-from adflow.jobs.clicks.click import TIME
+from adflow.jobs.clicks.batch_mode import END, BatchMode, has_further_fields
+from adflow.jobs.clicks.cli.rules import RULES_FILE
+from adflow.jobs.clicks.click import EXTRAS, TIME
+from adflow.jobs.clicks.listing import Listed, listed_clicks
 from adflow.jobs.clicks.no_retract import screen_in_order
 from adflow.jobs.clicks.queries.blacklist import banned_part
-from adflow.jobs.clicks.queries.days import days
 from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.queries.rules import rules as rule_figures
 from adflow.jobs.clicks.queries.top import read_rankings
 from adflow.jobs.clicks.queries.trend import describe_hour, read_series
+from adflow.jobs.clicks.rules.advice import mapped_fields, warnings_about
+from adflow.jobs.clicks.rules.disk import list_path, read_rules
+from adflow.jobs.clicks.rules.model import RuleFile
+from adflow.jobs.clicks.rules.rulebook import apply_messages
+from adflow.jobs.clicks.rules.versions import Versions
 from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.clicks.tables import COUNTS
+from adflow.jobs.clicks.tables import COUNTS, USER_ADS
 from adflow.settings import Settings, load_settings
 
 # A round costs a pass over the rows that it touches, so larger ones are faster.
@@ -56,45 +67,62 @@ async def report_clicks(
     *,
     retract: bool = True,
     areas: Mapping[str, str] | None = None,
+    rules: RuleFile | None = None,
+    on_verdicts: Callable[[Iterator[Listed]], None] | None = None,
 ) -> Answer:
+    """`on_verdicts` is given every click. It and `rules` need `retract`."""
     settings = settings.model_copy(update={"partitions": 1})
-    spool = Spool()
+    spool, chunks = Spool(), iter(chunks)
+    first = list(islice(chunks, 1))
+    has_further = len(mapped_fields(settings)) > EXTRAS or any(map(has_further_fields, first))
     job = click_job(settings, areas)
     route, screen, *later = job.stages
-    if retract:
+    if not retract:
+        route = replace(route, rule=screen_in_order)
+    elif not (rules or on_verdicts or has_further):
         batch_mode = BatchMode(spool)
         route, screen = replace(route, rule=batch_mode.set_aside), replace(screen, rule=batch_mode.judge)
-    else:
-        route = replace(route, rule=screen_in_order)
-    job = replace(job, stages=(route, replace(screen, channels=(END,)), *later))
+    job = replace(job, stages=(route, replace(screen, channels=(END, *screen.channels)), *later))
     with spool, Driver(Topology(settings, [job]), now_ms) as driver:
-        newest_ms = _feed(driver, chunks)
+        if rules:
+            for message in apply_messages(rules, "report", "a report", now_ms):
+                driver.send(*message)
+            driver.settle()
+        newest_ms = _feed(driver, chain(first, chunks))
         driver.send(END, 0, [True])
         driver.settle()
-        view = driver.view(0)
-        totals = [
-            {name: row[name] for name in ("day", "gross", "valid", "invalid")}
-            for row in (await days(driver))["days"]
-        ]
-        names = [row["day"] for row in totals]
-        banned = [row for _, row in banned_part(view, "", maxsize)]
-        report: Answer = {
-            "ledger": await ledger(driver),
-            "days": totals,
-            "blacklist": [
-                {"user": row["user"], "day": row["day"], "ad": row["ad"]}
-                for row in sorted(banned, key=lambda row: (row["day"], id_order(row["user"])))
-            ],
-            "counts": [_name_count(key, *row) for key, row in view.rows(COUNTS).scan()],
-        }
-        for key, by in (("top", "area"), ("top_by_province", "province")):
-            rows = [row for _, row in read_rankings(view, names, by)]
-            report[key] = sorted(rows, key=lambda row: (row["day"], id_order(row[by])))
-        if not newest_ms:
-            return report | {"trend": {"start": None, "end": None, "end_ms": None, "ads": {}}}
-        hour = dict(read_series(view, newest_ms // MINUTE_MS))
-        ads = {ad: hour[ad] for ad in sorted(hour, key=id_order)}
-        return report | {"trend": describe_hour(newest_ms // MINUTE_MS, settings.zone) | {"ads": ads}}
+        if on_verdicts:
+            view = driver.view(0)
+            versions = Versions(view)
+            on_verdicts(
+                chain.from_iterable(listed_clicks(versions, *row) for row in view.rows(USER_ADS).scan())
+            )
+        return await _read_results(driver, newest_ms)
+
+
+async def _read_results(driver: Driver, newest_ms: int) -> Answer:
+    view, figures = driver.view(0), await rule_figures(driver)
+    totals = [{name: row[name] for name in ("day", "gross", "valid", "invalid")} for row in figures["days"]]
+    names = [row["day"] for row in totals]
+    banned = [row for _, row in banned_part(view, "", maxsize)]
+    report: Answer = {
+        "ledger": await ledger(driver),
+        "days": totals,
+        "rules": figures["rules"],
+        "blacklist": [
+            {name: row[name] for name in ("user", "day", "ad", "rule") if name in row}
+            for row in sorted(banned, key=lambda row: (row["day"], id_order(row["user"])))
+        ],
+        "counts": [_name_count(key, *row) for key, row in view.rows(COUNTS).scan()],
+    }
+    for key, by in (("top", "area"), ("top_by_province", "province")):
+        rows = [row for _, row in read_rankings(view, names, by)]
+        report[key] = sorted(rows, key=lambda row: (row["day"], id_order(row[by])))
+    if not newest_ms:
+        return report | {"trend": {"start": None, "end": None, "end_ms": None, "ads": {}}}
+    hour = dict(read_series(view, newest_ms // MINUTE_MS))
+    ads = {ad: hour[ad] for ad in sorted(hour, key=id_order)}
+    return report | {"trend": describe_hour(newest_ms // MINUTE_MS, driver.settings.zone) | {"ads": ads}}
 
 
 def _feed(driver: Driver, chunks: Iterable[Chunk]) -> int:
@@ -129,6 +157,12 @@ def _name_count(key: str, gross: int, invalid: int) -> dict[str, Any]:
     "--threshold", "ban_threshold", type=int, help="The most clicks per user, ad and day. Default: 100."
 )
 @click.option("--areas", type=FILE, help="A two-column file of province and area.")
+@click.option("--rules", type=RULES_FILE, help="Judge each click by this rules file.")
+@click.option(
+    "--verdicts",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write each click here with its verdict, as a line of JSON.",
+)
 @click.option("--no-retract", is_flag=True, help="Keep an offender's earlier clicks, as the Spark jobs do.")
 @top_option
 @layout_options("click")
@@ -137,6 +171,8 @@ def _name_count(key: str, gross: int, invalid: int) -> dict[str, Any]:
 def clicks(
     files: tuple[str, ...],
     areas: str | None,
+    rules: str | None,
+    verdicts: Path | None,
     no_retract: bool,
     as_json: bool,
     encoding: str,
@@ -144,20 +180,53 @@ def clicks(
     **overrides: Any,
 ) -> None:
     """Bans, counts, top ads and the last hour of click files."""
+    if no_retract and (rules or verdicts):
+        raise UserError(
+            "--no-retract depends on the order of the lines, so it takes neither --rules nor --verdicts"
+        )
     settings = load_settings(**overrides)
-    with Reading(settings, encoding, rejects) as reading:
+    with Reading(settings, encoding, rejects, {"--verdicts": verdicts} if verdicts else {}) as reading:
         chunks = reading.chunks(files, CLICK)
         area_of = {}
         if areas_file := areas or settings.areas:
             reading.protect(areas_file)
             # The setting names the workers' file, which they read as UTF-8.
             area_of = read_areas(areas_file, encoding=encoding if areas else "utf-8")
+        rule_file = _read_rules(reading, rules) if rules else None
+        write = partial(_write_verdicts, verdicts) if verdicts else None
+        if write:
+            write([])  # A wrong path fails now, and not after the work.
         answer = asyncio.run(
-            report_clicks(chunks, settings, reading.now_ms, retract=not no_retract, areas=area_of)
+            report_clicks(
+                chunks,
+                settings,
+                reading.now_ms,
+                retract=not no_retract,
+                areas=area_of,
+                rules=rule_file,
+                on_verdicts=write,
+            )
         )
     if areas_file and answer["counts"] and not any(row["province"] in area_of for row in answer["counts"]):
         warn(f"{areas_file} names none of these clicks' provinces; check its columns and its encoding.")
     reading.print_answer(answer, print_json if as_json else _print_clicks)
+
+
+def _read_rules(reading: Reading, path: str) -> RuleFile:
+    reading.protect(path)
+    file, lists = read_rules(path)
+    reading.protect(*(list_path(path, name) for name in lists))
+    for warning in warnings_about(file, mapped_fields(reading.settings), "--fields"):
+        warn(warning)
+    return file
+
+
+def _write_verdicts(path: Path, listed: Iterable[Listed]) -> None:
+    try:
+        with path.open("wb") as file:
+            file.writelines(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in listed)
+    except OSError as error:
+        raise UserError(f"cannot write the verdicts to {path}: {error.strerror}") from None
 
 
 def _print_clicks(answer: dict[str, Any]) -> None:
@@ -165,7 +234,8 @@ def _print_clicks(answer: dict[str, Any]) -> None:
     tables = [
         ("ledger", "Ledger", ledger_rows(answer["ledger"])),
         ("days", "Days", answer["days"]),
-        ("blacklist", "Blacklist", answer["blacklist"]),
+        *([("rules", "Rules", answer["rules"])] if len(answer["rules"]) > 1 else []),
+        ("blacklist", "Blacklist", _with_rule_column(answer["blacklist"])),
         ("top", "Top ads", list(top_rows(answer["top"]))),
         ("counts", "Largest counts", sorted(answer["counts"], key=lambda row: -row["gross"])),
         ("trend", f"The hour to {trend['end']}", trend_rows(trend)),
@@ -177,6 +247,10 @@ def _print_clicks(answer: dict[str, Any]) -> None:
         print_table(shown, title=title)
         if len(shown) < len(rows):
             show(f"... and {len(rows) - len(shown):,} more, which --json lists.")
+
+
+def _with_rule_column(bans: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [ban | {"rule": ban.get("rule")} for ban in bans] if any("rule" in ban for ban in bans) else bans
 
 
 REPORT = clicks

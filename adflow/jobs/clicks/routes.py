@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from pydantic import ConfigDict, Field
 
-from adflow.jobs.clicks import ban_routes
+from adflow.jobs.clicks import ban_routes, rule_routes
 from adflow.jobs.clicks.ban_routes import RankedAd, Tally
 from adflow.jobs.clicks.queries.bill import bill
 from adflow.jobs.clicks.queries.counts import counts
@@ -35,6 +35,8 @@ class DayTotals(Tally):
     final: bool
     closes_ms: int | None
     expires_ms: int | None
+    rules_version: int | None = None
+    """On a final day that closed under rules, their version."""
 
 
 class Days(Shape):
@@ -202,4 +204,5 @@ ROUTES = [
     Route("GET", "/api/clicks", "Single clicks with their verdicts", single_clicks, SingleClicks),
     Route("GET", "/api/bill", "What the valid clicks of a month or of some days come to", bill, Bill),
     *ban_routes.ROUTES,
+    *rule_routes.ROUTES,
 ]

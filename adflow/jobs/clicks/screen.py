@@ -96,16 +96,16 @@ def _is_resend(changes: Changes, key: str, row: list[Any], click: Click) -> bool
         order_key, clicks_of(key, row)
     ):
         return True
-    return row[CLICKS] >= PAGE_CLICKS and bool(changes.batch.rows(CLICK_IDS).get(_id_key(key, click)))
+    return row[CLICKS] >= PAGE_CLICKS and bool(changes.batch.rows(CLICK_IDS).get(id_key(key, click)))
 
 
 def _move_entries(changes: Changes, key: str, row: list[Any]) -> list[Any]:
     """Take the entries out of the row, so that a bot's row stays small, and give a page that holds them."""
     with_ids = [click for click in clicks_of(key, row) if click[-1] and click[-1].get("id")]
-    changes.batch.rows(CLICK_IDS).update({_id_key(key, click): True for click in with_ids})
+    changes.batch.rows(CLICK_IDS).update({id_key(key, click): True for click in with_ids})
     page, row[ENTRIES] = [None, *row[1:]], []
     return page
 
 
-def _id_key(key: str, click: Click) -> str:
+def id_key(key: str, click: Click) -> str:
     return f"{key}\t{blake2b(order_key(click).encode(), digest_size=16).hexdigest()}"

@@ -304,6 +304,9 @@ JUDGED_BY = Table(
     sharded_by=Spread.LOCAL,
 )
 
+# The first part of the keys in `judged_by` that name a day whose clicks were migrated from format 1.
+DAYS_OF_FORMAT_1 = "format 1"
+
 # The tables of each agent. One that several write belongs to the last, which deletes a closed day's rows.
 OF_SCREEN = (
     CLICK_IDS,

@@ -6,6 +6,7 @@ from typing import Any
 from adflow.jobs.clicks.verdict import FIRST_DAY
 
 _NAMED_DAYS = 4
+_UNITS = (("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 
 
 def ban_day(day: str | None) -> str | None:
@@ -25,6 +26,22 @@ def detail_gone(days: Sequence[str], consequence: str) -> dict[str, Any]:
     """The keys by which an answer names the final or expired days that it could not look at."""
     note = f"The per-user detail of final days is gone, so {consequence}: {name_days(days)}."
     return {"detail_gone": days, "note": note if days else None}
+
+
+def describe_offence(offence: Mapping[str, Any]) -> str:
+    """An offence against the threshold, or against a rule, as `why` gives it."""
+    if "rule" in offence:
+        return f"broke the rule {offence['rule']} that day, with {describe_limit(offence)}"
+    clicks = f"{offence['clicks']:,} clicks" if offence["clicks"] else "clicks"
+    return f"{clicks} on ad {offence['ad']} that day, over the limit of {offence['threshold']:,}"
+
+
+def describe_limit(offence: Mapping[str, Any]) -> str:
+    counted = f"distinct values of {offence['distinct']}" if offence["distinct"] else "clicks"
+    shared = " and ".join(field for field in offence["by"] if field != "user")
+    unit, unit_ms = next(each for each in _UNITS if not offence["per_ms"] % each[1])
+    window = f"{offence['per_ms'] // unit_ms}{unit}" if offence["per_ms"] else "the day"
+    return f"over {offence['over']:,} {counted}{shared and f' for one {shared}'} in {window}"
 
 
 def describe_one(command: Mapping[str, Any]) -> list[str]:

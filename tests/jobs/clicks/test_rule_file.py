@@ -259,7 +259,7 @@ def test_a_list_of_ranges_as_people_save_it(tmp_path, content):
         '\ufeff# Note\r\n Site #2  # since May\r\n\r\n"a,b",,\r\n007\r\n-x',
         "Bad ones\nPublisher ID\nSite #2\na,b\n007\n-x",
         '"day","publisher"\n1,"Site #2"\n2,"a,b"\n3,"\t007"\n4,"\'-x"',
-        "Publisher;Why\nSite #2;bots, many\na,b;\n;\n007\n-x;",
+        "Publisher;Why\nSite #2;bots, many\na,b;\n;none\n007\n-x;",
     ],
 )
 def test_a_list_of_values_as_people_save_it(tmp_path, content):

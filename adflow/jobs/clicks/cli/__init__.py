@@ -1,6 +1,6 @@
 """The commands of the click job."""
 
-from adflow.jobs.clicks.cli import blacklist, views, what_if
+from adflow.jobs.clicks.cli import blacklist, rules, views, what_if
 
 COMMANDS = (
     views.ledger,
@@ -11,4 +11,5 @@ COMMANDS = (
     views.bill,
     what_if.what_if,
     blacklist.blacklist,
+    rules.rules,
 )

@@ -1,10 +1,11 @@
 """The answer of `adflow blacklist why`, for a person."""
 
 from adflow.cli.render import Row, print_table, show
-from adflow.cli.rows import sparkline, with_times
+from adflow.cli.rows import local_time, sparkline, with_times
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.queries.parameters import Answer
-from adflow.jobs.clicks.wording import name_days, since
+from adflow.jobs.clicks.rules.model import BLACKLIST
+from adflow.jobs.clicks.wording import describe_limit, name_days, since
 
 CLICK_COLUMNS = ("day", "ad", "gross", "valid", "invalid", "final")
 
@@ -21,6 +22,12 @@ def explain(answer: Answer) -> None:
         if answer["more_offences"]:
             show(f"And {answer['more_offences']:,} more.")
         _show_minutes(answer["offences"][0])
+    if answer["rule_offences"]:
+        show()
+        _show_rule_offences(answer)
+    if any(row["reason"] != BLACKLIST for row in answer["reasons"]):
+        show()
+        print_table(answer["reasons"], title="Why their clicks are invalid")
     if answer["clicks"]:
         totals = answer["totals"]
         show()
@@ -41,6 +48,16 @@ def explain(answer: Answer) -> None:
             ["time", "source", "action", "result", "taken_back", "restored", *final, "reason"],
             "History",
         )
+
+
+def _show_rule_offences(answer: Answer) -> None:
+    rows = (
+        row | {"window": local_time(row["window_ms"], answer["timezone"]), "limit": describe_limit(row)}
+        for row in answer["rule_offences"]
+    )
+    print_table(rows, ["day", "rule", "window", "forgiven", "limit"], "Offences against rules")
+    if answer["more_rule_offences"]:
+        show(f"And {answer['more_rule_offences']:,} more.")
 
 
 def _pace(minutes: list[Row]) -> Row:

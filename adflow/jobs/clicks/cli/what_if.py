@@ -1,11 +1,12 @@
-"""`adflow what-if`: try another threshold on the open days."""
+"""`adflow what-if`: try another threshold, or other rules, on the open days."""
 
 import click
 
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, form_options, print_footer
+from adflow.cli.listing import Form, filter_option, form_options, print_footer, print_rows
 from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
 from adflow.engine.queries.parameters import MAX_LIMIT
+from adflow.jobs.clicks.cli.rules import FIGURES, RULES_FILE, post_rules
 from adflow.jobs.clicks.wording import ban_day
 
 _USER_COLUMNS = ("user", "change", "clicks", "day", "day_after", "valid_change")
@@ -14,17 +15,65 @@ _TABLE_ROWS = 50
 
 @click.command()
 @connect
-@click.option("--threshold", metavar="N", required=True, type=click.IntRange(min=0), help="The one to try.")
+@click.option("--threshold", metavar="N", type=click.IntRange(min=0), help="The threshold to try.")
+@click.option("--rules", metavar="FILE", type=RULES_FILE, help="The rules file to try.")
+@filter_option("--day", "With --rules: only this day.", "DAY")
 @click.option(
     "--limit",
     metavar="N",
     type=click.IntRange(1, MAX_LIMIT),
-    help=f"The most users to list.  [default: {_TABLE_ROWS} in a table, else {MAX_LIMIT}]",
+    help=f"With --threshold: the most users to list.  [default: {_TABLE_ROWS} in a table, else {MAX_LIMIT}]",
 )
 @click.option("--by", type=click.Choice(["area", "province"]), default="area", help="The table's top ads.")
 @form_options
-def what_if(client: Client, form: Form, threshold: int, limit: int | None, by: str) -> None:
-    """Show whom another threshold would ban or free. Changes nothing."""
+def what_if(
+    client: Client,
+    form: Form,
+    threshold: int | None,
+    rules: str | None,
+    day: tuple[str, ...],
+    limit: int | None,
+    by: str,
+) -> None:
+    """Show what another threshold or other rules would change. Changes nothing."""
+    if rules and threshold is None and limit is None:
+        _try_rules(client, form, rules, day)
+    elif threshold is not None and not rules and not day:
+        _try_threshold(client, form, threshold, limit, by)
+    else:
+        raise click.UsageError("give either --threshold, which takes --limit, or --rules, which takes --day")
+
+
+def _try_rules(client: Client, form: Form, file: str, days: tuple[str, ...]) -> None:
+    answer = post_rules(client, "/api/what-if", file, day=days)
+    if form == "json":
+        print_json(answer)
+        return
+    say = show if form == "table" else warn
+    if answer["note"]:
+        say(answer["note"])
+    if not answer["days"]:
+        say("No such day is open, so there is nothing to try the rules on.")
+    print_rows(form, _beside_now(answer), (*FIGURES, "marked_now", "invalid_now"))
+    if form == "table" and answer["days"]:
+        show()
+        print_table(day | {"change": day["valid_after"] - day["valid"]} for day in answer["days"])
+    print_footer(form, answer)
+
+
+def _beside_now(answer: Row) -> list[Row]:
+    """The file's rules, each with its figures now, and the rules in force that the file would remove."""
+    *tried, blacklist = answer["rules"]
+    now = {
+        row["rule"]: {"marked_now": row["marked"], "invalid_now": row["invalid"]}
+        for row in answer["rules_now"]
+    }
+    kept = {row["rule"] for row in answer["rules"]}
+    removed = [{"rule": name, "mode": "removed"} for name in now if name not in kept]
+    return [row | now.get(row["rule"], {}) for row in (*tried, *removed, blacklist)]
+
+
+def _try_threshold(client: Client, form: Form, threshold: int, limit: int | None, by: str) -> None:
     limit = limit or (_TABLE_ROWS if form == "table" else MAX_LIMIT)
     answer = client.get("/api/what-if", threshold=threshold, limit=limit)
     result = answer["what_if"]

@@ -9,6 +9,21 @@ from adflow.jobs.clicks.queries.days import day_totals_part
 from adflow.jobs.clicks.queries.ledger import ledger_part
 from adflow.jobs.clicks.queries.near_limit import near_users_part
 from adflow.jobs.clicks.queries.open_clicks import click_days_part, open_clicks_part
+from adflow.jobs.clicks.queries.rule_activity import is_closed_part, marked_values_part, quarters_part
+from adflow.jobs.clicks.queries.rule_changes import (
+    format_1_days_part,
+    packed_rules_part,
+    rule_request_part,
+    standings_part,
+    stored_clicks_part,
+)
+from adflow.jobs.clicks.queries.rules import (
+    history_part,
+    judging_part,
+    moved_part,
+    rule_sums_part,
+    versions_part,
+)
 from adflow.jobs.clicks.queries.top import rankings_part
 from adflow.jobs.clicks.queries.trend import busiest_series_part, last_click_minute_part, series_part
 from adflow.jobs.clicks.queries.what_if import changed_bans_part, gains_part, moved_leaders_part
@@ -24,18 +39,31 @@ LOCAL_QUERIES = (
     command_progress_part,
     command_results_part,
     day_totals_part,
+    format_1_days_part,
     gains_part,
     group_sums_part,
     groups_part,
+    history_part,
+    is_closed_part,
+    judging_part,
     lacking_hours_part,
     last_click_minute_part,
     leading_groups_part,
     ledger_part,
+    marked_values_part,
     moved_leaders_part,
+    moved_part,
     near_users_part,
     newest_bans_part,
     open_clicks_part,
+    packed_rules_part,
+    quarters_part,
     rankings_part,
+    rule_request_part,
+    rule_sums_part,
     series_part,
+    standings_part,
+    stored_clicks_part,
+    versions_part,
     why_part,
 )

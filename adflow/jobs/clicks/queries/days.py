@@ -48,6 +48,7 @@ async def days(cluster: Cluster, *, day: Days = (), from_: FirstDay = None, to: 
                     "final": totals["final"],
                     "closes_ms": closes_ms,
                     "expires_ms": expires_ms,
+                    **({"rules_version": totals["rules"]} if "rules" in totals else {}),
                 }
             )
     return {"days": rows, "expired": sorted(filter(is_wanted, expired))}

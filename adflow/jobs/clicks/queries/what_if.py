@@ -20,8 +20,9 @@ from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
 from adflow.jobs.clicks.click import PROVINCE
 from adflow.jobs.clicks.queries.days import days, open_days_of
 from adflow.jobs.clicks.queries.top import name_ranking
+from adflow.jobs.clicks.rules.rejudging import is_judged
 from adflow.jobs.clicks.rules.versions import Versions
-from adflow.jobs.clicks.tables import JUDGED_BY, PROVINCE_ADS, USER_ADS, WATCHED
+from adflow.jobs.clicks.tables import JUDGED_BY, OFFENCES, PROVINCE_ADS, USER_ADS, WATCHED
 from adflow.jobs.clicks.user_ads import CLICKS, SCAN_ROWS, UserRows, clicks_of, verdicts_of
 from adflow.jobs.clicks.verdict import is_offence, standing_on, watched_from
 from adflow.jobs.clicks.wording import detail_gone
@@ -50,7 +51,9 @@ async def what_if(
         while after is not None:
             part: dict[str, Any] | None = await cluster.ask(shard, changed_bans_part, threshold, after)
             if part is None:
-                raise UnavailableError("the open days are being judged by a new threshold; ask again soon")
+                raise UnavailableError(
+                    "the open days are being judged by a new threshold or new rules; ask again soon"
+                )
             await _add_gains(cluster, shard, part["users"], gains)
             for user in part["users"]:
                 changes[user["change"]] += 1
@@ -77,9 +80,9 @@ async def what_if(
 
 
 def changed_bans_part(view: View, threshold: int, after: str) -> dict[str, Any] | None:
-    """The next users beyond `after` whose ban would change, or None while a new threshold is applied."""
+    """The next users beyond `after` whose ban would change, or None while the open days are judged again."""
     judged = view.rows(JUDGED_BY).get("screen")
-    if judged is None or judged["after"] is not None:
+    if judged is None or judged["after"] is not None or not is_judged(view):
         return None
     open_days = set(open_days_of(view))
     lowest = min(threshold, judged["threshold"])
@@ -118,9 +121,9 @@ def _judge(
     """How the user's ban would change, if at all."""
     ban_state = ban_state_of(view, user)
     offended = sorted(day for day, clicks in peaks.items() if is_offence(user, clicks, threshold))
-    stored = offence_days(view, user, ban_state) if ban_state.banned_from else ()
-    on_final_days = (day for day in stored if day not in open_days)
-    before, after = ban_state.banned_from, ban_state.ban_day(merge(offended, on_final_days))
+    # Offences on final days, and those against a rule, stand whatever the threshold is.
+    standing = offence_days(view, user, ban_state, {OFFENCES: open_days}) if ban_state.banned_from else ()
+    before, after = ban_state.banned_from, ban_state.ban_day(merge(offended, standing))
     if before == after:
         return None
     if before and after:

@@ -3,32 +3,35 @@
 from collections import Counter
 from collections.abc import Iterator
 from heapq import nsmallest
+from operator import itemgetter
 from typing import Annotated, Any
 
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Id, about
-from adflow.engine.ranking import id_order
+from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.jobs.clicks.blacklist import ban_state_of
 from adflow.jobs.clicks.queries.commands import describe_command
 from adflow.jobs.clicks.queries.days import tally
 from adflow.jobs.clicks.queries.trend import name_minute
-from adflow.jobs.clicks.rules.versions import Versions
+from adflow.jobs.clicks.rules.model import BLACKLIST
+from adflow.jobs.clicks.rules.versions import Versions, version_in_force
 from adflow.jobs.clicks.tables import (
     COMMANDS,
     EVIDENCE,
     OFFENCES,
     RETRACTIONS,
+    RULE_OFFENCES,
     UNSETTLED_COMMANDS,
     USER_ADS,
     USERS,
 )
 from adflow.jobs.clicks.user_ads import add_evidence
 from adflow.jobs.clicks.verdict import FIRST_DAY, SHARED_IDS, BanState
-from adflow.jobs.clicks.wording import detail_gone, since
+from adflow.jobs.clicks.wording import describe_offence, detail_gone, since
 
 _MAX_OFFENCES = 50
 _MAX_ROWS = 1000
@@ -55,7 +58,9 @@ def why_part(view: View, user: str) -> dict[str, Any]:
     for (day, _), offence in shown.items():
         # The clicks and minutes are filled in below, unless the day has expired.
         offence |= {"final": day_states.get(day) != "open", "clicks": None, "minutes": []}
+    broken = _rule_offences(view, user, ban_state, day_states)
     totals: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
     gone = []
     # A final day keeps evidence only for the users who had an offence or a command when it closed.
     readable = ("open", "closed") if view.rows(USERS).get(user) else ("open",)
@@ -67,6 +72,7 @@ def why_part(view: View, user: str) -> dict[str, Any]:
                 gone.append(day)
             for ad, evidence in by_ad.items():
                 totals.update(gross=evidence["gross"], invalid=evidence["invalid"], rows=1)
+                reasons.update(_reasons(evidence))
                 if offence := shown.get((day, ad)):
                     offence |= {"clicks": evidence["gross"], "minutes": _per_minute(view, evidence)}
                 counts = tally(evidence["gross"], evidence["invalid"])
@@ -78,7 +84,7 @@ def why_part(view: View, user: str) -> dict[str, Any]:
         "user": user,
         "banned": ban_state.banned_from is not None,
         "day": ban_state.banned_from,
-        "rule": _explain(user, ban_state, offences, history, view.settings.ban_threshold),
+        "rule": _explain(view, user, ban_state, offences + broken, history),
         "threshold": view.settings.ban_threshold,
         "allowed": ban_state.allowed,
         "manual_day": ban_state.manual_day,
@@ -87,12 +93,39 @@ def why_part(view: View, user: str) -> dict[str, Any]:
         "settled": view.rows(RETRACTIONS).get(user) is None,
         "offences": list(shown.values()),
         "more_offences": len(offences) - len(shown),
+        "rule_offences": broken[:_MAX_OFFENCES],
+        "more_rule_offences": len(broken[_MAX_OFFENCES:]),
         "totals": tally(totals["gross"], totals["invalid"]),
+        "reasons": [{"reason": name, "clicks": n} for name, n in top(reasons, len(reasons))],
         "clicks": clicks,
         "more_clicks": totals["rows"] - len(clicks),
         "history": history,
         **detail_gone(gone, "any clicks of this user on them are left out"),
     }
+
+
+def _rule_offences(
+    view: View, user: str, ban_state: BanState, day_states: dict[str, str]
+) -> list[dict[str, Any]]:
+    """Those that still count come first, and of these the oldest."""
+    offences = [
+        {
+            "day": day,
+            **row,
+            "forgiven": day <= ban_state.forgiven_through,
+            "final": day_states.get(day) != "open",
+        }
+        for key, row in view.rows(RULE_OFFENCES).scan(user)
+        for _, day, _ in [split_key(key)]
+    ]
+    return sorted(offences, key=itemgetter("forgiven", "day", "window_ms", "rule"))
+
+
+def _reasons(evidence: dict[str, Any]) -> Counter[str]:
+    """Format 1 stored no reasons, as the blacklist was the only one."""
+    reasons = Counter[str](evidence.get("reasons", {}))
+    reasons[BLACKLIST] += evidence["invalid"] - reasons.total()
+    return reasons
 
 
 def _history(view: View, user: str) -> list[dict[str, Any]]:
@@ -127,11 +160,11 @@ def _per_minute(view: View, evidence: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _explain(
+    view: View,
     user: str,
     ban_state: BanState,
     offences: list[dict[str, Any]],
     history: list[dict[str, Any]],
-    threshold: int,
 ) -> str:
     day = ban_state.banned_from
     if ban_state.allowed:
@@ -141,14 +174,11 @@ def _explain(
     if day is None and offences:
         return f"Not banned: an operator forgave every offence up to {ban_state.forgiven_through}."
     if day is None:
-        return f"Not banned: no day has more than {threshold:,} clicks on one ad."
-    if offences and offences[0]["day"] == day and not offences[0]["forgiven"]:
-        first = offences[0]
-        clicks = f"{first['clicks']:,} clicks" if first["clicks"] else "clicks"
-        return (
-            f"Banned from {day}: {clicks} on ad {first['ad']} that day, over the limit of "
-            f"{first['threshold']:,}. Every click of that day and later, on any ad, is invalid."
-        )
+        rules = ", and no rule bans them" if version_in_force(view) else ""
+        return f"Not banned: no day has more than {view.settings.ban_threshold:,} clicks on one ad{rules}."
+    if first := next((each for each in offences if each["day"] == day and not each["forgiven"]), None):
+        effect = "Every click of that day and later, on any ad, is invalid."
+        return f"Banned from {day}: {describe_offence(first)}. {effect}"
     if day != ban_state.manual_day:
         return f"Banned from {day} by an offence that no longer counts; the ban is being lifted."
     ban = next(command for command in reversed(history) if not command["ignored"])

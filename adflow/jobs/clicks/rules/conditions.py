@@ -88,10 +88,7 @@ class Conditions:
                 f"the list {quote(name)} was not sent, and no rule in force uses it for {field}.{test}; "
                 f'send it with the file, or write ["{name:.40}"] for that one value'
             )
-        if test == "in":
-            self._spend(len(argument), len("".join(argument).encode()))
-        else:
-            self._spend(count_ranges(argument), 0)
+        self._spend(count_items(test, argument), len("".join(argument).encode()) if test == "in" else 0)
         return argument
 
     def _spend(self, items: int, size_bytes: int) -> None:
@@ -135,6 +132,10 @@ def stored_lists(file: RuleFile) -> dict[tuple[str, str, str], Any]:
         if test.test in ("in", "in_ranges")
         and isinstance(name := tables[rule.name][part][test.field][test.test], str)
     }
+
+
+def count_items(test: str, argument: Any) -> int:
+    return len(argument) if test == "in" else count_ranges(argument)
 
 
 def checked(path: KeyPath, read: Callable[[Any], T], value: Any, item: object = "") -> T:

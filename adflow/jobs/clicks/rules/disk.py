@@ -20,7 +20,7 @@ def read_rules(path: str) -> tuple[RuleFile, dict[str, str]]:
     lists: dict[str, str] = {}
 
     def read_list(name: str) -> str:
-        if not (file := Path(path).parent / name).is_file():
+        if not (file := list_path(path, name)).is_file():
             raise UserError(
                 f'there is no file {name_of(file):.200}; for that one value, write ["{name:.40}"]'
             )
@@ -28,6 +28,10 @@ def read_rules(path: str) -> tuple[RuleFile, dict[str, str]]:
         return lists[name]
 
     return parse_rules(_read_text(path, MAX_FILE_BYTES), read_list, name=name_of(path)), lists
+
+
+def list_path(rules_path: str, name: str) -> Path:
+    return Path(rules_path).parent / name
 
 
 def _read_text(path: str | Path, limit: int) -> str:

@@ -48,7 +48,7 @@ def read_values(name: str, text: str, field: str, read: Callable[[str], T]) -> I
     top = list(islice(lines, _TOP_LINES))
     for index, (_, line) in enumerate(top):
         if header := _find_column(line, field):
-            return _each(name, chain(top[index + 1 :], lines), lambda row: read(_cell(row, *header)))
+            return _column(name, chain(top[index + 1 :], lines), header, read)
     return _each(name, chain(top, lines), lambda line: read(_only_value(line, field)))
 
 
@@ -96,6 +96,14 @@ def _find_column(line: str, field: str) -> tuple[str, int, int] | None:
     cells = [fold(cell.strip('" ')) for cell in line[:10_000].split(separator)]
     at = next((at for at, cell in enumerate(cells) if cell in names), None)
     return None if at is None else (separator, at, len(cells))
+
+
+def _column(
+    name: str, rows: Iterator[tuple[int, str]], header: tuple[str, int, int], read: Callable[[str], T]
+) -> Iterator[T]:
+    """A row whose cell is empty, as in an export with clicks that have no such field, lists nothing."""
+    values = _each(name, rows, lambda row: [read(cell)] if (cell := _cell(row, *header).strip()) else [])
+    return chain.from_iterable(values)
 
 
 def _cell(line: str, separator: str, at: int, width: int) -> str:

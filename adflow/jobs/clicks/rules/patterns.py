@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from importlib.metadata import distribution
+from pathlib import Path
 from typing import Any
 
+import orjson
 import re2
 
 _REMEMBERED_VALUES = 4096
@@ -30,10 +33,10 @@ def size_of(pattern: str) -> int:
 
 
 def bot_patterns() -> list[str]:
-    # Only reading a file needs the package. Workers take the patterns from the stored rules.
-    from crawleruseragents import CRAWLER_USER_AGENTS_DATA
-
-    return sorted({crawler["pattern"] for crawler in CRAWLER_USER_AGENTS_DATA})
+    """Those of the installed package. A rule stores them, so that judging never depends on its version."""
+    # Importing the package would read this file in the locale's encoding, which fails under some.
+    path = distribution("crawler-user-agents").locate_file("crawleruseragents/crawler-user-agents.json")
+    return sorted({crawler["pattern"] for crawler in orjson.loads(Path(str(path)).read_bytes())})
 
 
 def _options() -> Any:
