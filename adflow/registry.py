@@ -11,6 +11,7 @@ A job declares each of its sides in a module of a fixed name. Only `agents` is r
     services  what a worker runs for it beside the agents
     verify    its recount for `adflow verify`
     check     its findings for `adflow check`
+    demo      what `adflow demo` sets up for it
     audit     its entries of `adflow audit`
     privacy   what `adflow forget` deletes of a user, and what remains
     migrations  the steps that bring its rows from one stored format to the next

@@ -1,6 +1,7 @@
 """`adflow demo`: the local stack with made-up traffic, and its results as they happen."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -13,13 +14,14 @@ from adflow.cli.render import print_table, show
 from adflow.errors import UnavailableError
 from adflow.local.feeder import demo_settings, feeding
 from adflow.local.stack import Ports, run_stack
+from adflow.registry import declared
 from adflow.settings import Settings, load_settings
 
 _TOP_ADS_EVERY_S = 10
 
 
 class _Ticker:
-    """Prints each ban once, and the top ads every few seconds."""
+    """Prints each ban once, and each rule's clicks and the top ads every few seconds."""
 
     def __init__(self, settings: Settings) -> None:
         self._client = Client(settings)
@@ -44,8 +46,10 @@ class _Ticker:
         ledger = self._client.get("/api/ledger")["ledger"]
         top = self._client.get("/api/top-ads", day=datetime.now(self._zone).date())["top"]
         totals = "{read:,} clicks read: {valid:,} valid, {invalid:,} invalid, {rejected:,} rejected"
+        totals += ", {duplicate:,} duplicate" if ledger["duplicate"] else ""
         totals += ", {in_flight:,} in flight" if ledger["in_flight"] else ""
         show(f"{self._clock()}  {totals.format(**ledger)}")
+        self._show_rules()
         ranked = (
             {
                 "area": row["area"],
@@ -56,18 +60,36 @@ class _Ticker:
         print_table(ranked, empty="No clicks today yet.")
         show()
 
+    def _show_rules(self) -> None:
+        rules = self._client.get("/api/rules")["rules"]
+        for mode, title, figure in (("enforce", "Invalid", "invalid"), ("shadow", "In shadow", "marked")):
+            if parts := [f"{row['rule']} {row[figure]:,}" for row in rules if row["mode"] == mode]:
+                show(f"{title}: {', '.join(parts)}")
+
     def _clock(self) -> str:
         return f"{datetime.now(self._zone):%H:%M:%S}"
+
+
+def _prepare_jobs(settings: Settings, check_stack: Callable[[], None]) -> None:
+    """Try until the workers can answer, which they cannot while partitions move between them."""
+    while True:
+        with suppress(UnavailableError):
+            for prepare in declared("demo", "prepare").values():
+                prepare(Client(settings))
+            return
+        check_stack()
+        time.sleep(0.5)
 
 
 @click.command()
 @stack_options(".adflow/demo")
 @click.option("--seed", type=int, default=0, show_default=True, help="Chooses the traffic.")
 def demo(datadir: Path, workers: int | None, seed: int, **ports: int) -> None:
-    """Run the local stack with live traffic for every job, and a few bots."""
+    """Run the local stack with live traffic for every job, the starting rules, and clicks that break them."""
     settings = demo_settings(load_settings(), datadir.absolute())
     count = count_workers(workers, settings)
     with until_stopped(), run_stack(settings, datadir, Ports(**ports), count, say) as stack:
+        _prepare_jobs(stack.settings, stack.check)
         ticker = _Ticker(stack.settings)
         ticker.tick()
         with feeding(stack.settings, seed) as check_feeder:

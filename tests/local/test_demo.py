@@ -37,6 +37,9 @@ def test_the_demo_runs_every_job_shows_its_bans_and_keeps_its_data(tmp_path, ins
         assert shown <= banned(web)
         assert web.get("/api/ledger")["timezone"] == "Asia/Shanghai"
         demo.until(lambda: ledger(web)["valid"] > 40_000 and ledger(web)["invalid"] > 200)
+        # Every starting rule and the blacklist find their pattern, and a resend is no click.
+        demo.until(lambda: [row["marked"] > 0 for row in web.get("/api/rules")["rules"]] == [True] * 7)
+        demo.until(lambda: ledger(web)["duplicate"] >= 120 and "In shadow: data_centres" in demo.stdout)
         user = min(shown)
         hint = f". '{demo.datadir}/env' && adflow blacklist why {user} --json"
         assert user in subprocess.check_output(["/bin/sh", "-c", hint], cwd=tmp_path, env={}, text=True)
@@ -59,6 +62,7 @@ def test_the_demo_runs_every_job_shows_its_bans_and_keeps_its_data(tmp_path, ins
     with Command(tmp_path, "demo", bin_folder=installs.from_git) as demo:
         demo.until(lambda: "clicks read" in demo.stdout)
         assert shown <= banned(demo.web())
+        assert "Applied the starting rules" not in demo.stdout
         # What was counted stays, and the past hour is not sent a second time.
         assert before <= ledger(demo.web())["read"] < before + 40_000
         mysql_url = demo.exports["ADFLOW_MYSQL_URL"]
