@@ -96,17 +96,16 @@ class ClickTraffic:
             yield _click(random, time_s, random.randint(1, USERS))
 
     def _bots(self, random: Random, time_s: int) -> Iterator[Click]:
-        """They pass the daily threshold, and come back for one more click when they are banned."""
+        """They pass the daily threshold, and the ban also takes back a click that no rule marks."""
         age_s = time_s - self._start_s
-        for began_s in range(max(0, age_s - _BOT_EVERY_S), age_s + 1):
+        for began_s in range(max(0, age_s - 2 * _BOT_RUN_S + 1), age_s + 1):
             if began_s in _FIRST_BOTS_S or began_s % _BOT_EVERY_S == 0:
                 # Named by the clock, since an earlier run's bots are still banned.
                 user = _user(_BOTS, self._start_s + began_s)
                 click = _click(Random(f"{self._seed}:bot:{began_s}"), time_s, user)
-                if age_s - began_s < 2 * _BOT_RUN_S:
-                    yield from [click._replace(publisher=_BAD_PUBLISHER)] * self._bot_clicks_per_s
-                elif age_s - began_s == _BOT_EVERY_S:
-                    yield _click(random, time_s, user)
+                yield from [click._replace(publisher=_BAD_PUBLISHER)] * self._bot_clicks_per_s
+                if age_s == began_s:
+                    yield _click(random, time_s - 120, user)
 
     def _careful_bot(self, random: Random, time_s: int) -> Iterator[Click]:
         """It stops one click short of the threshold, and takes the next ad two minutes later."""
