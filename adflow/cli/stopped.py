@@ -29,6 +29,8 @@ def is_in_use(folder: Path) -> bool:
 class StoppedWorker:
     """A `Cluster` of only the shards in the folder."""
 
+    actor = None
+
     def __init__(self, settings: Settings, folder: Path) -> None:
         if not has_tables(folder):
             inner = ", ".join(sorted({str(path.parents[2]) for path in folder.glob(f"*/{SHARD_FOLDERS}")}))
