@@ -27,6 +27,7 @@ lint: $(VENV)/.installed-dev
 # With no ARGS, the tests that are marked slow follow the faults.
 chaos: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS)
+	@sh scripts/install-tools.sh --optional helm
 	$(BIN)/python -m tests.chaos $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m slow)
 

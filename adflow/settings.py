@@ -255,9 +255,9 @@ class Settings(BaseSettings):
         """This runs after the sources are merged, so an empty variable undoes a line of `.env`."""
         given = {name: value for name, value in values.items() if value != ""}
         for name, field in cls.model_fields.items():
-            is_secret = field.annotation == SecretStr | None
-            if is_secret and name not in given and (path := given.get(f"{name}_file")):
-                given[name] = _read_secret(name, path)
+            if field.annotation == SecretStr | None and (path := given.get(f"{name}_file")):
+                # The path is dropped, so that settings that are changed and passed on do not read it again.
+                given |= {name: given.get(name) or _read_secret(name, path), f"{name}_file": None}
         return given
 
     @field_validator("jobs")

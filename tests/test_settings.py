@@ -118,6 +118,10 @@ def test_every_secret_may_come_from_a_file_and_its_variable_wins(monkeypatch, tm
     settings = load_settings()
     assert {name: getattr(settings, name).get_secret_value() for name in SECRETS} == SECRETS
     assert str(tmp_path) not in str(shared_settings(build_topology(settings)))
+    # `adflow up` passes these on, and must be able to switch an output off.
+    assert [settings.model_dump(exclude_unset=True)[f"{name}_file"] for name in SECRETS] == [None] * len(
+        SECRETS
+    )
     monkeypatch.setenv("ADFLOW_API_TOKEN", "mine")
     assert load_settings().api_token.get_secret_value() == "mine"
 

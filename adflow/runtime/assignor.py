@@ -25,7 +25,6 @@ _MESSAGES_VERSION = 2
 _PER_WORKER = (
     *("kafka", "replication", "schema_registry_", "resource_dir"),
     *("url", "api_token", "cache_mb", "log_format"),
-    *("redis_url_file", "mysql_url_file"),
 )
 # Workers may reach a server by different addresses and logins, but all must use it or none.
 _SERVERS = ("redis_url", "mysql_url", "schema_registry")

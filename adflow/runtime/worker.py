@@ -59,6 +59,11 @@ class Worker:
     def claim_folder(self, path: Path) -> None:
         self._directory = StateDirectory(self.settings, path)
 
+    @property
+    def folder(self) -> Path:
+        assert self._directory, "call claim_folder first"
+        return self._directory.path
+
     async def run(
         self, faust_assignor: Any, run_batch: Callable[[Batch], Awaitable[None]], stop: asyncio.Event
     ) -> None:

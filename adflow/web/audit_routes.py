@@ -96,7 +96,7 @@ def _copies(settings: Settings) -> Iterator[tuple[str, str]]:
         f"for about {settings.history_days:g} days in the rejects topic",
     )
     yield (
-        "The user's records in the input topics and in output topics",
+        "The user's records in the input topics",
         "for as long as those topics keep them",
     )
     yield "Backups that were taken earlier", "until you delete them"

@@ -1,11 +1,15 @@
-"""A worker's copy of the named tokens, which it reads from partition 0 every second."""
+"""A worker's copy of the named tokens, which it reads from partition 0 every second.
+
+The copy is also saved in the data folder, so that a worker can be monitored while it starts again.
+"""
 
 import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, time
 
+import orjson
 from aiohttp import web
 from rocksdict import DbClosedError
 
@@ -24,6 +28,8 @@ _READ_EVERY_S = 1
 _TRUSTED_S = 5
 # Monitoring matters most while partitions move or Kafka is away, which is when the tokens cannot be read.
 _TRUSTED_FOR_MONITORING_S = 3600
+_SAVE_EVERY_S = 60
+_FILE_NAME = "token-hashes.json"
 
 
 class KnownTokens:
@@ -34,6 +40,7 @@ class KnownTokens:
         # When the last reading began, and when the last one that succeeded did.
         self._tried_at = self._read_at = -math.inf
         self._failure = ""
+        self._saved: tuple[dict[str, Caller], float] = ({}, -math.inf)
         self._one_reader = asyncio.Lock()
 
     async def find(self, token: str, *, is_monitoring: bool) -> Caller | None:
@@ -50,6 +57,7 @@ class KnownTokens:
 
     async def keep_fresh(self, web_app: web.Application) -> AsyncIterator[None]:
         """For the application's `cleanup_ctx`."""
+        self._load()
         task = asyncio.create_task(self._read_for_ever())
         yield
         task.cancel()
@@ -72,6 +80,8 @@ class KnownTokens:
                 self._by_hash, self._read_at = await self._fetch(), began_at
             except (UserError, DbClosedError) as error:
                 self._failure = str(error)
+            else:
+                self._save()
             self._tried_at = began_at
 
     async def _fetch(self) -> dict[str, Caller]:
@@ -80,3 +90,17 @@ class KnownTokens:
             raise UnavailableError(problem)
         tokens = await WorkerCluster(self._worker, self._peers, scans=False).ask(0, tokens_part)
         return {token["hash"]: Caller(token["name"], token["role"]) for token in tokens}
+
+    def _save(self) -> None:
+        saved, saved_at = self._saved
+        if saved != self._by_hash or monotonic() - saved_at > _SAVE_EVERY_S:
+            self._saved = self._by_hash, monotonic()
+            with suppress(OSError):  # Without the file, monitoring only waits for partition 0.
+                (self._worker.folder / _FILE_NAME).write_bytes(orjson.dumps(self._by_hash, default=tuple))
+
+    def _load(self) -> None:
+        """However young the file is, it serves only monitoring."""
+        path = self._worker.folder / _FILE_NAME
+        with suppress(OSError, ValueError):
+            self._by_hash = {hash_: Caller(*row) for hash_, row in orjson.loads(path.read_bytes()).items()}
+            self._read_at = monotonic() - _TRUSTED_S - max(0, time() - path.stat().st_mtime)

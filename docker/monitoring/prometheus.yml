@@ -9,7 +9,7 @@ scrape_configs:
   # The alerts and the dashboard find a worker's `up` and process metrics by this name.
   - job_name: adflow
     authorization:
-      # A file beside this one that holds ADFLOW_API_TOKEN.
+      # A file beside this one that holds the output of `adflow token create prometheus --role metrics`.
       credentials_file: token
     dns_sd_configs:
       - { names: [worker], type: A, port: 6066 }

@@ -127,6 +127,7 @@ def start_pod(app, container, name, secrets, stack):
     return process, web
 
 
+@pytest.mark.slow
 def test_two_workers_run_with_the_rendered_command_and_variables(make_app):
     app = make_app(mysql_url=None, api_token="a-long-token", jobs="clicks")
     settings = {f"ADFLOW_{name.upper()}": value for name, value in app.values.items() if value}

@@ -1,5 +1,6 @@
 """Forgetting a user, and tombstones on the profile topic, on the driver."""
 
+import json
 from random import Random
 
 import pytest
@@ -18,6 +19,7 @@ from tests.jobs.clicks.world import DAY, NOON, World, clicks, random_clicks
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.recount import counted, recount
 from tests.jobs.sessions.rig import Rig
+from tests.support.json_server import JsonService
 
 
 def forget(driver, user):
@@ -130,6 +132,22 @@ def test_a_tombstones_key_names_the_user(key):
 def test_a_tombstone_that_names_no_user_is_a_reject(key):
     chunk = read_profiles([(key, None)])
     assert (chunk.rows, len(chunk.rejects), chunk.skipped) == ([], 1, 0)
+
+
+class Registry(JsonService):
+    def answer(self, path, headers, body):
+        schema = {"type": "record", "name": "Key", "fields": [{"name": "id", "type": "long"}]}
+        return 200, {"schema": json.dumps(schema)}
+
+
+async def test_a_tombstones_key_may_be_avro():
+    key = b"\0\0\0\0\1\x0e"
+    with Registry() as registry:
+        settings = Settings(schema_registry=registry.url, user_fields="user_id=after.id")
+        tombstones = Tombstones(layout := Layout(PROFILE, settings), settings)
+        await tombstones.prepare([key])
+    tombstones.add_to(chunk := layout.parse("users", 0, [5], [None], 0), {5: key})
+    assert (chunk.rows, chunk.rejects) == ([("7",)], [])
 
 
 def test_a_tombstone_keeps_its_place_among_the_profiles():

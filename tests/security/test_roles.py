@@ -12,7 +12,7 @@ from adflow.engine.topology import build_topology
 from adflow.runtime.worker import Worker
 from adflow.settings import Settings
 from adflow.web.server import install
-from tests.support import until, until_equal
+from tests.support import free_port, until, until_equal
 
 SHARED = "the-workers-own-token"
 ROLES = ("metrics", "read", "operate")
@@ -165,3 +165,12 @@ def test_a_worker_that_cannot_read_the_tokens_lets_only_monitoring_in(workers, t
 
     # The other worker restores the tokens from Kafka.
     until_equal(lambda: [ask(other, token).status for token in (tokens["read"], revoked)], [200, 401])
+
+    # A worker that starts again with no Kafka has only what it saved.
+    owner.wait()
+    owner.env["ADFLOW_KAFKA"] = f"127.0.0.1:{free_port()}"
+    owner.start(wait=False)
+    until(lambda: "Restarting" in owner.log.rpartition("ƒaµS†")[2])
+    assert ask(owner, tokens["metrics"], path="/metrics").status == 200
+    assert ask(owner, tokens["operate"], path="/api/tables").status == 503
+    assert ask(owner, revoked, path="/metrics").status == 503

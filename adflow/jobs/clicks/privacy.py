@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from adflow.engine.access.forget import Remnant, days_with_rows, erase_rows, user_of
 from adflow.engine.batch import Batch
 from adflow.engine.state.shard import View
+from adflow.jobs.clicks.listing import kept_topic
 from adflow.jobs.clicks.tables import COMMANDS, EVIDENCE, USER_ADS, USERS
 
 
@@ -25,3 +26,6 @@ def remains(view: View, user: str) -> Iterator[Remnant]:
             "The ban state, offences and commands, and a ban's copy in Redis and MySQL",
             until="for good, since verdicts rest on them",
         )
+    if view.settings.keep_clicks:
+        until = f"for about {view.settings.history_days:g} days after their day closes"
+        yield Remnant(f"Any clicks in the topic {kept_topic(view.settings)}", until=until)

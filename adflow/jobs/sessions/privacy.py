@@ -1,12 +1,13 @@
 """What forgetting a user deletes: the profile, the sessions, and their traces in tasks' stored answers."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
-from adflow.engine.access.forget import erase_rows, user_of
+from adflow.engine.access.forget import Remnant, erase_rows, user_of
 from adflow.engine.batch import Batch
+from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
 from adflow.jobs.sessions import channels
 from adflow.jobs.sessions.tables import PROFILES, SESSION_DAYS, SESSIONS, STEPS, SUMMARY, TASK_RESULTS
@@ -51,3 +52,9 @@ def _sessions_in(key: str, row: dict[str, Any]) -> list[dict[str, Any]]:
     if split_key(key)[2] != SUMMARY:
         return [row]
     return [session for category in row.get("categories", ()) for session in category["sessions"]]
+
+
+def remains(view: View, user: str) -> Iterator[Remnant]:
+    if view.settings.mysql_url:
+        what = "Any session that MySQL lists for a task older than ADFLOW_HISTORY_DAYS"
+        yield Remnant(what, until="until you delete it from session_random_extract and top10_session")

@@ -28,7 +28,7 @@ const COLUMNS = [
   ["When", (row) => time(row.time_ms)],
   ["Who", (row) => (row.actor ? id(row.actor) : el("span.muted", "No name"))],
   ["What", (row) => [ACTIONS[row.action], " ", target(row), !row.settled && [" ", badge("in progress", "warn")]]],
-  ["Why", (row) => [id(row.reason), row.detail && note(id(row.detail))]],
+  ["Why", (row) => [row.reason && id(row.reason), row.detail && note(id(row.detail))]],
   ["Taken back#", (row) => row.taken_back],
   ["Restored#", (row) => row.restored],
 ];
