@@ -22,8 +22,7 @@ from adflow.cli.file_options import (
     top_option,
 )
 from adflow.cli.reading import Reading
-from adflow.cli.render import print_json, print_table, show, warn
-from adflow.cli.rows import ledger_rows, top_rows, trend_rows
+from adflow.cli.render import print_json, warn
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.driver import Driver
 from adflow.engine.queries.parameters import Answer
@@ -36,10 +35,13 @@ from adflow.formats.files import read_areas
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks.agents import build as click_job
 from adflow.jobs.clicks.batch_mode import END, BatchMode, has_further_fields
+from adflow.jobs.clicks.bills.ads import NO_ADS, Ads, read_ads
+from adflow.jobs.clicks.cli.report_tables import print_report
 from adflow.jobs.clicks.cli.rules import RULES_FILE
 from adflow.jobs.clicks.click import EXTRAS, TIME
 from adflow.jobs.clicks.listing import Listed, listed_clicks
 from adflow.jobs.clicks.no_retract import screen_in_order
+from adflow.jobs.clicks.queries.bill import EVERYONE, describe_lines, read_lines
 from adflow.jobs.clicks.queries.blacklist import banned_part
 from adflow.jobs.clicks.queries.ledger import ledger
 from adflow.jobs.clicks.queries.rules import rules as rule_figures
@@ -51,13 +53,11 @@ from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
 from adflow.jobs.clicks.rules.versions import Versions
 from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.clicks.tables import COUNTS, USER_ADS
+from adflow.jobs.clicks.tables import CLICK_FIELDS, COUNTS, USER_ADS
 from adflow.settings import Settings, load_settings
 
 # A round costs a pass over the rows that it touches, so larger ones are faster.
 _ROUND_RECORDS = 100_000
-# A table for people shows no more rows than this. --json has them all.
-_SHOWN_ROWS = {"blacklist": 100, "counts": 20, "trend": 10}
 
 
 async def report_clicks(
@@ -67,6 +67,7 @@ async def report_clicks(
     *,
     retract: bool = True,
     areas: Mapping[str, str] | None = None,
+    ads: Ads | None = None,
     rules: RuleFile | None = None,
     on_verdicts: Callable[[Iterator[Listed]], None] | None = None,
 ) -> Answer:
@@ -75,7 +76,7 @@ async def report_clicks(
     spool, chunks = Spool(), iter(chunks)
     first = list(islice(chunks, 1))
     has_further = len(mapped_fields(settings)) > EXTRAS or any(map(has_further_fields, first))
-    job = click_job(settings, areas)
+    job = click_job(settings, areas, ads or NO_ADS)
     route, screen, *later = job.stages
     if not retract:
         route = replace(route, rule=screen_in_order)
@@ -97,7 +98,8 @@ async def report_clicks(
             on_verdicts(
                 chain.from_iterable(listed_clicks(versions, *row) for row in view.rows(USER_ADS).scan())
             )
-        return await _read_results(driver, newest_ms)
+        report = await _read_results(driver, newest_ms)
+        return report | await _read_bill(driver, [row["day"] for row in report["days"]], ads)
 
 
 async def _read_results(driver: Driver, newest_ms: int) -> Answer:
@@ -123,6 +125,15 @@ async def _read_results(driver: Driver, newest_ms: int) -> Answer:
     hour = dict(read_series(view, newest_ms // MINUTE_MS))
     ads = {ad: hour[ad] for ad in sorted(hour, key=id_order)}
     return report | {"trend": describe_hour(newest_ms // MINUTE_MS, driver.settings.zone) | {"ads": ads}}
+
+
+async def _read_bill(driver: Driver, days: list[str], ads: Ads | None) -> Answer:
+    """A report has a bill if it has an ads file, or if the clicks have costs."""
+    if not ads and not any(
+        split_key(key)[1] == "cost" for key, _ in driver.view(0).rows(CLICK_FIELDS).scan()
+    ):
+        return {}
+    return {"bill": describe_lines(await read_lines(driver, days, EVERYONE, "ad"), "ad")["bill"]}
 
 
 def _feed(driver: Driver, chunks: Iterable[Chunk]) -> int:
@@ -157,6 +168,7 @@ def _name_count(key: str, gross: int, invalid: int) -> dict[str, Any]:
     "--threshold", "ban_threshold", type=int, help="The most clicks per user, ad and day. Default: 100."
 )
 @click.option("--areas", type=FILE, help="A two-column file of province and area.")
+@click.option("--ads", type=FILE, help="A file of ads with their advertisers and prices, for a bill.")
 @click.option("--rules", type=RULES_FILE, help="Judge each click by this rules file.")
 @click.option(
     "--verdicts",
@@ -171,6 +183,7 @@ def _name_count(key: str, gross: int, invalid: int) -> dict[str, Any]:
 def clicks(
     files: tuple[str, ...],
     areas: str | None,
+    ads: str | None,
     rules: str | None,
     verdicts: Path | None,
     no_retract: bool,
@@ -192,6 +205,10 @@ def clicks(
             reading.protect(areas_file)
             # The setting names the workers' file, which they read as UTF-8.
             area_of = read_areas(areas_file, encoding=encoding if areas else "utf-8")
+        prices = None
+        if ads_file := ads or settings.ads:
+            reading.protect(ads_file)
+            prices = read_ads(ads_file, encoding=encoding if ads else "utf-8")
         rule_file = _read_rules(reading, rules) if rules else None
         write = partial(_write_verdicts, verdicts) if verdicts else None
         if write:
@@ -203,13 +220,14 @@ def clicks(
                 reading.now_ms,
                 retract=not no_retract,
                 areas=area_of,
+                ads=prices,
                 rules=rule_file,
                 on_verdicts=write,
             )
         )
     if areas_file and answer["counts"] and not any(row["province"] in area_of for row in answer["counts"]):
         warn(f"{areas_file} names none of these clicks' provinces; check its columns and its encoding.")
-    reading.print_answer(answer, print_json if as_json else _print_clicks)
+    reading.print_answer(answer, print_json if as_json else print_report)
 
 
 def _read_rules(reading: Reading, path: str) -> RuleFile:
@@ -227,30 +245,6 @@ def _write_verdicts(path: Path, listed: Iterable[Listed]) -> None:
             file.writelines(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in listed)
     except OSError as error:
         raise UserError(f"cannot write the verdicts to {path}: {error.strerror}") from None
-
-
-def _print_clicks(answer: dict[str, Any]) -> None:
-    trend = answer["trend"]
-    tables = [
-        ("ledger", "Ledger", ledger_rows(answer["ledger"])),
-        ("days", "Days", answer["days"]),
-        *([("rules", "Rules", answer["rules"])] if len(answer["rules"]) > 1 else []),
-        ("blacklist", "Blacklist", _with_rule_column(answer["blacklist"])),
-        ("top", "Top ads", list(top_rows(answer["top"]))),
-        ("counts", "Largest counts", sorted(answer["counts"], key=lambda row: -row["gross"])),
-        ("trend", f"The hour to {trend['end']}", trend_rows(trend)),
-    ]
-    for index, (key, title, rows) in enumerate(tables):
-        if index:
-            show()
-        shown = rows[: _SHOWN_ROWS.get(key)]
-        print_table(shown, title=title)
-        if len(shown) < len(rows):
-            show(f"... and {len(rows) - len(shown):,} more, which --json lists.")
-
-
-def _with_rule_column(bans: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [ban | {"rule": ban.get("rule")} for ban in bans] if any("rule" in ban for ban in bans) else bans
 
 
 REPORT = clicks

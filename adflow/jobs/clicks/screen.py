@@ -32,14 +32,14 @@ def take_clicks(changes: Changes, day: str, rows: Sequence[Row]) -> None:
     for first in range(0, len(clicks), _SLICE_CLICKS):
         _store(changes, day, clicks[first : first + _SLICE_CLICKS], new, rejudging)
     changes.add_gross(day, new.clicks)
-    _note_fields(batch, day, clicks)
+    note_fields(batch, day, clicks)
     if resends := len(clicks) - len(new.clicks):
         add_to_intake(batch.shard, "route", duplicate=resends)
     rejudging.finish()
     show_to_rules(changes, day, in_force(batch).rules, new)
 
 
-def _note_fields(batch: Batch, day: str, clicks: list[Click]) -> None:
+def note_fields(batch: Batch, day: str, clicks: list[Click]) -> None:
     """A listing needs to know its columns before it has seen all its rows."""
     fields = set[str]().union(*filter(None, map(itemgetter(EXTRAS), clicks)))
     keys = {join_key(day, field) for field in fields}

@@ -1,4 +1,4 @@
-"""How large a rules file may be. docs/guide/rules.md states the same figures."""
+"""How large a rules file may be. docs/guide/fraud-rules.md states the same figures."""
 
 MIB = 1 << 20
 

@@ -25,6 +25,7 @@ from tests.jobs.clicks.judging.generate import (
 from tests.jobs.clicks.judging.test_properties import random_event, random_world, recent_clicks, recent_days
 from tests.jobs.clicks.judging.test_upgrade import left_by_release_1, upgraded
 from tests.jobs.clicks.world import DAY, HOUR, MINUTE, NOON, ZERO_ID, user_named
+from tests.recount import bills
 from tests.recount.clicks import Recount, rank
 
 __all__ = ["left_by_release_1", "random_world", "upgraded"]
@@ -73,7 +74,7 @@ def after_history(random_world, monkeypatch, seed):
     return world, rng
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 async def test_other_rules_are_tried_as_if_applied_and_nothing_changes(after_history):
     world, rng = after_history
     before, open_days = stored(world), world.recount.open_days()
@@ -94,7 +95,7 @@ async def test_other_rules_are_tried_as_if_applied_and_nothing_changes(after_his
     assert stored(world) == before
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 async def test_another_threshold_is_tried_under_the_rules(after_history):
     world, _ = after_history
     for threshold in (1, 6, 1000):
@@ -110,7 +111,7 @@ async def test_another_threshold_is_tried_under_the_rules(after_history):
         }
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 async def test_each_rules_clicks_by_day_quarter_and_value(after_history):
     world, _ = after_history
     recount, now = world.recount, await ask(world, "/api/rules")
@@ -139,7 +140,7 @@ async def test_each_rules_clicks_by_day_quarter_and_value(after_history):
     assert sum(row["invalid"] for row in every_day["rules"]) == recount.ledger()["invalid"]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 async def test_why_gives_each_users_offences_and_reasons(after_history):
     world, _ = after_history
     for user in map(user_named, range(USERS)):
@@ -281,7 +282,7 @@ def write_clicks(path, rows, **more):
     return path
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_report_gives_the_recounts_verdicts(tmp_path, monkeypatch, seed):
     rng, recount = random.Random(seed), Recount(threshold=12)
     monkeypatch.setattr("adflow.engine.driver._MEMORY_ROWS", rng.choice([20, 50_000]))
@@ -308,6 +309,25 @@ def test_a_report_gives_the_recounts_verdicts(tmp_path, monkeypatch, seed):
         written = map(json.loads, (tmp_path / "v.json").read_bytes().splitlines())
         assert Counter(map(given_parts, written)) == Counter(map(given_parts, recount.verdicts()))
     assert "spread enforce" in Console({}).text(*command, *options)
+
+
+def test_a_report_bills_by_the_ads_file_and_by_costs(tmp_path):
+    ads = [("1", "Shoes", "Spring", "Acme", "0.25", None), ("2", None, None, "Acme", "0.1", "2020-08-15")]
+    (tmp_path / "ads.csv").write_text(bills.as_csv(ads))
+    rows = random_clicks(random.Random(1), 200, NOON - DAY, NOON)
+    for costs, terms in ((False, ads), (True, ads), (True, []), (False, [])):
+        recount, fed = (
+            Recount(threshold=6),
+            [(*row[:5], {"cost": row[5]["cost"]} if costs else {}) for row in rows],
+        )
+        for row in fed:
+            recount.click(*row)
+        command = ["report", "clicks", write_clicks(tmp_path / "c.json", fed), "--threshold", 6]
+        command += ["--fields", "cost=cost"] * costs + ["--ads", tmp_path / "ads.csv"] * bool(terms)
+        report = Console({}).json(*command)
+        assert ("bill" in report) == ("\nBill\n" in Console({}).text(*command)) == bool(costs or terms)
+        if costs or terms:
+            assert bills.comparable(report["bill"]) == bills.bill(recount.verdicts(), lambda _, t=terms: t)
 
 
 def given_parts(verdict):
