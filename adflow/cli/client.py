@@ -26,6 +26,7 @@ class Client:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.answer_timeout_s: float | None = _ANSWER_TIMEOUT_S
         try:
             self._url = urlsplit(settings.url if "://" in settings.url else f"http://{settings.url}")
             self._port = self._url.port
@@ -58,7 +59,7 @@ class Client:
         try:
             with closing(kind(self._url.hostname or "", self._port, timeout=_CONNECT_TIMEOUT_S)) as link:
                 link.connect()
-                link.sock.settimeout(_ANSWER_TIMEOUT_S)
+                link.sock.settimeout(self.answer_timeout_s)
                 link.request(method, self._url.path.rstrip("/") + path, body, self._headers)
                 response = link.getresponse()
                 status, content = response.status, response.read()

@@ -45,6 +45,8 @@ def what_if(
 
 
 def _try_rules(client: Client, form: Form, file: str, days: tuple[str, ...]) -> None:
+    # A trial judges every open click again, which has no bound in time. Ctrl-C stops it on the worker too.
+    client.answer_timeout_s = None
     answer = post_rules(client, "/api/what-if", file, day=days)
     if form == "json":
         print_json(answer)
