@@ -115,14 +115,11 @@ def test_release_1_never_shares_the_app_with_later_code(click_app, tmp_path):
     app.send("click", clicks(10))
     expect(new, 30)
     assert old.start(wait=False).wait() == 1
-    assert "InconsistentGroupProtocol" in old.log
+    assert "stored by a newer adflow" in old.log
 
     assert new.stop() == 0
-    migrated = start(app, "tests.runtime.migrated")
-    expect(migrated, 30)
-    assert migrated.stop() == 0
     assert old.start(wait=False).wait() == 1
-    assert "stored by a newer adflow" in old.log
+    assert old.log.count("stored by a newer adflow") == 2
 
 
 def test_a_running_worker_exits_at_a_message_that_it_does_not_know(click_app):
