@@ -220,12 +220,19 @@ def test_every_route_answers_as_the_openapi_document_says(worker, traffic):
         "/api/blacklist": ["", "?order=newest"],
         "/api/what-if": ["?threshold=17", "?threshold=99"],
         "/api/tables/{name}/row": ["?key=bot"],
+        "/api/rules/timeline": [f"?day={DAYS[1]}"],
+        "/api/rules/top": [f"?day={DAYS[1]}&rule=blacklist"],
+        "/api/bill": [f"?month={DAYS[1][:7]}"],
     }
     bodies = {
         "/api/blacklist": {"users": ["described"], "action": "allow", "reason": "a"},
         "/api/blacklist/{user}/{action}": {"reason": "a"},
         "/api/days/close": {"through": "2001-01-01"},
+        "/api/rules": {"text": "", "reason": "a"},
+        "/api/what-if": {"text": ""},
     }
+    # This app has no token, so it can make no named one.
+    del document["paths"]["/api/tokens"]["post"], document["paths"]["/api/tokens/{name}/revoke"]
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             assert all(each["description"] for each in operation["parameters"]), path
@@ -246,6 +253,13 @@ def test_the_openapi_document_gives_bounds_and_choices(worker):
     assert (schemas["limit"]["minimum"], schemas["limit"]["maximum"]) == (1, 10_000)
     assert schemas["by"]["items"]["enum"] == ["day", "hour", "ad", "province", "city"]
     assert (schemas["day"]["items"]["format"], schemas["ad"]["items"]["maxLength"]) == ("date", 255)
+
+
+def test_with_no_token_it_makes_no_named_one_and_still_closes_the_workers_routes(worker):
+    refused = worker.request("POST", "/api/tokens", {"name": "ana", "role": "read"})
+    assert (refused.status, "set ADFLOW_API_TOKEN" in refused.json()["error"]) == (400, True)
+    assert worker.get("/api/caller")["caller"] == {"name": None, "role": "operate"}
+    assert worker.request("POST", "/internal/status", {}).status == 403
 
 
 def test_it_listens_on_loopback_only(worker):
