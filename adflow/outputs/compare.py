@@ -7,6 +7,7 @@ the tables have had since that point, however busy they are.
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -142,7 +143,7 @@ async def _read(replica: ChangelogReplica, output: Output) -> list[str]:
 
 
 def _encode(cells: Iterable[Cell]) -> Iterator[tuple[Any, ...]]:
-    dumps = orjson.dumps
+    dumps = partial(orjson.dumps, default=str)  # Money is a Decimal.
     return ((where, dumps(row), None if value is None else dumps(value)) for where, row, value in cells)
 
 

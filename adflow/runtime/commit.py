@@ -46,13 +46,8 @@ class Committer:
         self._checkpoints = checkpoints
         self._committed_at = time.monotonic()
 
-    async def commit(
-        self, round_: Round, listeners: Iterable[CommitListener], compress: bool = False
-    ) -> dict[TopicPartition, int]:
-        """Returns the offset after the last record written, for each partition.
-
-        `compress` applies to adflow's own logs only, since a user's consumer may lack the codec.
-        """
+    async def commit(self, round_: Round, listeners: Iterable[CommitListener]) -> dict[TopicPartition, int]:
+        """Returns the offset after the last record written, for each partition."""
         changes = {index: shard.take_changes() for index, shard in self._shards.items()}
         records: defaultdict[TopicPartition, list[Records]] = defaultdict(list)
         for index, tables in changes.items():
@@ -61,7 +56,8 @@ class Committer:
                 records[log].append(zip(keys, values, strict=True))
         for record in round_.outbox:
             records[self._partition("shuffle", record.shard)].append(encode_record(record))
-        compressed = set(records) if compress else set()
+        # Only adflow's own logs are compressed, since a user's consumer may lack the codec.
+        compressed = set(records)
         async with asyncio.timeout(_COMMIT_TIMEOUT_S):
             for topic, index, output in round_.outputs:
                 partitions = await self._writer.client.partitions_for(topic)

@@ -114,7 +114,7 @@ class PollLoop:
         self._context.backlogged = max(waiting, items) > _BACKLOG_RECORDS
         records = items + offsets_read
         try:
-            ends = await self._run_and_commit(round_)
+            ends = await self._run_and_commit(round_, waiting > _BACKLOG_RECORDS)
         except BaseException:
             size.failed(records, time.monotonic() - began)
             raise
@@ -131,17 +131,16 @@ class PollLoop:
         self.committed = {reader: dict(reader.positions) for reader in self._readers}
         return refused
 
-    async def _run_and_commit(self, round_: Round) -> dict[TopicPartition, int]:
+    async def _run_and_commit(self, round_: Round, is_backlogged: bool) -> dict[TopicPartition, int]:
         share = self._size.share
         for shard in self.shards.values():
-            shard.page_share = share
+            shard.page_share, shard.is_backlogged = share, is_backlogged
         for batch in round_.batches():
             self._status.busy = (batch.stage, time.monotonic())
             # The rule runs in a thread, and a rebalance must not close the stores while it does.
             await uninterrupted(self._run_batch(batch))
             self._status.busy = None
-        # Compression costs processor time, so it is used only while rounds are slow, as under a quota.
-        return await self._committer.commit(round_, self._context.commit_listeners, compress=share < 1)
+        return await self._committer.commit(round_, self._context.commit_listeners)
 
     def _next_wake_ms(self) -> float:
         return min(min(shard.wake_ms.values()) for shard in self.shards.values())

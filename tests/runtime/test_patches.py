@@ -86,7 +86,7 @@ async def test_a_group_member(app, partition):
         assert app.id not in [group for group, *_ in await admin.list_consumer_groups()]
 
 
-@pytest.mark.parametrize("compress", [False, True], ids=["plain", "lz4"])
+@pytest.mark.parametrize("compress", [False, True], ids=["plain", "zstd"])
 async def test_a_producer_keeps_the_epoch_that_it_is_given_and_sends_built_batches(app, partition, compress):
     settings, values = app.settings(), [b"%0100d" % number for number in range(100)]
     async with connected(settings, new_admin(settings)) as admin:

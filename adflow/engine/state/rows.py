@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import compress, islice
 from typing import Any
 
+import orjson
+
 from adflow.engine.bulk_json import dump_all, load_all
 from adflow.engine.state.store import Store
 from adflow.engine.state.table import Table, join_key
@@ -21,6 +23,7 @@ class Rows:
         self._store = store
         self._changed: dict[str, Any] = {}
         self._sorted: list[str] = []
+        self._has_frozen = False
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.load([key]).get(key, default)
@@ -34,7 +37,7 @@ class Rows:
                 if (value := self._changed[key]) is None:
                     found.pop(key, None)
                 else:
-                    found[key] = value
+                    found[key] = _thawed(value)
         return found
 
     def scan(
@@ -68,6 +71,14 @@ class Rows:
     def update(self, rows: Mapping[str, Any]) -> None:
         self._changed.update(rows)
 
+    def update_frozen(self, rows: Mapping[str, Any]) -> None:
+        """As `update`, for many rows that the round will seldom read again.
+
+        They are encoded at once, while they are in the processor's cache, and then take less memory too.
+        """
+        self._changed.update(zip(rows, dump_all(list(rows.values())), strict=True))
+        self._has_frozen = True
+
     def delete(self, key: str) -> None:
         self._changed[key] = None
 
@@ -75,7 +86,12 @@ class Rows:
         """The round's changes as stored. The caller must write them before the next read."""
         changed = self._changed
         self._changed, self._sorted = {}, []
-        values: list[Any] = dump_all(list(changed.values()))
+        values: Any = list(changed.values())
+        if self._has_frozen:
+            values = [value if type(value) is bytes else orjson.dumps(value) for value in values]
+        else:
+            values = dump_all(values)
+        self._has_frozen = False
         if b"null" in values:
             values = [None if value == b"null" else value for value in values]
         return self._encode(changed), values
@@ -96,5 +112,9 @@ class Rows:
         keys = self._changed_keys()
         rows = dict(page)
         for key in keys[bisect_left(keys, start) : bisect_left(keys, end)]:
-            rows[key] = self._changed[key]
+            rows[key] = _thawed(self._changed[key])
         return [(key, rows[key]) for key in sorted(rows) if rows[key] is not None]
+
+
+def _thawed(value: Any) -> Any:
+    return orjson.loads(value) if type(value) is bytes else value

@@ -32,6 +32,8 @@ class Shard:
         self.paused_jobs: set[str] = set()
         # The share of a full page that paged work may do in a round. It falls while rounds are too slow.
         self.page_share = 1.0
+        # Whether much input waits behind this round, so that speed matters more than fresh results.
+        self.is_backlogged = False
         self.memory: dict[tuple[str, str], Any] = {}
         self._rows: dict[Table, Rows] = {}
 

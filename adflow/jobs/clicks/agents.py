@@ -21,6 +21,7 @@ from adflow.jobs.clicks.bills.pricing import follow_ads, is_priced
 from adflow.jobs.clicks.changes import Changes
 from adflow.jobs.clicks.click import USER
 from adflow.jobs.clicks.count import add_clicks
+from adflow.jobs.clicks.deferred import due_sums, is_held
 from adflow.jobs.clicks.leaders import follow_areas, is_ranked, update_leaders
 from adflow.jobs.clicks.listing import keep_clicks, kept_topic
 from adflow.jobs.clicks.migrations import from_format_1
@@ -107,6 +108,10 @@ def mark(batch: Batch) -> None:
     changes.send()
 
 
+def _has_counted(batch: Batch, day: str) -> bool:
+    return is_ranked(batch, day) and is_priced(batch) and not is_held(batch, day)
+
+
 @agent(
     channels.GROSS_BY_CITY,
     channels.INVALID_BY_CITY,
@@ -115,7 +120,7 @@ def mark(batch: Batch) -> None:
     channels.GROSS_OF_FORMAT_1,
     channels.INVALID_OF_FORMAT_1,
     tables=tables.OF_COUNT,
-    settled=lambda batch, day: is_ranked(batch, day) and is_priced(batch),
+    settled=_has_counted,
 )
 def count(areas: Areas, ads: Ads, batch: Batch) -> None:
     """Count clicks per day and ad: by province and city, by publisher and by reason."""
@@ -123,9 +128,8 @@ def count(areas: Areas, ads: Ads, batch: Batch) -> None:
     if batch.woken:
         follow_areas(batch, areas)
         follow_ads(batch, ads)
-    gross, invalid = batch.received(channels.GROSS_BY_CITY), batch.received(channels.INVALID_BY_CITY)
-    for day in sorted(gross | invalid):
-        totals, valid_clicks = add_clicks(batch, areas, day, gross.get(day, []), invalid.get(day, []))
+    for day, (gross, invalid) in sorted(due_sums(batch).items()):
+        totals, valid_clicks = add_clicks(batch, areas, day, gross, invalid)
         update_leaders(batch, areas, day, valid_clicks)
         batch.send(channels.TOTALS, shard_of(day, batch.settings.partitions), [totals], day)
     for day, tallies in batch.received(channels.TALLIES).items():

@@ -13,8 +13,8 @@ from adflow.engine.state.spool import Spool
 from adflow.errors import UserError
 from adflow.formats.schema import Chunk, Row
 from adflow.jobs.clicks import blacklist, channels
-from adflow.jobs.clicks.changes import Changes, minutes_of, places_of, tallies_of
-from adflow.jobs.clicks.click import EXTRAS, USER, as_clicks
+from adflow.jobs.clicks.changes import Changes, minutes_of, places_of
+from adflow.jobs.clicks.click import EXTRAS, UNKNOWN, USER, as_clicks
 from adflow.jobs.clicks.verdict import BLACKLISTED, VALID, is_offence, is_valid
 
 # Tells `screen` that every click has been read.
@@ -48,8 +48,10 @@ class BatchMode:
         pages: defaultdict[int, dict[str, Sequence[Row]]] = defaultdict(dict)
         for day, clicks in batch.records.items():
             self._gross[day].update(places_of(clicks))
-            batch.send(channels.GROSS_BY_MINUTE, 0, list(Counter(minutes_of(clicks)).items()), day)
-            batch.send(channels.TALLIES, 0, tallies_of(as_clicks(clicks), {VALID.reason: 1}), day)
+            minutes = Counter(minutes_of(clicks)).items()
+            batch.send(channels.GROSS_BY_MINUTE, 0, list(minutes), day)
+            tallies = [(ad, UNKNOWN, VALID.reason, count, 0, "0") for (ad, _), count in minutes]
+            batch.send(channels.TALLIES, 0, tallies, day)
             for bucket, part in enumerate(split(clicks, USER, _BUCKETS)):
                 if part:
                     pages[bucket][day] = part

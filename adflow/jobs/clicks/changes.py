@@ -27,6 +27,54 @@ from adflow.jobs.clicks.verdict import VALID, Verdict
 TOP_FIELDS = ("user", "ip", "publisher")
 
 
+class Tallies:
+    """Sums clicks and their costs by ad and publisher."""
+
+    def __init__(self) -> None:
+        self._plain: Counter[str] = Counter()
+        self._sums: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
+
+    def add(self, clicks: Sequence[Click]) -> None:
+        if not any(map(itemgetter(EXTRAS), clicks)):
+            self._plain.update(map(itemgetter(AD), clicks))
+            return
+        for _, _, _, _, ad, extras in clicks:
+            total = self._sums[ad, (extras and extras.get("publisher")) or UNKNOWN]
+            total[0] += 1
+            if extras and (cost := extras.get("cost")):
+                total[1] += 1
+                total[2] += to_micros(cost)
+
+    def items(self, signs: dict[str, int]) -> list[channels.Tally]:
+        """Each sum once for each reason of `signs`."""
+        sums = [*self._sums.items(), *(((ad, UNKNOWN), [count, 0, 0]) for ad, count in self._plain.items())]
+        return [
+            (ad, publisher, reason, sign * count, sign * priced, str(sign * micros))
+            for reason, sign in signs.items()
+            for (ad, publisher), (count, priced, micros) in sums
+        ]
+
+
+class Gross:
+    """Sums one day's new clicks on the ads of one shard."""
+
+    def __init__(self) -> None:
+        self._places: Counter[str] = Counter()
+        self._minutes: Counter[tuple[str, int]] = Counter()
+        self._tallies = Tallies()
+
+    def add(self, clicks: Sequence[Click]) -> None:
+        self._places.update(places_of(clicks))
+        self._minutes.update(minutes_of(clicks))
+        self._tallies.add(clicks)
+
+    def send(self, batch: Batch, shard: int, day: str) -> None:
+        batch.send(channels.GROSS_BY_CITY, shard, list(self._places.items()), day)
+        batch.send(channels.GROSS_BY_MINUTE, shard, list(self._minutes.items()), day)
+        batch.send(channels.TALLIES, shard, self._tallies.items({VALID.reason: 1}), day)
+        add_to_sums(batch, LEDGER, {"screen": (self._minutes.total(), 0)})
+
+
 class Changes:
     """Collects one batch's changes. Nothing takes effect before `send`."""
 
@@ -34,14 +82,13 @@ class Changes:
         self.batch = batch
         # By day, the verdict before and after, and the cause.
         self._moved: defaultdict[tuple[str, Verdict, Verdict, int], list[Click]] = defaultdict(list)
+        # The new clicks, by day and by the shard of their ad.
+        self._gross: defaultdict[tuple[str, int], Gross] = defaultdict(Gross)
 
     def add_gross(self, day: str, clicks: Sequence[Click]) -> None:
         """Count new clicks as valid. Those that are not must be moved as well."""
         for shard, part in enumerate(self.batch.split(clicks, by=AD)):
-            self._send_sums(channels.GROSS_BY_CITY, shard, day, places_of(part), 1)
-            self._send_sums(channels.GROSS_BY_MINUTE, shard, day, minutes_of(part), 1)
-            self.batch.send(channels.TALLIES, shard, tallies_of(part, {VALID.reason: 1}), day)
-        add_to_sums(self.batch, LEDGER, {"screen": (len(clicks), 0)})
+            self._gross[day, shard].add(part)
 
     def move(self, day: str, click: Click, before: Verdict, after: Verdict, cause: int = 0) -> None:
         """`cause` is the version of the rules whose coming has changed the verdict, if one has."""
@@ -49,6 +96,9 @@ class Changes:
             self._moved[day, before, after, cause].append(click)
 
     def send(self) -> None:
+        for (day, shard), gross in self._gross.items():
+            gross.send(self.batch, shard, day)
+        self._gross.clear()
         for (day, before, after, cause), clicks in self._moved.items():
             if before.reason != after.reason:
                 self._change_reason(day, clicks, before, after, cause)
@@ -63,9 +113,9 @@ class Changes:
     ) -> None:
         sign = before.is_valid - after.is_valid
         for shard, part in enumerate(self.batch.split(clicks, by=AD)):
-            self.batch.send(
-                channels.TALLIES, shard, tallies_of(part, {before.reason: -1, after.reason: 1}), day
-            )
+            tallies = Tallies()
+            tallies.add(part)
+            self.batch.send(channels.TALLIES, shard, tallies.items({before.reason: -1, after.reason: 1}), day)
             if sign:
                 self._send_sums(channels.INVALID_BY_CITY, shard, day, places_of(part), sign)
                 self._send_sums(channels.INVALID_BY_MINUTE, shard, day, minutes_of(part), sign)
@@ -97,22 +147,3 @@ def places_of(clicks: Sequence[Row]) -> list[str]:
 
 def minutes_of(clicks: Sequence[Row]) -> list[tuple[str, int]]:
     return [(click[AD], click[TIME] // MINUTE_MS) for click in clicks]
-
-
-def tallies_of(clicks: Sequence[Click], signs: dict[str, int]) -> list[channels.Tally]:
-    """The clicks summed by ad and publisher, once for each reason of `signs`."""
-    if not any(map(itemgetter(EXTRAS), clicks)):
-        ads = Counter(map(itemgetter(AD), clicks)).items()
-        return [(ad, UNKNOWN, reason, sign * n, 0, "0") for reason, sign in signs.items() for ad, n in ads]
-    sums: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
-    for _, _, _, _, ad, extras in clicks:
-        total = sums[ad, (extras and extras.get("publisher")) or UNKNOWN]
-        total[0] += 1
-        if extras and (cost := extras.get("cost")):
-            total[1] += 1
-            total[2] += to_micros(cost)
-    return [
-        (ad, publisher, reason, sign * count, sign * priced, str(sign * micros))
-        for reason, sign in signs.items()
-        for (ad, publisher), (count, priced, micros) in sums.items()
-    ]

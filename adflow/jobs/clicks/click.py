@@ -47,6 +47,10 @@ def column(clicks: Sequence[Click], field: str) -> list[str | None]:
     return [extras.get(field) if extras else None for extras in map(itemgetter(EXTRAS), clicks)]
 
 
+def further_fields(clicks: Sequence[Click]) -> set[str]:
+    return set[str]().union(*filter(None, map(itemgetter(EXTRAS), clicks)))
+
+
 def in_field_order(names: Collection[str]) -> list[str]:
     """Further fields, with the user's own last."""
     return [name for name in _FIRST_EXTRAS if name in names] + sorted(set(names) - set(_FIRST_EXTRAS))

@@ -13,7 +13,7 @@ _GROSS, _INVALID = range(2)
 
 
 def add_clicks(
-    batch: Batch, areas: Areas, day: str, gross: list[tuple[str, int]], invalid: list[tuple[str, int]]
+    batch: Batch, areas: Areas, day: str, gross: dict[str, int], invalid: dict[str, int]
 ) -> tuple[tuple[int, int], ValidClicks]:
     """Gives the gross and invalid clicks that were added, and the valid clicks of the ads that changed."""
     changed: ValidClicks = defaultdict(dict)
@@ -33,11 +33,8 @@ def add_clicks(
     return (totals[_GROSS], totals[_INVALID]), changed
 
 
-def _add_to_cities(batch: Batch, day: str, column: int, items: list[tuple[str, int]]) -> dict[str, int]:
+def _add_to_cities(batch: Batch, day: str, column: int, by_city: dict[str, int]) -> dict[str, int]:
     """Gives the same clicks, summed by the key of ad and province."""
-    by_city: dict[str, int] = {}
-    for where, clicks in items:
-        by_city[where] = by_city.get(where, 0) + clicks
     by_province: dict[str, int] = {}
     for where, clicks in by_city.items():
         where = where.rpartition("\t")[0]

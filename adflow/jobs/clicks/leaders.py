@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.days.day_state import admit, open_days
+from adflow.engine.days.day_state import open_days
 from adflow.engine.ranking import top
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.jobs.clicks import channels
@@ -18,7 +18,6 @@ _DAY_ROWS = 100
 
 
 def update_leaders(batch: Batch, areas: Areas, day: str, changed: ValidClicks) -> None:
-    admit(batch, day)
     if not is_ranked(batch, day):
         return  # `follow_areas` will rank the whole day from its counts.
     keys = {join_key(day, *place): place for place in changed}

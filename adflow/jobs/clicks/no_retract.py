@@ -8,7 +8,7 @@ from adflow.engine.rejects import add_to_intake
 from adflow.engine.state.table import join_key
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Changes
-from adflow.jobs.clicks.click import Click, as_clicks
+from adflow.jobs.clicks.click import Click, as_clicks, further_fields
 from adflow.jobs.clicks.screen import id_key, note_fields
 from adflow.jobs.clicks.tables import CLICK_IDS, USER_ADS
 from adflow.jobs.clicks.user_ads import CLICKS
@@ -38,5 +38,5 @@ def screen_in_order(batch: Batch) -> None:
             changes.move(day, click, VALID, BLACKLISTED)
     for day, day_clicks in gross.items():
         changes.add_gross(day, day_clicks)
-        note_fields(batch, day, day_clicks)
+        note_fields(batch, day, further_fields(day_clicks))
     changes.send()

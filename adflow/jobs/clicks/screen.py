@@ -12,7 +12,7 @@ from adflow.engine.state.table import join_key
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Changes
-from adflow.jobs.clicks.click import EXTRAS, TIME, USER, Click, as_clicks, order_key
+from adflow.jobs.clicks.click import TIME, USER, Click, as_clicks, further_fields, order_key
 from adflow.jobs.clicks.rules.judging import Unseen, show_to_rules
 from adflow.jobs.clicks.rules.rejudging import Rejudging
 from adflow.jobs.clicks.rules.versions import in_force
@@ -26,22 +26,23 @@ _SLICE_CLICKS = 1000
 def take_clicks(changes: Changes, day: str, rows: Sequence[Row]) -> None:
     batch = changes.batch
     admit(batch, day)
-    # In the order of the table's keys, and few enough at a time to stay in the processor's cache.
-    clicks = sorted(as_clicks(rows), key=itemgetter(USER))
-    new, rejudging = Unseen(), Rejudging(changes)
-    for first in range(0, len(clicks), _SLICE_CLICKS):
-        _store(changes, day, clicks[first : first + _SLICE_CLICKS], new, rejudging)
-    changes.add_gross(day, new.clicks)
-    note_fields(batch, day, clicks)
-    if resends := len(clicks) - len(new.clicks):
+    new, rejudging, fields = Unseen(), Rejudging(changes), set[str]()
+    # Few enough at a time to stay in the processor's cache, and those in the order of the table's keys.
+    for first in range(0, len(rows), _SLICE_CLICKS):
+        clicks = sorted(as_clicks(rows[first : first + _SLICE_CLICKS]), key=itemgetter(USER))
+        before = len(new.clicks)
+        _store(changes, day, clicks, new, rejudging)
+        changes.add_gross(day, new.clicks[before:])
+        fields |= further_fields(clicks)
+    note_fields(batch, day, fields)
+    if resends := len(rows) - len(new.clicks):
         add_to_intake(batch.shard, "route", duplicate=resends)
     rejudging.finish()
     show_to_rules(changes, day, in_force(batch).rules, new)
 
 
-def note_fields(batch: Batch, day: str, clicks: list[Click]) -> None:
+def note_fields(batch: Batch, day: str, fields: set[str]) -> None:
     """A listing needs to know its columns before it has seen all its rows."""
-    fields = set[str]().union(*filter(None, map(itemgetter(EXTRAS), clicks)))
     keys = {join_key(day, field) for field in fields}
     batch.rows(CLICK_FIELDS).update(dict.fromkeys(keys - batch.rows(CLICK_FIELDS).load(keys).keys(), 1))
 
@@ -85,7 +86,7 @@ def _store(changes: Changes, day: str, clicks: list[Click], new: Unseen, rejudgi
             changes.move(day, click, VALID, BLACKLISTED)
         if row[CLICKS] == one_too_many and is_offence(user, one_too_many, threshold):
             offences.append((user, ad))
-    batch.rows(USER_ADS).update(rows)
+    batch.rows(USER_ADS).update_frozen(rows)
     for user, ad in offences:
         blacklist.add_offence(batch, day, user, ad)
 

@@ -232,6 +232,13 @@ COUNTS = Table(
     result=True,
     sharded_by="ad",
 )
+DEFERRED_SUMS = Table(
+    "deferred_sums",
+    ";",
+    ("day", "number"),
+    "Under a backlog: [0 for gross or 1 for invalid, sums by ad and city] that `counts` does not have yet.",
+    sharded_by=Spread.LOCAL,
+)
 PROVINCE_ADS = Table(
     "province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Retention.HISTORY, sharded_by="ad"
 )
@@ -329,6 +336,7 @@ OF_JUDGE = (RULE_WINDOWS, RELEASED_WINDOWS, RULE_MESSAGES)
 OF_MARK = (USER_ADS, KEPT_CLICKS, RULE_CLICKS, RULE_TOTALS, MOVED_BY_RULES)
 OF_COUNT = (
     COUNTS,
+    DEFERRED_SUMS,
     AD_DAYS,
     AD_MONTHS,
     AD_PUBLISHERS,

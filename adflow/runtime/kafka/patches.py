@@ -183,7 +183,7 @@ async def commit_offsets(consumer: Any, positions: Mapping[TopicPartition, int])
 def build_batches(records: Records, max_bytes: int, compress: bool) -> list[Any]:
     """Pack records into transactional batches for `send_batch`. A larger record gets a batch of its own."""
     now_ms = int(time.time() * 1000)
-    codec = DefaultRecordBatch.CODEC_LZ4 if compress else DefaultRecordBatch.CODEC_NONE
+    codec = DefaultRecordBatch.CODEC_ZSTD if compress else DefaultRecordBatch.CODEC_NONE
     new_batch = partial(BatchBuilder, max_bytes, codec, is_transactional=True)
     batches = [new_batch()]
     # This calls the native builder directly, because aiokafka's wrapper would triple the cost of a record.

@@ -26,10 +26,14 @@ AREA_MAPS = [{}, {"北京": "华北", "天津": "华北"}, {"北京": "上海", 
 
 
 def stumble(rng, world):
-    """Run some shards for a round or two, and perhaps lose all that is in memory."""
+    """Run some shards for a round or two, often as under a backlog, and perhaps lose their memory."""
     for _ in range(rng.randrange(3)):
         shards = list(world.driver.shards)
+        for shard in world.driver.shards.values():
+            shard.is_backlogged = rng.random() < 0.7
         world.driver.step(only=rng.sample(shards, rng.randint(1, len(shards))))
+        for shard in world.driver.shards.values():
+            shard.is_backlogged = False
         if rng.random() < 0.2:
             world.restart()
 
