@@ -124,6 +124,8 @@ class RuleTop(DetailGone):
     day: date
     rule: str
     top: list[MarkedValues]
+    more: int
+    """The values that `limit` left off, over all fields."""
 
 
 class TriedDay(Tally):

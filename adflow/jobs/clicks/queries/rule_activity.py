@@ -80,6 +80,7 @@ async def rule_top(
         "day": day,
         "rule": rule,
         "top": [] if gone else top,
+        "more": 0 if gone else sum(part["total"] - len(part["values"]) for part in top),
         **detail_gone(gone, "a rule's users, IPs and publishers cannot be ranked on them"),
     }
 

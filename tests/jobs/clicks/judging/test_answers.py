@@ -132,6 +132,7 @@ async def test_each_rules_clicks_by_day_quarter_and_value(after_history):
                 assert Counter(dict(zip(timeline["quarters"], row[name], strict=True))) == quarters
             top = await ask(world, "/api/rules/top", day=day, rule=row["rule"], limit=2)
             assert (len(top["top"]), top["detail_gone"]) == ((0, [day]) if day in recount.final else (3, []))
+            assert top["more"] == sum(max(0, part["total"] - 2) for part in top["top"])
             for part in top["top"]:
                 values = Counter(v for c in marked if (v := c.get(part["field"])) and v != ZERO_ID)
                 assert [(each["value"], each["marked"]) for each in part["values"]] == rank(values, 2)
