@@ -12,6 +12,7 @@ from typing import Any
 from aiokafka.errors import KafkaError
 
 from adflow.errors import UserError
+from adflow.local.ads import ads_file
 from adflow.local.click_traffic import CLICK_FIELDS
 from adflow.local.traffic import Record, Traffic, areas_file
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_producer
@@ -27,12 +28,19 @@ _KEPT = {"app_id", "api_token", "ban_threshold", "cache_mb", "log_format", "part
 
 def demo_settings(settings: Settings, folder: Path) -> Settings:
     """Also lays out the files that they name."""
-    areas, resources = folder / "areas.csv", folder / "resources"
+    areas, ads, resources = folder / "areas.csv", folder / "ads.csv", folder / "resources"
     with writing_to(folder):
         resources.mkdir(exist_ok=True)
         areas.write_text(areas_file(), encoding="utf-8")
+        ads.write_text(ads_file(), encoding="utf-8")
     undone = {name: Settings.model_fields[name].default for name in settings.model_fields_set - _KEPT}
-    own = {"areas": areas, "resource_dir": resources, "join_wait": 30, "click_fields": CLICK_FIELDS}
+    own = {
+        "areas": areas,
+        "ads": ads,
+        "resource_dir": resources,
+        "join_wait": 30,
+        "click_fields": CLICK_FIELDS,
+    }
     return settings.model_copy(update=undone | own)
 
 
