@@ -223,6 +223,7 @@ def test_every_route_answers_as_the_openapi_document_says(worker, traffic):
         "/api/rules/timeline": [f"?day={DAYS[1]}"],
         "/api/rules/top": [f"?day={DAYS[1]}&rule=blacklist"],
         "/api/bill": [f"?month={DAYS[1][:7]}"],
+        "/api/ads": ["?ad=1&ad=2"],
     }
     bodies = {
         "/api/blacklist": {"users": ["described"], "action": "allow", "reason": "a"},

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from adflow.jobs.clicks import ban_routes, rule_routes
 from adflow.jobs.clicks.ban_routes import RankedAd, Tally
+from adflow.jobs.clicks.queries.ad_names import ad_names
 from adflow.jobs.clicks.queries.bill import bill
 from adflow.jobs.clicks.queries.counts import counts
 from adflow.jobs.clicks.queries.days import days
@@ -181,6 +182,17 @@ class Bill(Days):
     """What keeps the bill open, and what it lacks."""
 
 
+class AdName(Shape):
+    ad: str
+    name: str | None
+    day: date
+    """The day whose name it is."""
+
+
+class AdNames(Shape):
+    ads: list[AdName]
+
+
 ROUTES = [
     Route(
         "GET",
@@ -203,6 +215,7 @@ ROUTES = [
     Route("GET", "/api/trend", "Valid clicks per ad in each minute of an hour", trend, Trend),
     Route("GET", "/api/clicks", "Single clicks with their verdicts", single_clicks, SingleClicks),
     Route("GET", "/api/bill", "What the valid clicks of a month or of some days come to", bill, Bill),
+    Route("GET", "/api/ads", "The names of some ads", ad_names, AdNames),
     *ban_routes.ROUTES,
     *rule_routes.ROUTES,
 ]

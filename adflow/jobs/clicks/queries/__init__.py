@@ -1,5 +1,6 @@
 """What can be asked of the click job, one query a module. See `adflow.engine.queries`."""
 
+from adflow.jobs.clicks.queries.ad_names import ad_names_part
 from adflow.jobs.clicks.queries.bill import bill_part
 from adflow.jobs.clicks.queries.blacklist import banned_part, newest_bans_part
 from adflow.jobs.clicks.queries.commands import command_progress_part, command_results_part
@@ -30,6 +31,7 @@ from adflow.jobs.clicks.queries.what_if import changed_bans_part, gains_part, mo
 from adflow.jobs.clicks.queries.why import why_part
 
 LOCAL_QUERIES = (
+    ad_names_part,
     banned_part,
     bill_part,
     busiest_series_part,
