@@ -2,15 +2,25 @@
 
 import json
 import time
-from collections import Counter
-from functools import cache
+from collections import Counter, defaultdict
+from functools import cache, partial
 
-from tests.chaos.comparisons import differences, in_mysql, in_redis, in_tables, pairs
-from tests.chaos.traffic import BAD_CLICK
+from tests.chaos.comparisons import (
+    differences,
+    in_mysql,
+    in_redis,
+    in_tables,
+    pairs,
+    stored_rows,
+    table,
+)
+from tests.chaos.traffic import ADS, BAD_CLICK
+from tests.chaos.verdicts import in_bills, in_single_clicks
 from tests.jobs.enrichment.workload import as_rejoin, rejoin
 from tests.jobs.searches import workload as keywords
 from tests.jobs.sessions import recount as sessions
 from tests.recount.clicks import Recount
+from tests.recount.tables import in_rule_tables
 
 _TASK = {"sampleSize": 20}
 
@@ -23,20 +33,16 @@ def audit(rig, patience_s):
     """Raises InexactError once the input is read and the same differences have stood for `patience_s`."""
     with rig.traffic.paused():
         paused_ms = time.time() * 1000
-        sent = rig.traffic.sent
-        recount = Recount(timezone=rig.zone).add(line for line in sent["click"] if line != BAD_CLICK)
-        # No click is added from here on, and each comparison asks the same of it.
-        for name in ("user_counts", "blacklist", "counts"):
-            setattr(recount, name, cache(getattr(recount, name)))
-        for (day,) in recount.counts("day"):
-            if day != rig.today:
-                recount.close(day)
 
         def has_read_all():
             workers = rig.workers[0].get("/api/status")["status"]["workers"]
             return all(worker["caught_up_ms"] and worker["caught_up_ms"] > paused_ms for worker in workers)
 
         rig.wait(has_read_all, "the workers to read all the input")
+        recount = _recount(rig)
+        # No click is added from here on, and each comparison asks the same of it.
+        for name in ("user_counts", "blacklist", "counts", "rule_offences"):
+            setattr(recount, name, cache(getattr(recount, name)))
         for compare in (_clicks, _other_jobs):
             before, since = None, 0
             while found := rig.wait(lambda: [differences(compare(rig, recount))], "answers")[0]:  # noqa: B023
@@ -47,9 +53,41 @@ def audit(rig, patience_s):
                 time.sleep(0.5)
 
 
+def _recount(rig):
+    """Timing decides under which version a day closes, so the app is asked, and held to what can be."""
+    recount, by_day = Recount(timezone=rig.zone), defaultdict(list)
+    for line in rig.traffic.sent["click"]:
+        if line != BAD_CLICK:
+            by_day[recount.day_of(json.loads(line)["time"])].append(line)
+    today = by_day.pop(rig.today)
+
+    def closed_days():
+        final = {
+            day: row.get("rules", 0)
+            for (day,), row in table(rig.workers[0], "day_totals").items()
+            if row["final"]
+        }
+        return final.keys() >= by_day.keys() and rig.workers[0].get("/api/rules")["judged"] and final
+
+    rig.wait(rig.rules.is_confirmed, "the last rules")
+    versions = rig.wait(closed_days, "the pass to end and the past days to close", timeout_s=400)
+    for day, least in zip(sorted(by_day, reverse=True), rig.least_versions, strict=True):
+        if not least <= versions[day] <= len(rig.rules.texts):
+            raise InexactError(f"{day} names version {versions[day]}, and was sent under {least}")
+    # A past day's users click on no other day, so the order in which the days closed does not matter.
+    for version, text in enumerate(["", *rig.rules.texts]):
+        recount.apply(text)
+        for day in (day for day in by_day if versions[day] == version):
+            recount.add(by_day[day]).close(day)
+    return recount.add(today)
+
+
 def _clicks(rig, recount):
     rejected = rig.traffic.sent["click"].count(BAD_CLICK)
     yield from in_tables(rig.workers[0], recount, rejected)
+    yield from in_rule_tables(partial(stored_rows, rig.workers[0]), recount)
+    yield from in_single_clicks(rig.app, rig.workers[0], recount)
+    yield from in_bills(rig.app, rig.workers[0], recount, ADS)
     yield from in_redis(rig.app, recount)
     yield from in_mysql(rig.app, recount)
 

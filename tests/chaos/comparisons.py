@@ -21,12 +21,21 @@ def differences(comparisons):
 
 def table(worker, name):
     """A stored table, from the parts of each key to its value."""
-    rows, cursor = {}, {}
+    return dict(stored_rows(worker, name))
+
+
+def stored_rows(worker, name):
+    """The same as pairs, in which a key comes once for each partition that has it."""
+    rows = every_row(worker, f"/api/tables/{name}", "rows")
+    return [(tuple(row["key"].values()), row["value"]) for row in rows]
+
+
+def every_row(worker, path, key, **query):
+    cursor = {}
     while cursor is not None:
-        page = worker.get(f"/api/tables/{name}", limit=10_000, **cursor)
-        rows |= {tuple(row["key"].values()): row["value"] for row in page["rows"]}
+        page = worker.get(path, limit=10_000, **query, **cursor)
+        yield from page[key]
         cursor = page["next"] and {"cursor": page["next"]}
-    return rows
 
 
 def in_tables(worker, recount, rejected=0):

@@ -5,14 +5,14 @@ import time
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from tests.chaos.traffic import CLICK_PARTITIONS
+from tests.chaos.traffic import CLICK_PARTITIONS, click_record
 from tests.support.log_faults import create_again, cut_tail, open_transaction
 
 
 def foreign_transaction(rig, kind):
     """Another producer holds a click partition back, and then aborts clicks that must never be counted."""
     topic, partition = rig.app.topic("click"), rig.random.randrange(CLICK_PARTITIONS)
-    aborted = [f"{int(time.time() * 1000)},p,c,aborted,1"] * 5
+    aborted = [click_record(int(time.time() * 1000), "p,c", "aborted", 1)] * 5
     with rig.blow(kind), open_transaction(rig.app.topics, topic, aborted, partition):
         _wait_for_warning(rig, f"holds back {topic}")
 
@@ -30,7 +30,7 @@ def lost_tail(rig, kind):
     """Every broker loses power, and with it a click partition's last records, which were already counted."""
     topic, partition = rig.app.topic("click"), rig.random.randrange(CLICK_PARTITIONS)
     # They come from a producer of their own, since the steady one could not go on after losing its records.
-    lines = [f"{int(time.time() * 1000)},p,c,tail-{len(rig.blows)},1"] * 60
+    lines = [click_record(int(time.time() * 1000), "p,c", f"tail-{len(rig.blows)}", 1)] * 60
     with rig.blow(kind), rig.traffic.paused():
         end = _end_offset(rig, topic, partition)
         rig.app.topics.send(topic, lines, partition)

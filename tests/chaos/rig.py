@@ -16,9 +16,11 @@ import redis
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
-from tests.chaos.traffic import BAD_CLICK, BEACON, CLICK_PARTITIONS, Traffic, midday_zone
+from tests.chaos.rule_changes import RuleChanges
+from tests.chaos.traffic import ADS, BEACON, CLICK_FIELDS, CLICK_PARTITIONS, Traffic, midday_zone
 from tests.chaos.traps import rig_workers
 from tests.jobs.enrichment.workload import write_file
+from tests.recount.bills import as_csv
 from tests.support import App, own_kafka, own_mysql, own_redis, until
 
 # Two workers then share them unevenly, and hand messages over both directly and through Kafka.
@@ -81,6 +83,9 @@ class Rig(ExitStack):
         self.zone = midday_zone()
         self.today = datetime.now(ZoneInfo(self.zone)).date().isoformat()
         self.workers = []
+        self.rules = RuleChanges(self.workers)
+        # For each day of long ago, from the latest back, the version that was in force before it was sent.
+        self.least_versions = []
         self.blows = []
         # How long each worker took to exit after SIGTERM.
         self.stops_s = []
@@ -98,6 +103,7 @@ class Rig(ExitStack):
         for server in (self.kafka, self.redis, self.mysql):
             server.start()
         (resources := self.folder / "resources").mkdir()
+        (ads := self.folder / "ads.csv").write_text(as_csv(ADS))
         app = App(
             self.folder / "app",
             self.kafka.address,
@@ -107,6 +113,9 @@ class Rig(ExitStack):
             partitions=PARTITIONS,
             timezone=self.zone,
             input_timezone="UTC",
+            click_fields=CLICK_FIELDS,
+            ads=ads,
+            keep_clicks=True,
             keep_days=_OPEN_S / 86_400,
             mysql_user_counts=True,
             resource_dir=resources,
@@ -115,6 +124,7 @@ class Rig(ExitStack):
         self.app = self.enter_context(app)
         # With small pages, retractions and closing days span several commits.
         self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or "", "CHAOS_PAGE_ROWS": "64"}
+        self._env["CHAOS_PASS_PAGES"] = "10"
         self.traffic = Traffic(app, self._seed, self._rate)
         for name, lines in self.traffic.files.items():
             write_file(resources, name, lines)
@@ -125,6 +135,16 @@ class Rig(ExitStack):
         app.topics.admin(lambda client: client.alter_configs(eager))
         self.wait(self._files_loaded, "the resource files")
         self.enter_context(self.traffic.flowing())
+        self.callback(self.rules.end)
+
+    def change_rules(self):
+        """Send the next version of the rules, without waiting for it."""
+        self.wait(self.rules.is_confirmed, "the last rules")
+        self.rules.send_next()
+
+    def send_past_day(self):
+        self.least_versions.append(len(self.rules.texts))
+        self.traffic.send_past_day()
 
     def wait(self, condition, what, timeout_s=180):
         """Poll while servers come and go."""
@@ -205,9 +225,8 @@ class Rig(ExitStack):
         self.blows.append(Blow(kind, sent, counted, time.monotonic() - began))
 
     def _work_in_flight(self):
-        sent = len(self.traffic.sent["click"])
+        good = len(self.traffic.sent["click"]) - self.traffic.uncounted
         [(counted,)] = self.app.sql("SELECT CAST(SUM(gross) AS SIGNED) FROM ad_day")
-        good = sent - self.traffic.sent["click"][:sent].count(BAD_CLICK)
         return (counted, good) if 0 < (counted or 0) < good else None
 
     def _files_loaded(self):

@@ -3,7 +3,8 @@
 A file `trap-PID` in the working folder names a point and an action, such as `before-commit kill`. When the
 worker next passes that point it renames the file to `sprung-PID` and acts. CHAOS_WITHOUT takes one of
 `SAFEGUARDS` out, CHAOS_PAGE_ROWS sizes the pages of long work, and CHAOS_TRIM_S is the time between trims of
-the shuffle topic. CHAOS_TOMBSTONE_MS is the least delete.retention.ms that the worker accepts.
+the shuffle topic. CHAOS_TOMBSTONE_MS is the least delete.retention.ms that the worker accepts. A pass under
+new rules takes CHAOS_PASS_PAGES pages in a round.
 """
 
 import asyncio
@@ -24,6 +25,7 @@ from adflow.engine.state.store import RocksStore
 # Before any rule imports it.
 batch.ROUND_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.ROUND_ROWS))
 
+from adflow.jobs.clicks.rules import rejudging  # noqa: E402
 from adflow.runtime import monitor, watchdog, worker  # noqa: E402
 from adflow.runtime.kafka import topics  # noqa: E402
 from adflow.worker import app  # noqa: E402
@@ -78,6 +80,13 @@ def _is_retracting():
     return any(position for view in views for _, position in view.rows(table).scan())
 
 
+def _is_judging():
+    """Whether a pass under new rules is committed in part."""
+    table = _worker.topology.tables["judged_by"]
+    passes = (_worker.view(shard).rows(table).get("rules", {}) for shard in _worker.status()["shards"])
+    return any(state.get("step") == "clicks" and state["after"] for state in passes)
+
+
 def _is_restoring():
     return _worker.status()["to_restore"] > 0
 
@@ -102,6 +111,7 @@ async def _begin(begin, producer):
 async def _commit(commit, producer):
     _pass("before-commit")
     _pass("retraction", _is_retracting)
+    _pass("pass", _is_judging)
     await commit(producer)
     _pass("after-commit")
 
@@ -111,6 +121,17 @@ def _run(run, batch):
     run(batch)
     if batch.stage == "count" and batch.messages:
         _pass("agent")
+
+
+@_around(rejudging, "_judge_clicks")
+def _judge_clicks(judge, changes, after):
+    shard = changes.batch.shard
+    share = shard.page_share
+    shard.page_share *= int(os.environ.get("CHAOS_PASS_PAGES", 1))
+    try:
+        return judge(changes, after)
+    finally:
+        shard.page_share = share
 
 
 @_around(RocksStore, "write")

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from random import Random
 
-from tests.chaos import input_faults
+from tests.chaos import input_faults, output_faults, rule_faults
 from tests.chaos import server_faults as servers
 from tests.chaos import worker_faults as workers
 from tests.chaos.audit import audit
@@ -44,9 +44,13 @@ FAULTS = {
     "mysql-emptied": (servers.mysql_emptied, 3),
     **servers.FAULTS,
     **input_faults.FAULTS,
+    **output_faults.FAULTS,
+    **rule_faults.FAULTS,
 }
 # Emptying an output would hide what earlier faults did to it, so one audit at the end is not enough.
 _AUDIT_EVERY = 15
+# The rules change as every so many faults begin. The first fault meets none.
+_RULES_EVERY = 6
 _TAKEOVER_S = 20
 _STOP_S = 10
 
@@ -64,7 +68,9 @@ def run(rig, kinds, patience_s=60):
         told = len(rig.blows)
         inject, _ = FAULTS[kind]
         with time_limit(STEP_LIMIT_S, f"the fault {kind}"):
-            rig.traffic.send_past_day()
+            rig.send_past_day()
+            if number % _RULES_EVERY == 2:
+                rig.change_rules()
             inject(rig, kind)
             rig.scale_to(2)
         for count, blow in enumerate(rig.blows[told:], told + 1):
@@ -97,4 +103,7 @@ def summary(rig):
         lines.append(f"The slowest of {len(rig.stops_s)} stops by SIGTERM took {max(rig.stops_s):.1f} s.")
     sent = ", ".join(f"{len(records):,} {kind} records" for kind, records in rig.traffic.sent.items())
     lines.append(f"Exact after {len(rig.blows)} faults: {sent}; {rig.traffic.past_days} days closed.")
+    lines.append(
+        f"{len(rig.rules.texts)} versions of the rules were applied, and every verdict was compared."
+    )
     return "\n".join(lines)

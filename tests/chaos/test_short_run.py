@@ -15,6 +15,7 @@ KINDS = [
     "broker-outage",
     "kill-after-commit",
     "redis-down",
+    "kill-in-pass",
     "mysql-frozen",
 ]
 
@@ -25,6 +26,7 @@ def test_faults_leave_every_number_exact_until_a_safeguard_is_taken_out(tmp_path
         rig.start()
         run(rig, KINDS)
         assert [blow.kind for blow in rig.blows] == KINDS
+        assert len(rig.rules.texts) == 3
 
         for worker in rig.workers:
             worker.env["CHAOS_WITHOUT"] = "restore"

@@ -5,6 +5,7 @@ more day of long ago, which closes a few seconds later.
 """
 
 import asyncio
+import json
 import threading
 import time
 from collections import deque
@@ -15,6 +16,7 @@ from random import Random
 
 from aiokafka import AIOKafkaProducer
 
+from tests.jobs.clicks.judging.planted import BROWSER, HOUR, Planter
 from tests.jobs.enrichment.workload import measurements, resource_files
 from tests.jobs.searches.workload import searches
 from tests.jobs.sessions.generate import actions, profiles
@@ -24,6 +26,11 @@ from tests.support import until
 BEACON = "beacon"
 CLICK_PARTITIONS = 5
 BAD_CLICK = "not a click"
+CLICK_FIELDS = ",".join(f"{name}={name}" for name in ("id", "ip", "agent", "publisher", "cost", "x_slot"))
+# The rows of the ads file. The other ads have no price.
+ADS = [
+    (str(ad), f"ad {ad}", f"campaign {ad % 3}", f"advertiser {ad % 2}", f"0.0{ad}", None) for ad in range(8)
+]
 _TICK_S = 0.05
 _SPAN_MS = 3 * 3_600_000
 _DAY_MS = 86_400_000
@@ -35,6 +42,13 @@ _ENDLESS = 10**9
 def midday_zone():
     """A zone where it is now about noon, so that no run meets a midnight."""
     return f"Etc/GMT{time.gmtime().tm_hour - 12:+d}"
+
+
+def click_record(time_ms, place, user, ad, **further):
+    """`place` is a province and a city, with a comma between them."""
+    province, city = place.split(",")
+    fields = {"time": time_ms, "province": province, "city": city, "user": str(user), "ad": str(ad)}
+    return json.dumps(fields | further)
 
 
 class Traffic:
@@ -55,9 +69,11 @@ class Traffic:
                 if action.time_ms < self._now_ms
             ),
         }
-        self._clicks = self._steady_clicks(Random(f"{seed} steady"))
+        self._clicks = self._mixed_clicks(Random(f"{seed} steady"))
         # What was handed to Kafka, by kind. At a pause, Kafka has confirmed all of it.
         self.sent = {kind: [] for kind in ("click", *self._streams)}
+        # How many of those clicks are bad or are resends.
+        self.uncounted = 0
         self._beacons = 0
         self._unsent_beacons = deque()
         self.past_days = 0
@@ -93,7 +109,7 @@ class Traffic:
         """Gives the number sent so far. They go with the next tick."""
         for partition in list(range(CLICK_PARTITIONS)) * 2:
             self._beacons += 1
-            line = f"{self._now_ms},{BEACON},{BEACON},b{self._beacons},{BEACON}"
+            line = click_record(self._now_ms, f"{BEACON},{BEACON}", f"b{self._beacons}", BEACON)
             self._unsent_beacons.append(("click", line, partition))
         return self._beacons
 
@@ -103,7 +119,10 @@ class Traffic:
         random, time_ms = self._random, self._now_ms - self.past_days * _DAY_MS
         users = [f"past-{self.past_days}-{number}" for number in range(220)]
         pairs = [(users[0], 1)] * 100 + [(users[1], 1)] * 101 + [(user, 2) for user in users]
-        lines = [f"{time_ms},{random.choice(_PLACES[:2])},{user},{ad}" for user, ad in pairs]
+        lines = [
+            click_record(time_ms + number * 997, random.choice(_PLACES[:2]), *pair, **_further(random))
+            for number, pair in enumerate(pairs)
+        ]
         partition = random.randrange(CLICK_PARTITIONS)
 
         async def send():
@@ -114,6 +133,30 @@ class Traffic:
 
         asyncio.run(send())
         self.sent["click"] += lines
+
+    def _mixed_clicks(self, random):
+        """The steady clicks, a fifth as many planted ones, and now and then a bad record or a resend."""
+        steady, planted, earlier = self._steady_clicks(random), self._planted_clicks(random), []
+        counted = set()
+        while True:
+            lines = [next(planted if random.random() < 1 / 6 else steady)]
+            earlier += lines
+            lines += random.choices([[], [BAD_CLICK], [random.choice(earlier)]], [97, 1, 2])[0]
+            for line in lines:
+                self.uncounted += line == BAD_CLICK or line in counted
+                counted.add(line)
+                yield line
+
+    def _planted_clicks(self, random):
+        planter, hour_ms = Planter(random), (self._now_ms - _SPAN_MS) // HOUR * HOUR
+        patterns = planter.honest + planter.fraud
+        while True:
+            for pattern in random.sample(patterns, len(patterns)):
+                made = [
+                    click_record(t, _PLACES[0], user, ad, **further)
+                    for t, user, ad, further, _ in pattern(hour_ms)
+                ]
+                yield from random.sample(made, len(made))
 
     def _steady_clicks(self, random):
         """Eight users at a time, each on the way to exactly 100 or 101 clicks on one ad, and a few others."""
@@ -131,9 +174,7 @@ class Traffic:
             user, ad = visits[index].pop()
             visits[index] = visits[index] or visit()
             time_ms = self._now_ms - random.randrange(12) * _SPAN_MS // 12 - random.randrange(120_000)
-            yield f"{time_ms},{random.choice(_PLACES)},{user},{ad}"
-            if random.random() < 0.01:
-                yield BAD_CLICK
+            yield click_record(time_ms, random.choice(_PLACES), user, ad, **_further(random))
 
     def _tick(self):
         """Yields the kind, the record and any partition."""
@@ -173,3 +214,15 @@ class Traffic:
             metadata_max_age_ms=2000,
             linger_ms=50,
         )
+
+
+def _further(random):
+    """A few addresses and one publisher have much of the traffic."""
+    return {
+        "id": f"{random.getrandbits(64):x}",
+        "ip": f"172.16.{random.randrange(2)}.{random.randrange(random.choice([2, 256]))}",
+        "agent": BROWSER,
+        "publisher": random.choice(["large", "large", "pub1", "pub2", ""]),
+        "cost": random.choice([f"0.{random.randrange(1000):03}", ""]),
+        "x_slot": random.choice(["top", "side"]),
+    }
