@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from adflow.engine.state.table import shard_of
 from adflow.jobs.clicks.queries.ledger import ledger
 from tests.jobs.clicks.judging.generate import USERS, changed_rules, hot_clicks, random_clicks, random_rules
 from tests.jobs.clicks.test_properties import ZONES, feed_in_pieces, stumble
@@ -180,3 +181,29 @@ async def test_the_ledger_balances_at_every_step_and_is_at_rest_only_when_right(
             stumble(rng, world)
         world.driver.settle()
         before = right
+
+
+@pytest.mark.parametrize("field", ["user", "ip"])
+@pytest.mark.parametrize("is_closing", [False, True], ids=["open", "closing"])
+async def test_one_click_that_tips_a_large_window_keeps_the_ledger_and_the_close_waiting(
+    make_world, small_pages, field, is_closing
+):
+    # The address has a partition that neither the user, the ad nor the day has.
+    size, first_lagging = 1000, shard_of("10.0.0.1", 5)
+    world = make_world(partitions=5, ban_threshold=10_000)
+    world.apply({"x": {"kind": "limit", "by": [field], "over": size, "per": "day"}})
+    click = (world.driver.now_ms(), "p", "c", "hot", "1", {"ip": "10.0.0.1"})
+    world.feed([click] * size)
+    world.driver.settle()
+    small_pages(32)
+    world.feed([click])
+    right = world.recount.ledger()
+    with world.passing(5 * DAY * is_closing):
+        world.driver.step(only=[0])
+        # Each partition lags in turn, so that the others come to rest without it.
+        for round_ in range(60):
+            world.driver.step(only=set(range(5)) - {(first_lagging + round_ // 6) % 5})
+            books = await ledger(world.driver)
+            assert books == right or books["in_flight"]
+    await world.check()
+    assert (right["invalid"], bool(world.recount.final)) == (size + 1, is_closing)
