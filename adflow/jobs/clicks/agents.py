@@ -42,11 +42,12 @@ from adflow.jobs.clicks.user_ads import keep_evidence
 from adflow.settings import Settings
 
 
-@agent()
+@agent(tables=(tables.DAY_MAPPINGS,))
 def route(batch: Batch) -> None:
     """Check each click and send it to its user's partition."""
     for day, clicks in batch.records.items():
         batch.scatter(channels.CLICKS, clicks, by=USER, day=day)
+        tables.count_read_by(batch.shard, day, tables.mapping_key(batch.settings), len(clicks))
 
 
 def _has_judged(batch: Batch, day: str) -> bool:

@@ -25,6 +25,7 @@ from adflow.jobs.clicks.tables import (
     RULE_TOPS,
     USER_ADS,
     USERS,
+    count_read_by,
     quarter_key,
 )
 from adflow.jobs.clicks.tallies import add_tallies, tallies_of_format_1
@@ -42,6 +43,7 @@ def _list_each_click(shard: Shard, key: str, row: list[Any]) -> None:
     entries = [
         (m * MINUTE_MS, province, city, MINUTE_ONLY, None) for m, province, city, n in sums for _ in range(n)
     ]
+    count_read_by(shard, day, "format 1", len(entries))
     is_allowed = BanState(**shard.rows(USERS).get(user, {})).allowed
     standing = BANNED if not is_valid else ALLOWED if is_allowed else CLEAR
     if not is_valid:

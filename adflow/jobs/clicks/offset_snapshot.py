@@ -13,13 +13,14 @@ from aiokafka import TopicPartition
 
 from adflow.admin.app import Offsets
 from adflow.admin.replica import ChangelogReplica
+from adflow.engine.access.forget import FORGOTTEN
 from adflow.engine.intake import INPUT_LOGS, REPLAYED
 from adflow.engine.rejects import RecordId, rejects_topic
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.engine.topology import FIRST_OFFSETS, POSITIONS
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks.tables import EVIDENCE, JUDGED_BY, OFFENCES, RETRACTIONS, USERS
-from adflow.jobs.clicks.verdict import is_valid
+from adflow.jobs.clicks.tables import EVIDENCE, JUDGED_BY, OFFENCES, RETRACTIONS, RULE_OFFENCES, USERS
+from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, is_valid
 from adflow.runtime.positions import InputLog
 
 SNAPSHOT_TABLES = (
@@ -29,14 +30,16 @@ SNAPSHOT_TABLES = (
     REPLAYED,
     USERS,
     OFFENCES,
+    RULE_OFFENCES,
+    FORGOTTEN,
     RETRACTIONS,
     EVIDENCE,
     JUDGED_BY,
 )
 
 _STAGE = "route"
-# A click takes this many messages: to `screen`, to `count` and `trend`, and to `rank`.
-_HOPS = 3
+# A click takes this many messages: to `screen`, `judge` and `mark`, to `count` and `trend`, and to `rank`.
+_HOPS = 5
 
 
 class OffsetSnapshot:
@@ -56,7 +59,16 @@ class OffsetSnapshot:
         self.open_days = {day for day, step in replica.steps("clicks").items() if step in ("open", "drain")}
         self._final_days = {day for day, step in replica.steps("clicks").items() if step == "final"}
         self._bans = {user: row["banned_from"] for user, row in replica.rows(USERS)}
-        self._invalid_for_good = {key for key, row in replica.rows(EVIDENCE) if row["invalid"]}
+        self._allowed = {user for user, row in replica.rows(USERS) if row.get("allowed")}
+        # Format 1 stored no standing, but had no other cause for an invalid click than a ban.
+        standings = (
+            (key, row.get("standing", BANNED if row["invalid"] else CLEAR))
+            for key, row in replica.rows(EVIDENCE)
+        )
+        self._final_standings = {key: standing for key, standing in standings if standing != CLEAR}
+        self._forgotten = {user: row["through"] for user, row in replica.rows(FORGOTTEN)}
+        # These users have had a command, so they may have been allowed.
+        self._commanded: set[str] = set()
         # These users' clicks may be counted either way.
         self.unsettled_users = {user for user, _ in replica.rows(RETRACTIONS)}
         judged = [row for stage, row in replica.rows(JUDGED_BY) if stage == "screen"]
@@ -84,19 +96,23 @@ class OffsetSnapshot:
         self.maybe_counted = self._by_partition(POSITIONS)
         self.logs.update((p, InputLog(**entry)) for p, entry in self._by_partition(INPUT_LOGS).items())
         self.days &= replica.kept_days("clicks")
-        for table in (USERS, RETRACTIONS, OFFENCES):
+        for table in (USERS, RETRACTIONS, OFFENCES, RULE_OFFENCES):
             self.unsettled_users |= {split_key(key)[0] for key in replica.changed(table)}
+        self._commanded = {user for user, row in replica.rows(USERS) if row.get("commands")}
         if "screen" in replica.changed(JUDGED_BY):
             self.threshold = None
         await self._find_rejects()
 
-    def verdict(self, day: str, user: str, ad: str) -> bool | None:
-        """Whether the tables count the click as valid, or None if they may do either."""
+    def standing(self, day: str, user: str, ad: str) -> tuple[bool | None, bool | None]:
+        """Whether the tables count the click as a banned user's, and as an allowed one's. None is either."""
+        is_known = user in self._bans
         if day in self._final_days:
-            return user not in self._bans or join_key(day, user, ad) not in self._invalid_for_good
-        if user in self.unsettled_users or (user in self._bans and day not in self.open_days):
-            return None
-        return is_valid(day, self._bans.get(user))
+            if not is_known or day > self._forgotten.get(user, ""):
+                standing = self._final_standings.get(join_key(day, user, ad)) if is_known else CLEAR
+                return standing == BANNED, standing == ALLOWED
+        elif user not in self.unsettled_users and (not is_known or day in self.open_days):
+            return not is_valid(day, self._bans.get(user)), user in self._allowed
+        return None, None if user in self._commanded else False
 
     async def _find_rejects(self) -> None:
         """Whether a click came too late or too early cannot be told afterwards, so this is taken on trust."""

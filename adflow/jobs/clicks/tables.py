@@ -4,11 +4,21 @@ from collections.abc import Mapping
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
-from adflow.engine.state.table import Retention, Spread, Table
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.table import Retention, Spread, Table, join_key
 from adflow.jobs.clicks.hours import HOUR_TABLES
+from adflow.settings import Settings
 
 QUARTER_MS = 15 * MINUTE_MS
 
+DAY_MAPPINGS = Table(
+    "day_mappings",
+    "?",
+    ("day", "mapping"),
+    "How many of the day's records were read by a field mapping. It tells `verify` what it can recount.",
+    Retention.HISTORY,
+    sharded_by=Spread.SUMMED,
+)
 USER_ADS = Table(
     "user_ads",
     "U",
@@ -354,6 +364,15 @@ OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
 def hour_key(hour: int) -> str:
     """Padded, so that hours sort as text."""
     return f"{hour:07}"
+
+
+def mapping_key(settings: Settings) -> str:
+    return " ".join((settings.click_fields or "no mapping").split())
+
+
+def count_read_by(shard: Shard, day: str, mapping: str, records: int) -> None:
+    rows, key = shard.rows(DAY_MAPPINGS), join_key(day, mapping)
+    rows.put(key, rows.get(key, 0) + records)
 
 
 def quarter_key(time_ms: int) -> str:

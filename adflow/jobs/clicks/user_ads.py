@@ -106,8 +106,9 @@ class UserRows:
 
 
 def add_evidence(evidence: dict[str, Any] | None, versions: Versions, row: list[Any]) -> dict[str, Any]:
-    """Add a row of `user_ads` to a row of `evidence`. Format 1 stored no `reasons`."""
+    """Add a row of `user_ads` to a row of `evidence`. Format 1 stored no `reasons` and no `standing`."""
     evidence = evidence or {"gross": 0, "invalid": 0, "minutes": {}}
+    evidence["standing"] = row[STANDING]
     minutes, reasons = evidence["minutes"], evidence.setdefault("reasons", {})
     for entry, (reason, _) in zip(row[ENTRIES], verdicts_of(versions, row), strict=True):
         minute = str(entry[TIME] // MINUTE_MS)

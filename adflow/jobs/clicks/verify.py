@@ -3,50 +3,46 @@
 Each number gets a lower and an upper bound, which are equal unless traffic touched it during the check.
 """
 
-import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import repeat
 from typing import Any
 
-from adflow.admin.app import Offsets
 from adflow.admin.replica import ChangelogReplica
-from adflow.engine.days.dates import MINUTE_MS, day_of_minute
-from adflow.engine.state.table import Table, join_key, split_key
-from adflow.formats.decoder import decoder_for
+from adflow.engine.rejects import INTAKE
+from adflow.engine.state.table import split_key
 from adflow.jobs.clicks.offset_snapshot import SNAPSHOT_TABLES, OffsetSnapshot
+from adflow.jobs.clicks.recount_bills import compare_months, compare_terms
+from adflow.jobs.clicks.recount_input import load_clicks
+from adflow.jobs.clicks.recount_rules import ADD_COSTS, JUDGE, MAX_COST, RULE_TABLES, mark_day
 from adflow.jobs.clicks.redis_last_hour import minute_label
-from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.clicks.tables import COUNTS, DAY_TOTALS, LEDGER, OFFENCES, TOP_ADS, TREND, USERS
+from adflow.jobs.clicks.rules_snapshot import RULES_TABLES, RulesSnapshot
+from adflow.jobs.clicks.stored_numbers import NUMBERS, stored_numbers, threshold_offences
+from adflow.jobs.clicks.tables import (
+    AD_MONTHS,
+    LEDGER,
+    RULE_OFFENCES,
+    USERS,
+)
 from adflow.jobs.clicks.verdict import SHARED_IDS, BanState
 from adflow.outputs.findings import Check, Difference
-from adflow.runtime.kafka.log_identity import compare_logs
-from adflow.runtime.kafka.reader import reading
 
-RECOUNT_TABLES = (*SNAPSHOT_TABLES, COUNTS, DAY_TOTALS, LEDGER, TOP_ADS, TREND)
-
-# By name: the table that holds the number, what it counts, and the parts of its key after the day.
-_NUMBERS: dict[str, tuple[Table, str, tuple[str, ...]]] = {
-    "day gross": (DAY_TOTALS, "gross", ()),
-    "day valid": (DAY_TOTALS, "valid", ()),
-    "gross": (COUNTS, "gross", ("ad", "province", "city")),
-    "valid": (COUNTS, "valid", ("ad", "province", "city")),
-    "minute": (TREND, "valid", ("ad", "minute")),
-    "rank": (TOP_ADS, "valid", ("province", "position")),
-    "ranked ad": (TOP_ADS, "valid", ("province", "ad")),
-    "offence": (OFFENCES, "offences", ("user", "ad")),
-}
+RECOUNT_TABLES = (
+    *SNAPSHOT_TABLES,
+    *RULES_TABLES,
+    INTAKE,
+    AD_MONTHS,
+    LEDGER,
+    *(table for table, _, _ in NUMBERS.values()),
+)
 _TABLES = """
-CREATE TABLE clicks (day, minute, province, city, user, ad, sure, valid);
 CREATE TABLE stored (name, day, key, number);
 CREATE TABLE bounds (name, day, key, low, high);
 """
 # A click that is on its way counts as valid until the news that it is not has caught up with it.
-_VALID = "sum(sure AND valid IS 1) AS valid_low, sum(NOT sure OR valid IS NOT 0) AS valid_high"
+_VALID = "sum(sure AND valid IS 1) AS valid_low, sum(most - (sure AND valid IS 0)) AS valid_high"
 _COUNT = f"""
 CREATE TABLE cities AS
-    SELECT day, ad, province, city, sum(sure) AS low, count(*) AS high, {_VALID}
+    SELECT day, ad, province, city, sum(sure) AS low, sum(most) AS high, {_VALID}
     FROM clicks GROUP BY day, ad, province, city;
 CREATE TABLE provinces AS
     SELECT day, province, ad, sum(valid_low) AS low, sum(valid_high) AS high
@@ -70,7 +66,7 @@ INSERT INTO bounds SELECT 'rank', day, province || '\t' || position, low, high F
 """
 _COUNT_OFFENCES = f"""
 INSERT INTO bounds SELECT 'offence', day, user || '\t' || ad, sum(sure) > :threshold, 1
-FROM clicks WHERE user NOT IN {SHARED_IDS} GROUP BY day, user, ad HAVING count(*) > :threshold
+FROM clicks WHERE user NOT IN {SHARED_IDS} GROUP BY day, user, ad HAVING sum(most) > :threshold
 """
 _COMPARE = """
 CREATE TABLE compared AS
@@ -80,7 +76,7 @@ SELECT name, day, key, sum(low) AS low, sum(high) AS high, sum(number) AS number
 ) GROUP BY day, name, key
 """
 _SURPLUS = """
-SELECT ? - (SELECT count(*) FROM clicks), total(number - high)
+SELECT ? - (SELECT total(most) FROM clicks), total(number - high)
 FROM compared WHERE name = 'gross' AND number > high
 """
 
@@ -88,127 +84,84 @@ FROM compared WHERE name = 'gross' AND number > high
 async def recount(replica: ChangelogReplica, check: Check) -> None:
     await replica.catch_up()
     snapshot = OffsetSnapshot(replica)
+    rules = RulesSnapshot(replica, snapshot.open_days)
     await snapshot.drain()
     replica.sql.executescript(_TABLES)
-    replica.sql.executemany("INSERT INTO stored VALUES (?, ?, ?, ?)", _stored_numbers(replica))
+    replica.sql.executemany("INSERT INTO stored VALUES (?, ?, ?, ?)", stored_numbers(replica))
     ever_counted = sum(gross for stage, (gross, _) in replica.rows(LEDGER) if stage == "rank")
+    resends = sum(row.get("duplicate", 0) for stage, row in replica.rows(INTAKE) if stage == "route")
     await snapshot.finish()
-    gone = await _load_clicks(replica, snapshot, check)
+    rules.finish()
+    gone = await load_clicks(replica, snapshot, check, int(time.time() * 1000))
+    judged_days = _judge(replica, snapshot, rules, is_some_gone=gone > 0)
+    check.notes += rules.notes(snapshot.days)
     replica.sql.executescript(_COUNT)
     if snapshot.threshold is not None:
         replica.sql.execute(_COUNT_OFFENCES, {"threshold": snapshot.threshold})
+    has_costs = _add_costs(replica, check)
     replica.sql.execute(_COMPARE)
     # The surplus is taken over all time, to cover expired days, and row by row, to find one wrong row.
     surplus = max(replica.sql.execute(_SURPLUS, [ever_counted]).fetchone())
-    _compare_numbers(replica, snapshot, check, excused=gone > 0 and surplus <= gone)
+    alike = set(filter(rules.is_read_alike, judged_days))
+    days = dict.fromkeys(NUMBERS, snapshot.days) | {"reason": judged_days, "rule offence": judged_days}
+    days |= dict.fromkeys(("priced", "publisher", "rule marked", "rule invalid"), alike)
+    days["offence"] = snapshot.open_days if snapshot.threshold is not None else set()
+    days["cost"] = alike if has_costs else set()
+    _compare_numbers(replica, days, check, excused=gone > 0 and surplus <= gone)
     _compare_bans(replica, snapshot, check)
+    _compare_resends(replica, rules, check, resends, gone)
+    compare_terms(replica, snapshot.open_days, check)
+    compare_months(replica, snapshot.days, check)
 
 
-def _stored_numbers(replica: ChangelogReplica) -> Iterator[tuple[str, str, str, int]]:
-    for day, row in replica.rows(DAY_TOTALS):
-        yield "day gross", day, "", row["gross"]
-        yield "day valid", day, "", row["gross"] - row["invalid"]
-    for key, (gross, invalid) in replica.rows(COUNTS):
-        day, _, rest = key.partition("\t")
-        yield "gross", day, rest, gross
-        yield "valid", day, rest, gross - invalid
-    for key, counts in replica.rows(TREND):
-        day, hour, ad = split_key(key)
-        yield from (("minute", day, f"{ad}\t{m}", n) for m, n in enumerate(counts, int(hour) * 60) if n)
-    for key, ads in replica.rows(TOP_ADS):
-        day, kind, province = split_key(key)
-        for position, (ad, clicks) in enumerate(ads if kind == "province" else (), 1):
-            yield "rank", day, join_key(province, str(position)), clicks
-            yield "ranked ad", day, join_key(province, ad), clicks
-    for user, day, ad in _offences(replica):
-        yield "offence", day, join_key(user, ad), 1
+def _add_costs(replica: ChangelogReplica, check: Check) -> bool:
+    [(total,)] = replica.sql.execute("SELECT total(high * cost) FROM reasons")
+    if total < MAX_COST:
+        replica.sql.execute(ADD_COSTS)
+    else:
+        check.notes.append("The clicks' costs add up to too much to be checked.")
+    return bool(total < MAX_COST)
 
 
-def _offences(replica: ChangelogReplica) -> Iterator[list[str]]:
-    """The user, day and ad of each. Those that release 1 stored for a shared id are only history."""
-    keys = (split_key(key) for key, _ in replica.rows(OFFENCES))
-    return ([user, day, ad] for user, day, ad in keys if user not in SHARED_IDS)
-
-
-async def _find_range(
-    replica: ChangelogReplica, snapshot: OffsetSnapshot, check: Check
-) -> tuple[Offsets, Offsets, float]:
-    """The range of what the workers have read and Kafka still has, and how many offsets are gone."""
-    app, positions = replica.app, snapshot.maybe_counted
-    partitions = positions.keys() & await app.partitions(app.settings.click_topic)
-    starts, ends = await app.starts(partitions), await app.ends(partitions)
-    logs = await compare_logs(app.admin, {p: snapshot.logs[p].identity(positions[p]) for p in partitions})
-    async with reading(app.settings) as reader:
-        stable = await reader.offsets(partitions, "end")
-    if held := sum(max(0, ends[p] - stable[p]) for p in partitions):
-        check.notes.append(f"{held:,} offsets are in or behind an open transaction, and are not counted yet.")
-    gone = math.inf if snapshot.earlier_topics else 0
-    for partition, position in positions.items():
-        first, log = snapshot.firsts.get(partition, 0), snapshot.logs[partition]
-        shared_end = logs[partition].shared_end if partition in logs else None
-        end = min(position, ends.get(partition, 0), position if shared_end is None else shared_end)
-        start = min(max(first, starts.get(partition, 0)), end)
-        starts[partition], ends[partition] = start, end
-        gone += position - first - (end - start) + log.truncated
-        if log.notice:
-            check.notes.append(log.notice)
-        if end < position:
-            check.notes.append(
-                f"Kafka no longer has what was read of partition {partition.partition} from offset {end} on."
+def _judge(
+    replica: ChangelogReplica, snapshot: OffsetSnapshot, rules: RulesSnapshot, *, is_some_gone: bool
+) -> set[str]:
+    """Give each click its verdict. Returns the days whose rules are known."""
+    sql, judged_days = replica.sql, set()
+    sql.executescript(RULE_TABLES)
+    held = dict(sql.execute("SELECT day, sum(sure_records) FROM clicks GROUP BY day"))
+    for day in sorted(held.keys() | snapshot.days):
+        if not rules.is_read_alike(day):
+            # The workers may have read no id, and so have counted each resend.
+            sql.execute("UPDATE clicks SET most = records WHERE day = ? AND records > 1", [day])
+        if day in snapshot.days:
+            is_partial = is_some_gone and held.get(day, 0) < rules.records[day]
+            mark_day(
+                sql, day, of_day := rules.rules_of(day), replica.app.settings.zone, is_partial=is_partial
             )
-    if snapshot.earlier_topics:
-        check.notes.append(f"The workers have also read {', '.join(sorted(snapshot.earlier_topics))}.")
-    return starts, ends, gone
-
-
-async def _load_clicks(replica: ChangelogReplica, snapshot: OffsetSnapshot, check: Check) -> float:
-    """Fill `clicks`, and give the most clicks that the workers may have read and Kafka no longer has."""
-    app, zone = replica.app, replica.app.settings.zone
-    starts, ends, gone = await _find_range(replica, snapshot, check)
-    decoder, now_ms, unreadable = decoder_for(CLICK, app.settings), int(time.time() * 1000), 0
-    async for partition, records in app.read(starts, ends):
-        number, counted = partition.partition, snapshot.counted.get(partition, 0)
-        rejected, replaying = snapshot.rejected[number], snapshot.replaying[number]
-        records = [record for record in records if (record.offset, None) not in rejected]
-        values = [record.value for record in records]
-        await decoder.prepare(values)
-        chunk = decoder.decode(partition.topic, number, [record.offset for record in records], values, now_ms)
-        if gone and any(chunk.lines):
-            gone = math.inf  # Each value that is gone may have held any number of clicks.
-        located = list(zip(chunk.offsets, chunk.lines or repeat(None), strict=False))
-        unreadable += sum(located[index] not in rejected for index, _, _ in chunk.rejects)
-        rows = []
-        for index, (time_ms, province, city, user, ad) in zip(chunk.accepted, chunk.rows, strict=True):
-            if located[index] in rejected:
-                continue
-            minute, offset = time_ms // MINUTE_MS, chunk.offsets[index]
-            day = day_of_minute(minute, zone)
-            sure = offset < counted and replaying.isdisjoint((located[index], (offset, None)))
-            rows.append((day, minute, province, city, user, ad, sure, snapshot.verdict(day, user, ad)))
-        replica.sql.executemany("INSERT INTO clicks VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
-    if unreadable:
-        check.notes.append(
-            f"{unreadable:,} records are no listed rejects, yet cannot be read with this command's settings; "
-            "give it the workers' ADFLOW_CLICK_FIELDS, ADFLOW_SEPARATOR and ADFLOW_TIME_FORMAT."
-        )
-    return gone
+            judged_days |= set() if of_day is None else {day}
+    sql.executescript(JUDGE)
+    return judged_days
 
 
 def _compare_numbers(
-    replica: ChangelogReplica, snapshot: OffsetSnapshot, check: Check, *, excused: bool
+    replica: ChangelogReplica, days: dict[str, set[str]], check: Check, *, excused: bool
 ) -> None:
-    """A number above its bounds is `excused` if the clicks that have left Kafka can account for all such."""
-    offence_days = snapshot.open_days if snapshot.threshold is not None else set()
+    """`days` has the days on which each kind of number can be checked.
+
+    A number above its bounds is `excused` if the clicks that have left Kafka can account for all such.
+    """
     check.compared, moving, partial_days = 0, 0, set()
     for name, day, key, low, high, number in replica.sql.execute("SELECT * FROM compared"):
-        if day not in (offence_days if name == "offence" else snapshot.days):
+        if day not in days[name]:
             continue
         check.compared += 1
-        moving += low != high
+        # The other days have a note of their own.
+        moving += low != high and day in days["rule marked"]
         if number > high and excused:
             partial_days.add(day)
         elif not low <= number <= high:
-            table, counted, parts = _NUMBERS[name]
+            table, counted, parts = NUMBERS[name]
             row: dict[str, Any] = {"day": day, **dict(zip(parts, split_key(key), strict=False))}
             if "minute" in row:
                 row["minute"] = minute_label(int(row["minute"]), replica.app.settings.zone)
@@ -223,9 +176,25 @@ def _compare_numbers(
         )
 
 
+def _compare_resends(
+    replica: ChangelogReplica, rules: RulesSnapshot, check: Check, resends: int, gone: float
+) -> None:
+    """The ledger counts them over all time, and any record that has left Kafka may have been one."""
+    query = "SELECT total(max(0, sure_records - most)), total(records - 1) FROM clicks"
+    low, high = map(int, replica.sql.execute(query).fetchone())
+    is_all_known = not gone and all(map(rules.is_read_alike, rules.mappings))
+    if resends < low or (resends > high and is_all_known):
+        expected = low if low == high else f"{low} to {high}"
+        check.add(
+            Difference(INTAKE.name, {"stage": "route"}, {"duplicate": expected}, {"duplicate": resends})
+        )
+
+
 def _compare_bans(replica: ChangelogReplica, snapshot: OffsetSnapshot, check: Check) -> None:
     offence_days = defaultdict(list)
-    for user, day, _ in _offences(replica):
+    for user, day, _ in sorted(
+        [*threshold_offences(replica), *(split_key(key) for key, _ in replica.rows(RULE_OFFENCES))]
+    ):
         offence_days[user].append(day)
     ban_states = dict(replica.rows(USERS))
     for user in sorted({*ban_states, *offence_days} - snapshot.unsettled_users):

@@ -1,0 +1,82 @@
+"""The SQL of `adflow verify` gives the recount's numbers, and bounds them while clicks are on their way."""
+
+import random
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+
+from adflow.jobs.clicks.recount_input import CLICK_TABLES, Accepted, add_clicks
+from adflow.jobs.clicks.recount_rules import ADD_COSTS, JUDGE, RULE_TABLES, mark_day
+from adflow.jobs.clicks.rules.file import parse_rules
+from tests.jobs.clicks.judging.generate import as_toml, random_clicks, random_rules
+from tests.jobs.clicks.test_properties import ZONES
+from tests.jobs.clicks.world import DAY
+from tests.recount.clicks import Recount
+from tests.recount.rules import canonical
+
+
+def recount_of(rows, text, zone):
+    recount = Recount(threshold=10_000, timezone=zone).apply(text)
+    for row in rows:
+        recount.click(*row)
+    recount.command("u1", "allow", 0)
+    recount.command("u2", "ban", 0)
+    return recount
+
+
+def numbers_of(recount):
+    numbers = Counter(("rule offence", day, f"{user}\t{rule}") for user, day, rule in recount.rule_offences())
+    for click, names, reason in recount.marks():
+        day, ad, reason = click["day"], click["ad"], reason or ""
+        numbers.update(("rule marked", day, name) for name in names)
+        numbers["rule invalid", day, reason] += bool(reason)
+        numbers["publisher", day, f"{ad}\t{click.get('publisher', 'unknown')}\t{reason}"] += 1
+        numbers["reason", day, f"{ad}\t{reason}"] += 1
+        numbers["priced", day, f"{ad}\t{reason}"] += "cost" in click
+        numbers["cost", day, f"{ad}\t{reason}"] += int(Decimal(click.get("cost", 0)) * 10**6)
+    return numbers
+
+
+def bounds_of(sure, unsure, text, zone):
+    """A user's standing is known only if it is the same with and without the clicks that are not sure."""
+    least, most = (recount_of(rows, text, zone) for rows in (sure, sure + unsure))
+    accepted, bans = [], [least.blacklist(), most.blacklist()]
+    for number, (time_ms, province, city, user, ad, further) in enumerate(sure + unsure):
+        day, extras = most.day_of(time_ms), {name: canonical(name, v) or None for name, v in further.items()}
+        first, second = (each.get(user, "never") <= day for each in bans)
+        click = (time_ms, province, city, user, ad, extras)
+        accepted.append(
+            Accepted(click, day, number < len(sure), first if first == second else None, user == "u1")
+        )
+    with closing(sqlite3.connect(":memory:")) as sql:
+        sql.executescript(f"CREATE TABLE bounds (name, day, key, low, high); {CLICK_TABLES} {RULE_TABLES}")
+        add_clicks(sql, reversed(accepted))
+        for day in most.open_days():
+            mark_day(
+                sql, day, [(rule, True) for rule in parse_rules(text).rules], most.zone, is_partial=False
+            )
+        sql.executescript(JUDGE + ADD_COSTS)
+        return {tuple(key): (low, high) for *key, low, high in sql.execute("SELECT * FROM bounds") if high}
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_bounds_are_exact_at_rest_and_hold_for_any_share_of_the_clicks_on_their_way(seed):
+    rng = random.Random(seed)
+    zone, now_ms = ZONES[seed % len(ZONES)]
+    rows = random_clicks(rng, 300, now_ms, now_ms + 2 * DAY)
+    rng.shuffle(rows)
+    text = as_toml(random_rules(rng, [Recount(timezone=zone).day_of(now_ms + DAY)]))
+
+    expected = numbers_of(recount_of(rows, text, zone))
+    assert bounds_of(rows, [], text, zone) == {key: (number, number) for key, number in (+expected).items()}
+
+    sure, unsure = rows[:250], rows[250:]
+    bounds = bounds_of(sure, unsure, text, zone)
+    for size in (0, 25, len(unsure)):
+        numbers = numbers_of(recount_of(sure + rng.sample(unsure, size), text, zone))
+        for key in numbers.keys() | bounds:
+            low, high = bounds.get(key, (0, 0))
+            assert low <= numbers[key] <= high, key
