@@ -21,13 +21,15 @@ RECENT_REJECTS = Table(
     "recent_rejects",
     "r",
     ("stage", "slot"),
-    "The newest rejects, with values cut short.",
+    "The newest rejects, and the newest of each reason, with values cut short.",
     sharded_by=Spread.LOCAL,
 )
 
 _VALUE_LIMIT_BYTES = 64 * 1024
 _RECENT_VALUE_LIMIT_BYTES = 1024
 _RECENT_SLOTS = 100
+# A flood of one reason must leave some examples of the others.
+_SLOTS_PER_REASON = 10
 
 
 class Reject(NamedTuple):
@@ -92,13 +94,16 @@ def add_to_intake(shard: Shard, stage: str, **amounts: int) -> dict[str, Any]:
 def count_records(batch: Batch, read: int, rejects: Sequence[Reject], skipped: int = 0) -> None:
     """Count `read` records for the stage, of which `rejects` go to the rejects topic."""
     intake = add_to_intake(batch.shard, batch.stage, read=read, rejected=len(rejects), skipped=skipped)
+    slots = {}
     for reject in rejects:
-        intake["reasons"][reject.reason] = intake["reasons"].get(reject.reason, 0) + 1
+        count = intake["reasons"][reject.reason] = intake["reasons"].get(reject.reason, 0) + 1
+        slots[f"{reject.reason} {count % _SLOTS_PER_REASON}"] = reject
     origin = {"job": batch.job, "stage": batch.stage, "time_ms": batch.now_ms}
     for age, reject in enumerate(reversed(rejects[-_RECENT_SLOTS:])):
-        slot = (intake["rejected"] + intake["replayed"] - age) % _RECENT_SLOTS
+        slots[f"{(intake['rejected'] + intake['replayed'] - age) % _RECENT_SLOTS:02}"] = reject
+    for slot, reject in slots.items():
         report = describe(reject, _RECENT_VALUE_LIMIT_BYTES) | origin
-        batch.rows(RECENT_REJECTS).put(join_key(batch.stage, f"{slot:02}"), report)
+        batch.rows(RECENT_REJECTS).put(join_key(batch.stage, slot), report)
     lines = dump_all([describe(reject) | origin for reject in rejects])
     batch.emit(rejects_topic(batch.settings), [(None, line) for line in lines])
 

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from adflow.runtime.worker import Worker
 from adflow.web.api import ROUTES
+from adflow.web.departures import DEPARTURES
 from adflow.web.downloads import serve_or_download
 from adflow.web.guard import Guard, check_bind
 from adflow.web.known_tokens import KnownTokens
@@ -29,6 +30,7 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
     guard = Guard(worker, named_tokens)
     if worker.settings.api_token:
         web_app.cleanup_ctx.append(named_tokens.keep_fresh)
+    web_app.cleanup_ctx.append(partial(DEPARTURES.watch, worker))
     web_app.middlewares.extend([errors_as_json, guard.middleware])
     web_app.on_response_prepare.append(add_headers)
     web_app.on_cleanup.append(lambda _: peers.close())

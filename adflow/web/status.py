@@ -9,6 +9,7 @@ from adflow.engine.queries.rejects import rejects
 from adflow.errors import UnavailableError
 from adflow.runtime.worker import Worker
 from adflow.web.cluster import WorkerCluster
+from adflow.web.departures import DEPARTURES, other_workers
 from adflow.web.peers import STATUS_PATH
 from adflow.web.responses import json_response
 from adflow.web.route import Shape
@@ -39,10 +40,17 @@ class WorkerReport(Shape):
     state_bytes: int = 0
 
 
+class Departure(Shape):
+    url: str
+    left_ms: int
+
+
 class Status(Shape):
     ready: bool
     problems: list[str]
     workers: list[WorkerReport]
+    left: list[Departure]
+    """The workers whose partitions moved away in the last 24 hours, while the one that was asked ran."""
     lost: dict[str, int] | None
     """By job, the records that Kafka deleted before they were read."""
 
@@ -58,7 +66,8 @@ def own_status(worker: Worker) -> dict[str, Any]:
 async def cluster_status(cluster: WorkerCluster) -> dict[str, Any]:
     """The worker that was asked comes first, with no `url`. Then those that hold a partition."""
     try:
-        urls, problems = sorted(set(filter(None, cluster.worker.owners().values()))), []
+        urls, problems = other_workers(cluster.worker), []
+        DEPARTURES.see(urls, cluster.now_ms())
     except UnavailableError as error:
         urls, problems = [], [str(error)]
     others = await asyncio.gather(*(_peer_status(cluster, url) for url in urls))
@@ -71,6 +80,7 @@ async def cluster_status(cluster: WorkerCluster) -> dict[str, Any]:
         "ready": not problems,
         "problems": list(dict.fromkeys(problems)),
         "workers": workers,
+        "left": DEPARTURES.listed(),
         "lost": None if problems else await _lost_records(cluster),
     }
 

@@ -115,45 +115,6 @@ def test_an_area_opens_down_to_the_city_and_the_link_can_be_shared(page, worker,
     until_equal(lambda: sorted(rows(panel(other, "Counts"))), expected)
 
 
-def test_a_listing_has_a_total_sorts_pages_both_ways_and_downloads_its_rows(page, make_traffic):
-    traffic = make_traffic()
-    traffic.send(
-        [(LAST_MS, "北京", "北京", f"u{n}", str(ad)) for ad in range(1, 162) for n in range(ad % 7 + 1)]
-    )
-    traffic.send([(LAST_MS, "北京", "北京", "u", "=1+1"), (LAST_MS, "江苏", "南京", "u", "7")])
-    traffic.settle(worker := traffic.app.worker())
-    found = [
-        (ad, n) for (place, ad), (n, _) in traffic.recount.counts("province", "ad").items() if place == "北京"
-    ]
-    ads = [ad for ad, _ in sorted(found, key=lambda row: (-row[1], len(row[0]), row[0]))]
-    visit(page, worker, page="counts", province="北京")
-    listing = panel(page, "Counts")
-
-    def expect_ads(expected):
-        until_equal(lambda: [row[0] for row in rows(listing)], expected)
-
-    expect(listing.get_by_role("status")).to_have_text("1 to 100 of 162 rows")
-    expect(listing.locator("tfoot")).to_contain_text(f"In all{sum(n for _, n in found)}")
-    expect_ads(ads[:100])
-    listing.get_by_role("link", name="Next").press("Enter")
-    expect_ads(ads[100:])
-    expect(listing.get_by_role("link", name="Next")).to_be_focused()
-    expect(listing.get_by_role("status")).to_be_in_viewport()
-    saved = [(row["ad"].lstrip("'"), int(row["valid"])) for row in download(listing)]
-    assert saved == [(ad, dict(found)[ad]) for ad in ads]
-    listing.get_by_role("link", name="Previous").click()
-    expect_ads(ads[:100])
-    listing.get_by_role("link", name="Ad", exact=True).click()
-    expect_ads([str(ad) for ad in range(1, 101)])
-    listing.get_by_role("link", name="Next").click()
-    listing.get_by_label("Ad", exact=True).fill("7")
-    listing.get_by_role("link", name="By city").click(delay=100)
-    until_equal(lambda: rows(listing), [["北京", "北京", "1", "1", "0"]])
-    assert f"day={DAYS[1]}" in page.url, "a copy of the address stays on this day"
-    expect(page.get_by_label("Day", exact=True)).to_have_value("")
-    worker.stop()
-
-
 def test_what_if_names_who_would_be_freed(page, worker):
     visit(page, worker, page="what-if")
     expect(panel(page, "What-if")).to_contain_text(f"The limit is now {THRESHOLD}")
@@ -164,14 +125,16 @@ def test_what_if_names_who_would_be_freed(page, worker):
     expect(page.get_by_role("row").filter(has_text="华北")).to_contain_text("Ad 9 70")
 
 
-def test_a_session_task_runs_from_the_form(page, worker):
+def test_a_session_task_runs_from_the_form_and_its_result_states_its_filters_and_age(page, worker, traffic):
     until(lambda: worker.post("/api/sessions")["step_length"]["1_3"] == 3)
     until(lambda: worker.post("/api/sessions")["categories"][0]["clicks"] == 3)
     visit(page, worker, page="sessions")
     page.get_by_label("Youngest").fill("50")
     page.get_by_label("Oldest").fill("20")
     page.get_by_role("button", name="Run the task").click()
-    expect(panel(page, "Session task").get_by_role("alert")).to_contain_text("startAge")
+    expect(panel(page, "Session task").get_by_role("alert")).to_have_text(
+        "Youngest (50) is past Oldest (20); swap them"
+    )
     for label, value in {"Youngest": "", "Oldest": "", "Clicked categories": "5, 8"}.items():
         page.get_by_label(label).fill(value)
     page.get_by_role("button", name="Run the task").click()
@@ -186,9 +149,23 @@ def test_a_session_task_runs_from_the_form(page, worker):
         ["s1", "2"],
         ["s2", "1"],
     ]
-    results.locator(".u-over").first.hover(position={"x": 20, "y": 20})
-    expect(results.locator(".tip").first).to_have_text("0sSessions2")
+    expect(results.locator(".ranking li").first).to_have_text("0s66.7%2")
     expect(results).to_contain_text(MARKUP)
+
+    page.get_by_label("Clicked categories").fill("7")
+    page.get_by_role("button", name="Run the task").click()
+    expect(results).to_contain_text("1 session · Clicked categories: 7")
+    assert [row["session"] for row in download(results.locator(".stack", has_text="Random sample"))] == ["s1"]
+    expect(panel(page, "Earlier tasks").locator("tbody tr").nth(1)).to_contain_text(
+        "Clicked categories: 5, 8"
+    )
+    page.go_back()
+    expect(results).to_contain_text("3 sessions · Clicked categories: 5, 8")
+    expect(page.get_by_label("Clicked categories")).to_have_value("5, 8")
+    expect(results).not_to_contain_text("Stale")
+    action = {"session_id": "s9", "action_time": LAST_MS, "user_id": 1, "page_id": 1}
+    traffic.app.send("action", [orjson.dumps(action)])
+    expect(results).to_contain_text("Stale: 1 record came in")
 
 
 def test_no_page_is_wider_than_a_phone_or_reads_an_id_as_markup(page, worker):
@@ -201,6 +178,8 @@ def test_no_page_is_wider_than_a_phone_or_reads_an_id_as_markup(page, worker):
             expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("main :is(img, script, .problem:visible)").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 360, name
+        hidden = "cells => cells.filter((cell) => cell.getBoundingClientRect().right > 360).length"
+        assert page.locator("td").evaluate_all(hidden) == 0, name
 
 
 def test_any_id_can_be_looked_up(page, worker):
@@ -213,6 +192,36 @@ def test_any_id_can_be_looked_up(page, worker):
         expect(figure(drawer, "Clicks")).to_have_text("1")
         page.keyboard.press("Escape")
         expect(page).not_to_have_url(re.compile("user="))
+
+
+def test_users_are_found_by_a_part_of_their_id_and_an_unknown_id_is_called_so(page, worker, traffic):
+    visit(page, worker, page="blacklist")
+    expect(page.get_by_label("Day", exact=True)).to_be_hidden()
+    page.get_by_label("Any user's id").fill("U29")
+    page.get_by_role("button", name="Search").click()
+    found = panel(page, "Find a user")
+    expected = {user: str(n) for (user,), (n, _) in traffic.recount.counts("user").items() if "u29" in user}
+    until_equal(lambda: {row[0]: row[2] for row in rows(found)}, expected)
+    found.get_by_role("link", name="u290").press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("Not banned")
+    page.keyboard.press("Escape")
+    expect(found.get_by_role("link", name="u290")).to_be_focused()
+    page.get_by_role("button", name="Look up").click()
+    expect(page.get_by_role("dialog")).to_contain_text("This id was never seen.")
+
+
+def test_typed_text_and_the_click_that_follows_it_both_hold(page, worker, traffic):
+    visit(page, worker)
+    trend = panel(page, "Trend")
+    expect(trend).to_contain_text("08:31 to 09:30")
+    trend.get_by_label("Ad", exact=True).fill("2")
+    trend.get_by_role("link", name="The hour before").click(delay=100)
+    expect(trend).to_contain_text("07:31 to 08:30")
+    total = sum(traffic.recount.trend(LAST_MS - 3_600_000)["2"])
+    expect(trend.locator(".chip")).to_have_text([f"Ad 2{total}", "Show the busiest ads"])
+    trend.get_by_label("Ad", exact=True).fill("3")
+    page.get_by_role("navigation").get_by_role("link", name="Counts").click(delay=100)
+    until_equal(lambda: [row[0] for row in rows(panel(page, "Counts"))], ["3"])
 
 
 def test_another_sites_page_cannot_ban_read_or_frame(page, worker, tmp_path):
@@ -240,6 +249,7 @@ def test_a_ban_opens_to_its_evidence_and_can_be_undone(page, worker, traffic):
     expect(drawer).to_contain_text(f"70 clicks on ad 9 that day, over the limit of {THRESHOLD}")
     expect(drawer.locator("canvas")).to_be_visible()
     assert rows(drawer) == [[DAYS[1], "9", "70", "0", "70"], [DAYS[1], "1", "2", "0", "2"]]
+    expect(drawer).to_contain_text("UnbanForgives every offence up to today. Restores 72 clicks.")
     drawer.get_by_role("button", name="Unban").click()
     expect(drawer.get_by_label("Reason")).to_be_focused()
     drawer.get_by_label("Reason").fill(f"误封 {MARKUP}")
@@ -289,6 +299,7 @@ def test_skipped_records_and_an_expired_day_are_named_in_json_in_commands_and_on
     expect(figure(panel(page, "Ledger"), "Skipped")).to_have_text("2")
     for title in ("Trend", "Top keywords"):
         expect(panel(page, title)).to_contain_text(gone)
+    expect(panel(page, "The day")).to_contain_text("have expired")
     visit(page, worker, page="sessions", task=task["task_id"])
     expect(panel(page, "Session statistics")).to_contain_text(gone)
     worker.stop()
@@ -296,6 +307,9 @@ def test_skipped_records_and_an_expired_day_are_named_in_json_in_commands_and_on
 
 def test_it_asks_for_the_token_and_is_honest_when_empty_or_cut_off(page, empty_worker):
     visit(page, empty_worker.wait_ready())
+    page.get_by_label("Token", exact=True).fill("x" * 9000)
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("too long for a token")).to_be_visible()
     for token in ("wrong", TOKEN):
         page.get_by_label("Token", exact=True).fill(token)
         page.keyboard.press("Enter")

@@ -37,6 +37,7 @@ async def rejects(
     job: Annotated[
         AnyOf[Annotated[str, Field(json_schema_extra={"enum": list(JOBS)})]], about("Only these jobs.")
     ] = (),
+    reason: Annotated[AnyOf[str], about("Only the rejects with these reasons.")] = (),
     limit: Annotated[int, Field(ge=1, le=_NEWEST, description="The most rejects to give.")] = _NEWEST,
 ) -> Answer:
     """The newest rejects first. The counts are over all time, less what a replay has taken in."""
@@ -50,14 +51,16 @@ async def rejects(
     for stage, intake in (row for part in parts for row in part["intake"].items()):
         name = topology.job_of[stage]
         counters[name].update({counter: intake.get(counter, 0) for counter in _COUNTERS})
-        reasons.update({(name, reason): count for reason, count in intake["reasons"].items()})
-    newest = [reject for part in parts for reject in part["rejects"]]
+        reasons.update({(name, why): count for why, count in intake["reasons"].items()})
+    newest = [
+        reject for part in parts for reject in part["rejects"] if reject["reason"] in reason or not reason
+    ]
     newest.sort(key=lambda reject: (reject["time_ms"], reject["offset"]), reverse=True)
     return {
         "rejects": newest[:limit],
         "reasons": [
-            {"job": name, "reason": reason, "count": count}
-            for (name, reason), count in sorted(reasons.items(), key=lambda item: (-item[1], item[0]))
+            {"job": name, "reason": why, "count": count}
+            for (name, why), count in sorted(reasons.items(), key=lambda item: (-item[1], item[0]))
             if count > 0
         ],
         "intake": [{"job": name} | {key: counters[name][key] for key in _COUNTERS} for name in jobs],

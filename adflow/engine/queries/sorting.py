@@ -37,6 +37,12 @@ class Leaders(TypedDict):
     total: int
 
 
+def check_paging(sort: str | None, offset: int, cursor: str | None) -> None:
+    """For a listing that can be paged in both ways."""
+    if cursor if sort else offset:
+        raise UserError("offset: a listing with sort is paged by offset, and one without by cursor")
+
+
 def order_by(sort: str, ties: Sequence[str], others: Sequence[str], offset: int, limit: int) -> Order:
     """Raises UserError unless `sort` names one of `ties` or `others`."""
     if sort.removeprefix("-") not in (*ties, *others):

@@ -46,6 +46,7 @@ class Ban(Shape):
 class Blacklist(Shape):
     blacklist: list[Ban]
     total: int | None = None
+    more: int | None = None
     next: str | None
 
 
@@ -159,6 +160,7 @@ class NearUser(Shape):
 
 class NearLimit(DetailGone):
     near_limit: list[NearUser]
+    total: int
     more: int
     threshold: int
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from pydantic import ConfigDict, Field
 
-from adflow.jobs.clicks import ban_routes, rule_routes
+from adflow.jobs.clicks import ban_routes, rule_routes, user_routes
 from adflow.jobs.clicks.ban_routes import RankedAd, Tally
 from adflow.jobs.clicks.queries.ad_names import ad_names
 from adflow.jobs.clicks.queries.bill import bill
@@ -218,4 +218,5 @@ ROUTES = [
     Route("GET", "/api/ads", "The names of some ads", ad_names, AdNames),
     *ban_routes.ROUTES,
     *rule_routes.ROUTES,
+    *user_routes.ROUTES,
 ]

@@ -9,6 +9,7 @@ from adflow.engine.batch import Batch
 from adflow.engine.job import Job, Source, agent
 from adflow.engine.state.table import join_key
 from adflow.jobs.sessions import channels
+from adflow.jobs.sessions.history import newest_tasks
 from adflow.jobs.sessions.privacy import blank_answers
 from adflow.jobs.sessions.results import file_task, stored_parts, task_state
 from adflow.jobs.sessions.sample import describe_sessions
@@ -68,5 +69,7 @@ def build(settings: Settings) -> Job:
         keep_results,
     )
     return Job(
-        "sessions", stages, (session_days, tally_sessions, describe_sessions, task_state, stored_parts)
+        "sessions",
+        stages,
+        (session_days, tally_sessions, describe_sessions, task_state, stored_parts, newest_tasks),
     )

@@ -51,6 +51,7 @@ def task_state(view: View, task_id: str) -> dict[str, Any] | None:
     if view.rows(TASK_RESULTS).get(join_key(key, SUMMARY)):
         return {"state": "done"}
     state: dict[str, Any] = view.rows(TASK_STATES).get(key)
+    state.pop("records", None)
     if view.now_ms - state.pop("heard_ms") > SILENCE_MS and state["state"] == "running":
         return {"state": "failed", "error": "The worker that ran the task has stopped; run the task again"}
     return state

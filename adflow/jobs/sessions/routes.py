@@ -16,7 +16,7 @@ from adflow.engine.queries.calendar import expired_days
 from adflow.engine.queries.parameters import about
 from adflow.engine.state.table import shard_of
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.sessions import channels, results
+from adflow.jobs.sessions import channels, history, results
 from adflow.jobs.sessions.answer import run_task
 from adflow.jobs.sessions.task import Task, check_task
 from adflow.web.cluster import WorkerCluster
@@ -80,6 +80,22 @@ class SessionTask(Shape):
     """The days within the task's dates whose sessions are gone, if there are any."""
 
 
+class PastTask(Shape):
+    task_id: UUID
+    time_ms: int
+    state: Literal["running", "failed", "done"]
+    task: Task | None
+    sessions: int | None
+    newer_records: int | None
+    """The actions and profiles taken in since it began. Null for a task of release 1, or a failed one."""
+
+
+class PastTasks(Shape):
+    tasks: list[PastTask]
+    total: int
+    more: int
+
+
 class _Run:
     """One run of a task. Raises UserError for a bad one."""
 
@@ -89,9 +105,12 @@ class _Run:
         self._cluster = cluster
         self._shard = shard_of(self.id, cluster.settings.partitions)
         self._next_news_s = 0.0
+        self._records: int | None = None
 
     async def answer(self) -> dict[str, Any]:
         """Run the task, and send its answer to be stored."""
+        self._records = await history.records_taken(self._cluster)
+        await self._tell_progress(0)
         answer = await run_task(self._cluster, self.id, self._task, self._tell_progress)
         first, last = self._task.get("startDate"), self._task.get("endDate")
         expired = await expired_days(self._cluster, "sessions")
@@ -123,9 +142,8 @@ class _Run:
 
     async def _tell_progress(self, done: float) -> None:
         if time.monotonic() >= self._next_news_s:
-            await self._send(
-                channels.TASK_STATES, [(self.id, {"state": "running", "progress": round(done, 3)})]
-            )
+            state = {"state": "running", "progress": round(done, 3), "records": self._records}
+            await self._send(channels.TASK_STATES, [(self.id, state)])
             self._next_news_s = time.monotonic() + NEWS_EVERY_S
 
     async def _tell_failure(self, error: str) -> None:
@@ -182,6 +200,7 @@ async def _read(
 
 
 ROUTES = [
+    Route("GET", "/api/sessions", "The tasks that have been run, newest first", history.tasks, PastTasks),
     Route(
         "POST",
         "/api/sessions",

@@ -45,7 +45,8 @@ TASK_STATES = Table(
     "task_states",
     "w",
     ("day", "task"),
-    "The last news of a task, which is its progress or its error, and when it came.",
+    "The last news of a task, which is its progress or its error, and when it came. `records` is how much "
+    "input the job had taken when the task began.",
     Retention.HISTORY,
     sharded_by="task",
 )

@@ -10,14 +10,17 @@ import { UserDrawer } from "./frame/user.js";
 import { audit } from "./panels/audit.js";
 import { blacklist, nearLimit, recentBans } from "./panels/bans.js";
 import { counts, days } from "./panels/counts.js";
+import { dayChart } from "./panels/day-chart.js";
 import { enrichment } from "./panels/enrichment.js";
 import { keywordsByDay, keywordsOfDay } from "./panels/keywords.js";
 import { ledger } from "./panels/ledger.js";
 import { rejects } from "./panels/rejects.js";
+import { sessionHistory } from "./panels/session-history.js";
 import { sessionResults } from "./panels/session-results.js";
 import { SessionTask } from "./panels/session-task.js";
 import { topAds } from "./panels/top-ads.js";
 import { trend } from "./panels/trend.js";
+import { allowedUsers, findUsers } from "./panels/users.js";
 import { whatIf } from "./panels/what-if.js";
 import { workers } from "./panels/workers.js";
 
@@ -26,17 +29,27 @@ const PAGES = {
   overview: {
     title: "Overview",
     hasDay: true,
-    layout: () => [ledger(), [trend(), topAds()], [recentBans(), nearLimit(4), keywordsOfDay()]],
+    layout: () => [
+      ledger(),
+      [dayChart(), trend(), topAds()],
+      [recentBans(), nearLimit({ size: 5 }), keywordsOfDay()],
+    ],
   },
   counts: { title: "Counts", hasDay: true, layout: () => [[counts()], [days()]] },
-  blacklist: { title: "Blacklist", hasDay: true, layout: () => [[blacklist()], [nearLimit(50)]] },
+  blacklist: {
+    title: "Blacklist",
+    layout: () => [
+      [findUsers(), blacklist()],
+      [allowedUsers(), nearLimit({ size: 50, ownDay: true })],
+    ],
+  },
   "what-if": { title: "What-if", layout: () => [whatIf()] },
   keywords: { title: "Keywords", layout: () => [keywordsByDay()] },
   sessions: {
     title: "Sessions",
     layout() {
       const form = new SessionTask();
-      return [form, sessionResults(form.recall)];
+      return [form, sessionResults(form.recall), sessionHistory()];
     },
   },
   audit: { title: "Audit", layout: () => [audit()] },

@@ -2,14 +2,15 @@
 
 from adflow.jobs.clicks.queries.ad_names import ad_names_part
 from adflow.jobs.clicks.queries.bill import bill_part
-from adflow.jobs.clicks.queries.blacklist import banned_part, newest_bans_part
+from adflow.jobs.clicks.queries.blacklist import banned_part, newest_bans_part, sorted_bans_part
 from adflow.jobs.clicks.queries.commands import command_progress_part, command_results_part
 from adflow.jobs.clicks.queries.count_groups import groups_part, lacking_hours_part, leading_groups_part
 from adflow.jobs.clicks.queries.count_pages import city_counts_part, group_sums_part
 from adflow.jobs.clicks.queries.days import day_totals_part
 from adflow.jobs.clicks.queries.ledger import ledger_part
-from adflow.jobs.clicks.queries.near_limit import near_users_part
+from adflow.jobs.clicks.queries.near_limit import leading_near_users_part
 from adflow.jobs.clicks.queries.open_clicks import click_days_part, open_clicks_part
+from adflow.jobs.clicks.queries.preview import preview_part
 from adflow.jobs.clicks.queries.rule_activity import is_closed_part, marked_values_part, quarters_part
 from adflow.jobs.clicks.queries.rule_changes import (
     format_1_days_part,
@@ -27,6 +28,7 @@ from adflow.jobs.clicks.queries.rules import (
 )
 from adflow.jobs.clicks.queries.top import rankings_part
 from adflow.jobs.clicks.queries.trend import busiest_series_part, last_click_minute_part, series_part
+from adflow.jobs.clicks.queries.users import found_users_part
 from adflow.jobs.clicks.queries.what_if import changed_bans_part, gains_part, moved_leaders_part
 from adflow.jobs.clicks.queries.why import why_part
 
@@ -42,6 +44,7 @@ LOCAL_QUERIES = (
     command_results_part,
     day_totals_part,
     format_1_days_part,
+    found_users_part,
     gains_part,
     group_sums_part,
     groups_part,
@@ -51,19 +54,21 @@ LOCAL_QUERIES = (
     lacking_hours_part,
     last_click_minute_part,
     leading_groups_part,
+    leading_near_users_part,
     ledger_part,
     marked_values_part,
     moved_leaders_part,
     moved_part,
-    near_users_part,
     newest_bans_part,
     open_clicks_part,
     packed_rules_part,
+    preview_part,
     quarters_part,
     rankings_part,
     rule_request_part,
     rule_sums_part,
     series_part,
+    sorted_bans_part,
     standings_part,
     stored_clicks_part,
     versions_part,

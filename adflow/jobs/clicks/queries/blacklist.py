@@ -8,6 +8,16 @@ from typing import Annotated, Any, Literal
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit, about
+from adflow.engine.queries.sorting import (
+    Leaders,
+    Offset,
+    Order,
+    Sort,
+    check_paging,
+    leaders,
+    order_by,
+    sorted_page,
+)
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.tables import OFFENCES, RULE_OFFENCES, USERS
@@ -34,14 +44,32 @@ def newest_bans_part(view: View, after: str, limit: int) -> dict[str, Any]:
     return {"rows": rows, "total": total}
 
 
+def sorted_bans_part(view: View, order: Order) -> Leaders:
+    bans = (
+        {"user": user, "day": row["banned_from"], "changed_ms": row["changed_ms"], "row": row}
+        for user, row in _banned(view, "")
+    )
+    found = leaders(bans, order)
+    return Leaders(
+        rows=[_describe(view, ban["user"], ban["row"]) for ban in found["rows"]], total=found["total"]
+    )
+
+
 async def blacklist(
     cluster: Cluster,
     *,
     order: Annotated[Literal["user", "newest"], about("By user, or the newest bans first.")] = "user",
+    sort: Sort = None,
+    offset: Offset = 0,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
 ) -> Answer:
-    """By user, or `newest` first, which reads the whole list and so gives its `total` as well."""
+    """By user, or else `newest` first or by `sort`, which read the whole list and so give its `total`."""
+    check_paging(sort, offset, cursor)
+    if sort:
+        by_column = order_by(sort, ["user"], ["day", "changed_ms"], offset, limit)
+        bans, paging = sorted_page(await cluster.gather(sorted_bans_part, by_column), by_column)
+        return {"blacklist": bans, **paging, "next": None}
     page, extra = Page(limit, cursor), {}
     if order == "user":
         rows, next_ = page.cut(await cluster.gather(banned_part, page.after, page.fetch))

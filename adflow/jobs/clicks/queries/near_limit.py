@@ -1,14 +1,13 @@
 """The users who are closest to a ban on the open days."""
 
 from collections.abc import Iterator, Sequence
-from heapq import nsmallest
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Days, Limit
-from adflow.engine.ranking import id_order
+from adflow.engine.queries.sorting import Leaders, Offset, Order, Sort, leaders, order_by, sorted_page
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
 from adflow.jobs.clicks.tables import USER_ADS, USERS, WATCHED
@@ -18,28 +17,29 @@ from adflow.jobs.clicks.wording import detail_gone
 _LOAD_ROWS = 1000
 
 
-def near_users_part(view: View, days: Sequence[str], limit: int) -> dict[str, Any]:
+async def near_limit(
+    cluster: Cluster, *, day: Days = (), sort: Sort = None, offset: Offset = 0, limit: Limit = 100
+) -> Answer:
+    """Most clicks first: those past half the threshold on an ad, whom more clicks there would ban."""
+    order = order_by(sort or "-clicks", ["user", "day", "ad"], ["clicks"], offset, limit)
+    parts = await cluster.gather(leading_near_users_part, day, order)
+    rows, paging = sorted_page([near for near, _ in parts], order)
+    gone = sorted({name for _, names in parts for name in names})
+    return {
+        "near_limit": rows,
+        **paging,
+        "threshold": cluster.settings.ban_threshold,
+        **detail_gone(gone, "adflow cannot tell who was near the limit then"),
+    }
+
+
+def leading_near_users_part(view: View, days: Sequence[str], order: Order) -> tuple[Leaders, list[str]]:
+    """It also gives the days whose detail is gone."""
     states = {
         name: state for name, state in read_day_states(view, "screen").items() if name in days or not days
     }
     rows = (row for name, state in states.items() if state == "open" for row in _near(view, name))
-    numbers = count()
-    closest = nsmallest(limit, (row for row, _ in zip(rows, numbers, strict=False)), key=_order)
-    gone = [name for name, state in states.items() if state != "open"]
-    return {"rows": closest, "total": next(numbers), "gone": gone}
-
-
-async def near_limit(cluster: Cluster, *, day: Days = (), limit: Limit = 100) -> Answer:
-    """Most clicks first: those past half the threshold on an ad, whom more clicks there would ban."""
-    parts = await cluster.gather(near_users_part, day, limit)
-    rows = nsmallest(limit, (row for part in parts for row in part["rows"]), key=_order)
-    gone = sorted({name for part in parts for name in part["gone"]})
-    return {
-        "near_limit": rows,
-        "more": sum(part["total"] for part in parts) - len(rows),
-        "threshold": cluster.settings.ban_threshold,
-        **detail_gone(gone, "adflow cannot tell who was near the limit then"),
-    }
+    return leaders(rows, order), [name for name, state in states.items() if state != "open"]
 
 
 def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
@@ -57,7 +57,3 @@ def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
                 and watched_from(threshold) <= clicks <= threshold
             ):
                 yield {"user": user, "day": day, "ad": ad, "clicks": clicks, "left": threshold - clicks}
-
-
-def _order(row: dict[str, Any]) -> tuple[Any, ...]:
-    return -row["clicks"], id_order(row["user"]), row["day"], id_order(row["ad"])

@@ -13,7 +13,9 @@ export const get = (path, parameters = {}, timeoutMs = GET_TIMEOUT_MS) =>
 export const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) }, NO_TIMEOUT);
 
 /** Browsers resolve "." and ".." in a path however they are quoted. The worker trims the blank. */
-export const userPath = (user) => `blacklist/${encodeURIComponent(/^\.\.?$/.test(user) ? ` ${user}` : user)}`;
+export const segment = (text) => encodeURIComponent(/^\.\.?$/.test(text) ? ` ${text}` : text);
+
+export const userPath = (user) => `blacklist/${segment(user)}`;
 
 /** A download, with the name that the worker gives it. It fails if the worker breaks it off. */
 export const getFile = (path, parameters) =>
@@ -37,13 +39,16 @@ async function request(path, options, timeoutMs, read = readJson) {
     try {
       response = await fetch(`api/${path}`, { ...options, headers, signal: AbortSignal.timeout(timeoutMs) });
       if (response.ok) return await read(response);
-      answer = await response.json();
+      // A proxy refuses a long token with a page of its own.
+      answer = response.status === 431 ? {} : await response.json();
     } catch (error) {
       if (error.name === "TimeoutError") throw new Error("The worker did not answer in time");
+      if ([400, 414].includes(response?.status)) throw new Error("What was typed is too long to send");
       if (response?.ok) throw new Error("The worker's answer was cut short; try again");
       throw new Error(`The worker cannot be reached${response ? ` (HTTP ${response.status})` : ""}`);
     }
-    if (response.status !== 401) throw Object.assign(new Error(answer.error), { status: response.status });
+    const { status } = response;
+    if (status !== 401 && status !== 431) throw Object.assign(new Error(answer.error), { status });
     await askForToken(token);
   }
 }

@@ -1,7 +1,7 @@
 // Charts, drawn by uPlot. A chart is updated in place, so the pointer's reading survives new data.
 
 import { el, fill } from "./dom.js";
-import { minuteOfDay, number } from "./format.js";
+import { hourName, minuteOfDay, number } from "./format.js";
 
 export const SERIES_COLOURS = 8;
 
@@ -13,6 +13,8 @@ const MINUTE_STEPS_S = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720].map((minute
 
 // A function, which uPlot calls at each drawing, so colours follow the light or dark scheme.
 const colour = (name) => () => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+
+const tick = (seconds) => minuteOfDay(seconds * 1000);
 
 export function swatch(colourName) {
   const element = el("span.swatch");
@@ -26,9 +28,9 @@ export class Chart {
   #series;
   #tip = el(".tip", { hidden: true });
 
-  /** With `bars` it draws one series as columns. Across it run epoch seconds, or else the `categories`. */
-  constructor({ label, height, bars = false, categories = null }) {
-    Object.assign(this, { height, bars, categories });
+  /** With `bars` it draws one series as columns. Across it run epoch seconds. */
+  constructor({ label, height, bars = false }) {
+    Object.assign(this, { height, bars });
     this.element = el(".chart", { role: "img", ariaLabel: label });
     this.element.style.height = `${height}px`;
     new ResizeObserver(() => this.#fit()).observe(this.element);
@@ -65,13 +67,10 @@ export class Chart {
     return { width: this.element.clientWidth || 300, height: this.height };
   }
 
-  #xLabel = (x) => (this.categories ? (this.categories[x] ?? "") : minuteOfDay(x * 1000));
-
   #options() {
     const font = `12px ${getComputedStyle(document.body).fontFamily}`;
     const axis = { stroke: colour("muted"), font, ticks: { show: false }, grid: { show: false } };
-    const margin = this.bars ? (this.categories ? 0.6 : 40) : 0;
-    const across = this.categories ? { incrs: [1, 2, 3], space: 44 } : { incrs: MINUTE_STEPS_S, space: 64 };
+    const margin = this.bars ? 40 : 0;
     const styles = this.#series.map((series) => this.#style(colour(series.colour)));
     return {
       ...this.#size(),
@@ -89,7 +88,7 @@ export class Chart {
         y: { range: (_, least, most) => [0, Math.max(most, 1) * 1.08] },
       },
       axes: [
-        { ...axis, ...across, size: 28, values: (_, xs) => xs.map(this.#xLabel) },
+        { ...axis, incrs: MINUTE_STEPS_S, space: 64, size: 28, values: (_, xs) => xs.map(tick) },
         {
           ...axis,
           size: 44,
@@ -115,7 +114,7 @@ export class Chart {
       .map((series) => ({ ...series, value: series.values[cursor.idx] }))
       .sort((a, b) => b.value - a.value)
       .map((row) => el("div", swatch(row.colour), el("bdi", row.label), el("b", number(row.value))));
-    fill(this.#tip, el("strong", this.#xLabel(data[0][cursor.idx])), rows);
+    fill(this.#tip, el("strong", hourName(data[0][cursor.idx] * 1000)), rows);
     const fitsRight = cursor.left + 14 + this.#tip.offsetWidth < over.clientWidth;
     this.#tip.style.left = `${fitsRight ? cursor.left + 14 : cursor.left - 14 - this.#tip.offsetWidth}px`;
   }

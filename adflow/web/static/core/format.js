@@ -38,10 +38,17 @@ export function bytes(value) {
 export function duration(seconds) {
   const units = Object.entries({ d: 86_400, h: 3600, min: 60, s: 1 });
   const whole = Math.round(seconds);
-  const amounts = units.map(([name, size], at) => [Math.floor((whole % (units[at - 1]?.[1] ?? Infinity)) / size), name]);
+  const amounts = units.map(([name, size], at) => [
+    Math.floor((whole % (units[at - 1]?.[1] ?? Infinity)) / size),
+    name,
+  ]);
   const first = amounts.findIndex(([amount]) => amount);
   if (first < 0) return "0 s";
-  return amounts.slice(first, first + 2).filter(([amount]) => amount).flat().join(" ");
+  return amounts
+    .slice(first, first + 2)
+    .filter(([amount]) => amount)
+    .flat()
+    .join(" ");
 }
 
 // Each takes epoch milliseconds or an ISO time.
@@ -57,7 +64,10 @@ export function hourName(time) {
   const ms = new Date(time).getTime();
   const isRepeated = [-60, -30, 30, 60].some((minutes) => dateTime(ms + minutes * 60_000) === dateTime(ms));
   if (!isRepeated) return minuteOfDay(ms);
-  const parts = new Intl.DateTimeFormat("en-US", { timeZone: zone, timeZoneName: "shortOffset" }).formatToParts(ms);
+  const parts = new Intl.DateTimeFormat("en-US", {
+    timeZone: zone,
+    timeZoneName: "shortOffset",
+  }).formatToParts(ms);
   return `${minuteOfDay(ms)} ${parts.at(-1).value.replace("GMT", "UTC")}`;
 }
 

@@ -33,8 +33,9 @@ export class Listing {
    * A column is [heading, row => content, key], and sorts only if it has a key. `total` counts the rows of
    * all pages, and `next` is a route's cursor. `download` is {path, list, question}: see Download.
    * `footer` has a cell's content for some headings, such as their sums. `none` is shown for no rows.
+   * show(rows) draws a page as something other than a table, and then there are no columns.
    */
-  draw({ columns, rows, total, next, download, footer, none = "None." }) {
+  draw({ columns, rows, total, next, download, footer, show, none = "None." }) {
     if (this.paging === "here") [total, rows] = [rows.length, this.#pageOf(rows)];
     if (!rows.length && !this.#offset) return empty(none);
     const hasNext = this.paging === "cursor" ? next : this.#offset + rows.length < total;
@@ -42,7 +43,7 @@ export class Listing {
     return el(
       ".listing",
       el(".line", summary, download && this.#download.of(download)),
-      rows.length > 0 && table(columns, rows, { footer, heading: this.#heading }),
+      rows.length > 0 && (show?.(rows) ?? table(columns, rows, { footer, heading: this.#heading })),
       (hasNext || this.#offset > 0) && this.#pager(hasNext),
     );
   }

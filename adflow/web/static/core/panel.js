@@ -1,5 +1,6 @@
 // A card that keeps one answer on screen. It never shows old numbers as if they were new.
 
+import { commands } from "./commands.js";
 import { el, fill } from "./dom.js";
 import { moment, now } from "./format.js";
 import { pin } from "./link.js";
@@ -22,7 +23,16 @@ export class Panel {
    * always as many. pins(answer) gives the choices with which a link would show the same later, for a
    * panel that follows the clock. `everyMs` and `isLast` are the Poll's.
    */
-  constructor({ title, hint, ask = () => ({}), load, draw, controls = () => [], pins = () => ({}), ...pace }) {
+  constructor({
+    title,
+    hint,
+    ask = () => ({}),
+    load,
+    draw,
+    controls = () => [],
+    pins = () => ({}),
+    ...pace
+  }) {
     Object.assign(this, { ask, draw, controls, pins });
     const head = el("header", el("div", el("h2", title), hint && el("p.muted", hint)), this.#controls);
     this.element = el("section.panel", { ariaLabel: title, tabIndex: -1 }, head, this.#problem, this.#body);
@@ -32,6 +42,7 @@ export class Panel {
       onError: (error) => this.#fail(error),
       ...pace,
     });
+    commands.addEventListener("applied", this.poll.now);
   }
 
   /** Called whenever the page's choices change. */
@@ -52,6 +63,7 @@ export class Panel {
 
   stop() {
     this.poll.stop();
+    commands.removeEventListener("applied", this.poll.now);
     this.#answer = null;
   }
 
@@ -78,10 +90,18 @@ export class Panel {
     pin(this.pins(this.#answer));
   };
 
+  /** The API starts a message with the parameter at fault, which a person knows by its field's label. */
+  #inOwnWords(message) {
+    return message.replace(/^(\w+): (.)/, (_, name, first) => {
+      const label = this.#controls.querySelector(`label:has([name="${name}"])`)?.firstChild.textContent;
+      return label ? `${label}: ${first}` : first.toUpperCase();
+    });
+  }
+
   #fail(error) {
     const age = this.#answer ? `Not updated since ${moment(this.#answeredMs)}. ` : "";
     if (!this.#answer) keepingFocus(this.#body, () => fill(this.#body));
-    this.#problem.textContent = age + error.message;
+    this.#problem.textContent = age + this.#inOwnWords(error.message);
     this.#problem.hidden = false;
     this.element.ariaBusy = null;
     this.element.classList.add("stale");

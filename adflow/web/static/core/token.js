@@ -3,6 +3,8 @@
 import { byId } from "./dom.js";
 
 const KEY = "adflow-token";
+// A worker does not read a longer header, so it could not even refuse the token.
+const MAX_BYTES = 8000;
 let asking = null;
 
 export const currentToken = () => sessionStorage.getItem(KEY);
@@ -19,11 +21,16 @@ export async function askForToken(refused) {
   asking ??= new Promise((resolve) => {
     const dialog = byId("token");
     const form = dialog.querySelector("form");
-    form.reset();
-    form.querySelector(".problem").hidden = !refused;
+    const refuse = (textContent) => {
+      form.reset();
+      Object.assign(form.querySelector(".problem"), { textContent, hidden: !textContent });
+    };
+    refuse(refused ? "That token was refused." : "");
     form.onsubmit = (event) => {
       event.preventDefault();
-      sessionStorage.setItem(KEY, form.elements.token.value.trim());
+      const token = form.elements.token.value.trim();
+      if (new Blob([token]).size > MAX_BYTES) return refuse("That is too long for a token.");
+      sessionStorage.setItem(KEY, token);
       asking = null;
       dialog.close();
       resolve();

@@ -1,7 +1,7 @@
 // The pieces that panels share.
 
 import { el } from "./dom.js";
-import { moment, number } from "./format.js";
+import { moment, number, percent } from "./format.js";
 import { choose, linkWith } from "./link.js";
 
 const WIDEST_ON_A_PHONE = 4;
@@ -17,10 +17,12 @@ export const validOnly = (days = []) =>
   days.length > 0 &&
   note(`Only the valid clicks of ${nameDays(days)} are known by hour, since release 1 stored no others.`);
 
-const nameDays = (days) =>
-  days.length > 4 ? `${days.length} days, ${days[0]} to ${days.at(-1)},` : days.join(", ");
+export const nameDays = (days) =>
+  days.length > 4 ? `${days.length} days (${days[0]} to ${days.at(-1)})` : days.join(", ");
 
 export const note = (...text) => el("p.note", ...text);
+
+export const caution = (...text) => el("p.caution", { role: "status" }, ...text);
 
 /** `tone` is good, warn, bad or plain. */
 export const badge = (text, tone = "plain") => el(`span.badge.${tone}`, text);
@@ -50,14 +52,15 @@ export function bar(value, most, tone = "plain", share = null) {
   return el("span.bar", el("span.track", filled), share && el("span.share", share));
 }
 
-/** Rows of [label, value], with bars in proportion to `most`. */
-export const ranking = (rows, most = rows[0]?.[1]) =>
-  el(
-    "ol.ranking",
-    rows.map(([label, value]) =>
-      el("li", el("span", label), bar(value, most), el("span.number", number(value))),
-    ),
-  );
+/** Rows of [label, value], with bars in proportion. With a `whole`, each bar has its share of that. */
+export function ranking(rows, whole) {
+  const most = Math.max(...rows.map(([, value]) => value));
+  const item = ([label, value]) => {
+    const share = whole > 0 && percent(value, whole);
+    return el("li", el("span", label), bar(value, most, "plain", share), el("span.number", number(value)));
+  };
+  return el("ol.ranking", rows.map(item));
+}
 
 /**
  * A column is [heading, row => content]; a heading that ends in "#" marks one of numbers. On a phone, each row
@@ -82,7 +85,11 @@ export function table(columns, rows, { footer, heading = (label) => [{}, label] 
       isWide ? "table.wide" : "table",
       el("thead", el("tr", head)),
       el("tbody", ...rows.map((row) => line(({ read }) => read(row)))),
-      footer && el("tfoot", line(({ label }) => footer[label])),
+      footer &&
+        el(
+          "tfoot",
+          line(({ label }) => footer[label]),
+        ),
     ),
   );
 }
@@ -99,15 +106,12 @@ export function switcher(name, options, choices, alsoChange = {}) {
   );
 }
 
-/** An input that sets one choice, on Enter or when it is left. */
+/** An input that sets one choice, on Enter or when it is left. `alsoChange` may be a function of its text. */
 export function filter(name, label, choices, properties = {}, alsoChange = {}) {
-  const onchange = ({ target }) =>
-    target.validity.valid && choose({ [name]: target.value.trim(), ...alsoChange });
+  const onchange = ({ target }) => {
+    const text = target.value.trim();
+    const others = typeof alsoChange === "function" ? alsoChange(text) : alsoChange;
+    if (target.validity.valid) choose({ [name]: text, ...others });
+  };
   return el("label.field", label, el("input", { name, value: choices[name] ?? "", onchange, ...properties }));
-}
-
-/** The way through a listing whose cursor is the choice `cursor`. The browser's Back gives the page before. */
-export function pager({ next }, { cursor }) {
-  const first = cursor && button("First page", linkWith({ cursor: null }));
-  return (first || next) && el(".pager", first, next && button("Next page", linkWith({ cursor: next })));
 }

@@ -3,25 +3,27 @@
 import { get } from "../core/api.js";
 import { el } from "../core/dom.js";
 import { banDay, counted, number } from "../core/format.js";
-import { choose, linkToPage } from "../core/link.js";
+import { chosen, linkToPage } from "../core/link.js";
+import { Listing } from "../core/listing.js";
 import { Panel } from "../core/panel.js";
-import { bar, empty, id, note, pager, switcher, table, time, userLink } from "../core/widgets.js";
+import { bar, empty, filter, id, note, table, time, userLink } from "../core/widgets.js";
 
 const RECENT_ROWS = 5;
-const PAGE_ROWS = 50;
-const ORDERS = [
-  ["newest", "Newest first"],
-  ["user", "By user"],
-];
 
-const USER = ["User", (row) => userLink(row.user)];
-const CAUSE = ["Cause", (row) => (row.cause === "offence" ? ["Clicks on ad ", id(row.ad)] : "A ban command")];
-const WHEN = ["Banned at#", (row) => time(row.changed_ms)];
+const USER = ["User", (row) => userLink(row.user), "user"];
+const CAUSE = ["Cause", cause];
+const FROM = ["From", (row) => el("time", banDay(row.day)), "day"];
+const WHEN = ["Banned at#", (row) => time(row.changed_ms), "changed_ms"];
+
+function cause(row) {
+  if (row.rule) return ["The rule ", id(row.rule)];
+  return row.cause === "offence" ? ["Clicks on ad ", id(row.ad)] : "A ban command";
+}
 
 export const recentBans = () =>
   new Panel({
     title: "Recent bans",
-    hint: "Open a user to see why, or to unban",
+    hint: "Of any day. Open a user to see why, or to unban.",
     load: () => get("blacklist", { order: "newest", limit: RECENT_ROWS }),
     draw({ blacklist: rows, total }) {
       if (!rows.length) return empty("Nobody is banned.");
@@ -30,49 +32,46 @@ export const recentBans = () =>
     },
   });
 
-export const blacklist = () =>
-  new Panel({
+export function blacklist() {
+  const listing = new Listing({ name: "bans", noun: "user", sort: "-changed_ms", paging: "offset" });
+  return new Panel({
     title: "Blacklist",
     hint: "A ban makes every click from its first day on invalid",
-    ask: ({ order = ORDERS[0][0], cursor }) => ({ order, cursor }),
-    load: (question) => get("blacklist", { ...question, limit: PAGE_ROWS }),
-    controls: (choices) => [lookUp(), switcher("order", ORDERS, choices, { cursor: null })],
-    draw(answer, choices) {
-      const from = ["From", (row) => el("time", banDay(row.day))];
-      const nobody = empty(choices.cursor ? "No more users." : "Nobody is banned.");
-      return [
-        answer.total > 0 && note(counted(answer.total, "user")),
-        answer.blacklist.length ? table([USER, CAUSE, from, WHEN], answer.blacklist) : nobody,
-        pager(answer, choices),
-      ];
-    },
+    ask: () => listing.ask(),
+    load: (question) => get("blacklist", question),
+    draw: ({ blacklist: rows, total }, choices, question) =>
+      listing.draw({
+        columns: [USER, CAUSE, FROM, WHEN],
+        rows,
+        total,
+        download: { path: "blacklist", list: "blacklist", question },
+        none: "Nobody is banned.",
+      }),
   });
+}
 
-export const nearLimit = (limit) =>
-  new Panel({
+/** With `ownDay` it has a field for the day, and shows every open day until that is filled. */
+export function nearLimit({ size, ownDay = false }) {
+  const listing = new Listing({ name: "near", sort: "-clicks", size, paging: "offset" });
+  return new Panel({
     title: "Near the limit",
     hint: "Past half of it on one ad, and not banned",
-    ask: ({ day }) => ({ day }),
-    load: ({ day }) => get("near-limit", { day, limit }),
-    draw({ near_limit: rows, threshold, more, note: detailGone }, { day }) {
-      if (day && detailGone) return empty(detailGone);
-      const when = day ? "this day" : "an open day";
-      if (!rows.length) return empty(`Nobody is near the limit of ${number(threshold)} on ${when}.`);
+    ask: ({ day }) => ({ day: ownDay ? chosen().day : day, ...listing.ask() }),
+    load: (question) => get("near-limit", question),
+    controls: () =>
+      ownDay ? [filter("day", "Only this day", chosen(), { type: "date", min: "2000-01-01" })] : [],
+    draw({ near_limit: rows, total, threshold, note: detailGone }, choices, question) {
+      if (question.day && detailGone) return empty(detailGone);
       const columns = [
         USER,
-        ["Ad", (row) => id(row.ad)],
-        ["", (row) => bar(row.clicks, threshold, "warn")],
-        ["Clicks#", (row) => [number(row.clicks), el("span.muted", ` / ${number(threshold)}`)]],
-      ];
-      return [table(columns, rows), more > 0 && note(`${counted(more, "more row")} not shown.`)];
+        !question.day && ["Day", (row) => el("time", row.day), "day"],
+        ["Ad", (row) => id(row.ad), "ad"],
+        question.day && ["", (row) => bar(row.clicks, threshold, "warn")],
+        ["Clicks#", (row) => [number(row.clicks), el("span.muted", ` / ${number(threshold)}`)], "clicks"],
+      ].filter(Boolean);
+      const none = `Nobody is near the limit of ${number(threshold)} on ${question.day ?? "an open day"}.`;
+      const download = { path: "near-limit", list: "near_limit", question };
+      return listing.draw({ columns, rows, total, download, none });
     },
   });
-
-function lookUp() {
-  const input = el("input", { ariaLabel: "Any user's id", placeholder: "Any user's id", required: true });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    choose({ user: input.value.trim() });
-  };
-  return el("form.controls", { onsubmit }, input, el("button", "Look up"));
 }

@@ -2,35 +2,44 @@
 
 import { get } from "../core/api.js";
 import { number } from "../core/format.js";
+import { Listing } from "../core/listing.js";
 import { Panel } from "../core/panel.js";
-import { badge, empty, figure, figures, id, table } from "../core/widgets.js";
+import { badge, empty, figure, figures, id } from "../core/widgets.js";
 
-const FILES_SHOWN = 20;
 const FILE_TONES = { loaded: "good", stopped: "bad" };
 
 const FILE_COLUMNS = [
-  ["File", (row) => id(row.file)],
-  ["State", (row) => badge(row.state, FILE_TONES[row.state] ?? "warn")],
-  ["Rows#", (row) => row.rows],
-  ["Rejected#", (row) => row.rejected],
+  ["File", (row) => id(row.file), "file"],
+  ["State", (row) => badge(row.state, FILE_TONES[row.state] ?? "warn"), "state"],
+  ["Rows#", (row) => row.rows, "rows"],
+  ["Rejected#", (row) => row.rejected, "rejected"],
 ];
 
-export const enrichment = () =>
-  new Panel({
+export function enrichment() {
+  const listing = new Listing({ name: "files", noun: "file", sort: "-file", size: 20 });
+  return new Panel({
     title: "Enrichment",
-    hint: "Events joined with the daily resource files",
+    hint: "Events joined with the resource files: read = matched + unmatched + waiting + rejected + skipped + in flight",
     load: () => get("enrichment"),
     draw({ enrichment: { events, files } }) {
       if (!events.read && !files.length) return empty("No events and no resource files yet.");
+      const { matched, unmatched, waiting, rejected, skipped } = events;
+      const placed = matched + unmatched + waiting + rejected + skipped;
+      // Partitions are read one after another, so the join may be seen ahead of its source.
+      const read = Math.max(events.read, placed);
+      const download = { path: "enrichment", list: "enrichment.files" };
       return [
         figures(
-          figure("Read", number(events.read), "events"),
-          events.skipped > 0 && figure("Skipped", number(events.skipped), "left out on purpose"),
-          figure("Matched", number(events.matched), "left with a resource"),
-          figure("Unmatched", number(events.unmatched), "left with nulls"),
-          figure("Waiting", number(events.waiting), "for a file"),
+          figure("Read", number(read), "events"),
+          figure("Matched", number(matched), "left with a resource"),
+          figure("Unmatched", number(unmatched), "left with nulls"),
+          figure("Waiting", number(waiting), "for a file"),
+          figure("Rejected", number(rejected), "could not be used", rejected ? "warn" : "plain"),
+          figure("Skipped", number(skipped), "left out on purpose"),
+          figure("In flight", number(read - placed), "not yet joined"),
         ),
-        files.length > 0 && table(FILE_COLUMNS, files.slice(-FILES_SHOWN).reverse()),
+        listing.draw({ columns: FILE_COLUMNS, rows: files, download, none: "No resource files yet." }),
       ];
     },
   });
+}

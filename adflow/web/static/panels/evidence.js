@@ -1,26 +1,39 @@
 // Why one user is banned or not: the rule, the clicks per minute, what was taken back, and the history.
 
-import { get, userPath } from "../core/api.js";
+import { get, segment, userPath } from "../core/api.js";
 import { Chart } from "../core/chart.js";
 import { el } from "../core/dom.js";
-import { counted, number } from "../core/format.js";
+import { counted, number, today } from "../core/format.js";
 import { linkWith } from "../core/link.js";
+import { Listing } from "../core/listing.js";
 import { Panel } from "../core/panel.js";
-import { figure, figures, finality, id, note, section, table, time } from "../core/widgets.js";
+import { figure, figures, finality, id, note, section, time } from "../core/widgets.js";
 
 // Quiet minutes on both sides, so that a burst looks like one.
 const MARGIN_MINUTES = 7;
 
 export function evidence(user, onBanState) {
   const chart = new Chart({ label: "Clicks per minute", height: 150, bars: true });
+  const [byAd, past] = [
+    new Listing({ name: "user.ads", size: 20 }),
+    new Listing({ name: "user.history", noun: "command", sort: "-time_ms", size: 10 }),
+  ];
+  const download = (list) => ({ path: userPath(user), list });
   return new Panel({
     title: "Evidence",
-    load: () => get(userPath(user)),
+    async load() {
+      const [why, { preview }] = await Promise.all([
+        get(userPath(user)),
+        get(`users/${segment(user)}/preview`),
+      ]);
+      // The day is part of what the buttons say.
+      return { ...why, preview, today: today() };
+    },
     draw(why, choices) {
       onBanState(why);
       const { gross, valid, invalid } = why.totals;
       return [
-        el(why.banned ? "p.verdict.bad" : "p.verdict.good", why.rule),
+        verdict(why),
         !why.settled && note("This user's clicks are still being moved to match."),
         figures(
           figure("Clicks", number(gross), "on the days with detail"),
@@ -28,12 +41,24 @@ export function evidence(user, onBanState) {
           figure("Invalid", number(invalid), "refused or taken back", invalid ? "bad" : "plain"),
         ),
         why.offences.length > 0 && offences(why, Number(choices.offence), chart),
-        why.clicks.length > 0 && clicksByAd(why),
+        why.clicks.length > 0 && clicksByAd(why, byAd, download("clicks")),
         why.note && note(why.note),
-        why.history.length > 0 && history(why.history),
+        why.history.length > 0 && history(why.history, past, download("history")),
       ];
     },
   });
+}
+
+function verdict(why) {
+  const hasOffence = why.offences.length > 0 || why.rule_offences?.length > 0;
+  const usual = el(why.banned ? "p.verdict.bad" : "p.verdict.good", why.rule);
+  if (why.totals.gross || hasOffence) return usual;
+  const when = why.detail_gone.length ? " on the days that still have detail" : "";
+  const unseen = el(
+    "p.verdict.warn",
+    `This id was never seen${when}. Check its spelling, or search for a part.`,
+  );
+  return [unseen, why.history.length > 0 && usual];
 }
 
 function offences(why, index, chart) {
@@ -70,24 +95,24 @@ function perMinute({ minutes }, chart) {
   return chart.element;
 }
 
-function clicksByAd({ clicks, more_clicks: more }) {
+function clicksByAd({ clicks, more_clicks: more }, listing, download) {
   const columns = [
-    ["Day", (row) => [el("time", row.day), " ", row.final && finality(true)]],
-    ["Ad", (row) => id(row.ad)],
-    ["Clicks#", (row) => row.gross],
-    ["Valid#", (row) => row.valid],
-    ["Taken back#", (row) => row.invalid],
+    ["Day", (row) => [el("time", row.day), " ", row.final && finality(true)], "day"],
+    ["Ad", (row) => id(row.ad), "ad"],
+    ["Clicks#", (row) => row.gross, "gross"],
+    ["Valid#", (row) => row.valid, "valid"],
+    ["Taken back#", (row) => row.invalid, "invalid"],
   ];
   return section(
     "By day and ad",
-    table(columns, clicks),
+    listing.draw({ columns, rows: clicks, download }),
     more > 0 && note(`${counted(more, "smaller row")} not shown.`),
   );
 }
 
-function history(commands) {
+function history(commands, listing, download) {
   const columns = [
-    ["When", (row) => time(row.time_ms)],
+    ["When", (row) => time(row.time_ms), "time_ms"],
     [
       "Command",
       (row) => [
@@ -110,5 +135,5 @@ function history(commands) {
       ],
     ],
   ];
-  return section("History", table(columns, commands.toReversed()));
+  return section("History", listing.draw({ columns, rows: commands.toReversed(), download }));
 }

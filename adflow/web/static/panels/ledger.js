@@ -5,7 +5,7 @@ import { el } from "../core/dom.js";
 import { number, percent } from "../core/format.js";
 import { linkToPage } from "../core/link.js";
 import { Panel } from "../core/panel.js";
-import { lagOf } from "../core/status.js";
+import { atLeast, isWhole, lagOf } from "../core/status.js";
 import { figure, figures } from "../core/widgets.js";
 
 const RATE_OVER_MS = 30_000;
@@ -25,13 +25,13 @@ export function ledger() {
 
   return new Panel({
     title: "Ledger",
-    hint: "Every click of every day: read = valid + invalid + rejected + skipped + in flight",
+    hint: "Every click of every day: read = valid + invalid + rejected + skipped + duplicate + in flight",
     async load() {
       const [{ ledger: totals }, { status }] = await Promise.all([get("ledger"), get("status")]);
-      return { ...totals, lag: lagOf(status.workers), rate: rate(totals.read) };
+      return { ...totals, lag: lagOf(status.workers), whole: isWhole(status), rate: rate(totals.read) };
     },
     draw(totals) {
-      const { read, valid, invalid, rejected, skipped, in_flight: inFlight } = totals;
+      const { read, valid, invalid, rejected, skipped, duplicate, in_flight: inFlight } = totals;
       const share = (part, page, label) => [
         percent(part, read),
         " · ",
@@ -50,10 +50,16 @@ export function ledger() {
             rejected ? "warn" : "plain",
           ),
           figure("Skipped", number(skipped), "not clicks"),
+          figure("Duplicate", number(duplicate), "sent again"),
           figure("In flight", number(inFlight), "not yet counted"),
-          figure("Lag", number(totals.lag), "records to read"),
+          figure(
+            "Lag",
+            atLeast(totals.lag, totals.whole),
+            totals.whole ? "records to read" : "a worker is not running",
+          ),
         ),
-        read > 0 && shares({ good: valid, bad: invalid, warn: rejected, plain: skipped + inFlight }, read),
+        read > 0 &&
+          shares({ good: valid, bad: invalid, warn: rejected, plain: skipped + duplicate + inFlight }, read),
       ];
     },
   });

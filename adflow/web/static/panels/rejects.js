@@ -2,43 +2,58 @@
 
 import { get } from "../core/api.js";
 import { el } from "../core/dom.js";
-import { counted, percent } from "../core/format.js";
+import { counted, number, percent, sum } from "../core/format.js";
+import { linkWith } from "../core/link.js";
+import { Listing } from "../core/listing.js";
 import { Panel } from "../core/panel.js";
 import { badge, id, note, ranking, section, table, time } from "../core/widgets.js";
 
-const NEWEST_ROWS = 20;
 const VALUE_CHARACTERS = 200;
 
-export const rejects = () =>
-  new Panel({
+export function rejects() {
+  const listing = new Listing({ name: "rejects", noun: "reject", sort: "-time_ms", size: 20 });
+  return new Panel({
     title: "Rejects",
     hint: "Records that could not be used. The stream goes on without them.",
-    load: () => get("rejects", { limit: NEWEST_ROWS }),
-    draw: ({ intake, reasons, rejects: newest }) => [
-      intake
-        .filter(({ lost }) => lost)
-        .map(({ job, lost }) =>
-          el(
-            "p.problem",
-            `Kafka deleted ${counted(lost, "record")} of the ${job} job before they were read.`,
-          ),
-        ),
-      intake
-        .filter(({ truncated }) => truncated)
-        .map(({ job, truncated }) =>
-          el(
-            "p.problem",
-            `Kafka lost the last ${counted(truncated, "offset")} of the ${job} job's input after they were read. `,
-            "Their records stay counted, once.",
-          ),
-        ),
-      el(".halves", byJob(intake), byReason(reasons)),
-      newest.length > 0 && section("Newest", table(COLUMNS, newest)),
+    ask: ({ job, reason }) => ({ job, reason }),
+    load: (question) => get("rejects", question),
+    draw: (answer, choices, question) => [
+      answer.intake.map(losses),
+      el(".halves", byJob(answer.intake), byReason(answer.reasons, question)),
+      newest(answer, question, listing),
     ],
   });
+}
+
+function losses({ job, lost, truncated }) {
+  const deleted = `Kafka deleted ${counted(lost, "record")} of the ${job} job before they were read.`;
+  const cut = `Kafka lost the last ${counted(truncated, "offset")} of the ${job} job's input after they were read.`;
+  return [
+    lost > 0 && el("p.problem", deleted),
+    truncated > 0 && el("p.problem", cut, " Their records stay counted, once."),
+  ];
+}
+
+function newest({ rejects: rows, reasons }, question, listing) {
+  const isFiltered = Boolean(question.job || question.reason);
+  if (!rows.length && !isFiltered) return null;
+  const total = sum(
+    reasons.filter(({ reason }) => reason === (question.reason ?? reason)).map(({ count }) => count),
+  );
+  const all = el("a", { href: linkWith({ job: null, reason: null }) }, "Show every job and reason");
+  return section(
+    ["Newest", question.reason && [": ", id(question.reason)]],
+    isFiltered && note(all),
+    total > rows.length &&
+      note(
+        `The newest ${number(rows.length)} of ${number(total)} are kept here. Kafka's rejects topic has the others.`,
+      ),
+    listing.draw({ columns: COLUMNS, rows, download: { path: "rejects", list: "rejects", question } }),
+  );
+}
 
 const COLUMNS = [
-  ["When", (row) => time(row.time_ms)],
+  ["When", (row) => time(row.time_ms), "time_ms"],
   ["Record", record],
   [
     "Reason",
@@ -48,6 +63,7 @@ const COLUMNS = [
       row.replayed && badge("replayed", "good"),
       note(id(row.detail)),
     ],
+    "reason",
   ],
   [
     "From",
@@ -79,7 +95,12 @@ function byJob(intake) {
   return section("By job", table(columns, intake));
 }
 
-function byReason(reasons) {
-  const rows = reasons.map(({ job, reason, count }) => [[reason, el("span.muted", ` ${job}`)], count]);
-  return section("By reason", rows.length ? ranking(rows) : note("Nothing has been rejected."));
+function byReason(reasons, question) {
+  const link = ({ job, reason }) => {
+    const ariaCurrent = reason === question.reason ? "true" : null;
+    return el("a", { href: linkWith({ job, reason }), ariaCurrent }, reason);
+  };
+  const rows = reasons.map((row) => [[link(row), el("span.muted", ` ${row.job}`)], row.count]);
+  const whole = sum(reasons.map(({ count }) => count));
+  return section("By reason", rows.length ? ranking(rows, whole) : note("Nothing has been rejected."));
 }

@@ -3,10 +3,12 @@
 import { post } from "../core/api.js";
 import { el } from "../core/dom.js";
 import { choose } from "../core/link.js";
+import { id } from "../core/widgets.js";
 
 const DAY = { type: "date" };
 const WHOLE = { type: "number", min: 0 };
 const LIST = { placeholder: "a, b" };
+const OF_THE_SAMPLE = ["sampleSize", "seed"];
 const FIELDS = [
   ["startDate", "First day", DAY],
   ["endDate", "Last day", DAY],
@@ -21,10 +23,25 @@ const FIELDS = [
   ["seed", "Seed", { placeholder: "0" }],
 ];
 
+/** The task's filters and sample, under the form's labels. */
+export function describeTask(task) {
+  const given = FIELDS.filter(([name]) => name in task);
+  const parts = given.map(([name, label]) => [`${label}: `, id([task[name]].flat().join(", "))]);
+  if (given.every(([name]) => OF_THE_SAMPLE.includes(name))) parts.unshift("No filter");
+  return parts.map((part, at) => [at > 0 && " · ", part]);
+}
+
+/** The API names a field by its key. Quoted text is what was typed, and stays. */
+function withLabels(message) {
+  const labels = new Map(FIELDS.map(([name, label]) => [name, label]));
+  return message.replace(/^task: /, "").replace(/'[^']*'|\w+/g, (word) => labels.get(word) ?? word);
+}
+
 export class SessionTask {
   #run = el("button.primary", "Run the task");
   #problem = el("p.problem", { role: "alert", hidden: true });
   #isEdited = false;
+  #task;
   #form = el(
     "form.fields",
     { onsubmit: (event) => this.#submit(event), oninput: () => (this.#isEdited = true) },
@@ -46,20 +63,25 @@ export class SessionTask {
     for (const [name] of FIELDS) this.#form.elements[name].value = [task[name] ?? []].flat().join(", ");
   };
 
-  // The form depends on no choice, and asks for nothing by itself.
-  show() {}
+  /** Another task, as after the browser's Back, brings its own filters. */
+  show({ task }) {
+    if (task !== this.#task) [this.#task, this.#isEdited] = [task, false];
+  }
+
   stop() {}
 
   async #submit(event) {
     event.preventDefault();
-    [this.#run.disabled, this.#problem.hidden] = [true, true];
+    // A disabled button would lose the keyboard's focus.
+    if (this.#run.ariaDisabled) return;
+    [this.#run.ariaDisabled, this.#problem.hidden] = ["true", true];
     try {
       const started = await post("sessions/start", Object.fromEntries(new FormData(this.#form)));
       this.#isEdited = false;
-      choose({ task: started.task_id });
+      choose({ task: started.task_id, category: null });
     } catch (error) {
-      [this.#problem.textContent, this.#problem.hidden] = [error.message, false];
+      [this.#problem.textContent, this.#problem.hidden] = [withLabels(error.message), false];
     }
-    this.#run.disabled = false;
+    this.#run.ariaDisabled = null;
   }
 }

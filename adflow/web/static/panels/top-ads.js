@@ -2,35 +2,44 @@
 
 import { get } from "../core/api.js";
 import { el } from "../core/dom.js";
+import { number } from "../core/format.js";
 import { linkToPage, linkWith } from "../core/link.js";
+import { Listing } from "../core/listing.js";
 import { Panel } from "../core/panel.js";
-import { empty, finality, id, note, pager, ranking, switcher } from "../core/widgets.js";
+import { caution, empty, finality, id, note, ranking, switcher } from "../core/widgets.js";
 
-const LIMIT = 24;
+const MOST_RANKINGS = 1000;
 const LEVELS = [
   ["area", "By area"],
   ["province", "By province"],
 ];
 
-export const topAds = () =>
-  new Panel({
+export function topAds() {
+  const listing = new Listing({ name: "top", noun: "ranking", sort: "-most", size: 24 });
+  const show = (rows) => el(".tiles", rows.map(tile));
+  return new Panel({
     title: "Top ads",
     hint: "By valid clicks",
-    ask: ({ day, by, area, cursor }) => ({ day, by, area, cursor }),
-    load: (question) => get("top-ads", { ...question, limit: LIMIT }),
-    controls: (choices) => [switcher("by", LEVELS, choices, { area: null, cursor: null })],
-    draw(answer, choices) {
+    ask: ({ day, by, area }) => ({ day, by, area }),
+    load: (question) => get("top-ads", { ...question, limit: MOST_RANKINGS }),
+    controls: (choices) => [switcher("by", LEVELS, choices, { area: null })],
+    draw(answer, choices, question) {
       if (!answer.days.length) return noClicks(answer, choices);
       const { day, final } = answer.days.at(-1);
-      const rankings = answer.top.filter((row) => row.day === day);
-      const everywhere = el("a", { href: linkWith({ area: null, cursor: null }) }, "show all areas");
+      const rows = answer.top
+        .filter((row) => row.day === day)
+        .map((row) => ({ ...row, most: row.ads[0].clicks }));
+      const everywhere = el("a", { href: linkWith({ area: null }) }, "show all areas");
+      const download = { path: "top-ads", list: "top.ads", question: { ...question, day } };
       return [
         note(day, " ", finality(final), choices.area && [" Only ", id(choices.area), " · ", everywhere]),
-        rankings.length ? el(".tiles", rankings.map(tile)) : empty("No valid clicks here on this day."),
-        pager(answer, choices),
+        answer.next &&
+          caution(`Only the first ${number(MOST_RANKINGS)} by name are here. The download has all.`),
+        listing.draw({ rows, show, download, none: "No valid clicks here on this day." }),
       ];
     },
   });
+}
 
 /** Why an answer covers no day. */
 export function noClicks({ expired }, { day, from, to }) {
@@ -43,7 +52,7 @@ export function noClicks({ expired }, { day, from, to }) {
 function tile({ area, province, ads }) {
   const href = province
     ? linkToPage("counts", { province, by: "detail" })
-    : linkWith({ by: "province", area, cursor: null });
+    : linkWith({ by: "province", area });
   const title = el(
     "h3",
     el("a", { href }, id(province ?? area)),

@@ -3,7 +3,7 @@
 import { get } from "../core/api.js";
 import { Chart, SERIES_COLOURS, swatch } from "../core/chart.js";
 import { el } from "../core/dom.js";
-import { dateTime, minuteOfDay, now, number, sum, today } from "../core/format.js";
+import { dateTime, dayOf, hourName, now, number, sum, today } from "../core/format.js";
 import { linkWith } from "../core/link.js";
 import { Panel } from "../core/panel.js";
 import { button, empty, filter, gone, id } from "../core/widgets.js";
@@ -17,12 +17,12 @@ export function trend() {
   let colours = new Map();
   return new Panel({
     title: "Trend",
-    hint: "Valid clicks per minute",
-    ask({ day, end, ad }) {
-      if (end) return { end: end === LIVE ? null : end, ad };
-      return { day: day < today() ? day : null, ad };
-    },
-    load: (question) => get("trend", { ...question, busiest: SERIES_COLOURS }),
+    hint: `Valid clicks per minute, of the ${SERIES_COLOURS} busiest ads or of one`,
+    ask: ({ day, end, ad }) => (end ? { end: end === LIVE ? null : end, ad } : { day, ad }),
+    // Today is decided at each request, so that at midnight the chart stays on the day that the page names.
+    load: ({ day, ...question }) =>
+      get("trend", { ...question, day: day === today() ? null : day, busiest: SERIES_COLOURS }),
+    pins: ({ trend: { end_ms: end } }) => ({ end }),
     controls: (choices) => [
       filter("ad", "Ad", choices, { placeholder: "The busiest" }),
       filter(
@@ -30,6 +30,7 @@ export function trend() {
         "Hour ending",
         { end: asInput(choices.end) },
         { type: "datetime-local", min: "2000-01-01T00:00" },
+        (end) => (end ? { day: end.slice(0, 10) } : {}),
       ),
     ],
     draw({ trend: { ads, end_ms: endMs }, expired }, choices) {
@@ -68,16 +69,21 @@ export function trend() {
 
 /** The arrows choose an hour by its epoch time, since a local one can occur twice. */
 function hourPicker(endMs, isLive) {
-  const step = (label, ariaLabel, end) => button(label, linkWith({ end }), { ariaLabel, title: ariaLabel });
-  const span = `${dateTime(endMs - 59 * MINUTE_MS).slice(0, 16)} to ${minuteOfDay(endMs)}`;
+  const step = (label, ariaLabel, end) =>
+    button(label, linkWith(hourEnding(end)), { ariaLabel, title: ariaLabel });
+  const startMs = endMs - 59 * MINUTE_MS;
+  const span = `${dayOf(startMs)} ${hourName(startMs)} to ${hourName(endMs)}`;
   return el(
     ".hour",
     step("‹", "The hour before", endMs - HOUR_MS),
     !isLive && step("›", "The hour after", endMs + HOUR_MS + MINUTE_MS < now() ? endMs + HOUR_MS : LIVE),
     el("span.muted", isLive ? `The last hour: ${span}` : span),
-    !isLive && el("a", { href: linkWith({ end: LIVE }) }, "Go live"),
+    !isLive && el("a", { href: linkWith(hourEnding(LIVE)) }, "Go live"),
   );
 }
+
+/** The page's day follows the hour. */
+const hourEnding = (end) => ({ end, day: end === LIVE ? null : dayOf(end) });
 
 function asInput(end = LIVE) {
   if (end === LIVE) return "";

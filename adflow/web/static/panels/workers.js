@@ -2,10 +2,10 @@
 
 import { get } from "../core/api.js";
 import { el } from "../core/dom.js";
-import { bytes, duration, number } from "../core/format.js";
+import { bytes, duration, moment, number } from "../core/format.js";
 import { Panel } from "../core/panel.js";
-import { lagOf, outputName, outputsOf, troubles } from "../core/status.js";
-import { badge, id, note, section, table, time } from "../core/widgets.js";
+import { atLeast, isWhole, lagOf, outages, outputName, outputsOf, warnings } from "../core/status.js";
+import { badge, caution, id, note, section, table, time } from "../core/widgets.js";
 
 const OUTPUT_TONES = { ok: "good", failing: "bad" };
 
@@ -14,23 +14,30 @@ const name = ({ url }) => el("span.unbroken", url ? url.replace(/^https?:\/\//, 
 export const workers = () =>
   new Panel({
     title: "Workers",
-    hint: "The one that serves this page, and all that hold a partition",
+    hint: "The one that serves this page, all that hold a partition, and those that left in the last 24 hours",
     load: () => get("status"),
     draw: ({ status }) => [
-      troubles(status).map((text) => el("p.problem", text)),
-      states(status.workers),
-      el(".halves", outputs(status.workers), lags(status.workers)),
+      outages(status).map((text) => el("p.problem", text)),
+      warnings(status).map((text) => caution(text)),
+      states([...status.workers, ...status.left]),
+      !isWhole(status) &&
+        caution("Partial: the outputs and the lag leave out every worker that is not running."),
+      el(".halves", outputs(status.workers), lags(status.workers, isWhole(status))),
     ],
   });
 
 function states(rows) {
   const ifReached = (read) => (row) => row.shards && read(row);
   const phase = (row) => (row.to_restore ? `${row.phase}: ${number(row.to_restore)} left` : row.phase);
+  const state = (row) =>
+    row.left_ms
+      ? badge(`left at ${moment(row.left_ms)}`, "warn")
+      : badge(phase(row), row.problem ? "bad" : "good");
   const columns = [
     ["Worker", name],
-    ["State", (row) => badge(phase(row), row.problem ? "bad" : "good")],
+    ["State", (row) => state(row)],
     ["Partitions", ifReached((row) => row.shards.join(", ") || "none")],
-    ["Lag#", ifReached((row) => lagOf([row]))],
+    ["Lag#", ifReached((row) => atLeast(lagOf([row]), !row.problem))],
     ["Read up to#", (row) => row.caught_up_ms && time(row.caught_up_ms)],
     ["Tables#", ifReached((row) => bytes(row.state_bytes))],
     ["Restarts#", (row) => row.restarts],
@@ -55,14 +62,15 @@ function outputs(all) {
   );
 }
 
-function lags(all) {
+function lags(all, whole) {
   const byTopic = new Map();
   for (const [topic, lag] of all.flatMap((worker) => Object.entries(worker.lag ?? {}))) {
     byTopic.set(topic, (byTopic.get(topic) ?? 0) + lag);
   }
   const columns = [
     ["Topic", ([topic]) => id(topic)],
-    ["Records to read#", ([, lag]) => lag],
+    ["Records to read#", ([, lag]) => atLeast(lag, whole)],
   ];
-  return section("Lag", byTopic.size ? table(columns, [...byTopic].sort()) : note("No topic is being read."));
+  const none = note(whole ? "No topic is being read." : "Unknown.");
+  return section("Lag", byTopic.size ? table(columns, [...byTopic].sort()) : none);
 }
