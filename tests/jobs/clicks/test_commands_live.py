@@ -11,7 +11,8 @@ from tests.chaos.traffic import midday_zone
 from tests.cli.console import Console
 from tests.recount.clicks import Recount
 from tests.support import until, until_equal
-from tests.web import test_dashboard
+from tests.web import conftest as web_fixtures
+from tests.web.browser import visit
 
 INPUTS = Path(__file__).parents[2] / "inputs" / "files"
 DAY_MS = 86_400_000
@@ -19,7 +20,7 @@ NOW_MS = int(time.time() * 1000)
 ZONE = midday_zone()
 TODAY, YESTERDAY = (Recount(timezone=ZONE).day_of(NOW_MS - age * DAY_MS) for age in range(2))
 
-browser, page = test_dashboard.browser, test_dashboard.page
+browser, page = web_fixtures.browser, web_fixtures.page
 
 
 def start(make_app, lines, **settings):
@@ -98,7 +99,7 @@ def test_an_export_imports_again_unchanged(console, tmp_path):
 
 def test_the_dashboard_says_what_a_command_moved(live, page):
     for user, words in (("clicked", "Clicks taken back: 2."), ("clikced", "never seen")):
-        test_dashboard.visit(page, live[0].workers[0], user=user)
+        visit(page, live[0].workers[0], user=user)
         drawer = page.get_by_role("dialog")
         expect(drawer).to_contain_text(user)
         drawer.get_by_label("Reason").fill("r")
