@@ -245,6 +245,12 @@ class Settings(BaseSettings):
     )
     api_token_file: Path | None = _file_of("api_token")
     cache_mb: int = Field(256, ge=16, description="MiB for RocksDB's cache and write buffers, per worker.")
+    standbys: int = Field(
+        0, ge=0, description="Warm copies of each partition on other workers. The highest value holds."
+    )
+    restart_wait: float = Field(
+        30, ge=0, le=3600, description="Seconds that partitions with no warm copy wait for their worker."
+    )
     log_format: Annotated[Literal["text", "json"], _Lower] = Field(
         "text", description="text, or json for one object a line."
     )

@@ -66,5 +66,8 @@ def _outputs(worker: Row) -> Iterator[Row]:
 
 def _notices(worker: Row) -> Iterator[str]:
     yield from (f"The {job} job is paused: {cause}" for job, cause in worker.get("paused", {}).items())
+    if copies := worker.get("copies"):
+        behind = f"{sum(copies.values()):,} records behind"
+        yield f"{worker['url']} keeps copies of partition(s) {', '.join(copies)}, {behind}."
     yield from worker.get("warnings", {}).values()
     yield from worker.get("notes", {}).get("resources", {}).get("problems", [])

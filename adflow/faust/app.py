@@ -65,7 +65,7 @@ class _Rounds(faust.Service):
 
     async def _run(self) -> None:
         try:
-            await self._app.worker.run(self._app.assignor, self._run_batch, self._stop)
+            await self._app.worker.run(str(self._app.conf.canonical_url), self._run_batch, self._stop)
         except Exception as error:
             log.critical("%s", error, exc_info=not isinstance(error, UserError))
             logging.shutdown()

@@ -1,6 +1,7 @@
 """The life of one assignment: fence, restore, then run rounds until it is revoked."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -15,6 +16,7 @@ from adflow.engine.state.shard import Shard
 from adflow.engine.topology import Topology
 from adflow.runtime.availability import Availability
 from adflow.runtime.commit import Committer
+from adflow.runtime.copies import Copies
 from adflow.runtime.fencing import writing
 from adflow.runtime.inputs import Inputs
 from adflow.runtime.kafka.batch_limits import BatchLimits
@@ -30,6 +32,8 @@ from adflow.runtime.status import WorkerStatus
 from adflow.runtime.task_context import Send, Service, TaskContext
 from adflow.runtime.tasks import run_beside
 
+log = logging.getLogger(__name__)
+
 _FENCE_TIMEOUT_S = 30
 
 
@@ -39,6 +43,7 @@ class WorkerContext:
 
     topology: Topology
     directory: StateDirectory
+    copies: Copies
     status: WorkerStatus
     availability: Availability
     run_batch: Callable[[Batch], Awaitable[None]]
@@ -54,19 +59,20 @@ class ActiveAssignment:
         # Set while the shards are restored and may be read.
         self.context: TaskContext | None = None
         self.stop = asyncio.Event()
+        # Whether its copies have yet to catch up, or to be taken over.
+        self.warming = bool(assignment.copies)
         self._worker = worker
 
     async def run(self, membership: Membership, admin: Any, epoch: str) -> None:
         """Returns after `stop` is set and the current round is committed. May be cancelled at any point."""
         worker, indexes = self._worker, sorted(self.assignment.shards)
         settings, directory, status = worker.topology.settings, worker.directory, worker.status
-        directory.close(keep=indexes)
         status.lag, status.caught_up_ms = {}, None
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             if not indexes:
                 status.begin_running(indexes)
-                await run_beside(self.stop.wait(), _stand_by(admin, status))
+                await run_beside(self.stop.wait(), _stand_by(admin, status), *self._keep_copies(membership))
                 return
             async with asyncio.timeout(_FENCE_TIMEOUT_S):
                 writer = await enter(writing(worker.topology, indexes[0]))
@@ -100,10 +106,25 @@ class ActiveAssignment:
                     poll_loop.run(admin, worker.availability, worker.batch_limits, self.stop),
                     monitor.run(),
                     *services,
+                    *self._keep_copies(membership),
                 )
             finally:
                 self.context = None
             await monitor.publish_positions()
+
+    def _keep_copies(self, membership: Membership) -> list[Awaitable[None]]:
+        assignment, copies = self.assignment, self._worker.copies
+        followed, inherits = assignment.copies, assignment.inherits
+
+        def on_level(level: set[int]) -> None:
+            if inherits and inherits <= level:
+                membership.rebalance()
+            elif level.issuperset(followed):
+                self.warming = False
+
+        if followed:
+            log.info("Keeping copies of partitions: %s", ", ".join(map(str, followed)))
+        return [copies.follow(followed, on_level), copies.tidy({*assignment.shards, *followed})]
 
 
 async def _stand_by(admin: Any, status: WorkerStatus) -> None:

@@ -11,11 +11,13 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 
 from adflow.engine.topology import Topology
+from adflow.runtime.copies import Copies
 from adflow.runtime.manifest import FORMAT_VERSION
+from adflow.runtime.plan import Member, Plan, make_plan
+from adflow.runtime.restore import log_ends
 from adflow.runtime.worker_keys import WorkerKeys
 
 # Raise this when workers of the last release could not handle a new stage, message or query.
@@ -24,7 +26,7 @@ _MESSAGES_VERSION = 2
 # The prefixes of the settings that may differ between workers. All others must agree.
 _PER_WORKER = (
     *("kafka", "replication", "schema_registry_", "resource_dir"),
-    *("url", "api_token", "cache_mb", "log_format"),
+    *("url", "api_token", "cache_mb", "log_format", "standbys", "restart_wait"),
 )
 # Workers may reach a server by different addresses and logins, but all must use it or none.
 _SERVERS = ("redis_url", "mysql_url", "schema_registry")
@@ -47,79 +49,63 @@ def _as_text(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _differences(theirs: Mapping[str, str], in_force: Mapping[str, str]) -> str:
-    return "; ".join(
-        f"ADFLOW_{name.upper()} is {theirs.get(name, 'unset')}, not {in_force.get(name, 'unset')}"
-        for name in sorted({*theirs, *in_force})
-        if theirs.get(name) != in_force.get(name)
-    )
-
-
 class Assignor:
-    """Wraps Faust's assignor, which is sticky and tells each worker the others' addresses.
-
-    Each message of the group protocol starts with a line of JSON, and Faust's own data follows.
-    """
+    """The group's assignment strategy. A worker sends a `Member` when it joins, and gets the whole `Plan`."""
 
     name = f"adflow-{FORMAT_VERSION}.{_MESSAGES_VERSION}"
 
-    def __init__(self, faust_assignor: Any, settings: Mapping[str, str], keys: WorkerKeys) -> None:
-        # As of the last assignment: a sentence for each worker that stands by, and this worker's own.
-        self.disagreements: list[str] = []
-        self.own_disagreement: str | None = None
-        self._faust = faust_assignor
+    def __init__(self, topology: Topology, url: str, keys: WorkerKeys, copies: Copies) -> None:
+        self.plan = Plan()
+        # This worker's id in that plan.
+        self.member_id = ""
+        self._settings = settings = topology.settings
         self._keys = keys
-        self._member = {"settings": settings, "started": time.time(), "key": keys.own_hash}
+        self._copies = copies
+        self._ends: list[int] = []
+        self._member = Member(
+            url=url,
+            settings=shared_settings(topology),
+            started=time.time(),
+            key=keys.own_hash,
+            standbys=settings.standbys,
+            restart_wait=settings.restart_wait,
+        )
 
-    def addresses(self, topic: str) -> dict[int, str]:
-        """The address of each partition's worker."""
-        owned = self._faust.tables_metadata()
-        return {partition: url for url, topics in owned.items() for partition in topics.get(topic, ())}
+    @property
+    def disagreements(self) -> list[str]:
+        return sorted(self.plan.disagreements.values())
+
+    @property
+    def own_disagreement(self) -> str | None:
+        return self.plan.disagreements.get(self.member_id)
+
+    async def measure_logs(self) -> None:
+        """The leader calls this before `assign`."""
+        ends = await log_ends(self._settings, range(self._settings.partitions))
+        self._ends = [0] * self._settings.partitions
+        for partition, end in ends.items():
+            self._ends[partition.partition] += end
 
     def metadata(self, topics: set[str]) -> Any:
-        inner = self._faust.metadata(topics)
-        member = self._member | {"url": str(self._faust.app.conf.canonical_url)}
-        return ConsumerProtocolMemberMetadata(inner.version, inner.subscription, _join(member, inner))
+        member = self._member
+        member.held, member.joined = self._copies.held(), time.time()
+        member.plan, member.last_id = self.plan, self.member_id
+        return ConsumerProtocolMemberMetadata(0, sorted(topics), member.model_dump_json().encode())
 
     def assign(self, cluster: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
-        members = {member_id: _split(message)[0] for member_id, message in metadata.items()}
-        in_force = min(members.values(), key=lambda member: member["started"])["settings"]
-        disagreements = {
-            member_id: f"the worker {member['url']} stands by until those with other settings stop: {found}"
-            for member_id, member in members.items()
-            if (found := _differences(member["settings"], in_force))
-        }
-        # Faust gives nothing to a member that subscribes to nothing.
-        subscriptions = {
-            member_id: ConsumerProtocolMemberMetadata(
-                message.version,
-                [] if member_id in disagreements else message.subscription,
-                _split(message)[1],
-            )
-            for member_id, message in metadata.items()
-        }
-        everyone = sorted(disagreements.values())
-        key_hashes = [member["key"] for member in members.values()]
+        members = {name: Member.model_validate_json(message.user_data) for name, message in metadata.items()}
+        plan = make_plan(members, self._ends, time.time())
+        as_json = plan.model_dump_json()
         return {
-            member_id: ConsumerProtocolMemberAssignment(
-                inner.version,
-                inner.assignment,
-                _join([disagreements.get(member_id), everyone, key_hashes], inner),
+            name: ConsumerProtocolMemberAssignment(
+                0,
+                [(topic, plan.shards_of(name)) for topic in message.subscription],
+                f"{as_json}\n{name}".encode(),
             )
-            for member_id, inner in self._faust.assign(cluster, subscriptions).items()
+            for name, message in metadata.items()
         }
 
     def on_assignment(self, message: Any) -> None:
-        (self.own_disagreement, self.disagreements, self._keys.member_hashes), inner = _split(message)
-        self._faust.on_assignment(
-            ConsumerProtocolMemberAssignment(message.version, message.assignment, inner)
-        )
-
-
-def _join(ours: Any, inner: Any) -> bytes:
-    return b"\n".join((orjson.dumps(ours), inner.user_data))
-
-
-def _split(message: Any) -> tuple[Any, bytes]:
-    ours, _, inner = message.user_data.partition(b"\n")
-    return orjson.loads(ours), inner
+        as_json, _, self.member_id = message.user_data.decode().partition("\n")
+        self.plan = Plan.model_validate_json(as_json)
+        self._keys.member_hashes = self.plan.key_hashes

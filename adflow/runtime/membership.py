@@ -9,7 +9,6 @@ current one. So whoever passes that check is fenced before any later generation 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
@@ -20,19 +19,29 @@ from adflow.runtime.fencing import fence_all
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_consumer
 from adflow.runtime.kafka.topics import topic_name
+from adflow.runtime.plan import Plan
 
 # A dead worker's shards move after this long.
 _SESSION_TIMEOUT_MS = 10_000
-_HEARTBEAT_MS = 1000
+# A worker learns of a rebalance from its next heartbeat, and the others wait for it.
+_HEARTBEAT_MS = 400
 
 
 @dataclass(frozen=True)
 class Assignment:
     shards: frozenset[int]
-    # The address of each shard's worker.
-    urls: Mapping[int, str]
+    plan: Plan
     generation: int
     member_id: str
+
+    @property
+    def copies(self) -> list[int]:
+        return self.plan.copies_of(self.member_id)
+
+    @property
+    def inherits(self) -> set[int]:
+        """The shards that this worker takes once its copies of them are level."""
+        return {shard for shard, heir in self.plan.heirs.items() if heir == self.member_id}
 
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -67,7 +76,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             auto_offset_reset="latest",
         )
         async with connected(self._settings, self._consumer):
-            patches.before_assignment(self._consumer, partial(fence_all, self._topology))
+            patches.before_assignment(self._consumer, self._prepare_assignment)
             yield
 
     async def take_part(self, predecessor: str) -> None:
@@ -80,6 +89,10 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.subscribe([self._topic], listener=self)
         while True:
             await self._consumer.getmany(timeout_ms=5000)
+
+    def rebalance(self) -> None:
+        """Have the group make a new plan."""
+        patches.request_rejoin(self._consumer)
 
     async def is_current(self, assignment: Assignment) -> bool:
         """False if a rebalance has begun since, which will revoke the assignment."""
@@ -99,11 +112,15 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         """For lag monitors only: a worker resumes from the positions in its shards."""
         await patches.commit_offsets(self._consumer, positions)
 
+    async def _prepare_assignment(self) -> None:
+        await fence_all(self._topology)
+        await self._assignor.measure_logs()
+
     async def on_partitions_revoked(self, revoked: Any) -> None:
         await self._on_revoked()
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         self._consumer.pause(*assigned)
         shards = frozenset(partition.partition for partition in assigned)
-        urls = self._assignor.addresses(self._topic)
-        self._on_assigned(Assignment(shards, urls, *patches.generation_and_member(self._consumer)))
+        plan = self._assignor.plan
+        self._on_assigned(Assignment(shards, plan, *patches.generation_and_member(self._consumer)))

@@ -14,6 +14,7 @@ from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin
 from adflow.runtime.kafka.topics import check_log_starts, ensure_internal_topics, topic_name
 from adflow.runtime.manifest import check_pinned, claim_format
 from adflow.runtime.membership import Assignment, Membership
+from adflow.runtime.plan import Plan
 from adflow.runtime.repartition import encode_record
 from adflow.runtime.tasks import cancel, run_beside
 
@@ -50,6 +51,7 @@ class GroupSession:
                 self._epoch = await check_pinned(
                     settings, await ensure_internal_topics(self._admin, settings)
                 )
+            self._worker.copies.survey(self._epoch)
             self._worker.status.phase = "rebalancing"
             async with self._membership.open():
                 try:
@@ -82,17 +84,26 @@ class GroupSession:
         self._worker.directory.note_member(assignment.member_id)
         for disagreement in self._assignor.disagreements:
             log.warning("The workers' settings differ: %s", disagreement)
+        if waiting := self._assignor.plan.why_waiting():
+            log.warning("%s", waiting[0].upper() + waiting[1:])
         if not self._ending:
             self.active = ActiveAssignment(self._worker, assignment)
             self._running = asyncio.create_task(self._run_assignment(self.active))
             self._running.add_done_callback(self._note_failure)
 
     async def _run_assignment(self, active: ActiveAssignment) -> None:
-        if shards := active.assignment.shards:
+        if shards := {*active.assignment.shards, *active.assignment.copies}:
             # These are checked at every assignment, because they can change while a worker runs.
             await check_log_starts(self._settings, shards)
             await claim_format(self._settings, self._admin)
-        await active.run(self._membership, self._admin, self._epoch)
+        await run_beside(
+            active.run(self._membership, self._admin, self._epoch), self._limit_waits(active.assignment.plan)
+        )
+
+    async def _limit_waits(self, plan: Plan) -> None:
+        if plan.waits:
+            await asyncio.sleep(min(until_s for _, until_s in plan.waits.values()) - plan.made_s)
+            self._membership.rebalance()
 
     async def _end_assignment(self) -> None:
         active, running = self.active, self._running
@@ -104,7 +115,9 @@ class GroupSession:
                     await asyncio.wait([running], timeout=_FINISH_ROUND_S)
             finally:
                 await cancel([running])
-                self.active = None
+                self.active, self._worker.status.copies = None, {}
+            if not self._ending:
+                self._worker.copies.note_progress()
 
     def _note_failure(self, running: asyncio.Task[None]) -> None:
         if not running.cancelled() and (error := running.exception()):

@@ -69,6 +69,9 @@ class StateDirectory:
         with suppress(OSError):  # Without the file, the next start only waits longer.
             (self.path / "member").write_text(member_id)
 
+    def has(self, shard: int) -> bool:
+        return self._path_of(shard).exists()
+
     def open(self, shard: int) -> RocksStore:
         if shard not in self.stores:
             self.stores[shard] = RocksStore(self._path_of(shard), self._settings.cache_mb)

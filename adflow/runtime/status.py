@@ -19,6 +19,8 @@ class WorkerStatus:
     restarts: int = 0
     # Log offsets left to restore.
     to_restore: int = 0
+    # By shard that it follows for another worker: the log offsets that its copy lacks.
+    copies: dict[str, int] = field(default_factory=dict)
     # Offsets not yet committed in this worker's partitions, by topic.
     lag: dict[str, int] = field(default_factory=dict)
     # Why a job reads nothing, by job.

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from aiokafka import errors
+from rocksdict import DbClosedError
 
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel, Item
@@ -18,8 +19,9 @@ from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError, UnknownMessageError, UserError
 from adflow.runtime import failures, watchdog
 from adflow.runtime.assignment import ActiveAssignment, WorkerContext
-from adflow.runtime.assignor import Assignor, shared_settings
+from adflow.runtime.assignor import Assignor
 from adflow.runtime.availability import Availability
+from adflow.runtime.copies import Copies
 from adflow.runtime.session import GroupSession
 from adflow.runtime.state_directory import StateDirectory
 from adflow.runtime.status import WorkerStatus
@@ -51,7 +53,6 @@ class Worker:
         self.notes = self._status.notes
         self._directory: StateDirectory | None = None
         self._session: GroupSession | None = None
-        self._shared_settings = shared_settings(topology)
         self._assignor: Assignor | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_seen_at = time.monotonic()
@@ -64,18 +65,17 @@ class Worker:
         assert self._directory, "call claim_folder first"
         return self._directory.path
 
-    async def run(
-        self, faust_assignor: Any, run_batch: Callable[[Batch], Awaitable[None]], stop: asyncio.Event
-    ) -> None:
+    async def run(self, url: str, run_batch: Callable[[Batch], Awaitable[None]], stop: asyncio.Event) -> None:
         """Work until `stop` is set. Raises UserError when a restart cannot help."""
         assert self._directory, "call claim_folder first"
         self._loop = asyncio.get_running_loop()
-        self._assignor = Assignor(faust_assignor, self._shared_settings, self.keys)
+        copies = Copies(self.settings, self._directory, self._status)
+        self._assignor = Assignor(self.topology, url, self.keys, copies)
         watchdog.watch(self._signs_of_life, self._note_loop_alive)
         status = self._status
         availability = Availability(self.topology, status)
         context = WorkerContext(
-            self.topology, self._directory, status, availability, run_batch, self.send, self.services
+            self.topology, self._directory, copies, status, availability, run_batch, self.send, self.services
         )
         failed_at, lasting, backoff_s = -math.inf, 0, 0.0
         while not stop.is_set():
@@ -129,12 +129,25 @@ class Worker:
         """The address of each shard's worker, or None for this one."""
         assignment = self._active_assignment().assignment
         self._require_agreement()
-        owners = {**assignment.urls, **dict.fromkeys(assignment.shards)}
-        if len(owners) < self.settings.partitions:
+        plan = assignment.plan
+        if plan.waits:
+            raise UnavailableError(plan.why_waiting())
+        names = set(plan.owners.values())
+        if len({plan.urls[name] for name in names}) < len(names):
             raise UnavailableError(
                 "two workers give the same address; start each with its own --web-host or port"
             )
-        return dict(sorted(owners.items()))
+        owners = sorted(plan.owners.items())
+        return {shard: None if shard in assignment.shards else plan.urls[name] for shard, name in owners}
+
+    def others(self) -> list[str]:
+        """The addresses of the other workers that own a shard or keep a copy of one."""
+        active = self._session and self._session.active
+        if not active:
+            return []
+        plan = active.assignment.plan
+        names = set(plan.owners.values()).union(*plan.copies.values()) - {active.assignment.member_id}
+        return sorted({plan.urls[name] for name in names})
 
     async def send(self, channel: Channel[Item], shard: int, items: Sequence[Item], day: str = "") -> None:
         """Send a message to a stage through Kafka. After an UnavailableError it may still arrive."""
@@ -158,10 +171,13 @@ class Worker:
         active = self._session and self._session.active
         if active and self._assignor and self._assignor.disagreements:
             fields["warnings"]["settings"] = f"Settings differ: {'. '.join(self._assignor.disagreements)}"
-        stores = list(self._directory.stores.values()) if self._directory else []
+        state_bytes = 0
+        for store in list(self._directory.stores.values()) if self._directory else []:
+            with suppress(DbClosedError):  # The main loop may close it meanwhile.
+                state_bytes += store.size_bytes()
         return fields | {
             "shards": sorted(active.assignment.shards) if active else [],
-            "state_bytes": sum(store.size_bytes() for store in stores),
+            "state_bytes": state_bytes,
         }
 
     def problem(self, probe: Literal["health", "ready"]) -> str | None:
@@ -179,6 +195,12 @@ class Worker:
             return self._why_not_running()
         if now - status.kafka_seen_at > _KAFKA_SILENT_S:
             return f"Kafka has not answered for {now - status.kafka_seen_at:.0f} s"
+        active = self._session and self._session.active
+        if active and active.assignment.plan.waits:
+            return active.assignment.plan.why_waiting()
+        # A rolling restart must not stop the next worker before this one could take over.
+        if active and active.warming and not active.assignment.shards:
+            return "the worker is warming up, while the others count"
         return None
 
     def _active_assignment(self) -> ActiveAssignment:

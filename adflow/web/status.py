@@ -27,6 +27,8 @@ class WorkerReport(Shape):
     failure: str | None = None
     restarts: int = 0
     to_restore: int = 0
+    copies: dict[str, int] | None = None
+    """By partition that it keeps a copy of, the offsets that the copy lacks."""
     lag: dict[str, int] | None = None
     paused: dict[str, str] | None = None
     warnings: dict[str, str] | None = None
@@ -64,18 +66,20 @@ def own_status(worker: Worker) -> dict[str, Any]:
 
 
 async def cluster_status(cluster: WorkerCluster) -> dict[str, Any]:
-    """The worker that was asked comes first, with no `url`. Then those that hold a partition."""
+    """The worker that was asked comes first, with no `url`. Then those with a partition or a copy."""
     try:
-        urls, problems = other_workers(cluster.worker), []
-        DEPARTURES.see(urls, cluster.now_ms())
+        owners, problems = set(cluster.worker.owners().values()), []
+        DEPARTURES.see(other_workers(cluster.worker), cluster.now_ms())
     except UnavailableError as error:
-        urls, problems = [], [str(error)]
-    others = await asyncio.gather(*(_peer_status(cluster, url) for url in urls))
+        owners, problems = set(), [str(error)]
+    others = await asyncio.gather(*(_peer_status(cluster, url) for url in cluster.worker.others()))
     workers = [{"url": None, **own_status(cluster.worker)}, *others]
-    for worker in workers:
+    # A worker that only keeps copies holds no answer back.
+    needed = [worker for worker in workers if worker["url"] in {None, *owners}]
+    for worker in needed:
         if worker.get("shards") != []:
             cluster.note_freshness(worker.get("caught_up_ms"))
-    problems += [worker["problem"] for worker in workers if worker["problem"]]
+    problems += [worker["problem"] for worker in needed if worker["problem"]]
     return {
         "ready": not problems,
         "problems": list(dict.fromkeys(problems)),

@@ -28,7 +28,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The worker {{ $labels.instance }} is not ready"
-          description: "It is restoring, stuck or without Kafka. Its /readyz says which."
+          description: "It is restoring, warming up, waiting, stuck or without Kafka. Its /readyz says which."
 
       - alert: AdflowPartitionsUnowned
         expr: sum by (job) (adflow_partitions) < max by (job) (adflow_app_partitions)

@@ -5,6 +5,7 @@ worker next passes that point it renames the file to `sprung-PID` and acts. CHAO
 `SAFEGUARDS` out, CHAOS_PAGE_ROWS sizes the pages of long work, and CHAOS_TRIM_S is the time between trims of
 the shuffle topic. CHAOS_TOMBSTONE_MS is the least delete.retention.ms that the worker accepts. A pass under
 new rules takes CHAOS_PASS_PAGES pages in a round.
+CHAOS_WARM_OFFSETS is what a warm folder may lack, and CHAOS_KEEP_UNWANTED_S how long an unwanted shard stays.
 """
 
 import asyncio
@@ -26,13 +27,15 @@ from adflow.engine.state.store import RocksStore
 batch.ROUND_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.ROUND_ROWS))
 
 from adflow.jobs.clicks.rules import rejudging  # noqa: E402
-from adflow.runtime import monitor, watchdog, worker  # noqa: E402
+from adflow.runtime import assignment, copies, membership, monitor, plan, watchdog, worker  # noqa: E402
 from adflow.runtime.kafka import topics  # noqa: E402
 from adflow.worker import app  # noqa: E402
 
 _TRAP, _SPRUNG = (Path(f"{name}-{os.getpid()}") for name in ("trap", "sprung"))
 _worker = app.worker
 monitor._TRIM_S = float(os.environ.get("CHAOS_TRIM_S", monitor._TRIM_S))
+plan.WARM_OFFSETS = int(os.environ.get("CHAOS_WARM_OFFSETS", plan.WARM_OFFSETS))
+copies._KEEP_UNWANTED_S = float(os.environ.get("CHAOS_KEEP_UNWANTED_S", copies._KEEP_UNWANTED_S))
 if "CHAOS_TOMBSTONE_MS" in os.environ:
     topics.TOMBSTONE_RETENTION_MS = int(os.environ["CHAOS_TOMBSTONE_MS"])
 for _name, _module in list(sys.modules.items()):
@@ -138,6 +141,26 @@ def _judge_clicks(judge, changes, after):
 def _write(write, *args):
     write(*args)
     _pass("restore", _is_restoring)
+
+
+@_around(copies.Replay, "write")
+def _replay(write, replay, partition, records, next_offset):
+    write(replay, partition, records, next_offset)
+    if records and partition.partition not in _worker.status()["shards"]:
+        _pass("copy")
+        _pass("restore")
+
+
+@_around(membership.Membership, "rebalance")
+def _rebalance(rebalance, member):
+    rebalance(member)
+    _pass("warm")
+
+
+@_around(assignment, "restore")
+async def _restore(restore, *args):
+    _pass("fenced")
+    return await restore(*args)
 
 
 @_around(rocksdict, "Rdict")

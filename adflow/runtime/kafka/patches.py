@@ -155,6 +155,10 @@ def before_assignment(consumer: Any, hook: Callable[[], Awaitable[None]]) -> Non
     coordinator._perform_assignment = hook_and_assign
 
 
+def request_rejoin(consumer: Any) -> None:
+    consumer._coordinator.request_rejoin()
+
+
 def generation_and_member(consumer: Any) -> tuple[int, str]:
     return consumer._coordinator.generation, consumer._coordinator.member_id
 

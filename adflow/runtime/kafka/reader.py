@@ -96,6 +96,10 @@ class Reader:
             if partition not in paused
         )
 
+    def short_of(self, ends: Mapping[TopicPartition, int]) -> int:
+        """How many offsets are left to read before these."""
+        return sum(max(0, end - self.positions[partition]) for partition, end in ends.items())
+
     def stable_offset(self, partition: TopicPartition) -> int | None:
         """Where the oldest open transaction began at the last fetch, or else where the partition ended."""
         offset: int | None = self._consumer.last_stable_offset(partition)

@@ -2,7 +2,7 @@
 
 import { get } from "../core/api.js";
 import { el } from "../core/dom.js";
-import { bytes, duration, moment, number } from "../core/format.js";
+import { bytes, duration, moment, number, sum } from "../core/format.js";
 import { Panel } from "../core/panel.js";
 import { atLeast, isWhole, lagOf, outages, outputName, outputsOf, warnings } from "../core/status.js";
 import { badge, caution, id, note, section, table, time } from "../core/widgets.js";
@@ -14,7 +14,7 @@ const name = ({ url }) => el("span.unbroken", url ? url.replace(/^https?:\/\//, 
 export const workers = () =>
   new Panel({
     title: "Workers",
-    hint: "The one that serves this page, all that hold a partition, and those that left in the last 24 hours",
+    hint: "The one that serves this page, all that hold a partition or a copy, and those that left in the last 24 hours",
     load: () => get("status"),
     draw: ({ status }) => [
       outages(status).map((text) => el("p.problem", text)),
@@ -29,6 +29,10 @@ export const workers = () =>
 function states(rows) {
   const ifReached = (read) => (row) => row.shards && read(row);
   const phase = (row) => (row.to_restore ? `${row.phase}: ${number(row.to_restore)} left` : row.phase);
+  const partitions = ({ shards, copies = {} }) => {
+    const [own, copied] = [shards.join(", ") || "none", Object.keys(copies).join(", ")];
+    return copied ? `${own}; copies of ${copied} (${number(sum(Object.values(copies)))} behind)` : own;
+  };
   const state = (row) =>
     row.left_ms
       ? badge(`left at ${moment(row.left_ms)}`, "warn")
@@ -36,7 +40,7 @@ function states(rows) {
   const columns = [
     ["Worker", name],
     ["State", (row) => state(row)],
-    ["Partitions", ifReached((row) => row.shards.join(", ") || "none")],
+    ["Partitions", ifReached(partitions)],
     ["Lag#", ifReached((row) => atLeast(lagOf([row]), !row.problem))],
     ["Read up to#", (row) => row.caught_up_ms && time(row.caught_up_ms)],
     ["Tables#", ifReached((row) => bytes(row.state_bytes))],
