@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from itertools import cycle, islice
 from pathlib import Path
 
 import click
@@ -26,16 +27,18 @@ _THREE_BROKERS = {"leader-lost", "dropped-marker", "dropped-shuffle-marker"}
 @click.command(epilog=f"Kinds: {', '.join(FAULTS)}.")
 @click.argument("kinds", nargs=-1, type=click.Choice(list(FAULTS)), metavar="[KIND]...")
 @click.option("--seed", default=1, show_default=True, help="Chooses the records, the faults and the victims.")
+@click.option("--faults", default=0, metavar="N", help="Bring at least N faults, by repeating kinds.")
 @click.option("--brokers", type=click.Choice([1, 3]), help="Default: 3 if a kind needs them, else 1.")
 @click.option("--rate", default=300, show_default=True, help="Clicks a second.")
 @click.option("--without", type=click.Choice(list(_EXPOSED_BY)), help="Take out a safeguard, to see it fail.")
-def main(kinds, seed, brokers, rate, without):
+def main(kinds, seed, faults, brokers, rate, without):
     """Inject faults into a stream on real servers, and compare every number with a recount.
 
     With no KIND it brings over 100 faults, of every kind. The same seed gives the same records and faults,
     but not the same timing.
     """
-    kinds = kinds or (_EXPOSED_BY[without] if without else full_plan(seed))
+    kinds = kinds or (_EXPOSED_BY[without] if without else full_plan(seed, faults))
+    kinds = list(islice(cycle(kinds), max(faults, len(kinds))))
     folder = Path(tempfile.mkdtemp(prefix="adflow-chaos-"))
     print(f"Seed {seed}. The logs stay in {folder} if this fails.", flush=True)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)

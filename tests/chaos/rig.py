@@ -120,11 +120,14 @@ class Rig(ExitStack):
             mysql_user_counts=True,
             resource_dir=resources,
             join_wait=1,
+            restart_wait=1,
         )
         self.app = self.enter_context(app)
         # With small pages, retractions and closing days span several commits.
         self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or "", "CHAOS_PAGE_ROWS": "64"}
         self._env["CHAOS_PASS_PAGES"] = "10"
+        # The state then counts as large, so a worker that joins warms up first.
+        self._env |= {"CHAOS_WARM_OFFSETS": "600", "CHAOS_KEEP_UNWANTED_S": "20"}
         self.traffic = Traffic(app, self._seed, self._rate)
         for name, lines in self.traffic.files.items():
             write_file(resources, name, lines)
@@ -168,8 +171,8 @@ class Rig(ExitStack):
             worker.start(wait=False)
         else:
             worker = self.app.worker(wait=False, env=self._env | variables)
-        for name in variables:
-            del worker.env[name]
+        worker.env = {name: value for name, value in worker.env.items() if name not in variables}
+        worker.env |= {name: value for name, value in self.app.env().items() if name in variables}
         self.workers.append(worker)
         return worker
 

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from random import Random
 
-from tests.chaos import input_faults, output_faults, rule_faults
+from tests.chaos import handover_faults, input_faults, output_faults, rule_faults
 from tests.chaos import server_faults as servers
 from tests.chaos import worker_faults as workers
 from tests.chaos.audit import audit
@@ -42,6 +42,7 @@ FAULTS = {
     "mysql-frozen": (partial(servers.output_frozen, "mysql"), 7),
     "mysql-restarted": (partial(servers.output_restarted, "mysql"), 5),
     "mysql-emptied": (servers.mysql_emptied, 3),
+    **handover_faults.FAULTS,
     **servers.FAULTS,
     **input_faults.FAULTS,
     **output_faults.FAULTS,
@@ -52,12 +53,20 @@ _AUDIT_EVERY = 15
 # The rules change as every so many faults begin. The first fault meets none.
 _RULES_EVERY = 6
 _TAKEOVER_S = 20
+_STANDBY_S = 15
 _STOP_S = 10
+# A longer run repeats the kinds that wait out no timeout.
+_QUICK = (
+    *("redis-", "mysql-", "fenced", "failing-agent"),
+    *("kill-before-commit", "kill-after-commit", "kill-in-retraction"),
+)
 
 
-def full_plan(seed):
+def full_plan(seed, at_least=0):
     kinds = [kind for kind, (_, times) in FAULTS.items() for _ in range(times)]
-    Random(seed).shuffle(kinds)
+    random = Random(seed)
+    kinds += random.choices([kind for kind in kinds if kind.startswith(_QUICK)], k=at_least - len(kinds))
+    random.shuffle(kinds)
     return kinds
 
 
@@ -88,7 +97,12 @@ def run(rig, kinds, patience_s=60):
 def broken_promises(rig):
     """Times hold only on a machine that is otherwise idle, so they are judged apart from the numbers."""
     takeovers_s = [blow.recovery_s for blow in rig.blows if blow.kind in ("kill-at-random", "idle-takeover")]
-    promises = (("A takeover", takeovers_s, _TAKEOVER_S), ("A stop", rig.stops_s, _STOP_S))
+    standbys_s = [blow.recovery_s for blow in rig.blows if blow.kind == "kill-with-standby"]
+    promises = (
+        ("A takeover", takeovers_s, _TAKEOVER_S),
+        ("A standby's takeover", standbys_s, _STANDBY_S),
+        ("A stop", rig.stops_s, _STOP_S),
+    )
     return [
         f"{what} took {s:.1f} s, over {most} s." for what, times, most in promises for s in times if s > most
     ]
