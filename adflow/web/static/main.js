@@ -9,12 +9,18 @@ import { watchPulse } from "./frame/pulse.js";
 import { UserDrawer } from "./frame/user.js";
 import { audit } from "./panels/audit.js";
 import { blacklist, nearLimit, recentBans } from "./panels/bans.js";
+import { bill } from "./panels/bill.js";
+import { singleClicks } from "./panels/clicks.js";
 import { counts, days } from "./panels/counts.js";
 import { dayChart } from "./panels/day-chart.js";
 import { enrichment } from "./panels/enrichment.js";
 import { keywordsByDay, keywordsOfDay } from "./panels/keywords.js";
 import { ledger } from "./panels/ledger.js";
+import { publishers } from "./panels/publishers.js";
 import { rejects } from "./panels/rejects.js";
+import { ruleEditor } from "./panels/rule-editor.js";
+import { ruleVersions } from "./panels/rule-versions.js";
+import { ruleActivity, ruleTop } from "./panels/rules.js";
 import { sessionHistory } from "./panels/session-history.js";
 import { sessionResults } from "./panels/session-results.js";
 import { SessionTask } from "./panels/session-task.js";
@@ -36,6 +42,13 @@ const PAGES = {
     ],
   },
   counts: { title: "Counts", hasDay: true, layout: () => [[counts()], [days()]] },
+  clicks: { title: "Clicks", hasDay: true, layout: () => [singleClicks()] },
+  bill: { title: "Bill", layout: () => [bill()] },
+  rules: {
+    title: "Rules",
+    hasDay: true,
+    layout: () => [[ruleActivity(), ruleTop()], [publishers(), ruleVersions()], ruleEditor()],
+  },
   blacklist: {
     title: "Blacklist",
     layout: () => [

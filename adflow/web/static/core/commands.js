@@ -9,19 +9,22 @@ const NOT_CONFIRMED = "Not confirmed: the command may still take effect. This pa
 /** Fires "applied". */
 export const commands = new EventTarget();
 
+export const sendCommand = (path, reason, onNews) =>
+  sendUntilKnown(path, { reason }, onNews, ({ command }) => command.settled);
+
 /**
  * Gives the settled answer, and calls onNews(text) on the way. It throws only when the command is refused,
  * and so has had no effect. Every try has the same id, so the command is applied once.
  */
-export async function sendCommand(path, reason, onNews) {
+export async function sendUntilKnown(path, body, onNews, isSettled) {
   const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
   let mayHaveArrived = false;
   for (;;) {
     const slow = setTimeout(() => mayHaveArrived || onNews(`${NOT_CONFIRMED}.`), SLOW_MS);
     try {
-      const answer = await post(path, { reason, id });
+      const answer = await post(path, { ...body, id });
       commands.dispatchEvent(new Event("applied"));
-      if (answer.command.settled) return answer;
+      if (isSettled(answer)) return answer;
       onNews(answer.summary.join(" "));
     } catch (error) {
       if (error.status < 500 && error.status !== 429) {

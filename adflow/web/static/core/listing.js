@@ -62,10 +62,15 @@ export class Listing {
   }
 
   #pageOf(rows) {
+    return this.sorted(rows).slice(this.#offset, this.#offset + this.size);
+  }
+
+  /** All the rows in the chosen order. */
+  sorted(rows) {
     const [, minus, key] = /^(-?)(.*)$/s.exec(this.#sort ?? "");
     const compare = ({ [key]: a }, { [key]: b }) =>
       (a == null) - (b == null) || (minus ? -1 : 1) * (typeof a === "number" ? a - b : byValue.compare(a, b));
-    return rows.toSorted(compare).slice(this.#offset, this.#offset + this.size);
+    return rows.toSorted(compare);
   }
 
   #describe(shown, total, hasNext) {

@@ -1,5 +1,6 @@
 // Who is banned, and who is close to it. Each user opens to their evidence.
 
+import { adName } from "../core/ad-names.js";
 import { get } from "../core/api.js";
 import { el } from "../core/dom.js";
 import { banDay, counted, number } from "../core/format.js";
@@ -17,7 +18,7 @@ const WHEN = ["Banned at#", (row) => time(row.changed_ms), "changed_ms"];
 
 function cause(row) {
   if (row.rule) return ["The rule ", id(row.rule)];
-  return row.cause === "offence" ? ["Clicks on ad ", id(row.ad)] : "A ban command";
+  return row.cause === "offence" ? ["Clicks on ", adName(row.ad, { day: row.day }, "ad ")] : "A ban command";
 }
 
 export const recentBans = () =>
@@ -65,7 +66,7 @@ export function nearLimit({ size, ownDay = false }) {
       const columns = [
         USER,
         !question.day && ["Day", (row) => el("time", row.day), "day"],
-        ["Ad", (row) => id(row.ad), "ad"],
+        ["Ad", (row) => adName(row.ad, row), "ad"],
         question.day && ["", (row) => bar(row.clicks, threshold, "warn")],
         ["Clicks#", (row) => [number(row.clicks), el("span.muted", ` / ${number(threshold)}`)], "clicks"],
       ].filter(Boolean);

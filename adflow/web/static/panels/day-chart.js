@@ -1,5 +1,6 @@
 // A whole day's valid and invalid clicks by hour. Each hour opens in the trend.
 
+import { adName } from "../core/ad-names.js";
 import { get } from "../core/api.js";
 import { swatch } from "../core/chart.js";
 import { el } from "../core/dom.js";
@@ -7,7 +8,7 @@ import { Download } from "../core/download.js";
 import { dateTime, dayOf, hourName, minuteOfDay, now, number } from "../core/format.js";
 import { linkWith } from "../core/link.js";
 import { Panel } from "../core/panel.js";
-import { finality, id, note, validOnly } from "../core/widgets.js";
+import { finality, note, validOnly } from "../core/widgets.js";
 import { noClicks } from "./top-ads.js";
 
 const MINUTE_MS = 60_000;
@@ -25,7 +26,7 @@ export function dayChart() {
       const [{ day, final }] = answer.days;
       const { valid, invalid } = answer.totals;
       const legend = note(
-        [day, " ", finality(final), choices.ad && [" Ad ", id(choices.ad)], " "],
+        [day, " ", finality(final), choices.ad && [" ", adName(choices.ad, { day }, "Ad ")], " "],
         [swatch("accent"), ` ${number(valid)} valid `],
         invalid !== null && [swatch("bad"), ` ${number(invalid)} invalid`],
       );

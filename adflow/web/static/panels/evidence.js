@@ -1,9 +1,11 @@
 // Why one user is banned or not: the rule, the clicks per minute, what was taken back, and the history.
 
+import { adName } from "../core/ad-names.js";
 import { get, segment, userPath } from "../core/api.js";
 import { Chart } from "../core/chart.js";
+import { clicksLink, linkToClicks } from "../core/click-links.js";
 import { el } from "../core/dom.js";
-import { counted, number, today } from "../core/format.js";
+import { counted, duration, number, today } from "../core/format.js";
 import { linkWith } from "../core/link.js";
 import { Listing } from "../core/listing.js";
 import { Panel } from "../core/panel.js";
@@ -11,10 +13,12 @@ import { figure, figures, finality, id, note, section, time } from "../core/widg
 
 // Quiet minutes on both sides, so that a burst looks like one.
 const MARGIN_MINUTES = 7;
+const EARLIEST_DAY = "2000-01-01";
 
 export function evidence(user, onBanState) {
   const chart = new Chart({ label: "Clicks per minute", height: 150, bars: true });
-  const [byAd, past] = [
+  const [broken, byAd, past] = [
+    new Listing({ name: "user.rules", noun: "offence", sort: "day", size: 10 }),
     new Listing({ name: "user.ads", size: 20 }),
     new Listing({ name: "user.history", noun: "command", sort: "-time_ms", size: 10 }),
   ];
@@ -40,7 +44,9 @@ export function evidence(user, onBanState) {
           figure("Valid", number(valid), "counted"),
           figure("Invalid", number(invalid), "refused or taken back", invalid ? "bad" : "plain"),
         ),
+        why.reasons.length > 0 && reasons(why),
         why.offences.length > 0 && offences(why, Number(choices.offence), chart),
+        why.rule_offences.length > 0 && ruleOffences(why, broken, download("rule_offences")),
         why.clicks.length > 0 && clicksByAd(why, byAd, download("clicks")),
         why.note && note(why.note),
         why.history.length > 0 && history(why.history, past, download("history")),
@@ -61,9 +67,27 @@ function verdict(why) {
   return [unseen, why.history.length > 0 && usual];
 }
 
+function reasons({ user, reasons: rows, clicks, more_clicks: more }) {
+  const from = more ? EARLIEST_DAY : clicks.map(({ day }) => day).sort()[0];
+  const part = ({ reason, clicks: count }) => [
+    " ",
+    id(reason),
+    " ",
+    clicksLink(count, { user, reason, from }),
+  ];
+  return note(
+    "Invalid by reason:",
+    rows.map((row, at) => [at > 0 && ",", part(row)]),
+  );
+}
+
 function offences(why, index, chart) {
   const shown = why.offences[index] ?? why.offences[0];
-  const name = ({ day, ad, forgiven }) => ["Ad ", id(ad), ` on ${day}`, forgiven && " (forgiven)"];
+  const name = ({ day, ad, forgiven }) => [
+    adName(ad, { day }, "Ad "),
+    ` on ${day}`,
+    forgiven && " (forgiven)",
+  ];
   const chip = (offence, at) =>
     el(
       "a.chip",
@@ -95,13 +119,35 @@ function perMinute({ minutes }, chart) {
   return chart.element;
 }
 
-function clicksByAd({ clicks, more_clicks: more }, listing, download) {
+function ruleOffences({ user, rule_offences: rows, more_rule_offences: more }, listing, download) {
+  const limit = ({ over, distinct, per_ms: perMs }) =>
+    `Over ${number(over)} ${distinct ? `values of ${distinct}` : "clicks"} in ${windowOf(perMs)}`;
+  const rule = ({ day, rule: name, forgiven }) => [
+    el("a", { href: linkToClicks({ user, day, rule: name }) }, id(name)),
+    forgiven && " (forgiven)",
+  ];
+  const columns = [
+    ["Day", (row) => el("time", row.day), "day"],
+    ["Rule", rule, "rule"],
+    ["Limit", limit],
+    ["First window", (row) => row.per_ms > 0 && time(row.window_ms)],
+  ];
+  return section(
+    "Offences against rules",
+    listing.draw({ columns, rows, download }),
+    more > 0 && note(`${counted(more, "more offence")} not shown.`),
+  );
+}
+
+const windowOf = (ms) => (!ms ? "a day" : ms % 1000 ? `${number(ms)} ms` : duration(ms / 1000));
+
+function clicksByAd({ user, clicks, more_clicks: more }, listing, download) {
   const columns = [
     ["Day", (row) => [el("time", row.day), " ", row.final && finality(true)], "day"],
-    ["Ad", (row) => id(row.ad), "ad"],
-    ["Clicks#", (row) => row.gross, "gross"],
+    ["Ad", (row) => adName(row.ad, row), "ad"],
+    ["Clicks#", ({ gross, day, ad }) => clicksLink(gross, { user, day, ad }), "gross"],
     ["Valid#", (row) => row.valid, "valid"],
-    ["Taken back#", (row) => row.invalid, "invalid"],
+    ["Taken back#", ({ invalid, day, ad }) => clicksLink(invalid, { user, day, ad, invalid }), "invalid"],
   ];
   return section(
     "By day and ad",

@@ -1,5 +1,6 @@
 // One day's top ads. An area opens to its provinces, and a province to its counts.
 
+import { adName } from "../core/ad-names.js";
 import { get } from "../core/api.js";
 import { el } from "../core/dom.js";
 import { number } from "../core/format.js";
@@ -49,7 +50,7 @@ export function noClicks({ expired }, { day, from, to }) {
   return empty("No clicks yet. Send some with ", el("code", "adflow feed clicks FILE"), ".");
 }
 
-function tile({ area, province, ads }) {
+function tile({ day, area, province, ads }) {
   const href = province
     ? linkToPage("counts", { province, by: "detail" })
     : linkWith({ by: "province", area });
@@ -58,6 +59,7 @@ function tile({ area, province, ads }) {
     el("a", { href }, id(province ?? area)),
     province && province !== area && el("span.muted", id(area)),
   );
-  const adLink = (ad) => el("a", { href: linkWith({ ad }), onclick: () => scrollTo(0, 0) }, "Ad ", id(ad));
+  const adLink = (ad) =>
+    el("a", { href: linkWith({ ad }), onclick: () => scrollTo(0, 0) }, adName(ad, { day }, "Ad "));
   return el(".tile", title, ranking(ads.map(({ ad, clicks }) => [adLink(ad), clicks])));
 }

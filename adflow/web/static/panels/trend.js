@@ -1,5 +1,6 @@
 // Valid clicks per minute over an hour: the busiest ads, or one.
 
+import { adName } from "../core/ad-names.js";
 import { get } from "../core/api.js";
 import { Chart, SERIES_COLOURS, swatch } from "../core/chart.js";
 import { el } from "../core/dom.js";
@@ -46,9 +47,10 @@ export function trend() {
         ranked.map(([ad]) => ad),
       );
       const xs = Array.from({ length: 60 }, (_, at) => (endMs - (59 - at) * MINUTE_MS) / 1000);
+      const days = { from: dayOf(xs[0] * 1000), to: dayOf(endMs) };
       const series = ranked.map(([ad, values]) => ({
         ad,
-        label: `Ad ${ad}`,
+        label: adName(ad, days, "Ad "),
         colour: colours.get(ad),
         values,
       }));
@@ -58,7 +60,7 @@ export function trend() {
           "a.chip",
           { href: linkWith({ ad }) },
           swatch(colour),
-          el("span", "Ad ", id(ad)),
+          adName(ad, days, "Ad "),
           el("b", number(sum(values))),
         );
       const all = choices.ad && el("a.chip", { href: linkWith({ ad: null }) }, "Show the busiest ads");

@@ -1,5 +1,6 @@
 // What another threshold would do to the open days. It is asked once, since it may read every open row.
 
+import { adName } from "../core/ad-names.js";
 import { get, NO_TIMEOUT } from "../core/api.js";
 import { commands } from "../core/commands.js";
 import { el } from "../core/dom.js";
@@ -144,10 +145,12 @@ function userChanges(users, total, listing, download) {
 }
 
 function moves(top, listing, download) {
-  const ads = (ranked) =>
+  const ads = (ranked, day) =>
     el(
       "ol.plain-list",
-      ranked.map(({ ad, clicks }) => el("li", "Ad ", id(ad), el("span.muted", ` ${number(clicks)}`))),
+      ranked.map(({ ad, clicks }) =>
+        el("li", adName(ad, { day }, "Ad "), el("span.muted", ` · ${number(clicks)}`)),
+      ),
     );
   const columns = [
     [
@@ -160,8 +163,8 @@ function moves(top, listing, download) {
       ],
       "place",
     ],
-    ["Now", (row) => ads(row.ads)],
-    ["Would be", (row) => ads(row.ads_after)],
+    ["Now", (row) => ads(row.ads, row.day)],
+    ["Would be", (row) => ads(row.ads_after, row.day)],
   ];
   return section("Top ads", listing.draw({ columns, rows: top, download, none: "No ranking would change." }));
 }
