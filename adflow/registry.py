@@ -15,6 +15,7 @@ A job declares each of its sides in a module of a fixed name. Only `agents` is r
     audit     its entries of `adflow audit`
     privacy   what `adflow forget` deletes of a user, and what remains
     migrations  the steps that bring its rows from one stored format to the next
+    repartition  how its tables move to another number of shards, where their keys do not say
 
 A module is imported when it is first asked for, so a command pays only for the libraries that it uses.
 """

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import SplitResult, urlsplit
 from zoneinfo import ZoneInfo
 
@@ -11,6 +11,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PrivateAttr,
     SecretStr,
     ValidationError,
     ValidationInfo,
@@ -22,6 +23,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from adflow.errors import UserError
 from adflow.formats.times import parse_time
 from adflow.registry import JOBS
+
+MAX_PARTITIONS = 1024
 
 
 def _split(value: Any) -> Any:
@@ -131,7 +134,10 @@ class Settings(BaseSettings):
     )
     app_id: _Topic = Field("adflow", description="The consumer group, and the prefix of internal topics.")
     partitions: int = Field(
-        4, ge=1, le=1024, description="Partitions of internal topics: the most workers that get work. Pinned."
+        4,
+        ge=1,
+        le=MAX_PARTITIONS,
+        description="Partitions of internal topics: the most workers that get work. Pinned.",
     )
     replication: int | None = Field(
         None, ge=1, description="Replicas of topics that adflow creates. Default: 3, or all brokers if fewer."
@@ -255,6 +261,9 @@ class Settings(BaseSettings):
         "text", description="text, or json for one object a line."
     )
 
+    # No variable sets this. The app's manifest does, as `runtime/manifest.py` describes.
+    _spare_topics: bool = PrivateAttr(False)
+
     @model_validator(mode="before")
     @classmethod
     def _complete(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -350,6 +359,18 @@ class Settings(BaseSettings):
         if not is_redis and (parts.scheme not in ("mysql", "mariadb") or not parts.path.strip("/")):
             raise ValueError("expected a URL such as mysql://user:password@localhost:3306/adflow")
         return url
+
+    @property
+    def spare_topics(self) -> bool:
+        return self._spare_topics
+
+    def use_spare_topics(self, spare: bool) -> None:
+        self._spare_topics = spare
+
+    def with_spare_topics(self, spare: bool) -> Self:
+        copy = self.model_copy()
+        copy.use_spare_topics(spare)
+        return copy
 
     @property
     def zone(self) -> ZoneInfo:

@@ -14,7 +14,7 @@ from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import connected, new_admin
 from adflow.runtime.kafka.reader import Reader, reading
 from adflow.runtime.kafka.topics import describe, topic_name
-from adflow.runtime.manifest import FORMAT_VERSION, read_manifest
+from adflow.runtime.manifest import FORMAT_VERSION, find_manifest, require_whole
 from adflow.settings import Settings
 
 Offsets = dict[TopicPartition, int]
@@ -71,7 +71,10 @@ class App:
 
 @asynccontextmanager
 async def open_app(settings: Settings, *, older_format: bool = False) -> AsyncIterator[App]:
-    """A Kafka error in the block becomes a UserError. So does an older format, unless it is allowed."""
+    """A Kafka error in the block becomes a UserError. So does an older format, unless it is allowed.
+
+    A half-restored app counts as one of an older format.
+    """
     # aiokafka would log each failure that it goes on to retry or to raise.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
@@ -88,8 +91,10 @@ async def open_app(settings: Settings, *, older_format: bool = False) -> AsyncIt
 
 async def _apply_manifest(app: App, *, older_format: bool) -> None:
     has_topic = await app.partitions(topic_name(app.settings, "settings"))
-    if not (stored := has_topic and await read_manifest(app.settings)):
+    if not (stored := has_topic and await find_manifest(app.admin, app.settings)):
         return
+    if not older_format:
+        require_whole(app.settings, stored)
     if stored["format"] < FORMAT_VERSION and not older_format:
         raise UserError(
             f"the app {app.settings.app_id} was stored by an older adflow; start a worker of this version, "

@@ -22,6 +22,7 @@ from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_consumer, new_producer
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import describe, topic_name
+from adflow.runtime.manifest import find_manifest, require_whole
 from adflow.runtime.repartition import encode_record
 from adflow.settings import Settings
 
@@ -54,13 +55,15 @@ async def replay_rejects(settings: Settings, jobs: Collection[str], reasons: Col
 
 
 async def _replay(settings: Settings, only: Mapping[str, Collection[str]]) -> Replay:
-    shuffle, replay = topic_name(settings, "shuffle"), Replay()
+    replay = Replay()
     sources = {name: stage.source for name, stage in build_topology(settings).stages.items() if stage.source}
     async with (
         connected(settings, new_admin(settings)) as admin,
         connected(settings, new_producer(settings)) as producer,
         connected(settings, new_consumer(settings, fetch_max_wait_ms=50)) as inputs,
     ):
+        require_whole(settings, await find_manifest(admin, settings))
+        shuffle = topic_name(settings, "shuffle")
         partitions, shards = [await _partitions(admin, t) for t in (rejects_topic(settings), shuffle)]
         async for lines in _read_rejects(settings, partitions):
             messages = defaultdict(list)

@@ -53,6 +53,8 @@ class ChangelogReplica:
         self.sql = sql
         # The offset after the last record read, which leaves out the markers of transactions.
         self.reached: Offsets = dict.fromkeys(reader.positions, 0)
+        # By job, days that the calendar lacks. They count as kept, so an output should hold nothing of them.
+        self.extra_days: Days = {}
         self._reader = reader
         self._codes = {ord(table.code) for table in tables}
 
@@ -108,10 +110,11 @@ class ChangelogReplica:
         return {day: row["step"] for (name, day), row in rows if name == job}
 
     def all_days(self) -> Days:
-        return {job: set(self.steps(job)) for job in JOBS}
+        return {job: self.steps(job).keys() | self.extra_days.get(job, ()) for job in JOBS}
 
     def kept_days(self, job: str) -> set[str]:
-        return {day for day, step in self.steps(job).items() if step not in ("expire", "expired")}
+        kept = {day for day, step in self.steps(job).items() if step not in ("expire", "expired")}
+        return kept.union(self.extra_days.get(job, ()))
 
 
 @asynccontextmanager

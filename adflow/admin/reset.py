@@ -17,6 +17,7 @@ from adflow.errors import UnavailableError, UserError
 from adflow.outputs.output import Output
 from adflow.outputs.ownership import Ownership
 from adflow.outputs.registry import OUTPUTS
+from adflow.runtime.epochs import succeeds
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
 from adflow.runtime.state_directory import Checkpoint
@@ -40,7 +41,7 @@ class Plan:
             self.to_delete[kind] = names
 
     async def carry_out(self) -> None:
-        await _require_stopped(self.app)
+        await require_stopped(self.app)
         for step in self.steps:
             await step()
 
@@ -53,7 +54,7 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
     """
     async with AsyncExitStack() as stack:
         app = await stack.enter_async_context(open_app(settings, older_format=True))
-        await _require_stopped(app)
+        await require_stopped(app)
         plan = Plan(app)
         days = await _days(app)
         for kind in OUTPUTS:
@@ -62,14 +63,15 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
             else:
                 plan.notes.append(f"{kind.name} is left alone, as {kind.variable()} is not set.")
         if app.epoch:
-            ours = [path for path in stores if _epoch_of(path, settings) == app.epoch]
+            ours = [path for path in stores if _is_of(app.epoch, _epoch_of(path, settings))]
             folders = sorted({str(path.parent) for path in ours})
             plan.add("Local state", folders, partial(_delete_folders, ours))
             plan.add(
                 "Consumer group", [settings.app_id], partial(patches.delete_group, app.admin, settings.app_id)
             )
-            topics = [topic for topic in internal_topics(settings) if await app.partitions(topic)]
-            plan.add("Kafka topics", topics, partial(_delete_topics, app, topics))
+            usual, spare = (internal_topics(settings.with_spare_topics(each)) for each in (False, True))
+            topics = [topic for topic in usual | spare if await app.partitions(topic)]
+            plan.add("Kafka topics", topics, partial(_delete_own_topics, app, topics))
         yield plan
 
 
@@ -86,7 +88,7 @@ async def _plan_output(plan: Plan, output: Output, days: Days) -> None:
     app = plan.app
     owners = await Ownership.read(output.offset_store, app.settings.app_id, app.epoch)
     # With no app in Kafka, the results under its name are what the operator means to delete.
-    if app.epoch and (cause := owners.foreign(sharing=True)):
+    if app.epoch and not owners.is_inherited and (cause := owners.foreign(sharing=True)):
         plan.notes.append(f"{output.name} is left alone, as {cause}.")
         return
     if owners.other_apps:
@@ -96,12 +98,16 @@ async def _plan_output(plan: Plan, output: Output, days: Days) -> None:
         plan.add(output.name, contents, partial(output.clear, contents))
 
 
-async def _require_stopped(app: App) -> None:
+async def require_stopped(app: App) -> None:
     if count := await app.count_workers():
         raise UserError(
             f"the app {app.settings.app_id} has running workers ({count}); stop them first. "
             "Kafka takes 10 s to notice one that was killed"
         )
+
+
+def _is_of(epoch: str, stored: str | None) -> bool:
+    return stored is not None and (stored == epoch or succeeds(epoch, stored))
 
 
 def _epoch_of(path: Path, settings: Settings) -> str | None:
@@ -121,12 +127,18 @@ async def _delete_folders(paths: list[Path]) -> None:
             raise UserError(f"cannot delete {path} ({error.strerror}); delete it, and reset again") from None
 
 
-async def _delete_topics(app: App, topics: list[str]) -> None:
+async def _delete_own_topics(app: App, topics: list[str]) -> None:
     manifest = topic_name(app.settings, "settings")
-    for part in filter(None, ([topic for topic in topics if topic != manifest], [manifest])):
-        for topic, code in (await app.admin.delete_topics(part)).topic_error_codes:
-            if (error := errors.for_code(code)) not in (errors.NoError, errors.UnknownTopicOrPartitionError):
-                raise error(topic)
+    await delete_topics(app, [topic for topic in topics if topic != manifest])
+    await delete_topics(app, [manifest])
+
+
+async def delete_topics(app: App, topics: list[str]) -> None:
+    if not topics:
+        return
+    for topic, code in (await app.admin.delete_topics(topics)).topic_error_codes:
+        if (error := errors.for_code(code)) not in (errors.NoError, errors.UnknownTopicOrPartitionError):
+            raise error(topic)
     # A worker that starts next must not find a topic that is about to vanish.
     for _ in range(_DELETE_WAIT_S * 10):
         if set((await describe(app.admin, topics)).values()) == {"missing"}:

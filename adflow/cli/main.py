@@ -10,7 +10,10 @@ from adflow.registry import declared
 # Each is the function of its name in the module of its name, which is imported only when it is used.
 # `--help` lists the jobs' commands between these two groups.
 _RUNNING = ("up", "demo", "worker", "check", "report", "feed", "status")
-_UPKEEP = ("rejects", "days", "table", "token", "audit", "forget", "verify", "resync", "reset")
+_UPKEEP = (
+    *("rejects", "days", "table", "token", "audit", "forget"),
+    *("verify", "resync", "backup", "restore", "repartition", "reset"),
+)
 
 
 def _job_commands() -> dict[str, click.Command]:

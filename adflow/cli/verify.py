@@ -13,7 +13,7 @@ from adflow.cli.render import print_json, print_table, show, warn
 from adflow.errors import UserError
 from adflow.outputs.findings import Check
 from adflow.outputs.registry import OUTPUTS, sink_specs
-from adflow.runtime.kafka.topics import topic_name
+from adflow.runtime.kafka.topics import SPARE, topic_name
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -36,7 +36,7 @@ def require_workers_outputs(client: Client) -> None:
     with suppress(UserError):  # No worker needs to be running.
         workers = client.get("/api/status")["status"]["workers"]
     shuffle = topic_name(client.settings, "shuffle")
-    ours = [worker for worker in workers if shuffle in worker.get("lag", ())]
+    ours = [worker for worker in workers if {shuffle, shuffle + SPARE} & set(worker.get("lag", ()))]
     written = {name for worker in ours for name in worker["notes"].get("sinks", ())}
     if unset := sorted(written - {spec.name for spec in sink_specs(client.settings)}):
         switches = {sink: setting for output in OUTPUTS for sink, setting in output.switches.items()}

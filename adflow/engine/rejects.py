@@ -27,9 +27,9 @@ RECENT_REJECTS = Table(
 
 _VALUE_LIMIT_BYTES = 64 * 1024
 _RECENT_VALUE_LIMIT_BYTES = 1024
-_RECENT_SLOTS = 100
+RECENT_SLOTS = 100
 # A flood of one reason must leave some examples of the others.
-_SLOTS_PER_REASON = 10
+SLOTS_PER_REASON = 10
 
 
 class Reject(NamedTuple):
@@ -97,10 +97,10 @@ def count_records(batch: Batch, read: int, rejects: Sequence[Reject], skipped: i
     slots = {}
     for reject in rejects:
         count = intake["reasons"][reject.reason] = intake["reasons"].get(reject.reason, 0) + 1
-        slots[f"{reject.reason} {count % _SLOTS_PER_REASON}"] = reject
+        slots[f"{reject.reason} {count % SLOTS_PER_REASON}"] = reject
     origin = {"job": batch.job, "stage": batch.stage, "time_ms": batch.now_ms}
-    for age, reject in enumerate(reversed(rejects[-_RECENT_SLOTS:])):
-        slots[f"{(intake['rejected'] + intake['replayed'] - age) % _RECENT_SLOTS:02}"] = reject
+    for age, reject in enumerate(reversed(rejects[-RECENT_SLOTS:])):
+        slots[f"{(intake['rejected'] + intake['replayed'] - age) % RECENT_SLOTS:02}"] = reject
     for slot, reject in slots.items():
         report = describe(reject, _RECENT_VALUE_LIMIT_BYTES) | origin
         batch.rows(RECENT_REJECTS).put(join_key(batch.stage, slot), report)

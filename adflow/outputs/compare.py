@@ -48,7 +48,7 @@ async def find_conflict(app: App, output: Output) -> tuple[Ownership, str | None
     """Whose results the output holds, and why the workers leave it untouched, if they do."""
     owners = await _owners(app, output)
     if not owners.ours:
-        return owners, owners.foreign()
+        return owners, None if owners.is_inherited else owners.foreign()
     shards = _shards(app, output)
     ends = await app.ends(shards.values())
     return owners, AHEAD if owners.is_ahead({shard: ends[p] for shard, p in shards.items()}) else None
@@ -79,7 +79,7 @@ async def compare(replica: ChangelogReplica, output: Output, check: Check) -> No
         check.problem = f"it is up to {left:,} changes behind, and not catching up; {cause}"
     if owners.other_apps:
         check.notes.append(f"The app {owners.other_apps} writes there too.")
-    if owners.other_instances:
+    if owners.other_instances and not owners.is_inherited:
         check.notes.append("Another state of this app has written there too, and its rows may remain.")
 
 

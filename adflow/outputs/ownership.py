@@ -3,12 +3,14 @@
 Sinks write absolute values. An app that has lost its state would replace a count of 900 with 1, and the
 output may be the last copy. So a sink writes only to an output that is empty or that already holds offsets of
 its own app instance. `adflow resync` hands any other output over, after asking.
+One that holds this app's results from before a restore or a repartition is taken over unasked.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from adflow.outputs.sink import Log, OffsetKey, OffsetStore
+from adflow.runtime.epochs import succeeds
 
 # Stored for an output that was found ahead of Kafka's log. New traffic would soon take the log past the
 # output's true offsets and hide the loss, but no log reaches this one.
@@ -44,12 +46,22 @@ class Ownership:
 
     @property
     def other_instances(self) -> list[OffsetKey]:
-        """The offsets of other states under this app's name."""
-        return [k for k in self.offsets if k.app_id == self.app_id and k.instance_id != self.instance_id]
+        """The offsets of other states under this app's name, and of its earlier states under any name."""
+        named = [k for k in self.offsets if k.app_id == self.app_id and k.instance_id != self.instance_id]
+        return sorted({*named, *self._earlier})
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether it has yet to be taken over from an earlier state, and holds no unrelated one."""
+        return not self.ours and bool(self._earlier) and set(self.other_instances) == self._earlier
+
+    @property
+    def _earlier(self) -> set[OffsetKey]:
+        return {key for key in self.offsets if succeeds(self.instance_id or "", key.instance_id)}
 
     @property
     def other_apps(self) -> str:
-        return ", ".join(sorted({key.app_id for key in self.offsets} - {self.app_id}))
+        return ", ".join(sorted({key.app_id for key in self.offsets.keys() - self._earlier} - {self.app_id}))
 
     def foreign(self, *, sharing: bool = False) -> str | None:
         """Whose results these are, if this instance has never written here. `sharing` excuses other apps."""

@@ -1,10 +1,13 @@
 """The outputs. A new one is a folder with a subclass of `Output`, and a line here."""
 
+from functools import partial
+
 from adflow.outputs.mysql.output import MySQLOutput
 from adflow.outputs.output import Output
 from adflow.outputs.redis.output import RedisOutput
 from adflow.outputs.runner import SinkService
 from adflow.outputs.sink import SinkSpec
+from adflow.outputs.takeover import take_over
 from adflow.runtime.task_context import Service
 from adflow.settings import Settings
 
@@ -20,4 +23,5 @@ def sink_specs(settings: Settings) -> list[SinkSpec]:
 
 
 def sink_services(settings: Settings) -> list[Service]:
-    return [SinkService(spec) for spec in sink_specs(settings)]
+    outputs = [output for output in OUTPUTS if output.is_on(settings)]
+    return [SinkService(spec, partial(take_over, kind)) for kind in outputs for spec in kind.sinks(settings)]

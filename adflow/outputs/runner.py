@@ -1,6 +1,7 @@
 """Keeps one sink's output up to date for as long as the worker holds its shards, whatever the output does."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any
 
@@ -16,6 +17,7 @@ from adflow.runtime.follow import read_on
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.task_context import TaskContext
+from adflow.settings import Settings
 
 _TICK_S = 1
 _BACKLOG_POLL_S = 0.2
@@ -35,8 +37,9 @@ def _committed(spec: SinkSpec, context: TaskContext) -> Offsets:
 class SinkService:
     """A worker's service. After any error it connects again, and goes on from the output's offsets."""
 
-    def __init__(self, spec: SinkSpec) -> None:
+    def __init__(self, spec: SinkSpec, take_over: Callable[[Settings], Awaitable[None]]) -> None:
         self._spec = spec
+        self._take_over = take_over
         # The app instance last admitted. If an output that two apps share is emptied, both refill it.
         self._admitted: str | None = None
 
@@ -69,6 +72,11 @@ class SinkService:
         while True:
             offsets = await sink.offsets()
             owners = await Ownership.read(sink.offset_store, context.settings.app_id, context.epoch)
+            if owners.is_inherited:
+                is_first = 0 in context.shards and self._spec.log == "results"
+                await (self._take_over(context.settings) if is_first else asyncio.sleep(_TICK_S))
+                # The connection may have gone stale meanwhile.
+                raise OffsetsMovedError
             if cause := owners.foreign(sharing=self._admitted == context.epoch):
                 raise UserError(refusal(cause))
             if owners.is_ahead({}):

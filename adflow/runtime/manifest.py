@@ -3,10 +3,13 @@
 The epoch is a random id, which tells this app's state from that of an earlier app with the same name.
 Workers that start together may each propose a manifest. The first record's epoch wins, and the newest record
 with that epoch counts. Release 1 reads only the first record, so raising the format deletes the earlier ones.
+
+A restore or a repartition appends a manifest with a new epoch, which names the one that it `replaces`.
+While it says `restoring`, the topics are incomplete. If it says `spare`, the state is in the spare topics.
 """
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -18,12 +21,13 @@ from adflow.errors import UnavailableError, UserError
 from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_producer
 from adflow.runtime.kafka.reader import reading
-from adflow.runtime.kafka.topics import topic_name
+from adflow.runtime.kafka.topics import STATE_KINDS, describe, topic_name
 from adflow.settings import Settings
 
 # The format of table rows, log records and shuffle records alike.
 FORMAT_VERSION = current_format()
 _START_AGAIN = "start again with another ADFLOW_APP_ID or with `adflow reset`"
+_REPLACED = "a restore or a repartition has just replaced the app's state"
 
 Manifest = dict[str, Any]
 
@@ -42,19 +46,45 @@ async def read_manifest(settings: Settings) -> Manifest | None:
     return _newest(settings, await _read_records(settings))
 
 
+async def find_manifest(admin: Any, settings: Settings) -> Manifest | None:
+    """As `read_manifest`, but the topic may be missing. `settings` then names the topics of that state."""
+    topic = topic_name(settings, "settings")
+    stored = (
+        await read_manifest(settings) if isinstance((await describe(admin, [topic]))[topic], int) else None
+    )
+    settings.use_spare_topics(bool(stored and stored.get("spare")))
+    return stored
+
+
+def require_whole(settings: Settings, stored: Manifest | None) -> None:
+    if stored and stored.get("restoring"):
+        raise UserError(
+            f"the app {settings.app_id} is only half restored; let `adflow restore` finish, or run it again"
+        )
+
+
+def changed_settings(settings: Settings, stored: Manifest) -> Iterator[tuple[str, Any, Any]]:
+    """The variable, its value and the stored value, for each pinned setting that differs."""
+    defaults = _pinned(Settings.model_construct())
+    for name, value in _pinned(settings).items():
+        if (pinned := stored.get(name, defaults[name])) != value:
+            yield f"ADFLOW_{name.upper()}", value, pinned
+
+
 async def check_pinned(settings: Settings, partition_counts: Mapping[str, int]) -> str:
     """Store the manifest of a new app, refuse settings that differ from it, and return the app's epoch."""
     while (stored := await read_manifest(settings)) is None:
         await _append(settings, {"format": FORMAT_VERSION, "epoch": uuid.uuid4().hex, **_pinned(settings)})
-    defaults = _pinned(Settings.model_construct())
-    for name, value in _pinned(settings).items():
-        if (pinned := stored.get(name, defaults[name])) != value:
-            variable = f"ADFLOW_{name.upper()}"
-            raise UserError(
-                f"{variable} is {value!r}, but the app {settings.app_id} was stored with {pinned!r}; "
-                f"set {variable} back, or {_START_AGAIN}"
-            )
-    for topic in (topic_name(settings, kind) for kind in ("shuffle", "changelog", "results")):
+    require_whole(settings, stored)
+    for variable, value, pinned in changed_settings(settings, stored):
+        other = f"run `adflow repartition {value}`" if variable == "ADFLOW_PARTITIONS" else _START_AGAIN
+        raise UserError(
+            f"{variable} is {value!r}, but the app {settings.app_id} was stored with {pinned!r}; "
+            f"set {variable} back, or {other}"
+        )
+    if stored.get("spare", False) != settings.spare_topics:
+        raise UnavailableError(_REPLACED)
+    for topic in (topic_name(settings, kind) for kind in STATE_KINDS):
         if partition_counts[topic] != settings.partitions:
             raise UserError(
                 f"the topic {topic} has {partition_counts[topic]} partitions, not {settings.partitions}; "
@@ -63,7 +93,7 @@ async def check_pinned(settings: Settings, partition_counts: Mapping[str, int]) 
     return str(stored["epoch"])
 
 
-async def claim_format(settings: Settings, admin: Any) -> None:
+async def claim_format(settings: Settings, admin: Any, epoch: str) -> None:
     """Raise the manifest to this release's format, so that older workers refuse to start.
 
     Call it as a member of the group, which then holds no worker of another format, and before any row is
@@ -72,14 +102,20 @@ async def claim_format(settings: Settings, admin: Any) -> None:
     records = await _read_records(settings)
     if (stored := _newest(settings, records)) is None:
         raise UnavailableError(f"the topic {topic_name(settings, 'settings')} has been emptied")
+    if stored["epoch"] != epoch:
+        raise UnavailableError(_REPLACED)
     if next(iter(records.values()))["format"] == FORMAT_VERSION:
         return
-    offset = await _append(settings, stored | {"format": FORMAT_VERSION})
+    await trim_manifests(settings, admin, await _append(settings, stored | {"format": FORMAT_VERSION}))
+
+
+async def trim_manifests(settings: Settings, admin: Any, offset: int) -> None:
+    """Delete the manifests before this offset."""
     try:
         await admin.delete_records({_partition(settings): RecordsToDelete(offset)})
     except errors.TopicAuthorizationFailedError:
         topic = topic_name(settings, "settings")
-        raise UserError(f"the upgrade must trim the topic {topic}; grant this user Delete on it") from None
+        raise UserError(f"adflow must trim the topic {topic}; grant this user Delete on it") from None
 
 
 def _partition(settings: Settings) -> TopicPartition:
@@ -89,8 +125,10 @@ def _partition(settings: Settings) -> TopicPartition:
 def _newest(settings: Settings, records: Mapping[int, Manifest]) -> Manifest | None:
     if not records:
         return None
-    epoch = next(iter(records.values()))["epoch"]
-    newest = [manifest for manifest in records.values() if manifest["epoch"] == epoch][-1]
+    newest = next(iter(records.values()))
+    for manifest in records.values():
+        if newest["epoch"] in (manifest["epoch"], manifest.get("replaces")):
+            newest = manifest
     if newest["format"] > FORMAT_VERSION:
         raise UserError(
             f"the app {settings.app_id} was stored by a newer adflow, in format {newest['format']}, and this "

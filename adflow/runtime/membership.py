@@ -59,9 +59,12 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assignor = assignor
         self._on_assigned = on_assigned
         self._on_revoked = on_revoked
-        # The group shares out this topic's partitions, which stand for the shards, and reads nothing.
-        self._topic = topic_name(self._settings, "changelog")
         self._consumer: Any = None
+
+    @property
+    def _topic(self) -> str:
+        """The group shares out this topic's partitions, which stand for the shards, and reads nothing."""
+        return topic_name(self._settings, "changelog")
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:

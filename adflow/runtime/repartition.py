@@ -21,7 +21,7 @@ _MAX_RECORD_BYTES = 900_000
 _ROUND_BYTES = 6 << 20
 _RECORDS_AT_ONCE = 4
 _CATCH_UP_WAIT_S = 0.5
-_POSITION_KEY = "shuffle\tshuffle"
+SHUFFLE_KEY = "shuffle\tshuffle"
 
 
 def encode_record(record: RepartitionRecord) -> Iterator[tuple[bytes, bytes]]:
@@ -36,11 +36,11 @@ def encode_record(record: RepartitionRecord) -> Iterator[tuple[bytes, bytes]]:
         yield from encode_record(record._replace(message=Message(kind, day, items[first : first + size])))
 
 
-def _decode_record(shard: int, record: Any) -> RepartitionRecord:
-    where = f"offset {record.offset} of shuffle partition {shard}"
+def decode_record(shard: int, key: Any, value: bytes | None, offset: int | None = None) -> RepartitionRecord:
+    where = ("" if offset is None else f"offset {offset} of ") + f"shuffle partition {shard}"
     try:
-        version, *message = orjson.loads(record.value or b"")
-        stage = record.key.decode()
+        version, *message = orjson.loads(value or b"")
+        stage = key.decode()
     except (ValueError, TypeError, AttributeError):
         raise UnknownMessageError(f"an unreadable message at {where}") from None
     if version not in range(1, FORMAT_VERSION + 1) or len(message) < len(Message._fields):
@@ -61,7 +61,7 @@ class RepartitionConsumer:
 
     async def open(self, ends: Mapping[TopicPartition, int]) -> None:
         self._ends = {partition: ends[partition] for partition in self.partitions}
-        rows = {p: self._shards[p.partition].rows(POSITIONS).get(_POSITION_KEY, {}) for p in self.partitions}
+        rows = {p: self._shards[p.partition].rows(POSITIONS).get(SHUFFLE_KEY, {}) for p in self.partitions}
         positions = {p: row.get(str(p.partition), 0) for p, row in rows.items()}
         for partition, start in (await self.reader.offsets(self.partitions, "start")).items():
             if positions[partition] < start:
@@ -87,8 +87,8 @@ class RepartitionConsumer:
             taken = await self.reader.take(_RECORDS_AT_ONCE, max_bytes - size)
             for partition, records in taken.items():
                 position = {str(partition.partition): self.reader.positions[partition]}
-                self._shards[partition.partition].rows(POSITIONS).put(_POSITION_KEY, position)
-                messages += [_decode_record(partition.partition, record) for record in records]
+                self._shards[partition.partition].rows(POSITIONS).put(SHUFFLE_KEY, position)
+                messages += [decode_record(partition.partition, r.key, r.value, r.offset) for r in records]
                 size += sum(len(record.value) for record in records)
             self._ends = {p: end for p, end in self._ends.items() if self.reader.positions[p] < end}
             if not taken:

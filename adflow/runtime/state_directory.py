@@ -11,6 +11,7 @@ import orjson
 
 from adflow.engine.state.store import RocksStore, Store
 from adflow.errors import UserError
+from adflow.runtime.epochs import succeeds
 from adflow.settings import Settings
 
 # The pattern of the shards' databases in a data folder.
@@ -81,6 +82,14 @@ class StateDirectory:
         self.close(keep=self.stores.keys() - {shard})
         with suppress(FileNotFoundError):
             shutil.rmtree(self._path_of(shard))
+
+    def wipe_replaced(self, epoch: str) -> None:
+        """Delete the shards of a state that this one has replaced, even those that it no longer has."""
+        names = [path.name.rpartition("-")[2] for path in self.path.glob(SHARD_FOLDERS)]
+        for shard in map(int, filter(str.isdecimal, names)):
+            if (stored := Checkpoint.read(self.open(shard))) and succeeds(epoch, stored.epoch):
+                self.wipe(shard)
+        self.close()
 
     def close(self, keep: Collection[int] = ()) -> None:
         for shard in self.stores.keys() - keep:

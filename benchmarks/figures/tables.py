@@ -29,7 +29,9 @@ def peers(results: Results) -> str:
 
 
 def workloads(results: Results) -> str:
-    names = [name for name in SCENARIOS if name not in (*COMPARED, "latency", "idle", "answers")]
+    names = [
+        name for name in SCENARIOS if name not in (*COMPARED, "latency", "idle", "answers", "backup-20m")
+    ]
     return _by_scenario(
         results, names, {"Records timed": "{records:,}", "A second": "{per_s:,.0f}"} | _FIGURE_COLUMNS
     )

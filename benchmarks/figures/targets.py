@@ -76,6 +76,9 @@ TARGETS = (
     Target(
         "Time per click at 20 million pairs against 2", _ratio("pairs-2m", "pairs-20m"), "{:.2f} ×", most=1.5
     ),
+    Target("`adflow backup`, 20 million pairs", _highest("backup-20m", "backup_s"), "{:.0f} s", most=180),
+    Target("`adflow restore`, 20 million pairs", _highest("backup-20m", "restore_s"), "{:.0f} s", most=180),
+    _memory("the higher of those two", "backup-20m"),
     _memory("one bot of 5 million clicks", "bot"),
     _rate("`adflow report clicks`, 2 million", "report-2m", 150_000),
     _rate("`adflow report clicks`, 20 million", "report-20m", 150_000),

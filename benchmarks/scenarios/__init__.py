@@ -8,6 +8,7 @@ from benchmarks.harness.rig import Figures, Rig
 from benchmarks.inputs import Cache, Clicks
 from benchmarks.peers.catalog import PEERS
 from benchmarks.scenarios.answers import answer_times, prepare_answers
+from benchmarks.scenarios.backup import backup_and_restore
 from benchmarks.scenarios.handover import handover_pauses, standby_cost
 from benchmarks.scenarios.other_jobs import (
     enrichment_rate,
@@ -64,5 +65,6 @@ SCENARIOS = {
     "pairs-20m": Scenario("A new user with each click", 280, _clicks(strangers, 20), adflow_rate),
     "standby": Scenario("2 workers with a standby", 70, _usual, standby_cost),
     "handover": Scenario("Pauses when workers change", 600, _clicks(strangers, 20), handover_pauses),
+    "backup-20m": Scenario("Backup and restore", 800, _clicks(strangers, 20), backup_and_restore),
     "report-20m": Scenario("`adflow report clicks`", 160, _clicks(mixed, 20), report_rate),
 }

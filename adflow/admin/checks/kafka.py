@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 from aiokafka import TopicPartition, errors
@@ -14,7 +15,7 @@ from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
-from adflow.runtime.manifest import check_pinned
+from adflow.runtime.manifest import check_pinned, find_manifest, require_whole
 from adflow.settings import Settings
 
 
@@ -27,6 +28,8 @@ async def check_kafka(topology: Topology) -> AsyncIterator[Finding]:
         )
         yield await _check_transactions(settings)
         yield await _check_group(admin, settings)
+        with suppress(errors.TopicAuthorizationFailedError):  # The topic's own check names the missing right.
+            require_whole(settings, await find_manifest(admin, settings))
         async for finding in check_topics(admin, topology, brokers):
             yield finding
         if await _has_run(admin, settings):

@@ -36,6 +36,8 @@ def run_close_commands(stage: Stage, batch: Batch) -> None:
         if is_paused or not _begin(stage, batch, day, command):
             batch.wake_at(batch.now_ms + _RETRY_MS)
             continue
+        if not batch.shard.may_sweep:
+            continue
         budget -= _sweep(stage, batch, day, command, budget)
         if not budget:
             commands.put(key, command)

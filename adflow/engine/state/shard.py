@@ -34,6 +34,8 @@ class Shard:
         self.page_share = 1.0
         # Whether much input waits behind this round, so that speed matters more than fresh results.
         self.is_backlogged = False
+        # False in a copy that is being repartitioned. The workers will delete and archive the days' rows.
+        self.may_sweep = True
         self.memory: dict[tuple[str, str], Any] = {}
         self._rows: dict[Table, Rows] = {}
 

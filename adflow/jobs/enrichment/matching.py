@@ -93,8 +93,11 @@ def carry_over(batch: Batch, _table: Table, rows: list[tuple[str, Any]]) -> None
 
 
 def _last_versions(batch: Batch, day: str, keys: set[str]) -> dict[str, Version]:
-    """By key, what `carry_over` has kept of a closed day."""
-    if day_states(batch)[day] != "closed":
+    """By key, what `carry_over` has kept of a closed day.
+
+    After a repartition, a shard that has yet to close the day may hold such rows from one that had.
+    """
+    if day_states(batch)[day] == "expired" or not any(batch.rows(LAST_RESOURCES).scan(day)):
         return {}
     rows = batch.rows(LAST_RESOURCES).load([join_key(day, key) for key in keys])
     return {split_key(key)[1]: version for key, version in rows.items()}

@@ -13,6 +13,15 @@ from adflow.jobs.enrichment.tables import JOIN_STATE, WAITING
 _ROW_COST = 100
 
 
+def empty_queue() -> dict[str, Any]:
+    """Every row up to the key `gone` has left. A retry has reached `retried`, and stops at `retry_to`."""
+    return {"last": 0, "gone": "", "retried": "", "retry_to": "", "retry_due": False, "by_day": {}}
+
+
+def row_key(number: int) -> str:
+    return f"{number:015}"
+
+
 class Queue:
     """Make one for each batch, and `save` it at the end of the batch."""
 
@@ -20,9 +29,7 @@ class Queue:
         self._batch = batch
         self._rows = batch.rows(WAITING)
         self._wait_ms = batch.settings.join_wait * 1000
-        # Every row up to the key `gone` has left. A retry has reached `retried`, and stops at `retry_to`.
-        empty = {"last": 0, "gone": "", "retried": "", "retry_to": "", "retry_due": False, "by_day": {}}
-        self._state: dict[str, Any] = batch.rows(JOIN_STATE).get("queue", empty)
+        self._state: dict[str, Any] = batch.rows(JOIN_STATE).get("queue", empty_queue())
         self._is_changed = False
 
     def days(self) -> list[str]:
@@ -100,4 +107,4 @@ class Queue:
         self._is_changed = True
 
     def _last_key(self) -> str:
-        return f"{self._state['last']:015}"
+        return row_key(self._state["last"])

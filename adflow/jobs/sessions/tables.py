@@ -20,7 +20,7 @@ SESSION_DAYS = Table(
     ("day",),
     "The rows that a day has in `sessions`.",
     Retention.HISTORY,
-    sharded_by=Spread.SUMMED,
+    sharded_by=Spread.LOCAL,
 )
 PROFILES = Table(
     "profiles",

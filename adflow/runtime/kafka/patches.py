@@ -108,21 +108,42 @@ conn.OAuthAuthenticator = _OAuthAuthenticator
 # Consumers
 
 
-def use_raw_records(consumer: Any) -> None:
+def use_raw_records(consumer: Any, on_batch: Callable[[TopicPartition, Any], None] | None = None) -> None:
     """Make a started consumer return the decoder's own records, which have key, value, offset and timestamp.
 
     Copying each into a ConsumerRecord costs more than decoding it. Call this before assigning partitions.
+    `on_batch` is shown each batch before its records are taken, even a marker's or an aborted one.
     """
-    consumer._fetcher._records = _RawFetches()
+    consumer._fetcher._records = _RawFetches(on_batch)
+
+
+class _WatchedBatches:
+    def __init__(self, batches: Any, on_batch: Callable[[Any], None]) -> None:
+        self.has_next = batches.has_next
+        self._batches = batches
+        self._on_batch = on_batch
+
+    def next_batch(self) -> Any:
+        self._on_batch(batch := self._batches.next_batch())
+        return batch
 
 
 class _RawFetches(OrderedDict[TopicPartition, Any]):
     """The fetcher's buffer of responses. It patches each response as it arrives."""
 
+    def __init__(self, on_batch: Callable[[TopicPartition, Any], None] | None) -> None:
+        super().__init__()
+        self._on_batch = on_batch
+
     def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
         if isinstance(fetched, fetcher.FetchResult):
             fetched._partition_records._consumer_record = lambda partition, record: record
             fetched._partition_records._contains_abort_marker = _is_abort_marker
+            if self._on_batch:
+                batches = fetched._partition_records._records
+                fetched._partition_records._records = _WatchedBatches(
+                    batches, partial(self._on_batch, partition)
+                )
         super().__setitem__(partition, fetched)
 
 

@@ -21,6 +21,10 @@ log = logging.getLogger(__name__)
 # How long Kafka keeps a deletion in a log. A data folder that is older may have missed some.
 TOMBSTONE_RETENTION_MS = DAY_MS
 
+# The topics that have one partition for each shard. A repartition passes through a spare of each.
+STATE_KINDS = ("shuffle", "changelog", "results")
+SPARE = ".spare"
+
 _HOUR_MS = 3_600_000
 _FOR_EVER = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
 _SMALL_SEGMENTS = {"segment.bytes": 64 << 20, "segment.ms": _HOUR_MS}
@@ -36,7 +40,8 @@ _CREATE_WAIT_S = 10
 
 
 def topic_name(settings: Settings, kind: str) -> str:
-    return f"{settings.app_id}-{kind}"
+    suffix = SPARE if settings.spare_topics and kind in STATE_KINDS else ""
+    return f"{settings.app_id}-{kind}{suffix}"
 
 
 def internal_topics(settings: Settings) -> dict[str, tuple[int, dict[str, Any]]]:

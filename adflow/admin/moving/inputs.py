@@ -1,0 +1,127 @@
+"""Whether a backup's positions hold in the input topics at hand.
+
+They do in the very topic that they were taken from, which its id tells. They also do in a copy of it that has
+the same records at the same offsets. Any other topic, even of the same name, is read from ADFLOW_START_FROM.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from aiokafka import TopicPartition, errors
+
+from adflow.admin.app import App, Offsets
+from adflow.admin.moving.snapshot import Snapshot
+from adflow.engine.intake import INPUT_LOGS
+from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.topology import FIRST_OFFSETS, POSITIONS, Topology
+from adflow.errors import UnavailableError
+from adflow.runtime.follow import read_range
+from adflow.runtime.kafka.log_identity import LogIdentity, compare_logs
+from adflow.runtime.kafka.reader import reading
+from adflow.runtime.kafka.topics import describe
+from adflow.runtime.positions import InputLog
+
+_SAMPLE_OFFSETS = 100
+
+
+async def describe_inputs(app: App, snapshot: Snapshot) -> dict[str, Any]:
+    """By key of `positions`: the topic's id, and for each partition a digest of the last records read."""
+    inputs = {}
+    logs = _by_partition(snapshot, INPUT_LOGS)
+    for key, positions in _by_partition(snapshot, POSITIONS).items():
+        partitions = await _partitions(app, split_key(key)[1])
+        current_id = await _topic_id(app, partitions)
+        # Release 1 stored no id.
+        stored_ids = (InputLog(**entry).identity(positions.get(p)).topic_id for p, entry in logs[key].items())
+        topic_id = next(filter(None, stored_ids), current_id)
+        ends = {p: positions[p.partition] for p in partitions if positions.get(p.partition)}
+        starts = {p: max(first, ends[p] - _SAMPLE_OFFSETS) for p, first in (await app.starts(ends)).items()}
+        digests = await _digests(app, starts, ends) if topic_id == current_id else {}
+        samples = [[p.partition, starts[p], ends[p], digest] for p, digest in digests.items()]
+        inputs[key] = {"topic_id": topic_id, "samples": samples}
+    return inputs
+
+
+async def compare_inputs(app: App, topology: Topology, inputs: Mapping[str, Any]) -> dict[str, str]:
+    """For the key of each source that runs or has run: "same", "copy" or "other"."""
+    verdicts = {}
+    for name, stage in topology.stages.items():
+        if not stage.source:
+            continue
+        if (key := join_key(name, stage.source.topic)) in inputs:
+            verdicts[key] = await _compare(app, stage.source.topic, **inputs[key])
+        elif topology.job_of[name] in app.settings.jobs:
+            verdicts[key] = "other"
+    return verdicts
+
+
+def follow_verdicts(snapshot: Snapshot, verdicts: Mapping[str, str]) -> None:
+    for key, verdict in verdicts.items():
+        for shard in snapshot.shards if verdict != "same" else ():
+            if logs := shard.rows(INPUT_LOGS).get(key):
+                cleared = {p: _without_identity(InputLog(**entry), verdict) for p, entry in logs.items()}
+                snapshot.put(INPUT_LOGS, shard.index, key, cleared)
+            if verdict == "other" and (positions := shard.rows(POSITIONS).get(key)) is not None:
+                # Under this name, the row tells `verify` that some counted records came from elsewhere.
+                snapshot.put(POSITIONS, shard.index, f"{key} (before a restore)", positions)
+                snapshot.put(POSITIONS, shard.index, key, None)
+                snapshot.put(FIRST_OFFSETS, shard.index, key, None)
+
+
+def _without_identity(log: InputLog, verdict: str) -> dict[str, Any]:
+    if verdict == "other":
+        # The rewind keeps a reject of this topic apart from a replayed one that had its offset.
+        return asdict(InputLog(rewinds=[*log.rewinds, 0]))
+    log.topic_id, log.leader_epoch = LogIdentity()
+    return asdict(log)
+
+
+async def _compare(app: App, topic: str, topic_id: str, samples: list[list[Any]]) -> str:
+    partitions = await app.partitions(topic)
+    if topic_id and topic_id == await _topic_id(app, partitions):
+        return "same"
+    if not samples or any(number >= len(partitions) for number, *_ in samples):
+        return "other"
+    starts = {partitions[number]: start for number, start, _, _ in samples}
+    ends = {partitions[number]: end for number, _, end, _ in samples}
+    expected = {partitions[number]: digest for number, _, _, digest in samples}
+    return "copy" if await _digests(app, starts, ends) == expected else "other"
+
+
+async def _digests(app: App, starts: Offsets, ends: Offsets) -> dict[TopicPartition, str]:
+    """Of each range's offsets and values. One that has no record, or is not there whole, is left out."""
+    digests: defaultdict[TopicPartition, Any] = defaultdict(hashlib.sha256)
+    async with reading(app.settings, fetch_mb=2) as reader:
+        firsts, lasts = await reader.offsets(starts, "start"), await reader.offsets(starts, "end")
+        there = {p: start for p, start in starts.items() if firsts[p] <= start and ends[p] <= lasts[p]}
+        try:
+            async for partition, records in read_range(reader, there, ends):
+                for record in records:
+                    digests[partition].update(b"%d %b\n" % (record.offset, record.value or b""))
+        except errors.OffsetOutOfRangeError:
+            return {}
+    return {partition: digest.hexdigest() for partition, digest in digests.items()}
+
+
+async def _partitions(app: App, topic: str) -> list[TopicPartition]:
+    """A topic that the app once read may be gone, or closed to this user."""
+    count = 0 if " " in topic else (await describe(app.admin, [topic]))[topic]
+    return [TopicPartition(topic, number) for number in range(count if isinstance(count, int) else 0)]
+
+
+async def _topic_id(app: App, partitions: list[TopicPartition]) -> str:
+    """Empty if the topic is missing, or if the broker is too old to have ids."""
+    logs = await compare_logs(app.admin, dict.fromkeys(partitions, LogIdentity()))
+    if partitions and not logs:
+        raise UnavailableError(f"the topic {partitions[0].topic} has no leader; try again shortly")
+    return next((log.current.topic_id for log in logs.values()), "")
+
+
+def _by_partition(snapshot: Snapshot, table: Table) -> defaultdict[str, dict[int, Any]]:
+    found: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+    for key, row in (row for shard in snapshot.shards for row in shard.rows(table).scan()):
+        found[key] |= {int(number): entry for number, entry in row.items()}
+    return found

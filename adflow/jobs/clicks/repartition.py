@@ -1,0 +1,83 @@
+"""How the click job's tables move to another number of shards."""
+
+from collections import defaultdict
+from typing import Any
+
+from adflow.engine.days.closer import CALENDAR
+from adflow.engine.ranking import top
+from adflow.engine.state.shard import View
+from adflow.engine.state.spread import Move, Rule, expect_none
+from adflow.engine.state.table import Table, join_key, split_key
+from adflow.errors import UserError
+from adflow.formats.files import read_areas
+from adflow.jobs.clicks.areas import Areas
+from adflow.jobs.clicks.bills.ads import NO_ADS, read_ads
+from adflow.jobs.clicks.tables import AREA_ADS, CONTENDERS, DEFERRED_SUMS, JUDGED_BY, LEADERS, PROVINCE_ADS
+from adflow.settings import Settings
+
+
+def stored_settings(view: View) -> dict[str, Any]:
+    """The settings that the open days follow. Work under way is finished with these, not a command's own."""
+    stored = dict(view.rows(JUDGED_BY).scan())
+    if any(entry["step"] == "close count" for _, entry in view.rows(CALENDAR).scan("clicks")):
+        _require_same_files(view.settings, stored)
+    settings: dict[str, Any] = {}
+    if "screen" in stored:
+        settings["ban_threshold"] = stored["screen"]["threshold"]
+    if "count" in stored:
+        settings["top_n"] = stored["count"]["top_n"]
+    return settings
+
+
+def _require_same_files(settings: Settings, stored: dict[str, Any]) -> None:
+    """The workers rank and price an open day again by their own files. A closing day keeps what it has."""
+    areas = Areas(read_areas(settings.areas) if settings.areas else {})
+    ads = read_ads(settings.ads) if settings.ads else NO_ADS
+    for variable, digest, last_digest in (
+        ("ADFLOW_AREAS", areas.digest, stored.get("count", {}).get("areas_digest")),
+        ("ADFLOW_ADS", ads.digest, stored.get("ads", {}).get("digest")),
+    ):
+        if last_digest not in (digest, None):
+            raise UserError(
+                f"a day is just closing, and this command's {variable} is not the one that the workers last "
+                "ran with; give it that one, and change the file afterwards"
+            )
+
+
+def _copy_any(move: Move, table: Table) -> None:
+    """At rest the shards agree, but a day of format 1 is noted only where it had clicks."""
+    for key, values in move.rows(table):
+        move.put_everywhere(table, key, values[0])
+
+
+def _rank_again(move: Move, table: Table) -> None:
+    """A new shard's leaders may have led no old shard, so they are found from the counts."""
+    for key, _ in move.rows(table):
+        day, kind, place = split_key(key)
+        valid: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        counts = AREA_ADS if kind == "area" and _has_areas(move, day) else PROVINCE_ADS
+        for shard in move.old:
+            for row_key, (gross, invalid) in shard.rows(counts).scan(day, place):
+                ad = split_key(row_key)[2]
+                valid[move.shard_of(ad)][ad] = gross - invalid
+        for index, clicks in valid.items():
+            move.put(table, index, key, top(clicks, move.settings.top_n))
+
+
+def _has_areas(move: Move, day: str) -> bool:
+    return any(next(shard.rows(AREA_ADS).scan(day), None) for shard in move.old)
+
+
+def _send_leaders(move: Move, table: Table) -> None:
+    move.flush()
+    for shard in move.new:
+        for key, leaders in shard.rows(LEADERS).scan():
+            move.put(table, move.shard_of(split_key(key)[0]), join_key(key, str(shard.index)), leaders)
+
+
+RULES: dict[Table, Rule] = {
+    DEFERRED_SUMS: expect_none,
+    JUDGED_BY: _copy_any,
+    LEADERS: _rank_again,
+    CONTENDERS: _send_leaders,
+}

@@ -1,0 +1,20 @@
+"""An epoch names one state of an app: its topics, and the offsets that data folders and outputs hold of them.
+
+A new app's is 32 random hexadecimal digits. A restore or a repartition keeps the first half, and puts the
+time in the second. So the epochs alone tell whether a folder or an output comes from an earlier state of this
+app, and may be rebuilt unasked.
+"""
+
+_SHARED = 16
+# This sorts after every hexadecimal digit.
+_MARK = "x"
+
+
+def successor(epoch: str, now_ms: int) -> str:
+    earlier_ms = int(epoch[_SHARED + 1 :]) if epoch[_SHARED : _SHARED + 1] == _MARK else 0
+    return f"{epoch[:_SHARED]}{_MARK}{max(now_ms, earlier_ms + 1):015}"
+
+
+def succeeds(epoch: str, other: str) -> bool:
+    """Whether `epoch` is a later state of the app that had `other`."""
+    return epoch.startswith(other[:_SHARED] + _MARK) and epoch > other
