@@ -9,7 +9,7 @@ from benchmarks.inputs import Cache, Clicks
 from benchmarks.peers.catalog import PEERS
 from benchmarks.scenarios.answers import answer_times, prepare_answers
 from benchmarks.scenarios.backup import backup_and_restore
-from benchmarks.scenarios.handover import handover_pauses, standby_cost
+from benchmarks.scenarios.handover import handover_pauses
 from benchmarks.scenarios.other_jobs import (
     enrichment_rate,
     prepare_enrichment,
@@ -63,7 +63,6 @@ SCENARIOS = {
     "bot": Scenario("One bot", 100, _clicks(lone_bot, 5), adflow_rate),
     "pairs-2m": Scenario("A new user with each click", 35, _clicks(strangers, 2), adflow_rate),
     "pairs-20m": Scenario("A new user with each click", 280, _clicks(strangers, 20), adflow_rate),
-    "standby": Scenario("2 workers with a standby", 70, _usual, standby_cost),
     "handover": Scenario("Pauses when workers change", 600, _clicks(strangers, 20), handover_pauses),
     "backup-20m": Scenario("Backup and restore", 800, _clicks(strangers, 20), backup_and_restore),
     "report-20m": Scenario("`adflow report clicks`", 160, _clicks(mixed, 20), report_rate),

@@ -1,9 +1,8 @@
-"""How long counting pauses when workers change, and what a standby costs."""
+"""How long counting pauses when workers change."""
 
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 from benchmarks.harness.drain import drain
@@ -59,8 +58,8 @@ def handover_pauses(rig: Rig, clicks: Clicks) -> Figures:
     """On one state: a second worker joins, it restarts on its folder, and the first is killed."""
     with rig.app(sinks=True, ban_threshold=clicks.threshold) as app:
         engine = Workers(app, "click", compare_clicks)
-        drain(rig, engine, clicks)
-        figures = {"pairs": clicks.expected.pairs, "state_mib": engine.state_mib()}
+        figures = {"worker_peak_mib": drain(rig, engine, clicks)["peak_mib"]}
+        figures |= {"pairs": clicks.expected.pairs, "state_mib": engine.state_mib()}
         traffic, first = _Traffic(rig, app), engine.first
         traffic.stretch()
         figures |= traffic.during("join", lambda: _wait_for_shards(app.worker(wait=False)))
@@ -76,19 +75,6 @@ def handover_pauses(rig: Rig, clicks: Clicks) -> Figures:
         ledger |= {key: ledger[key] + traffic.sent for key in ("read", "valid")}
         until_equal(lambda: second.get("/api/ledger")["ledger"], ledger)
         return figures
-
-
-def standby_cost(rig: Rig, clicks: Clicks) -> Figures:
-    """Two workers through the same backlog, with no standby and then with one."""
-    without, with_one = (_drain_with(replace(rig, folder=rig.folder / str(n)), clicks, n) for n in (0, 1))
-    compared = ("per_s", "cpu_s_per_million", "peak_mib", "state_mib")
-    return with_one | {f"without_{name}": without[name] for name in compared}
-
-
-def _drain_with(rig: Rig, clicks: Clicks, standbys: int) -> Figures:
-    with rig.app(ban_threshold=clicks.threshold, standbys=standbys) as app:
-        engine = Workers(app, "click", compare_clicks, 2)
-        return drain(rig, engine, clicks) | {"state_mib": engine.state_mib()}
 
 
 def _status(worker: Worker) -> Any:
