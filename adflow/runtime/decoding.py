@@ -5,7 +5,9 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from aiokafka import TopicPartition
 
@@ -38,7 +40,7 @@ class SourceDecoder:
         self._topic = source.topic
         self._needs_timestamp = needs_timestamp(source)
         self._status = status
-        self._rejects = _RejectWatch(source, status)
+        self._rejects = _RejectWatch(source, status, settings.zone)
         # While the source waits: the fetch of schemas, which gives the cause if it fails, and its values.
         self._fetch: asyncio.Task[str | None] | None = None
         self._values: Sequence[bytes | None] = ()
@@ -113,32 +115,46 @@ class SourceDecoder:
 
 
 class _RejectWatch:
-    """Warns when most of a topic is being rejected."""
+    """Warns while most of the latest records are rejected. Its count covers the whole of that time."""
 
-    def __init__(self, source: Source, status: WorkerStatus) -> None:
+    def __init__(self, source: Source, status: WorkerStatus, zone: ZoneInfo) -> None:
         self._source = source
         self._status = status
-        self._read = self._rejected = 0
-        self._first: tuple[bytes | None, str, str] | None = None
+        self._zone = zone
         self._logged_at = -math.inf
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._read = self._rejected = 0
+        # The same two figures when they were last judged. What came after decides whether the warning stays.
+        self._judged = (0, 0)
+        self._since_s = 0.0
+        self._first: tuple[bytes | None, str, str] | None = None
 
     def see(self, chunk: Chunk) -> None:
+        self._since_s = self._since_s or time.time()
         self._read += len(chunk.values) - chunk.skipped
         self._rejected += len(chunk.rejects)
         if chunk.rejects and not self._first:
             index, reason, detail = chunk.rejects[0]
             self._first = (chunk.values[index], reason, detail)
-        if self._read < _WINDOW_RECORDS:
-            return
-        topic = self._source.topic
-        warning = self._first and mostly_rejected(
-            self._source.schema, topic, self._read, self._rejected, self._first
-        )
-        self._read, self._rejected, self._first = 0, 0, None
+        read, rejected = self._read - self._judged[0], self._rejected - self._judged[1]
+        if read >= _WINDOW_RECORDS:
+            self._judged = (self._read, self._rejected)
+            if rejected * 2 <= read:
+                self._start_over()
+                self._status.warnings.pop(self._source.topic, None)
+        if self._first and self._judged[0]:
+            self._warn(self._first)
+
+    def _warn(self, first: tuple[bytes | None, str, str]) -> None:
+        since = datetime.fromtimestamp(self._since_s, self._zone)
+        window = f"WHAT A WORKER READ FROM {self._source.topic} SINCE {since:%Y-%m-%d %H:%M:%S}"
+        warning = mostly_rejected(self._source.schema, window, self._read, self._rejected, first)
         if not warning:
-            self._status.warnings.pop(topic, None)
+            self._status.warnings.pop(self._source.topic, None)
             return
-        self._status.warnings[topic] = warning
+        self._status.warnings[self._source.topic] = warning
         if time.monotonic() - self._logged_at > _REPEAT_S:
             self._logged_at = time.monotonic()
             log.warning("%s", warning)

@@ -185,14 +185,18 @@ def test_at_midnight_the_trend_stays_on_the_day_that_is_named(page, worker):
 
 def test_one_reasons_rejects_one_days_keywords_and_the_parts_of_enrichment(page, worker, traffic):
     good = {"time": at(f"{DAY}T12:00+01:00"), "province": "a", "city": "a", "user": "a", "ad": "a"}
-    traffic.app.send("click", [orjson.dumps(good | {"time": "never"}), *["no click"] * 300])
+    traffic.app.send("click", [orjson.dumps(good | {"user": "never" * 99}), *["no click"] * 300])
     traffic.app.send("search", [f"{day}\tword of {day}\t1\t北京" for day in (EVE, DAY)])
-    traffic.app.send("event", ["{no event"])
+    traffic.app.send("measurement", ["{no event"])
     visit(page, worker, page="health")
     rejects = panel(page, "Rejects")
     expect(rejects).to_contain_text("The newest 100 of 302")
-    rejects.get_by_role("link", name="bad_time").click()
+    window = r"SINCE \S+ \d\d:\d\d:\d\d WAS REJECTED: (\d+) of"
+    expect(page.locator("#alarm")).to_contain_text(re.compile(window))
+    rejects.get_by_role("link", name="bad_id").click()
     expect(rejects.locator(".listing tbody tr")).to_have_text([re.compile("never")])
+    traffic.app.send("click", ["no click"] * 5)
+    until_equal(lambda: sum(map(int, re.findall(window, panel(page, "Workers").text_content()))), 306)
     for name in ("Read", "Rejected"):
         expect(figure(panel(page, "Enrichment"), name)).to_have_text("1")
 
@@ -223,7 +227,11 @@ def test_an_outage_comes_before_a_warning_and_durations_keep_their_minutes(page,
 
 
 def test_a_final_day_keeps_its_hours_and_no_command_promises_to_change_it(page, worker):
-    until(lambda: all(row["final"] for row in worker.post("/api/days/close", {"through": EVE})["closed"]))
+    until(
+        lambda: all(
+            row["final"] for row in worker.post("/api/days/close", {"through": EVE})["closed"]["jobs"]
+        )
+    )
     visit(page, worker, day=EVE)
     day = panel(page, "The day")
     expect(day).to_contain_text(f"{EVE} final")

@@ -119,6 +119,7 @@ function categories(rows, choices, listings, download) {
   const sessions = listings.sessions.draw({
     columns: [["Session", (row) => id(row.session), "session"], clicks],
     rows: open.sessions,
+    download: download("categories.sessions"),
     none: "It has no clicks.",
   });
   return [
