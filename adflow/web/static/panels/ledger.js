@@ -42,7 +42,7 @@ export function ledger() {
         figures(
           figure("Read", number(read), pace),
           figure("Valid", number(valid), share(valid, "counts", "counts"), valid ? "good" : "plain"),
-          figure("Invalid", number(invalid), share(invalid, "blacklist", "bans"), invalid ? "bad" : "plain"),
+          figure("Invalid", number(invalid), share(invalid, "rules", "rules"), invalid ? "bad" : "plain"),
           figure(
             "Rejected",
             number(rejected),
