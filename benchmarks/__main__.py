@@ -11,7 +11,7 @@ from benchmarks.figures.page import rewrite_page
 from benchmarks.inputs import Cache
 from benchmarks.results import read_results
 from benchmarks.run import run_scenarios
-from benchmarks.scenarios import SCENARIOS
+from benchmarks.scenarios import SCENARIOS, Scenario
 
 _RESULTS = Path(__file__).parent / "results.json"
 _PAGE = Path(__file__).parents[1] / "docs" / "reference" / "performance.md"
@@ -22,7 +22,8 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.argument("names", metavar="[SCENARIO]...", nargs=-1, type=click.Choice(list(SCENARIOS)))
 @click.option("--list", "only_list", is_flag=True, help="Only name the scenarios, with their times.")
 @click.option("--prepare", is_flag=True, help="Only make their inputs and build their peers.")
-@click.option("--publish", is_flag=True, help="Only rewrite the tables and the chart in docs/.")
+@click.option("--publish", is_flag=True, help="Only rewrite the tables in docs/.")
+@click.option("--runs", type=click.IntRange(1), help="Runs of each side.  [default: the scenario's own]")
 @click.option("--scale", type=_POSITIVE, default=1.0, help="Multiplies every input's size, for a trial run.")
 @click.option("--slack", type=_POSITIVE, default=1.0, help="Multiplies every time limit, for a slow machine.")
 @click.option(
@@ -37,38 +38,43 @@ def main(
     only_list: bool,
     prepare: bool,
     publish: bool,
+    runs: int | None,
     scale: float,
     slack: float,
     folder: Path,
 ) -> None:
     """Run all scenarios or the named ones, and merge their figures into benchmarks/results.json."""
-    chosen, cache = list(dict.fromkeys(names or SCENARIOS)), Cache(folder, scale)
+    chosen = {
+        name: SCENARIOS[name]._replace(runs=runs or SCENARIOS[name].runs) for name in names or SCENARIOS
+    }
+    cache = Cache(folder, scale)
     if only_list:
         _list(chosen)
     elif publish:
         rewrite_page(_PAGE, read_results(_RESULTS))
     elif prepare:
-        for name in chosen:
+        for name, scenario in chosen.items():
             click.echo(name)
-            SCENARIOS[name].prepare(cache)
+            for side in scenario.sides.values():
+                side.prepare(cache)
     else:
         _run(chosen, cache, slack)
 
 
-def _list(names: list[str]) -> None:
-    for name in names:
-        click.echo(f"{name:15}{SCENARIOS[name].seconds:4} s  {SCENARIOS[name].title}")
-    click.echo(f"{'':15}{sum(SCENARIOS[name].seconds for name in names) / 60:4.0f} minutes on two cores")
+def _list(scenarios: dict[str, Scenario]) -> None:
+    for name, scenario in scenarios.items():
+        minutes = scenario.runs * sum(side.seconds for side in scenario.sides.values()) / 60
+        click.echo(f"{name:15}{minutes:5.1f} min  {scenario.title}")
 
 
-def _run(names: list[str], cache: Cache, slack: float) -> None:
+def _run(scenarios: dict[str, Scenario], cache: Cache, slack: float) -> None:
     if sys.platform != "linux":
         raise UserError("the benchmark reads /proc, and so needs Linux")
     # As for Ctrl-C, so that no worker is left behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     cache.folder.mkdir(parents=True, exist_ok=True)
     results = _RESULTS if cache.scale == 1 else cache.folder / "trial.json"
-    failed = run_scenarios(names, cache, results, slack)
+    failed = run_scenarios(scenarios, cache, results, slack)
     click.echo(f"The figures are in {results}")
     if failed:
         raise UserError(f"failed: {' '.join(failed)}")

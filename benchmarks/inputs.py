@@ -2,12 +2,15 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchmarks.recount import Recount, recount
+import duckdb
+
+from benchmarks.recount import Recount, recount_files
+from benchmarks.workloads import FIELDS, FURTHER_FIELDS, draw_macro
 
 # The first lines of a file, which an engine works through before the clock starts.
 WARM_UP_LINES = 400
@@ -27,6 +30,10 @@ class Input:
 @dataclass(frozen=True)
 class Clicks(Input):
     threshold: int
+    # The names of the rules that the results are right under.
+    rules: tuple[str, ...] = ()
+    # What adflow must be told to read the file.
+    settings: dict[str, str] = field(default_factory=dict)
 
 
 def read_lines(*files: Path) -> Iterator[str]:
@@ -49,33 +56,60 @@ class Cache:
     def scaled(self, count: int) -> int:
         return max(round(count * self.scale), 5 * WARM_UP_LINES)
 
-    def file(self, name: str, lines: Callable[[], Iterable[str]]) -> Path:
+    def file(self, name: str, lines: Callable[[], Iterable[str]], suffix: str = "txt") -> Path:
         def write(draft: Path) -> None:
             with draft.open("w", encoding="utf-8") as file:
                 file.writelines(f"{line}\n" for line in lines())
 
-        return self._make(f"{name}.txt", write)
+        return self._make(f"{name}.{suffix}", write)
 
     def value(self, name: str, compute: Callable[[], _T]) -> _T:
         path = self._make(f"{name}.pickle", lambda draft: draft.write_bytes(pickle.dumps(compute())))
         return pickle.loads(path.read_bytes())
 
-    def clicks(self, workload: Callable[[int, int], Iterable[str]], count: int, seed: int = 1) -> Clicks:
+    def clicks(
+        self,
+        workload: Callable[[int], str],
+        count: int,
+        rules: tuple[str, ...] = (),
+        *,
+        further: bool = False,
+        seed: int = 1,
+    ) -> Clicks:
+        """Lines of the five fields, and of the further ones too if `further`."""
         count = self.scaled(count)
         # Bots click in proportion to the size, and a smaller input must ban them too.
         threshold = min(100, max(2, count // 20_000))
-        file = self.file(f"{workload.__name__}-{count}-{seed}", lambda: workload(count, seed))
-        warm = recount(lambda: warm_up_lines(file), threshold)
-        return Clicks(file, count, warm, self.recount(threshold, file), threshold)
+        fields = FIELDS + FURTHER_FIELDS * further
+        file = self.click_file(workload, count, fields, seed)
+        start = self.file(f"{file.stem}-warm-up", lambda: warm_up_lines(file))
+        warm, whole = (self.recount([each], threshold, rules, further=further) for each in (start, file))
+        settings = {"click_fields": ",".join(fields)} if further else {}
+        return Clicks(file, count, warm, whole, threshold, rules, settings)
 
-    def recount(self, threshold: int, *files: Path) -> Recount:
-        name = "+".join(file.stem for file in files)
-        return self.value(name, lambda: recount(lambda: read_lines(*files), threshold))
+    def click_file(
+        self, workload: Callable[[int], str], count: int, fields: tuple[str, ...] = FIELDS, seed: int = 1
+    ) -> Path:
+        def write(draft: Path) -> None:
+            with duckdb.connect() as database:
+                database.execute(draw_macro(seed))
+                database.sql(workload(count)).select(*fields).write_csv(str(draft), header=False)
 
-    def respelled(self, clicks: Clicks, respell: Callable[[str], str]) -> Clicks:
-        """The same clicks in another format."""
+        return self._make(f"{workload.__name__}-{count}-{len(fields)}-{seed}.txt", write)
+
+    def recount(
+        self, files: list[Path], threshold: int, rules: tuple[str, ...] = (), *, further: bool = False
+    ) -> Recount:
+        name = "+".join([*(file.stem for file in files), *rules])
+        return self.value(name, lambda: recount_files(files, threshold, rules, further=further))
+
+    def respelled(
+        self, clicks: Clicks, respell: Callable[[str], str], suffix: str = "txt", **settings: str
+    ) -> Clicks:
+        """The same clicks in another format. A file that ends in `hex` holds each record's bytes so."""
         name = f"{clicks.file.stem}-{respell.__name__}"
-        return replace(clicks, file=self.file(name, lambda: map(respell, read_lines(clicks.file))))
+        file = self.file(name, lambda: map(respell, read_lines(clicks.file)), suffix)
+        return replace(clicks, file=file, settings=settings)
 
     def _make(self, name: str, write: Callable[[Path], object]) -> Path:
         path = self.folder / "inputs" / name

@@ -1,4 +1,4 @@
-"""What a file of clicks must give, worked out in two passes. It imports nothing of adflow.
+"""What a file of clicks must give, worked out by DuckDB. It imports nothing of adflow.
 
 Unlike the recount of the tests it knows no commands, zones or closed days, and so copes with 20 million.
 """
@@ -8,11 +8,26 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import duckdb
+
+from benchmarks.workloads import FIELDS, FURTHER_FIELDS
 from tests.recount.clicks import rank
 
 MINUTE_MS = 60_000
-_DAY_MINUTES = 1440
+
+# When each of the workloads' rules marks a click.
+_MARKS = {
+    "crawlers": "agent LIKE '%Googlebot%'",
+    "repeat": "coalesce(time - lag(time) OVER (PARTITION BY day, user, ad ORDER BY {order}) <= 10000, false)",
+    "burst": "(user, minute) IN (SELECT user, minute FROM clicks GROUP BY ALL HAVING count(*) > 20)",
+    "crowded_ip": """(ip, minute // 60) IN
+        (SELECT ip, minute // 60 FROM clicks GROUP BY ALL HAVING count(DISTINCT user) > 50)""",
+    # It is in shadow.
+    "busy_publisher": "false",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,8 @@ class Recount:
     last_minute: int
     # banned user -> all their clicks
     bot_clicks: dict[str, int]
+    # The keys of `counts` that have marked clicks and none by a banned user.
+    marked: list[tuple[str, str, str, str]]
 
     def ledger(self) -> dict[str, int]:
         gross, valid = map(sum, zip(*self.counts.values(), strict=True))
@@ -38,6 +55,7 @@ class Recount:
             "invalid": gross - valid,
             "rejected": 0,
             "skipped": 0,
+            "duplicate": 0,
             "in_flight": 0,
         }
 
@@ -54,28 +72,54 @@ class Recount:
         return dict(ads)
 
 
-def recount(lines: Callable[[], Iterable[str]], threshold: int) -> Recount:
-    """`lines` is called once for each pass."""
-    pairs, bans = _find_bans(lines(), threshold)
-    gross: Counter[tuple[str, str, str, str]] = Counter()
-    invalid: Counter[tuple[str, str, str, str]] = Counter()
-    minutes: Counter[tuple[str, int]] = Counter()
-    bot_clicks: Counter[str] = Counter()
-    last_minute = 0
-    for line in lines():
-        time_ms, province, city, user, ad = line.split(",")
-        minute = int(time_ms) // MINUTE_MS
-        day = day_name(minute // _DAY_MINUTES)
-        last_minute = max(last_minute, minute)
-        gross[day, province, city, ad] += 1
-        if user in bans:
-            bot_clicks[user] += 1
-        if user in bans and day >= bans[user]:
-            invalid[day, province, city, ad] += 1
-        else:
-            minutes[ad, minute] += 1
-    counts = {key: (clicks, clicks - invalid[key]) for key, clicks in gross.items()}
-    return Recount(pairs, bans, counts, dict(minutes), last_minute, dict(bot_clicks))
+def recount(lines: Callable[[], Iterable[str]], threshold: int, rules: tuple[str, ...] = ()) -> Recount:
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "clicks.txt")
+        file.write_text("\n".join(lines()), encoding="utf-8")
+        return recount_files([file], threshold, rules)
+
+
+def recount_files(
+    files: list[Path], threshold: int, rules: tuple[str, ...] = (), *, further: bool = False
+) -> Recount:
+    """The files hold lines of the five fields, and of the further ones too if `further`."""
+    columns = dict.fromkeys(FIELDS + FURTHER_FIELDS * further, "TEXT") | {"time": "BIGINT"}
+    order = "time, id" if further else "time"
+    marks = " OR ".join(_MARKS[name].format(order=order) for name in rules) or "false"
+    with duckdb.connect() as database:
+        database.read_csv(list(map(str, files)), header=False, sep=",", columns=columns).create_view("lines")
+        database.execute(f"""
+            SET enable_progress_bar = false;
+            CREATE VIEW clicks AS SELECT *, time // 60000 AS minute, time // 86400000 AS day FROM lines;
+            CREATE TABLE pairs AS SELECT day, user, count(*) AS clicks FROM clicks GROUP BY day, user, ad;
+            CREATE TABLE bans AS SELECT user, min(day) AS since FROM pairs WHERE clicks > {threshold}
+                GROUP BY user;
+            CREATE TABLE judged AS SELECT day, minute, province, city, ad, user, since IS NOT NULL AS bot,
+                    NOT (marked OR coalesce(day >= since, false)) AS valid
+                FROM (SELECT *, {marks} AS marked FROM clicks) LEFT JOIN bans USING (user)""")
+        return _collect(database)
+
+
+def _collect(database: duckdb.DuckDBPyConnection) -> Recount:
+    cells, minutes, bans, bots, [(pairs,)], [(last_minute,)] = (
+        database.execute(query).fetchall()
+        for query in (
+            "SELECT day, province, city, ad, count(*), count_if(valid), max(bot) FROM judged GROUP BY ALL",
+            "SELECT ad, minute, count(*) FROM judged WHERE valid GROUP BY ALL",
+            "SELECT user, since FROM bans",
+            "SELECT user, count(*) FROM judged WHERE bot GROUP BY ALL",
+            "SELECT count(*) FROM pairs",
+            "SELECT max(minute) FROM judged",
+        )
+    )
+    counts, marked = {}, []
+    for day, province, city, ad, gross, valid, has_bot in cells:
+        counts[key := (day_name(day), province, city, ad)] = gross, valid
+        if valid < gross and not has_bot:
+            marked.append(key)
+    since = {user: day_name(day) for user, day in bans}
+    by_minute = {(ad, minute): clicks for ad, minute, clicks in minutes}
+    return Recount(pairs, since, counts, by_minute, last_minute, dict(bots), marked)
 
 
 def by_province(
@@ -91,14 +135,3 @@ def by_province(
 @cache
 def day_name(days_since_epoch: int) -> str:
     return datetime.fromtimestamp(days_since_epoch * 86_400, UTC).date().isoformat()
-
-
-def _find_bans(lines: Iterable[str], threshold: int) -> tuple[int, dict[str, str]]:
-    """The number of distinct (day, user, ad), and each offender's first day of offence."""
-    clicks = Counter(
-        f"{int(time_ms) // MINUTE_MS // _DAY_MINUTES},{pair}"
-        for time_ms, _, _, pair in (line.split(",", 3) for line in lines)
-    )
-    offences = (key.split(",") for key, count in clicks.items() if count > threshold)
-    latest_first = sorted(((day_name(int(day)), user) for day, user, _ in offences), reverse=True)
-    return len(clicks), {user: day for day, user in latest_first}

@@ -1,68 +1,78 @@
-"""Seeded clicks, as lines of `milliseconds,province,city,user,ad`."""
-
-import json
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from itertools import accumulate
-from random import Random
+"""Seeded clicks, each workload as a query for DuckDB, and the rules that they are judged by."""
 
 START_MS = 1_790_000_000_000
 SPAN_MS = 2 * 3_600_000
+BILL_DAYS = 31
+BILL_MONTH = "2026-08"
 
-_ADS = 1000
-_CITIES = 340
-_USERS = 1_000_000
-_BOTS = 50
-_FIRST_BOT = 9_000_000
+FIELDS = ("time", "province", "city", "user", "ad")
+FURTHER_FIELDS = ("id", "ip", "agent", "publisher", "cost")
+
+RULES = {
+    "crawlers": 'kind = "match"\nwhere.agent.known_bot = true',
+    "repeat": 'kind = "repeat"\nby = ["user", "ad"]\nwithin = "10s"',
+    "burst": 'kind = "limit"\nby = ["user"]\nover = 20\nper = "1m"',
+    "crowded_ip": 'kind = "limit"\nby = ["ip"]\ndistinct = "user"\nover = 50\nper = "1h"',
+    "busy_publisher": 'kind = "limit"\nby = ["publisher"]\nover = 1000\nper = "1m"\nmode = "shadow"',
+}
+
+_BILL_START_MS = 1_785_542_400_000
 # Odd, so that multiplying by it shuffles the numbers below 2**32 without repeating one.
 _SCATTER = 2_654_435_761
-_PLACES = [f"省{city // 10},市{city}" for city in range(_CITIES)]
+_STRANGER = f"n * {_SCATTER} % 4294967296"
+# Ad n is drawn about 1/n as often as ad 1.
+_AD = "round(0.5 * 2001 ** draw(n, 0))::INT"
+_BOT_AD = f"if(person >= 9000000 AND person < 9000050 AND draw(n, 1) >= 0.1, 1 + person % 20, {_AD})"
+# One user in a hundred is behind one of ten shared addresses.
+_IP = """if(person % 100 = 7, '192.0.2.' || person // 100 % 10,
+    concat_ws('.', 10, person // 65536 % 256, person // 256 % 256, person % 256))"""
 
 
-def mixed(count: int, seed: int = 1) -> Iterator[str]:
-    """A million users, the lower ids busier, and one click in a hundred from a bot."""
-    random = Random(seed)
-    for time_ms, ad in _moments(random, count):
-        if random.random() < 0.01:
-            yield _bot_click(random, time_ms, _FIRST_BOT + random.randrange(_BOTS), ad)
-        else:
-            yield _line(time_ms, int(random.random() ** 1.5 * _USERS) + 1, ad)
+def rules_file(names: tuple[str, ...]) -> str:
+    return "".join(f"[rules.{name}]\n{RULES[name]}\n" for name in names)
 
 
-def strangers(count: int, seed: int = 1) -> Iterator[str]:
+def draw_macro(seed: int) -> str:
+    """`draw(n, k)` is click n's k-th random number, from 0 to 1."""
+    return f"CREATE MACRO draw(n, k) AS hash(n * 8 + k + {seed << 40}) / 2 ** 64"
+
+
+def mixed(count: int) -> str:
+    """A million users, the lower ids busier, and one click in a hundred from one of 50 bots."""
+    user = "if(draw(n, 2) < 0.01, 9000000 + floor(draw(n, 3) * 50), 1 + floor(draw(n, 3) ** 1.5 * 1000000))"
+    return _clicks(count, user, _BOT_AD)
+
+
+def strangers(count: int) -> str:
     """Every click is another user's, and so another user-ad pair: the most state that clicks can make."""
-    for number, (time_ms, ad) in enumerate(_moments(Random(seed), count)):
-        yield _line(time_ms, number * _SCATTER % 2**32, ad)
+    return _clicks(count, _STRANGER, _AD)
 
 
-def lone_bot(count: int, seed: int = 1) -> Iterator[str]:
+def lone_bot(count: int) -> str:
     """Every click is the same bot's."""
-    random = Random(seed)
-    for time_ms, ad in _moments(random, count):
-        yield _bot_click(random, time_ms, _FIRST_BOT, ad)
+    return _clicks(count, "9000000", _BOT_AD)
 
 
-def as_json(line: str) -> str:
-    time_ms, *ids = line.split(",")
-    click = dict(zip(("time", "province", "city", "user", "ad"), (int(time_ms), *ids), strict=True))
-    return json.dumps(click, ensure_ascii=False, separators=(",", ":"))
+def lone_ip(count: int) -> str:
+    """Every click is another user's, from the same address."""
+    return _clicks(count, _STRANGER, _AD, ip="'192.0.2.1'")
 
 
-def with_calendar_time(line: str) -> str:
-    time_ms, rest = line.split(",", 1)
-    return f"{datetime.fromtimestamp(int(time_ms) // 1000, UTC):%Y-%m-%d %H:%M:%S},{rest}"
+def month(count: int) -> str:
+    """Each ad has one click on each day."""
+    ads = count // BILL_DAYS
+    time = f"{_BILL_START_MS} + n // {ads} * 86400000 + n % {ads}"
+    return _clicks(count, "n", f"1 + n % {ads}", time=time)
 
 
-def _moments(random: Random, count: int) -> Iterator[tuple[int, int]]:
-    """Evenly spaced times, each with an ad. Ad n is drawn 1/n as often as ad 1."""
-    ads = range(1, _ADS + 1)
-    drawn = random.choices(ads, cum_weights=list(accumulate(1 / ad for ad in ads)), k=count)
-    return ((START_MS + number * SPAN_MS // count, ad) for number, ad in enumerate(drawn))
-
-
-def _bot_click(random: Random, time_ms: int, bot: int, stray_ad: int) -> str:
-    return _line(time_ms, bot, stray_ad if random.random() < 0.1 else 1 + bot % 20)
-
-
-def _line(time_ms: int, user: int, ad: int) -> str:
-    return f"{time_ms},{_PLACES[user * _SCATTER % _CITIES]},{user},{ad}"
+def _clicks(count: int, user: str, ad: str, ip: str = _IP, time: str = "") -> str:
+    return f"""
+        SELECT {time or f"{START_MS} + n * {SPAN_MS} // {count}"} AS time,
+            '省' || place // 10 AS province, '市' || place AS city, person::TEXT AS user, ({ad})::TEXT AS ad,
+            'c' || n AS id, {ip} AS ip,
+            if(draw(n, 4) < 0.005, 'Mozilla/5.0 (compatible; Googlebot/2.1)',
+                'Mozilla/5.0 (X11; Linux x86_64) Gecko/20100101 Firefox/' || 100 + person % 40) AS agent,
+            'pub' || if(draw(n, 5) < 0.5, 0, 1 + floor(draw(n, 6) * 200)::INT) AS publisher,
+            '0.' || 10 + n % 90 AS cost
+        FROM (SELECT n, ({user})::BIGINT AS person, (person::HUGEINT * {_SCATTER} % 340)::INT AS place
+            FROM range({count}) AS numbers(n))"""

@@ -1,1 +1,1 @@
-"""Turns the results into the tables and the chart of docs/reference/performance.md."""
+"""Turns the results into the tables of docs/reference/performance.md."""

@@ -1,21 +1,21 @@
-"""Rewrites what stands between `<!-- NAME -->` and `<!-- end -->` in the page."""
+"""Rewrites what stands between `<!-- figures -->` and `<!-- end -->` in the page."""
 
 import re
 from pathlib import Path
 
-from benchmarks.figures import tables
-from benchmarks.figures.chart import draw_chart
+from benchmarks.figures.tables import section
 from benchmarks.results import Results
+from benchmarks.scenarios import SCENARIOS
 
-_CHART = "benchmark.svg"
-_BLOCK = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- figures -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def rewrite_page(page: Path, results: Results) -> None:
-    makers = (tables.machines, tables.peers, tables.targets, tables.workloads, tables.state, tables.answers)
-    blocks = {make.__name__: make(results) for make in makers}
-    if measured := [name for name in tables.COMPARED if "per_s" in results.get(name, {})]:
-        draw_chart(page.with_name(_CHART), results, measured)
-        blocks["peers"] = f"![Clicks a second, CPU and memory of each engine]({_CHART})\n\n{blocks['peers']}"
-    text = _BLOCK.sub(lambda found: f"{found[1]}\n{blocks[found[2]]}\n\n{found[3]}", page.read_text("utf-8"))
+    parts = [
+        section(name, scenario, results[name]) for name, scenario in SCENARIOS.items() if name in results
+    ]
+    if missing := [f"`{name}`" for name in SCENARIOS if name not in results]:
+        parts.append(f"### Not measured\n\n{', '.join(missing)}.")
+    figures = "\n\n".join(parts)
+    text = _BLOCK.sub(lambda found: f"{found[1]}\n{figures}\n\n{found[2]}", page.read_text("utf-8"))
     page.write_text(text, encoding="utf-8")

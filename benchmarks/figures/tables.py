@@ -1,92 +1,87 @@
-"""The Markdown of each table."""
+"""A scenario's runs as Markdown: a column for each side, with medians, ranges and ratios."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
 
-from benchmarks.figures.targets import TARGETS
-from benchmarks.peers.catalog import PEERS
-from benchmarks.results import Results, is_disturbed
-from benchmarks.scenarios import SCENARIOS
+from benchmarks.harness.rig import Figures
+from benchmarks.results import Runs, is_disturbed
+from benchmarks.scenarios import Scenario
 
-COMPARED = ("adflow-2", "adflow-1", *(peer.name for peer in PEERS))
-
-_FIGURE_COLUMNS = {
-    "CPU s per million": "{cpu_s_per_million:.1f}",
-    "Servers' CPU s per million": "{server_cpu_s_per_million:.1f}",
-    "Peak MiB": "{peak_mib:,.0f}",
-}
 _QUESTIONS = {"top_ads": "Top ads", "trend": "The trend of every ad", "evidence": "A ban's evidence"}
+_CHANGES = {"join": "a worker joins", "restart": "a worker restarts", "kill": "one with a standby is killed"}
+_ROWS = {
+    "records": "Records",
+    "pairs": "User-ad pairs",
+    "per_s": "Records a second",
+    "cpu_s_per_million": "CPU seconds per million",
+    "server_cpu_s_per_million": "Servers' CPU seconds per million",
+    "core_percent": "CPU, % of a core",
+    "peak_mib": "Peak memory, MiB",
+    "worker_peak_mib": "The worker's peak memory, MiB",
+    "state_mib": "State on disk, MiB",
+    "topic_bytes_per_click": "Bytes to adflow's own topics per click",
+    "latency_p50_ms": "Latency, median, ms",
+    "latency_p99_ms": "Latency, p99, ms",
+    "bill_lines": "Lines of the bill",
+    "bill_s": "The bill, s",
+    "backup_s": "Backup, s",
+    "restore_s": "Restore, s",
+    "file_mib": "The backup's size, MiB",
+    "file_s": "Loading the resource file, s",
+    "all_task_s": "A task over all sessions, s",
+    "filtered_task_s": "A task with filters, s",
+    "join_s": "Until a new worker has partitions, s",
+    **{f"{name}_pause_s": f"Longest pause when {change}, s" for name, change in _CHANGES.items()},
+    **{
+        f"{load}_{name}_p95_ms": f"{question}, {when}, p95, ms"
+        for name, question in _QUESTIONS.items()
+        for load, when in {"idle": "idle", "backlog": "under a backlog"}.items()
+    },
+}
+_RATIOS = {"per_s": "Speed", "per_cpu_s": "Speed by CPU time", "cpu_s": "CPU time", "peak_mib": "Memory"}
 
 
-def targets(results: Results) -> str:
-    return _table(["Measure", "Target", "Measured", "Verdict"], (target.row(results) for target in TARGETS))
+def section(name: str, scenario: Scenario, result: dict[str, Any]) -> str:
+    runs = result["runs"]
+    turns = max(map(len, runs.values()))
+    how = "one run" if turns == 1 else f"{turns} runs"
+    if len(runs) > 1:
+        how += " of each side, in turns"
+    note = f"`{name}`: {how}, on {result['date']} at commit {result['commit']}. {result['machine']}."
+    if any(is_disturbed(figures) for each in runs.values() for figures in each):
+        note += " Other programs were using the CPU."
+    return f"### {scenario.title}\n\n{note}\n\n{table(scenario, runs)}"
 
 
-def peers(results: Results) -> str:
-    latency = {"Latency ms, median / p99": "{latency_p50_ms:,.0f} / {latency_p99_ms:,.0f}"}
-    columns = {"Clicks timed": "{records:,}", "Clicks a second": "{per_s:,.0f}"} | _FIGURE_COLUMNS | latency
-    return _by_scenario(results, COMPARED, columns)
+def table(scenario: Scenario, runs: Runs) -> str:
+    """A side with a failed run has no figures."""
+    failures = [each[-1].get("failed", "") for each in runs.values()]
+    sides = [[] if failed else each for each, failed in zip(runs.values(), failures, strict=True)]
+    rows = [[label, *(_figure(side, key) for side in sides)] for key, label in _ROWS.items()]
+    for key in scenario.ratios:
+        label = f"{_RATIOS[key]}, against the first column"
+        rows.append([label, "", *(_ratio(side, sides[0], key) for side in sides[1:])])
+    rows = [row for row in (*rows, ["Failed", *failures]) if any(row[1:])]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (["", *runs], ["---"] * (len(runs) + 1), *rows))
 
 
-def workloads(results: Results) -> str:
-    names = [
-        name for name in SCENARIOS if name not in (*COMPARED, "latency", "idle", "answers", "backup-20m")
-    ]
-    return _by_scenario(
-        results, names, {"Records timed": "{records:,}", "A second": "{per_s:,.0f}"} | _FIGURE_COLUMNS
-    )
-
-
-def state(results: Results) -> str:
-    figures = results.get("pairs-20m", {})
-    if "state_mib" not in figures:
+def _figure(side: Sequence[Figures], key: str) -> str:
+    if not (values := [figures[key] for figures in side if key in figures]):
         return ""
-    size = figures["state_mib"] * 2**20 / figures["pairs"]
-    return (
-        f"After `pairs-20m`, RocksDB holds {size:.0f} bytes for each of {figures['pairs']:,} user-ad pairs."
-    )
+    style = ",.0f" if median(values) >= 100 else ".1f"
+    return f"{median(values):{style}}{_range(values, style)}"
 
 
-def answers(results: Results) -> str:
-    figures = results.get("answers", {})
-    if "records" not in figures:
-        return f"`answers`: {figures.get('failed', 'not measured')}."
-
-    def times(load: str, question: str) -> str:
-        return " / ".join(f"{figures[f'{load}_{question}_p{percent}_ms']:,.0f}" for percent in (50, 95))
-
-    rows = ([title, times("idle", name), times("backlog", name)] for name, title in _QUESTIONS.items())
-    return _table(["Answer", "Idle: ms, median / p95", "Under a backlog: ms, median / p95"], rows)
+def _ratio(side: Sequence[Figures], base: Sequence[Figures], key: str) -> str:
+    """The ratio of the medians, and the range of the ratios within each turn."""
+    if not side or not base:
+        return ""
+    over, under = ([figures[key] for figures in each] for each in (side, base))
+    by_turn = [one / other for one, other in zip(over, under, strict=True)]
+    return f"**{median(over) / median(under):.2f} ×**{_range(by_turn, '.2f')}"
 
 
-def machines(results: Results) -> str:
-    """Where and when the figures were taken, and which not to trust."""
-    runs = defaultdict(list)
-    for name in filter(results.__contains__, SCENARIOS):
-        runs[f"{results[name]['date']}, on {results[name]['machine']}"].append(name)
-    lines = [
-        f"Measured on {run}{f': {_code(names)}' if len(runs) > 1 else ''}." for run, names in runs.items()
-    ]
-    if disturbed := [name for name, figures in results.items() if is_disturbed(figures)]:
-        lines.append(f"Other programs were using the CPU during {_code(disturbed)}.")
-    return "\n\n".join(lines) or "Not measured."
-
-
-def _by_scenario(results: Results, names: Iterable[str], columns: Mapping[str, str]) -> str:
-    def row(name: str) -> list[str]:
-        figures = results.get(name, {"failed": "not measured"})
-        if "failed" in figures:
-            cells = [figures["failed"], *[""] * (len(columns) - 1)]
-        else:
-            cells = [pattern.format_map(figures) for pattern in columns.values()]
-        return [f"`{name}`", SCENARIOS[name].title, *cells]
-
-    return _table(["Scenario", "What", *columns], map(row, names))
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def _code(names: Iterable[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+def _range(values: Sequence[float], style: str) -> str:
+    low, high = format(min(values), style), format(max(values), style)
+    return "" if low == high else f" ({low} to {high})"

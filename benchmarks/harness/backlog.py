@@ -1,6 +1,7 @@
 """Puts a file in a topic so that all of it but the warm-up becomes readable at one moment."""
 
 import subprocess
+from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
@@ -11,6 +12,7 @@ from benchmarks.harness.kafka import PARTITIONS, TIMEOUT_S, client_options
 from benchmarks.inputs import WARM_UP_LINES
 
 _DEAL_BYTES = 4096
+_QUEUED_RECORDS = 50_000
 
 
 class Backlog:
@@ -23,6 +25,7 @@ class Backlog:
         self._address = address
         self._topic = topic
         self._file = file
+        self._is_hex = file.suffix == ".hex"
         self._warm_up_lines = warm_up_lines
         self._producer = Producer(
             client_options(address) | {"transactional.id": topic, "transaction.timeout.ms": 900_000}
@@ -33,6 +36,9 @@ class Backlog:
             self._producer.init_transactions(TIMEOUT_S)
             self._send(list(islice(lines, self._warm_up_lines)))
             self.release()
+            if self._is_hex:
+                self._send(lines)
+                return
             self._send(list(islice(lines, PARTITIONS)))
             senders = [stack.enter_context(self._kcat(partition)) for partition in range(PARTITIONS)]
             stack.callback(lambda: [sender.stdin.close() for sender in senders])
@@ -45,10 +51,13 @@ class Backlog:
     def release(self) -> None:
         self._producer.commit_transaction(TIMEOUT_S)
 
-    def _send(self, lines: list[bytes]) -> None:
+    def _send(self, lines: Iterable[bytes]) -> None:
         self._producer.begin_transaction()
         for number, line in enumerate(lines):
-            self._producer.produce(self._topic, line.rstrip(b"\n"), partition=number % PARTITIONS)
+            value = bytes.fromhex(line.decode()) if self._is_hex else line.rstrip(b"\n")
+            self._producer.produce(self._topic, value, partition=number % PARTITIONS)
+            if len(self._producer) >= _QUEUED_RECORDS:
+                self._producer.flush(TIMEOUT_S)
         if self._producer.flush(TIMEOUT_S):
             raise RuntimeError("Kafka did not take the input")
 

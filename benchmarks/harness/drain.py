@@ -19,8 +19,9 @@ _RECHECK_S = 3
 
 def drain(rig: Rig, engine: Engine, given: Input) -> Figures:
     """Launches the engine, and leaves it running with everything counted."""
-    backlog = load(rig, engine, given)
+    create_topics(rig.servers.kafka, [engine.input_topic])
     engine.launch()
+    backlog = load(rig, engine, given)
     engine.wait_ready()
     return release(rig, engine, backlog, given)
 
@@ -50,6 +51,7 @@ def rates(records: int, used: Figures) -> Figures:
     return used | {
         "records": records,
         "per_s": records / used["seconds"],
+        "per_cpu_s": records / used["cpu_s"],
         "cpu_s_per_million": used["cpu_s"] / records * 1e6,
         "server_cpu_s_per_million": used["server_cpu_s"] / records * 1e6,
     }

@@ -14,6 +14,7 @@ Figures = dict[str, Any]
 class Rig:
     servers: Servers
     folder: Path
+    servers_folder: Path
     # How long an engine may commit nothing before its results count as wrong.
     patience_s: float = 45
 

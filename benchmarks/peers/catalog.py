@@ -10,14 +10,13 @@ from benchmarks.peers.build import jvm_job, python_job
 
 @dataclass(frozen=True)
 class Peer:
-    name: str
     title: str
     build: Callable[[Path], list[str]]
     # Milliseconds between commits or, for Spark, clicks in a batch.
     pace: int
     seconds: int
     # The slow ones get fewer clicks, and so less state.
-    clicks: int = 2_000_000
+    millions: float = 2
     # Topics that the job shuffles through and does not create.
     shuffles: tuple[str, ...] = ()
 
@@ -36,12 +35,13 @@ _faust = partial(
 )
 _SHUFFLES = ("users", "provinces", "ads")
 
+FLINK = Peer("Flink 2.2, 5 s checkpoints", _flink, pace=5000, seconds=50)
 PEERS = (
-    Peer("flink-1s", "Flink 2.2, 1 s checkpoints", _flink, pace=1000, seconds=50),
-    Peer("flink-5s", "Flink 2.2, 5 s checkpoints", _flink, pace=5000, seconds=50),
-    Peer("kafka-streams", "Kafka Streams 4.4", _streams, pace=1000, seconds=90),
-    Peer("spark", "Spark 4.3", _spark, pace=500_000, seconds=60),
-    Peer("bytewax", "Bytewax 0.21", _bytewax, pace=5000, seconds=55, clicks=500_000),
-    Peer("quix", "Quix Streams 3.28", _quix, pace=5000, seconds=75, clicks=150_000, shuffles=_SHUFFLES),
-    Peer("faust", "Stock Faust 0.15", _faust, pace=5000, seconds=85, clicks=20_000, shuffles=_SHUFFLES),
+    Peer("Flink 2.2, 1 s checkpoints", _flink, pace=1000, seconds=50),
+    FLINK,
+    Peer("Kafka Streams 4.4", _streams, pace=1000, seconds=90),
+    Peer("Spark 4.3", _spark, pace=500_000, seconds=60),
+    Peer("Bytewax 0.21", _bytewax, pace=5000, seconds=55, millions=0.5),
+    Peer("Quix Streams 3.28", _quix, pace=5000, seconds=75, millions=0.15, shuffles=_SHUFFLES),
+    Peer("Stock Faust 0.15", _faust, pace=5000, seconds=85, millions=0.02, shuffles=_SHUFFLES),
 )

@@ -20,15 +20,17 @@ import orjson
 from benchmarks.harness.engine import require_equal
 from benchmarks.harness.kafka import PARTITIONS, Admin, Tail, create_topics
 from benchmarks.harness.rig import Rig
+from benchmarks.inputs import Clicks
 from benchmarks.peers.catalog import Peer
 from benchmarks.recount import Recount, by_province, day_name
 from tests.support.topics import Topics
 
 _KINDS = ("bans", "counts", "minutes", "top")
+_LEAST_MARKED = 0.9
 
 
 class PeerEngine:
-    def __init__(self, rig: Rig, peer: Peer, command: list[str], threshold: int) -> None:
+    def __init__(self, rig: Rig, peer: Peer, command: list[str], clicks: Clicks) -> None:
         self._id = f"p{secrets.token_hex(5)}"
         self.input_topic = f"{self._id}-input"
         self.counts_topic = f"{self._id}-counts"
@@ -43,7 +45,8 @@ class PeerEngine:
             "INPUT": self.input_topic,
             "ID": self._id,
             "FOLDER": rig.folder / "state",
-            "THRESHOLD": threshold,
+            "THRESHOLD": clicks.threshold,
+            "RULES": ",".join(clicks.rules),
             "PACE": peer.pace,
         }
         # The last value of each key, by topic, as far as `_read_to`.
@@ -124,6 +127,7 @@ def _check(
         require_equal(f"valid clicks of {key}", valid, min(gross, max(valid, expected.counts[key][1])))
         by_ad[key[3]] += valid
     _check_minutes(expected, minutes, by_ad)
+    _check_marks(expected, tallies)
     podiums = {_with_day(key): podium for key, podium in top.items()}
     for place, ads in by_province(tallies).items():
         podium = podiums.get(place, [])
@@ -138,8 +142,21 @@ def _check_minutes(expected: Recount, minutes: dict[str, int], valid_by_ad: Coun
     for key, clicks in minutes.items():
         by_ad[key.partition(",")[0]] += clicks
     require_equal("sum of the minutes", +by_ad, +valid_by_ad)
+    if expected.marked:
+        # Of two clicks, a peer marks the second to arrive, which may lie in the minute before.
+        return
     for (ad, minute), least in expected.minutes.items():
         require_equal(f"ad {ad} in minute {minute}", min(least, minutes.get(f"{ad},{minute}", 0)), least)
+
+
+def _check_marks(expected: Recount, tallies: dict[Any, Any]) -> None:
+    """A click that arrives between two others can make a repeat of one that a peer has let through."""
+    found, due = (
+        sum(counts[key][0] - counts[key][1] for key in expected.marked)
+        for counts in (tallies, expected.counts)
+    )
+    if found < _LEAST_MARKED * due:
+        raise AssertionError(f"marked clicks: got {found}, and the recount has {due}")
 
 
 def _with_day(key: str) -> Any:

@@ -59,7 +59,7 @@ class _Questions:
 
 def prepare_answers(cache: Cache) -> Prepared:
     stored, more = cache.clicks(mixed, 2_000_000), cache.clicks(mixed, 1_000_000, seed=2)
-    return Prepared(stored, more, cache.recount(stored.threshold, stored.file, more.file))
+    return Prepared(stored, more, cache.recount([stored.file, more.file], stored.threshold))
 
 
 def answer_times(rig: Rig, prepared: Prepared) -> Figures:

@@ -12,7 +12,7 @@ from tests.support import App, Worker
 
 def compare_clicks(worker: Worker, expected: Recount) -> None:
     """Every number of the click job, as the API gives it."""
-    require_equal("ledger", worker.get("/api/ledger")["ledger"], expected.ledger())
+    compare_ledger(worker.get("/api/ledger")["ledger"], expected)
     paths = {"blacklist": "/api/blacklist", "counts": "/api/counts", "top": "/api/top-ads"}
     lists = {key: [row for page in _pages(worker, path) for row in page[key]] for key, path in paths.items()}
     compare_lists(lists, expected)
@@ -21,6 +21,11 @@ def compare_clicks(worker: Worker, expected: Recount) -> None:
         pages = _pages(worker, "/api/trend", end=minute * MINUTE_MS)
         hour = {ad: counts for page in pages for ad, counts in page["trend"]["ads"].items()}
         require_equal("trend", hour, expected.hour(minute))
+
+
+def compare_ledger(ledger: dict[str, int], expected: Recount) -> None:
+    """Release 1 has no `duplicate`."""
+    require_equal("ledger", {"duplicate": 0} | ledger, expected.ledger())
 
 
 def compare_lists(answer: dict[str, Any], expected: Recount) -> None:

@@ -9,7 +9,7 @@ from benchmarks.harness.kafka import create_topics
 from benchmarks.harness.latency import percentiles, probe_click, send_steadily
 from benchmarks.harness.rig import Figures, Rig
 from benchmarks.harness.watch import Watch, usage
-from benchmarks.inputs import Cache, Clicks
+from benchmarks.inputs import Cache, Clicks, read_lines
 from benchmarks.recount import recount
 from benchmarks.scenarios.compare import compare_clicks
 from benchmarks.scenarios.workers import Workers
@@ -17,6 +17,8 @@ from benchmarks.workloads import mixed
 
 _PER_S = 1000
 _PROBE_EVERY = 25
+_TRAFFIC_S = 300
+_RULES = ("repeat", "burst")
 _WARM_UP_CLICKS = 2 * _PER_S
 # Two turns of a worker's slowest routine check.
 _IDLE_S = 20
@@ -25,13 +27,13 @@ _COOL_DOWN_S = 2
 
 def prepare_traffic(cache: Cache) -> list[str]:
     """Clicks less their time."""
-    lines = mixed(_WARM_UP_CLICKS + cache.scaled(20 * _PER_S))
+    lines = read_lines(cache.click_file(mixed, _WARM_UP_CLICKS + cache.scaled(_TRAFFIC_S * _PER_S)))
     return [line.partition(",")[2] if n % _PROBE_EVERY else probe_click(n) for n, line in enumerate(lines)]
 
 
 def redis_latency(rig: Rig, clicks: list[str]) -> Figures:
     with rig.app(sinks=True) as app:
-        engine = Workers(app, "click", compare_clicks)
+        engine = Workers(app, "click", compare_clicks, rules=_RULES)
         create_topics(rig.servers.kafka, [engine.input_topic])
         engine.launch()
         engine.wait_ready()
@@ -45,7 +47,7 @@ def redis_latency(rig: Rig, clicks: list[str]) -> Figures:
             lines, delays_s = send_steadily(
                 rig, engine.input_topic, clicks[_WARM_UP_CLICKS:], _PER_S, in_redis
             )
-        settle(rig, engine, recount(lambda: early + lines, app.settings().ban_threshold))
+        settle(rig, engine, recount(lambda: early + lines, app.settings().ban_threshold, _RULES))
         return _load(watch) | percentiles("latency", delays_s, (50, 99))
 
 

@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.harness.engine import require_equal
 from benchmarks.harness.kafka import Admin
 from benchmarks.scenarios.compare import compare_outputs
+from benchmarks.workloads import rules_file
 from tests.support import App, Worker, until
 
 _SINK_POLL_S = 0.25
@@ -17,7 +18,15 @@ _SINK_POLL_S = 0.25
 class Workers:
     """`kind` names the input, as for App.topic. `compare` takes a worker and the expected results."""
 
-    def __init__(self, app: App, kind: str, compare: Callable[[Worker, Any], None], count: int = 1) -> None:
+    def __init__(
+        self,
+        app: App,
+        kind: str,
+        compare: Callable[[Worker, Any], None],
+        count: int = 1,
+        rules: tuple[str, ...] = (),
+    ) -> None:
+        self._rules = rules
         self.app = app
         self.input_topic = app.topic(kind)
         self.counts_topic = f"{app.id}-results"
@@ -39,6 +48,9 @@ class Workers:
         for worker in self.app.workers:
             worker.wait_ready()
         until(self._all_have_work, what="every worker to hold partitions")
+        if self._rules:
+            request = {"text": rules_file(self._rules), "reason": "benchmark"}
+            until(lambda: self.first.post("/api/rules", request)["judged"], what="the rules to be in force")
 
     def pids(self) -> list[int]:
         if not all(worker.running for worker in self.app.workers):

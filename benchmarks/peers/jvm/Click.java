@@ -1,8 +1,8 @@
 /** One input line, and the keys that it is counted under. A day and a minute count from the epoch. */
-record Click(long minute, String province, String city, String user, String ad) {
+record Click(long time, String province, String city, String user, String ad) {
     static Click of(String line) {
         String[] cells = line.split(",");
-        return new Click(Long.parseLong(cells[0]) / 60_000, cells[1], cells[2], cells[3], cells[4]);
+        return new Click(Long.parseLong(cells[0]), cells[1], cells[2], cells[3], cells[4]);
     }
 
     /** For the shuffle, which needs no other field. */
@@ -11,8 +11,12 @@ record Click(long minute, String province, String city, String user, String ad) 
         return line.substring(line.lastIndexOf(',', end - 1) + 1, end);
     }
 
+    long minute() {
+        return time / 60_000;
+    }
+
     int day() {
-        return (int) (minute / 1440);
+        return (int) (minute() / 1440);
     }
 
     String dayAd() {
@@ -28,6 +32,6 @@ record Click(long minute, String province, String city, String user, String ad) 
     }
 
     String adMinute() {
-        return ad + "," + minute;
+        return ad + "," + minute();
     }
 }

@@ -1,4 +1,5 @@
 import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
@@ -30,6 +31,8 @@ import org.apache.kafka.clients.producer.ProducerRecord;
  * A change is (a letter for its kind and then its key, gross, valid). A result is (kind, key, JSON).
  */
 public class FlinkClicks {
+    static final long REPEAT_MS = 10_000;
+    static final int BURST_CLICKS = 20;
     static final TypeInformation<Tuple3<String, Long, Long>> CHANGE = Types.TUPLE(Types.STRING, Types.LONG, Types.LONG);
     static final TypeInformation<Tuple3<String, String, String>> RESULT =
         Types.TUPLE(Types.STRING, Types.STRING, Types.STRING);
@@ -39,12 +42,16 @@ public class FlinkClicks {
     static class Screen extends AbstractStreamOperator<Tuple3<String, Long, Long>>
             implements OneInputStreamOperator<String, Tuple3<String, Long, Long>> {
         private final int threshold;
+        private final boolean withRules;
         private transient ValueState<Integer> bannedOn;
         private transient MapState<String, Integer> clicksByAd;
+        private transient MapState<String, long[]> timesByAd;
+        private transient MapState<Long, Integer> clicksByMinute;
         private transient Map<String, long[]> sums;
 
-        Screen(int threshold) {
+        Screen(int threshold, boolean withRules) {
             this.threshold = threshold;
+            this.withRules = withRules;
         }
 
         @Override
@@ -52,6 +59,10 @@ public class FlinkClicks {
             sums = new HashMap<>();
             bannedOn = getRuntimeContext().getState(new ValueStateDescriptor<>("banned-on", Types.INT));
             clicksByAd = getRuntimeContext().getMapState(new MapStateDescriptor<>("by-ad", Types.STRING, Types.INT));
+            if (withRules) {
+                timesByAd = getRuntimeContext().getMapState(new MapStateDescriptor<>("times", String.class, long[].class));
+                clicksByMinute = getRuntimeContext().getMapState(new MapStateDescriptor<>("by-minute", Types.LONG, Types.INT));
+            }
         }
 
         @Override
@@ -62,18 +73,50 @@ public class FlinkClicks {
             if (bannedOn.value() != null) {
                 return;
             }
+            if (withRules ? passesRules(click) : passesThreshold(click)) {
+                city[1]++;
+                sum("M" + click.adMinute())[1]++;
+                sum("P" + click.dayProvinceAd())[1]++;
+            }
+        }
+
+        private boolean passesThreshold(Click click) throws Exception {
             String ad = click.dayAd();
             Integer earlier = clicksByAd.get(ad);
             int clicks = 1 + (earlier == null ? 0 : earlier);
+            if (bans(click, clicks)) {
+                return false;
+            }
+            clicksByAd.put(ad, clicks);
+            return true;
+        }
+
+        /** A pair's times serve the threshold too, so the repeat rule costs no further read or write. */
+        private boolean passesRules(Click click) throws Exception {
+            String ad = click.dayAd();
+            long[] earlier = timesByAd.get(ad);
+            long[] times = earlier == null ? new long[1] : Arrays.copyOf(earlier, earlier.length + 1);
+            if (bans(click, times.length)) {
+                return false;
+            }
+            boolean repeat = false;
+            for (int index = 0; index < times.length - 1; index++) {
+                repeat |= Math.abs(click.time() - times[index]) <= REPEAT_MS;
+            }
+            times[times.length - 1] = click.time();
+            timesByAd.put(ad, times);
+            Integer before = clicksByMinute.get(click.minute());
+            int inMinute = 1 + (before == null ? 0 : before);
+            clicksByMinute.put(click.minute(), inMinute);
+            return !repeat && inMinute <= BURST_CLICKS;
+        }
+
+        private boolean bans(Click click, int clicks) throws Exception {
             if (clicks > threshold) {
                 bannedOn.update(click.day());
                 sum("B" + click.user())[1] = click.day();
-                return;
             }
-            clicksByAd.put(ad, clicks);
-            city[1]++;
-            sum("M" + click.adMinute())[1]++;
-            sum("P" + click.dayProvinceAd())[1]++;
+            return clicks > threshold;
         }
 
         @Override
@@ -149,7 +192,7 @@ public class FlinkClicks {
             .build();
         var counted = flink.fromSource(lines, WatermarkStrategy.noWatermarks(), "lines")
             .keyBy(Click::userOf, Types.STRING)
-            .transform("screen", CHANGE, new Screen(run.threshold()))
+            .transform("screen", CHANGE, new Screen(run.threshold(), run.withRules()))
             .keyBy(change -> change.f0, Types.STRING)
             .process(new Count(), RESULT);
         counted.sinkTo(sink(run, "count"));

@@ -16,6 +16,11 @@ record Run(String kafka, String input, String id, String folder, int threshold, 
         return id + "-" + kind;
     }
 
+    /** Whether to apply the repeat rule and the burst rule, which only the Flink job has. */
+    boolean withRules() {
+        return !variable("RULES").isEmpty();
+    }
+
     private static String variable(String name) {
         return System.getenv("PEER_" + name);
     }
