@@ -17,6 +17,8 @@ from tests.outputs.test_verify import forge, recounted
 from tests.recount.clicks import Recount
 from tests.support import until, until_equal
 
+pytestmark = pytest.mark.slow
+
 _SECOND_RULES = {"excess": {"kind": "limit", "by": ["ip"], "over": 30, "per": "1h", "void": "excess"}} | RULES
 _HOUR_MS = now_ms() // HOUR * HOUR - 3 * HOUR
 
