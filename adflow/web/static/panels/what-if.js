@@ -149,7 +149,7 @@ function moves(top, listing, download) {
     el(
       "ol.plain-list",
       ranked.map(({ ad, clicks }) =>
-        el("li", adName(ad, { day }, "Ad "), el("span.muted", ` · ${number(clicks)}`)),
+        el("li", adName(ad, { day }, "Ad "), el("span.muted", ` ${number(clicks)}`)),
       ),
     );
   const columns = [
