@@ -215,7 +215,7 @@ def test_every_route_answers_as_the_openapi_document_says(worker, traffic):
     parts = {"user": "bot", "name": "users", "task_id": task_id}
     queries = {
         "/api/top-ads": ["", "?by=province"],
-        "/api/counts": ["?limit=2", "?by=ad&from=2020-08-01"],
+        "/api/counts": ["?limit=2", "?by=hour&sort=-valid", "?by=ad&from=2020-08-01"],
         "/api/trend": [f"?day={DAYS[1]}"],
         "/api/blacklist": ["", "?order=newest"],
         "/api/what-if": ["?threshold=17", "?threshold=99"],
@@ -224,6 +224,7 @@ def test_every_route_answers_as_the_openapi_document_says(worker, traffic):
         "/api/rules/top": [f"?day={DAYS[1]}&rule=blacklist"],
         "/api/bill": [f"?month={DAYS[1][:7]}"],
         "/api/ads": ["?ad=1&ad=2"],
+        "/api/users": ["?contains=o", "?allowed=true"],
     }
     bodies = {
         "/api/blacklist": {"users": ["described"], "action": "allow", "reason": "a"},
@@ -252,7 +253,7 @@ def test_the_openapi_document_gives_bounds_and_choices(worker):
     parameters = worker.get("/api/openapi.json")["paths"]["/api/counts"]["get"]["parameters"]
     schemas = {each["name"]: each["schema"] for each in parameters}
     assert (schemas["limit"]["minimum"], schemas["limit"]["maximum"]) == (1, 10_000)
-    assert schemas["by"]["items"]["enum"] == ["day", "hour", "ad", "province", "city"]
+    assert schemas["by"]["items"]["enum"] == ["day", "hour", "ad", "publisher", "reason", "province", "city"]
     assert (schemas["day"]["items"]["format"], schemas["ad"]["items"]["maxLength"]) == ("date", 255)
 
 
