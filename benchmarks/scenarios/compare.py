@@ -24,8 +24,8 @@ def compare_clicks(worker: Worker, expected: Recount) -> None:
 
 
 def compare_ledger(ledger: dict[str, int], expected: Recount) -> None:
-    """Release 1 has no `duplicate`."""
-    require_equal("ledger", {"duplicate": 0} | ledger, expected.ledger())
+    """Release 1 has neither `skipped` nor `duplicate`."""
+    require_equal("ledger", {"skipped": 0, "duplicate": 0} | ledger, expected.ledger())
 
 
 def compare_lists(answer: dict[str, Any], expected: Recount) -> None:
