@@ -69,7 +69,7 @@ _SHARED = {
     "adflow_partitions": Definition("gauge", (), "Partitions that this worker holds."),
     "adflow_app_partitions": Definition("gauge", (), "Partitions that the workers should hold between them."),
     "adflow_restore_remaining_records": Definition("gauge", (), "Changelog records left to restore."),
-    "adflow_copy_lag_records": Definition("gauge", ("partition",), "Records that a warm copy lacks."),
+    "adflow_copy_lag_records": Definition("gauge", (), "Records that this worker's warm copies lack."),
     "adflow_restarts_total": Definition(
         "counter", (), "Times that the worker restarted its work after a failure."
     ),
@@ -142,8 +142,7 @@ def _worker_samples(worker: Worker, status: dict[str, Any]) -> Iterator[Sample]:
         # A worker that starts into a backlog has never caught up, and is behind by its own age at least.
         caught_up_s = (status["caught_up_ms"] or 0) / 1000 or _STARTED_S
         yield "adflow_input_delay_seconds", max(0, time.time() - caught_up_s)
-    for shard, lag in status["copies"].items():
-        yield "adflow_copy_lag_records", lag, shard
+    yield "adflow_copy_lag_records", sum(status["copies"].values())
     for topic, lag in status["lag"].items():
         yield "adflow_lag_records", lag, topic
         yield "adflow_topic_stalled", f"{topic}: open transaction" in status["warnings"], topic
