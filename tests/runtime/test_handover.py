@@ -78,7 +78,7 @@ def test_a_standby_takes_over_without_waiting_and_with_none_the_wait_ends(click_
     expect(first, stream.sent)
     [shard] = status(first)["shards"]
     until_equal(lambda: status(second)["copies"], {str(shard): 0})
-    assert f'adflow_copy_lag_records{{partition="{shard}"}}' in answer(second, "/metrics")[1]
+    assert "\nadflow_copy_lag_records 0.0\n" in answer(second, "/metrics")[1]
     assert f"keeps copies of partition(s) {shard}" in stream.app.run("status").stdout
     first.kill()
     stream.send(500)
