@@ -1,4 +1,4 @@
-"""What a rule is given: its input, its shard's tables and the time."""
+"""What an agent is given: its input, its shard's tables and the time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -25,12 +25,12 @@ class Source:
 class Stage:
     """One step of a job, which a worker runs as one Faust agent. Declare it with `agent`.
 
-    Its rule does no I/O and reads no clock. It never raises on bad input, since the batch would come again.
+    Its function does no I/O and reads no clock. It never raises on bad input, since the batch would come again.
     """
 
     # The name is stored in tables and messages, so it may never change.
     name: str
-    rule: Callable[..., None]
+    function: Callable[..., None]
     help: str
     # The tables that it writes. Their rows are deleted for it as each table's retention says.
     tables: tuple[Table, ...] = ()
@@ -49,8 +49,8 @@ class Stage:
         return replace(self, source=source)
 
     def given(self, *arguments: Any) -> Self:
-        """This stage, with arguments that its rule takes ahead of the batch."""
-        return replace(self, rule=partial(self.rule, *arguments))
+        """This stage, with arguments that its function takes ahead of the batch."""
+        return replace(self, function=partial(self.function, *arguments))
 
 
 def agent(
@@ -60,13 +60,13 @@ def agent(
     on_close: Callable[[Batch, str], None] | None = None,
     archive: Callable[[Batch, Table, list[tuple[str, Any]]], None] | None = None,
 ) -> Callable[[Callable[..., None]], Stage]:
-    """Make a stage of a rule. It takes the rule's name, and the first line of its docstring as its help."""
+    """Make a stage of a function. It takes the function's name, and the first line of its docstring as its help."""
 
-    def declare(rule: Callable[..., None]) -> Stage:
-        name, summary = rule.__name__, (rule.__doc__ or "").partition("\n")[0]
+    def declare(function: Callable[..., None]) -> Stage:
+        name, summary = function.__name__, (function.__doc__ or "").partition("\n")[0]
         if strays := [channel for channel in channels if channel.stage != name]:
             raise ValueError(f"the agent {name} cannot read {strays[0]}, which leads to another agent")
-        return Stage(name, rule, summary, tables, None, channels, settled, on_close, archive)
+        return Stage(name, function, summary, tables, None, channels, settled, on_close, archive)
 
     return declare
 

@@ -70,7 +70,7 @@ class Topology:
         stage = self.stages[batch.stage]
         if stage.source:
             take_in(stage.source, batch)
-        stage.rule(batch)
+        stage.function(batch)
         run_close_commands(stage, batch)
 
 

@@ -87,14 +87,14 @@ class _BatchEvent:
     def __init__(self, batch: Batch, done: asyncio.Future[None]) -> None:
         self._waiting = [(batch, done)]
 
-    async def run(self, rule: Callable[[Batch], None]) -> None:
+    async def run(self, function: Callable[[Batch], None]) -> None:
         # Faust holds on to the last event, which must not keep a large batch alive.
         batch, done = self._waiting.pop()
         if done.cancelled():
             return
         try:
-            # The rule runs in a thread, so that the group's heartbeats go on however long it takes.
-            await run_in_thread(partial(rule, batch))
+            # The function runs in a thread, so that the group's heartbeats go on however long it takes.
+            await run_in_thread(partial(function, batch))
             done.set_result(None)
         except Exception as error:
             # The whole round fails. Faust would only restart the agent, which would skip this batch.

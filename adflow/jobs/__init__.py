@@ -1,1 +1,1 @@
-"""The four jobs. Each package's `job` module declares its stages; the rest are pure rules and answers."""
+"""The four jobs. `registry.py` says what a job's folder declares."""

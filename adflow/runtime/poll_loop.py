@@ -137,7 +137,7 @@ class PollLoop:
             shard.page_share, shard.is_backlogged = share, is_backlogged
         for batch in round_.batches():
             self._status.busy = (batch.stage, time.monotonic())
-            # The rule runs in a thread, and a rebalance must not close the stores while it does.
+            # The agent runs in a thread, and a rebalance must not close the stores while it does.
             await uninterrupted(self._run_batch(batch))
             self._status.busy = None
         return await self._committer.commit(round_, self._context.commit_listeners)

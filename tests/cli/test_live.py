@@ -109,6 +109,8 @@ def live(make_module_app):
         ("table get users bot", "rows", '"allowed":false', {"user": "bot"}),
         ("table scan offences bot", "rows", '"threshold":', {"user": "bot", "ad": "7"}),
     ],
+    # Without the time, which differs between the processes that collect the tests.
+    ids=lambda value: value.partition(" --end")[0] if isinstance(value, str) else None,
 )
 def test_every_listing_is_a_table_json_or_csv(live, command, key, line, cells):
     console, arguments = live.consoles[1], command.split()

@@ -15,7 +15,7 @@ class Retention(Enum):
 
     OPEN = "until the day closes"
     HISTORY = "for the days of history"
-    ALWAYS = "until a rule deletes them"
+    ALWAYS = "until an agent deletes them"
 
 
 class Spread(Enum):

@@ -79,10 +79,13 @@ async def report_clicks(
     job = click_job(settings, areas, ads or NO_ADS)
     route, screen, *later = job.stages
     if not retract:
-        route = replace(route, rule=screen_in_order)
+        route = replace(route, function=screen_in_order)
     elif not (rules or on_verdicts or has_further):
         batch_mode = BatchMode(spool)
-        route, screen = replace(route, rule=batch_mode.set_aside), replace(screen, rule=batch_mode.judge)
+        route, screen = (
+            replace(route, function=batch_mode.set_aside),
+            replace(screen, function=batch_mode.judge),
+        )
     job = replace(job, stages=(route, replace(screen, channels=(END, *screen.channels)), *later))
     with spool, Driver(Topology(settings, [job]), now_ms) as driver:
         if rules:

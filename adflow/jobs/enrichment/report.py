@@ -40,9 +40,9 @@ def enrich_report(
     """Runs of JSON records, one for each accepted event, in the events' order."""
     schema, rows_schema = measurement_schema(settings), resource_schema(settings)
     source = Source(settings.measurement_topic, schema, time_field=None)
-    rule = partial(_join_in_order, schema, rows_schema)
+    join = partial(_join_in_order, schema, rows_schema)
     job = Job(
-        "enrichment", (Stage("join", rule, "Join files.", (RESOURCES,), source, (channels.RESOURCE_ROWS,)),)
+        "enrichment", (Stage("join", join, "Join files.", (RESOURCES,), source, (channels.RESOURCE_ROWS,)),)
     )
     outputs: list[TopicRecords] = []
     topology = Topology(settings.model_copy(update={"partitions": 1}), [job])
