@@ -25,7 +25,7 @@ class Source:
 class Stage:
     """One step of a job, which a worker runs as one Faust agent. Declare it with `agent`.
 
-    Its function does no I/O and reads no clock. It never raises on bad input, since the batch would come again.
+    Its function does no I/O and reads no clock. It never raises on bad input, as the batch would come again.
     """
 
     # The name is stored in tables and messages, so it may never change.
@@ -60,7 +60,7 @@ def agent(
     on_close: Callable[[Batch, str], None] | None = None,
     archive: Callable[[Batch, Table, list[tuple[str, Any]]], None] | None = None,
 ) -> Callable[[Callable[..., None]], Stage]:
-    """Make a stage of a function. It takes the function's name, and the first line of its docstring as its help."""
+    """Make a stage of a function, under its name and with the first line of its docstring as help."""
 
     def declare(function: Callable[..., None]) -> Stage:
         name, summary = function.__name__, (function.__doc__ or "").partition("\n")[0]

@@ -36,7 +36,7 @@ class _Scratch(Driver):
 
     def __init__(self, cluster: Cluster) -> None:
         job = cluster.topology.jobs["clicks"]
-        stages = [replace(s, rule=lambda batch: None) if s.name in _IDLE_STAGES else s for s in job.stages]
+        stages = [replace(s, function=lambda _: None) if s.name in _IDLE_STAGES else s for s in job.stages]
         settings = cluster.settings.model_copy(update={"partitions": 1})
         super().__init__(Topology(settings, [replace(job, stages=tuple(stages))]), cluster.now_ms())
         self.is_abandoned = False
