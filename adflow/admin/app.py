@@ -1,5 +1,6 @@
 """An app as Kafka knows it, seen from outside its workers."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -14,10 +15,13 @@ from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import connected, new_admin
 from adflow.runtime.kafka.reader import Reader, reading
 from adflow.runtime.kafka.topics import describe, topic_name
+from adflow.runtime.kafka.transactions import retrying
 from adflow.runtime.manifest import FORMAT_VERSION, find_manifest, require_whole
 from adflow.settings import Settings
 
 Offsets = dict[TopicPartition, int]
+
+_COORDINATOR_WAIT_S = 30
 
 
 @dataclass
@@ -48,6 +52,13 @@ class App:
         return await self._offset_reader.offsets(partitions, "end")
 
     async def count_workers(self) -> int:
+        """A new Kafka has no coordinator of groups until a moment after it is first asked for one."""
+        try:
+            return await asyncio.wait_for(retrying(self._count_workers), _COORDINATOR_WAIT_S)
+        except TimeoutError:
+            raise UnavailableError(f"Kafka has no coordinator for the group {self.settings.app_id}") from None
+
+    async def _count_workers(self) -> int:
         [response] = await self.admin.describe_consumer_groups([self.settings.app_id])
         [group] = response.to_object()["groups"]
         error = errors.for_code(group["error_code"])

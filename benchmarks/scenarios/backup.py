@@ -18,7 +18,7 @@ def backup_and_restore(rig: Rig, clicks: Clicks) -> Figures:
     """The figures count only if a worker on the restored app gives the recount."""
     file = rig.folder / "state.backup"
     with rig.app(ban_threshold=clicks.threshold) as app:
-        drain(rig, Workers(app, "click", compare_clicks), clicks)
+        filling = drain(rig, Workers(app, "click", compare_clicks), clicks)
         backup = _run(app, "backup", str(file))
     with rig.app(ban_threshold=clicks.threshold, partitions=_NEW_PARTITIONS) as app:
         app.folder /= "restored"
@@ -28,6 +28,7 @@ def backup_and_restore(rig: Rig, clicks: Clicks) -> Figures:
         settle(rig, Workers(app, "click", compare_clicks), clicks.expected)
     return {
         "pairs": clicks.expected.pairs,
+        "worker_peak_mib": filling["peak_mib"],
         "file_mib": file.stat().st_size / 2**20,
         "backup_s": backup["seconds"],
         "restore_s": restore["seconds"],

@@ -180,7 +180,7 @@ def test_a_repartition_killed_at_any_step_leaves_one_whole_state(make_app, tmp_p
     begin(story, workers=1)
     stop(app)
     while run_killed(app, outcomes.total() + 1, "repartition", target := 7 - count):
-        is_old = "was stored with" not in app.run("check", check=False).stdout
+        is_old = "ADFLOW_PARTITIONS is" not in app.run("check", check=False).stdout
         outcomes[is_old] += 1
         story.click(story.click_lines(20))
         worker = start(app, count if is_old else target, 1 + outcomes.total() % 2)
