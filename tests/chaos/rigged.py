@@ -178,7 +178,7 @@ def _without_fencing():
 
 def _without_restore():
     """The input goes on from where it was, but one table has not been brought up to there."""
-    code = _worker.topology.tables["user_ads"].code.encode()
+    code = _worker.topology.tables["counts"].code.encode()
 
     @_around(RocksStore, "write")
     def _(write, store, keys, values):

@@ -30,5 +30,5 @@ def test_faults_leave_every_number_exact_until_a_safeguard_is_taken_out(tmp_path
 
         for worker in rig.workers:
             worker.env["CHAOS_WITHOUT"] = "restore"
-        with pytest.raises(InexactError, match="table user_ads"):
+        with pytest.raises(InexactError, match="table counts"):
             run(rig, ["lost-folder"], patience_s=0)

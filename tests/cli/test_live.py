@@ -94,7 +94,7 @@ def live(make_module_app):
     ("command", "key", "line", "cells"),
     [
         ("status", "status", "Ready.", {"phase": "running"}),
-        ("ledger", "ledger", "read valid invalid rejected skipped in flight", {"in_flight": "0"}),
+        ("ledger", "ledger", "read valid invalid rejected skipped duplicate in flight", {"in_flight": "0"}),
         ("top-ads --area 上海", "top", "上海 1 007 2 no", {"area": "上海", "position": "3"}),
         ("top-ads --province 上海", "top", "上海 上海 3 =1+1 2 no", {"province": "上海", "clicks": "2"}),
         ("counts --ad 广告", "counts", "广告 上海 上海 2 2 0 no", {"city": "上海", "valid": "2"}),
@@ -197,7 +197,7 @@ def test_a_list_is_imported_as_saved_and_only_once(live, tmp_path, monkeypatch):
     ("command", "words"),
     [
         ("counts --day 15/08/2020 --csv", "day: '15/08/2020' is not a day"),
-        ("counts --by user --json", "by: 'user' should be 'day', 'ad' or 'province'"),
+        ("counts --by user --json", "by: 'user' should be 'day', 'hour', 'ad', 'publisher', 'reason'"),
         ("trend --end soon", "end: 'soon' is not a time"),
         ("blacklist ban u --reason r --day 2999-01-01", "is after today"),
         ("blacklist import missing.txt --reason r", "cannot read missing.txt"),
