@@ -30,7 +30,7 @@ async def test_many_workers_make_the_tables_at_once_each_with_a_key_and_exact_te
     app.sql("CREATE TABLE invoices (n INT)")
     await asyncio.gather(*(migrate(app) for _ in range(3)))
     tables = {name for (name,) in listed(app, "tables", "table_name")} - {"invoices"}
-    assert len(tables) == 12
+    assert len(tables) == 15
     assert {name for (name,) in listed(app, "statistics", "table_name", "index_name = 'PRIMARY'")} == tables
     assert listed(app, "columns", "DISTINCT data_type", "column_name = 'date'") == [("date",)]
     [(collation,)] = listed(app, "columns", "DISTINCT collation_name", "collation_name IS NOT NULL")
