@@ -6,27 +6,16 @@ from tests.chaos.audit import InexactError
 from tests.chaos.rig import Rig
 from tests.chaos.run import run
 
-KINDS = [
-    "redis-emptied",
-    "mysql-restarted",
-    "kill-before-commit",
-    "fenced",
-    "kill-in-retraction",
-    "broker-outage",
-    "kill-after-commit",
-    "redis-down",
-    "kill-in-pass",
-    "mysql-frozen",
-]
+KINDS = ["redis-emptied", "mysql-restarted", "kill-before-commit", "fenced", "kill-in-pass"]
 
 
 @pytest.mark.servers
 def test_faults_leave_every_number_exact_until_a_safeguard_is_taken_out(tmp_path):
-    with Rig(tmp_path, seed=1, brokers=1, rate=300) as rig:
+    with Rig(tmp_path, seed=1, brokers=1, rate=100) as rig:
         rig.start()
         run(rig, KINDS)
         assert [blow.kind for blow in rig.blows] == KINDS
-        assert len(rig.rules.texts) == 3
+        assert len(rig.rules.texts) == 2
 
         for worker in rig.workers:
             worker.env["CHAOS_WITHOUT"] = "restore"

@@ -86,6 +86,7 @@ def test_missing_mysql_rights_are_listed(app, mysql_url):
 
 
 @pytest.mark.parametrize("has_rival", [False, True])
+@pytest.mark.slow
 def test_beside_a_busy_worker_only_another_programs_writes_are_reported(make_app, has_rival):
     app = make_app(jobs="clicks", mysql_url=None)
     worker, stop, sent = app.worker(), threading.Event(), []

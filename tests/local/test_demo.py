@@ -74,6 +74,7 @@ def test_the_demo_runs_every_job_shows_its_bans_and_keeps_its_data(tmp_path, ins
         assert demo.interrupt(signal.SIGTERM) == 0
 
 
+@pytest.mark.slow
 def test_up_goes_on_without_redis_and_leaves_the_users_own_alone(tmp_path, app):
     tools = tmp_path / "bin"
     tools.mkdir()

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from adflow.admin.verify import resync, verify
 from adflow.engine.state.store import RocksStore
 from adflow.runtime.state_directory import Checkpoint
@@ -14,6 +16,7 @@ BEFORE_MS, AFTER_MS = 1597420799999, 1597420800000
 A_MOMENT = 1e-6
 
 
+@pytest.mark.slow
 async def test_redis_lets_an_expired_day_go_and_mysql_keeps_it(make_app):
     app, recount = make_app(ban_threshold=2, mysql_user_counts=True), Recount(threshold=2)
     send(app, recount, [f"{AFTER_MS},p,c,{user},1" for user in ("a", "b", "bot", "bot", "bot")])

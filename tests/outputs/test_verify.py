@@ -64,6 +64,7 @@ async def recounted(app):
     return (await verify(app.settings(redis_url=None, mysql_url=None), print))[-1]
 
 
+@pytest.mark.slow
 async def test_traffic_on_two_workers_neither_alarms_it_nor_hides_a_changed_row(app, recount):
     done = threading.Event()
 

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.chaos.traps import rig_workers, set_trap, spring_trap
 from tests.runtime.clicks import answer, clicks, expect, status
 from tests.support import free_port, until, until_equal
@@ -20,6 +22,7 @@ def test_it_waits_for_kafka_for_ever_healthy_but_not_ready_and_stops_cleanly(cli
     assert "Traceback" not in worker.log
 
 
+@pytest.mark.slow
 def test_a_failure_that_repeats_ends_the_worker_and_a_stuck_one_fails_its_probes(click_app):
     app = click_app()
     app.send("click", clicks(100))

@@ -1,9 +1,12 @@
 """Workers come and go."""
 
+import pytest
+
 from tests.runtime.clicks import answer, clicks, expect, status
 from tests.support import until, until_equal
 
 
+@pytest.mark.slow
 def test_1_3_1_workers_on_2_partitions_replay_nothing_and_agree(click_app):
     app = click_app(partitions=2)
     app.send("click", clicks(100, user="on the limit"), partitions=5)

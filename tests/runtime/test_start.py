@@ -71,6 +71,7 @@ def test_poison_records_are_rejects_with_their_offsets(app):
     until(lambda: not any(status(worker)["lag"].values()))
 
 
+@pytest.mark.slow
 def test_a_backlog_of_a_million_is_read_quietly_while_http_answers(click_app):
     app = click_app()
     app.send_lines("click", (f"{NOW_MS},p,c,{n % 20_001},{n % 3}" for n in range(1_000_000)), partitions=5)

@@ -12,6 +12,7 @@ from aiohttp import web
 from adflow.engine.state.shard import Shard
 from adflow.jobs.clicks.tables import TREND
 from adflow.runtime.status import WorkerStatus
+from adflow.runtime.worker_keys import WorkerKeys
 from adflow.web.limits import ConcurrencyLimit
 from adflow.web.server import install
 from tests.jobs.clicks.world import World, clicks
@@ -19,6 +20,11 @@ from tests.support.waiting import TIMEOUT_S
 
 # The concurrency limits belong to the first event loop that waits for them.
 pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+# All the workers here share one key.
+_KEYS = WorkerKeys()
+_KEYS.member_hashes = [_KEYS.own_hash]
 
 
 class EndlessTrend:
@@ -47,9 +53,13 @@ class DriverWorker:
     def __init__(self, driver, readers, owner=None):
         self.settings, self.topology = driver.settings, driver.topology
         self._driver, self._readers, self._owner = driver, readers, owner
+        self.keys = _KEYS
 
     def owners(self):
         return dict.fromkeys(self._driver.shards, self._owner)
+
+    def others(self):
+        return [self._owner] if self._owner else []
 
     def view(self, shard):
         view = self._driver.view(shard)

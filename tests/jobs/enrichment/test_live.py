@@ -6,6 +6,8 @@ import sys
 import time
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.jobs.enrichment import dying
 from tests.jobs.enrichment.workload import as_rejoin, measurements, rejoin, resource_files, write_file
 from tests.support import until, until_equal
@@ -17,6 +19,7 @@ def status(worker):
     return worker.get("/api/enrichment")["enrichment"]
 
 
+@pytest.mark.slow
 def test_each_event_leaves_once_when_the_only_worker_that_sees_the_folder_dies_mid_file(make_app, tmp_path):
     start_ms = (int(time.time()) // 86_400 - 4) * 86_400_000
     files = resource_files(1, 12_000, start_ms, files=2, keys=5000)
