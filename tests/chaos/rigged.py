@@ -177,13 +177,17 @@ def _without_fencing():
 
 
 def _without_restore():
-    """The input goes on from where it was, but one table has not been brought up to there."""
+    """The input goes on from where it was, but one table has not been brought up to there.
+
+    The beacons' row is spared, since the rig waits for their count before it audits.
+    """
     code = _worker.topology.tables["counts"].code.encode()
 
     @_around(RocksStore, "write")
     def _(write, store, keys, values):
         if _is_restoring():
-            rows = {key: value for key, value in zip(keys, values, strict=True) if not key.startswith(code)}
+            pairs = zip(keys, values, strict=True)
+            rows = {key: value for key, value in pairs if not key.startswith(code) or b"beacon" in key}
             keys, values = list(rows), list(rows.values())
         write(store, keys, values)
 

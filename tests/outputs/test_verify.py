@@ -96,6 +96,7 @@ async def test_traffic_on_two_workers_neither_alarms_it_nor_hides_a_changed_row(
 
 
 async def test_the_last_hour_is_compared_minute_by_minute(app, recount):
+    send(app, recount, [f"{now_ms()},q,c,recent,1"])
     stop_workers(app, recount)
     key = f"{app.redis_prefix}last:ads:hour:count"
     [(label, count)] = (shown := json.loads(app.redis.hget(key, "1")))[0].items()
