@@ -1,4 +1,7 @@
-"""Encodes or decodes many JSON values in one call, which takes less time and memory than a call each."""
+"""Encodes or decodes many JSON values in one call, which takes less time and memory than a call each.
+
+What `orjson.dumps` returns holds at least 4 KiB, however short it is. So do not keep many of those.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
 _CANCEL_AGAIN_S = 3
+# Always the same thread, because malloc keeps what a thread has freed for that thread alone.
+_AGENT_THREAD = ThreadPoolExecutor(1, "adflow-agents")
 
 
 async def run_beside(main: Awaitable[Any], *others: Awaitable[Any]) -> None:
@@ -34,8 +37,8 @@ async def run_all(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
 
 
 async def run_in_thread(function: Callable[[], None]) -> None:
-    """Keep the event loop free while `function` runs. A cancellation takes effect once it has returned."""
-    await uninterrupted(asyncio.get_running_loop().run_in_executor(None, function))
+    """Keep the event loop free while an agent runs. A cancellation takes effect once it has returned."""
+    await uninterrupted(asyncio.get_running_loop().run_in_executor(_AGENT_THREAD, function))
 
 
 async def uninterrupted(work: Awaitable[None]) -> None:

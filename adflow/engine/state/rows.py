@@ -88,7 +88,8 @@ class Rows:
         self._changed, self._sorted = {}, []
         values: Any = list(changed.values())
         if self._has_frozen:
-            values = [value if type(value) is bytes else orjson.dumps(value) for value in values]
+            encoded = iter(dump_all([value for value in values if type(value) is not bytes]))
+            values = [value if type(value) is bytes else next(encoded) for value in values]
         else:
             values = dump_all(values)
         self._has_frozen = False

@@ -8,9 +8,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import orjson
-
 from adflow.engine.batch import Batch
+from adflow.engine.bulk_json import dump_all
 from adflow.engine.days.dates import day_of, group_by_day
 from adflow.engine.days.day_state import admit_input
 from adflow.engine.rejects import Reject, count_records
@@ -122,15 +121,16 @@ def _send_rows(batch: Batch, name: str, items: Sequence[Row]) -> list[Reject]:
             batch.scatter(channels.RESOURCE_ROWS, as_versions(name, rows), by=0, day=day)
         else:
             closed.add(day)
+    late = [(line, row, day) for line, row in items if closed and (day := day_of(row[TIME], zone)) in closed]
+    values = dump_all([_as_object(row) for _, row, _ in late])
     return [
-        Reject(name, None, line, _as_json(row), "late", f"{day} is final")
-        for line, row in (items if closed else ())
-        if (day := day_of(row[TIME], zone)) in closed
+        Reject(name, None, line, value, "late", f"{day} is final")
+        for (line, _, day), value in zip(late, values, strict=True)
     ]
 
 
-def _as_json(row: Row) -> bytes:
-    return orjson.dumps(dict(*row[OWN:], int_id=row[KEY], enodeb_id=row[VALUE], time=row[TIME]))
+def _as_object(row: Row) -> dict[str, Any]:
+    return dict(*row[OWN:], int_id=row[KEY], enodeb_id=row[VALUE], time=row[TIME])
 
 
 def _entry(batch: Batch, name: str) -> dict[str, Any]:

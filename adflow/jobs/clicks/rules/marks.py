@@ -35,4 +35,4 @@ def apply_marks(changes: Changes, marks: Iterable[Marks]) -> None:
                 entries[index] = (time_ms, province, city, extras, after)
                 verdicts = version.verdict(before, standing), version.verdict(after, standing)
                 changes.move(day, (time_ms, province, city, user, ad, extras), *verdicts, cause)
-    table.update(pages | newest)
+    table.update_frozen(pages | newest)
