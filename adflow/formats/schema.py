@@ -33,6 +33,8 @@ class Field:
     recurs: bool = False
     # People type the value, as they do a keyword, so "null" and "None" are words and not missing values.
     is_free_text: bool = False
+    # A time that is left out on purpose, as the start of a price is. A file's reader does not warn of it.
+    is_often_empty: bool = False
 
 
 @dataclass(frozen=True)

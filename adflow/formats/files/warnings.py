@@ -38,8 +38,11 @@ class Warnings:
         self._is_first = True
         self._first_record: Any = None
         self._has_found_header = False
-        fields = enumerate(self._parser.schema.fields)
-        self._optional_times = [at for at, field in fields if field.kind == "time" and not field.required]
+        self._optional_times = [
+            at
+            for at, field in enumerate(self._parser.schema.fields)
+            if field.kind == "time" and not (field.required or field.is_often_empty)
+        ]
         # The usual separator and number of columns, until a wider line has been seen.
         self._usual: tuple[str, int] | None = None
 

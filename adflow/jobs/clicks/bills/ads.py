@@ -27,7 +27,13 @@ _SCHEMA = Schema(
         Field("campaign", "text", required=False, aliases=("campaign_id", "campaign_name")),
         Field("advertiser", "text", required=False, aliases=("advertiser_id", "advertiser_name")),
         Field("cpc", "amount", required=False, aliases=("price", "cost_per_click")),
-        Field("from", "time", required=False, aliases=("from_day", "valid_from", "start_date")),
+        Field(
+            "from",
+            "time",
+            required=False,
+            aliases=("from_day", "valid_from", "start_date"),
+            is_often_empty=True,
+        ),
     ),
     # Names hold blanks.
     separators="\t,;",

@@ -122,12 +122,13 @@ async def test_a_bill_says_what_keeps_it_open_and_what_it_lacks(make_world, tmp_
         '{"ad":7,"name":"Big sale","cpc":0.5}\n{"ad":7,"name":"Big sale","cpc":0.75,"from":"2030-08-15"}\n',
     ],
 )
-def test_an_ads_file_is_read_as_people_save_it(tmp_path, content):
+def test_an_ads_file_is_read_as_people_save_it(tmp_path, caplog, content):
     (tmp_path / "ads").write_text(content, "utf-8")
     ads = read_ads(tmp_path / "ads")
     assert ads.terms_of("7", "2030-08-14") == [None, None, "Big sale", "0.5"]
     assert ads.terms_of("7", "2030-08-15") == [None, None, "Big sale", "0.75"]
     assert ads.terms_of("8", "2030-08-15") is None
+    assert "has no time" not in caplog.text
 
 
 @pytest.mark.parametrize(
