@@ -68,7 +68,7 @@ def test_sides_run_in_turns_and_a_failed_one_has_no_figures(tmp_path):
     assert "".join(order) == "abcabcab"
     assert table(scenario, runs).splitlines()[2:] == [
         "| Records a second | 200 (100 to 400) | 400 (300 to 500) |  |",
-        "| Speed, against the first column |  | **2.00 ×** (1.00 to 3.00) |  |",
+        "| Speed, against the first column |  | **2.50 ×** (1.00 to 3.00) |  |",
         "| Failed |  |  | check failed |",
     ]
 

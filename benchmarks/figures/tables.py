@@ -74,12 +74,12 @@ def _figure(side: Sequence[Figures], key: str) -> str:
 
 
 def _ratio(side: Sequence[Figures], base: Sequence[Figures], key: str) -> str:
-    """The ratio of the medians, and the range of the ratios within each turn."""
+    """The median of the ratios within each turn. The sides' own medians may come from different turns."""
     if not side or not base:
         return ""
     over, under = ([figures[key] for figures in each] for each in (side, base))
     by_turn = [one / other for one, other in zip(over, under, strict=True)]
-    return f"**{median(over) / median(under):.2f} ×**{_range(by_turn, '.2f')}"
+    return f"**{median(by_turn):.2f} ×**{_range(by_turn, '.2f')}"
 
 
 def _range(values: Sequence[float], style: str) -> str:
