@@ -127,9 +127,9 @@ SCENARIOS = {
     "latency": _alone("From a click to Redis, with rules", 315, prepare_traffic, redis_latency),
     "bill": _alone("A month's bill", 150, prepare_bill, bill_time),
     "pairs": _growth("a new user with each click", 420, strangers, 20),
-    "one-user": _growth("one user's clicks, with rules", 180, lone_bot, 5, *RULES),
-    "one-ip": _growth("one IP's clicks, with rules", 280, lone_ip, 5, *RULES),
-    "big-day": _growth("a day with rules, half of it from one publisher", 1000, mixed, 20, *RULES),
+    "one-user": _growth("one user's clicks, with rules", 400, lone_bot, 5, *RULES),
+    "one-ip": _growth("one IP's clicks, with rules", 400, lone_ip, 5, *RULES),
+    "big-day": _growth("a day with rules, half of it from one publisher", 2400, mixed, 20, *RULES),
     "backup": _alone("Backup and restore", 800, _pairs, backup_and_restore),
     "handover": _alone("Pauses when workers change", 800, _pairs, handover_pauses),
     "standby": Scenario(
