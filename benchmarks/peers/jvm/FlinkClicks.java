@@ -210,11 +210,14 @@ public class FlinkClicks {
             "execution.checkpointing.incremental", "true",
             "state.backend.type", "rocksdb",
             "state.backend.rocksdb.use-bloom-filter", "true",
-            "taskmanager.memory.managed.size", "512 mb",
+            // Under managed memory the filters share the block cache. Once they outgrow it, each look-up
+            // reads a whole filter from its file, and a run of 10 million clicks slows to a crawl.
+            "state.backend.rocksdb.memory.managed", "false",
+            "state.backend.rocksdb.block.cache-size", "256 mb",
             "pipeline.object-reuse", "true",
             "pipeline.generic-types", "false",
-            "restart-strategy.type", "disable",
-            "web.submit.enable", "false"));
+            "restart-strategy.type", "disable"));
+        options.put("web.submit.enable", "false");
         for (String listener : "rest.address rest.bind-address jobmanager.bind-host taskmanager.host taskmanager.bind-host"
                 .split(" ")) {
             options.put(listener, "127.0.0.1");
