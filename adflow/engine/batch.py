@@ -1,6 +1,6 @@
 """What an agent is given: its input, its shard's tables and the time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 from zlib import crc32
@@ -14,6 +14,7 @@ _Row = TypeVar("_Row", bound=Row)
 
 # The most rows that long work handles in one batch, which bounds transactions and pauses.
 ROUND_ROWS = 20_000
+_SLICE_ITEMS = 1000
 
 
 class TopicRecords(NamedTuple):
@@ -42,8 +43,10 @@ class Batch(View):
     # True in the first run after a worker takes the shard, and once the time given to `wake_at` has come.
     woken: bool
     messages: list[Message]
-    chunks: list[Chunk]
-    # For a source: the accepted rows by day, in order of arrival. Rows with no time are under "".
+    # For a source. A chunk may be decoded only when it is reached, so they can be read only once.
+    chunks: Iterable[Chunk]
+    # A source's function is called once for its messages, and then for each chunk. These are that chunk's
+    # accepted rows by day, in order of arrival. Rows with no time are under "".
     records: dict[str, list[Row]] = field(default_factory=dict)
     sent: list[RepartitionRecord] = field(default_factory=list)
     outputs: list[TopicRecords] = field(default_factory=list)
@@ -60,6 +63,19 @@ class Batch(View):
             if message.kind == channel.kind:
                 items.setdefault(message.day, []).extend(message.items)
         return items
+
+    def slices(self, channel: Channel[Item]) -> Iterator[tuple[str, list[Item]]]:
+        """As `received`, in slices of one day's items that are small enough for the processor's cache."""
+        waiting: dict[str, list[Item]] = {}
+        for kind, day, items in self.messages:
+            if kind == channel.kind:
+                found = [*waiting.pop(day, ()), *items]
+                whole = len(found) - len(found) % _SLICE_ITEMS
+                for first in range(0, whole, _SLICE_ITEMS):
+                    yield day, found[first : first + _SLICE_ITEMS]
+                if rest := found[whole:]:
+                    waiting[day] = rest
+        yield from waiting.items()
 
     def send(self, channel: Channel[Item], shard: int, items: Sequence[Item], day: str = "") -> None:
         if items:

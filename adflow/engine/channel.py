@@ -1,8 +1,10 @@
 """How agents send items to each other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
+
+from adflow.engine.bulk_json import Packed
 
 Item = TypeVar("Item")
 
@@ -17,9 +19,12 @@ class Channel(Generic[Item]):
 
     stage: str
     kind: str
+    # For a channel with an item for each input record. Its agent should read it with `Batch.slices`.
+    is_packed: bool = field(default=False, compare=False)
 
     def record(self, shard: int, items: Sequence[Item], day: str = "") -> "RepartitionRecord":
-        return RepartitionRecord(self.stage, shard, Message(self.kind, day, items))
+        message = Message(self.kind, day, Packed.of(items) if self.is_packed else items)
+        return RepartitionRecord(self.stage, shard, message)
 
 
 class Message(NamedTuple):
@@ -27,7 +32,7 @@ class Message(NamedTuple):
 
     kind: str
     day: str
-    items: Sequence[Any]
+    items: Sequence[Any] | Packed
 
 
 class RepartitionRecord(NamedTuple):

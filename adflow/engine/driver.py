@@ -1,6 +1,6 @@
 """Runs jobs in this process with no server, for `adflow report` and for tests."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Self
 
 import orjson
@@ -30,7 +30,7 @@ class Driver:
         self._stores = [MemoryStore(_MEMORY_ROWS // count) for _ in range(count)]
         self._now_ms = now_ms
         self._on_output = on_output
-        self._chunks: list[tuple[str, int, Chunk]] = []
+        self._chunks: list[tuple[str, int, Iterable[Chunk]]] = []
         # This list stands for Kafka. It holds the messages that were committed and are not yet read.
         self._in_transit: list[RepartitionRecord] = []
         self.restart()
@@ -50,7 +50,11 @@ class Driver:
 
     def feed(self, stage: str, chunk: Chunk) -> None:
         """Queue parsed records for a source stage."""
-        self._chunks.append((stage, (chunk.partition or 0) % len(self.shards), chunk))
+        self.feed_lazily(stage, (chunk.partition or 0) % len(self.shards), [chunk])
+
+    def feed_lazily(self, stage: str, shard: int, chunks: Iterable[Chunk]) -> None:
+        """The next step reads each of the chunks only when the stage is ready for it."""
+        self._chunks.append((stage, shard, chunks))
 
     def send(self, channel: Channel[Item], shard: int, items: Sequence[Item], day: str = "") -> None:
         """Queue a message from outside, such as an operator's command."""
@@ -60,9 +64,9 @@ class Driver:
         """Run and commit one round, as a worker that owns every shard or `only` some."""
         shards = {index: shard for index, shard in self.shards.items() if only is None or index in only}
         round_ = Round(self.topology, shards, shards, self._now_ms)
-        for stage, index, chunk in self._chunks:
+        for stage, index, chunks in self._chunks:
             if index in shards:
-                round_.feed(stage, index, chunk)
+                round_.feed(stage, index, chunks)
         for record in self._in_transit:
             if record.shard in shards:
                 round_.deliver(record)
@@ -75,7 +79,7 @@ class Driver:
         for shard in shards.values():
             shard.apply(shard.take_changes())
         for stage, index, (kind, day, items) in round_.outbox:
-            self.send(Channel(stage, kind), index, items, day)
+            self.send(Channel(stage, kind), index, list(items), day)
         for output in round_.outputs:
             self._on_output(output)
 

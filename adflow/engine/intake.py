@@ -76,16 +76,18 @@ def needs_timestamp(source: Source) -> bool:
     return any(field.kind == "time" and not field.required for field in source.schema.fields)
 
 
-def take_in(source: Source, batch: Batch) -> None:
-    """Fill `batch.records` from its chunks, and queue the rejects that an operator has sent again."""
-    for chunk in batch.chunks:
-        if isinstance(chunk, _ReplayChunk):
-            _take_in_replay(source, batch, chunk)
-            continue
-        open_days, late = _sort_into_days(source, batch, chunk)
-        _add_records(batch, open_days)
-        rejects = [_reject(chunk, *refused) for refused in sorted(chunk.rejects + late)]
-        count_records(batch, len(chunk.values), rejects, chunk.skipped)
+def take_in(source: Source, batch: Batch, chunk: Chunk) -> dict[str, list[Row]]:
+    """Count the chunk's records, and give the accepted rows by day."""
+    if isinstance(chunk, _ReplayChunk):
+        return _take_in_replay(source, batch, chunk)
+    open_days, late = _sort_into_days(source, batch, chunk)
+    rejects = [_reject(chunk, *refused) for refused in sorted(chunk.rejects + late)]
+    count_records(batch, len(chunk.values), rejects, chunk.skipped)
+    return open_days
+
+
+def queue_replays(batch: Batch) -> None:
+    """Store the rejects that an operator has sent again."""
     for items in batch.received(replays(batch.stage)).values():
         # The items of release 1 end with the value.
         for topic, partition, offset, reason, value, *more in items:
@@ -140,20 +142,20 @@ def take_replays(
     return chunks
 
 
-def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> None:
+def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[str, list[Row]]:
     """Take one reject in, whole and at most once. If any of it is still unusable, it stays as it was."""
     batch.wake_at(batch.now_ms)  # More replays may be queued, so ask for another run.
     if chunk.rejects or batch.rows(REPLAYED).get(chunk.replay.key):
-        return
+        return {}
     open_days, late = _sort_into_days(source, batch, chunk)
     if late:
-        return
-    _add_records(batch, open_days)
+        return {}
     batch.rows(REPLAYED).put(chunk.replay.key, batch.now_ms)
     # A value that was rejected as one record may turn out to hold several.
     amounts = {"read": len(chunk.values) - 1, "skipped": chunk.skipped, "rejected": -1, "replayed": 1}
     reasons = add_to_intake(batch.shard, batch.stage, **amounts)["reasons"]
     reasons[chunk.replay.reason] = reasons.get(chunk.replay.reason, 0) - 1
+    return open_days
 
 
 def _sort_into_days(
@@ -172,11 +174,6 @@ def _sort_into_days(
         (index, day_of(row[time_index], zone)) for index, row in zip(chunk.accepted, chunk.rows, strict=True)
     )
     return open_days, [(index, "late", f"{day} is final") for index, day in days if day not in open_days]
-
-
-def _add_records(batch: Batch, by_day: Mapping[str, list[Row]]) -> None:
-    for day, rows in by_day.items():
-        batch.records.setdefault(day, []).extend(rows)
 
 
 def _reject(chunk: Chunk, index: int, reason: str, detail: str) -> Reject:

@@ -45,7 +45,7 @@ class Stage:
     archive: Callable[[Batch, Table, list[tuple[str, Any]]], None] | None = None
 
     def reading(self, source: Source) -> Self:
-        """This stage, with the records of a topic in `batch.records`."""
+        """This stage, called for each chunk of a topic's records, which are in `batch.records`."""
         return replace(self, source=source)
 
     def given(self, *arguments: Any) -> Self:

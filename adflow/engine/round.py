@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from itertools import chain
 
 from adflow.engine.batch import Batch, TopicRecords
 from adflow.engine.channel import Channel, Message, RepartitionRecord
@@ -28,10 +29,10 @@ class Round:
         self._shards = shards
         self._direct = direct
         self._messages: defaultdict[tuple[str, int], list[Message]] = defaultdict(list)
-        self._chunks: defaultdict[tuple[str, int], list[Chunk]] = defaultdict(list)
+        self._chunks: defaultdict[tuple[str, int], list[Iterable[Chunk]]] = defaultdict(list)
 
-    def feed(self, stage: str, shard: int, chunk: Chunk) -> None:
-        self._chunks[stage, shard].append(chunk)
+    def feed(self, stage: str, shard: int, chunks: Iterable[Chunk]) -> None:
+        self._chunks[stage, shard].append(chunks)
 
     def deliver(self, record: RepartitionRecord) -> None:
         """Raises UnknownMessageError if no agent would read it, so that its offset is never committed."""
@@ -47,13 +48,13 @@ class Round:
             later.remove(stage)
             for index, shard in self._shards.items():
                 messages = self._messages.pop((stage, index), [])
-                chunks = self._chunks.pop((stage, index), [])
+                fed = self._chunks.pop((stage, index), [])
                 woken = shard.wake_ms[stage] <= self.now_ms
-                if not (messages or chunks or woken):
+                if not (messages or fed or woken):
                     continue
                 if woken:
                     shard.wake_ms[stage] = math.inf
-                job = topology.job_of[stage]
+                job, chunks = topology.job_of[stage], chain(*fed) if fed else ()
                 batch = Batch(shard, topology.settings, self.now_ms, job, stage, woken, messages, chunks)
                 yield batch
                 self.outputs += batch.outputs

@@ -1,6 +1,7 @@
 """All the jobs' stages in the order that they run, and the running of one batch."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from adflow.engine.access.agents import ACCESS
@@ -9,7 +10,7 @@ from adflow.engine.channel import CLOSE_THROUGH, DAY_SEEN, STEP_DONE, close_comm
 from adflow.engine.days.close_commands import CLOSE_COMMANDS, run_close_commands
 from adflow.engine.days.closer import CALENDAR, CLOSED_THROUGH, close_days
 from adflow.engine.days.day_state import CUTOFFS, DAY_STATES
-from adflow.engine.intake import INPUT_LOGS, QUEUED_REPLAYS, REPLAYED, take_in
+from adflow.engine.intake import INPUT_LOGS, QUEUED_REPLAYS, REPLAYED, queue_replays, take_in
 from adflow.engine.job import Job, Stage
 from adflow.engine.queries import LOCAL_QUERIES
 from adflow.engine.rejects import INTAKE, RECENT_REJECTS
@@ -68,9 +69,13 @@ class Topology:
 
     def run(self, batch: Batch) -> None:
         stage = self.stages[batch.stage]
-        if stage.source:
-            take_in(stage.source, batch)
+        chunks, batch.chunks = batch.chunks, ()
         stage.function(batch)
+        if stage.source:
+            for chunk in chunks:
+                records = take_in(stage.source, batch, chunk)
+                stage.function(replace(batch, woken=False, messages=[], chunks=[chunk], records=records))
+            queue_replays(batch)
         run_close_commands(stage, batch)
 
 

@@ -4,17 +4,19 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Sequence
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain
 from typing import Any
 from zoneinfo import ZoneInfo
-
-from aiokafka import TopicPartition
 
 from adflow.engine.intake import TopicChunk, needs_timestamp
 from adflow.engine.job import Source
 from adflow.errors import UserError
-from adflow.formats.decoder import decoder_for
+from adflow.formats.decoder import TextDecoder, decoder_for
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
 from adflow.formats.tombstones import Tombstones
@@ -28,22 +30,54 @@ _SCHEMA_WAIT_S = 0.1
 _RETRY_S = 1
 _WINDOW_RECORDS = 20
 _REPEAT_S = 600
+# Few enough that a chunk's rows stay in the processor's cache until its agent has sent them on.
+_CHUNK_RECORDS = 2048
+
+# Values, and the keys of tombstones.
+_Wanted = tuple[Sequence[bytes | None], Sequence[bytes]]
+
+
+@dataclass
+class _Piece:
+    offsets: "array[int]" = field(default_factory=lambda: array("q"))
+    timestamps: "array[int]" = field(default_factory=lambda: array("q"))
+    values: list[bytes | None] = field(default_factory=list)
+    # The keys of the tombstones, by offset.
+    keys: dict[int, bytes] = field(default_factory=dict)
+
+
+class Fetched:
+    """One partition's records for a round, in pieces, with only what its source needs of them."""
+
+    def __init__(self, source: Source) -> None:
+        self.pieces: deque[_Piece] = deque()
+        self._needs_timestamp = needs_timestamp(source)
+        self._takes_tombstones = source.takes_tombstones
+
+    def extend(self, records: Sequence[Any], /) -> None:
+        if not self.pieces or len(self.pieces[-1].values) >= _CHUNK_RECORDS:
+            self.pieces.append(_Piece())
+        piece = self.pieces[-1]
+        piece.offsets.fromlist([record.offset for record in records])
+        piece.values += [record.value for record in records]
+        if self._needs_timestamp:
+            piece.timestamps.fromlist([record.timestamp for record in records])
+        if self._takes_tombstones:
+            piece.keys |= {each.offset: each.key for each in records if each.value is None and each.key}
 
 
 class SourceDecoder:
     def __init__(self, job: str, source: Source, settings: Settings, status: WorkerStatus) -> None:
         self.decoder = decoder_for(source.schema, settings)
         self._tombstones = Tombstones(self.decoder.layout, settings) if source.takes_tombstones else None
-        # The keys of the tombstones among the records that were last prepared, by offset.
-        self._keys: dict[int, bytes] = {}
+        self.source = source
         self._job = job
         self._topic = source.topic
-        self._needs_timestamp = needs_timestamp(source)
         self._status = status
         self._rejects = _RejectWatch(source, status, settings.zone)
-        # While the source waits: the fetch of schemas, which gives the cause if it fails, and its values.
+        # While the source waits: the fetch of schemas, which gives the cause if it fails, and what it is for.
         self._fetch: asyncio.Task[str | None] | None = None
-        self._values: Sequence[bytes | None] = ()
+        self._wanted: _Wanted = ((), ())
         self._cause: str | None = None
         status.forget(job, source.topic)
 
@@ -51,18 +85,24 @@ class SourceDecoder:
     def is_waiting(self) -> bool:
         return self._fetch is not None
 
-    async def prepare(self, values: Sequence[bytes | None], records: Sequence[Any] = ()) -> bool:
+    async def prepare(self, values: Sequence[bytes | None], keys: Sequence[bytes] = ()) -> bool:
         """Whether the values can be decoded now. If not, offer them again once `has_recovered` says so."""
         if self._fetch:
             return False
-        if self._tombstones:
-            self._keys = {each.offset: each.key for each in records if each.value is None and each.key}
-        fetch = asyncio.create_task(self._fetch_schemas(values))
+        fetch = asyncio.create_task(self._fetch_schemas(values, keys))
         await asyncio.wait([fetch], timeout=_SCHEMA_WAIT_S)
         if fetch.done() and not fetch.result():
             return True
-        self._fetch, self._values = fetch, values
+        self._fetch, self._wanted = fetch, (values, keys)
         return False
+
+    async def prepare_all(self, fetched: Iterable[Fetched]) -> bool:
+        """As `prepare`, for all of a round's records. A later call could push their schemas out."""
+        if isinstance(self.decoder, TextDecoder):
+            return True
+        pieces = [piece for each in fetched for piece in each.pieces]
+        values = list(chain.from_iterable(piece.values for piece in pieces))
+        return await self.prepare(values, [key for piece in pieces for key in piece.keys.values()])
 
     def has_recovered(self) -> bool:
         """Whether a wait for schemas has just ended. Call it in every round, as it retries a failed fetch."""
@@ -72,42 +112,38 @@ class SourceDecoder:
             if cause != self._cause:
                 log.warning("The %s job is paused and waits: %s", self._job, cause)
             self._status.paused[self._job] = self._cause = cause
-            self._fetch = asyncio.create_task(self._fetch_schemas(self._values, _RETRY_S))
+            self._fetch = asyncio.create_task(self._fetch_schemas(*self._wanted, _RETRY_S))
             return False
         if self._cause and self._status.paused.get(self._job) == self._cause:
             del self._status.paused[self._job]
             log.info("The %s job goes on", self._job)
-        self._fetch, self._values, self._cause = None, (), None
+        self._fetch, self._wanted, self._cause = None, ((), ()), None
         return True
 
-    async def _fetch_schemas(self, values: Sequence[bytes | None], delay_s: float = 0) -> str | None:
+    async def _fetch_schemas(
+        self, values: Sequence[bytes | None], keys: Sequence[bytes], delay_s: float = 0
+    ) -> str | None:
         if delay_s:
             await asyncio.sleep(delay_s)
         try:
             await self.decoder.prepare(values)
             if self._tombstones:
-                await self._tombstones.prepare(list(self._keys.values()))
+                await self._tombstones.prepare(keys)
         except UserError as error:
             return str(error)
         return None
 
-    def decode(
-        self,
-        partition: TopicPartition,
-        generation: int,
-        records: list[Any],
-        values: Sequence[bytes | None],
-        now_ms: int,
-    ) -> Chunk:
-        span = range(records[0].offset, records[-1].offset + 1)
-        offsets = span if len(span) == len(records) else [record.offset for record in records]
-        timestamps = [record.timestamp for record in records] if self._needs_timestamp else None
-        chunk = self.decoder.decode(self._topic, partition.partition, offsets, values, now_ms, timestamps)
-        if self._tombstones and self._keys:
-            self._tombstones.add_to(chunk, self._keys)
-        self._rejects.see(chunk)
-        by_offset = dict(zip(offsets, timestamps, strict=True)) if timestamps else {}
-        return TopicChunk(**vars(chunk), generation=generation, timestamps=by_offset)
+    def decode(self, partition: int, generation: int, fetched: Fetched, now_ms: int) -> Iterator[Chunk]:
+        """Lazy, so that it runs in the agent's thread, and only one chunk's rows exist at a time."""
+        while fetched.pieces:
+            piece = fetched.pieces.popleft()
+            offsets, timestamps = piece.offsets, piece.timestamps.tolist()
+            chunk = self.decoder.decode(self._topic, partition, offsets, piece.values, now_ms, timestamps)
+            if self._tombstones and piece.keys:
+                self._tombstones.add_to(chunk, piece.keys)
+            self._rejects.see(chunk)
+            by_offset = dict(zip(offsets, timestamps, strict=True)) if timestamps else {}
+            yield TopicChunk(**vars(chunk), generation=generation, timestamps=by_offset)
 
     def show_warnings(self) -> None:
         sentences = " ".join(self.decoder.layout.warnings())

@@ -16,7 +16,7 @@ from adflow.engine.state.table import join_key
 from adflow.engine.topology import POSITIONS, Topology
 from adflow.errors import UnavailableError
 from adflow.formats.times import parse_time
-from adflow.runtime.decoding import SourceDecoder
+from adflow.runtime.decoding import Fetched, SourceDecoder
 from adflow.runtime.kafka.log_identity import LogComparison, compare_logs
 from adflow.runtime.kafka.reader import MAX_TAKE_BYTES, Reader
 from adflow.runtime.kafka.topics import describe
@@ -89,30 +89,35 @@ class Inputs:
             await self._feed_replays(round_, topic, max_records, max_bytes)
         before = dict(self.reader.positions)
         try:
-            taken = await self.reader.take(max_records, max_bytes)
+            taken = await self.reader.take_into(self._new_fetched, max_records, max_bytes)
         except errors.OffsetOutOfRangeError:
             await self._reopen()
             return
         # The check comes after the fetch, so that no record is taken from a log that was replaced before it.
         intact = await self._check_logs({partition: self.reader.positions[partition] for partition in taken})
-        for partition, records in taken.items():
-            decoder, stored = self._decoders[partition.topic], self._stored[partition]
-            values = [record.value for record in records]
-            if partition not in intact:
-                self.reader.seek({partition: before[partition]})
-            elif not await decoder.prepare(values, records):
-                self.reader.pause({partition: before[partition]})
-            else:
+        self.reader.seek({partition: before[partition] for partition in taken.keys() - intact})
+        for topic, decoder in self._decoders.items():
+            fetched = {p: records for p, records in taken.items() if p.topic == topic and p in intact}
+            if fetched and not await decoder.prepare_all(fetched.values()):
+                self.reader.pause({partition: before[partition] for partition in fetched})
+                continue
+            for partition, records in fetched.items():
+                stored = self._stored[partition]
                 stored.move_to(self.reader.positions[partition])
-                if records:
-                    chunk = decoder.decode(partition, stored.log.generation, records, values, round_.now_ms)
-                    round_.feed(self.stage_of[partition.topic], stored.shard.index, chunk)
+                if records.pieces:
+                    chunks = decoder.decode(
+                        partition.partition, stored.log.generation, records, round_.now_ms
+                    )
+                    round_.feed(self.stage_of[topic], stored.shard.index, chunks)
 
     async def trusted_positions(self) -> dict[TopicPartition, int]:
         """How far each partition is read, but for those that wait for a schema or may have a new log."""
         positions = {p: stored.offset or 0 for p, stored in self._stored.items()}
         intact = await self._check_logs(positions)
         return {p: positions[p] for p in intact if not self._decoders[p.topic].is_waiting}
+
+    def _new_fetched(self, partition: TopicPartition) -> Fetched:
+        return Fetched(self._decoders[partition.topic].source)
 
     async def _check_logs(self, positions: Mapping[TopicPartition, int]) -> set[TopicPartition]:
         """The partitions whose logs are known to hold what was read before these positions."""
@@ -126,8 +131,7 @@ class Inputs:
         for index, shard in self._shards.items():
             replays = next_replays(shard, stage, max_records, max_bytes // len(self._shards))
             if replays and await decoder.prepare([replay.value for replay in replays]):
-                for chunk in take_replays(shard, stage, replays, decoder.decoder, round_.now_ms):
-                    round_.feed(stage, index, chunk)
+                round_.feed(stage, index, take_replays(shard, stage, replays, decoder.decoder, round_.now_ms))
 
     async def _reopen(self) -> None:
         # A topic that was created again may have another number of partitions.

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 from aiokafka import TopicPartition
 
+from adflow.engine.bulk_json import Packed
 from adflow.engine.channel import Message, RepartitionRecord
 from adflow.engine.state.shard import Shard
 from adflow.engine.topology import POSITIONS
@@ -25,13 +26,17 @@ SHUFFLE_KEY = "shuffle\tshuffle"
 
 
 def encode_record(record: RepartitionRecord) -> Iterator[tuple[bytes, bytes]]:
+    """A value is [the format, the kind, the day, the items, their number if they are to stay packed].
+
+    The fifth part makes release 1 stop at this record. It would drop a kind that it does not know.
+    """
     kind, day, items = record.message
-    # The fifth item makes release 1 stop at this record. It would drop a kind that it does not know.
-    value = orjson.dumps([FORMAT_VERSION, kind, day, items, None])
+    body = (orjson.Fragment(items.json), len(items)) if isinstance(items, Packed) else (items, None)
+    value = orjson.dumps([FORMAT_VERSION, kind, day, *body])
     if len(value) <= _MAX_RECORD_BYTES or len(items) == 1:
         yield record.stage.encode(), value
         return
-    size = max(1, len(items) // (len(value) // _MAX_RECORD_BYTES + 2))
+    size, items = max(1, len(items) // (len(value) // _MAX_RECORD_BYTES + 2)), list(items)
     for first in range(0, len(items), size):
         yield from encode_record(record._replace(message=Message(kind, day, items[first : first + size])))
 
@@ -39,13 +44,21 @@ def encode_record(record: RepartitionRecord) -> Iterator[tuple[bytes, bytes]]:
 def decode_record(shard: int, key: Any, value: bytes | None, offset: int | None = None) -> RepartitionRecord:
     where = ("" if offset is None else f"offset {offset} of ") + f"shuffle partition {shard}"
     try:
-        version, *message = orjson.loads(value or b"")
+        version, *message = _parts_of(value or b"")
         stage = key.decode()
     except (ValueError, TypeError, AttributeError):
         raise UnknownMessageError(f"an unreadable message at {where}") from None
     if version not in range(1, FORMAT_VERSION + 1) or len(message) < len(Message._fields):
         raise UnknownMessageError(f"a message of format {version!r:.20} at {where}")
     return RepartitionRecord(stage, shard, Message(*message[: len(Message._fields)]))
+
+
+def _parts_of(value: bytes) -> Any:
+    start, _, count = value.removesuffix(b"]").rpartition(b"],")
+    if not count.isdigit():
+        return orjson.loads(value)
+    head, _, items = start.partition(b",[")
+    return [*orjson.loads(head + b"]"), Packed(b"[%b]" % items, int(count))]
 
 
 class RepartitionConsumer:

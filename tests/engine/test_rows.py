@@ -42,6 +42,9 @@ def test_any_history_equals_a_dict(store, seed, tmp_path):
                 else:
                     model[key] = rng.choice(VALUES)
                     rows.put(key, model[key])
+            frozen = {any_key(): rng.choice(VALUES) for _ in range(rng.choice([0, 0, 2, 50]))}
+            rows.update_frozen(frozen)
+            model |= frozen
             if rng.random() < 0.3:
                 shard.apply(shard.take_changes())
             keys = [any_key() for _ in range(30)]

@@ -34,7 +34,7 @@ def repartition(driver, count, **command_settings):
         for output in snapshot.outputs:
             driver._on_output(output)
     driver._stores, driver._in_transit = stores, in_transit
-    driver._chunks = [(stage, (chunk.partition or 0) % count, chunk) for stage, _, chunk in driver._chunks]
+    driver._chunks = [(stage, (one.partition or 0) % count, [one]) for stage, _, [one] in driver._chunks]
     driver.restart(Topology(settings, driver.topology.jobs.values()))
 
 

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import SEEK_END
 from tempfile import TemporaryFile, gettempdir
-from typing import Any, Self
-
-import orjson
+from typing import Self
 
 from adflow.errors import UserError
 
@@ -24,7 +22,7 @@ def writing_scratch() -> Iterator[None]:
 
 
 class Spool:
-    """A page is a JSON value. Use it as a context manager."""
+    """Use it as a context manager."""
 
     def __init__(self) -> None:
         self._file = TemporaryFile(prefix="adflow-")  # noqa: SIM115
@@ -37,16 +35,12 @@ class Spool:
         with suppress(OSError):  # After a failed write, closing fails too.
             self._file.close()
 
-    def add(self, bucket: int, page: Any) -> None:
-        data = orjson.dumps(page)
+    def add(self, bucket: int, page: bytes) -> None:
         with writing_scratch():
-            self._extents[bucket].append((self._file.seek(0, SEEK_END), self._file.write(data)))
+            self._extents[bucket].append((self._file.seek(0, SEEK_END), self._file.write(page)))
             self._file.flush()
 
-    def buckets(self) -> list[int]:
-        return list(self._extents)
-
-    def pages(self, bucket: int) -> Iterator[Any]:
+    def pages(self, bucket: int) -> Iterator[bytes]:
         for start, size in self._extents[bucket]:
             self._file.seek(start)
-            yield orjson.loads(self._file.read(size))
+            yield self._file.read(size)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import compress
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -50,6 +49,7 @@ def _options(cache_mb: int) -> rocksdict.Options:
     table.set_block_cache(block_cache)
     # Most look-ups are for a user and ad not seen before, which a filter answers without reading.
     table.set_bloom_filter(10, False)
+    table.set_data_block_index_type(rocksdict.DataBlockIndexType.binary_and_hash())
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(table)
@@ -58,20 +58,18 @@ def _options(cache_mb: int) -> rocksdict.Options:
     options.set_memtable_whole_key_filtering(True)
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    # New keys fall all over the range, so each compaction rewrites the whole next level. The default is 4.
+    options.set_level_zero_file_num_compaction_trigger(8)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(_MIB)
     return options
 
 
-def _order(keys: Sequence[bytes]) -> list[int]:
-    """The keys' indexes, in key order, in which RocksDB reads and writes them in well under half the time."""
-    return sorted(range(len(keys)), key=keys.__getitem__)
-
-
 def _batch(keys: Sequence[bytes], values: Sequence[bytes | None]) -> rocksdict.WriteBatch:
     batch = rocksdict.WriteBatch(raw_mode=True)
     put = batch.put
-    for index in _order(keys):
+    # RocksDB takes keys that come in order in well under half the time.
+    for index in sorted(range(len(keys)), key=keys.__getitem__):
         if (value := values[index]) is None:
             batch.delete(keys[index])
         else:
@@ -95,11 +93,7 @@ class RocksStore:
         self._db: Any = rocksdict.Rdict(str(path), _options(cache_mb), access_type=access)
 
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
-        order = _order(keys)
-        found = self._db.get(list(map(keys.__getitem__, order)))
-        values: list[bytes | None] = [None] * len(keys)
-        for index, value in compress(zip(order, found, strict=True), found):
-            values[index] = value
+        values: list[bytes | None] = self._db.get(keys)
         return values
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:

@@ -74,7 +74,7 @@ def screen(batch: Batch) -> None:
     if take_versions(batch) or batch.woken:
         follow_threshold(batch)
         follow_rules(changes)
-    for day, clicks in batch.received(channels.CLICKS).items():
+    for day, clicks in batch.slices(channels.CLICKS):
         take_clicks(changes, day, clicks)
     apply_marks(changes, released_marks(batch))
     for commands in batch.received(channels.COMMANDS).values():

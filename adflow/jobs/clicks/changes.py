@@ -1,7 +1,7 @@
 """What new clicks and changed verdicts add to the counts. They are sent as sums, so a hot ad costs little."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -25,6 +25,8 @@ from adflow.jobs.clicks.verdict import VALID, Verdict
 
 # The fields by which a rule's marked clicks are ranked.
 TOP_FIELDS = ("user", "ip", "publisher")
+# The parts of a click by which the sums by city are keyed.
+place_of = itemgetter(AD, PROVINCE, CITY)
 
 
 class Tallies:
@@ -55,24 +57,38 @@ class Tallies:
         ]
 
 
+class Minutes:
+    """Sums clicks by ad and minute."""
+
+    def __init__(self) -> None:
+        self._ads: defaultdict[int, Counter[str]] = defaultdict(Counter)
+
+    def add(self, clicks: Sequence[Row]) -> None:
+        for minute, part in _by_minute(clicks).items():
+            self._ads[minute].update(map(itemgetter(AD), part))
+
+    def items(self) -> list[tuple[tuple[str, int], int]]:
+        return [((ad, minute), count) for minute, ads in self._ads.items() for ad, count in ads.items()]
+
+
 class Gross:
     """Sums one day's new clicks on the ads of one shard."""
 
     def __init__(self) -> None:
         self._places: Counter[str] = Counter()
-        self._minutes: Counter[tuple[str, int]] = Counter()
+        self._minutes = Minutes()
         self._tallies = Tallies()
 
     def add(self, clicks: Sequence[Click]) -> None:
-        self._places.update(places_of(clicks))
-        self._minutes.update(minutes_of(clicks))
+        self._places.update(_places_of(clicks))
+        self._minutes.add(clicks)
         self._tallies.add(clicks)
 
     def send(self, batch: Batch, shard: int, day: str) -> None:
         batch.send(channels.GROSS_BY_CITY, shard, list(self._places.items()), day)
-        batch.send(channels.GROSS_BY_MINUTE, shard, list(self._minutes.items()), day)
+        batch.send(channels.GROSS_BY_MINUTE, shard, self._minutes.items(), day)
         batch.send(channels.TALLIES, shard, self._tallies.items({VALID.reason: 1}), day)
-        add_to_sums(batch, LEDGER, {"screen": (self._minutes.total(), 0)})
+        add_to_sums(batch, LEDGER, {"screen": (self._places.total(), 0)})
 
 
 class Changes:
@@ -117,8 +133,10 @@ class Changes:
             tallies.add(part)
             self.batch.send(channels.TALLIES, shard, tallies.items({before.reason: -1, after.reason: 1}), day)
             if sign:
-                self._send_sums(channels.INVALID_BY_CITY, shard, day, places_of(part), sign)
-                self._send_sums(channels.INVALID_BY_MINUTE, shard, day, minutes_of(part), sign)
+                places, minutes = Counter(_places_of(part)), Minutes()
+                minutes.add(part)
+                self._send_sums(channels.INVALID_BY_CITY, shard, day, places.items(), sign)
+                self._send_sums(channels.INVALID_BY_MINUTE, shard, day, minutes.items(), sign)
         add_to_sums(self.batch, LEDGER, {"screen": (0, sign * len(clicks))})
         totals = {after.reason: (len(clicks), 0), before.reason: (0, len(clicks))}
         by_rule = {rule: pair for rule, pair in totals.items() if rule not in (VALID.reason, BLACKLIST)}
@@ -136,14 +154,21 @@ class Changes:
             items = [(value, rule, field, marked * count) for value, count in values.items()]
             self.batch.scatter(channels.MARKED_BY_VALUE, items, by=0, day=day)
 
-    def _send_sums(self, channel: Channel[Any], shard: int, day: str, keys: list[Any], sign: int) -> None:
-        sums = Counter(keys).items()
-        self.batch.send(channel, shard, list(sums) if sign == 1 else [(key, -n) for key, n in sums], day)
+    def _send_sums(
+        self, channel: Channel[Any], shard: int, day: str, sums: Iterable[tuple[Any, int]], sign: int
+    ) -> None:
+        self.batch.send(channel, shard, [(key, sign * count) for key, count in sums], day)
 
 
-def places_of(clicks: Sequence[Row]) -> list[str]:
-    return list(map("\t".join, map(itemgetter(AD, PROVINCE, CITY), clicks)))
+def _places_of(clicks: Sequence[Row]) -> Iterator[str]:
+    return map("\t".join, map(place_of, clicks))
 
 
-def minutes_of(clicks: Sequence[Row]) -> list[tuple[str, int]]:
-    return [(click[AD], click[TIME] // MINUTE_MS) for click in clicks]
+def _by_minute(clicks: Sequence[Row]) -> Mapping[int, Sequence[Row]]:
+    times = list(map(itemgetter(TIME), clicks))
+    if times and min(times) // MINUTE_MS == max(times) // MINUTE_MS:
+        return {times[0] // MINUTE_MS: clicks}
+    groups = defaultdict(list)
+    for time_ms, click in zip(times, clicks, strict=True):
+        groups[time_ms // MINUTE_MS].append(click)
+    return groups

@@ -58,7 +58,7 @@ SIGHTINGS: Channel[tuple[list[Any], int, list[Any]]] = Channel("judge", "sightin
 MARKS: Channel[tuple[list[Any], int, list[str]]] = Channel("mark", "marks")
 
 # To the shard of the user.
-CLICKS: Channel[Row] = Channel("screen", "clicks")
+CLICKS: Channel[Row] = Channel("screen", "clicks", is_packed=True)
 COMMANDS: Channel[Command] = Channel("screen", "commands")
 
 # To the shard of the ad, as sums, so that a hot ad costs one item per city or minute. An invalid sum is

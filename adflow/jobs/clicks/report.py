@@ -139,16 +139,22 @@ async def _read_bill(driver: Driver, days: list[str], ads: Ads | None) -> Answer
     return {"bill": describe_lines(await read_lines(driver, days, EVERYONE, "ad"), "ad")["bill"]}
 
 
-def _feed(driver: Driver, chunks: Iterable[Chunk]) -> int:
+def _feed(driver: Driver, chunks: Iterator[Chunk]) -> int:
     """Run the job over the chunks, and give the time of the newest click, or 0."""
-    newest_ms = waiting = 0
-    for chunk in chunks:
-        driver.feed("route", chunk)
-        newest_ms = max(newest_ms, max(map(itemgetter(TIME), chunk.rows), default=0))
-        waiting += len(chunk.values)
-        if waiting >= _ROUND_RECORDS:
-            driver.step()
-            waiting = 0
+    newest_ms = 0
+
+    def one_round(first: Chunk) -> Iterator[Chunk]:
+        nonlocal newest_ms
+        records = 0
+        for chunk in chain([first], chunks):
+            newest_ms = max(newest_ms, max(map(itemgetter(TIME), chunk.rows), default=0))
+            yield chunk
+            if (records := records + len(chunk.values)) >= _ROUND_RECORDS:
+                return
+
+    for first in chunks:
+        driver.feed_lazily("route", 0, one_round(first))
+        driver.step()
     driver.settle()
     return newest_ms
 

@@ -20,21 +20,16 @@ from adflow.jobs.clicks.tables import CLICK_FIELDS, CLICK_IDS, USER_ADS, WATCHED
 from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, PAGE_CLICKS, STANDING, VERSION, clicks_of, page_key
 from adflow.jobs.clicks.verdict import BANNED, BLACKLISTED, CLEAR, VALID, is_offence, watched_from
 
-_SLICE_CLICKS = 1000
-
 
 def take_clicks(changes: Changes, day: str, rows: Sequence[Row]) -> None:
     batch = changes.batch
     admit(batch, day)
-    new, rejudging, fields = Unseen(), Rejudging(changes), set[str]()
-    # Few enough at a time to stay in the processor's cache, and those in the order of the table's keys.
-    for first in range(0, len(rows), _SLICE_CLICKS):
-        clicks = sorted(as_clicks(rows[first : first + _SLICE_CLICKS]), key=itemgetter(USER))
-        before = len(new.clicks)
-        _store(changes, day, clicks, new, rejudging)
-        changes.add_gross(day, new.clicks[before:])
-        fields |= further_fields(clicks)
-    note_fields(batch, day, fields)
+    new, rejudging = Unseen(), Rejudging(changes)
+    # The table is read and written fastest in the order of its keys.
+    clicks = sorted(as_clicks(rows), key=itemgetter(USER))
+    _store(changes, day, clicks, new, rejudging)
+    changes.add_gross(day, new.clicks)
+    note_fields(batch, day, further_fields(clicks))
     if resends := len(rows) - len(new.clicks):
         add_to_intake(batch.shard, "route", duplicate=resends)
     rejudging.finish()

@@ -121,7 +121,9 @@ def _send_rows(batch: Batch, name: str, items: Sequence[Row]) -> list[Reject]:
             batch.scatter(channels.RESOURCE_ROWS, as_versions(name, rows), by=0, day=day)
         else:
             closed.add(day)
-    late = [(line, row, day) for line, row in items if closed and (day := day_of(row[TIME], zone)) in closed]
+    if not closed:
+        return []
+    late = [(line, row, day) for line, row in items if (day := day_of(row[TIME], zone)) in closed]
     values = dump_all([_as_object(row) for _, row, _ in late])
     return [
         Reject(name, None, line, value, "late", f"{day} is final")

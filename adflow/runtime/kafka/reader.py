@@ -2,11 +2,11 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeVar
 
 from aiokafka import TopicPartition, errors
 
@@ -19,6 +19,13 @@ MAX_TAKE_BYTES = 32 * _MIB
 # A fetch stays compressed until its records are taken, so `take` adds up their size after this many at most.
 _STEP_RECORDS = 256
 _value = attrgetter("value")
+
+
+class _Extendable(Protocol):
+    def extend(self, records: Sequence[Any], /) -> None: ...
+
+
+_Holder = TypeVar("_Holder", bound=_Extendable)
 
 
 class Reader:
@@ -55,21 +62,28 @@ class Reader:
         It stops soon after the decompressed values reach `max_bytes`. Each line of a value counts towards
         `max_records`. A partition that moved only past transaction markers is listed with no records.
         """
+        return await self.take_into(lambda partition: list[Any](), max_records, max_bytes)
+
+    async def take_into(
+        self, new: Callable[[TopicPartition], _Holder], max_records: int, max_bytes: int
+    ) -> dict[TopicPartition, _Holder]:
+        """As `take`. Each partition's records go, a few at a time, into what `new` gives for it."""
         if not self.positions:
             return {}
-        fetched: dict[TopicPartition, list[Any]] = {}
-        step = 1
+        fetched = {partition: new(partition) for partition in self.positions}
+        step, has_records = 1, False
         while max_records > 0 and max_bytes > 0:
             try:
                 more = await self._consumer.getmany(max_records=min(step, max_records))
             except (errors.OffsetOutOfRangeError, errors.TopicAuthorizationFailedError):
-                if fetched:
+                if has_records:
                     break  # The records in hand must not be dropped. The next fetch meets the error again.
                 raise
             if not more:
                 break
             for partition, records in more.items():
-                fetched.setdefault(partition, []).extend(records)
+                fetched[partition].extend(records)
+            has_records = True
             values = b"".join(filter(None, map(_value, chain(*more.values()))))
             count = sum(map(len, more.values()))
             lines = max(count, values.count(b"\n"))
@@ -80,7 +94,7 @@ class Reader:
         for partition, before in self.positions.items():
             self.positions[partition] = await self._consumer.position(partition)
             if self.positions[partition] != before:
-                taken[partition] = fetched.get(partition, [])
+                taken[partition] = fetched[partition]
         return taken
 
     def arrival(self) -> asyncio.Future[None]:

@@ -18,10 +18,15 @@ async def test_a_report_equals_the_recount_in_any_order_and_round_size(monkeypat
     rng = random.Random(seed)
     monkeypatch.setattr("adflow.jobs.clicks.report._ROUND_RECORDS", rng.choice([1, 90, 100_000]))
     monkeypatch.setattr("adflow.engine.driver._MEMORY_ROWS", rng.choice([20, 50_000]))
+    # With few cells, honest users share one with an offender.
+    monkeypatch.setattr("adflow.jobs.clicks.batch_mode._CELLS", rng.choice([1, 200, 1 << 16]))
+    monkeypatch.setattr("adflow.jobs.clicks.batch_mode._HELD_CLICKS", rng.choice([7, 100_000]))
     zone, first_ms = ZONES[seed % len(ZONES)]
     now_ms, areas, threshold = first_ms + 30 * DAY, rng.choice(AREA_MAPS), rng.choice([3, 5, 8])
     settings = Settings(_env_file=None, timezone=zone, ban_threshold=threshold)
     rows = random_clicks(rng, 1500, first_ms, first_ms + 6 * DAY, users=60)
+    # One user stays at the threshold, and another passes it by one click.
+    rows += [(first_ms, "p", "c", f"edge{more}", "1") for more in (0, 1) for _ in range(threshold + more)]
     rng.shuffle(rows)
     lines = [",".join(map(str, row)) for row in rows]
     recount = Recount(threshold, zone, areas).add(lines)

@@ -73,6 +73,7 @@ def _limit(rule: Counting, windows: Windows, by_window: dict[str, list[Sighting]
             found.passed.append(clicks[-1])
         else:
             windows.hold(window, count, clicks)
+    windows.store_counts()
     return found
 
 

@@ -64,6 +64,7 @@ class Windows:
         self._batch, self._day, self._rule, self._cause = batch, day, rule, cause
         self._table = batch.rows(RULE_WINDOWS)
         self._rows: dict[str, Any] = {}
+        self._changed: dict[str, Any] = {}
 
     def keys_of(self, seen: Sequence[Sighting], shift: int = 0) -> list[str]:
         """The key of each click's window, or of the window `shift` after it."""
@@ -78,12 +79,11 @@ class Windows:
         return {key: Slot(*row) for key, row in self._rows.items()}
 
     def store_slots(self, slots: Mapping[str, Slot]) -> None:
-        for key, slot in slots.items():
-            if (row := [slot.first_ms, slot.first_order, slot.unmarked, slot.last_ms]) != self._rows.get(key):
-                self._table.put(key, row)
+        rows = {key: [s.first_ms, s.first_order, s.unmarked, s.last_ms] for key, s in slots.items()}
+        self._table.update_frozen({key: row for key, row in rows.items() if row != self._rows.get(key)})
 
     def counts(self, keys: Collection[str]) -> dict[str, int]:
-        """Each window's count so far. Call it before `hold` or `release`."""
+        """Each window's count so far. Call it before `hold` or `release`, and `store_counts` after them."""
         self._rows = self._table.load(keys)
         return dict.fromkeys(keys, 0) | {key: count for key, (count, _, _) in self._rows.items()}
 
@@ -100,17 +100,20 @@ class Windows:
         for _, _, reference, _ in seen:
             held.append(reference)
             if len(held) == _PAGE_CLICKS:
-                self._table.put(f"{key}\t{pages}", held)
+                self._changed[f"{key}\t{pages}"] = held
                 held, pages = [], pages + 1
-        self._table.put(key, [count, held, pages])
+        self._changed[key] = [count, held, pages]
 
     def release(self, key: str, count: int, seen: Sequence[Sighting]) -> list[str]:
         """Gives these clicks and the newest that were held. `released_marks` gives the rest."""
         _, held, pages = self._rows.get(key) or (0, [], 0)
-        self._table.put(key, [count, [], 0])
+        self._changed[key] = [count, [], 0]
         if pages:
             _set_released(self._batch, join_key(self._batch.stage, key), [pages, self._cause])
         return [*held, *(reference for _, _, reference, _ in seen)]
+
+    def store_counts(self) -> None:
+        self._table.update_frozen(self._changed)
 
     def keep_earliest(self, room: int, by_window: Mapping[str, list[Sighting]]) -> list[str]:
         """Add the clicks to their windows, and give those that are then not among the earliest `room`.
