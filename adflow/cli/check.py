@@ -7,13 +7,14 @@ from dataclasses import asdict
 import click
 
 from adflow.admin.checks.run import run_checks
+from adflow.cli.listing import json_flag
 from adflow.cli.render import print_json, print_table
 from adflow.errors import UserError
 from adflow.settings import load_settings
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def check(as_json: bool) -> None:
     """Try every connection, right and topic, and a sample of the input.
 

@@ -3,6 +3,7 @@
 import click
 
 from adflow.cli.client import Client, connect
+from adflow.cli.listing import json_flag
 from adflow.cli.render import print_json, show
 from adflow.engine.queries.parameters import read_day
 from adflow.errors import UserError
@@ -20,7 +21,7 @@ def days() -> None:
 @click.option("--job", multiple=True, type=click.Choice(JOBS), help="Only this job.  [default: all that run]")
 @click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def close(
     client: Client, through: str, job: tuple[str, ...], reason: str | None, yes: bool, as_json: bool
 ) -> None:

@@ -37,7 +37,7 @@ def file_options(command: _Command) -> _Command:
             help="Write each unusable record here, as a line of JSON.",
         ),
     ]
-    return _with_options(command, options)
+    return with_options(command, options)
 
 
 def layout_options(prefix: str | None, flag_prefix: str = "") -> Callable[[_Command], _Command]:
@@ -65,10 +65,10 @@ def layout_options(prefix: str | None, flag_prefix: str = "") -> Callable[[_Comm
         for name, (metavar, text) in flags.items()
         if prefix
     ]
-    return lambda command: _with_options(command, options)
+    return lambda command: with_options(command, options)
 
 
-def _with_options(command: _Command, options: list[Any]) -> _Command:
+def with_options(command: _Command, options: list[Any]) -> _Command:
     for option in reversed(options):
         command = option(command)
     return command

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
+from adflow.cli.file_options import with_options
 from adflow.settings import Settings
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -57,13 +58,7 @@ def stack_options(folder: str) -> _Decorator:
         _port_option("--redis-port", 16379, "Redis's port."),
         _port_option("--mysql-port", 13306, "MySQL's port."),
     ]
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    return lambda command: with_options(command, options)
 
 
 def count_workers(asked: int | None, settings: Settings) -> int:

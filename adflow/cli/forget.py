@@ -3,6 +3,7 @@
 import click
 
 from adflow.cli.client import Client, connect, segment
+from adflow.cli.listing import json_flag
 from adflow.cli.render import print_json, printable, show
 from adflow.errors import UserError
 
@@ -11,7 +12,7 @@ from adflow.errors import UserError
 @connect
 @click.argument("user")
 @click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit, so name no person in it.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def forget(client: Client, user: str, reason: str | None, as_json: bool) -> None:
     """Delete a user's profile, sessions and evidence, for good, and say what remains.
 

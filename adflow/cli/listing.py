@@ -23,12 +23,15 @@ def filter_option(name: str, help_text: str, metavar: str | None = None) -> Call
 
 
 day_filter = filter_option("--day", "Only this day, such as 2020-08-15.", "DAY")
+from_option = click.option("--from", "from_", metavar="DAY", help="The first day.")
+to_option = click.option("--to", metavar="DAY", help="The last day, included.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def form_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command `--json` and `--csv`, as its argument `form`."""
 
-    @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+    @json_flag
     @click.option("--csv", "as_csv", is_flag=True, help="Print CSV for a spreadsheet.")
     @wraps(command)
     def with_form(*arguments: Any, as_json: bool, as_csv: bool, **options: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, filter_option, form_options, print_footer, print_listing
+from adflow.cli.listing import Form, filter_option, form_options, json_flag, print_footer, print_listing
 from adflow.cli.render import print_json, print_table, show, warn
 from adflow.errors import UnavailableError
 from adflow.registry import JOBS
@@ -58,7 +58,7 @@ def rejects(client: Client, form: Form, job: tuple[str, ...], limit: int | None)
 @connect
 @_job
 @filter_option("--reason", "Only those with this reason, such as bad_time.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def replay(client: Client, job: tuple[str, ...], reason: tuple[str, ...], as_json: bool) -> None:
     """Take rejects in again, each at most once.
 

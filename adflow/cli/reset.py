@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from adflow.admin.reset import Plan, plan_reset
+from adflow.cli.listing import json_flag
 from adflow.cli.render import print_json, show, warn
 from adflow.cli.stopped import is_in_use
-from adflow.cli.verify import json_option
 from adflow.errors import UserError
 from adflow.runtime.state_directory import SHARD_FOLDERS
 from adflow.settings import Settings, load_settings
@@ -26,7 +26,7 @@ _NAMED = 12
     help="A worker's data folder, or one that holds several. May be repeated.  [default: <app id>-data]",
 )
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@json_option
+@json_flag
 def reset(folders: tuple[Path, ...], yes: bool, as_json: bool) -> None:
     """Delete this app's own topics, offsets, state and results. Input topics stay."""
     settings = load_settings()

@@ -8,15 +8,16 @@ import click
 
 from adflow.admin import verify as admin
 from adflow.cli.client import Client, connect
+from adflow.cli.listing import json_flag
 from adflow.cli.render import warn
-from adflow.cli.verify import json_option, report, require_workers_outputs
+from adflow.cli.verify import report, require_workers_outputs
 from adflow.errors import UserError
 
 
 @click.command()
 @connect
 @click.option("--yes", "-y", is_flag=True, help="Replace results that are not this app's without asking.")
-@json_option
+@json_flag
 def resync(client: Client, yes: bool, as_json: bool) -> None:
     """Have the workers fill Redis and MySQL again, and check the result. Needs their settings."""
     require_workers_outputs(client)

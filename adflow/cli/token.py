@@ -3,12 +3,11 @@
 import click
 
 from adflow.cli.client import Client, connect, segment
-from adflow.cli.listing import Form, form_options, print_listing
+from adflow.cli.listing import Form, form_options, json_flag, print_listing
 from adflow.cli.render import print_json, show, warn
 from adflow.web.roles import ROLES
 
 _reason_option = click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit.")
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -21,7 +20,7 @@ def token() -> None:
 @click.argument("name")
 @click.option("--role", required=True, type=click.Choice(ROLES), help="What the token may do.")
 @_reason_option
-@_json_option
+@json_flag
 def create(client: Client, name: str, role: str, reason: str | None, as_json: bool) -> None:
     """Make a token for NAME, and print it. Only its hash is stored, so it cannot be shown again.
 
@@ -50,7 +49,7 @@ def list_(client: Client, form: Form) -> None:
 @connect
 @click.argument("name")
 @_reason_option
-@_json_option
+@json_flag
 def revoke(client: Client, name: str, reason: str | None, as_json: bool) -> None:
     """Revoke the token of NAME."""
     answer = client.post(f"/api/tokens/{segment(name)}/revoke", {"reason": reason})

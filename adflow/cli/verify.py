@@ -9,19 +9,18 @@ import click
 
 from adflow.admin import verify as admin
 from adflow.cli.client import Client, connect
+from adflow.cli.listing import json_flag
 from adflow.cli.render import print_json, print_table, show, warn
 from adflow.errors import UserError
 from adflow.outputs.findings import Check
 from adflow.outputs.registry import OUTPUTS, sink_specs
 from adflow.runtime.kafka.topics import SPARE, topic_name
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
 
 @click.command()
 @connect
 @click.option("--no-recount", is_flag=True, help="Only compare the outputs, and do not read the click topic.")
-@json_option
+@json_flag
 def verify(client: Client, no_recount: bool, as_json: bool) -> None:
     """Check Redis, MySQL and the tables; exit 1 on any difference. Needs the workers' settings."""
     require_workers_outputs(client)

@@ -1,1 +1,1 @@
-"""Ad clicks: the blacklist, counts, top ads and the trend. The rule that bans a user is in `verdict`."""
+"""Ad clicks: rules, bans, counts, top ads, the trend and bills. `verdict.py` says which are invalid."""

@@ -37,7 +37,7 @@ def hours_of(day: str, zone: ZoneInfo) -> dict[str, range]:
     """The minutes of each of the day's hours, by the hour's key, in order."""
 
     def on_the_clock(minute: int) -> tuple[str, str]:
-        text = datetime.fromtimestamp(minute * 60, zone).isoformat()
+        text = name_minute(minute, zone)
         return text[:13], text[19:]
 
     # A clock that is put back just after midnight returns to the day for another hour.
@@ -51,5 +51,5 @@ def hour_of_minutes(day: str, zone: ZoneInfo) -> dict[int, str]:
     return {minute: hour for hour, minutes in hours_of(day, zone).items() for minute in minutes}
 
 
-def name_hour(hour: str, zone: ZoneInfo) -> str:
-    return datetime.fromtimestamp(int(hour) * 60, zone).isoformat()
+def name_minute(minute: int, zone: ZoneInfo) -> str:
+    return datetime.fromtimestamp(minute * 60, zone).isoformat()

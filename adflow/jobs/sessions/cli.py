@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from adflow.cli.client import Client, connect, segment
-from adflow.cli.listing import describe_expired
+from adflow.cli.listing import describe_expired, json_flag
 from adflow.cli.render import print_json, print_table, printable, show, warn
 from adflow.errors import UserError
 from adflow.formats.files import read_text
@@ -23,7 +23,7 @@ _LINE_EVERY_S = 2
 @click.option("--task", "path", metavar="FILE", help="The task, as JSON; - is standard input.  [default: {}]")
 @click.option("--encoding", default="utf-8", show_default=True, help="The text encoding of the task's file.")
 @click.option("--id", "task_id", metavar="UUID", help="Show an earlier task, and run none.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 @connect
 def sessions(client: Client, path: str | None, encoding: str, task_id: str | None, as_json: bool) -> None:
     """Run a task over the stored sessions: lengths, a sample, top categories."""

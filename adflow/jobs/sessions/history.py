@@ -3,15 +3,13 @@
 from typing import Annotated
 from uuid import UUID
 
-from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Limit, about
 from adflow.engine.queries.rejects import rejects
 from adflow.engine.queries.sorting import Leaders, Offset, Order, leaders, order_by, sorted_page
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
-from adflow.jobs.sessions import channels
-from adflow.jobs.sessions.results import task_state
+from adflow.jobs.sessions.results import task_days, task_state
 from adflow.jobs.sessions.tables import SUMMARY, TASK_RESULTS, TASK_STATES
 
 
@@ -39,12 +37,9 @@ async def tasks(
 
 
 def newest_tasks(view: View, only: str, order: Order) -> Leaders:
-    days = [
-        day for day, mark in read_day_states(view, channels.TASK_STATES.stage).items() if mark != "expired"
-    ]
     rows = (
         {"task_id": task_id, "time_ms": state["heard_ms"], "day": day, "records": state.get("records")}
-        for day in days
+        for day in task_days(view)
         for key, state in view.rows(TASK_STATES).scan(day)
         if (task_id := key.partition("\t")[2]) == only or not only
     )

@@ -16,7 +16,7 @@ from adflow.cli.file_options import (
 )
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json
-from adflow.engine.batch import ROUND_ROWS, TopicRecords
+from adflow.engine.batch import ROUND_ROWS
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.formats.files import read_text
@@ -35,16 +35,15 @@ async def report_sessions(
     users: Iterable[Chunk],
     task: Task,
     now_ms: int,
-    on_output: Callable[[TopicRecords], None] = lambda output: None,
     on_progress: Callable[[float], None] = lambda done: None,
 ) -> dict[str, Any]:
-    """`on_output` gets the rejects. `on_progress` hears how much of the task is done, once all is read."""
+    """`on_progress` hears how much of the task is done, once all is read."""
 
     async def tell(done: float) -> None:
         on_progress(done)
 
     settings = settings.model_copy(update={"partitions": 1})
-    with Driver(Topology(settings, [session_job(settings)]), now_ms, on_output) as driver:
+    with Driver(Topology(settings, [session_job(settings)]), now_ms) as driver:
         waiting = 0
         for stage, chunks in (("route_profiles", users), ("route_actions", actions)):
             for chunk in chunks:

@@ -36,10 +36,14 @@ def file_task(batch: Batch, task_id: str) -> str:
     return key
 
 
+def task_days(view: View) -> list[str]:
+    """The days under which tasks are still filed."""
+    states = read_day_states(view, channels.TASK_STATES.stage)
+    return [day for day, mark in states.items() if mark != "expired"]
+
+
 def _find_task(view: View, task_id: str) -> str | None:
-    days = (
-        day for day, mark in read_day_states(view, channels.TASK_STATES.stage).items() if mark != "expired"
-    )
+    days = task_days(view)
     return next(iter(view.rows(TASK_STATES).load([join_key(day, task_id) for day in days])), None)
 
 

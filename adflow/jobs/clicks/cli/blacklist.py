@@ -8,7 +8,7 @@ from uuid import uuid4
 import click
 
 from adflow.cli.client import Client, connect, segment
-from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing
+from adflow.cli.listing import Form, day_filter, form_options, json_flag, print_footer, print_listing
 from adflow.cli.render import Row, print_csv, print_json, show, warn
 from adflow.engine.queries.parameters import Answer, read_id
 from adflow.errors import UserError
@@ -21,7 +21,6 @@ _IMPORT_USERS = 900
 
 _reason = click.option("--reason", metavar="TEXT", required=True, help="Why. Kept in the user's history.")
 _day = click.option("--day", metavar="DAY", help="The first day whose clicks are invalid.  [default: today]")
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -94,7 +93,7 @@ def why(client: Client, form: Form, user: str) -> None:
 @click.argument("user")
 @_reason
 @_day
-@_json
+@json_flag
 def ban(client: Client, user: str, as_json: bool, **body: str | None) -> None:
     """Ban a user, and take back their clicks on the open days.
 
@@ -107,7 +106,7 @@ def ban(client: Client, user: str, as_json: bool, **body: str | None) -> None:
 @connect
 @click.argument("user")
 @_reason
-@_json
+@json_flag
 def unban(client: Client, user: str, as_json: bool, **body: str | None) -> None:
     """Lift a ban, and forgive every offence up to and including today."""
     _command(client, "unban", user, body, as_json)
@@ -117,7 +116,7 @@ def unban(client: Client, user: str, as_json: bool, **body: str | None) -> None:
 @connect
 @click.argument("user")
 @_reason
-@_json
+@json_flag
 def allow(client: Client, user: str, as_json: bool, **body: str | None) -> None:
     """Exempt a user until the next ban or unban."""
     _command(client, "allow", user, body, as_json)
@@ -132,7 +131,7 @@ def allow(client: Client, user: str, as_json: bool, **body: str | None) -> None:
 @click.option("--move-earlier", is_flag=True, help="Also ban those who are banned only from a later day.")
 @click.option("--column", metavar="NAME", help="The column of users: its header, or its number from 1.")
 @click.option("--encoding", default="utf-8", show_default=True, help="The file's encoding, such as gbk.")
-@_json
+@json_flag
 def import_(client: Client, file: str, column: str | None, encoding: str, as_json: bool, **body: Any) -> None:
     """Ban every user in FILE (- for standard input).
 

@@ -6,7 +6,16 @@ import click
 
 from adflow.cli.client import Client, connect
 from adflow.cli.file_options import json_option
-from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing, print_rows
+from adflow.cli.listing import (
+    Form,
+    day_filter,
+    form_options,
+    from_option,
+    print_footer,
+    print_listing,
+    print_rows,
+    to_option,
+)
 from adflow.cli.render import Row, print_json, print_table, show, warn
 from adflow.cli.rows import local_time
 from adflow.engine.queries.parameters import Answer
@@ -55,8 +64,8 @@ def post_rules(client: Client, path: str, file: str, **more: object) -> Answer:
 @rules.command("show")
 @connect
 @day_filter
-@click.option("--from", "from_", metavar="DAY", help="The first day.")
-@click.option("--to", metavar="DAY", help="The last day, included.")
+@from_option
+@to_option
 @click.option("--toml", is_flag=True, help="Print the file that is in force instead.")
 @form_options
 def show_rules(client: Client, form: Form, toml: bool, **days: object) -> None:

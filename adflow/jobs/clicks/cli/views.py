@@ -14,9 +14,11 @@ from adflow.cli.listing import (
     day_filter,
     filter_option,
     form_options,
+    from_option,
     print_footer,
     print_listing,
     print_rows,
+    to_option,
     why_empty,
 )
 from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
@@ -26,8 +28,6 @@ from adflow.jobs.clicks.listing import FIRST_COLUMNS, LAST_COLUMNS
 from adflow.jobs.clicks.queries.bill import COLUMNS
 from adflow.jobs.clicks.queries.counts import columns_of, split_commas
 
-_from = click.option("--from", "from_", metavar="DAY", help="The first day.")
-_to = click.option("--to", metavar="DAY", help="The last day, included.")
 _area = filter_option("--area", "Only this area.")
 _province = filter_option("--province", "Only this province.")
 _ad = filter_option("--ad", "Only this ad.")
@@ -69,8 +69,8 @@ def top_ads(client: Client, form: Form, **query: Any) -> None:
 @click.command()
 @connect
 @day_filter
-@_from
-@_to
+@from_option
+@to_option
 @_area
 @_province
 @_ad
@@ -131,8 +131,8 @@ def _minute_rows(answer: Answer) -> Iterator[Row]:
 @click.command()
 @connect
 @day_filter
-@_from
-@_to
+@from_option
+@to_option
 @_ad
 @filter_option("--user", "Only this user.")
 @_publisher
@@ -165,8 +165,8 @@ def clicks(client: Client, form: Form, limit: int | None, **query: Any) -> None:
 @click.command()
 @connect
 @click.option("--month", metavar="MONTH", help="Such as 2020-08.")
-@_from
-@_to
+@from_option
+@to_option
 @filter_option("--advertiser", "Only this advertiser.")
 @filter_option("--campaign", "Only this campaign.")
 @_ad

@@ -157,4 +157,4 @@ def _ads_in_hour(view: View, prefix: str, minutes: range, ads: Sequence[str], af
     valid = ((prefix + ad, sum(counts[-len(minutes) :]), 0) for ad, counts in series)
     invalid = ((key, clicks, clicks) for key, clicks in stored)
     for _, rows in groupby(merge(valid, invalid), itemgetter(0)):
-        yield from (row for row in add_up(rows) if row[1] or row[2])
+        yield from add_up(rows)

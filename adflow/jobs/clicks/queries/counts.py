@@ -13,7 +13,7 @@ from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days
 from adflow.engine.queries.sorting import Offset, Order, Sort, order_by, sorted_page
 from adflow.engine.state.table import split_key
 from adflow.errors import UserError
-from adflow.jobs.clicks.hours import name_hour
+from adflow.jobs.clicks.hours import name_minute
 from adflow.jobs.clicks.queries.count_groups import (
     add_up,
     describe_group,
@@ -112,7 +112,7 @@ async def counts(
     for row in rows:
         row["final"] = final.get(row.get("day"), whole["final"])
         if "hour" in row:
-            row["hour"] = name_hour(row["hour"], cluster.settings.zone)
+            row["hour"] = name_minute(int(row["hour"]), cluster.settings.zone)
     return {"counts": rows, **covered, **whole, **paging}
 
 

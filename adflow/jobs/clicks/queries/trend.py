@@ -1,7 +1,6 @@
 """Valid clicks per ad in each minute of an hour."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
 from heapq import merge, nsmallest
 from itertools import chain, compress, groupby, islice
 from operator import itemgetter
@@ -20,6 +19,7 @@ from adflow.engine.state.table import join_key, split_key
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.formats.times import EARLIEST_MS, parse_time
+from adflow.jobs.clicks.hours import name_minute
 from adflow.jobs.clicks.queries.days import days
 from adflow.jobs.clicks.queries.filters import AdFilter
 from adflow.jobs.clicks.tables import TREND, hour_key
@@ -124,10 +124,6 @@ def _hour_rows(
 def describe_hour(last_minute: int, zone: ZoneInfo) -> Answer:
     start, end = name_minute(last_minute - 59, zone), name_minute(last_minute, zone)
     return {"start": start, "end": end, "end_ms": last_minute * MINUTE_MS}
-
-
-def name_minute(minute: int, zone: ZoneInfo) -> str:
-    return datetime.fromtimestamp(minute * 60, zone).isoformat()
 
 
 def _busiest(ads: Iterable[Series], size: int) -> list[Series]:

@@ -14,9 +14,9 @@ from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.jobs.clicks.blacklist import ban_state_of
+from adflow.jobs.clicks.hours import name_minute
 from adflow.jobs.clicks.queries.commands import describe_command
 from adflow.jobs.clicks.queries.days import tally
-from adflow.jobs.clicks.queries.trend import name_minute
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import Versions, version_in_force
 from adflow.jobs.clicks.tables import (

@@ -22,6 +22,7 @@ from adflow.jobs.clicks.rules.disk import starting_rules
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
+from adflow.web.changes import wait_for
 from adflow.web.cluster import WorkerCluster
 
 # The largest lists take a round for each of about 150 parts.
@@ -97,19 +98,14 @@ async def _store(cluster: WorkerCluster, file: RuleFile, id_: str, reason: str) 
             for channel, shard, items in messages:
                 await cluster.worker.send(channel, shard, items)
             state = "The rules are queued and will take effect, but no worker has reached them yet"
-            return await _wait_for_version(cluster, id_)
+            return await wait_for(lambda: _numbered_request(cluster, id_))
     except TimeoutError:
         raise UnavailableError(f"{state}; applying them again is harmless") from None
 
 
-async def _wait_for_version(cluster: Cluster, id_: str) -> dict[str, Any]:
-    while True:
-        # A request survives a rebalance, so the wait goes on through one.
-        with suppress(UnavailableError):
-            row: dict[str, Any] | None = (await cluster.ask(0, rule_request_part, id_))["request"]
-            if row and row["version"] is not None:
-                return row
-        await asyncio.sleep(_POLL_S)
+async def _numbered_request(cluster: Cluster, id_: str) -> dict[str, Any] | None:
+    row: dict[str, Any] | None = (await cluster.ask(0, rule_request_part, id_))["request"]
+    return row if row and row["version"] is not None else None
 
 
 async def _wait(cluster: Cluster) -> bool:

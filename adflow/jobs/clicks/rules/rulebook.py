@@ -44,12 +44,6 @@ def read_book(view: View) -> dict[str, Any]:
     return book
 
 
-def stored_file(view: View, id_: str) -> RuleFile | None:
-    """The file of the version with this `id`, on shard 0. None once the days that it judged have expired."""
-    parts = [text for _, text in view.rows(RULE_FILES).scan(id_)]
-    return RuleFile.unpack("".join(parts)) if parts else None
-
-
 def keep_book(batch: Batch) -> None:
     book = read_book(batch)
     _take_requests(batch, book)

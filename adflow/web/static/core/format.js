@@ -71,7 +71,7 @@ export function hourName(time) {
   return `${minuteOfDay(ms)} ${parts.at(-1).value.replace("GMT", "UTC")}`;
 }
 
-/** A ban of every open day is stored as a ban from the year 1. */
+/** A ban of every open day is stored as a ban from 1999-12-31. */
 export const banDay = (day) => (day < "2000" ? "all open days" : day);
 
 /** With its date, unless that is today's. */
