@@ -250,7 +250,7 @@ class Settings(BaseSettings):
         description="The workers' token, needed off loopback. A command may send a named one.",
     )
     api_token_file: Path | None = _file_of("api_token")
-    cache_mb: int = Field(256, ge=16, description="MiB for RocksDB's cache and write buffers, per worker.")
+    cache_mb: int = Field(256, ge=16, description="MiB for RocksDB, per worker. Half is cache and buffers.")
     standbys: int = Field(
         0, ge=0, description="Warm copies of each partition on other workers. The highest value holds."
     )

@@ -31,9 +31,10 @@ class Store(Protocol):
 
 @cache
 def _shared_memory(cache_mb: int) -> tuple[rocksdict.Cache, rocksdict.WriteBufferManager]:
-    # One budget for every shard of the process: half for reading, half for writing.
-    half = cache_mb * _MIB // 2
-    return rocksdict.Cache(half), rocksdict.WriteBufferManager(half, False)
+    # One budget for every shard of the process: a quarter for reading, and a quarter for writing. The rest is
+    # for what RocksDB does not count: its filters, indexes and compactions, and the gaps that malloc leaves.
+    quarter = cache_mb * _MIB // 4
+    return rocksdict.Cache(quarter), rocksdict.WriteBufferManager(quarter, False)
 
 
 def _raise_open_file_limit() -> None:
