@@ -1,6 +1,7 @@
 """A scenario's runs as Markdown: a column for each side, with medians, ranges and ratios."""
 
 from collections.abc import Sequence
+from itertools import product
 from statistics import median
 from typing import Any
 
@@ -39,6 +40,7 @@ _ROWS = {
         for load, when in {"idle": "idle", "backlog": "under a backlog"}.items()
     },
 }
+_ORDINALS = ("first", "second")
 _RATIOS = {"per_s": "Speed", "per_cpu_s": "Speed by CPU time", "cpu_s": "CPU time", "peak_mib": "Memory"}
 
 
@@ -59,9 +61,11 @@ def table(scenario: Scenario, runs: Runs) -> str:
     failures = [each[-1].get("failed", "") for each in runs.values()]
     sides = [[] if failed else each for each, failed in zip(runs.values(), failures, strict=True)]
     rows = [[label, *(_figure(side, key) for side in sides)] for key, label in _ROWS.items()]
-    for key in scenario.ratios:
-        label = f"{_RATIOS[key]}, against the first column"
-        rows.append([label, "", *(_ratio(side, sides[0], key) for side in sides[1:])])
+    for key, base in product(scenario.ratios, range(scenario.bases)):
+        label = f"{_RATIOS[key]}, against the {_ORDINALS[base]} column"
+        rows.append(
+            [label, *[""] * (base + 1), *(_ratio(side, sides[base], key) for side in sides[base + 1 :])]
+        )
     rows = [row for row in (*rows, ["Failed", *failures]) if any(row[1:])]
     return "\n".join(f"| {' | '.join(row)} |" for row in (["", *runs], ["---"] * (len(runs) + 1), *rows))
 

@@ -30,12 +30,14 @@ class Side(NamedTuple):
 
 
 class Scenario(NamedTuple):
-    """Its sides run in turns. Each of the `ratios` is a figure of a side, over that of the first."""
+    """Its sides run in turns. Each of the `ratios` is a figure of a side, over that of an earlier one."""
 
     title: str
     sides: Mapping[str, Side]
     runs: int = 3
     ratios: tuple[str, ...] = ("per_s",)
+    # How many of the sides, from the first, the later ones are compared with.
+    bases: int = 1
 
 
 def _clicks(workload: Callable[[int], str], millions: float, *rules: str, further: bool = False) -> _Input:
@@ -54,9 +56,9 @@ def _release_1(clicks: _Input) -> Callable[[Cache], Any]:
     return lambda cache: (unpack_release_1(cache), clicks(cache))
 
 
-def _against_flink(title: str, seconds: int, clicks: _Input) -> Scenario:
-    flink = Side(seconds, _peer(FLINK, clicks), peer_rate)
-    return Scenario(title, {FLINK.title: flink, "adflow, 2 workers": Side(seconds, clicks, _on_two)})
+def _against_flink(seconds: int, clicks: _Input) -> dict[str, Side]:
+    flink = Side(seconds * 3 // 2, _peer(FLINK, clicks), peer_rate)
+    return {FLINK.title: flink, "adflow, 2 workers": Side(seconds, clicks, _on_two)}
 
 
 def _with_rules(seconds: int, *rules: str) -> Side:
@@ -74,28 +76,27 @@ def _alone(title: str, *side: Any) -> Scenario:
 
 
 _on_two = partial(adflow_rate, workers=2)
-_small, _usual, _large, _pairs = (
-    _clicks(mixed, 1),
-    _clicks(mixed, 2),
-    _clicks(mixed, 5),
-    _clicks(strangers, 20),
-)
+_with_outputs = partial(_on_two, sinks=True)
+_small, _usual, _large, _long = (_clicks(mixed, millions) for millions in (1, 2, 5, 10))
+_pairs = _clicks(strangers, 20)
 _BY_USER = ("crawlers", "repeat", "burst")
 
 SCENARIOS = {
-    "flink": _against_flink("Against Flink", 120, _clicks(mixed, 10)),
-    "flink-rules": _against_flink(
-        "Against Flink, with a repeat rule and a burst rule", 180, _clicks(mixed, 10, "repeat", "burst")
+    "flink": Scenario(
+        "Against Flink",
+        _against_flink(110, _long) | {"With Redis and MariaDB": Side(140, _long, _with_outputs)},
+        bases=2,
     ),
-    "flink-rules-5m": _against_flink(
-        "Against Flink, with both rules, on a shorter run", 95, _clicks(mixed, 5, "repeat", "burst")
+    "flink-rules": Scenario(
+        "Against Flink, with a repeat rule and a burst rule",
+        _against_flink(160, _clicks(mixed, 10, "repeat", "burst")),
     ),
     "daily": Scenario(
         "Two workers: against release 1, and with outputs",
         {
             "No outputs": Side(30, _usual, _on_two),
             "Release 1, no outputs": Side(32, _release_1(_usual), partial(release_1_rate, workers=2)),
-            "Redis and MariaDB": Side(42, _usual, partial(_on_two, sinks=True)),
+            "Redis and MariaDB": Side(42, _usual, _with_outputs),
         },
     ),
     "report": Scenario(
