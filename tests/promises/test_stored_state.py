@@ -26,7 +26,7 @@ from tests.recount.clicks import Recount
 from tests.support import until, until_equal
 
 # Each version of the stored format, and a commit that writes it.
-FORMATS = {1: "24eb1c7"}
+FORMATS = {1: "24eb1c7", 2: "91f6289"}
 
 ROOT = Path(__file__).parents[2]
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000
@@ -127,7 +127,7 @@ class History:
         self.clicks.close(day)
 
 
-def write_state(history, code):
+def write_state(history, code, format_=1):
     """Run the release in the folder `code`, and kill it with work under way."""
     app, now_ms = history.app, history.now_ms
     history.click(
@@ -167,7 +167,7 @@ def write_state(history, code):
     closing_day = history.clicks.day_of(history.closing_ms)
 
     def closing_is_under_way():
-        """Some shards are deleting the day's rows. The bot's shard cannot begin until its retraction ends."""
+        """Other shards have begun to close the day. The bot's cannot begin until its retraction ends."""
         retractions = worker.get("/api/tables/retractions")["rows"]
         shards = {row["shard"] for row in retractions if row["key"]["user"] == "bot" and row["value"]}
         begun = {
@@ -175,7 +175,9 @@ def write_state(history, code):
             for row in worker.get("/api/tables/day_orders")["rows"]
             if row["key"] == {"stage": "screen", "day": closing_day} and row["value"]["action"] == "close"
         }
-        return any(begun.values()) and [begun.get(shard) for shard in shards] == [False]
+        # From format 2 on a later agent deletes the clicks, so the other shards are done at once.
+        have_others_begun = any(begun.values()) if format_ == 1 else len(begun) == 1
+        return have_others_begun and [begun.get(shard) for shard in shards] == [False]
 
     until(closing_is_under_way)
     # This trap springs only while a retraction is committed in part.
@@ -204,7 +206,7 @@ def histories(request, make_module_app, tmp_path_factory):
         folder: History(make_module_app, tmp_path_factory.mktemp("history")) for folder in ("kept", "lost")
     }
     with ThreadPoolExecutor() as pool:
-        list(pool.map(write_state, both.values(), [code, code]))
+        list(pool.map(write_state, both.values(), [code] * 2, [request.param] * 2))
     return both
 
 
