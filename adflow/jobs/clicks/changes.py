@@ -13,6 +13,7 @@ from adflow.formats.schema import Row
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.click import AD, CITY, EXTRAS, PROVINCE, TIME, UNKNOWN, Click, column, to_micros
 from adflow.jobs.clicks.rules.model import BLACKLIST
+from adflow.jobs.clicks.rules.versions import version_key
 from adflow.jobs.clicks.tables import (
     LEDGER,
     MOVED_BY_RULES,
@@ -143,7 +144,7 @@ class Changes:
         add_to_sums(self.batch, RULE_TOTALS, by_rule)
         if cause:
             moved = (len(clicks) * (sign > 0), len(clicks) * (sign < 0))
-            add_to_sums(self.batch, MOVED_BY_RULES, {f"{cause:06}": moved})
+            add_to_sums(self.batch, MOVED_BY_RULES, {version_key(cause): moved})
 
     def _count_for_rule(self, day: str, clicks: list[Click], rule: str, marked: int, invalid: int) -> None:
         quarters = Counter(map(quarter_key, map(itemgetter(TIME), clicks))) if marked or invalid else {}
