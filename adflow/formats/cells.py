@@ -48,7 +48,8 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _PLAIN_NUMBER = re.compile(r"[-\N{MINUS SIGN}]?(0|[1-9]\d{0,14})([.,]\d+)?", re.ASCII)
 # A number with a larger exponent may be an id that a spreadsheet rounded.
 _SMALL_SCIENTIFIC = re.compile(r"-?\d[.,]\d+[Ee](-\d\d|\+0\d)", re.ASCII)
-_EXACT_BELOW = 10**15
+# A spreadsheet keeps 15 digits of a number.
+EXACT_BELOW = 10**15
 _JSON_KINDS = {float: "a fraction", bool: "true or false", list: "an array", dict: "an object"}
 
 
@@ -150,7 +151,7 @@ class Cells:
         """These only describe a record, so no value of theirs is a reason to reject it."""
         if isinstance(cell, bytes):
             cell = cell.decode(errors="surrogateescape")
-        if not (type(cell) is str or (type(cell) is int and abs(cell) < _EXACT_BELOW)):
+        if not (type(cell) is str or (type(cell) is int and abs(cell) < EXACT_BELOW)):
             return None
         text = _CONTROL.sub(" ", str(cell)).strip(BLANKS)[:MAX_NOTE_CHARACTERS].rstrip(BLANKS)
         if text in self.missing(field):
@@ -222,7 +223,7 @@ def _whole(number: float) -> int | float | None:
     """pandas turns a column of integers into floats once it has a gap, and writes NaN for the gap."""
     if math.isnan(number):
         return None
-    return int(number) if number.is_integer() and abs(number) < _EXACT_BELOW else number
+    return int(number) if number.is_integer() and abs(number) < EXACT_BELOW else number
 
 
 def _ids(cell: Any) -> list[str]:
@@ -249,7 +250,7 @@ def _id(cell: Any) -> str:
 
 
 def _text(cell: Any) -> str:
-    if type(cell) is float and not abs(cell) < _EXACT_BELOW:
+    if type(cell) is float and not abs(cell) < EXACT_BELOW:
         raise RejectError("bad_number", f"{cell} is not an exact number")
     return str(cell).lower() if type(cell) in (float, bool) else _id(cell)
 

@@ -11,12 +11,12 @@ from adflow.formats.rejects import RejectError
 
 MAX_RECORD_BYTES = 128 * 1024
 MAX_LINES_IN_VALUE = 50_000
+MAX_LINES_IN_CELL = 50
 
 # Confluent's framing puts a zero byte and the schema's id, in four bytes, before the body.
-_FRAME_BYTES = 5
+FRAME_BYTES = 5
 _JSON_BODY = re.compile(rb'\s*\{\s*["}]')
 _LINE_END = re.compile(rb"\r\n?|\n")
-_MAX_LINES_IN_CELL = 50
 
 
 def decode(value: bytes | None) -> str:
@@ -40,11 +40,11 @@ def unframe(value: bytes) -> bytes:
     """The JSON inside a value in Confluent's framing, or any other value as it is. Raises RejectError."""
     if not _is_framed(value):
         return value
-    if _JSON_BODY.match(value, _FRAME_BYTES):
-        return value[_FRAME_BYTES:]
+    if _JSON_BODY.match(value, FRAME_BYTES):
+        return value[FRAME_BYTES:]
     raise RejectError(
         "unknown_schema",
-        f"starts like Avro or Protobuf with schema {int.from_bytes(value[1:_FRAME_BYTES])} of a schema "
+        f"starts like Avro or Protobuf with schema {int.from_bytes(value[1:FRAME_BYTES])} of a schema "
         "registry; set ADFLOW_SCHEMA_REGISTRY",
     )
 
@@ -64,14 +64,14 @@ def split_lines(value: bytes) -> list[bytes]:
     records, start = [], 0
     while start < len(lines):
         has_open_quote = lines[start].count(b'"') % 2 and not lines[start].startswith(b"{")
-        span = _quoted_span(lines[start : start + _MAX_LINES_IN_CELL]) if has_open_quote else 1
+        span = _quoted_span(lines[start : start + MAX_LINES_IN_CELL]) if has_open_quote else 1
         records.append(b"\n".join(lines[start : start + span]))
         start += span
     return records
 
 
 def _is_framed(value: bytes) -> bool:
-    return len(value) >= _FRAME_BYTES and value[0] == 0
+    return len(value) >= FRAME_BYTES and value[0] == 0
 
 
 def _is_one_json_value(value: bytes, lines: list[bytes]) -> bool:

@@ -59,7 +59,7 @@ class _Note(IntEnum):
 async def fence_all(topology: Topology) -> None:
     """When this returns, no earlier owner of any shard can commit, and none has left a record open."""
     settings = topology.settings
-    ids = [_transactional_id(settings, shard) for shard in range(settings.partitions)]
+    ids = [transactional_id_of(settings, shard) for shard in range(settings.partitions)]
     async with asyncio.timeout(_FENCE_TIMEOUT_S), connected(settings, new_admin(settings)) as admin:
         await _fence_and_repair(Transactions(admin), topology, ids)
 
@@ -126,7 +126,7 @@ async def writing(topology: Topology, shard: int) -> AsyncIterator[Writer]:
         transactions = Transactions(admin)
         # Kafka refuses a transaction for the few milliseconds in which it completes the one before.
         client = new_producer(
-            settings, transactional_id=_transactional_id(settings, shard), retry_backoff_ms=20
+            settings, transactional_id=transactional_id_of(settings, shard), retry_backoff_ms=20
         )
         try:
             name = patches.transactional_id(client)
@@ -266,5 +266,5 @@ def _name(transaction: OpenTransaction) -> str:
     return f"{transaction.partition.topic} partition {transaction.partition.partition}"
 
 
-def _transactional_id(settings: Settings, shard: int) -> str:
+def transactional_id_of(settings: Settings, shard: int) -> str:
     return f"{settings.app_id}-{shard}"

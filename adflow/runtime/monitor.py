@@ -12,6 +12,7 @@ from typing import Any
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import RecordsToDelete
 
+from adflow.runtime.fencing import transactional_id_of
 from adflow.runtime.inputs import Inputs
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.reader import Reader
@@ -169,7 +170,7 @@ class Monitor:
         if not (has_committed and self._poll_loop.inputs) or time.monotonic() < self._check_clock_at:
             return
         self._check_clock_at = time.monotonic() + _CLOCK_CHECK_S
-        name = f"{self._poll_loop.inputs[0].settings.app_id}-{min(self._poll_loop.shards)}"
+        name = transactional_id_of(self._poll_loop.inputs[0].settings, min(self._poll_loop.shards))
         try:
             coordinator = await patches.transaction_coordinator(self._admin, name)
             answer = await patches.send_request(

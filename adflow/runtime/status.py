@@ -1,4 +1,4 @@
-"""A worker's status. The main loop writes it, and the HTTP thread reads it.
+"""A worker's status. The HTTP thread reads it. The main loop writes it, and a source's agent its warnings.
 
 The names of the fields are keys of `/api/status`, so they may not change.
 """

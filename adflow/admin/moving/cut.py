@@ -16,12 +16,12 @@ from aiokafka import TopicPartition, errors
 
 from adflow.admin.app import App, Offsets
 from adflow.errors import UnavailableError
+from adflow.runtime.fencing import transactional_id_of
 from adflow.runtime.kafka import patches
-from adflow.runtime.kafka.transactions import OpenTransaction, Transactions
+from adflow.runtime.kafka.transactions import ID_NOT_FOUND, OpenTransaction, Transactions
 
 _PATIENCE_S = 120
 _MAX_PAUSE_S = 0.02
-_ID_NOT_FOUND = 105
 
 
 class Cut(NamedTuple):
@@ -83,7 +83,7 @@ async def _try_cut(app: App) -> Cut | str:
 async def _coordinators(app: App) -> dict[int, list[str]]:
     ids = defaultdict(list)
     for shard in range(app.settings.partitions):
-        name = f"{app.settings.app_id}-{shard}"
+        name = transactional_id_of(app.settings, shard)
         ids[await patches.transaction_coordinator(app.admin, name)].append(name)
     return ids
 
@@ -96,7 +96,7 @@ async def _states(app: App, coordinators: Mapping[int, list[str]]) -> dict[str, 
     answers: list[Any] = await asyncio.gather(*asked)
     states = {}
     for found in (each for answer in answers for each in answer.to_object()["transactions"]):
-        if found["error"] not in (0, _ID_NOT_FOUND):
+        if found["error"] not in (0, ID_NOT_FOUND):
             raise errors.for_code(found["error"])(found["id"])
         states[found["id"]] = _State(*(found[name] for name in _State._fields))
     return states

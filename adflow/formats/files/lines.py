@@ -13,12 +13,11 @@ import webencodings
 
 from adflow.errors import UserError
 from adflow.formats.files.opening import MIB, Part
-from adflow.formats.values import MAX_RECORD_BYTES, is_json
+from adflow.formats.values import MAX_LINES_IN_CELL, MAX_RECORD_BYTES, is_json
 
 BLOCK_CHARACTERS = 2 * MIB
 _BLOCK_LINES = 100_000
 _MAX_LINE_CHARACTERS = 256 * MIB
-_MAX_LINES_IN_CELL = 50
 # All that a spreadsheet writes for an empty row, and DOS at the end of a file.
 _FILLER = ' \t,;"\x01\x1a'
 _BINARY = re.compile(r"[\x00\x05-\x08\x0e-\x19]")
@@ -99,7 +98,7 @@ def _read_block(name: str, file: TextIO) -> str:
     text = file.read(BLOCK_CHARACTERS) + _rest_of_line(name, file)
     # An odd number of quotes may mean that the block ends inside a quoted cell, so read on to its end.
     quotes = text.count('"')
-    for _ in range(_MAX_LINES_IN_CELL):
+    for _ in range(MAX_LINES_IN_CELL):
         if quotes % 2 == 0:
             break
         line = _rest_of_line(name, file)
@@ -125,7 +124,7 @@ def _join_quoted_breaks(lines: list[str], separators: str) -> None:
     """Put each record that spans lines on the first of them, and leave the others empty."""
     for index in [index for index, line in enumerate(lines) if line.count('"') % 2]:
         if lines[index]:
-            span = _record_span(lines[index : index + _MAX_LINES_IN_CELL], separators)
+            span = _record_span(lines[index : index + MAX_LINES_IN_CELL], separators)
             lines[index : index + span] = ["\n".join(lines[index : index + span]), *[""] * (span - 1)]
 
 

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from adflow.errors import UserError
+from adflow.formats.cells import EXACT_BELOW
 from adflow.formats.files import lines
 from adflow.formats.files.lines import Block
 from adflow.formats.files.opening import MIB, Part, damage_named
@@ -22,8 +23,6 @@ _MAX_HELD_BYTES = 128 * MIB
 _NOT_HELD = ("xl/worksheets/", "xl/media/", "xl/pivotCache/")
 _MAX_ROWS = 1_048_576
 _BLOCK_ROWS = 2000
-# A spreadsheet keeps 15 digits of a number.
-_EXACT_BELOW = 10**15
 _NEEDS_QUOTES = re.compile(r'[\t\r\n"{]')
 
 
@@ -77,6 +76,6 @@ def _cell_text(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
         # The exponent makes the parser reject a long id whose last digits the spreadsheet has lost.
-        return f"{value:.0f}" if abs(value) < _EXACT_BELOW else f"{value:.14E}"
+        return f"{value:.0f}" if abs(value) < EXACT_BELOW else f"{value:.14E}"
     text = str(value)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

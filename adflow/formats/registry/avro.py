@@ -8,7 +8,8 @@ from typing import Any
 from fastavro import parse_schema, schemaless_reader
 
 from adflow.formats.avro_schema import check_schema
-from adflow.formats.registry.client import FRAME_BYTES, Registered
+from adflow.formats.registry.client import Registered
+from adflow.formats.values import FRAME_BYTES
 
 # A longer value can unpack to much memory, so its unused fields are dropped at once.
 _SMALL_BYTES = 1024

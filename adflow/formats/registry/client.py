@@ -9,8 +9,6 @@ from adflow.http_client import JsonServer
 from adflow.settings import Settings
 from adflow.tls import client_context
 
-# A value starts with a zero byte and its schema's id in four.
-FRAME_BYTES = 5
 _SETTING = "ADFLOW_SCHEMA_REGISTRY"
 _MAX_REFERENCES = 200
 # The registry's own codes for a missing subject, version and schema. A bare 404 means a wrong URL.

@@ -11,11 +11,11 @@ from adflow.errors import UnavailableError
 from adflow.formats.record import Record
 from adflow.formats.records import Layout
 from adflow.formats.registry.avro import AvroReader
-from adflow.formats.registry.client import FRAME_BYTES, Registered, RegistryClient
+from adflow.formats.registry.client import Registered, RegistryClient
 from adflow.formats.registry.protobuf import ProtobufReader
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
-from adflow.formats.values import MAX_RECORD_BYTES, unframe
+from adflow.formats.values import FRAME_BYTES, MAX_RECORD_BYTES, unframe
 from adflow.settings import Settings
 
 # Once a batch has this many ids that the registry lacks, its other new ids are not looked up.

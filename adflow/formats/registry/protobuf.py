@@ -1,7 +1,7 @@
 """Protobuf values to objects, which have the field names of the .proto file."""
 
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from io import BytesIO
 from operator import attrgetter
 from typing import Any
@@ -10,15 +10,16 @@ from fastavro import schemaless_reader
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
-from adflow.formats.registry.client import FRAME_BYTES, Registered
+from adflow.formats.registry.client import Registered
 from adflow.formats.registry.descriptors import load_file
 from adflow.formats.rejects import RejectError
+from adflow.formats.times import EPOCH
+from adflow.formats.values import FRAME_BYTES
 
 # An empty message takes two bytes, and stands for a default in each of its fields.
 MAX_VALUES = 100_000
 _MAX_INDEXES = 32
 _MAX_PREFIXES = 100
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _Convert = Callable[[Any], Any]
 
@@ -105,7 +106,7 @@ class ProtobufReader:
         if not (kind := field.message_type):
             return None
         if kind.full_name == "google.protobuf.Timestamp":
-            return lambda time: _EPOCH + timedelta(0, time.seconds, time.nanos // 1000)
+            return lambda time: EPOCH + timedelta(0, time.seconds, time.nanos // 1000)
         if kind.file.name == "google/protobuf/wrappers.proto":
             return attrgetter("value")
         if kind.file.name == "google/protobuf/struct.proto":

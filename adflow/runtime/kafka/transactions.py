@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 _FIRST_RETRY_S = 0.005
 _MAX_RETRY_S = 0.25
-_ID_NOT_FOUND = 105
+ID_NOT_FOUND = 105
 _READ_UNCOMMITTED, _READ_COMMITTED = 0, 1
 _LATEST = -1
 
@@ -72,7 +72,7 @@ class Transactions:
         """None for an id that was never used, or that has expired."""
         request = patches.DescribeTransactions([transactional_id], {})
         [found] = (await self._ask_coordinator(transactional_id, request))["transactions"]
-        if found["error"] == _ID_NOT_FOUND:
+        if found["error"] == ID_NOT_FOUND:
             return None
         _raise_for(found["error"], transactional_id)
         return Producer(transactional_id, *(found[name] for name in Producer._fields[1:]))
