@@ -1,6 +1,7 @@
 """Rows on each store behave as a dict does."""
 
 import random
+import re
 from contextlib import closing
 
 import pytest
@@ -58,6 +59,18 @@ def test_the_last_write_of_a_key_wins(tmp_path):
     with closing(RocksStore(tmp_path, 16)) as store:
         store.write([b"b", b"a", b"b", b"a", b"c", b"c"], [b"2", b"1", b"1", None, None, b"3"])
         assert store.get_many([b"c", b"a", b"b", b"c"]) == [b"3", None, b"1", b"3"]
+
+
+def test_a_reopened_store_keeps_its_compaction_filters_and_cache(tmp_path):
+    def opened_with():
+        with closing(RocksStore(tmp_path, 64)) as store:
+            store.write([b"a"], [b"1"])
+        # RocksDB begins a new log at each opening, and lists there the options that are in force.
+        log = (tmp_path / "LOG").read_text()
+        names = ("Options.disable_auto_compactions", "filter_policy", "capacity")
+        return [re.search(rf" {name} ?: (\w+)", log)[1] for name in names]
+
+    assert opened_with() == opened_with() == ["0", "bloomfilter", str(16 << 20)]
 
 
 @pytest.mark.parametrize("values", [[], [None], VALUES])

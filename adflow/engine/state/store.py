@@ -91,7 +91,11 @@ class RocksStore:
     def __init__(self, path: Path, cache_mb: int, *, read_only: bool = False) -> None:
         _raise_open_file_limit()
         access = rocksdict.AccessType.read_only() if read_only else rocksdict.AccessType.read_write()
-        self._db: Any = rocksdict.Rdict(str(path), _options(cache_mb), access_type=access)
+        options = _options(cache_mb)
+        # For a column family that is not named here, rocksdict takes the options that were saved in the
+        # folder. Those have no filter and no shared cache, and after `close` they have no compaction.
+        families = {"default": options}
+        self._db: Any = rocksdict.Rdict(str(path), options, column_families=families, access_type=access)
 
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
         values: list[bytes | None] = self._db.get(keys)
