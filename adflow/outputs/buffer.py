@@ -43,10 +43,8 @@ class WriteBuffer:
         room = _STEP_ROWS
         for table, rows in self._rows.items():
             weight = self._spec.tables[table]
-            keys, start = (
-                sorted(rows),
-                0,
-            )  # The keys are sorted, so that one write touches few pages of the server's index.
+            # The keys are sorted, so that one write touches few pages of the server's index.
+            keys, start = sorted(rows), 0
             while part := keys[start : start + max(1, room // weight)]:
                 step[table] = {key[1:].decode(): (value := rows[key]) and orjson.loads(value) for key in part}
                 start += len(part)

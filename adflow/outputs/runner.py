@@ -1,6 +1,7 @@
 """Keeps one sink's output up to date for as long as the worker holds its shards, whatever the output does."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any
@@ -113,6 +114,7 @@ class SinkRunner:
         self._status = status
         self._stored = stored
         self._tick_at = 0.0
+        self._tick_steps: deque[Updates] = deque()
 
     @property
     def _offsets(self) -> Offsets:
@@ -180,21 +182,28 @@ class SinkRunner:
                 await listener.wait_for_rows(self._tick_at - now)
             elif now < due_at and len(listener.buffer) < _FLUSH_ROWS:
                 self._status.working(self._offsets, catching_up=backlogged)
-                await asyncio.sleep(min(due_at - now, _BACKLOG_POLL_S))
+                await asyncio.sleep(min(due_at - now, self._tick_at - now, _BACKLOG_POLL_S))
             else:
                 await self._flush(listener.take(), self._committed)
                 self._status.current(now)
                 written_at = monotonic()
 
     async def _tick(self) -> bool:
-        """Once a second, look for another writer and run the sink's tick. Says whether it was time to."""
+        """Once a second, look for another writer and run the sink's tick. Says whether it was time to.
+
+        A call writes one of the tick's steps, so that commits need not wait for them all. The tick stays due
+        until the last is written.
+        """
         if monotonic() < self._tick_at:
             return False
-        if await self._sink.offsets() != self._stored:
-            raise OffsetsMovedError
-        for step in await self._sink.tick():
-            await self._write(step, self._offsets)
-        self._tick_at = monotonic() + _TICK_S
+        if not self._tick_steps:
+            if await self._sink.offsets() != self._stored:
+                raise OffsetsMovedError
+            self._tick_steps.extend(await self._sink.tick())
+        if self._tick_steps:
+            await self._write(self._tick_steps.popleft(), self._offsets)
+        if not self._tick_steps:
+            self._tick_at = monotonic() + _TICK_S
         return True
 
     async def _flush(self, buffer: WriteBuffer, offsets: Offsets) -> None:

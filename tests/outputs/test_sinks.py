@@ -1,15 +1,22 @@
 """The sinks on real servers, over tables whose clock the test moves."""
 
+import asyncio
+from dataclasses import replace
+
 import pytest
 
 from adflow.engine.driver import Driver
+from adflow.engine.state.shard import Changes
 from adflow.engine.topology import build_topology
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.clicks.tables import COUNTS, TOP_ADS, TREND
+from adflow.jobs.clicks.tables import COUNTS, TOP_ADS, TREND, USERS
 from adflow.outputs.mysql.sink import mysql_sinks
 from adflow.outputs.redis import sink as redis_sink
+from adflow.outputs.runner import SinkRunner
 from adflow.outputs.sink import OffsetsMovedError, SinkOffset, new_stamp
+from adflow.outputs.status import SinkStatus
+from adflow.runtime.state_directory import Checkpoint
 from adflow.runtime.task_context import TaskContext
 from tests.outputs.contents import in_redis
 
@@ -33,11 +40,12 @@ def driver(app, monkeypatch):
 @pytest.fixture
 def context(driver):
     stores = {index: shard.store for index, shard in driver.shards.items()}
-    return TaskContext(driver.topology, "epoch", stores, {}, None, {})
+    checkpoints = {index: Checkpoint("epoch", {"results": 0}, START_MS) for index in stores}
+    return TaskContext(driver.topology, "epoch", stores, checkpoints, None, {})
 
 
-def click(driver, count):
-    lines = [f"{driver.now_ms()},p,c,u{n},1".encode() for n in range(count)]
+def click(driver, count, ads=1):
+    lines = [f"{driver.now_ms()},p,c,u{n},{n % ads + 1}".encode() for n in range(count)]
     driver.feed(
         "route", Layout(CLICK, driver.settings).parse("clicks", 0, range(count), lines, driver.now_ms())
     )
@@ -70,6 +78,31 @@ async def test_the_last_hour_slides_and_drains_with_no_traffic(app, driver, cont
         assert await after(1) == {"1": '[{"01:10":2}]'}
         assert await after(39) == {"1": '[{"01:10":2}]'}
         assert await after(1) is None
+
+
+async def test_a_commit_does_not_wait_for_the_whole_slide(app, driver, context, monkeypatch):
+    click(driver, 1000, ads=1000)
+    spec = replace(redis_sink.redis_sinks(context.settings)[0], pause_s=0)
+    ban = Changes(USERS, [f"{USERS.code}bot".encode()], [b'{"banned_from":"2020-11-01"}'])
+    # After each write: the ads in the hash, and whether the ban is there.
+    states = asyncio.Queue()
+    async with spec.open(context) as sink:
+        plain_write = sink.write
+
+        async def write_and_commit(*args):
+            await plain_write(*args)
+            found = in_redis(app)
+            if "ads:blacklist" not in found:
+                context.commit_listeners[0](0, [ban])
+            states.put_nowait((len(found["last:ads:hour:count"]), "ads:blacklist" in found))
+
+        monkeypatch.setattr(sink, "write", write_and_commit)
+        runner = SinkRunner(spec, context, sink, SinkStatus(spec, context), await sink.offsets())
+        async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(runner.run())
+            seen = [await states.get() for _ in range(5)]
+            running.cancel()
+    assert seen == [(250, False), (250, True), (500, True), (750, True), (1000, True)]
 
 
 async def test_a_local_minute_that_occurs_twice_is_two_rows(app, driver, context):

@@ -33,7 +33,8 @@ for _, offset in ipairs(offsets) do redis.call('HSET', KEYS[1], offset[1], offse
 return 1
 """
 _SCAN_ROWS = 2000
-_STEP_KEYS = 1000
+# A step of a slide holds the event loop for about 20 ms, and a commit may have to wait for it.
+_STEP_KEYS = 250
 
 
 class RedisSink:
