@@ -52,6 +52,24 @@ async def test_only_a_patched_consumer_returns_raw_records(app, partition, monke
     assert verdicts == [True]
 
 
+async def test_a_quiet_topic_does_not_hold_up_a_busy_one(app, partition):
+    settings, quiet = app.settings(), TopicPartition(f"{partition.topic}.quiet", 0)
+    app.topics.create(quiet.topic)
+    # Unpatched, a fetch of the quiet topic alone would outlast the test.
+    consumer = new_consumer(settings, fetch_max_wait_ms=600_000, request_timeout_ms=700_000)
+    async with connected(settings, new_producer(settings)) as producer, connected(settings, consumer):
+        patches.shorten_partial_fetches(consumer, 50)
+        consumer.assign([partition, quiet])
+        consumer.seek(partition, 0)
+        consumer.seek(quiet, 0)
+        async with asyncio.timeout(60):
+            for value in b"first", b"second":
+                await producer.send_and_wait(partition.topic, value)
+                await patches.fetch_waiter(consumer)
+                await asyncio.sleep(0.3)
+                assert (await consumer.getone()).value == value
+
+
 def test_a_marker_that_compaction_emptied_is_no_abort():
     assert not patches._is_abort_marker(iter([]))
     with pytest.raises(errors.KafkaError):  # or the patch is no longer needed

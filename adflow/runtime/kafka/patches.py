@@ -153,6 +153,22 @@ def _is_abort_marker(batch: Any) -> bool:
     return record is not None and fetcher.ControlRecord.parse(record.key) == fetcher.ABORT_MARKER
 
 
+def shorten_partial_fetches(consumer: Any, wait_ms: int) -> None:
+    """Make a started consumer wait only this long in a fetch that leaves out some partitions.
+
+    Once a partition's records have lain untaken for 100 ms, aiokafka fetches the broker's other partitions
+    alone. It sends a broker one fetch at a time, so if those are quiet, the busy one waits with them.
+    """
+    fetching = consumer._fetcher
+    plan, usual_ms = fetching._get_actions_per_node, fetching._fetch_max_wait_ms
+
+    def plan_fetches(assignment: Any) -> Any:
+        fetching._fetch_max_wait_ms = wait_ms if fetching._records else usual_ms
+        return plan(assignment)
+
+    fetching._get_actions_per_node = plan_fetches
+
+
 def fetch_waiter(consumer: Any) -> asyncio.Future[None]:
     """A future that is done when the consumer holds fetched records. Cancel it when you stop waiting."""
     waiter: asyncio.Future[None] = consumer._fetcher._create_fetch_waiter()

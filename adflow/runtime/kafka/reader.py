@@ -18,6 +18,7 @@ _MIB = 1 << 20
 MAX_TAKE_BYTES = 32 * _MIB
 # A fetch stays compressed until its records are taken, so `take` adds up their size after this many at most.
 _STEP_RECORDS = 256
+_PARTIAL_FETCH_MS = 50
 _value = attrgetter("value")
 
 
@@ -142,11 +143,13 @@ async def reading(settings: Settings, fetch_mb: int = 8, **options: Any) -> Asyn
         max_partition_fetch_bytes=fetch_mb * _MIB // 2,
         # Only an idle reader waits this long, since Kafka answers as soon as it has a record.
         fetch_max_wait_ms=1000,
-        consumer_timeout_ms=1000,
+        # aiokafka can miss the end of a fetch, and then sends the next one only after this time.
+        consumer_timeout_ms=200,
         **options,
     )
     async with connected(settings, consumer):
         patches.use_raw_records(consumer)
+        patches.shorten_partial_fetches(consumer, _PARTIAL_FETCH_MS)
         yield Reader(consumer)
 
 
