@@ -5,7 +5,9 @@ from contextlib import ExitStack, chdir, contextmanager
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support", "tests.jobs.clicks.world", "tests.jobs.clicks.judging.world")
+pytest.register_assert_rewrite(
+    "tests.support", "tests.outputs.contents", "tests.jobs.clicks.world", "tests.jobs.clicks.judging.world"
+)
 
 from tests.support import App, Servers  # noqa: E402
 from tests.support.install import Installs  # noqa: E402

@@ -69,7 +69,9 @@ def avro(schema, value):
     return body.getvalue()
 
 
-CLICK = frame(1, avro(AVRO, {"time": TIME_MS, "user": "7", "ad": "b", "id": "no uuid", "tags": []}))
+# The id is written as a plain string, since fastavro refuses to write a bad UUID.
+UNCHECKED = AVRO | {"fields": [f | {"type": "string"} if f["name"] == "id" else f for f in AVRO["fields"]]}
+CLICK = frame(1, avro(UNCHECKED, {"time": TIME_MS, "user": "7", "ad": "b", "id": "no uuid", "tags": []}))
 ROW = (TIME_MS, "unknown", "unknown", "7", "b")
 
 
@@ -209,7 +211,7 @@ async def test_damaged_values_never_raise_or_spoil_their_neighbours(registry, pr
     nested = proto_click(
         time=time, user="7", city={"others": [{"user": "8"}]}, province={"a": [1, {"b": None}]}
     )
-    tagged = avro(AVRO, {"time": TIME_MS, "user": None, "ad": "a", "id": "", "tags": [{"a": 1}, {}]})
+    tagged = avro(UNCHECKED, {"time": TIME_MS, "user": None, "ad": "a", "id": "", "tags": [{"a": 1}, {}]})
     seeds = [CLICK, plain, frame(1, tagged), frame(2, b"\0" + nested.SerializeToString())]
     clicks, random, reasons = decoder(registry.url), Random(2), set()
     for _ in range(20):
