@@ -24,6 +24,7 @@ from adflow.faust import patches
 from adflow.faust.tables import declare_table
 from adflow.faust.user_app import UserApp
 from adflow.faust.worker import FaustWorker
+from adflow.runtime import watchdog
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.tasks import cancel, run_in_thread
 from adflow.runtime.worker import Worker
@@ -62,6 +63,7 @@ class _Rounds(faust.Service):
         if self._running:
             await asyncio.wait([self._running], timeout=_STOP_TIMEOUT_S)
             await cancel([self._running])
+        watchdog.limit_exit(int(self._app.crashed))
 
     async def _run(self) -> None:
         try:

@@ -4,6 +4,7 @@ import asyncio
 import faulthandler
 import logging
 import os
+import threading
 from collections.abc import Callable
 
 log = logging.getLogger(__name__)
@@ -13,6 +14,8 @@ _BEAT_S = 5.0
 _BLOCKED_S = 120.0
 # Every wait for Kafka ends well within this time, and is then begun again.
 _IDLE_S = 300.0
+# Faust's own shutdown takes about 2 s.
+_EXIT_S = 4.0
 
 
 def watch(signs_of_life: Callable[[], object], on_beat: Callable[[], None]) -> None:
@@ -35,3 +38,16 @@ def watch(signs_of_life: Callable[[], object], on_beat: Callable[[], None]) -> N
         loop.call_later(_BEAT_S, beat, signs, idle_s)
 
     beat(None, 0)
+
+
+def limit_exit(code: int) -> None:
+    """End the process soon, even if a library's shutdown waits. Call it once all that matters is closed."""
+
+    def end() -> None:
+        log.warning("Exiting, though Faust has not finished stopping; a request may still be open")
+        logging.shutdown()
+        os._exit(code)
+
+    timer = threading.Timer(_EXIT_S, end)
+    timer.daemon = True
+    timer.start()
