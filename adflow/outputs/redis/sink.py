@@ -33,7 +33,7 @@ for _, offset in ipairs(offsets) do redis.call('HSET', KEYS[1], offset[1], offse
 return 1
 """
 _SCAN_ROWS = 2000
-# A step of a slide holds the event loop for about 20 ms, and a commit may have to wait for it.
+# A step of a slide is small, since it holds the event loop and a commit may have to wait for it.
 _STEP_KEYS = 250
 
 
