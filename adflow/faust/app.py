@@ -7,7 +7,6 @@ they commit, and can end a recovery early: see docs/internals/architecture.md.
 import asyncio
 import gc
 import logging
-import os
 from collections.abc import AsyncIterable, Callable
 from functools import partial
 from typing import Any, NoReturn, cast
@@ -70,9 +69,8 @@ class _Rounds(faust.Service):
             await self._app.worker.run(str(self._app.conf.canonical_url), self._run_batch, self._stop)
         except Exception as error:
             log.critical("%s", error, exc_info=not isinstance(error, UserError))
-            logging.shutdown()
             # The worker has closed all that matters. Faust's own exit would bury the cause under tracebacks.
-            os._exit(1)
+            watchdog.exit_now(1)
 
     async def _run_batch(self, batch: Batch) -> None:
         app, done = self._app, self.loop.create_future()

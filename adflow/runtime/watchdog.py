@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from typing import NoReturn
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,7 @@ def watch(signs_of_life: Callable[[], object], on_beat: Callable[[], None]) -> N
         if idle_s >= _IDLE_S:
             waits = sorted({str(task.get_stack()[-1:]) for task in asyncio.all_tasks()})
             log.critical("Exiting, as the worker has done nothing for %.0f s. It waits at %s", idle_s, waits)
-            logging.shutdown()
-            os._exit(1)
+            exit_now(1)
         loop.call_later(_BEAT_S, beat, signs, idle_s)
 
     beat(None, 0)
@@ -45,9 +45,14 @@ def limit_exit(code: int) -> None:
 
     def end() -> None:
         log.warning("Exiting, though Faust has not finished stopping; a request may still be open")
-        logging.shutdown()
-        os._exit(code)
+        exit_now(code)
 
     timer = threading.Timer(_EXIT_S, end)
     timer.daemon = True
     timer.start()
+
+
+def exit_now(code: int) -> NoReturn:
+    """Flush the log and end the process, with no other clean-up."""
+    logging.shutdown()
+    os._exit(code)
