@@ -14,8 +14,8 @@ from aiokafka.admin import RecordsToDelete
 
 from adflow.runtime.fencing import transactional_id_of
 from adflow.runtime.inputs import Inputs
-from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.reader import Reader
+from adflow.runtime.kafka.transactions import Transactions
 from adflow.runtime.membership import Membership
 from adflow.runtime.poll_loop import PollLoop
 from adflow.runtime.status import WorkerStatus
@@ -172,16 +172,12 @@ class Monitor:
         self._check_clock_at = time.monotonic() + _CLOCK_CHECK_S
         name = transactional_id_of(self._poll_loop.inputs[0].settings, min(self._poll_loop.shards))
         try:
-            coordinator = await patches.transaction_coordinator(self._admin, name)
-            answer = await patches.send_request(
-                self._admin, patches.DescribeTransactions([name], {}), coordinator
-            )
+            producer = await Transactions(self._admin).describe(name)
         except (errors.KafkaError, NotImplementedError):
             return
-        [transaction] = answer.to_object()["transactions"]
-        if transaction["error"] or transaction["start_ms"] <= 0:
+        if producer is None or producer.start_ms <= 0:
             return
-        minutes = (time.time() * 1000 - transaction["start_ms"]) / 60_000
+        minutes = (time.time() * 1000 - producer.start_ms) / 60_000
         side, effect = (
             ("ahead of", "Days close and expire too early, and their records are then rejected as late")
             if minutes > 0

@@ -29,6 +29,8 @@ class Producer(NamedTuple):
     timeout_ms: int
     # Kafka's name for the state of the last transaction, such as Ongoing or CompleteCommit.
     state: str = "Empty"
+    # When that transaction began, by the coordinator's clock.
+    start_ms: int = -1
 
 
 class OpenTransaction(NamedTuple):
