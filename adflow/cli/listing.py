@@ -9,12 +9,11 @@ import click
 
 from adflow.cli.render import Row, print_csv, print_json_listing, print_table, show, warn
 from adflow.cli.rows import local_time, with_times
+from adflow.engine.days.dates import name_days
 from adflow.engine.queries.parameters import Answer
 
 F = TypeVar("F", bound=Callable[..., Any])
 Form = Literal["table", "json", "csv"]
-
-_MAX_NAMED_DAYS = 4
 
 
 def filter_option(name: str, help_text: str, metavar: str | None = None) -> Callable[[F], F]:
@@ -74,7 +73,7 @@ def print_listing(
 def why_empty(answer: Answer, usual: str) -> str:
     """What to print for an answer with no rows. It must not say "none" of a day whose results are gone."""
     if expired := answer.get("expired"):
-        return f"Nothing to show. The detail of {_name_days(expired)} is gone."
+        return f"Nothing to show. The detail of {name_days(expired)} is gone."
     return usual
 
 
@@ -98,10 +97,10 @@ def _footer(answer: Answer) -> Iterator[str]:
     zone = answer["timezone"]
     days = [day for day in answer.get("days", []) if "closes_ms" in day]
     if final := [day["day"] for day in days if day["final"]]:
-        yield f"Final: {_name_days(final)}."
+        yield f"Final: {name_days(final)}."
     if still_open := [day for day in days if not day["final"]]:
         closes = local_time(max(day["closes_ms"] or 0 for day in still_open) or None, zone)
-        names = _name_days([day["day"] for day in still_open])
+        names = name_days([day["day"] for day in still_open])
         yield f"Still open, so the numbers may change: {names}" + (f" (until {closes})." if closes else ".")
     empty_days = answer.get("empty_days", [])
     if closed := [run for run in empty_days if run["final"]]:
@@ -114,19 +113,15 @@ def _footer(answer: Answer) -> Iterator[str]:
     if expired := answer.get("expired"):
         yield describe_expired(expired)
     if valid_only := answer.get("valid_only"):
-        yield f"Stored by release 1, so only valid clicks are known by hour: {_name_days(valid_only)}."
+        yield f"Stored by release 1, so only valid clicks are known by hour: {name_days(valid_only)}."
     as_of = answer.get("as_of")
     fresh = f"Input is counted up to {as_of}." if as_of else "The workers have not caught up with the input."
     yield f"Times are in {zone}. {fresh}"
 
 
 def describe_expired(days: list[str]) -> str:
-    return f"Gone after ADFLOW_HISTORY_DAYS, and left out: {_name_days(days)}."
+    return f"Gone after ADFLOW_HISTORY_DAYS, and left out: {name_days(days)}."
 
 
 def _name_runs(runs: list[Row]) -> str:
     return ", ".join(" to ".join(dict.fromkeys([run["first"], run["last"]])) for run in runs)
-
-
-def _name_days(days: list[str]) -> str:
-    return ", ".join(days) if len(days) <= _MAX_NAMED_DAYS else f"{len(days)} days, {days[0]} to {days[-1]}"

@@ -16,7 +16,7 @@ import orjson
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import RecordsToDelete
 
-from adflow.engine.state.migrations import current_format
+from adflow.engine.state.migrations import FORMAT
 from adflow.errors import UnavailableError, UserError
 from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_producer
@@ -25,7 +25,7 @@ from adflow.runtime.kafka.topics import STATE_KINDS, describe, topic_name
 from adflow.settings import Settings
 
 # The format of table rows, log records and shuffle records alike.
-FORMAT_VERSION = current_format()
+FORMAT_VERSION = FORMAT
 _START_AGAIN = "start again with another ADFLOW_APP_ID or with `adflow reset`"
 _REPLACED = "a restore or a repartition has just replaced the app's state"
 

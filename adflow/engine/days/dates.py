@@ -1,5 +1,6 @@
 """Calendar days in a time zone. A day is its ISO date, so days compare as text."""
 
+from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -8,6 +9,7 @@ from adflow.formats.schema import Row
 
 MINUTE_MS = 60_000
 DAY_MS = 86_400_000
+_NAMED_DAYS = 4
 
 
 @lru_cache(maxsize=1 << 16)
@@ -26,6 +28,11 @@ def next_day(day: str) -> str:
 def start_of(day: str, zone: ZoneInfo) -> int:
     """The day's first moment, in epoch milliseconds."""
     return int(datetime.combine(date.fromisoformat(day), time(), zone).timestamp()) * 1000
+
+
+def name_days(days: Sequence[str]) -> str:
+    """Sorted days, for a sentence."""
+    return ", ".join(days) if len(days) <= _NAMED_DAYS else f"{len(days):,} days, {days[0]} to {days[-1]}"
 
 
 def group_by_day(rows: list[Row], time_index: int, zone: ZoneInfo) -> dict[str, list[Row]]:

@@ -43,10 +43,6 @@ class Step(NamedTuple):
     weight: int = 1
 
 
-def current_format() -> int:
-    return FORMAT
-
-
 def migrate_page(shards: Iterable[Shard]) -> bool:
     """Convert the next page of rows. The caller commits and calls again, until this returns False."""
     steps = [step for of_job in declared("migrations", "STEPS").values() for step in of_job]

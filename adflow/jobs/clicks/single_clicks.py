@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from adflow.engine.days.dates import name_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page, bad_cursor, cursor_after
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Days, Id, Limit, about
@@ -17,7 +18,6 @@ from adflow.jobs.clicks.listing import FIRST_COLUMNS, ClickFilter, Listed
 from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days
 from adflow.jobs.clicks.queries.filters import AdFilter, PublisherFilter, ReasonFilter
 from adflow.jobs.clicks.queries.open_clicks import END, click_days_part, open_clicks
-from adflow.jobs.clicks.wording import name_days
 
 # A search for a few clicks among many gives a shorter page after this long.
 _PAGE_MS = 5000

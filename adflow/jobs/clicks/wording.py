@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from adflow.engine.days.dates import name_days
 from adflow.jobs.clicks.verdict import FIRST_DAY
 
-_NAMED_DAYS = 4
 _UNITS = (("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 
 
@@ -16,10 +16,6 @@ def ban_day(day: str | None) -> str | None:
 
 def since(day: str) -> str:
     return "on all open days" if day == FIRST_DAY else f"from {day}"
-
-
-def name_days(days: Sequence[str]) -> str:
-    return ", ".join(days) if len(days) <= _NAMED_DAYS else f"{len(days):,} days, {days[0]} to {days[-1]}"
 
 
 def detail_gone(days: Sequence[str], consequence: str) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from adflow.cli.render import Row, print_table, show
 from adflow.cli.rows import local_time, sparkline, with_times
-from adflow.engine.days.dates import MINUTE_MS
+from adflow.engine.days.dates import MINUTE_MS, name_days
 from adflow.engine.queries.parameters import Answer
 from adflow.jobs.clicks.rules.model import BLACKLIST
-from adflow.jobs.clicks.wording import describe_limit, name_days, since
+from adflow.jobs.clicks.wording import describe_limit, since
 
 CLICK_COLUMNS = ("day", "ad", "gross", "valid", "invalid", "final")
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import AfterValidator, Field
 
+from adflow.engine.days.dates import name_days
 from adflow.engine.queries.calendar import closed_through
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, AnyOf, Id, about, read_day
@@ -24,7 +25,6 @@ from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, describe_range, require_unexpired
 from adflow.jobs.clicks.queries.filters import AdFilter
 from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS
-from adflow.jobs.clicks.wording import name_days
 
 MAX_LINES = 500_000
 # One call to a shard reads this many rows, so that it ends within the timeout between workers.

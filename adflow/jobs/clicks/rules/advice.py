@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from adflow.engine.days.dates import name_days
 from adflow.formats.mapping import Mapping
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.rules.judging import sees_format_1
 from adflow.jobs.clicks.rules.model import Rule, RuleFile
 from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.clicks.wording import name_days
 from adflow.settings import Settings
 
 
