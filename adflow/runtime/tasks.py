@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
-_CANCEL_AGAIN_S = 3
+# In Python 3.11, `asyncio.wait_for` loses a cancellation that comes just as its work ends, and the Redis
+# client sends through it. A rebalance holds up every worker until such a task is cancelled again.
+_CANCEL_AGAIN_S = 0.25
 # Always the same thread, because malloc keeps what a thread has freed for that thread alone.
 _AGENT_THREAD = ThreadPoolExecutor(1, "adflow-agents")
 
