@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 
 import pytest
 from aiokafka import ConsumerRecord, TopicPartition, errors
@@ -108,7 +109,7 @@ async def test_a_group_member(app, partition):
 async def test_a_producer_keeps_the_epoch_that_it_is_given_and_sends_built_batches(app, partition, compress):
     settings, values = app.settings(), [b"%0100d" % number for number in range(100)]
     async with connected(settings, new_admin(settings)) as admin:
-        transactions = Transactions(admin)
+        transactions, began_ms = Transactions(admin), int(time.time() * 1000)
         given = await retrying(lambda: transactions.next_epoch(partition.topic, 12_345))
         producer = new_producer(settings, transactional_id=partition.topic)
         assert patches.transactional_id(producer) == partition.topic
@@ -117,7 +118,9 @@ async def test_a_producer_keeps_the_epoch_that_it_is_given_and_sends_built_batch
             batches = patches.build_batches(((None, value) for value in values), 1000, compress)
             for batch in batches:
                 await (await producer.send_batch(batch, partition.topic, partition=0))
-            assert await transactions.describe(partition.topic) == given._replace(state="Ongoing")
+            described = await transactions.describe(partition.topic)
+            assert described == given._replace(state="Ongoing", start_ms=described.start_ms)
+            assert began_ms <= described.start_ms <= time.time() * 1000
             [found] = await transactions.find_open([partition.topic])
             assert (found.partition, found.first_offset, found.producer_id) == (
                 partition,
