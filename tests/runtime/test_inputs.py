@@ -164,6 +164,7 @@ RIGGED = """
 import asyncio, os, time
 from adflow.errors import UnavailableError
 from adflow.formats.decoder import TextDecoder
+from adflow.runtime import decoding
 
 async def prepare(decoder, values):
     if decoder.layout.schema.prefix == "click" and os.path.exists("down"):
@@ -171,6 +172,8 @@ async def prepare(decoder, values):
         raise UnavailableError("the registry does not answer")
 
 TextDecoder.prepare = prepare
+# A worker would skip the preparing of plain text.
+decoding.TextDecoder = ()
 time.time = lambda real=time.time: real() - 3 * 3600
 from faust.cli.faust import cli
 cli()
