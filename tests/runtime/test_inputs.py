@@ -202,29 +202,6 @@ def test_a_registry_that_is_down_pauses_one_job_and_a_wrong_clock_is_named(click
     assert (worker.log.count("job is paused"), status(worker)["restarts"]) == (1, 0)
 
 
-AHEAD = """
-import time
-time.time = lambda real=time.time: real() + 3 * 3600
-from faust.cli.faust import cli
-cli()
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("has_run", [False, True])
-def test_a_clock_that_is_hours_ahead_of_kafkas_is_named_as_the_cause(click_app, has_run):
-    app = click_app(partitions=1)
-    if has_run:
-        assert app.worker().stop() == 0
-    app.send("click", clicks(5))
-    app.faust = [sys.executable, "-c", AHEAD, "-A", "adflow"]
-    worker = app.worker(wait=False)
-    until(lambda: "clock is probably an hour or more ahead" in worker.log)
-    worker.kill()
-    app.faust = None
-    expect(app.worker(), valid=5)
-
-
 def test_a_new_app_starts_from_a_time_in_any_spelling_of_a_record(click_app):
     app = click_app(partitions=1)
     app.send("click", clicks(3))
