@@ -13,9 +13,9 @@ def in_single_clicks(app, worker, recount):
     """Each click with its verdict: the open days' from the workers, and the final days' from their topic."""
     for day in recount.open_days():
         listed = every_row(worker, "/api/clicks", "clicks", day=day)
-        yield f"clicks of {day}", _counted(listed), _expected(recount, [day])
+        yield f"clicks of {day}", as_listed(listed), expected_clicks(recount, [day])
     kept = map(json.loads, app.topics.read(f"{app.id}-clicks"))
-    yield "kept clicks", _counted(kept), _expected(recount, recount.final)
+    yield "kept clicks", as_listed(kept), expected_clicks(recount, recount.final)
     figures = worker.get("/api/rules")["rules"], recount.rule_figures()
     yield "rules", *(dict(enumerate(rows)) for rows in figures)
 
@@ -47,14 +47,14 @@ def in_bills(app, worker, recount, ads):
     yield *select("ad_publisher", "ad_id", "publisher", "click_count", "invalid_count"), publishers
 
 
-def _expected(recount, days):
+def expected_clicks(recount, days):
     marks = recount.marks(days)
-    return _counted(
+    return as_listed(
         click | {"valid": not reason, "reason": reason, "marked_by": names} for click, names, reason in marks
     )
 
 
-def _counted(clicks):
+def as_listed(clicks):
     return Counter(
         json.dumps(sorted(item for item in click.items() if item[1] is not None)) for click in clicks
     )

@@ -70,7 +70,7 @@ def write_backup(path):
 
 
 @pytest.mark.parametrize(
-    "file", sorted(Path(__file__).with_name("backups").iterdir()), ids=lambda path: path.stem
+    "file", sorted(Path(__file__).with_name("backups").glob("version-*")), ids=lambda path: path.stem
 )
 def test_an_earlier_backup_restores(file, make_app, tmp_path):
     app = make_app(partitions=3, resource_dir=tmp_path, **SETTINGS)

@@ -1,7 +1,8 @@
 """Every name that a release made public is still there. Names may be added, and never taken away.
 
 `public_names.txt` has a line for each: its kind, a colon, and the name. The test writes today's names to a
-file of the same form in its temporary folder (see pytest's --basetemp). Each release adds its own from there.
+file of the same form in its temporary folder (see pytest's --basetemp). Each release adds its own from there,
+but for new tables and agents, which the manual does not promise.
 """
 
 import json
@@ -29,11 +30,15 @@ PROMISED = Path(__file__).with_name("public_names.txt").read_text("utf-8").split
 GETS = """
 ledger  days  top-ads  top-ads?by=province  counts  counts?by=ad  trend  blacklist  blacklist/bot
 blacklist/banned  near-limit  what-if?threshold=2  keywords  enrichment  rejects  status  tables  tables/users
-tables/users/row?key=bot  tables/users/stats
+tables/users/row?key=bot  tables/users/stats  clicks  bill?from={day}&to={day}  ads?ad=1
+rules  rules/file  rules/history
+rules/timeline?day={day}  rules/top?day={day}&rule=twice  counts?by=reason  counts?by=publisher
+counts?by=hour  users?contains=bot  users/bot/preview  audit  caller  sessions
 """
 # In this order: those that change something come last.
 COMMANDS = """
 report clicks click.txt
+report clicks click.txt --rules rules.toml --ads ads.csv
 report searches search.txt
 report sessions --actions action.txt --users user.txt
 report enrich measurement.txt --resources resources
@@ -44,6 +49,12 @@ top-ads
 counts
 trend
 what-if --threshold 2
+what-if --rules rules.toml
+clicks
+bill --from {day} --to {day}
+rules show
+rules history
+audit
 keywords
 sessions
 blacklist list
@@ -61,6 +72,8 @@ blacklist ban someone --reason test
 blacklist unban someone --reason test
 blacklist allow someone --reason test
 blacklist import ids.txt --reason test
+rules apply rules.toml --reason test
+forget someone --reason test
 rejects replay
 feed clicks click.txt
 feed searches search.txt
@@ -68,6 +81,7 @@ feed measurements measurement.txt
 feed actions action.txt
 feed users user.txt
 """
+RULES = '[rules.twice]\nkind = "repeat"\nby = ["user"]\nwithin = "1s"\nmode = "shadow"\n'
 FAUST_NAMES = """
 import adflow
 for kind in ("agents", "tables"):
@@ -148,7 +162,10 @@ def start_with_input(app):
     for kind, lines in inputs.items():
         write_file(app.folder, f"{kind}.txt", lines)
         app.send_lines(kind, lines)
-    worker = app.worker(resource_dir=app.folder / "resources")
+    write_file(app.folder, "ads.csv", ["ad,name,campaign,advertiser,cpc", "1,Boots,Autumn,Acme,0.40"])
+    write_file(app.folder, "rules.toml", [RULES])
+    worker = app.worker(resource_dir=app.folder / "resources", ads=app.folder / "ads.csv")
+    worker.post("/api/rules", {"text": RULES, "reason": "test"})
     worker.post("/api/blacklist/banned/ban", {"reason": "test"})
     ledger = {"read": 11, "valid": 4, "invalid": 6, "rejected": 1, "in_flight": 0}
     until(lambda: ledger.items() <= worker.get("/api/ledger")["ledger"].items())
@@ -158,12 +175,18 @@ def start_with_input(app):
     return worker
 
 
+def today(worker):
+    return worker.get("/api/days")["days"][-1]["day"]
+
+
 def answer_keys(worker):
-    for path in GETS.split():
+    for path in GETS.format(day=today(worker)).split():
         yield from json_keys(worker.get(f"/api/{path}"), f"GET /api/{path} ")
     posts = {
         "blacklist/other/ban": {"reason": "test"},
         "blacklist": {"users": ["another"], "action": "ban", "reason": "test"},
+        "rules": {"text": RULES, "reason": "test"},
+        "what-if": {"text": RULES},
         "sessions": {},
         "sessions/start": {},
     }
@@ -181,7 +204,7 @@ def printed_keys(app, worker):
         assert result.stdout, f"adflow {line}: {result.stderr} {result.exception!r}"
         return json_keys(json.loads(result.stdout), f"adflow {line} ")
 
-    for line in COMMANDS.strip().splitlines():
+    for line in COMMANDS.format(day=today(worker)).strip().splitlines():
         yield from run(line)
     worker.stop()
     yield from run(f"reset --yes --datadir {worker.datadir.name}")

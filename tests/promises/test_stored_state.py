@@ -22,11 +22,13 @@ from tests.jobs.enrichment.workload import as_rejoin, rejoin, write_file
 from tests.jobs.searches import workload as keywords
 from tests.jobs.sessions import generate
 from tests.jobs.sessions import recount as sessions
+from tests.promises import judged_clicks
+from tests.recount.bills import as_csv
 from tests.recount.clicks import Recount
 from tests.support import until, until_equal
 
 # Each version of the stored format, and a commit that writes it.
-FORMATS = {1: "24eb1c7", 2: "91f6289"}
+FORMATS = {1: "24eb1c7", 2: "00f1734"}
 
 ROOT = Path(__file__).parents[2]
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000
@@ -46,7 +48,7 @@ from tests.chaos.rigged import app
 def unpack(commit, folder):
     git = ["git", "-C", ROOT]
     if subprocess.run([*git, "cat-file", "-e", f"{commit}^{{commit}}"], capture_output=True).returncode:
-        pytest.skip(f"this copy of the repository has no commit {commit}")
+        pytest.fail(f"this copy of the repository has no commit {commit}; run git fetch --unshallow")
     archive = subprocess.run([*git, "archive", commit], capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     (folder / "earlier_release.py").write_text(LAUNCHER)
@@ -56,13 +58,16 @@ def unpack(commit, folder):
 class History:
     """An app and all that was sent to it, from which the right answers are recounted."""
 
-    def __init__(self, make_app, folder):
+    def __init__(self, make_app, folder, format_):
+        self.format = format_
         self.zone = midday_zone()
         self.now_ms = int(time.time()) * 1000
         self.final_ms, self.closing_ms = self.now_ms - 3 * DAY_MS, self.now_ms - 2 * DAY_MS
         self.resources = folder / "resources"
         self.resources.mkdir()
         write_file(folder, "areas.csv", map(",".join, AREAS.items()))
+        (folder / "ads.csv").write_text(as_csv(judged_clicks.ADS), "utf-8")
+        release_2 = {"click_fields": judged_clicks.FIELDS, "ads": folder / "ads.csv", "keep_clicks": True}
         # With so short a keep_days, a past day closes once the input that was waiting has been read.
         self.app = make_app(
             timezone=self.zone,
@@ -71,6 +76,7 @@ class History:
             areas=folder / "areas.csv",
             resource_dir=self.resources,
             mysql_user_counts=True,
+            **(release_2 if format_ >= 2 else {}),
         )
         self.random = Random(1)
         self.clicks = Recount(THRESHOLD, self.zone, AREAS)
@@ -85,12 +91,21 @@ class History:
             for user in users
             for ad in ads
         ]
+        self.send_clicks(lines)
+
+    def send_clicks(self, lines):
         self.clicks.add(lines)
-        self.app.send_lines("click", lines, partitions=3)
+        self.app.send_lines("click", map(self.as_mapped, lines), partitions=3)
+
+    def as_mapped(self, line):
+        """Fields that are mapped by name need JSON."""
+        if self.format == 1 or line.startswith("{"):
+            return line
+        return json.dumps(dict(zip(("time", "province", "city", "user", "ad"), line.split(","), strict=True)))
 
     def reject(self, line, reason):
         self.rejects.append(reason)
-        self.app.send_lines("click", [line])
+        self.app.send_lines("click", [self.as_mapped(line)])
 
     def command(self, worker, user, action):
         worker.post(f"/api/blacklist/{user}/{action}", {"reason": f"to {action} {user}"})
@@ -127,9 +142,22 @@ class History:
         self.clicks.close(day)
 
 
-def write_state(history, code, format_=1):
+def write_state(history, code):
     """Run the release in the folder `code`, and kill it with work under way."""
     app, now_ms = history.app, history.now_ms
+    app.topics.create(app.topic("click"), 3)
+    # Pages of four rows make the retraction and the closing last for hundreds of rounds.
+    app.faust = [app.bin / "faust", "-A", "earlier_release"]
+    worker = app.worker(env={"PYTHONPATH": str(code), "CHAOS_PAGE_ROWS": "4"})
+    app.faust = None
+    if history.format >= 2:
+        worker.post("/api/rules", {"text": judged_clicks.RULES, "reason": "the first rules"})
+        history.clicks.apply(judged_clicks.RULES)
+    # A past day closes at once, so all its clicks must be in Kafka before a worker reads the first.
+    assert worker.stop() == 0
+    if history.format >= 2:
+        history.send_clicks(judged_clicks.earlier_clicks(history.final_ms, "final"))
+        history.send_clicks(judged_clicks.earlier_clicks(now_ms, "open"))
     history.click(
         (history.final_ms, ["ann", "old-bot"], [1, 2]),
         (history.final_ms, ["old-bot"], [1] * THRESHOLD),
@@ -142,10 +170,7 @@ def write_state(history, code, format_=1):
     history.feed_other_jobs(1, events=[1, 2, 3], resource_keys=[1, 2])
     app.send_lines("user", [profile.line() for profile in history.profiles])
 
-    # Pages of four rows make the retraction and the closing last for hundreds of rounds.
-    app.faust = [app.bin / "faust", "-A", "earlier_release"]
-    worker = app.worker(env={"PYTHONPATH": str(code), "CHAOS_PAGE_ROWS": "4"})
-    app.faust = None
+    worker.start()
     history.wait_for_final(worker, history.final_ms)
     for user, action in {"banned": "ban", "pardoned": "ban", "allowed": "allow", "unbanned": "unban"}.items():
         history.command(worker, user, action)
@@ -163,6 +188,8 @@ def write_state(history, code, format_=1):
         (history.closing_ms, range(300), range(5)),
         (history.closing_ms, ["closing-bot"], [2] * (THRESHOLD + 1)),
     )
+    if history.format >= 2:
+        history.send_clicks(judged_clicks.earlier_clicks(history.closing_ms, "closing"))
     worker.start()
     closing_day = history.clicks.day_of(history.closing_ms)
 
@@ -176,7 +203,7 @@ def write_state(history, code, format_=1):
             if row["key"] == {"stage": "screen", "day": closing_day} and row["value"]["action"] == "close"
         }
         # From format 2 on a later agent deletes the clicks, so the other shards are done at once.
-        have_others_begun = any(begun.values()) if format_ == 1 else len(begun) == 1
+        have_others_begun = any(begun.values()) if history.format == 1 else len(begun) == 1
         return have_others_begun and [begun.get(shard) for shard in shards] == [False]
 
     until(closing_is_under_way)
@@ -203,10 +230,11 @@ def histories(request, make_module_app, tmp_path_factory):
     """Two apps that the earlier release left in the same state. They are written at once, to save time."""
     code = unpack(FORMATS[request.param], tmp_path_factory.mktemp("release"))
     both = {
-        folder: History(make_module_app, tmp_path_factory.mktemp("history")) for folder in ("kept", "lost")
+        folder: History(make_module_app, tmp_path_factory.mktemp("history"), request.param)
+        for folder in ("kept", "lost")
     }
     with ThreadPoolExecutor() as pool:
-        list(pool.map(write_state, both.values(), [code] * 2, [request.param] * 2))
+        list(pool.map(write_state, both.values(), [code] * 2))
     return both
 
 
@@ -232,7 +260,10 @@ def test_todays_code_carries_on_from_an_earlier_release(histories, folder):
     history.command(worker, "pardoned", "unban")
     history.command(worker, "old-bot", "unban")
     history.feed_other_jobs(2, events=[1], resource_keys=[3])
-    assert set(history.clicks.blacklist()) == {"banned", "bot", "closing-bot", "near"}
+    assert set(history.clicks.blacklist()) >= {"banned", "bot", "closing-bot", "near"}
+    if history.format >= 2:
+        history.send_clicks(judged_clicks.later_clicks(history.now_ms, "open"))
+        assert set(history.clicks.blacklist()) >= {"final-farmer", "open-farmer", "open-grower"}
 
     check_clicks(history, worker)
     check_searches(history, worker)
@@ -268,6 +299,10 @@ def check_clicks(history, worker):
 
     history.wait_for_ledger(worker)
     until_equal(lambda: differences([*in_answers(), *in_redis(app, recount), *in_mysql(app, recount)]), [])
+    if history.format >= 2:
+        until_equal(lambda: differences(judged_clicks.in_verdicts_and_bills(app, worker, recount)), [])
+        versions = worker.get("/api/rules/history")["versions"]
+        assert [version["reason"] for version in versions] == ["the first rules"]
     commands = worker.get("/api/blacklist/pardoned")["history"]
     assert sorted(command["reason"] for command in commands) == ["to ban pardoned", "to unban pardoned"]
     assert sorted(row["reason"] for row in worker.get("/api/rejects")["rejects"]) == history.rejects

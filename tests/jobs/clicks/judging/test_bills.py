@@ -135,7 +135,7 @@ def test_an_ads_file_is_read_as_people_save_it(tmp_path, caplog, content):
     ("content", "message"),
     [
         ("ad,cpc\n1,0.5\n2,-1\n", "line 3: cpc: .*negative"),
-        ("ad,cpc\n1,$5\n", "line 2: cpc"),
+        ("ad,cpc\n1,free\n", "line 2: cpc"),
         ("ad,cpc\n1,0.1234567\n", "line 2: cpc: .*6 decimal"),
         ("ad,cpc\n1,0,5\n", "line 2"),
         ("ad,name,advertiser\n1,Shoes, red,Acme\n", "line 2"),
