@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY adflow adflow
 COPY tables tables
-RUN python -m venv /opt/adflow && /opt/adflow/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/adflow && /opt/adflow/bin/pip install --no-cache-dir '.[all]'
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --no-create-home adflow && install -d -o adflow /data
