@@ -26,6 +26,9 @@ resources:
 volumes: []
 volumeMounts: []
 
+# The arguments of one adflow command to run as a Job, such as [repartition, 8]. For `helm template` only.
+job: []
+
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

@@ -15,23 +15,9 @@ spec:
       labels: {{- include "adflow.labels" . | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
-      # A Service whose name starts with adflow would otherwise set ADFLOW_ variables.
-      enableServiceLinks: false
-      automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 60
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: { type: RuntimeDefault }
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      affinity: {{ toJson .Values.affinity }}
+      {{- include "adflow.pod" . | nindent 6 }}
       containers:
         - name: worker
-          image: {{ .Values.image | quote }}
           command:
             - faust
             - -A
@@ -44,14 +30,7 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
-            {{- range prepend .Values.secret.settings "ADFLOW_API_TOKEN" | uniq }}
-            - { name: {{ . }}_FILE, value: /secrets/{{ . }} }
-            {{- end }}
-            {{- range $name, $value := .Values.settings }}
-            {{- /* As JSON, a million is written 1000000 and not 1e+06. Kubernetes reads $$ as $. */}}
-            - name: {{ $name | quote }}
-              value: {{ ternary $value (toJson $value) (kindIs "string" $value) | replace "$" "$$" | quote }}
-            {{- end }}
+            {{- include "adflow.env" . | nindent 12 }}
           ports:
             - { name: http, containerPort: 6066 }
           # A worker that waits for Kafka or restores its tables is healthy, but not ready.
@@ -68,26 +47,9 @@ spec:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 5
             timeoutSeconds: 5
-          resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: { drop: [ALL] }
-          volumeMounts:
-            - { name: data, mountPath: /data }
-            - { name: tmp, mountPath: /tmp }
-            - { name: secrets, mountPath: /secrets, readOnly: true }
-            {{- range .Values.volumeMounts }}
-            - {{ toJson . }}
-            {{- end }}
+          {{- include "adflow.container" . | nindent 10 }}
       volumes:
-        - { name: tmp, emptyDir: {} }
-        - name: secrets
-          secret:
-            secretName: {{ .Values.secret.name | quote }}
-        {{- range .Values.volumes }}
-        - {{ toJson . }}
-        {{- end }}
+        {{- include "adflow.volumes" . | nindent 8 }}
   volumeClaimTemplates:
     - metadata:
         name: data
