@@ -39,14 +39,18 @@ class JsonServer:
         for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler(context=tls)):
             self._opener.add_handler(handler)
 
-    async def ask(self, path: str = "", query: str = "", form: str | None = None) -> Answer:
+    async def ask(
+        self, path: str = "", query: str = "", form: str | None = None, headers: dict[str, str] | None = None
+    ) -> Answer:
         """GET a path below the URL, or POST a form. Raises UnavailableError if no answer comes."""
         own = self._address
         url = own._replace(
             path=own.path.rstrip("/") + path if path else own.path,
             query="&".join(filter(None, [own.query, query])),
         )
-        asked = request.Request(url.geturl(), form.encode() if form else None, self._headers)
+        asked = request.Request(
+            url.geturl(), form.encode() if form else None, self._headers | (headers or {})
+        )
         try:
             return await asyncio.wait_for(asyncio.to_thread(self._exchange, asked), 2 * _TIMEOUT_S)
         except (OSError, HTTPException, ValueError) as error:
