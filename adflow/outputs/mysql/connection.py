@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import aiomysql
 from pymysql import MySQLError
-from pymysql.constants import ER, FIELD_TYPE
+from pymysql.constants import CLIENT, ER, FIELD_TYPE
 
 from adflow.errors import UnavailableError, UserError
 from adflow.outputs.sink import TIMEOUT_S
@@ -22,7 +22,7 @@ SqlRow = tuple[Any, ...]
 BINLOG_FIX = "adflow writes at READ COMMITTED, so set binlog_format to ROW or MIXED"
 _BINLOG_ERROR = 1665
 _OPTIONS = ("ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "unix_socket")
-_SSL_MODES = ("DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+_SSL_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 # Numbers are read as numbers. Dates stay text, as they are written.
 _WHOLE = (FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG)
 _DECODERS = dict.fromkeys(_WHOLE, int) | {FIELD_TYPE.DOUBLE: float}
@@ -98,6 +98,23 @@ class Database:
         return True
 
 
+class _Connection(aiomysql.Connection):  # type: ignore[misc]
+    """Decides about TLS before the login, which aiomysql would send to a server that offers none."""
+
+    def __init__(self, *, needs_tls: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self._needs_tls = needs_tls
+
+    async def _request_authentication(self) -> None:
+        if not self.server_capabilities & CLIENT.SSL:
+            if self._needs_tls:
+                raise UserError(
+                    f"MySQL at {self.host} offers no TLS; switch it on, or change ADFLOW_MYSQL_URL"
+                )
+            self.client_flag &= ~CLIENT.SSL
+        await super()._request_authentication()
+
+
 def placeholders(count: int) -> str:
     return ",".join(["%s"] * count)
 
@@ -111,15 +128,11 @@ async def connect_mysql(settings: Settings, idle_s: int = 10) -> AsyncIterator[D
     """
     assert settings.mysql_url
     url = urlsplit(settings.mysql_url.get_secret_value())
-    options = _connection_options(url)
-    connection = None
+    connection = _Connection(**_connection_options(url))
     try:
         async with asyncio.timeout(TIMEOUT_S):
-            connection = await aiomysql.connect(**options)
+            await connection._connect()
         database = Database(connection, await connection.cursor(), unquote(url.path.strip("/")), settings)
-        # aiomysql goes on in plain text when the server offers no TLS.
-        if options["ssl"] and not (await database.run("SHOW SESSION STATUS LIKE 'Ssl_cipher'"))[0][1]:
-            raise UserError(f"{_server(url)} offers no TLS; switch it on, or change ADFLOW_MYSQL_URL")
         await database.run("SET NAMES utf8mb4")
         await database.run(
             "SET SESSION sql_mode = 'TRADITIONAL', sql_notes = 0, sql_safe_updates = 0, "
@@ -133,13 +146,13 @@ async def connect_mysql(settings: Settings, idle_s: int = 10) -> AsyncIterator[D
     except (MySQLError, TimeoutError, ConnectionError, ssl.SSLError) as error:
         raise _explain(url, error) from None
     finally:
-        if connection:
-            connection.close()
+        connection.close()
 
 
 def _connection_options(url: SplitResult) -> dict[str, Any]:
     query = {name.replace("-", "_"): value for name, value in parse_qsl(url.query, keep_blank_values=True)}
-    mode = query.get("ssl_mode", "VERIFY_IDENTITY" if query.keys() - {"unix_socket"} else "DISABLED").upper()
+    usual = "DISABLED" if "unix_socket" in query else "PREFERRED"
+    mode = query.get("ssl_mode", "VERIFY_IDENTITY" if query.keys() - {"unix_socket"} else usual).upper()
     if query.keys() - _OPTIONS or mode not in _SSL_MODES:
         raise UserError(
             f"ADFLOW_MYSQL_URL has an unknown option; it takes {', '.join(_OPTIONS)}, "
@@ -153,6 +166,7 @@ def _connection_options(url: SplitResult) -> dict[str, Any]:
         # aiomysql sends a password as Latin-1, and the server expects the bytes of UTF-8.
         "password": unquote(url.password or "").encode().decode("latin-1"),
         "ssl": None if mode == "DISABLED" else _tls_context(mode, query),
+        "needs_tls": mode not in ("DISABLED", "PREFERRED"),
         "charset": "utf8mb4",
         "conv": _DECODERS,
         "autocommit": True,
@@ -171,7 +185,7 @@ def _tls_context(mode: str, query: dict[str, str]) -> ssl.SSLContext:
             "check ssl_ca, ssl_cert and ssl_key in ADFLOW_MYSQL_URL"
         ) from None
     context.check_hostname = mode == "VERIFY_IDENTITY"
-    if mode == "REQUIRED":
+    if mode in ("PREFERRED", "REQUIRED"):
         context.verify_mode = ssl.CERT_NONE
     return context
 
@@ -189,14 +203,17 @@ def _explain(url: SplitResult, error: Exception) -> UserError:
             f"({error.__cause__.verify_message}); "
             "add ?ssl_ca=FILE to ADFLOW_MYSQL_URL, and use a host name that the certificate has"
         )
+    if isinstance(error.__cause__, ssl.SSLError):
+        return UserError(
+            f"TLS with {server} failed ({error.__cause__.reason}); it must offer TLS 1.2 or later, "
+            "or ADFLOW_MYSQL_URL must have ?ssl_mode=DISABLED"
+        )
     if code in _LOGIN_ERRORS:
         return UserError(f"{server} refused the login; check the user, password and TLS in ADFLOW_MYSQL_URL")
     if not isinstance(code, int) or code in _CLIENT_ERRORS:
         return UnavailableError(f"cannot reach {server}; start it, or check ADFLOW_MYSQL_URL")
     if code in _RIGHTS_ERRORS:
         fix = "grant SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER and DROP on the database"
-    elif code == ER.HANDSHAKE_ERROR:
-        fix = "check that it offers TLS, if ADFLOW_MYSQL_URL asks for that"
     elif code == _BINLOG_ERROR:
         fix = BINLOG_FIX
     elif code == ER.LOCK_WAIT_TIMEOUT:
