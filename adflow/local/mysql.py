@@ -46,7 +46,6 @@ class MySQL(Server):
         return f"mysql://{_USER}:{self._password_file.read_text()}@{HOST}:{self.port}/{_DATABASE}"
 
     def _prepare(self) -> Sequence[str]:
-        self.folder.chmod(0o700)
         if not (self.folder / "data").exists():
             self._install()
         account = f"'{_USER}'@'{HOST}'"

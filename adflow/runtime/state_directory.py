@@ -1,6 +1,7 @@
 """A worker's data folder: one RocksDB database for each shard. It is only a cache of the logs in Kafka."""
 
 import fcntl
+import os
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -16,6 +17,7 @@ from adflow.settings import Settings
 
 # The pattern of the shards' databases in a data folder.
 SHARD_FOLDERS = "v1/tables/shard-*"
+_OWN_NAMES = {"v1", "lock", "member", "token-hashes.json"}
 # This key sorts before every table's code.
 _CHECKPOINT_KEY = b"\0checkpoint"
 
@@ -46,6 +48,7 @@ class StateDirectory:
         self._settings = settings
         try:
             (path / SHARD_FOLDERS).parent.mkdir(parents=True, exist_ok=True)
+            _keep_private(path)
             self._lock = (path / "lock").open("w")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -97,3 +100,11 @@ class StateDirectory:
 
     def _path_of(self, shard: int) -> Path:
         return self.path / SHARD_FOLDERS.replace("*", str(shard))
+
+
+def _keep_private(path: Path) -> None:
+    """Close the tables to other users, and the whole folder unless it has other uses or another owner."""
+    has_other_uses = any(entry.name not in _OWN_NAMES for entry in path.iterdir())
+    for folder in [path / "v1"] if has_other_uses else [path / "v1", path]:
+        if folder.stat().st_uid == os.geteuid():
+            folder.chmod(0o700)

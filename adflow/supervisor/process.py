@@ -57,7 +57,7 @@ def require_free(flag: str, ports: Iterable[int]) -> None:
 def writing_to(folder: Path) -> Iterator[None]:
     """Make the folder. If that or the block raises OSError, raise a UserError that names the folder."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         yield
     except OSError as error:
         raise UserError(f"cannot write to {folder} ({error.strerror}); choose another --datadir") from None
@@ -133,6 +133,7 @@ class Server(Service):
         if not is_free(self.port):
             raise UserError(f"{self.name} cannot start: port {self.port} is in use")
         with writing_to(self.folder):
+            self.folder.chmod(0o700)  # It will hold users' data.
             command = self._prepare()
         self._spawn(command)
 
