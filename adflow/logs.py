@@ -1,4 +1,4 @@
-"""A worker's log: quiet when all is well, never a flood when it is not, and with no secrets."""
+"""A worker's log: quiet when all is well, never a flood when it is not, and with no secret or record."""
 
 import logging
 import re
@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from threading import Lock
+from traceback import format_exception
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import orjson
@@ -19,6 +21,11 @@ _SHORTEST_SECRET = 8
 
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+# Text as `quote`, Python's own errors and MySQL's give it. An apostrophe within a word starts none.
+_QUOTED = re.compile(r"""(?<!\w)b?(['"])((?:\\.|(?!\1(?!\w)).)*)\1""")
+# The words of a Redis error that repeat the command, and the part of a path that names a user.
+_REDIS_COMMAND = re.compile(r"(?<=Command # ).*(?= of pipeline)")
+_USER_IN_PATH = re.compile(r"(/api/(?:blacklist|users)/)[^/\s]+")
 
 
 def configure(settings: Settings, level: int = logging.WARNING, file: str | None = None) -> None:
@@ -34,6 +41,8 @@ def configure(settings: Settings, level: int = logging.WARNING, file: str | None
     logging.getLogger("adflow").setLevel(min(level, logging.INFO))
     # aiokafka logs each retry as an error, many a second. adflow reports an outage and its end, once each.
     logging.getLogger("aiokafka").setLevel(level if verbose else logging.CRITICAL)
+    # A request's address may name a user.
+    logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -66,16 +75,44 @@ class Throttle(logging.Filter):
         return passes
 
 
+class Redactor:
+    """Takes records' values out of messages. A message quotes them, as it does the words of a setting."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = [str(value) for _, value in settings if value]
+
+    def without_values(self, message: Any) -> Any:
+        """The text, or the lists and objects of texts, with `'…'` for whatever is quoted from elsewhere."""
+        if isinstance(message, dict):
+            return {key: self.without_values(value) for key, value in list(message.items())}
+        if isinstance(message, list):
+            return [self.without_values(item) for item in message]
+        if not isinstance(message, str):
+            return message
+        text = _USER_IN_PATH.sub(r"\1…", _REDIS_COMMAND.sub("…", message))
+        return _QUOTED.sub(self._unless_of_a_setting, text)
+
+    def _unless_of_a_setting(self, quoted: re.Match[str]) -> str:
+        return quoted[0] if any(quoted[2] in value for value in self._settings) else "'…'"
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._as_json = settings.log_format == "json"
         self._secrets = _secrets(settings)
+        self._redact = Redactor(settings).without_values
 
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC).astimezone()
-        message = self._hide_secrets(record.getMessage())
-        trace = self._hide_secrets(self.formatException(record.exc_info)) if record.exc_info else ""
+        message, trace = record.getMessage(), ""
+        # A worker's last words name a setting to correct, and a user's own agents may log what they like.
+        if record.name.startswith(("adflow", "aiohttp", "asyncio")) and record.levelno < logging.CRITICAL:
+            message = self._redact(message)
+        if record.exc_info:
+            parts = format_exception(*record.exc_info)
+            trace = "".join(part if part.startswith("  File ") else self._redact(part) for part in parts)
+        message, trace = self._hide_secrets(message), self._hide_secrets(trace.rstrip())
         repeats = getattr(record, "repeats", 0)
         if self._as_json:
             entry = {

@@ -24,7 +24,7 @@ _ANSWER_TIMEOUT_S = 600
 class Client:
     """It follows no redirect and uses no proxy, so the token goes only to the address that was named."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, headers: dict[str, str] | None = None) -> None:
         self.settings = settings
         self.answer_timeout_s: float | None = _ANSWER_TIMEOUT_S
         try:
@@ -37,7 +37,7 @@ class Client:
                 "--url or ADFLOW_URL: expected an address such as http://localhost:6066"
             ) from None
         self.url = self._url.geturl().rstrip("/")
-        self._headers = {"Content-Type": "application/json"}
+        self._headers = {"Content-Type": "application/json", **(headers or {})}
         if settings.api_token:
             self._headers["Authorization"] = f"Bearer {settings.api_token.get_secret_value()}"
 

@@ -23,6 +23,7 @@ from adflow.faust import patches
 from adflow.faust.user_app import is_user_thread
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.worker import Worker
+from adflow.runtime.worker_keys import CALLER_HEADER, WORKER_KEY_HEADER
 
 _T = TypeVar("_T")
 _Key = str | tuple[str, ...]
@@ -125,7 +126,8 @@ class _Store(base.Store[Any, Any]):
 
     def _ask(self, url: str, prefix: list[str] | None = None) -> Iterator[_ShardRow]:
         """Another worker answers for the whole app."""
-        client = Client(self._worker.settings.model_copy(update={"url": url}))
+        headers = {WORKER_KEY_HEADER: self._worker.keys.own, CALLER_HEADER: '["a worker", "read"]'}
+        client = Client(self._worker.settings.model_copy(update={"url": url, "api_token": None}), headers)
         path = f"/api/tables/{self._declared.name}"
         partitions = self._worker.settings.partitions
         answers = [client.get(path, prefix=prefix, limit=partitions)] if prefix else client.pages(path)

@@ -17,6 +17,7 @@ from adflow.engine.channel import Channel, Item
 from adflow.engine.state.shard import View
 from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError, UnknownMessageError, UserError
+from adflow.logs import Redactor
 from adflow.runtime import failures, watchdog
 from adflow.runtime.assignment import ActiveAssignment, WorkerContext
 from adflow.runtime.assignor import Assignor
@@ -47,6 +48,7 @@ class Worker:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
         self.settings = topology.settings
+        self._redact = Redactor(self.settings).without_values
         self.services: list[Service] = []
         self.keys = WorkerKeys()
         self._status = WorkerStatus()
@@ -64,6 +66,11 @@ class Worker:
     def folder(self) -> Path:
         assert self._directory, "call claim_folder first"
         return self._directory.path
+
+    @property
+    def stands_by(self) -> bool:
+        """Whether it gets no partition, because its settings differ from those in force."""
+        return bool(self._assignor and self._assignor.own_disagreement)
 
     async def run(self, url: str, run_batch: Callable[[Batch], Awaitable[None]], stop: asyncio.Event) -> None:
         """Work until `stop` is set. Raises UserError when a restart cannot help."""
@@ -89,6 +96,8 @@ class Worker:
                 self._session, status.busy = None, None
                 self._close_stores(self._directory)
             cause = failures.explain(error)
+            if failures.is_bug(error):
+                cause = self._redact(cause)
             if time.monotonic() - failed_at > _CALM_S:
                 lasting = 0
             if status.failure is None:
@@ -128,7 +137,6 @@ class Worker:
     def owners(self) -> dict[int, str | None]:
         """The address of each shard's worker, or None for this one."""
         assignment = self._active_assignment().assignment
-        self._require_agreement()
         plan = assignment.plan
         if plan.waits:
             raise UnavailableError(plan.why_waiting())
@@ -154,7 +162,8 @@ class Worker:
         session, loop = self._session, self._loop
         if session is None or session.active is None or loop is None:
             raise UnavailableError(self._why_not_running())
-        self._require_agreement()
+        if self.stands_by:
+            raise UnavailableError("the worker stands by, as its settings differ; try again")
         try:
             await asyncio.wrap_future(
                 asyncio.run_coroutine_threadsafe(session.send(channel.record(shard, items, day)), loop)
@@ -168,6 +177,7 @@ class Worker:
             for name, value in dict(vars(self._status)).items()
             if name not in ("kafka_seen_at", "busy")
         }
+        fields |= {name: self._redact(fields[name]) for name in ("warnings", "paused", "notes")}
         active = self._session and self._session.active
         if active and self._assignor and self._assignor.disagreements:
             fields["warnings"]["settings"] = f"Settings differ: {'. '.join(self._assignor.disagreements)}"
@@ -207,11 +217,6 @@ class Worker:
         if active := self._session and self._session.active:
             return active
         raise UnavailableError(self._why_not_running())
-
-    def _require_agreement(self) -> None:
-        """A worker with other settings would apply them, such as its top size, to what it answers."""
-        if self._assignor and self._assignor.own_disagreement:
-            raise UnavailableError(self._assignor.own_disagreement)
 
     def _why_not_running(self) -> str:
         status = self._status

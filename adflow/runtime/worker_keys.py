@@ -9,6 +9,10 @@ from collections.abc import Collection
 
 from adflow.engine.access.tokens import hash_token
 
+WORKER_KEY_HEADER = "Adflow-Worker-Key"
+# In a request that a worker makes for someone else: that caller's name and role, as a JSON list.
+CALLER_HEADER = "Adflow-Caller"
+
 
 class WorkerKeys:
     def __init__(self) -> None:

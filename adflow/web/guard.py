@@ -1,9 +1,11 @@
 """Decides who may ask.
 
 With ADFLOW_API_TOKEN, a caller needs that token, or a named one whose role is enough for the route. With
-none, programs on this machine may ask, but not another site's page. A route with no role is for workers.
+none, programs on this machine may ask, but not another site's page. A route with no role is for workers,
+which show their key instead of a token.
 """
 
+import json
 from hmac import compare_digest
 from ipaddress import ip_address
 
@@ -12,16 +14,19 @@ from aiohttp.typedefs import Handler
 
 from adflow.errors import UserError
 from adflow.runtime.worker import Worker
+from adflow.runtime.worker_keys import CALLER_HEADER, WORKER_KEY_HEADER
 from adflow.settings import Settings
 from adflow.web.known_tokens import KnownTokens
-from adflow.web.peers import NOT_A_WORKER, WORKER_KEY_HEADER
+from adflow.web.peers import NOT_A_WORKER
 from adflow.web.roles import ANYONE, SHARED_TOKEN, Caller, Role
 
 # The key of a request under which its handler finds the Caller.
 CALLER = web.RequestKey("caller", Caller)
 
+_WORKER = Caller("a worker", "metrics")
+
 # These describe the workers, hold no user's data and need no partition.
-_MONITORING_PATHS = ("/metrics", "/api/status", "/api/caller")
+MONITORING_PATHS = ("/metrics", "/api/status", "/api/caller")
 
 
 def is_loopback(host: str) -> bool:
@@ -62,16 +67,22 @@ class Guard:
         return await handler(request)
 
     async def _identify(self, request: web.Request) -> Caller:
-        """A token also stops other sites' pages, since a browser never adds this header by itself."""
+        """A token or a key also stops other sites' pages, since a browser never adds one by itself."""
         if not self._shared_token:
             _require_local_caller(request)
+        if WORKER_KEY_HEADER in request.headers:
+            if not self._worker.keys.is_of_a_member(request.headers[WORKER_KEY_HEADER]):
+                raise web.HTTPForbidden(text=NOT_A_WORKER)
+            named = request.headers.get(CALLER_HEADER)
+            return Caller(*json.loads(named)) if named else _WORKER
+        if not self._shared_token:
             return ANYONE
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         token = given.strip() if scheme.lower() == "bearer" else ""
         shared_token = self._shared_token.get_secret_value()
         if compare_digest(token.encode(errors="surrogateescape"), shared_token.encode()):
             return SHARED_TOKEN
-        if caller := await self._named_tokens.find(token, is_monitoring=request.path in _MONITORING_PATHS):
+        if caller := await self._named_tokens.find(token, is_monitoring=request.path in MONITORING_PATHS):
             return caller
         raise web.HTTPUnauthorized(
             text=f"The token is {'wrong or revoked' if given else 'missing'}: send a named token, "
@@ -83,8 +94,7 @@ class Guard:
         method = "GET" if request.method == "HEAD" else request.method
         role = self._roles.get((method, request.match_info.route.resource))
         if role is None:
-            key = request.headers.get(WORKER_KEY_HEADER, "")
-            if caller not in (SHARED_TOKEN, ANYONE) or not self._worker.keys.is_of_a_member(key):
+            if caller is not _WORKER:
                 raise web.HTTPForbidden(text=NOT_A_WORKER)
         elif not caller.may(role):
             raise web.HTTPForbidden(

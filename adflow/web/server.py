@@ -6,17 +6,20 @@ from typing import Any, Literal
 
 from aiohttp import web
 
+from adflow.errors import UnavailableError
 from adflow.runtime.worker import Worker
+from adflow.runtime.worker_keys import WORKER_KEY_HEADER
 from adflow.web.api import ROUTES
-from adflow.web.departures import DEPARTURES
+from adflow.web.departures import DEPARTURES, other_workers
 from adflow.web.downloads import serve_or_download
-from adflow.web.guard import Guard, check_bind
+from adflow.web.guard import CALLER, MONITORING_PATHS, Guard, check_bind
 from adflow.web.known_tokens import KnownTokens
 from adflow.web.local_queries import serve_local_query
 from adflow.web.metrics import serve_metrics
 from adflow.web.openapi import openapi_document
 from adflow.web.peers import LOCAL_QUERY_PATH, STATUS_PATH, Peers
-from adflow.web.responses import add_headers, errors_as_json, json_response
+from adflow.web.responses import add_headers, errors_as_json, json_response, read_body, unless_abandoned
+from adflow.web.route import Route
 from adflow.web.status import serve_own_status
 
 _STATIC = Path(__file__).parent / "static"
@@ -25,7 +28,7 @@ _STATIC = Path(__file__).parent / "static"
 def install(web_app: web.Application, worker: Worker, bind: str) -> None:
     """Call before the application starts. Raises UserError if `bind` needs a token and there is none."""
     check_bind(worker.settings, bind)
-    peers = Peers(worker.settings, worker.keys.own)
+    peers = Peers(worker.keys.own)
     named_tokens = KnownTokens(worker, peers)
     guard = Guard(worker, named_tokens)
     if worker.settings.api_token:
@@ -50,9 +53,20 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
         # aiohttp's own pattern for a path's part refuses braces, which an id may hold.
         path = route.path.replace("}", ":[^/]+}")
         guard.allow(
-            router.add_route(route.method, path, partial(serve_or_download, route, worker, peers)),
+            router.add_route(route.method, path, partial(_serve, route, worker, peers)),
             route.least_role,
         )
+
+
+async def _serve(route: Route, worker: Worker, peers: Peers, request: web.Request) -> web.StreamResponse:
+    """A worker that stands by would apply its own settings to an answer, so it lets an active one give it."""
+    if route.path in MONITORING_PATHS or not worker.stands_by:
+        return await serve_or_download(route, worker, peers, request)
+    active = other_workers(worker)
+    if not active or WORKER_KEY_HEADER in request.headers:
+        raise UnavailableError("The partitions are moving to other workers; try again")
+    body = await read_body(request, route.max_body_bytes)
+    return await unless_abandoned(request, peers.pass_on(active[0], request, body, request[CALLER]))
 
 
 async def _health_probe(

@@ -15,6 +15,7 @@ from adflow.web.responses import json_response
 from adflow.web.route import Shape
 
 _PEER_TIMEOUT_S = 3
+_LOST_TIMEOUT_S = 1
 
 
 class WorkerReport(Shape):
@@ -72,6 +73,8 @@ async def cluster_status(cluster: WorkerCluster) -> dict[str, Any]:
         DEPARTURES.see(other_workers(cluster.worker), cluster.now_ms())
     except UnavailableError as error:
         owners, problems = set(), [str(error)]
+    # The workers are asked last, so that one that has just stopped is not reported as it was before.
+    lost = None if problems else await _lost_records(cluster)
     others = await asyncio.gather(*(_peer_status(cluster, url) for url in cluster.worker.others()))
     workers = [{"url": None, **own_status(cluster.worker)}, *others]
     # A worker that only keeps copies holds no answer back.
@@ -85,15 +88,16 @@ async def cluster_status(cluster: WorkerCluster) -> dict[str, Any]:
         "problems": list(dict.fromkeys(problems)),
         "workers": workers,
         "left": DEPARTURES.listed(),
-        "lost": None if problems else await _lost_records(cluster),
+        "lost": None if problems else lost,
     }
 
 
 async def _lost_records(cluster: WorkerCluster) -> dict[str, int] | None:
     """By job, the records that Kafka deleted before they were read. Only the shards know."""
     try:
-        intake = (await rejects(cluster, limit=1))["intake"]
-    except UnavailableError:
+        async with asyncio.timeout(_LOST_TIMEOUT_S):
+            intake = (await rejects(cluster, limit=1))["intake"]
+    except (UnavailableError, TimeoutError):
         return None
     return {row["job"]: row["lost"] for row in intake if row["lost"]}
 

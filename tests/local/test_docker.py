@@ -37,7 +37,7 @@ def test_the_workers_get_the_checkouts_settings_and_a_resource_folder():
 
 
 def test_the_images_command_and_health_check_run(make_app):
-    app, web = make_app(redis_url=None, mysql_url=None, api_token="a-long-token"), Http(free_port())
+    app, web = make_app(redis_url=None, mysql_url=None, api_token="a-long-enough-token"), Http(free_port())
     health, command = map(json.loads, re.findall(r"CMD (\[.*\])", DOCKERFILE))
     env = app.env() | {"PATH": f"{app.bin}:/usr/bin:/bin"}
     web.env = env

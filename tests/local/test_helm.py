@@ -129,7 +129,7 @@ def start_pod(app, container, name, secrets, stack):
 
 @pytest.mark.slow
 def test_two_workers_run_with_the_rendered_command_and_variables(make_app):
-    app = make_app(mysql_url=None, api_token="a-long-token", jobs="clicks")
+    app = make_app(mysql_url=None, api_token="a-long-enough-token", jobs="clicks")
     settings = {f"ADFLOW_{name.upper()}": value for name, value in app.values.items() if value}
     secrets = {name: settings.pop(name) for name in ("ADFLOW_API_TOKEN", "ADFLOW_REDIS_URL")}
     *_, stateful_set = render(LEAST | {"settings": settings, "secret": {"settings": ["ADFLOW_REDIS_URL"]}})

@@ -7,7 +7,7 @@ import pytest
 from adflow.engine.topology import build_topology
 from adflow.runtime.assignor import shared_settings
 from adflow.settings import Settings
-from tests.runtime.clicks import answer, clicks, expect, status
+from tests.runtime.clicks import clicks, expect, status
 from tests.support import until, until_equal
 
 
@@ -58,8 +58,7 @@ def test_one_threshold_holds_at_a_time_and_a_rolling_restart_changes_it(click_ap
     expect(first, 140)
     assert (status(first)["shards"], status(second)["shards"]) == ([0, 1, 2, 3], [])
     assert "ADFLOW_BAN_THRESHOLD is 5, not 10" in app.run("status").stdout
-    code, text = answer(second, "/api/ledger")
-    assert code == 503 and "ADFLOW_BAN_THRESHOLD is 5, not 10" in text
+    expect(second, 140)
     assert not app.redis.exists(f"{app.redis_prefix}ads:blacklist")
 
     assert first.stop() == 0

@@ -9,7 +9,7 @@ from adflow.web.guard import check_bind
 def test_any_address_but_loopback_needs_a_token(bind):
     with pytest.raises(UserError, match="ADFLOW_API_TOKEN"):
         check_bind(Settings(), bind)
-    check_bind(Settings(api_token="a-token"), bind)
+    check_bind(Settings(api_token="a-token-for-the-test"), bind)
 
 
 def test_a_worker_with_no_token_refuses_to_listen_on_every_address(make_traffic):
