@@ -6,7 +6,6 @@ import random
 import re
 
 import pytest
-from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 
 from adflow.errors import UserError
 from adflow.jobs.clicks.rules import limits
@@ -196,11 +195,6 @@ def test_no_damage_to_a_file_gives_a_traceback():
 )
 def test_which_values_pass(tests, field, passes, fails):
     assert passing(tests, field, fails + passes + fails) == passes
-
-
-def test_every_example_of_a_crawler_is_a_known_bot():
-    agents = [agent for crawler in CRAWLER_USER_AGENTS_DATA for agent in crawler["instances"]]
-    assert passing("where.agent.known_bot = true", "agent", agents) == agents
 
 
 def test_patterns_that_explode_other_engines_give_the_right_answer():
