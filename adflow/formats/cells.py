@@ -2,25 +2,35 @@
 
 import math
 import re
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal
 from typing import Any, Literal
 from uuid import UUID
 
 from adflow.errors import UserError
-from adflow.formats.further import MAX_NOTE_CHARACTERS, parse_address, parse_amount
+from adflow.formats.further import (
+    MAX_NOTE_CHARACTERS,
+    ZERO_ADDRESSES,
+    currency_of,
+    decimal_mark,
+    decode_agent,
+    is_doubtful,
+    parse_address,
+    parse_amount,
+)
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Field, Schema
 from adflow.formats.times import (
     EARLIEST_MS,
     EPOCH,
     MAX_AHEAD_MS,
-    MICROSECONDS_FROM,
     check_range,
+    match_number,
     match_pattern,
     moment_to_ms,
     only_order,
     parse_time,
+    pattern_width,
 )
 from adflow.settings import Settings
 
@@ -32,7 +42,14 @@ BLANKS = " \t\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x20
 
 # What databases write for a missing value, and what programs write too. ADFLOW_NULLS replaces both.
 _DATABASE_NULLS = frozenset({"\\N", "NULL"})
-_ALL_NULLS = _DATABASE_NULLS | {"null", "None", "undefined", "NaN"}
+_SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!"}
+_ALL_NULLS = _DATABASE_NULLS | _SPREADSHEET_ERRORS | {"null", "None", "undefined", "NaN"}
+# What a form or a person puts where a number is not known.
+_NO_NUMBER = re.compile(
+    r"\W*(#?n\W?[ad]|nil|nan|null|none|blank|empty|unk|unknown|unspecified|undisclosed|missing|private|refused"
+    r"|declined|(not|no|prefer)[ _][a-z_ ]+|未知|未填写?|保密|不详|无)?\W*",
+    re.IGNORECASE,
+)
 
 # Half a surrogate pair counts as a control character: JSON can spell it, but nothing can store it.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -89,13 +106,18 @@ class Cells:
 
     def __init__(self, schema: Schema, settings: Settings) -> None:
         self._missing = {field.name: _missing(schema, field, settings) for field in schema.fields}
-        self._missing_further = _missing(schema, Field("further"), settings)
+        # Web servers log "-" for no value.
+        self._missing_further = _missing(schema, Field("further"), settings) | {"-"}
+        self._missing_address = self._missing_further.union(ZERO_ADDRESSES)
         # The first value that should have been an IP address, and was none.
         self.no_address: str | None = None
-        self.zone = settings.input_zone
+        self.zone: tzinfo = settings.input_zone
+        self.w3c_zone = self.zone if settings.input_timezone else UTC
         self.pattern = settings.time_format
         if self.pattern:
             _check_pattern(self.pattern)
+        # Whether the pattern is of bare digits, so that a number may fit it.
+        self.has_digit_pattern = bool(self.pattern and pattern_width(self.pattern))
         # What comes first in a date such as 03/04/2020. While this is None, such a date is rejected.
         self.order: Literal["day", "month"] | None = None
         # What came first in the dates read so far: "day", "month", or "either" where both would fit.
@@ -103,10 +125,32 @@ class Cells:
         # The first time that did not fit the pattern, and the first that had day and month the other way.
         self.off_pattern: str | None = None
         self.against_pattern: str | None = None
+        # The decimal mark of a file, once all its amounts are known; those that the amounts so far prove; and
+        # whether an amount such as 1.200 has been read.
+        self.mark: str | None = None
+        self.marks_seen: set[str] = set()
+        self.saw_doubtful_amount = False
+        # The first currency that was named, by a sign and by a code.
+        self._currencies: dict[bool, str] = {}
 
     def missing(self, field: Field) -> frozenset[str]:
         """The spellings of a missing value."""
-        return self._missing.get(field.name, self._missing_further)
+        further = self._missing_address if field.kind == "address" else self._missing_further
+        return self._missing.get(field.name, further)
+
+    def zone_of(self, field: Field) -> tzinfo:
+        """The zone of the field's times that name none."""
+        return self.w3c_zone if field.unit == "utc" else self.zone
+
+    def check_currency(self, currency: str) -> None:
+        """Raises RejectError if an earlier amount was in another currency, as a bill would add them up."""
+        first = self._currencies.setdefault(currency.isalpha(), currency)
+        if currency != first:
+            raise RejectError(
+                "ambiguous",
+                f"the currency {quote(currency)} follows {quote(first)}, and a bill has one; convert the "
+                "amounts, or keep one currency with --where",
+            )
 
     def read(self, field: Field, cell: Any, now_ms: int) -> Any:
         """The field's value, or its default. `cell` is text or any decoded value. Raises RejectError."""
@@ -114,7 +158,8 @@ class Cells:
             return self._address_or_note(field, cell)
         if field.kind == "time" and isinstance(cell, date):
             moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
-            return check_range(moment_to_ms(moment, self.zone), now_ms)
+            return check_range(moment_to_ms(moment, self.zone_of(field)), now_ms)
+        is_typed = not isinstance(cell, str | bytes)
         cell, missing = _as_json(cell), self.missing(field)
         if type(cell) is str:
             cell = cell.strip(BLANKS)
@@ -130,13 +175,13 @@ class Cells:
         elif field.kind == "id":
             value = _id(cell)
         elif field.kind == "time":
-            value = self._time(cell, now_ms)
+            value = self._time(field, cell, now_ms)
         elif field.kind == "ids":
             value = [each for each in _ids(cell) if each not in missing] or None
         elif field.kind == "number":
-            value = _number(cell)
+            value = None if type(cell) is str and _NO_NUMBER.fullmatch(cell[:100]) else _number(cell)
         elif field.kind == "amount":
-            value = parse_amount(_number_text(cell))
+            value = parse_amount(str(cell), ".", field.unit) if is_typed else self._amount(field, cell)
         else:
             value = _text(cell) if field.kind == "text" else _value(cell)
         if value is not None:
@@ -147,10 +192,28 @@ class Cells:
             )
         return field.default
 
+    def _amount(self, field: Field, text: str) -> str:
+        if len(text) > MAX_ID_CHARACTERS:
+            raise RejectError("bad_number", f"{quote(text)} is not a number")
+        mark = field.mark
+        if proven := decimal_mark([text]):
+            self.marks_seen.add(proven)
+        elif mark in (None, "either") and is_doubtful(text):
+            self.saw_doubtful_amount = True
+            mark = self.mark or ("either" if "," in self.marks_seen else mark)
+        amount = parse_amount(text, mark, field.unit)
+        if currency := currency_of(text):
+            self.check_currency(currency)
+        return amount
+
     def _address_or_note(self, field: Field, cell: Any) -> str | None:
         """These only describe a record, so no value of theirs is a reason to reject it."""
+        if field.kind == "address" and isinstance(cell, list | tuple) and cell:
+            cell = cell[0]
         if isinstance(cell, bytes):
             cell = cell.decode(errors="surrogateescape")
+        if type(cell) is str and field.kind == "note":
+            cell = decode_agent(cell.strip(BLANKS))
         if not (type(cell) is str or (type(cell) is int and abs(cell) < EXACT_BELOW)):
             return None
         text = _CONTROL.sub(" ", str(cell)).strip(BLANKS)[:MAX_NOTE_CHARACTERS].rstrip(BLANKS)
@@ -162,19 +225,22 @@ class Cells:
             self.no_address = self.no_address or text
         return address
 
-    def _time(self, cell: Any, now_ms: int) -> int:
-        # `adflow feed` sends epoch milliseconds, and no pattern may read those as something else.
-        if type(cell) is int and EARLIEST_MS <= cell <= now_ms + MAX_AHEAD_MS:
-            return cell
+    def _time(self, field: Field, cell: Any, now_ms: int) -> int:
         if type(cell) not in (str, int, float):
             raise RejectError("bad_time", f"{_JSON_KINDS[type(cell)]} is not a time")
-        text = str(int(cell) if type(cell) is float and MICROSECONDS_FROM <= cell < 1e19 else cell)
-        time_ms = match_pattern(text, self.zone, self.pattern) if self.pattern else None
-        if time_ms is not None:
-            return check_range(time_ms, now_ms, text)
-        if self.pattern and match_pattern(text, self.zone, _swap_day_and_month(self.pattern)) is not None:
-            raise self._contradiction(text)
-        time_ms = check_range(parse_time(text, self.zone, order=self._month_and_day), now_ms, text)
+        if type(cell) is float and cell.is_integer() and abs(cell) < 1e19:
+            cell = int(cell)
+        text, zone, is_local = str(cell), self.zone_of(field), field.unit == "local"
+        if self.pattern:
+            match = match_number if type(cell) is int else match_pattern
+            if (time_ms := match(text, zone, self.pattern)) is not None:
+                return check_range(time_ms, now_ms, text)
+            if match(text, zone, _swap_day_and_month(self.pattern)) is not None:
+                raise self._contradiction(text)
+        if type(cell) is int and EARLIEST_MS <= cell <= now_ms + MAX_AHEAD_MS and not is_local:
+            return cell
+        time_ms = parse_time(text, zone, order=self._month_and_day, is_local=is_local)
+        check_range(time_ms, now_ms, text)
         if self.pattern:
             self.off_pattern = self.off_pattern or text
         return time_ms
@@ -264,23 +330,16 @@ def _value(cell: Any) -> int | float | str:
 
 
 def _number(cell: Any) -> int | float:
-    text = _number_text(cell)
-    if _INTEGER.fullmatch(text):
-        return int(text)
-    if math.isfinite(number := float(text.replace(",", "."))):
-        return number
-    raise RejectError("bad_number", f"{quote(text)} is not a number")
-
-
-def _number_text(cell: Any) -> str:
     if type(cell) not in (str, int, float):
         raise RejectError("bad_number", f"{_JSON_KINDS[type(cell)]} is not a number")
     text = str(cell).replace("\N{MINUS SIGN}", "-")
     if _THOUSANDS.fullmatch(text):
         raise RejectError("ambiguous", f"the comma in {quote(text)} could mark decimals or thousands")
-    if not _DECIMAL.fullmatch(text):
-        raise RejectError("bad_number", f"{quote(text)} is not a number")
-    return text
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _DECIMAL.fullmatch(text) and math.isfinite(number := float(text.replace(",", "."))):
+        return number
+    raise RejectError("bad_number", f"{quote(text)} is not a number")
 
 
 def _check_pattern(pattern: str) -> None:

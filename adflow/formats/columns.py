@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import orjson
 
-from adflow.formats.cells import MAX_ID_CHARACTERS, Cells, as_text
-from adflow.formats.further import MAX_NOTE_CHARACTERS, PLAIN_ADDRESS, PLAIN_AMOUNT, parse_address
+from adflow.formats.cells import MAX_ID_CHARACTERS, Cells
+from adflow.formats.further import MAX_NOTE_CHARACTERS, PLAIN_ADDRESS, decode_agent, parse_address
 from adflow.formats.rejects import RejectError
 from adflow.formats.schema import Field, Row
 from adflow.formats.times import (
@@ -122,9 +122,6 @@ class ColumnReader:
             values = _shared(self._notes(field, texts))
         elif field.kind == "address":
             values = self._addresses(field, texts)
-        elif field.kind == "amount":
-            odd = set(filterfalse(PLAIN_AMOUNT.fullmatch, set(texts)))
-            values = self._replace(field, texts, odd | self._cells.missing(field))
         else:
             values = self._replace(field, texts, set(texts))
         if field.kind == "time" and not field.required:
@@ -136,8 +133,9 @@ class ColumnReader:
         kinds = set(map(type, cells)) if self._is_typed else {str}
         if kinds == {str}:
             return cells
-        if field.kind == "amount" and kinds <= {int, float, type(None)}:
-            return _spell_numbers(cells)
+        if field.kind == "amount":
+            # A number is read as it is, since only text can have a thousands separator.
+            return cells if kinds <= {str, int, float, type(None)} else None
         if kinds <= {str, type(None)} or (field.kind != "note" and kinds <= {str, int, type(None)}):
             return ["" if cell is None else f"{cell}" for cell in cells]
         return None
@@ -146,7 +144,9 @@ class ColumnReader:
         odd = {
             cell
             for cell in set(cells)
-            if len(cell) > MAX_NOTE_CHARACTERS or not cell.isprintable() or cell.strip(" ") != cell
+            if len(cell) > MAX_NOTE_CHARACTERS
+            or not cell.isprintable()
+            or decode_agent(cell.strip(" ")) != cell
         }
         return self._replace(field, cells, odd | self._cells.missing(field))
 
@@ -179,6 +179,8 @@ class ColumnReader:
         kinds = set(map(type, cells)) if self._is_typed else {str}
         if kinds == {datetime} and all(cell.tzinfo for cell in cells):
             times: Sequence[int] = [(cell - EPOCH) // MILLISECOND for cell in cells]
+        elif field.unit == "local" or self._cells.has_digit_pattern:
+            times = [0] * len(cells)
         elif int in kinds or self._cells.pattern:
             times = cells if kinds == {int} else [cell if type(cell) is int else 0 for cell in cells]
             times = times if self._cells.pattern else _to_milliseconds(times)
@@ -187,7 +189,7 @@ class ColumnReader:
             if sum(map(str.isdecimal, texts[:9])) * 2 > len(texts[:9]):
                 times = _to_milliseconds(_epoch_numbers(texts))
             else:
-                times = _calendar_times(texts, self._cells.zone)
+                times = _calendar_times(texts, self._cells.zone_of(field))
         latest_ms = self._now_ms + MAX_AHEAD_MS
         if min(times) >= EARLIEST_MS and max(times) <= latest_ms:
             return times
@@ -224,13 +226,6 @@ class ColumnReader:
             value = UNUSABLE
         self._has_unusable |= value is UNUSABLE
         return value
-
-
-def _spell_numbers(cells: Sequence[int | float | None]) -> list[str]:
-    """Each number as text, and "" for none. Prices recur, and to look one up is faster than to print it."""
-    distinct = list(set(cells))
-    texts = dict(zip(distinct, attempt(as_text, distinct, "inexact"), strict=True))
-    return list(map(texts.__getitem__, cells))
 
 
 def _to_milliseconds(numbers: Sequence[int]) -> Sequence[int]:

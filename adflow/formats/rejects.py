@@ -71,9 +71,8 @@ def mostly_rejected(
     if rejected * 2 <= read:
         return None
     value, reason, detail = first
-    example = quote((value or b"")[:1000].decode(errors="replace"), 120)
+    example = f"{quote(value[:1000].decode(errors='replace'), 120)} ({detail})" if value else detail
     fix = likely_fix(schema, reason, is_file=is_file)
-    return (
-        f"MOST OF {source} WAS REJECTED: {rejected:,} of {read:,} records. "
-        f"For example, {example} ({detail})." + (f" To fix it, {fix}." if fix else "")
+    return f"MOST OF {source} WAS REJECTED: {rejected:,} of {read:,} records. For example, {example}." + (
+        f" To fix it, {fix}." if fix else ""
     )

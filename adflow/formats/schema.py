@@ -35,6 +35,11 @@ class Field:
     is_free_text: bool = False
     # A time that is left out on purpose, as the start of a price is. A file's reader does not warn of it.
     is_often_empty: bool = False
+    # How one source writes the value, as its mapping or its names say. For a time: "local" if a number counts
+    # the wall clock, or "utc" if no other zone is given. For an amount: "micros", "cents" or "per_thousand".
+    unit: str = ""
+    # An amount's decimal mark, as `parse_amount` takes it.
+    mark: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,9 +56,10 @@ class Schema:
     missing: frozenset[str] = frozenset()
     # Spellings that this schema adds to the usual ones. ADFLOW_NULLS replaces them too.
     nulls: frozenset[str] = frozenset()
-    # The word for such a record in a feed of mixed events, such as "click". Other kinds get a warning.
+    # The word for such a record in a feed of mixed events, such as "click". Other kinds are not counted.
     event: str | None = None
-    # Optional fields that are read only if the mapping names them. With any, it may also name its own, x_….
+    # Optional fields that are read only if the mapping names them, or a record has one of their aliases.
+    # With any, the mapping may also name its own, x_….
     further: tuple[Field, ...] = ()
 
     def variable(self, option: str) -> str:
@@ -77,7 +83,7 @@ class Chunk:
     accepted: Sequence[int]
     # The index in `values`, the reason (one of a few fixed words) and the detail of each unusable record.
     rejects: list[tuple[int, str, str]] = field(default_factory=list)
-    # How many records did not meet --where.
+    # How many records did not meet --where, or are requests other than GET and POST.
     skipped: int = 0
     # Each record's index within its Kafka value. Empty if no value was split.
     lines: Sequence[int] = ()

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 from adflow.formats.rejects import RejectError, quote
 
@@ -35,26 +37,45 @@ _DIGITS_ONLY = re.compile(r"(20\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?"
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+?\d+", re.ASCII)
 _GROUPED = re.compile(r"\d{1,3}([,. \xa0\u202f]\d{3}){3,}", re.ASCII)
 _DAY_NUMBER = re.compile(r"[345]\d{4}([.,]\d+)?", re.ASCII)
-_CLOCK = r"""
-    (?: (?:T|,?\ +|:|(?<=日))
-        (?P<chinese_half>[上下]午)?\ ?
-        (?P<hour>\d\d?)[:时](?P<minute>\d\d?)分?
-        (?:(?::|(?<=分))(?P<second>\d\d?)(?:[.,](?P<fraction>\d{1,9}))?秒?)?
-        (?:\ ?(?P<half>[AP]M))?
-        (?:\ ?(?P<utc>Z|UTC|GMT))?
-        (?:\ ?(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?)?
-    )?"""
+# Abbreviations of zones with one usual meaning, by their hours from UTC.
+_ZONE_NAMES = {
+    -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "MDT", -5: "EST CDT", -4: "EDT", -3.5: "NST",
+    -3: "ADT BRT ART", -2.5: "NDT", 0: "Z UT UTC GMT WET", 1: "CET WEST WAT", 2: "CEST EET CAT SAST",
+    3: "EEST MSK EAT IDT TRT", 5: "PKT", 7: "WIB ICT", 8: "HKT SGT MYT PHT AWST WITA", 9: "JST KST WIT",
+    9.5: "ACST", 10: "AEST", 10.5: "ACDT", 11: "AEDT", 12: "NZST", 13: "NZDT",
+}  # fmt: skip
+ZONE_HOURS = {name: hours for hours, names in _ZONE_NAMES.items() for name in names.split()}
+# CST is the time of Chicago, China and Cuba; IST that of India, Ireland and Israel.
+AMBIGUOUS_ZONES = ("CST", "IST", "BST", "AST", "GST", "SST", "AMT")
+
+_TIME_OF_DAY = r"""
+    (?P<chinese_half>[上下]午)?\ ?
+    (?P<hour>\d\d?)[:时](?P<minute>\d\d?)分?
+    (?:(?::|(?<=分))(?P<second>\d\d?)(?:[.,](?P<fraction>\d{1,9}))?秒?)?
+    (?:[\ \xa0\u202f]?(?P<half>[AP]M))?
+    (?:\ ?(?P<abbreviation>Z|UTC|GMT|(?-i:[A-Z]{2,5})))?
+    # After an offset, Go and JavaScript name the zone too.
+    (?:\ ?(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?
+        (?:\ (?-i:[A-Z]{3,5})|\ [+-]\d{2,4}|\ \([^()]+\))?)?
+    (?:(?:\ |\ ?\[)(?P<region>[A-Z]+/[-+\w/]+|(?<=\[)[-+:\w]+)\]?)?
+    # Go's monotonic clock.
+    (?:\ m=[+-][\d.]+)?"""
+_CLOCK = rf"(?:(?:T|,?\ +(?:@\ |at\ )?|:|(?<=日)){_TIME_OF_DAY})?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?"
+_MONTH_AND_DAY = _WEEKDAY + r"(?P<name>[a-z]{3,9})\.?\ +(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _SPELLINGS = [
-    re.compile(date + _CLOCK, re.VERBOSE | re.IGNORECASE | re.ASCII)
-    for date in (
-        r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
-        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
-        r"(?P<first>\d\d?)[-/](?P<other>\d\d?)[-/](?P<year>\d{4})",
-        _WEEKDAY + r"(?P<day>\d\d?)[-/\ ](?P<name>[a-z]{3,9})\.?[-/\ ](?P<year>\d{4})",
-        _WEEKDAY + r"(?P<name>[a-z]{3,9})\.?\ (?P<day>\d\d?),?\ (?P<year>\d{4})",
+    re.compile(spelling, re.VERBOSE | re.IGNORECASE | re.ASCII)
+    for spelling in (
+        r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?" + _CLOCK,
+        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})" + _CLOCK,
+        r"(?P<first>\d\d?)[-/](?P<other>\d\d?)[-/](?P<year>\d{4})" + _CLOCK,
+        _WEEKDAY + r"(?P<day>\d\d?)[-/\ ](?P<name>[a-z]{3,9})\.?[-/\ ](?P<year>\d{4})" + _CLOCK,
+        _MONTH_AND_DAY + r",?\ (?P<year>\d{4})" + _CLOCK,
+        # Java's Date and the `date` command put the year last.
+        _MONTH_AND_DAY + r"\ " + _TIME_OF_DAY + r"\ (?P<year>\d{4})",
     )
 ]
+_SAYS_UTC = re.compile(r"\dZ$|\b(UTC|GMT)\b(?![+-])")
 
 # Given a date's text and its first two numbers, gives its month and its day. Raises RejectError.
 OrderRule = Callable[[str, int, int], tuple[int, int]]
@@ -72,18 +93,26 @@ def only_order(text: str, first: int, second: int) -> tuple[int, int]:
     return low, high
 
 
-def parse_time(text: str, zone: tzinfo, pattern: str | None = None, order: OrderRule = only_order) -> int:
+def parse_time(
+    text: str,
+    zone: tzinfo,
+    pattern: str | None = None,
+    order: OrderRule = only_order,
+    *,
+    is_local: bool = False,
+) -> int:
     """Epoch milliseconds of an epoch number or a calendar time, which is in `zone` unless it names its own.
 
     `pattern` is for strptime, and is tried first. Raises ValueError, in words for a person. The result may
-    lie outside the years that `datetime` can hold: see `check_range`.
+    lie outside the years that `datetime` can hold: see `check_range`. `is_local` says that an epoch number
+    counts the wall clock of `zone`, as Debezium's numbers do.
     """
     text = text.strip()
     if len(text) <= _MAX_CHARACTERS:
         if pattern and (time_ms := match_pattern(text, zone, pattern)) is not None:
             return time_ms
         try:
-            if (time_ms := _parse_usual(text, zone, order)) is not None:
+            if (time_ms := _parse_usual(text, zone, order, is_local)) is not None:
                 return time_ms
         except RejectError:
             raise
@@ -118,12 +147,31 @@ def default_time(timestamp_ms: int, now_ms: int) -> int:
 
 
 def match_pattern(text: str, zone: tzinfo, pattern: str) -> int | None:
+    """The time, if the text fits the strptime pattern."""
     with suppress(ValueError, OverflowError):
-        time_ms = moment_to_ms(datetime.strptime(text, pattern), zone)
-        # A pattern of bare digits also matches many an epoch number, as a year such as 1597.
-        if time_ms >= EARLIEST_MS or not text.isdecimal():
-            return time_ms
+        moment = datetime.strptime(text, pattern)
+        # strptime lets any part have one digit, so it also takes many an epoch number, as the year 1597.
+        if moment.year >= 1900 or not text.isdecimal() or len(text) == pattern_width(pattern):
+            # strptime drops the zone that %Z or a plain Z has matched.
+            return moment_to_ms(moment, UTC if _SAYS_UTC.search(text) else zone)
     return None
+
+
+def match_number(digits: str, zone: tzinfo, pattern: str) -> int | None:
+    """Like `match_pattern`, for a JSON integer, which has lost any leading zero."""
+    width = pattern_width(pattern)
+    if len(digits) == width - 1 and not pattern.startswith("%Y"):
+        digits = "0" + digits
+    # `adflow feed` sends epoch milliseconds, which a wider pattern must not take by reading single digits.
+    is_epoch_ms = len(digits) == len(str(10**12)) and digits < "19" and len(digits) != width
+    return match_pattern(digits, zone, pattern) if width and not is_epoch_ms else None
+
+
+@lru_cache
+def pattern_width(pattern: str) -> int:
+    """How many digits a pattern of bare digits has, or 0 for any other pattern."""
+    sample = EPOCH.strftime(pattern)
+    return len(sample) if sample.isdecimal() else 0
 
 
 def _describe(time_ms: int, text: str) -> str:
@@ -138,7 +186,7 @@ def moment_to_ms(moment: datetime, zone: tzinfo) -> int:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - EPOCH) // MILLISECOND
 
 
-def _parse_usual(text: str, zone: tzinfo, order: OrderRule) -> int | None:
+def _parse_usual(text: str, zone: tzinfo, order: OrderRule, is_local: bool) -> int | None:
     if _BASIC_ISO.fullmatch(text):
         return moment_to_ms(datetime.fromisoformat(text), zone)
     if match := _DIGITS_ONLY.fullmatch(text):
@@ -147,12 +195,16 @@ def _parse_usual(text: str, zone: tzinfo, order: OrderRule) -> int | None:
             return moment_to_ms(datetime(year, month, day, hour, minute, second), zone) + millisecond
     if match := _EPOCH_NUMBER.fullmatch(text):
         whole = int(match[1])
-        if whole >= MILLISECONDS_FROM:
-            return epoch_to_ms(whole)
-        return whole * 1000 + int((match[2] or match[3] or "").ljust(3, "0")[:3])
+        time_ms = epoch_to_ms(whole)
+        if whole < MILLISECONDS_FROM:
+            time_ms += int((match[2] or match[3] or "").ljust(3, "0")[:3])
+        if is_local:
+            return moment_to_ms((EPOCH + time_ms * MILLISECOND).replace(tzinfo=None), zone)
+        return time_ms
     for spelling in _SPELLINGS:
         if match := spelling.fullmatch(text):
-            return moment_to_ms(_moment(match, order), zone)
+            moment = _moment(match, order)
+            return moment_to_ms(moment, _named_zone(match, moment, zone))
     if _ROUNDED.fullmatch(text):
         raise RejectError(
             "ambiguous", f"{quote(text)} was rounded by a spreadsheet; export the column as text"
@@ -169,16 +221,34 @@ def _moment(match: re.Match[str], order: OrderRule) -> datetime:
         if hour > 12:
             raise ValueError(hour)
         hour = hour % 12 + (12 if half.upper() in ("PM", "下午") else 0)
-    zone = None
-    if part["utc"] or part["sign"]:
-        offset = timedelta(hours=int(part["zone_hour"] or 0), minutes=int(part["zone_minute"] or 0))
-        zone = timezone(-offset if part["sign"] == "-" else offset)
     minute, second = int(part["minute"] or 0), int(part["second"] or 0)
     microsecond = int((part["fraction"] or "").ljust(6, "0")[:6])
-    midnight = datetime(int(part["year"]), *_month_and_day(match, order), tzinfo=zone)
+    midnight = datetime(int(part["year"]), *_month_and_day(match, order))
     if (hour, minute, second, microsecond) == (24, 0, 0, 0):
         return midnight + timedelta(days=1)
     return midnight.replace(hour=hour, minute=minute, second=second, microsecond=microsecond)
+
+
+def _named_zone(match: re.Match[str], moment: datetime, zone: tzinfo) -> tzinfo:
+    """The zone that a time names, or else `zone`. Raises RejectError if the name has no one meaning."""
+    if match["sign"]:
+        offset = timedelta(hours=int(match["zone_hour"]), minutes=int(match["zone_minute"] or 0))
+        return timezone(-offset if match["sign"] == "-" else offset)
+    if name := (match["abbreviation"] or "").upper():
+        for local in (moment.replace(tzinfo=zone), moment.replace(tzinfo=zone, fold=1)):
+            if local.tzname() == name:
+                return timezone(local.utcoffset() or timedelta())
+        if name in ZONE_HOURS:
+            return timezone(timedelta(hours=ZONE_HOURS[name]))
+        raise RejectError(
+            "ambiguous",
+            f"{name} in {quote(match[0])} is not the name of one zone; write the offset, or name the zone "
+            "with --input-timezone or ADFLOW_INPUT_TIMEZONE",
+        )
+    try:
+        return ZoneInfo(match["region"]) if match["region"] else zone
+    except (KeyError, ValueError, OSError):
+        raise RejectError("bad_time", f"{quote(match['region'])} is not a time zone") from None
 
 
 def _month_and_day(match: re.Match[str], order: OrderRule) -> tuple[int, int]:

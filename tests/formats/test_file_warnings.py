@@ -42,14 +42,12 @@ def warnings(tmp_path, caplog):
         (f'{{"time":{T},"user":"Al","user_id":1,"ad":2}}', CLICKS, "'user' and 'user_id' both fit user"),
         ('{"data": [{"ad": 1}, {"ad": 2}]}', NOTES, "it is read as one record; if the records are the 2"),
         ("key,time\na,\nb,", EVENTS, "line 2 has no time"),
-        (GOOD + f"{T},p,c,#N/A,7", CLICKS, "user '#N/A' is a spreadsheet's error"),
         (GOOD + f"{T},p,c,1,７", CLICKS, "ad '７' is not in the digits 0 to 9"),
         (
             GOOD + "ts,prov,town,creative,uid\n" + GOOD,
             CLICKS,
             "line 4, 'ts,prov,town,creative,uid', looks like",
         ),
-        ("al,bo\ncy,di", read_ban_list, "only the first column is read"),
         ("1001 bot\n1002 bot", read_ban_list, "'1001 bot' is read as one id"),
     ],
 )

@@ -44,7 +44,7 @@ def value_of(field, cell):
         ("ip", [(" 192.0.2.1", "192.0.2.1"), ("::FFFF:c000:201", "192.0.2.1"), ("fe80::1%eth0", "fe80::1")]),
         (
             "ip",
-            [(each, None) for each in ("192.0.2.256", "192.0.2.01", "192.0.2.1:80", "a" * 300, 7, [], "\0")],
+            [(each, None) for each in ("192.0.2.256", "192.0.2.01", "192.0.2.1.80", "a" * 300, 7, [], "\0")],
         ),
         ("agent", [("a\tb\x00\ud800c\n", "a b  c"), ("é" * 1001, "é" * 1000), ({"a": 1}, None), (1.5, None)]),
         ("cost", [(0.1, "0.1"), (1e-6, "0.000001"), (2.0, "2"), (100, "100"), ("0,50", "0.5"), (-0.0, "0")]),
@@ -54,7 +54,7 @@ def value_of(field, cell):
         ),
         (
             "cost",
-            [(each, "bad_number") for each in (-1, 1e-7, 0.1 + 0.2, 10**9 + 1, "$1", True, "1e" + "9" * 30)],
+            [(each, "bad_number") for each in (-1, 1e-7, 0.1 + 0.2, 10**9 + 1, "1¢", True, "1e" + "9" * 30)],
         ),
         ("cost", [("1,234", "ambiguous"), ("Infinity", "bad_number"), ("1e-999999999", "bad_number")]),
     ],
@@ -68,7 +68,8 @@ def test_an_address_is_spelled_as_the_standard_library_does():
     texts = [":".join(rng.choice(["0", "0", "00A1", "ffff"]) for _ in range(8)) for _ in range(3000)]
     rows = read([FIVE | {"ip": text} for text in texts], CLICK, click_fields="ip=ip")[1].rows
     addresses = map(ipaddress.ip_address, texts)
-    assert [row[5]["ip"] for row in rows] == [str(each.ipv4_mapped or each) for each in addresses]
+    expected = [each.ipv4_mapped or each for each in addresses]
+    assert [row[5]["ip"] for row in rows] == [None if each.is_unspecified else str(each) for each in expected]
 
 
 def test_only_the_mapping_brings_a_field_in():

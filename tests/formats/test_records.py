@@ -185,7 +185,7 @@ def test_an_optional_time_is_the_kafka_records_or_now():
         ("1e3", 1000.0),
         ("9" * 30, 1e30),
         ("1,234", "ambiguous"),
-        ("nan", "bad_number"),
+        ("nan", None),
         ("1e999", "bad_number"),
         ("1_0", "bad_number"),
     ],

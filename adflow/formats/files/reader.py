@@ -73,7 +73,7 @@ def read_file(
             tell(section, section.layout.warnings())
         warnings.clear()
 
-    for section, block, chunk in _parse_in_one_date_order(name_of(path), blocks, now_ms):
+    for section, block, chunk in _parse_in_one_convention(name_of(path), blocks, now_ms):
         if section not in warnings:
             if warnings and next(iter(warnings)).table is not section.table:
                 finish_table()
@@ -85,19 +85,27 @@ def read_file(
     finish_table()
 
 
-def _parse_in_one_date_order(
+def _parse_in_one_convention(
     name: str, blocks: Iterator[tuple[Section, Block]], now_ms: int
 ) -> Iterator[tuple[Section, Block, Chunk]]:
-    """Parse the blocks. A date such as 03/04/2020 is read in the order that all other dates agree on.
+    """Parse the blocks. A date such as 03/04/2020, or an amount such as 1.200, is read as the others agree.
 
-    The date that settles the order may come last, so from the first such date on the blocks are parsed
-    twice, and wait in a scratch file in between.
+    The value that settles it may come last, so from the first doubtful one on the blocks are parsed twice,
+    and wait in a scratch file in between.
     """
     orders: set[str] = set()
-    for section, block in blocks:
+    marks: set[str] = set()
+
+    def learn(section: Section, block: Block) -> Chunk:
         chunk = section.parse(block, now_ms)
-        orders |= section.layout.parser.cells.orders_seen
-        if "either" in orders:
+        orders.update(section.layout.parser.cells.orders_seen)
+        marks.update(section.layout.parser.cells.marks_seen)
+        return chunk
+
+    for section, block in blocks:
+        chunk = learn(section, block)
+        cells = section.layout.parser.cells
+        if "either" in orders or (cells.saw_doubtful_amount and (chunk.rejects or cells.marks_seen != {"."})):
             break
         yield section, block, chunk
     else:
@@ -106,15 +114,17 @@ def _parse_in_one_date_order(
     try:
         with tempfile.TemporaryFile() as scratch:
             for waiting, records in chain([(section, block)], blocks):
-                waiting.parse(records, now_ms)
-                orders |= waiting.layout.parser.cells.orders_seen
+                learn(waiting, records)
                 sections.append(waiting)
                 pickle.dump(records, scratch)
             scratch.seek(0)
-            is_settled = ("day" in orders) != ("month" in orders)
             for section in sections:
-                if is_settled:
-                    section.layout.parser.cells.order = "day" if "day" in orders else "month"
+                cells = section.layout.parser.cells
+                if ("day" in orders) != ("month" in orders):
+                    cells.order = "day" if "day" in orders else "month"
+                # Files of one folder may come from different countries, so a file's own marks come first.
+                if known := cells.marks_seen or marks:
+                    cells.mark = min(known) if len(known) == 1 else "either"
                 block = pickle.load(scratch)
                 yield section, block, section.parse(block, now_ms)
     except OSError as error:

@@ -23,7 +23,6 @@ _GROUPED = r"\d{1,3}(?:[,. '\xa0\u202f]\d{3})+"
 _IP_ADDRESS = r"\d+\.\d+\.\d+\.\d+"
 _FORMATTED_ID = re.compile(rf"\d+[.,]0+|(?!{_IP_ADDRESS}$){_GROUPED}")
 _FORMATTED_NUMBER = re.compile(rf"\([\d.,]+\)|[\d.,]+-|(?!{_IP_ADDRESS}$)-?{_GROUPED}(?:[.,]\d+)?")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL)!)")
 _DIGIT = re.compile(r"\d")
 _LEADING_DIGIT = re.compile(r'[\s"]*\d')
 
@@ -226,8 +225,6 @@ def formatted(field: Field, values: list[Any]) -> Iterator[str]:
         numbers = sum(type(value) in (int, float) for value in values)
         if numbers >= len(odd) or all(map(_FORMATTED_NUMBER.fullmatch, odd)):
             yield f"{field.name} {quote(odd[0])} is not a plain number, and stays text"
-    elif error := next(filter(_SPREADSHEET_ERROR.fullmatch, odd), None):
-        yield f"{field.name} {quote(error)} is a spreadsheet's error, and is read as an id"
     elif digits := next(filter(str.isdecimal, odd), None):
         yield f"{field.name} {quote(digits)} is not in the digits 0 to 9, and does not equal an id that is"
     elif field.kind == "id" and all(map(_FORMATTED_ID.fullmatch, odd)):

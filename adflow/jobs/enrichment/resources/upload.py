@@ -74,8 +74,8 @@ class Upload:
         for chunk in read_file(self.file.path, self._schema, settings, encoding=encoding, now_ms=now_ms):
             self._check_unchanged()
             if chunk.rejects and not self._first_reject:
-                index, reason, detail = chunk.rejects[0]
-                self._first_reject = (chunk.values[index], reason, detail)
+                index, reason, _ = chunk.rejects[0]
+                self._first_reject = (None, reason, f"{reason} at line {chunk.offsets[index]}")
             # The job takes each line number once, but numbers start again in each file of an archive, and
             # JSON objects may share a line.
             lines = list(accumulate(chunk.offsets, lambda before, line: max(before + 1, line), initial=last))
