@@ -80,7 +80,7 @@ class _BulkReader:
         if longest > MAX_RECORD_BYTES:
             values = [b"" if len(value) > MAX_RECORD_BYTES else value for value in values]
         joined = b"\n".join(values)
-        if b"\0" in joined and not is_unwrapped:
+        if (b"\0" in joined or b"\1" in joined) and not is_unwrapped:
             values = attempt(unframe, values, b"")
             joined = b"\n".join(values)
         if b"{" in joined:

@@ -3,6 +3,7 @@
 import csv
 import re
 from contextlib import suppress
+from uuid import UUID
 
 from adflow.formats.cells import BLANKS
 from adflow.formats.delimited import read_csv
@@ -15,6 +16,9 @@ MAX_LINES_IN_CELL = 50
 
 # Confluent's framing puts a zero byte and the schema's id, in four bytes, before the body.
 FRAME_BYTES = 5
+# Its newer form is the byte 1 and a GUID. Hive's lines may start with that byte too, but they go on as text.
+_GUID_FRAME_BYTES = 17
+_NOT_TEXT = re.compile("[\x00\x03-\x08\x0e-\x1f]|\ufffd.", re.DOTALL)
 _JSON_BODY = re.compile(rb'\s*\{\s*["}]')
 _LINE_END = re.compile(rb"\r\n?|\n")
 
@@ -36,15 +40,29 @@ def is_json(text: str) -> bool:
     return text.lstrip(" \t\r\n").startswith("{")
 
 
+def frame_of(value: bytes) -> bytes:
+    """The start of a value in Confluent's framing, which names its schema. Empty for any other value."""
+    if len(value) >= FRAME_BYTES and value[0] == 0:
+        return value[:FRAME_BYTES]
+    if len(value) >= _GUID_FRAME_BYTES and value[0] == 1:
+        frame = value[:_GUID_FRAME_BYTES]
+        return frame if _NOT_TEXT.search(frame.decode(errors="replace")) else b""
+    return b""
+
+
+def schema_id(frame: bytes) -> int | UUID:
+    return UUID(bytes=frame[1:]) if frame[0] else int.from_bytes(frame[1:], signed=True)
+
+
 def unframe(value: bytes) -> bytes:
     """The JSON inside a value in Confluent's framing, or any other value as it is. Raises RejectError."""
-    if not _is_framed(value):
+    if not (frame := frame_of(value)):
         return value
-    if _JSON_BODY.match(value, FRAME_BYTES):
-        return value[FRAME_BYTES:]
+    if _JSON_BODY.match(value, len(frame)):
+        return value[len(frame) :]
     raise RejectError(
         "unknown_schema",
-        f"starts like Avro or Protobuf with schema {int.from_bytes(value[1:FRAME_BYTES])} of a schema "
+        f"starts like Avro or Protobuf with schema {schema_id(frame)} of a schema "
         "registry; set ADFLOW_SCHEMA_REGISTRY",
     )
 
@@ -54,7 +72,7 @@ def split_lines(value: bytes) -> list[bytes]:
 
     Empty lines are dropped, and a quoted CSV cell keeps its line breaks. Raises RejectError past the limit.
     """
-    if _is_framed(value) or not _LINE_END.search(value.rstrip(b"\r\n")):
+    if frame_of(value) or not _LINE_END.search(value.rstrip(b"\r\n")):
         return [value]
     lines = [line for line in value.splitlines() if line.strip()]
     if not lines or _is_one_json_value(value, lines):
@@ -68,10 +86,6 @@ def split_lines(value: bytes) -> list[bytes]:
         records.append(b"\n".join(lines[start : start + span]))
         start += span
     return records
-
-
-def _is_framed(value: bytes) -> bool:
-    return len(value) >= FRAME_BYTES and value[0] == 0
 
 
 def _is_one_json_value(value: bytes, lines: list[bytes]) -> bool:
