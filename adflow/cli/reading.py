@@ -18,6 +18,7 @@ from adflow.cli.render import print_json, printable, warn
 from adflow.engine.rejects import Reject, describe
 from adflow.errors import UserError
 from adflow.formats.files import FileChunk, name_of, read_file
+from adflow.formats.mapping import option
 from adflow.formats.rejects import likely_fix, mostly_rejected
 from adflow.formats.schema import Chunk, Schema
 from adflow.formats.suggest import advice
@@ -53,7 +54,7 @@ class Reading:
         self._usual_threshold = gc.get_threshold()
         self._paths: list[str | Path] = []
         self._unusable: list[str] = []
-        # The records that --where left out.
+        # The records that --where left out, and requests other than GET and POST.
         self.skipped = 0
         self._next_progress_s = time.monotonic() + _QUIET_START_S
         self._progress = Live(
@@ -117,7 +118,7 @@ class Reading:
         self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str
     ) -> Iterator[Chunk]:
         read = accepted = skipped = 0
-        self._write_rejects([])
+        self.write_rejects([])
         for path in paths:
             for chunk in self._read_one(path, schema, encoding):
                 read += len(chunk.values)
@@ -126,11 +127,11 @@ class Reading:
                 yield chunk
         self.skipped += skipped
         if not accepted and (read or needed):
-            cause = f": --where skipped {skipped:,} of {read:,} records" if skipped else ""
+            cause = f": {_skips(schema, self.settings, skipped, read)}" if skipped else ""
             self._unusable.append(f"{schema.name} in {', '.join(map(name_of, paths))}{cause}")
 
     def _read_one(self, path: str | Path, schema: Schema, encoding: str) -> Iterator[Chunk]:
-        tally, share = _Tally(schema, name_of(path)), ""
+        tally, share = _Tally(schema, self.settings, name_of(path)), ""
 
         def on_progress(done: float) -> None:
             nonlocal share
@@ -144,7 +145,7 @@ class Reading:
                 for index, reason, detail in chunk.rejects
             ]
             tally.add(chunk, rejects)
-            self._write_rejects(rejects)
+            self.write_rejects(rejects)
             self.show_progress(f"{Path(tally.name).name[-40:]}: {tally.read:,} records{share}")
             yield chunk
         self.hide_progress()
@@ -155,7 +156,7 @@ class Reading:
         for line in tally.advice().splitlines():
             warn(line)
 
-    def _write_rejects(self, rejects: list[Reject]) -> None:
+    def write_rejects(self, rejects: list[Reject]) -> None:
         if not self._rejects or (self._has_opened_rejects and not rejects):
             return
         try:
@@ -166,15 +167,22 @@ class Reading:
         self._has_opened_rejects = True
 
 
+def _skips(schema: Schema, settings: Settings, skipped: int, read: int) -> str:
+    if option(schema, settings, "where"):
+        return f"--where skipped {skipped:,} of {read:,} records"
+    return f"skipped {skipped:,} of {read:,} records, as requests other than GET and POST, such as HEAD"
+
+
 class _Tally:
     """What one file, folder or archive held."""
 
-    def __init__(self, schema: Schema, name: str) -> None:
+    def __init__(self, schema: Schema, settings: Settings, name: str) -> None:
         self.name = name
         self.read = 0
         self.reasons: Counter[str] = Counter()
         self._skipped = 0
         self._schema = schema
+        self._settings = settings
         self._firsts: dict[str, Reject] = {}
         # From the first chunk of which little could be used.
         self._sample: list[Any] = []
@@ -192,7 +200,7 @@ class _Tally:
         if not self.read:
             yield f"{self.name} holds no records."
         if self._skipped:
-            yield f"{self.name}: --where skipped {self._skipped:,} of {self.read:,} records."
+            yield f"{self.name}: {_skips(self._schema, self._settings, self._skipped, self.read)}."
         if not self.reasons:
             return
         wanted, rejected = self.read - self._skipped, self.reasons.total()

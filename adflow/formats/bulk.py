@@ -12,8 +12,9 @@ from operator import eq, itemgetter, not_
 from typing import Any, NamedTuple, TypeVar
 
 from adflow.formats.columns import ColumnReader, attempt
+from adflow.formats.conditions import Condition
 from adflow.formats.delimited import read_csv
-from adflow.formats.mapping import Binding, Condition, Names
+from adflow.formats.mapping import Binding, Names
 from adflow.formats.objects import load_all
 from adflow.formats.record import SKIPPED, Record, RecordParser
 from adflow.formats.rejects import RejectError
@@ -114,6 +115,7 @@ class _BulkReader:
             ]
         for shape, members in _groups(shapes):
             if shape is not None:
+                binding = parser.bind_line(shape.separator)
                 at, column_at = _split(parser, shape, _take(indexes, members), _take(lines, members))
                 at, column_at = self._filter(binding.conditions, at, column_at)
                 self._read_columns(binding, at, column_at, is_typed=is_typed)

@@ -15,6 +15,7 @@ from adflow.formats.further import (
     decimal_mark,
     decode_agent,
     is_doubtful,
+    may_be_one_currency,
     parse_address,
     parse_amount,
 )
@@ -130,8 +131,7 @@ class Cells:
         self.mark: str | None = None
         self.marks_seen: set[str] = set()
         self.saw_doubtful_amount = False
-        # The first currency that was named, by a sign and by a code.
-        self._currencies: dict[bool, str] = {}
+        self._currencies: set[str] = set()
 
     def missing(self, field: Field) -> frozenset[str]:
         """The spellings of a missing value."""
@@ -144,13 +144,16 @@ class Cells:
 
     def check_currency(self, currency: str) -> None:
         """Raises RejectError if an earlier amount was in another currency, as a bill would add them up."""
-        first = self._currencies.setdefault(currency.isalpha(), currency)
-        if currency != first:
+        other = next(
+            (each for each in sorted(self._currencies) if not may_be_one_currency(each, currency)), None
+        )
+        if other:
             raise RejectError(
                 "ambiguous",
-                f"the currency {quote(currency)} follows {quote(first)}, and a bill has one; convert the "
+                f"the currency {quote(currency)} follows {quote(other)}, and a bill has one; convert the "
                 "amounts, or keep one currency with --where",
             )
+        self._currencies.add(currency)
 
     def read(self, field: Field, cell: Any, now_ms: int) -> Any:
         """The field's value, or its default. `cell` is text or any decoded value. Raises RejectError."""

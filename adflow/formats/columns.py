@@ -12,7 +12,13 @@ from typing import Any, TypeVar
 import orjson
 
 from adflow.formats.cells import MAX_ID_CHARACTERS, Cells
-from adflow.formats.further import MAX_NOTE_CHARACTERS, PLAIN_ADDRESS, decode_agent, parse_address
+from adflow.formats.further import (
+    MAX_NOTE_CHARACTERS,
+    PLAIN_ADDRESS,
+    decode_agent,
+    is_doubtful,
+    parse_address,
+)
 from adflow.formats.rejects import RejectError
 from adflow.formats.schema import Field, Row
 from adflow.formats.times import (
@@ -122,6 +128,10 @@ class ColumnReader:
             values = _shared(self._notes(field, texts))
         elif field.kind == "address":
             values = self._addresses(field, texts)
+        elif field.kind == "amount":
+            # Amounts such as 1.200 come last, since the others may show what the point means.
+            distinct = sorted(dict.fromkeys(texts), key=lambda cell: type(cell) is str and is_doubtful(cell))
+            values = self._replace(field, texts, distinct)
         else:
             values = self._replace(field, texts, set(texts))
         if field.kind == "time" and not field.required:
@@ -215,7 +225,7 @@ class ColumnReader:
         pairs = zip(times, self._timestamps, strict=True)
         return [defaults[stamp] if time is None else time for time, stamp in pairs]
 
-    def _replace(self, field: Field, cells: Sequence[str], odd: set[str]) -> list[Any]:
+    def _replace(self, field: Field, cells: Sequence[str], odd: Iterable[str]) -> list[Any]:
         values = {cell: self._read(field, cell) for cell in odd}
         return list(map(values.get, cells, cells))
 

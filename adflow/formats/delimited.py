@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from adflow.formats.further import first_address, parse_address
 from adflow.formats.rejects import RejectError
 from adflow.formats.schema import USUAL_SEPARATORS, Schema
 
@@ -15,12 +16,15 @@ _SEMICOLON_FIRST = re.compile("[^,]*;")
 _ESCAPED = r'(?:[^"\\]++|\\.)*+'
 _BACKSLASH_QUOTED = re.compile(f'"({_ESCAPED})("?)', re.DOTALL)
 
-COMBINED_NAMES = ("ip", "time", "request", "status", "referrer", "agent", "path")
-# The common log format, which lacks the last two cells, also fits. So do further cells at the end.
+COMBINED_NAMES = ("ip", "time", "request", "status", "referrer", "agent", "path", "method", "host", "peer")
+# The common log format, which lacks the last two cells, also fits. So do further cells at either end.
 _COMBINED = re.compile(
-    rf'([^\s"]+) \S+ [^\["]+ \[([^\]]+)\] "({_ESCAPED})" (\d{{3}}) \S+'
-    rf'(?: "({_ESCAPED})" "({_ESCAPED})")?(?: |$)'
+    rf'([^"]+?) \[([^\[\]]+)\] "({_ESCAPED})" (\d{{3}}) \S+(?: "({_ESCAPED})" "({_ESCAPED})")?(?: (.*)|$)',
+    re.DOTALL,
 )
+# X-Forwarded-For after the usual cells: labelled, in quotes, or a bare list that is all the rest.
+_FORWARDED = re.compile(r'(?:xff|forwarded.for)[=:] ?"?([^" ]+)|(?<!\S)"([^"]*)"|^([\w.:]+(?:, ?[\w.:]+)*)$')
+_INTERNAL = re.compile(r"(10|127|192\.168|169\.254|172\.(1[6-9]|2\d|3[01]))\.|f[cde][0-9a-f]{2}:|::1$")
 
 
 class Splitter:
@@ -83,9 +87,31 @@ def split_combined(line: str) -> list[str]:
     match = _COMBINED.match(line)
     if not match:
         raise RejectError("bad_columns", "not a line of the combined log format")
-    cells = ["" if cell == "-" else cell for cell in match.groups("")]
-    target = match[3].partition(" ")[2]
-    return [*cells, target.partition(" ")[0].partition("?")[0]]
+    start, time, request, status, referrer, agent, rest = match.groups("")
+    words = start.replace(", ", ",").split()
+    if len(words) < 3:
+        raise RejectError("bad_columns", "not a line of the combined log format")
+    # The ident and the user come last. The ident is nearly always "-", and the user's name may hold a blank.
+    ident = words.index("-", 1) if words[-2] != "-" and "-" in words[1:-2] else len(words) - 2
+    *before, peer = [word for word in words[:ident] if word != "-"] or [""]
+    method, _, target = request.partition(" ")
+    path = target.partition(" ")[0].partition("?")[0]
+    host = next((word for word in before[-1:] if "." in word and not parse_address(word)), "")
+    cells = [_client(before, peer, rest), time, request, status, referrer, agent, path, method, host, peer]
+    return ["" if cell == "-" else cell for cell in cells]
+
+
+def _client(before: list[str], peer: str, rest: str) -> str:
+    """The address that a proxy forwarded, if the line has one, and otherwise that of the connection."""
+    peer = first_address(peer) if "," in peer or parse_address(peer) else peer
+    is_behind_proxy = _INTERNAL.match(peer)
+    forwarded = ["".join(groups) for groups in _FORWARDED.findall(rest)]
+    for text in forwarded + (before if is_behind_proxy else []):
+        address = parse_address(text)
+        # An internal address is a client only of an internal proxy, and with a port it is a server.
+        if address and (not _INTERNAL.match(address) or (is_behind_proxy and f"{address}:" not in text)):
+            return address
+    return peer
 
 
 def _double_quotes(line: str, separator: str) -> str:

@@ -35,6 +35,7 @@ _PLUS_FOR_BLANK = re.compile(r"\+(?!https?:)")
 _SIGN = r"[A-Z]{0,3}[$£¥₠-₿￥￡]|[A-Z]{3}|元|円|zł|Kč|Ft|kr\.?|Rs\.?|Rp"
 _PRICED = re.compile(rf"({_SIGN})\s*([-+.,\d].*)|(.*[\d.,])\s*({_SIGN})")
 _SAME_CURRENCY = {"US$": "USD", "€": "EUR", "£": "GBP", "₹": "INR", "RMB": "CNY", "元": "CNY", "円": "JPY"}
+_SIGN_OF_CODE = re.compile(r"\$(..D|MXN|ARS|CLP|COP)|[¥￥](JPY|CNY)|kr\.?(SEK|NOK|DKK|ISK)")
 _DOUBTFUL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 # A number by its decimal mark. Thousands are in groups of three, or of two in India.
 _NUMBERS = {
@@ -167,6 +168,11 @@ def currency_of(text: str) -> str:
     match = _PRICED.fullmatch(text)
     sign = (match[1] or match[4]) if match else ""
     return _SAME_CURRENCY.get(sign, sign)
+
+
+def may_be_one_currency(one: str, other: str) -> bool:
+    """Whether two results of `currency_of` are equal, or a sign and a currency that is written with it."""
+    return one == other or any(_SIGN_OF_CODE.fullmatch(pair) for pair in (one + other, other + one))
 
 
 def unit_of(name: str) -> str:

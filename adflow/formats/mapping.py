@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from adflow.errors import UserError
-from adflow.formats.cells import as_text, has_bad_bytes
-from adflow.formats.further import FEED_MARK, MAX_OWN_FIELDS, further_fields, has_too_many
+from adflow.formats.conditions import BuiltInConditions, Condition
+from adflow.formats.further import FEED_MARK, MAX_OWN_FIELDS, further_fields, has_too_many, unit_of
 from adflow.formats.paths import Getter, Key, Part, Path
+from adflow.formats.paths import fold as fold
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Field, Schema
 from adflow.formats.times import MICROSECONDS_FROM, MILLISECONDS_FROM
@@ -18,12 +20,11 @@ from adflow.settings import Settings
 # For each field of a mapping, the index of its column, if it has one.
 Columns = tuple[int | None, ...]
 
-_PUNCTUATION = re.compile(r"[\W_]")
-
-
-def fold(name: str) -> str:
-    """A name without its case and punctuation, so that `User ID` is `user_id` and `..ip` is `ip`."""
-    return _PUNCTUATION.sub("", name.casefold()) or name
+# What may follow a mapped name, as in cost=price:cents, and the kind of field that it is for.
+_NOTATIONS = {"local": "time"} | dict.fromkeys(("micros", "cents", "units", "point", "comma"), "amount")
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
+# Names, folded, that only logs in the W3C format have. Such logs are in UTC.
+_W3C_NAMES = {"csmethod", "csuristem", "csuriquery", "csuseragent"}
 
 
 def option(schema: Schema, settings: Settings, name: str) -> str:
@@ -35,6 +36,15 @@ def split_list(text: str) -> list[str]:
     return [entry.strip() for entry in re.split("[,，]", text)] if text else []
 
 
+def split_notations(entry: str) -> tuple[str, list[str]]:
+    """An entry of --fields without the words that say how its value is written, and those words."""
+    rest, colon, word = entry.rpartition(":")
+    if not colon or word not in _NOTATIONS:
+        return entry, []
+    bare, words = split_notations(rest)
+    return bare, [*words, word]
+
+
 class Names(IntEnum):
     """How far a JSON object is what `adflow feed` sends: the exact standard names and epoch milliseconds."""
 
@@ -42,22 +52,6 @@ class Names(IntEnum):
     STANDARD_AND_MORE = 1
     SOME_STANDARD_ONLY = 2
     ALL_STANDARD_ONLY = 3
-
-
-class Condition(NamedTuple):
-    """One condition of --where, for records of one shape."""
-
-    getter: Getter
-    choices: frozenset[str]
-
-    def holds(self, cell: Any) -> bool:
-        """Raises RejectError if the cell is too damaged to tell."""
-        if isinstance(cell, dict | list):
-            return False
-        text = as_text(cell)
-        if has_bad_bytes(text):
-            raise RejectError("bad_encoding", "not UTF-8 text")
-        return text in self.choices
 
 
 class Binding(NamedTuple):
@@ -76,12 +70,24 @@ class Binding(NamedTuple):
 class Mapping:
     """A schema's settings for fields, conditions and envelope, parsed. Raises UserError."""
 
-    def __init__(self, schema: Schema, settings: Settings) -> None:
+    def __init__(
+        self, schema: Schema, settings: Settings, check_currency: Callable[[str], None] | None = None
+    ) -> None:
         self._schema = schema
         self.setting = self.label("fields") if schema.prefix else ""
-        entries = split_list(option(schema, settings, "fields"))
+        written = [split_notations(entry) for entry in split_list(option(schema, settings, "fields"))]
+        entries = [entry for entry, _ in written]
         # The schema's fields, and then the further ones that the setting names.
-        self.fields = fields = schema.fields + self._read_further(entries)
+        self.fields = schema.fields + self._read_further(entries)
+        for entry, notations in written:
+            for notation in notations:
+                self._read_notation(entry.partition("=")[0].strip(), notation)
+        fields = self.fields
+        # The further fields that a record brings in by having one of their aliases.
+        mapped = {field.name for field in fields}
+        self._unmapped = {
+            field: Path(field.name) for field in schema.further if field.aliases and field.name not in mapped
+        }
         self.unwrap = Path(text) if (text := option(schema, settings, "unwrap")) else None
         # Conditions on an envelope, and conditions on the record itself, each as a path and its choices.
         self._envelope_where: list[tuple[Path, frozenset[str]]] = []
@@ -103,6 +109,9 @@ class Mapping:
         self.paths = [Path(self.own_names.get(index, field.name)) for index, field in enumerate(fields)]
         self.renames_standard_fields = any(index < len(schema.fields) for index in self.own_names)
         self._is_custom = bool(self.renames_standard_fields or self.where or self.unwrap)
+        self._is_custom |= any(field.unit == "local" for field in fields)
+        has_amount = any(field.kind == "amount" for field in fields)
+        self._built_in = BuiltInConditions(schema, self.where, check_currency if has_amount else None)
         # Whether an object has had a key that nothing reads.
         self.saw_unused_key = False
         # Whether standard JSON has passed a condition on one of its own keys unchecked.
@@ -112,9 +121,9 @@ class Mapping:
         self._required = {field.name for field in fields if field.required}
         self._time = next((field for field in fields if field.kind == "time"), None)
         heads = [path.heads() for path in (*self.paths, *self.where.values(), self.unwrap) if path]
-        self.may_read = _Spellings(
-            self._names.union(["date"], *heads, *(field.aliases for field in fields))
-        ).__getitem__
+        heads += [set(field.aliases) for field in (*fields, *self._unmapped)]
+        looked_at = {"date", "c-ip", *_W3C_NAMES, *self._built_in.heads()}
+        self.may_read = _Spellings(self._names.union(looked_at, *heads)).__getitem__
         self._bind_keys = lru_cache(maxsize=256)(self._bind_object)
         self._bind_fed = lru_cache(maxsize=8)(self._bind_fed_object)
         self.bind_line = lru_cache(maxsize=8)(self._bind_line)
@@ -177,29 +186,61 @@ class Mapping:
 
     def _bind_object(self, keys: tuple[str, ...], names: Names, is_unwrapped: bool) -> Binding:
         find = partial(_find_key, keys)
+        by_key: dict[Key, str] = {key: key for key in keys}
         passes = names >= Names.SOME_STANDARD_ONLY and not is_unwrapped
         if self.unwrap and not (is_unwrapped or passes):
-            return Binding(_bind(self._envelope_where, find), (self.unwrap.locate(find),), is_envelope=True)
+            inside = (self.unwrap.locate(find),)
+            conditions = _bind(self._envelope_where, find) + self._built_in.bind(by_key, inside)
+            return Binding(conditions, inside, is_envelope=True)
         conditions = _bind(self._record_where, find)
         if passes:
             self.saw_unchecked_json |= any(condition.getter.parts for condition in conditions)
             conditions = ()
         own = self._getters(find, partial(_find_spelling, keys))
+        # A row of a table with the standard names is still written as the mapping says.
+        as_fed = (
+            self.fields if is_unwrapped else self._schema.fields + self.fields[len(self._schema.fields) :]
+        )
         if names is Names.OTHER:
-            return Binding(conditions, own, self.fields)
+            return self._complete(Binding(conditions, own, self.fields), by_key)
         standard = _by_standard_name(self._schema.fields, keys) + own[len(self._schema.fields) :]
         if names is Names.ALL_STANDARD_ONLY:
-            return Binding(conditions, standard, self.fields)
+            return Binding(conditions, standard, as_fed)
         for getter in own:
             getter.path.was_sought |= not getter.parts
         if any(field.required and not getter.parts for field, getter in zip(self.fields, own, strict=True)):
-            return Binding(conditions, standard, self.fields)
+            return self._complete(Binding(conditions, standard, as_fed), by_key)
         getters = tuple(
             getter if getter.parts else usual for getter, usual in zip(own, standard, strict=True)
         )
-        return Binding(conditions, getters, self.fields, fallback=standard)
+        return self._complete(Binding(conditions, getters, self.fields, fallback=standard), by_key)
 
-    def _bind_line(self, header: tuple[str, ...], columns: Columns | None) -> Binding:
+    def _complete(self, binding: Binding, names: dict[Key, str]) -> Binding:
+        """Add what the names of a record's keys or columns say by themselves."""
+        key_of = {fold(name): key for key, name in reversed(names.items())}
+        is_w3c = "c-ip" in names.values() or not _W3C_NAMES.isdisjoint(key_of)
+        fields = []
+        for field, getter in zip(binding.fields, binding.getters, strict=True):
+            unit = field.unit
+            if field.kind == "time" and is_w3c:
+                unit = unit or "utc"
+            elif field.kind == "amount" and getter.parts:
+                key, steps, parameter = getter.parts[0]
+                unit = unit or unit_of(" ".join([names.get(key, ""), *steps, parameter]))
+            fields.append(replace(field, unit=unit))
+        added: tuple[Getter, ...] = ()
+        for field, path in self._unmapped.items():
+            if keys := [key_of[alias] for alias in map(fold, field.aliases) if alias in key_of]:
+                fields.append(field)
+                added += (Getter(path, (Part(keys[0]),)),)
+        return Binding(
+            binding.conditions + self._built_in.bind(names, binding.getters),
+            binding.getters + added,
+            tuple(fields),
+            fallback=binding.fallback and binding.fallback + added,
+        )
+
+    def _bind_line(self, header: tuple[str, ...], columns: Columns | None, has_semicolons: bool) -> Binding:
         """How to read a delimited line, given its file's header, if any. Raises RejectError."""
         by_position = self._position_names if columns == self.columns else []
 
@@ -223,7 +264,11 @@ class Mapping:
             if not condition.getter.parts:
                 name = quote(condition.getter.path.text)
                 raise RejectError("bad_columns", f"no column is called {name}, as in {self.label('where')}")
-        return Binding(conditions, getters, self.fields)
+        fields = self.fields
+        if has_semicolons:
+            # Semicolons part the cells where the comma marks decimals, so 1.200 may well be 1200.
+            fields = tuple(replace(field, mark=field.mark or "either") for field in fields)
+        return self._complete(Binding(conditions, getters, fields), dict(enumerate(header)))
 
     def _getters(
         self, find: Callable[[str], Key | None], find_standard: Callable[[str], Key | None] | None = None
@@ -241,12 +286,27 @@ class Mapping:
 
     def _read_further(self, entries: list[str]) -> tuple[Field, ...]:
         names = [entry.partition("=")[0].strip() for entry in entries]
+        folded = set(map(fold, names))
+        names += [
+            field.name for field in self._schema.further if folded.intersection(map(fold, field.aliases))
+        ]
         fields = further_fields(
             self._schema, (name if name.startswith("x_") else fold(name) for name in names)
         )
         if has_too_many(fields):
             raise UserError(f"{self.setting}: at most {MAX_OWN_FIELDS} fields may be named x_…")
         return fields
+
+    def _read_notation(self, name: str, notation: str) -> None:
+        index = self._index(name, ())
+        field = self.fields[index]
+        if field.kind != _NOTATIONS[notation]:
+            raise UserError(f"{self.setting}: :{notation} does not apply to {field.name}")
+        if notation in _DECIMAL_MARKS:
+            field = replace(field, mark=_DECIMAL_MARKS[notation])
+        else:
+            field = replace(field, unit=notation)
+        self.fields = (*self.fields[:index], field, *self.fields[index + 1 :])
 
     def _read_where(self, text: str) -> None:
         inside = f"{self.unwrap.text}." if self.unwrap else ""

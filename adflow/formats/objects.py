@@ -2,6 +2,11 @@
 
 import json
 import re
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from itertools import accumulate, compress, count
 from typing import Any
 
@@ -16,6 +21,20 @@ _NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
 
 _NOT_OPENINGS = bytes(set(range(256)) - set(b"\0[{"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'\0"[]{}'))
+
+_MIDNIGHT = datetime(1970, 1, 1)
+_CONNECT = "org.apache.kafka.connect.data."
+# What a number means under each of these names of a schema. Debezium's timestamps have no zone.
+CONNECT_TYPES: dict[str, Callable[[int], Any]] = {
+    "io.debezium.time.Timestamp": lambda number: _MIDNIGHT + timedelta(milliseconds=number),
+    "io.debezium.time.MicroTimestamp": lambda number: _MIDNIGHT + timedelta(microseconds=number),
+    "io.debezium.time.NanoTimestamp": lambda number: _MIDNIGHT + timedelta(microseconds=number // 1000),
+    "io.debezium.time.Date": lambda number: date(1970, 1, 1) + timedelta(number),
+    "io.debezium.time.Time": lambda number: (_MIDNIGHT + timedelta(milliseconds=number)).time(),
+    "io.debezium.time.MicroTime": lambda number: (_MIDNIGHT + timedelta(microseconds=number)).time(),
+    "io.debezium.time.NanoTime": lambda number: (_MIDNIGHT + timedelta(microseconds=number // 1000)).time(),
+}
+CONNECT_TYPES |= {_CONNECT + name: CONNECT_TYPES[f"io.debezium.time.{name}"] for name in ("Date", "Time")}
 
 
 def parse_json(text: str) -> Any:
@@ -45,7 +64,40 @@ def load_all(values: list[bytes]) -> list[Any]:
         for index, structure in zip(list(compress(count(), objects)), structures, strict=True):
             if structure in too_deep:
                 objects[index] = None
-    return objects
+    return list(map(apply_connect_schema, objects)) if b'"payload"' in joined else objects
+
+
+def apply_connect_schema(record: Any) -> Any:
+    """Give the payload of Kafka Connect's JSON envelope the times and decimals that its schema declares."""
+    if type(record) is dict and "payload" in record and type(schema := record.get("schema")) is dict:
+        is_debezium = str(schema.get("name")).endswith(".Envelope")
+        record["payload"] = _as_declared(record["payload"], schema, is_debezium)
+    return record
+
+
+def _as_declared(value: Any, schema: Any, is_debezium: bool) -> Any:
+    """A value that does not fit its schema stays as it is, and matters only if it is read."""
+    with suppress(ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
+        name = schema.get("name")
+        if name == _CONNECT + "Timestamp" and is_debezium:
+            name = "io.debezium.time.Timestamp"  # As it is called under time.precision.mode=connect.
+        if type(value) is int and name in CONNECT_TYPES:
+            return CONNECT_TYPES[name](value)
+        if type(value) is str and name == _CONNECT + "Decimal":
+            return _decimal(value, schema["parameters"]["scale"])
+        if name == "io.debezium.data.VariableScaleDecimal":
+            return _decimal(value["value"], value["scale"])
+        if type(value) is list:
+            return [_as_declared(item, schema["items"], is_debezium) for item in value]
+        for field in schema["fields"] if type(value) is dict else ():
+            if value.get(key := field["field"]) is not None:
+                value[key] = _as_declared(value[key], field, is_debezium)
+    return value
+
+
+def _decimal(base64: str, scale: str | int) -> Decimal:
+    unscaled = int.from_bytes(b64decode(base64, validate=True), signed=True)
+    return Decimal(f"{unscaled}E{-int(scale)}")
 
 
 def dump_json(record: dict[str, Any]) -> bytes:

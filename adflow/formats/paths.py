@@ -20,6 +20,7 @@ Key = str | int
 
 CLOCK_ONLY = re.compile(r"\d\d?:\d\d[\d:.,]*( ?[AP]M)?( ?(Z|UTC|GMT|[+-]\d\d:?\d\d))?", re.IGNORECASE)
 
+_PUNCTUATION = re.compile(r"[\W_]")
 _BARE_QUERY = re.compile(r"[^/?=&\s]+=")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[\]{"]|-?\d+\s*[,\]]))')
 
@@ -112,6 +113,11 @@ class Getter(NamedTuple):
         if any(texts) and not all(texts):
             raise RejectError("missing_field", "the date or the time of day has no value")
         return " ".join(texts) if all(texts) else None
+
+
+def fold(name: str) -> str:
+    """A name without its case and punctuation, so that `User ID` is `user_id` and `..ip` is `ip`."""
+    return _PUNCTUATION.sub("", name.casefold()) or name
 
 
 def holds_json(text: str) -> bool:

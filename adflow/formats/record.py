@@ -8,11 +8,11 @@ from adflow.errors import UserError
 from adflow.formats.cells import Cells, has_bad_bytes
 from adflow.formats.delimited import COMBINED_NAMES, Splitter, split, split_combined
 from adflow.formats.mapping import Binding, Mapping, Names, option
-from adflow.formats.objects import parse_json
+from adflow.formats.objects import apply_connect_schema, parse_json
 from adflow.formats.paths import Getter
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Field, Row, Schema
-from adflow.formats.times import NO_TIMESTAMP, default_time, match_pattern
+from adflow.formats.times import AMBIGUOUS_ZONES, NO_TIMESTAMP, ZONE_HOURS, default_time, match_pattern
 from adflow.formats.values import decode, is_json, unframe
 from adflow.settings import Settings
 
@@ -22,12 +22,13 @@ Record = bytes | dict[str, Any] | RejectError | None
 # Each field of a record with its cell.
 _Found = list[tuple[Field, Any]]
 
-# Stands in for the row of a record that does not meet --where.
+# Stands in for the row of a record that does not meet --where, or is a request other than GET and POST.
 SKIPPED: Row = ("skipped",)
 
 _ARRAY_OF_OBJECTS = re.compile(r"[ \t\r\n]*\[[ \t\r\n]*\{")
 _CLOCK = re.compile(r"\d\d?:\d\d")
 _AFTER_CLOCK = re.compile(r"[AP]M|UTC|GMT|Z|[+-]\d\d:?\d\d", re.IGNORECASE)
+_ZONE = re.compile("|".join([*ZONE_HOURS, *AMBIGUOUS_ZONES, r"[+-]\d\d", r"m=[+-][\d.]+"]))
 # In GBK and Shift JIS, the second byte of a character can look like a separator such as | or _.
 _BAD_BYTE_BEFORE = re.compile("[\udc80-\udcff]([@-~])")
 
@@ -37,9 +38,9 @@ class RecordParser:
 
     def __init__(self, schema: Schema, settings: Settings) -> None:
         self.schema = schema
-        self.mapping = Mapping(schema, settings)
         self.splitter = Splitter(schema, settings.separator)
         self.cells = Cells(schema, settings)
+        self.mapping = Mapping(schema, settings, self.cells.check_currency)
         self.is_combined = option(schema, settings, "format") == "combined"
         self.takes_header = not (self.is_combined or self.mapping.unwrap)
         # A file's header can replace these two.
@@ -62,9 +63,9 @@ class RecordParser:
         except RejectError as error:
             raise UserError(f"{error}; the columns are {quote(','.join(names), 200)}") from None
 
-    def bind_line(self) -> Binding:
+    def bind_line(self, separator: str = "") -> Binding:
         """How lines of text are read. Raises RejectError if the settings need names that lines lack."""
-        return self.mapping.bind_line(self.header, self.columns)
+        return self.mapping.bind_line(self.header, self.columns, separator == ";")
 
     def parse(self, record: Record, now_ms: int, timestamp_ms: int = NO_TIMESTAMP) -> Row:
         """The record's row, or SKIPPED. Raises RejectError, and nothing else."""
@@ -120,13 +121,16 @@ class RecordParser:
     def _read_text(self, text: str, *, is_unwrapped: bool) -> _Found | None:
         """The cell of each field, or None if the record is skipped."""
         if is_json(text):
-            return self._read_object(parse_json(text), is_json=True, is_unwrapped=is_unwrapped)
+            return self._read_object(
+                apply_connect_schema(parse_json(text)), is_json=True, is_unwrapped=is_unwrapped
+            )
         if _ARRAY_OF_OBJECTS.match(text):
             raise RejectError("bad_json", "a JSON array; send one object in each value, or one on each line")
         if self.mapping.unwrap and not is_unwrapped:
             raise RejectError("bad_json", f"not a JSON object, which {self.mapping.label('unwrap')} needs")
-        binding = self.bind_line()
-        cells = self.split_line(text)
+        separator = "" if self.is_combined else self.splitter.separator(text)
+        binding = self.bind_line(separator)
+        cells = self.split_line(text, separator)
         return _named(binding, self._read_cells(binding, lambda at: cells[at] if at < len(cells) else None))
 
     def _read_object(self, record: dict[str, Any], *, is_json: bool, is_unwrapped: bool) -> _Found | None:
@@ -159,7 +163,9 @@ class RecordParser:
 
     def _rejoin_times(self, cells: list[str]) -> None:
         """Put together a calendar time that blanks have cut up, since it would shift every later column."""
-        pairs = zip(self.mapping.fields, self.bind_line().getters, strict=True)
+        binding = self.bind_line()
+        pairs = zip(binding.fields, binding.getters, strict=True)
+        width = max((int(part.key) + 1 for getter in binding.getters for part in getter.parts), default=0)
         starts = [
             int(getter.parts[0].key) for field, getter in pairs if field.kind == "time" and getter.is_plain
         ]
@@ -171,6 +177,13 @@ class RecordParser:
                 if end < len(cells) and not cells[start].isdecimal() and _CLOCK.match(cells[end]):
                     end += 1
                     while end < len(cells) and _AFTER_CLOCK.fullmatch(cells[end]):
+                        end += 1
+                    # EST is also a country, so it is a zone only if the line has a cell to spare.
+                    while (
+                        len(cells) - (end - start) >= width
+                        and end < len(cells)
+                        and _ZONE.fullmatch(cells[end])
+                    ):
                         end += 1
             cells[start:end] = [" ".join(cells[start:end])]
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from adflow.formats.cells import TIME_FORMAT
@@ -19,7 +20,7 @@ _MAX_KINDS = 20
 
 
 class RecordWarnings:
-    """Watches the records of one topic or file. It never changes how one is read."""
+    """Watches the records of one topic or file. It rejects only a line that has plainly lost a cell."""
 
     def __init__(self, parser: RecordParser) -> None:
         self._parser = parser
@@ -44,7 +45,7 @@ class RecordWarnings:
         if opened and parser.schema.event and not parser.mapping.where:
             objects = [each for each in opened if isinstance(each, dict)]
             self._note_kinds([*objects, *map(self._named_cells, lines if parser.header else ())])
-        if parser.takes_header and not self._short_line:
+        if parser.takes_header:
             self._learn_width(lines)
             self._find_short_line(chunk, records)
 
@@ -139,7 +140,7 @@ class RecordWarnings:
         lines: Sequence[Any] = (
             records if len(records) == len(chunk.accepted) else [records[at] for at in chunk.accepted]
         )
-        if set(map(type, lines)) != {bytes}:
+        if set(map(type, lines)) != {bytes} or (self._short_line and separator != " "):
             return
         counts = list(map(bytes.count, lines, repeat(separator.encode(errors="replace"))))
         has_gaps = separator == " " and b"  " in b"".join(lines)
@@ -147,18 +148,26 @@ class RecordWarnings:
             return
         # Lines with as many separators and double blanks are equally wide, so one of them is enough to split.
         gaps = map(bytes.count, lines, repeat(b"  ")) if has_gaps else repeat(0)
-        first_of = dict(reversed(list(zip(zip(counts, gaps, strict=False), chunk.accepted, strict=True))))
-        for index in sorted(first_of.values())[:_MAX_KINDS]:
+        shapes = list(zip(counts, gaps, strict=False))
+        first_of = dict(zip(reversed(shapes), reversed(chunk.accepted), strict=True))
+        misfits = {}
+        for shape, index in sorted(first_of.items(), key=itemgetter(1)):
             line = open_record(records[index])
             if not isinstance(line, str) or parser.splitter.separator(line) != separator:
                 continue
-            if 0 < (width := self._width(line)) < usual:
+            if not 0 < (width := self._width(line)) < usual:
+                continue
+            short = f"it has {width} columns where most have {usual}"
+            if shape[1]:
+                misfits[shape] = f"{short}, and a gap; blanks cannot part an empty cell, so write NULL in it"
+            elif not self._short_line:
                 where = "line" if chunk.partition is None else f"partition {chunk.partition}, offset"
                 self._short_line = (
-                    f"{where} {chunk.offsets[index]} is short: it has {width} columns where most have "
-                    f"{usual}; if a cell was left out, the later columns are misread"
+                    f"{where} {chunk.offsets[index]} is short: {short}; if a cell was left out, the later "
+                    "columns are misread"
                 )
-                return
+        pairs = zip(chunk.accepted, shapes, strict=True)
+        chunk.reject_misfits({index: misfits[shape] for index, shape in pairs if shape in misfits})
 
     def _width(self, line: str) -> int:
         with suppress(RejectError):

@@ -72,7 +72,7 @@ class Layout:
             chunk.offsets = [offsets[at] for at in origins]
             timestamps = [timestamps[at] for at in origins]
             chunk.rows = self._parse_in_bulk(objects, now_ms, timestamps)
-        if not is_complete or self.parser.mapping.where:
+        if not is_complete or SKIPPED in chunk.rows:
             self._parse_the_rest(chunk, objects, now_ms, timestamps)
         chunk.records = objects
         self._warnings.look_at(chunk, objects)

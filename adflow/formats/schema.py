@@ -89,3 +89,10 @@ class Chunk:
     lines: Sequence[int] = ()
     # Each record as it was parsed: its bytes, or the object that a library decoded.
     records: Sequence[Any] = ()
+
+    def reject_misfits(self, details: dict[int, str]) -> None:
+        """Reject rows, by their indexes in `values`, whose neighbours show that their cells have shifted."""
+        if details:
+            kept = [(at, row) for at, row in zip(self.accepted, self.rows, strict=True) if at not in details]
+            self.accepted, self.rows = [at for at, _ in kept], [row for _, row in kept]
+            self.rejects = sorted(self.rejects + [(at, "bad_columns", text) for at, text in details.items()])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 from adflow.formats.cells import as_text
+from adflow.formats.conditions import CHANGES, KIND_NAMES, OTHER_EVENTS
 from adflow.formats.delimited import COMBINED_NAMES, Splitter, split, split_combined
 from adflow.formats.further import parse_address
 from adflow.formats.mapping import fold
@@ -41,12 +42,6 @@ _OTHER_NAMES = {
     "publisher": "publisherid pubid pub siteid site affiliateid channel",
     "cost": "cpc clickcost price payprice",
 }
-_KIND_NAMES = {"event", "eventtype", "eventname", "eventaction", "type", "action", "actiontype", "kind", "op"}
-# Trackers shorten the name in their URLs.
-_KIND_NAMES |= {"e", "ev", "evt", "en", "ea", "et"}
-_OTHER_EVENTS = ("impression", "view", "conversion", "install", "purchase", "scroll")
-# What Debezium and Maxwell call a new row, and what they call the other changes.
-_CHANGES = {"op": ("c|r", {"u", "d"}), "type": ("insert|bootstrap-insert", {"update", "delete"})}
 
 # The values found at each path, in the order of the records.
 Values = dict[str, list[str]]
@@ -147,15 +142,25 @@ def gather(objects: Iterable[dict[str, Any]]) -> Values:
     return values
 
 
+def misplaced_column(fields: Iterable[Field], columns: Iterable[int | None], names: list[str]) -> str | None:
+    """A name in an unknown header that other systems use for a required field, which is read elsewhere."""
+    for field, column in zip(fields, columns, strict=True):
+        usual = [fold(field.name), *_OTHER_NAMES.get(field.name, "").split()]
+        fitting = [at for at, name in enumerate(names) if fold(name) in usual]
+        if field.required and fitting and column not in fitting:
+            return names[fitting[0]]
+    return None
+
+
 def names_kind_of_event(path: str) -> bool:
-    return _last_names(path)[0] in _KIND_NAMES
+    return _last_names(path)[0] in KIND_NAMES
 
 
 def find_kinds(schema: Schema, values: Values) -> Iterator[Kind]:
     """The fields that say what kind of event or change a record is."""
     for path in filter(names_kind_of_event, values) if schema.event else ():
         found = [text for text in dict.fromkeys(values[path]) if _is_safe(text)]
-        inserts, changes = _CHANGES.get(_last_names(path)[0], ("", set()))
+        inserts, changes = CHANGES.get(_last_names(path)[0], ("", set()))
         if not (found and _is_safe(path)):
             continue
         if changes.union(inserts.split("|")).issuperset(found):
@@ -163,7 +168,7 @@ def find_kinds(schema: Schema, values: Values) -> Iterator[Kind]:
             continue
         wanted = [text for text in found if str(schema.event) in text.lower()]
         others = [text for text in found if text not in wanted]
-        if wanted or any(word in text.lower() for text in others for word in _OTHER_EVENTS):
+        if wanted or any(OTHER_EVENTS.search(text.lower()) for text in others):
             yield Kind(path, "|".join(wanted) or str(schema.event), next(iter(others), None))
 
 

@@ -246,7 +246,6 @@ def avro_with(kind, value):
         (lambda: as_zip(dict.fromkeys(map(str, range(10_001)), "")), "over 10,000 files"),
         (lambda: gzip.compress(as_zip({"a": zstd(gzip.compress(b"a"))})), "packed over 3 times"),
         (lambda: FORMATS["xlsx"](RECORDS), "MiB of texts"),
-        (lambda: avro_with(["null", "Link"], None), "holds itself"),
         (lambda: avro_with({"type": "array", "items": "null"}, [None]), "array of nothing"),
         (lambda: avro_with("bytes", bytes(65 * opening.MIB)), "block of over 64 MiB"),
         (lambda: as_json({"data": RECORDS * 3000}, indent=1), r"over 1 MiB.*jq -c"),

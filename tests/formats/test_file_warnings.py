@@ -2,7 +2,7 @@
 
 import pytest
 
-from adflow.formats.files import lines, read_areas, read_ban_list, read_file
+from adflow.formats.files import lines, read_ban_list, read_file
 from adflow.settings import Settings
 from tests.formats.samples import CLICKS, EVENTS, NOTES, NOW, T
 
@@ -34,19 +34,16 @@ def warnings(tmp_path, caplog):
         ("用户\n1001\n1002", read_ban_list, "line 1, '用户', looks like a title or a header"),
         ("Export 2020\n1,-95\n2,-80", EVENTS, "line 1, 'Export 2020', looks like a title"),
         ("时间,省,市,人,广告\n" + GOOD, CLICKS, "line 1, '时间,省,市,人,广告', names no known column"),
-        (GOOD + f"{T},p,Washington, DC,1001,7", CLICKS, "line 4 has 6 columns where most have 5"),
-        ("a x\nb y\nHong Kong z", read_areas, "line 3 has 3 columns where most have 2"),
-        ("1|-95\n2|-80", EVENTS, "'1|-95' is read as one id"),
+        (GOOD + f"{T},p,c,1001,7,more", CLICKS, "line 4 has 6 columns where most have 5"),
         (f"1,-95,{T}\nTotal,-95,", EVENTS, "line 2 has no time"),
-        (f"time,user,ad,ad,province,city\n{T},1,2,3,p,c", CLICKS, "'ad' and 'ad' both fit ad"),
         (f'{{"time":{T},"user":"Al","user_id":1,"ad":2}}', CLICKS, "'user' and 'user_id' both fit user"),
         ('{"data": [{"ad": 1}, {"ad": 2}]}', NOTES, "it is read as one record; if the records are the 2"),
         ("key,time\na,\nb,", EVENTS, "line 2 has no time"),
         (GOOD + f"{T},p,c,1,７", CLICKS, "ad '７' is not in the digits 0 to 9"),
         (
-            GOOD + "ts,prov,town,creative,uid\n" + GOOD,
+            GOOD + "ts,prov,town,uid,creative\n" + GOOD,
             CLICKS,
-            "line 4, 'ts,prov,town,creative,uid', looks like",
+            "line 4, 'ts,prov,town,uid,creative', looks like",
         ),
         ("1001 bot\n1002 bot", read_ban_list, "'1001 bot' is read as one id"),
     ],

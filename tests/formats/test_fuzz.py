@@ -137,6 +137,12 @@ def check_against_definition(layout, values, timestamps):
                 rejects.append((len(offsets), error.reason, str(error)))
             offsets.append(offset)
     chunk = layout.parse_objects("topic", 0, range(len(values)), values, NOW, timestamps)
+    # Only the other lines show that a line has lost a cell.
+    chunk_rejects = {index: (index, reason, detail) for index, reason, detail in chunk.rejects}
+    for index in [index for index, _, detail in chunk.rejects if "and a gap" in detail]:
+        del rows[accepted.index(index)]
+        accepted.remove(index)
+        rejects = sorted([*rejects, chunk_rejects[index]])
     assert (list(chunk.accepted), chunk.rejects, list(chunk.offsets)) == (accepted, rejects, offsets)
     assert chunk.skipped == len(list(chunk.values)) - len(rows) - len(rejects)
     # As JSON, so that 1 is not 1.0, and nothing is unfit to store.

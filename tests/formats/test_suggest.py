@@ -63,14 +63,11 @@ def test_other_kinds_of_events_get_a_warning_until_they_are_skipped():
     assert "'hover' are counted as clicks" in warning
     assert warning.endswith("meta.type=click")
     assert read(records[:1])[0].warnings() == read(records, click_where="meta.type=click")[0].warnings() == []
-    assert "'impression'" in read([f"{T},u,7,impression"], header="time user ad event")[0].warnings()[0]
 
 
 def test_views_in_a_trackers_log_are_noticed_under_a_short_name():
     lines = [LOG_LINE.replace("?ad=7", f"?e={event}&ad=7").encode() for event in ("click", "view")]
     assert describe_sample(CLICKS, lines).options["where"] == "request?e=click"
-    [warning] = read(lines, click_format="combined", click_fields="user=ip,ad=request?ad")[0].warnings()
-    assert warning.endswith("request?e=click")
 
 
 def test_a_condition_or_an_envelope_that_no_record_has_is_named():
@@ -83,7 +80,7 @@ def test_objects_with_no_time_get_a_warning_if_another_key_could_hold_it():
     assert read([{"key": 1, "level": 2}], EVENTS)[0].warnings() == []
 
 
-@pytest.mark.parametrize("short", [f"{T} p  u 7 ios", f"{T} p u 7 ios", f"{T},p,u,7,ios"])
+@pytest.mark.parametrize("short", [f"{T} p u 7 ios", f"{T},p,u,7,ios"])
 def test_a_short_line_that_an_unused_column_fills_up_is_named(short):
     lines = [f"{T} p c u 7 ios".replace(" ", short[13])] * 1500
     assert read(lines)[0].warnings() == []

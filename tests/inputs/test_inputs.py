@@ -13,6 +13,9 @@ from adflow.formats.files import read_ban_list
 FILES = Path(__file__).with_name("files")
 JUNE, FEBRUARY = "2021-06-01", "2021-02-03"
 NOWHERE = ("unknown", "unknown")
+DOVER, LOGGED = ("2026-03-13", "Kent", "Dover", "7"), ("2026-03-13", *NOWHERE, "7")
+LOG = "--format combined --fields user=ip,ad=request?ad"
+W3C = "user=c-ip,ad=cs-uri-query?ad"
 
 
 @pytest.fixture
@@ -74,7 +77,7 @@ CLICKS = [
     ("shipper-a.jsonl --unwrap message", {(JUNE, "Hebei", "Baoding", "7"): 2}, {}),
     ("micros-a.jsonl --fields time=event_timestamp,user=user_pseudo_id", {(JUNE, *NOWHERE, "x"): 2}, {}),
     (
-        "split-time-a.log --fields user=c-ip,ad=cs-uri-stem --input-timezone UTC --timezone Asia/Shanghai",
+        "split-time-a.log --fields user=c-ip,ad=cs-uri-stem --timezone Asia/Shanghai",
         {
             ("2021-04-01", *NOWHERE, "/c/7"): 1,
             ("2021-04-02", *NOWHERE, "/c/7"): 1,
@@ -102,6 +105,21 @@ CLICKS = [
     ("ctrl-a-a.txt", wuhan(2), {}),
     ("hive-header-a.tsv", {(FEBRUARY, "Kent", "Dover", "4"): 2}, {}),
     ("spark-folder-a", wuhan(2), {}),
+    ("short-line-a.log", wuhan(2), {"rejected": 1}),
+    ("event-kind-a.csv --threshold 2", {(FEBRUARY, "Hebei", "Baoding", "7"): 1}, {"rejected": 3}),
+    (f"utc-log-a.log --fields {W3C} --timezone America/New_York", {("2026-03-31", *NOWHERE, "7"): 1}, {}),
+    ("ip-port-a.csv --fields ip=ip --rules hosting-a.toml", {DOVER: 4}, {"invalid": 2}),
+    ("ip-list-a.csv --fields ip=xff --rules hosting-a.toml", {DOVER: 3}, {"invalid": 1}),
+    ("zero-ip-a.csv --fields ip=ip --rules zero-ip-a.toml", {DOVER: 4}, {}),
+    (f"proxy-log-a.log {LOG} --threshold 2", {LOGGED: 3}, {}),
+    (f"vhost-log-a.log {LOG} --threshold 2", {LOGGED: 3}, {}),
+    (f"head-request-a.log {LOG}", {LOGGED: 1}, {"skipped": 1}),
+    (f"head-request-a.log {LOG} --where method=GET", {LOGGED: 1}, {"skipped": 1}),
+    (
+        f"encoded-agent-a.log --fields '{W3C},agent=cs(User-Agent)' --rules bots-a.toml",
+        {LOGGED: 1},
+        {"invalid": 1},
+    ),
 ]
 
 
@@ -161,6 +179,11 @@ def test_sessions(report, flags, categories):
     _, [answer], _ = report(f"sessions --actions {flags}")
     found = {row["category"]: (row["clicks"], row["orders"], row["payments"]) for row in answer["categories"]}
     assert (answer["sessions"], found) == (1, categories)
+
+
+def test_micros_are_billed_as_units(report):
+    _, [answer], _ = report("clicks micros-a.csv --fields cost=cost_micros")
+    assert [row["amount"] for row in answer["bill"]] == ["1.59"]
 
 
 def test_a_named_time_is_joined_by(report):

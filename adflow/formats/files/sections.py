@@ -56,6 +56,8 @@ class Section:
             if self._folder_fields and any(map(self.is_delimited, top.records[:1])):
                 self._names = self._positional_names(top.records[:_SAMPLE_RECORDS])
             return
+        if header.separator is None:
+            parser.cells.zone = parser.cells.w3c_zone
         if header.separator and len(header.names) > 1:
             parser.splitter.given = header.separator
         names = self.names_with_folders

@@ -1,13 +1,13 @@
-"""Warnings about what a file may not mean, where the rules still give each record one reading."""
+"""Looks at a file as a whole: refuses what it shows to be misread, and warns of what only may be."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, repeat
+from itertools import repeat
 from statistics import mode
 from typing import Any
 
-from adflow.formats.delimited import split
+from adflow.errors import UserError
 from adflow.formats.files.header import how_to_map
 from adflow.formats.files.lines import Block
 from adflow.formats.files.sections import Section
@@ -15,6 +15,7 @@ from adflow.formats.mapping import fold
 from adflow.formats.objects import parse_json
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk, Field, Row
+from adflow.formats.suggest import misplaced_column
 from adflow.formats.values import is_json
 
 _SAMPLE = 200
@@ -42,11 +43,12 @@ class Warnings:
             for at, field in enumerate(self._parser.schema.fields)
             if field.kind == "time" and not (field.required or field.is_often_empty)
         ]
-        # The usual separator and number of columns, until a wider line has been seen.
+        self._has_found_wide_line = False
+        # The usual separator and number of columns.
         self._usual: tuple[str, int] | None = None
 
     def check(self, block: Block, chunk: Chunk) -> Iterator[str]:
-        """`chunk` is what parsing `block` gave."""
+        """`chunk` is what parsing `block` gave, and may lose rows. Raises UserError."""
         if self._is_first:
             self._is_first = False
             self._first_record = block.records[0]
@@ -54,10 +56,10 @@ class Warnings:
             self._usual = self._usual_shape(top)
             yield from self._about_header()
             first = _as_object(block.records[0])
-            yield from self._rival_columns(first)
+            yield from self._rival_columns(first, top)
             yield from _lists_of_records(first) if len(block.records) == 1 else ()
             yield from self._unknown_header(chunk, top)
-            yield from _unknown_separator(chunk.rows[:_SAMPLE])
+            self._check_separator(chunk.rows[:_SAMPLE])
             for at, field in enumerate(self._parser.schema.fields):
                 yield from formatted(field, [row[at] for row in chunk.rows[:_SAMPLE]])
             for field in self._parser.mapping.fields[len(self._parser.schema.fields) :]:
@@ -91,11 +93,11 @@ class Warnings:
         ):
             yield f"the header names no {' or '.join(absent)}; if it has them, {how_to_map(self._parser)}"
 
-    def _rival_columns(self, first: dict[str, Any]) -> Iterator[str]:
+    def _rival_columns(self, first: dict[str, Any], top: list[str]) -> Iterator[str]:
         """Such as `Ad` beside `Ad ID`, of which only one is read."""
         names = self._section.header.names if self._section.header and self._section.goes_by_header else []
         names = names or (list(first) if self._parser.takes_header else [])
-        mapping = self._parser.mapping
+        mapping, fix = self._parser.mapping, how_to_map(self._parser)
         for index, (field, at) in enumerate(zip(mapping.fields, mapping.find(names), strict=True)):
             spellings = set(map(fold, (field.name, *field.aliases)))
             if at is None:
@@ -105,10 +107,43 @@ class Warnings:
             else:
                 rivals = [name for name in names if fold(name) in spellings]
             # Columns named Date and Time are read together.
-            if len(rivals) > 1 and sorted(map(fold, rivals)) != ["date", "time"]:
-                yield (
-                    f"{' and '.join(map(quote, rivals))} both fit {field.name}, and {quote(names[at])}, "
-                    f"column {at + 1}, is read; to choose, {how_to_map(self._parser)}"
+            if len(rivals) < 2 or sorted(map(fold, rivals)) == ["date", "time"]:
+                continue
+            both = f"{' and '.join(map(quote, rivals))} both fit {field.name}"
+            is_counted = field.kind == "amount" or (field.kind == "id" and field.required)
+            if not (is_counted and top):
+                yield f"{both}, and {quote(names[at])}, column {at + 1}, is read; to choose, {fix}"
+            elif self._differ([column for column, name in enumerate(names) if name in rivals], top):
+                raise UserError(f"{self._section.table.name}: {both}, and differ; to choose, {fix}")
+
+    def _differ(self, columns: list[int], lines: list[str]) -> bool:
+        for line in lines:
+            with suppress(RejectError, IndexError):
+                cells = self._section.cells(line)
+                if len({cells[at].strip() for at in columns}) > 1:
+                    return True
+        return False
+
+    def _check_separator(self, rows: list[Row]) -> None:
+        """Where only the first field is required, a line that was not split is still a record."""
+        if self._parser.splitter.given or not (rows and self._parser.schema.prefix and self._usual):
+            return
+        for mark in "|，；":
+            if all(type(row[0]) is str and mark in row[0] and not any(row[1:2]) for row in rows):
+                raise UserError(
+                    f"{self._section.table.name}: {quote(rows[0][0])} would be one id; say whether {mark} "
+                    "parts the columns, with --separator"
+                )
+
+    def _check_order(self, line: str, number: int) -> None:
+        """Raises UserError if a header with no known name shows that the columns are in another order."""
+        parser = self._parser
+        with suppress(RejectError):
+            names = self._section.cells(line)
+            if parser.columns and (name := misplaced_column(parser.mapping.fields, parser.columns, names)):
+                raise UserError(
+                    f"{self._section.table.name}, line {number}: the header {quote(line, 200)} has no known "
+                    f"name, and {quote(name)} is not where that field is read; {how_to_map(parser)}"
                 )
 
     def _unknown_header(self, chunk: Chunk, top: list[str]) -> Iterator[str]:
@@ -121,6 +156,7 @@ class Warnings:
         if is_record:
             yield f"{first} looks like a title or a header, but was read as a record; if it is one, delete it"
         elif not _DIGIT.search(top[0]):
+            self._check_order(top[0], chunk.offsets[0])
             layout = ",".join(field.name for field in self._parser.schema.fields)
             fix = f"; {mapping.setting} maps any other layout" if mapping.setting else ""
             yield f"{first} names no known column, so the columns are read as {layout}{fix}"
@@ -133,6 +169,7 @@ class Warnings:
                 continue
             if not _DIGIT.search(line) and chunk.accepted and chunk.accepted[-1] > index:
                 self._has_found_header = True
+                self._check_order(line, chunk.offsets[index])
                 yield (
                     f"line {chunk.offsets[index]}, {quote(line)}, looks like another header, but names no "
                     "known column; the lines below it are read like those above, so if their columns "
@@ -156,7 +193,7 @@ class Warnings:
         separator = mode(map(self._parser.splitter.separator, top))
         mapped = max(at or 0 for at in self._parser.columns) + 1
         named = len(self._section.header.names) if self._section.header else 0
-        return separator, max(mode(_width(line, separator) for line in top), mapped, named)
+        return separator, max(mode(self._width(line, separator) for line in top), mapped, named)
 
     def _wide_line(self, block: Block, chunk: Chunk) -> Iterator[str]:
         # A sheet's cells cannot shift, since no separator parts them.
@@ -166,17 +203,38 @@ class Warnings:
         counts = list(map(str.count, block.records, repeat(separator)))
         if max(counts) < width:
             return
-        for index in islice((index for index in chunk.accepted if counts[index] >= width), _SAMPLE):
+        # A surplus cell is harmless if it may be a part of a last column that nothing reads.
+        last_read = max(at or 0 for at in self._parser.columns or [0])
+        has_fixed_width = self._section.header or (separator == " " and not self._parser.schema.prefix)
+        misfits = {}
+        for index in [index for index in chunk.accepted if counts[index] >= width]:
             line = block.records[index]
             if is_json(line) or self._parser.splitter.separator(line) != separator:
                 continue
-            if (found := _width(line, separator)) > width:
-                self._usual = None
-                yield (
-                    f"line {chunk.offsets[index]} has {found} columns where most have {width}; if a value "
-                    f"holds {separator!r}, put it in double quotes, or the later columns are misread"
-                )
-                return
+            if (found := self._width(line, separator)) <= width:
+                continue
+            wide = (
+                f"has {found} columns where most have {width}; put a value that holds {separator!r} in quotes"
+            )
+            if (has_fixed_width and last_read == width - 1) or _is_cut_at_comma(line, last_read):
+                misfits[index] = f"it {wide}"
+            elif not self._has_found_wide_line:
+                self._has_found_wide_line = True
+                yield f"line {chunk.offsets[index]} {wide}, or the later columns are misread"
+        chunk.reject_misfits(misfits)
+
+    def _width(self, line: str, separator: str) -> int:
+        """As the parser counts the cells, which joins a time that blanks have cut up."""
+        with suppress(RejectError):
+            cells = self._parser.split_line(line, separator)
+            return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
+        return 0
+
+
+def _is_cut_at_comma(line: str, last_read: int) -> bool:
+    """Whether one of the cells that are read ends as in `Washington, DC`, where others have no blank."""
+    cells = line.split(",")[1 : last_read + 1]
+    return '"' not in line and sum(cell.startswith(" ") for cell in cells) == 1 < len(cells)
 
 
 def _as_object(record: Any) -> dict[str, Any]:
@@ -200,19 +258,6 @@ def looks_like_a_header(top: list[str]) -> bool:
     """Whether the first line lacks the digits that the later ones all have."""
     below = top[len(top) // 2 :]
     return any(not test(top[0]) and all(map(test, below)) for test in (_DIGIT.search, _LEADING_DIGIT.match))
-
-
-def _width(text: str, separator: str) -> int:
-    with suppress(RejectError):
-        return max((at for at, cell in enumerate(split(text, separator), 1) if cell.strip()), default=0)
-    return 0
-
-
-def _unknown_separator(rows: list[Row]) -> Iterator[str]:
-    """Where only the first field is required, a line that was not split is still a record."""
-    for mark in "|，；":
-        if rows and all(type(row[0]) is str and mark in row[0] and not any(row[1:2]) for row in rows):
-            yield f"{quote(rows[0][0])} is read as one id, since {mark} is not the separator"
 
 
 def formatted(field: Field, values: list[Any]) -> Iterator[str]:

@@ -14,7 +14,7 @@ CLICK = Schema(
     prefix="click",
     event="click",
     further=(
-        Field("id", required=False),
+        Field("id", required=False, aliases=("click_id",)),
         Field("ip", "address", required=False),
         Field("agent", "note", required=False, recurs=True),
         Field("publisher", required=False, recurs=True),

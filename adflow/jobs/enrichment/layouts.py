@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from adflow.errors import UserError
-from adflow.formats.mapping import fold, split_list
+from adflow.formats.mapping import fold, split_list, split_notations
 from adflow.formats.rejects import quote
 from adflow.formats.schema import Field, Row, Schema
 from adflow.settings import Settings
@@ -54,7 +54,7 @@ def _own_fields(
 ) -> list[Field]:
     """A field for each name in the setting that is not standard. Raises UserError."""
     entries = split_list(getattr(settings, setting) or "")
-    names = [entry.partition("=")[0].strip() for entry in entries]
+    names = [split_notations(entry)[0].partition("=")[0].strip() for entry in entries]
     own = [name for name in names if name not in ("", "_") and fold(name) not in _spellings(standard)]
     variable = f"ADFLOW_{setting.upper()}"
     if len(own) > _MAX_OWN_COLUMNS:
