@@ -1,12 +1,15 @@
 """Every setting, declared once. Each is read from `ADFLOW_<NAME>` in the environment or in `.env`."""
 
+import os
 import re
 from datetime import UTC
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import SplitResult, urlsplit
 from zoneinfo import ZoneInfo
 
+from dotenv.parser import parse_stream
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -25,6 +28,8 @@ from adflow.formats.times import parse_time
 from adflow.registry import JOBS
 
 MAX_PARTITIONS = 1024
+# The variables of the tests, and those that Kubernetes sets for a Service whose name starts with adflow.
+_NOT_SETTINGS = re.compile(r"TEST_.*|(.*_)?(PORT(_\d+_.*)?|SERVICE_(HOST|PORT.*))")
 
 
 def _split(value: Any) -> Any:
@@ -381,9 +386,52 @@ class Settings(BaseSettings):
         return ZoneInfo(self.input_timezone or self.timezone)
 
 
+def unknown_variables() -> dict[str, str]:
+    """The variables that look like adflow's and are no setting, each with the one that was meant, or ""."""
+    values: dict[str, str | None] = {}
+    if Path(".env").is_file():
+        with Path(".env").open(encoding="utf-8-sig") as file:
+            for line in parse_stream(file):
+                named = re.match(r"\s*(?:\w+\s+)?(ADFLOW_\w+)", line.original.string, re.IGNORECASE)
+                if named and line.value is None:
+                    raise UserError(f"{named[1]}: its line in .env cannot be read; write it as NAME=value")
+                if line.key:
+                    values[line.key] = line.value
+    settings = [name.upper() for name in Settings.model_fields]
+    unknown = {}
+    for variable, value in sorted((values | dict(os.environ)).items()):
+        prefix, _, name = re.sub(r"^AD[_-]?FLOW[_.-]*", "ADFLOW_", variable.upper()).partition("_")
+        if not value or _NOT_SETTINGS.fullmatch(name):
+            continue
+        if name in settings:
+            if variable.upper() != f"ADFLOW_{name}" and get_close_matches(prefix, ["ADFLOW"], cutoff=0.8):
+                unknown[variable] = f"ADFLOW_{name}"
+        elif prefix == "ADFLOW":
+            meant = _nearest(name, settings)
+            unknown[variable] = meant and f"ADFLOW_{meant}"
+    return unknown
+
+
+def _nearest(name: str, settings: list[str]) -> str:
+    """The setting that is spelt almost like the name, has all of its words, or is its beginning."""
+    words = set(re.split("[_.-]", name))
+    related = get_close_matches(name, settings, cutoff=0.75)
+    for setting in settings:
+        if words <= set(setting.split("_")) or name.startswith(f"{setting}_"):
+            related.append(setting)
+    if words & {"TZ", "ZONE"}:
+        related.append("TIMEZONE")
+    return next(iter(get_close_matches(name, related, 1, cutoff=0)), "")
+
+
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings; an override that is not None wins. Raises UserError, which never quotes a secret."""
     try:
+        for variable, meant in unknown_variables().items():
+            if meant:
+                raise UserError(
+                    f"{variable} is no setting; rename it to {meant} if you meant that, or unset it"
+                )
         return Settings(**{name: value for name, value in overrides.items() if value is not None})
     except ValidationError as error:
         problems = (

@@ -98,6 +98,56 @@ def test_a_wrong_setting_is_named_and_no_secret_is_quoted(dotenv, line):
     assert "s3cret" not in str(error.value)
 
 
+@pytest.mark.parametrize("in_file", [False, True])
+@pytest.mark.parametrize(
+    ("variable", "meant"),
+    [
+        ("ADFLOW_TIME_ZONE", "TIMEZONE"),
+        ("adflow_time_zone", "TIMEZONE"),
+        ("ADFLOW_TZ", "TIMEZONE"),
+        ("ADFLOW__TIMEZONE", "TIMEZONE"),
+        ("AD_FLOW_TIMEZONE", "TIMEZONE"),
+        ("ADFLOWTIMEZONE", "TIMEZONE"),
+        ("ADLFOW_TIMEZONE", "TIMEZONE"),
+        ("ADFLOW_KEEPDAYS", "KEEP_DAYS"),
+        ("ADFLOW_DAYS_KEEP", "KEEP_DAYS"),
+        ("ADFLOW_THRESHOLD", "BAN_THRESHOLD"),
+        ("ADFLOW_BAN_TRESHOLD", "BAN_THRESHOLD"),
+        ("ADFLOW_CLICKS_TOPIC", "CLICK_TOPIC"),
+        ("ADFLOW_CITIES", "SEARCH_CITIES"),
+        ("ADFLOW_ADS_FILE", "ADS"),
+        ("ADFLOW_KAFKA_BOOTSTRAP_SERVERS", "KAFKA"),
+        ("ADFLOW_TOKEN", "API_TOKEN"),
+    ],
+)
+def test_a_near_miss_of_a_name_is_refused(dotenv, monkeypatch, in_file, variable, meant):
+    if in_file:
+        dotenv.write_text(f"{variable}=s3cret\n")
+    else:
+        monkeypatch.setenv(variable, "s3cret")
+    with pytest.raises(UserError, match=f"{variable} is no setting; rename it to ADFLOW_{meant} ") as error:
+        load_settings()
+    assert "s3cret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "line", ["ADFLOW_TIMEZONE: Asia/Tokyo", "set ADFLOW_TIMEZONE=Asia/Tokyo", 'ADFLOW_TIMEZONE="Asia/Tokyo']
+)
+def test_a_line_that_would_be_skipped_is_refused(dotenv, line):
+    dotenv.write_text(f"# ADFLOW_TOP_N is left alone\n\n{line}\n")
+    with pytest.raises(UserError, match="ADFLOW_TIMEZONE: its line"):
+        load_settings()
+
+
+def test_other_programs_variables_are_left_alone(dotenv, monkeypatch):
+    defaults = load_settings()
+    links = ["PORT", "SERVICE_HOST", "KAFKA_PORT", "KAFKA_PORT_9092_TCP_ADDR", "REDIS_SERVICE_PORT_TCP"]
+    for name in [*links, "TEST_KAFKA", "VERSION", "IMAGE", "HOME", "SLACK_WEBHOOK"]:
+        monkeypatch.setenv(f"ADFLOW_{name}", "1")
+    dotenv.write_text("AIRFLOW_URL=1\nMLFLOW_URL=1\nMYSQL_URL=1\nTZ=UTC\nADFLOW_TIME_ZONE=\nno setting\n")
+    assert load_settings() == defaults
+
+
 SECRETS = {
     "kafka_password": " pass word ",
     "kafka_oauth_client_secret": "密",

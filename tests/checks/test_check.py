@@ -24,7 +24,7 @@ def check(app, **settings):
 def test_a_new_app_passes_and_nothing_is_created(app):
     app.send("click", [CLICK] * 3, partitions=5)
     app.send("search", ["2020-08-15\t火锅\t1\t北京"] * 3 + ["\x1b[2Jbroken"])
-    code, found = check(app, timzone="UTC")
+    code, found = check(app, colour="red")
     assert code == 0
     assert found["topic click"] == (
         "ok: all 3 sampled records can be used, such as "
@@ -33,7 +33,7 @@ def test_a_new_app_passes_and_nothing_is_created(app):
     assert found["topic search"].startswith("warning: 1 of 4 sampled records would be rejected")
     assert found["topic action"].startswith("warning: missing")
     assert found["topic changelog"] == "ok: a worker will create it"
-    assert found["settings"].endswith("did you mean ADFLOW_TIMEZONE?")
+    assert found["settings"] == "warning: ADFLOW_COLOUR is no setting, and is ignored"
     assert all(found[name].startswith("ok") for name in ("transactions", "Redis", "Redis keys", "MySQL"))
     assert "\x1b" not in app.run("check").stdout
     assert len([topic for topic in app.topics.names() if app.id in topic]) == 2

@@ -1,17 +1,13 @@
 """Checks of what is on this machine."""
 
-import os
 from collections.abc import AsyncIterator
-from difflib import get_close_matches
-
-from dotenv import dotenv_values
 
 from adflow.admin.checks.finding import Finding
 from adflow.engine.job import Source
 from adflow.engine.topology import Topology, build_topology
 from adflow.formats.records import Layout
 from adflow.registry import declared
-from adflow.settings import Settings
+from adflow.settings import Settings, unknown_variables
 
 
 def checked_topology(settings: Settings) -> Topology:
@@ -29,13 +25,9 @@ def sources(topology: Topology) -> list[Source]:
 
 
 async def check_variables() -> AsyncIterator[Finding]:
-    """A misspelt setting would otherwise be ignored in silence."""
-    known = [name.upper() for name in Settings.model_fields]
-    for variable in sorted({*os.environ, *dotenv_values(".env", encoding="utf-8-sig")}):
-        before, _, name = variable.upper().partition("ADFLOW_")
-        if not before and name not in known:
-            guess = "".join(f"; did you mean ADFLOW_{near}?" for near in get_close_matches(name, known, 1))
-            yield Finding("warning", "settings", f"{variable} is no setting, and is ignored{guess}")
+    """A near miss of a setting's name has been refused by now."""
+    for variable in unknown_variables():
+        yield Finding("warning", "settings", f"{variable} is no setting, and is ignored")
 
 
 async def check_resources(settings: Settings) -> AsyncIterator[Finding]:
