@@ -131,6 +131,7 @@ class Settings(BaseSettings):
     kafka_oauth_client_secret: SecretStr | None = Field(None, description="The OAuth client's secret.")
     kafka_oauth_client_secret_file: Path | None = _file_of("kafka_oauth_client_secret")
     kafka_oauth_scope: str | None = Field(None, description="The scope to ask for.")
+    kafka_oauth_audience: str | None = Field(None, description="The audience to ask for, as Auth0 needs.")
     kafka_oauth_extensions: str | None = Field(
         None, description="SASL extensions, as a comma list of name=value."
     )
@@ -157,6 +158,12 @@ class Settings(BaseSettings):
     schema_registry_username: str | None = Field(None, description="The user name, if not in the URL.")
     schema_registry_password: SecretStr | None = Field(None, description="The password, if not in the URL.")
     schema_registry_password_file: Path | None = _file_of("schema_registry_password")
+    schema_registry_oauth: bool = Field(
+        False, description="Log in with tokens from ADFLOW_KAFKA_OAUTH_TOKEN_URL, and no password."
+    )
+    schema_registry_headers: Annotated[tuple[str, ...], NoDecode, _CommaList] = Field(
+        (), description="HTTP headers, as a comma list of name=value, such as target-sr-cluster=lsrc-1."
+    )
     schema_registry_ca_file: Path | None = Field(
         None, description="PEM file of the CA that signed the registry."
     )
@@ -351,6 +358,13 @@ class Settings(BaseSettings):
         if not all(re.fullmatch("[A-Za-z]+=[ -~]+", entry) for entry in _split(text or "")):
             raise ValueError("expected a comma list of name=value, such as logicalCluster=lkc-1")
         return text
+
+    @field_validator("schema_registry_headers")
+    @classmethod
+    def _check_headers(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(re.fullmatch("[A-Za-z0-9-]+=[ -~]+", entry) for entry in entries):
+            raise ValueError("expected a comma list of name=value, such as target-sr-cluster=lsrc-1")
+        return entries
 
     @field_validator("redis_url", "mysql_url")
     @classmethod
