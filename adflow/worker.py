@@ -10,6 +10,7 @@ from adflow.errors import UserError
 from adflow.faust.app import App
 from adflow.outputs.registry import sink_services
 from adflow.registry import declared
+from adflow.runtime.erase_rejects import erase_rejects
 from adflow.runtime.worker import Worker
 from adflow.settings import load_settings
 from adflow.web.server import install
@@ -23,7 +24,7 @@ def _build() -> App:
     worker = Worker(build_topology(load_settings()))
     for services in declared("services", "SERVICES").values():
         worker.services += services(worker.settings)
-    worker.services += sink_services(worker.settings)
+    worker.services += [*sink_services(worker.settings), erase_rejects]
     return App(worker, on_worker_start=_serve)
 
 

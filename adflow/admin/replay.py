@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 from aiokafka import TopicPartition, errors
 
+from adflow.engine.access.forgotten_rejects import FORGOTTEN_DETAIL, value_of
 from adflow.engine.channel import replays
 from adflow.engine.intake import needs_timestamp
 from adflow.engine.job import Source
@@ -126,8 +127,10 @@ async def _item(admin: Any, inputs: Any, sources: Mapping[str, Source], reject: 
     if reject["reason"] == "late":
         raise _SkipError("late, for a day that is final for good")
     if reject["value"] is None:
-        raise _SkipError("a record with no value")
-    value = b64decode(reject["value"]) if reject.get("base64") else reject["value"].encode()
+        raise _SkipError(
+            "a forgotten user's" if reject.get("detail") == FORGOTTEN_DETAIL else "a record with no value"
+        )
+    value = value_of(reject)
     extras = {name: reject[name] for name in _EXTRAS if name in reject}
     lacks_timestamp = needs_timestamp(sources[reject["stage"]]) and "timestamp_ms" not in reject
     if reject.get("truncated") or lacks_timestamp:

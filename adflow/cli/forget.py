@@ -4,7 +4,7 @@ import click
 
 from adflow.cli.client import Client, connect, segment
 from adflow.cli.listing import json_flag
-from adflow.cli.render import print_json, printable, show
+from adflow.cli.render import print_json, show
 from adflow.errors import UserError
 
 
@@ -14,7 +14,7 @@ from adflow.errors import UserError
 @click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit, so name no person in it.")
 @json_flag
 def forget(client: Client, user: str, reason: str | None, as_json: bool) -> None:
-    """Delete a user's profile, sessions and evidence, for good, and say what remains.
+    """Delete a user's profile, sessions, evidence and rejects, for good, and say what remains.
 
     No count of clicks or searches changes, and a ban stays in force.
     """
@@ -29,7 +29,4 @@ def forget(client: Client, user: str, reason: str | None, as_json: bool) -> None
         for each in forgotten["remains"]:
             show(f"- {each['what']}: {each['until']}.")
     if not forgotten["done"]:
-        raise UserError(
-            f"still deleting. It goes on by itself, and `adflow audit --target {printable(user)}` "
-            "shows it as settled when it has ended"
-        )
+        raise UserError("still deleting. It goes on by itself; run the command again later to see it end")

@@ -78,7 +78,9 @@ def replay(client: Client, job: tuple[str, ...], reason: tuple[str, ...], as_jso
         return
     show(f"Rejects found: {sent.found:,}. Taken in: {taken:,}.")
     if result["unchanged"]:
-        show(f"Still unusable, or taken in by an earlier replay: {result['unchanged']:,}.")
+        show(
+            f"Still unusable, a forgotten user's, or taken in by an earlier replay: {result['unchanged']:,}."
+        )
     for cause, count in sent.skipped.items():
         warn(f"Skipped {count:,}: {cause}.")
 

@@ -9,6 +9,7 @@ from uuid import uuid4
 from adflow.engine.access.audit import Action
 from adflow.engine.access.audit_query import audit
 from adflow.engine.access.forget import REQUESTS, Request, forget_progress_part, remains_part
+from adflow.engine.access.forgotten_rejects import rejects_forgotten_part
 from adflow.engine.queries.calendar import day_deadlines
 from adflow.engine.queries.parameters import Answer, Id, about
 from adflow.engine.state.table import shard_of
@@ -50,7 +51,7 @@ class Remaining(Shape):
 class Forgotten(Shape):
     user: str
     done: bool
-    """False while the deleting goes on by itself. The audit's entry is settled when it ends."""
+    """False while the deleting goes on by itself."""
     deleted: dict[str, int]
     remains: list[Remaining]
 
@@ -63,10 +64,19 @@ async def forget_user(
 
     async def outcome() -> Answer | None:
         progress = await cluster.ask(shard, forget_progress_part, request)
-        if not progress or not (progress["done"] or monotonic() > deadline):
+        if not progress:
+            return None
+        has_rejects = not all(
+            await cluster.gather(rejects_forgotten_part, user, request["origin"]["time_ms"])
+        )
+        progress["done"] &= not has_rejects
+        if not progress["done"] and monotonic() < deadline:
             return None
         remains = [await _describe(cluster, each) for each in await cluster.ask(shard, remains_part, user)]
         remains += [{"what": what, "until": until} for what, until in _copies(cluster.settings)]
+        if has_rejects:
+            until = "until a worker has rewritten that topic; its log says if it cannot"
+            remains.append({"what": "The user's records in the rejects topic", "until": until})
         return {"user": user, **progress, "remains": remains}
 
     async with confirmed("The user may still be forgotten; a repeat is harmless"):
@@ -92,8 +102,8 @@ def _copies(settings: Settings) -> Iterator[tuple[str, str]]:
     )
     yield "The deleted rows in the workers' folders", "until RocksDB compacts its files"
     yield (
-        "Any rejected record of the user's",
-        f"for about {settings.history_days:g} days in the rejects topic",
+        "In the rejects topic, any record in which the user cannot be told; no replay takes the user in",
+        f"for about {settings.history_days:g} days",
     )
     yield (
         "The user's records in the input topics",
@@ -107,7 +117,7 @@ ROUTES = [
     Route(
         "POST",
         "/api/users/{user}/forget",
-        "Delete a user's profile, sessions and evidence",
+        "Delete a user's profile, sessions, evidence and rejects",
         forget_user,
         Forgotten,
         under="forgotten",

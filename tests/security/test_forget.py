@@ -58,8 +58,9 @@ async def test_evidence_goes_and_every_total_stays(tmp_path):
 
     world.wait(2 * DAY)
     await world.check()
-    assert tables_naming(world.driver, "person") == {"forgotten", "audit_index"}
-    assert tables_naming(world.driver, "bot") == {"forgotten", "audit_index", "users", "offences"}
+    of_the_request = {"forgotten", "forgotten_ids", "rejects_to_erase", "audit_index"}
+    assert tables_naming(world.driver, "person") == of_the_request
+    assert tables_naming(world.driver, "bot") == of_the_request | {"users", "offences"}
     assert "evidence" in tables_naming(world.driver, "other")
 
 

@@ -11,6 +11,13 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, TypedDict
 
 from adflow.engine.access.audit import AUDIT_INDEX, Entry, Origin, add_to_index, is_in_index, read_index
+from adflow.engine.access.forgotten_rejects import (
+    FORGET_REJECTS,
+    FORGOTTEN_IDS,
+    REJECTS_TO_ERASE,
+    TOPIC_ERASED,
+    forget_rejects,
+)
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.days.dates import day_of
@@ -55,11 +62,14 @@ class Remnant(NamedTuple):
     until: str = ""
 
 
-@agent(REQUESTS, tables=(FORGOTTEN, AUDIT_INDEX))
+@agent(
+    REQUESTS, FORGET_REJECTS, TOPIC_ERASED, tables=(FORGOTTEN, AUDIT_INDEX, FORGOTTEN_IDS, REJECTS_TO_ERASE)
+)
 def forget(batch: Batch) -> None:
     """Delete what each job holds of a user who is to be forgotten."""
+    forget_rejects(batch)
     table = batch.rows(FORGOTTEN)
-    waiting = batch.remember("waiting", lambda: {user: row for user, row in table.scan() if row["left"]})
+    waiting = batch.remember("waiting", lambda: _resume(batch))
     for request in batch.received(REQUESTS).get("", ()):
         user, id_, origin = request["user"], request["id"], request["origin"]
         if not _has_arrived(batch, request):
@@ -70,9 +80,18 @@ def forget(batch: Batch) -> None:
             waiting[user] = row
             table.put(user, row)
             add_to_index(batch.shard, _SOURCE, origin["time_ms"], user, id_, origin)
+            batch.broadcast(FORGET_REJECTS, [(user, origin["time_ms"])])
     if waiting:
         _erase_a_page(batch, waiting)
         batch.wake_at(batch.now_ms)
+
+
+def _resume(batch: Batch) -> dict[str, Any]:
+    """The rows of the users who wait. Release 2 forgot no rejects, so that is begun for its users."""
+    rows = dict(batch.rows(FORGOTTEN).scan())
+    known = batch.rows(FORGOTTEN_IDS).load(rows)
+    batch.broadcast(FORGET_REJECTS, [(user, batch.now_ms) for user in rows if user not in known])
+    return {user: row for user, row in rows.items() if row["left"]}
 
 
 def _has_arrived(view: View, request: Request) -> bool:
