@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from adflow.engine.access.forgotten_rejects import has_forgotten_user
 from adflow.engine.batch import Batch
 from adflow.engine.channel import replays
 from adflow.engine.days.dates import day_of, group_by_day
@@ -146,6 +147,8 @@ def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[s
     """Take one reject in, whole and at most once. If any of it is still unusable, it stays as it was."""
     batch.wake_at(batch.now_ms)  # More replays may be queued, so ask for another run.
     if chunk.rejects or batch.rows(REPLAYED).get(chunk.replay.key):
+        return {}
+    if has_forgotten_user(batch, source.schema, chunk.rows):
         return {}
     open_days, late = _sort_into_days(source, batch, chunk)
     if late:
