@@ -259,7 +259,8 @@ class Settings(BaseSettings):
     url: str = Field("http://localhost:6066", description="Where commands find a worker.")
     api_token: SecretStr | None = Field(
         None,
-        description="The workers' token, needed off loopback. A command may send a named one.",
+        description="The workers' token, of 16 characters or more, needed off loopback. A command may send a "
+        "named one.",
     )
     api_token_file: Path | None = _file_of("api_token")
     cache_mb: int = Field(256, ge=16, description="MiB for RocksDB, per worker. Half is cache and buffers.")
@@ -303,6 +304,8 @@ class Settings(BaseSettings):
         text = token.get_secret_value().strip()
         if not re.fullmatch("[ -~]+", text):
             raise ValueError("use only printable ASCII characters")
+        if len(text) < 16:
+            raise ValueError("use at least 16 characters, such as the output of `openssl rand -hex 16`")
         return SecretStr(text)
 
     @field_validator("kafka")

@@ -52,11 +52,11 @@ def test_an_empty_variable_undoes_a_line_of_the_file(dotenv, monkeypatch):
 
 def test_letter_case_of_a_choice_and_blanks_around_a_token_do_not_matter(dotenv, monkeypatch):
     dotenv.write_text("adflow_jobs=Clicks, SESSIONS\nADFLOW_LOG_FORMAT=JSON\nADFLOW_KAFKA_SECURITY=ssl\n")
-    monkeypatch.setenv("ADFLOW_API_TOKEN", "word\n")
+    monkeypatch.setenv("ADFLOW_API_TOKEN", "a word of some length\n")
     settings = load_settings()
     assert settings.jobs == ("clicks", "sessions")
     assert (settings.log_format, settings.kafka_security) == ("json", "SSL")
-    assert settings.api_token.get_secret_value() == "word"
+    assert settings.api_token.get_secret_value() == "a word of some length"
 
 
 def test_the_start_is_any_time_that_a_record_may_have():
@@ -87,6 +87,7 @@ def test_a_dotenv_in_another_encoding_says_so(dotenv, encoding):
         "ADFLOW_KEEP_DAYS=inf",
         "ADFLOW_RESOURCE_ENCODING=ansi-chinese",
         "ADFLOW_API_TOKEN=s3cret密",
+        "ADFLOW_API_TOKEN=s3cret",
         "ADFLOW_MYSQL_URL=mysql://me:s3cret/x@host/db",
         "ADFLOW_REDIS_URL=http://:s3cret@host",
     ],
@@ -155,7 +156,7 @@ SECRETS = {
     "schema_registry_password": "word",
     "redis_url": "redis://:word@localhost/0",
     "mysql_url": "mysql://ana:word@localhost/adflow",
-    "api_token": "word",
+    "api_token": "a word of some length",
 }
 
 
@@ -172,8 +173,8 @@ def test_every_secret_may_come_from_a_file_and_its_variable_wins(monkeypatch, tm
     assert [settings.model_dump(exclude_unset=True)[f"{name}_file"] for name in SECRETS] == [None] * len(
         SECRETS
     )
-    monkeypatch.setenv("ADFLOW_API_TOKEN", "mine")
-    assert load_settings().api_token.get_secret_value() == "mine"
+    monkeypatch.setenv("ADFLOW_API_TOKEN", "mine, and long enough")
+    assert load_settings().api_token.get_secret_value() == "mine, and long enough"
 
 
 @pytest.mark.parametrize(

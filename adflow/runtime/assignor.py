@@ -21,7 +21,7 @@ from adflow.runtime.restore import log_ends
 from adflow.runtime.worker_keys import WorkerKeys
 
 # Raise this when workers of the last release could not handle a new stage, message or query.
-_MESSAGES_VERSION = 2
+_MESSAGES_VERSION = 3
 
 # The prefixes of the settings that may differ between workers. All others must agree.
 _PER_WORKER = (
