@@ -19,6 +19,8 @@ class Source:
     time_field: str | None = "time"
     # Whether a tombstone becomes a row that has only its key, as the first field. Otherwise it is a reject.
     takes_tombstones: bool = False
+    # Whether its agent reads each chunk with `frame_of`. The chunks are then large, and may have no rows.
+    in_frames: bool = False
 
 
 @dataclass(frozen=True)
