@@ -21,7 +21,7 @@ def _from_rows(schema: Schema, rows: list[Row]) -> pl.DataFrame:
         dtype = pl.Int64 if field.kind == "time" else pl.String
         columns.append(pl.Series(field.name, [row[at] for row in rows], dtype))
     standard = len(schema.fields)
-    further = [row[standard] if len(row) > standard else {} for row in rows]
+    further: list[dict[str, str | None]] = [row[standard] if len(row) > standard else {} for row in rows]
     for field in further_fields(schema, set().union(*further)):
         columns.append(pl.Series(field.name, [each.get(field.name) for each in further], pl.String))
     return pl.DataFrame(columns)
