@@ -1,65 +1,189 @@
-"""Limits on an Avro schema, which keep a few bytes from standing for an endless record."""
+"""An Avro schema, made ready for reading: with adflow's meanings for its types, and within limits.
 
-from datetime import datetime, timedelta
+The limits keep a few bytes from standing for an endless record.
+"""
+
+import json
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
+from uuid import UUID
 
+from fastavro import parse_schema
 from fastavro.read import LOGICAL_READERS
+from numpy import float32
 
 from adflow.formats.objects import MAX_JSON_DEPTH
 
 _MAX_TYPES = 100_000
 _MAX_VALUES_IN_BYTE = 8
+_UTC_EPOCH, _LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_UNITS_IN_SECOND = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
+# Debezium names its types in `connect.name`. Its timestamps are a column's wall time, with no zone.
+CONNECT_NAMES = {
+    "io.debezium.time.Timestamp": "local-timestamp-millis",
+    "io.debezium.time.MicroTimestamp": "local-timestamp-micros",
+    "io.debezium.time.NanoTimestamp": "local-timestamp-nanos",
+    "io.debezium.time.Date": "date",
+    "io.debezium.time.Time": "time-millis",
+    "io.debezium.time.MicroTime": "time-micros",
+    "io.debezium.time.NanoTime": "time-nanos",
+    "io.debezium.data.VariableScaleDecimal": "variable-scale-decimal",
+    "org.apache.kafka.connect.data.Decimal": "decimal",
+}
+
+Convert = Callable[[Any], Any]
 
 
-def _local_nanoseconds(nanoseconds: int, *_: object) -> datetime:
-    return datetime(1970, 1, 1) + timedelta(microseconds=nanoseconds // 1000)
+def shortest_float(number: float) -> float:
+    """A 32-bit float stands for the shortest decimal that gives it: 0.4, and not 0.4000000059604645."""
+    return float(str(float32(number)))
 
 
-# fastavro would leave this a number, and a number is read as UTC.
-LOGICAL_READERS.setdefault("long-local-timestamp-nanos", _local_nanoseconds)
+def scaled_decimal(unscaled: bytes, scale: int | str) -> Decimal:
+    """A decimal as Avro and Kafka Connect write it. It is exact, whatever precision the schema claims."""
+    return Decimal(f"{int.from_bytes(unscaled, signed=True)}E{-int(scale)}")
 
 
-class _Size(NamedTuple):
-    """The smallest value of a type: how many values it is made of, and how many bytes it takes."""
+def time_converter(logical_type: str) -> Convert | None:
+    """What turns a number of one of Avro's logical types into its date or time. None for any other type."""
+    if logical_type == "date":
+        return lambda days: date(1970, 1, 1) + timedelta(days)
+    name, _, unit = logical_type.rpartition("-")
+    if name not in ("timestamp", "local-timestamp", "time") or unit not in _UNITS_IN_SECOND:
+        return None
+    epoch, units = _UTC_EPOCH if name == "timestamp" else _LOCAL_EPOCH, _UNITS_IN_SECOND[unit]
 
-    values: int
-    length: int
+    def to_moment(count: int) -> datetime:
+        return epoch + timedelta(0, 0, count * 10**6 // units)
+
+    return (lambda count: to_moment(count).time()) if name == "time" else to_moment
 
 
-def check_schema(schema: Any) -> None:
-    """Takes what `fastavro.parse_schema` gave. Raises ValueError, with words that follow "the schema"."""
+def leniently(convert: Convert, value: Any) -> Any:
+    """A value that its type cannot hold becomes text, which spoils its record only if it is mapped."""
+    try:
+        return convert(value)
+    except (ArithmeticError, ValueError, TypeError, KeyError):
+        return value if isinstance(value, str) else f"{value!r}, which its type cannot hold"
+
+
+def _converter(kind: dict[str, Any]) -> Convert | None:
+    """What gives a value its meaning. A logical type that does not go with the type is ignored."""
+    base = kind["type"]
+    logical_type = CONNECT_NAMES.get(str(kind.get("connect.name"))) or str(kind.get("meaning"))
+    if base == "float":
+        return shortest_float
+    if base in ("int", "long"):
+        return time_converter(logical_type)
+    if logical_type == "decimal" and base in ("bytes", "fixed"):
+        scale = kind.get("scale", kind.get("connect.parameters", {}).get("scale", 0))
+        return lambda unscaled: scaled_decimal(unscaled, scale)
+    if logical_type == "variable-scale-decimal" and base == "record":
+        return lambda parts: scaled_decimal(parts["value"], parts["scale"])
+    if logical_type == "uuid" and base == "string":
+        return UUID
+    if logical_type == "uuid" and base == "fixed" and kind["size"] == 16:
+        return lambda packed: UUID(bytes=packed)
+    return None
+
+
+def _refuse_depth(_: None) -> None:
+    raise ValueError(f"a record nests over {MAX_JSON_DEPTH} deep")
+
+
+def _convert(value: Any, kind: Any, _: Any) -> Any:
+    return kind["convert"](value)
+
+
+# fastavro calls this for a type whose logical type is "adflow", and such a type brings its own function.
+for _base in ("null", "int", "long", "float", "bytes", "string", "fixed", "record"):
+    LOGICAL_READERS[f"{_base}-adflow"] = _convert
+
+
+class _Type(NamedTuple):
+    schema: Any
+    # Its smallest value: how many values that is made of, and how many bytes it takes.
+    values: int = 1
+    length: int = 1
+
+
+_TOO_DEEP = _Type({"type": "null", "logicalType": "adflow", "convert": _refuse_depth})
+
+
+class _Expander:
+    """Replaces each name by its type, down to the deepest level allowed.
+
+    So a type may hold itself, and yet no value can lead fastavro deep enough to overflow the stack.
+    """
+
+    def __init__(self, named: dict[str, Any]) -> None:
+        self._named = named
+        self._expanded: dict[tuple[str, int], _Type] = {}
+        self._visits = 0
+
+    def checked(self, kind: Any, depth: int) -> _Type:
+        found = self._expand(kind, depth)
+        if found.values > _MAX_VALUES_IN_BYTE * (found.length + 4):
+            raise ValueError(f"has over {_MAX_VALUES_IN_BYTE} values for each byte")
+        return found
+
+    def _expand(self, kind: Any, depth: int) -> _Type:
+        self._visits += 1
+        if self._visits > _MAX_TYPES:
+            raise ValueError(f"has over {_MAX_TYPES:,} types")
+        if depth > MAX_JSON_DEPTH:
+            return _TOO_DEEP
+        if isinstance(kind, list):
+            return _Type([self.checked(choice, depth).schema for choice in kind])
+        if isinstance(kind, str) and kind in self._named:
+            if (kind, depth) not in self._expanded:
+                self._expanded[kind, depth] = self._expand(self._named[kind], depth)
+            return self._expanded[kind, depth]
+        kind = {"type": kind} if isinstance(kind, str) else dict(kind)
+        if convert := _converter(kind):
+            kind |= {"logicalType": "adflow", "convert": partial(leniently, convert)}
+        if kind["type"] in ("record", "error"):
+            fields, values, length = [], 1, 0
+            for field in kind["fields"]:
+                inner = self._expand(field["type"], depth + 1)
+                fields.append(field | {"type": inner.schema})
+                values, length = values + inner.values, length + inner.length
+            return _Type(kind | {"fields": fields}, values, length)
+        if kind["type"] == "map":
+            kind["values"] = self.checked(kind["values"], depth + 1).schema
+        elif kind["type"] == "array":
+            items = self.checked(kind["items"], depth + 1)
+            if not items.length:
+                raise ValueError("has an array of nothing")
+            kind["items"] = items.schema
+        is_empty = kind["type"] == "null" or (kind["type"] == "fixed" and kind["size"] <= 0)
+        return _Type(kind if len(kind) > 1 else kind["type"], 1, int(not is_empty))
+
+
+def load_schema(text: str | bytes) -> Any:
+    """The schema's JSON, without what fastavro would check and registries do not."""
+
+    def tidy(part: dict[str, Any]) -> dict[str, Any]:
+        part.pop("default", None)
+        if "logicalType" in part:
+            part["meaning"] = part.pop("logicalType")
+        return part
+
+    return json.loads(text, object_hook=tidy)
+
+
+def prepare_schema(root: Any, references: Iterable[Any] = ()) -> Any:
+    """Takes what `load_schema` gave. Past a limit, raises ValueError with words that follow "the schema"."""
+    named: dict[str, Any] = {}
+    for reference in references:
+        parse_schema(reference, named)
+    schema = parse_schema(root, named)
     if not isinstance(schema, dict) or schema["type"] != "record":
         raise ValueError("describes values that are not records")
-    named: dict[str, Any] = schema["__named_schemas"]
-    visits = 0
-
-    def measure(kind: Any, depth: int) -> _Size:
-        nonlocal visits
-        visits += 1
-        if depth > MAX_JSON_DEPTH or visits > _MAX_TYPES:
-            raise ValueError(f"holds itself, nests over {MAX_JSON_DEPTH} deep or has {_MAX_TYPES:,} types")
-        if isinstance(kind, str):
-            return measure(named[kind], depth) if kind in named else _Size(1, int(kind != "null"))
-        if isinstance(kind, list):
-            for choice in kind:
-                check(choice, depth)
-        elif kind["type"] in ("record", "error"):
-            sizes = [measure(field["type"], depth + 1) for field in kind["fields"]]
-            return _Size(1 + sum(size.values for size in sizes), sum(size.length for size in sizes))
-        elif kind["type"] == "map":
-            check(kind["values"], depth + 1)
-        elif kind["type"] == "array":
-            if not check(kind["items"], depth + 1).length:
-                raise ValueError("has an array of nothing")
-        elif kind["type"] == "null" or kind.get("size", 1) <= 0:
-            return _Size(1, 0)
-        return _Size(1, 1)
-
-    def check(kind: Any, depth: int) -> _Size:
-        size = measure(kind, depth)
-        if size.values > _MAX_VALUES_IN_BYTE * (size.length + 4):
-            raise ValueError(f"has over {_MAX_VALUES_IN_BYTE} values for each byte")
-        return size
-
-    if not check(schema, 0).length:
+    expanded = _Expander(named).checked(schema, 0)
+    if not expanded.length:
         raise ValueError("describes records with no values")
+    return expanded.schema

@@ -20,6 +20,7 @@ from adflow.formats.decoder import TextDecoder, decoder_for
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
 from adflow.formats.tombstones import Tombstones
+from adflow.formats.values import frame_of
 from adflow.runtime.status import WorkerStatus
 from adflow.settings import Settings
 
@@ -35,6 +36,24 @@ _CHUNK_RECORDS = 2048
 
 # Values, and the keys of tombstones.
 _Wanted = tuple[Sequence[bytes | None], Sequence[bytes]]
+
+
+def framed_values(records: Iterable[Any]) -> list[bytes | None]:
+    """The values of Kafka records. A schema id that is in a header moves to the front of its value.
+
+    So a reject keeps the id, and can be replayed.
+    """
+    return [
+        _framed(record.value, record.headers, "__value_schema_id")
+        if record.headers and record.value is not None
+        else record.value
+        for record in records
+    ]
+
+
+def _framed(body: bytes, headers: Sequence[tuple[str, bytes | None]], name: str) -> bytes:
+    frame = dict(headers).get(name)
+    return frame + body if frame and frame_of(frame) else body
 
 
 @dataclass
@@ -59,11 +78,13 @@ class Fetched:
             self.pieces.append(_Piece())
         piece = self.pieces[-1]
         piece.offsets.fromlist([record.offset for record in records])
-        piece.values += [record.value for record in records]
+        piece.values += framed_values(records)
         if self._needs_timestamp:
             piece.timestamps.fromlist([record.timestamp for record in records])
         if self._takes_tombstones:
-            piece.keys |= {each.offset: each.key for each in records if each.value is None and each.key}
+            for record in records:
+                if record.value is None and record.key:
+                    piece.keys[record.offset] = _framed(record.key, record.headers, "__key_schema_id")
 
 
 class SourceDecoder:
@@ -172,8 +193,10 @@ class _RejectWatch:
         self._read += len(chunk.values) - chunk.skipped
         self._rejected += len(chunk.rejects)
         if chunk.rejects and not self._first:
-            index, reason, detail = chunk.rejects[0]
-            self._first = (chunk.values[index], reason, detail)
+            index, reason, _ = chunk.rejects[0]
+            # The log and the status must hold nothing of the record itself.
+            place = f"partition {chunk.partition}, offset {chunk.offsets[index]}"
+            self._first = (None, reason, f"{reason} at {place}, which `adflow rejects` shows")
         read, rejected = self._read - self._judged[0], self._rejected - self._judged[1]
         if read >= _WINDOW_RECORDS:
             self._judged = (self._read, self._rejected)

@@ -26,3 +26,8 @@ def rejects(chunk):
 def record(name, /, **types):
     """An Avro schema."""
     return {"type": "record", "name": name, "fields": [{"name": n, "type": t} for n, t in types.items()]}
+
+
+def costs(chunk):
+    assert not chunk.rejects
+    return [row[-1]["cost"] for row in chunk.rows]

@@ -129,7 +129,7 @@ async def test_a_flood_of_ids_costs_few_requests_and_bounded_memory(registry, mo
         await clicks.prepare(values)
         chunk = await read(clicks, values)
         assert (chunk.rows, rejects(chunk)) == ([ROW], ["unknown_schema"] * 5000)
-        assert len(registry.paths) <= limits.MAX_MISSES + 8
+        assert len(registry.paths) <= 2 * (limits.MAX_MISSES + 8)  # With the subject, and without.
     assert any("was not looked up" in detail for _, _, detail in chunk.rejects)
     assert len(clicks._misses) <= 100 + limits.MAX_MISSES + 8
 
@@ -158,7 +158,6 @@ NULLS = record("Nulls", flag="boolean", **{f"n{number}": "null" for number in ra
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
-        ({"schema": json.dumps(record("A", next=["null", "A"]))}, "holds itself"),
         ({"schema": json.dumps(record("A", all={"type": "array", "items": "null"}))}, "array of nothing"),
         ({"schema": json.dumps(record("A", all={"type": "array", "items": NULLS}))}, "values for each byte"),
         ({"schema": '"string"'}, "not records"),

@@ -8,9 +8,9 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
-from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer, decimal_to_protobuf
 
-from tests.registry.decoding import TIME_MS, decoder, read, record, rejects
+from tests.registry.decoding import TIME_MS, costs, decoder, read, record, rejects
 from tests.support.registry import message_classes, shared_registry, value_of
 
 MOMENT = datetime.fromtimestamp(TIME_MS / 1000, UTC)
@@ -123,28 +123,32 @@ async def test_json_schema_plain_lines_and_an_unknown_id_share_a_topic(registry)
     assert chunk.rejects[0][2] == "schema 65536 is not in the registry"
 
 
-async def test_a_protobuf_type_that_serializers_never_register_spoils_only_its_own_field(registry):
-    texts = {
-        "confluent/type/decimal.proto": """
-            syntax = "proto3"; package confluent.type; message Decimal { bytes value = 1; }""",
-        "google/type/month.proto": 'syntax = "proto3"; package google.type; enum Month { NO = 0; MAY = 5; }',
-        "priced.proto": """
-            syntax = "proto3";
-            import "confluent/type/decimal.proto";
-            import "google/type/month.proto";
-            message Priced {
-              int64 time = 1; string user = 2; string ad = 3; confluent.type.Decimal price = 4;
-              optional google.type.Month month = 5; map<string, confluent.type.Decimal> fees = 6;
-            }""",
-    }
-    priced = message_classes(texts)("Priced")
-    click = priced(
-        time=TIME_MS, user="7", ad="1", price={"value": b"9"}, month=5, fees={"a": {"value": b"1"}}
-    )
+async def test_stray_bytes_never_pause_the_job(registry):
+    values = [bytes(9), b"\0\x7f\xff\xff\xff", b"\1" + bytes(range(200, 220))]
+    assert rejects(await read(decoder(registry.url), values)) == ["unknown_schema"] * 3
+
+
+async def test_money_and_decimals_are_read_though_serializers_never_register_them(registry):
+    text = """
+        syntax = "proto3";
+        import "confluent/meta.proto";
+        import "confluent/type/decimal.proto";
+        import "google/type/money.proto";
+        import "google/type/month.proto";
+        message Priced {
+          int64 time = 1; string user = 2 [(confluent.field_meta).tags = "PII"]; string ad = 3;
+          confluent.type.Decimal price = 4; google.type.Money money = 5;
+          optional google.type.Month month = 6; map<string, confluent.type.Decimal> fees = 7;
+        }"""
+    priced = message_classes({"priced.proto": text})("Priced")
+    click = priced(time=TIME_MS, user="7", ad="1", month="MAY")
+    click.price.ParseFromString(decimal_to_protobuf(Decimal("0.40"), 2).SerializeToString())
+    click.fees["a"].ParseFromString(decimal_to_protobuf(Decimal("1234.5"), 1).SerializeToString())
+    click.money.currency_code, click.money.units, click.money.nanos = "EUR", 2, 50_000_000
     values = [ProtobufSerializer(priced, registry.client())(click, value_of("priced"))]
-    assert [tuple(row[3:5]) for row in (await read(decoder(registry.url), values)).rows] == [("7", "1")]
-    for field, reason in (("price", "bad_id"), ("month", "missing_field")):
-        assert rejects(await read(decoder(registry.url, click_fields=f"ad={field}"), values)) == [reason]
+    for field, cost in {"price": "0.4", "fees.a": "1234.5", "money": "2.05"}.items():
+        settings = {"click_fields": f"cost={field}", "click_where": "month=MAY,money.currency_code=EUR"}
+        assert costs(await read(decoder(registry.url, **settings), values)) == [cost]
 
 
 async def test_debezium_through_the_avro_converter(registry):

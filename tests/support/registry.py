@@ -12,10 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry.confluent import meta_pb2
+from confluent_kafka.schema_registry.confluent.type import decimal_pb2
 from confluent_kafka.serialization import MessageField, SerializationContext
+from google.protobuf import descriptor_pb2, duration_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
+from google.type import datetime_pb2, money_pb2, month_pb2
 from jgo.maven import MavenContext
 
 from adflow.local.kafka import find_java
@@ -94,6 +98,13 @@ def message_classes(texts):
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text)
         options = ["-I.", f"-I{files('grpc_tools') / '_proto'}", "--include_imports", "-oall"]
+        # Confluent's and Google's own files, from their packages.
+        known = [descriptor_pb2, meta_pb2, decimal_pb2, duration_pb2, datetime_pb2, money_pb2, month_pb2]
+        imports = FileDescriptorSet()
+        for module in known:
+            imports.file.add().ParseFromString(module.DESCRIPTOR.serialized_pb)
+        Path(folder, "imports").write_bytes(imports.SerializeToString())
+        options.append("--descriptor_set_in=imports")
         subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *options, *texts], cwd=folder, check=True)
         compiled = FileDescriptorSet.FromString(Path(folder, "all").read_bytes())
     pool = DescriptorPool()

@@ -4,7 +4,6 @@ fastavro decodes the records. The blocks around them are read here, since it wou
 """
 
 import io
-import json
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -22,21 +21,21 @@ _STREAM_CODECS = {"bzip2": "bzip2", "xz": "xz", "zstandard": "zstd"}
 def read_avro(part: Part) -> Iterator[tuple[list[dict[str, Any]], int]]:
     """Runs of records, each with its size in bytes. Raises UserError."""
     with damage_named(part.name, "Avro"):
-        from fastavro import parse_schema, schemaless_reader
+        from fastavro import schemaless_reader
 
-        from adflow.formats.avro_schema import check_schema
+        from adflow.formats.avro_schema import load_schema, prepare_schema
 
         def read(stream: Any, schema: Any) -> Any:
-            return schemaless_reader(stream, schema, None)
+            return schemaless_reader(stream, schema, None, handle_unicode_errors="surrogateescape")
 
         # The header has to lie within the start of the file, which bounds what it can ask for.
         header = io.BytesIO(part.stream.peek())
         header.seek(4)
         about = read(header, {"type": "map", "values": "bytes"})
         sync = part.stream.read(header.tell() + _SYNC_BYTES)[-_SYNC_BYTES:]
-        schema = parse_schema(json.loads(about["avro.schema"]))
+        written = load_schema(about["avro.schema"])
         try:
-            check_schema(schema)
+            schema = prepare_schema(written)
         except ValueError as error:
             raise UserError(f"the Avro schema of {part.name} {error}") from None
         codec = about.get("avro.codec", b"null").decode()

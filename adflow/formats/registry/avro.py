@@ -1,15 +1,14 @@
 """Avro values to objects."""
 
-import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
 from typing import Any
 
-from fastavro import parse_schema, schemaless_reader
+from fastavro import schemaless_reader
 
-from adflow.formats.avro_schema import check_schema
+from adflow.formats.avro_schema import load_schema, prepare_schema
 from adflow.formats.registry.client import Registered
-from adflow.formats.values import FRAME_BYTES
+from adflow.formats.registry.encryption import Encryption, Member
 
 # A longer value can unpack to much memory, so its unused fields are dropped at once.
 _SMALL_BYTES = 1024
@@ -18,28 +17,25 @@ _SMALL_BYTES = 1024
 class AvroReader:
     """Reads the values of one schema. Raises if the schema is broken or past the limits."""
 
-    def __init__(self, registered: Registered, needed: Callable[[Iterable[str]], list[str]]) -> None:
-        named: dict[str, Any] = {}
-        for text in registered.references.values():
-            parse_schema(json.loads(text), named)
+    def __init__(
+        self, registered: Registered, needed: Callable[[Iterable[str]], list[str]], encryption: Encryption
+    ) -> None:
+        root = load_schema(registered.text)
         # A topic with several kinds of event has a union of records as its schema.
-        root = json.loads(registered.text)
-        is_union = isinstance(root, list)
-        if is_union:
-            root = {"type": "record", "name": "adflow.Union", "fields": [{"name": "value", "type": root}]}
-        self._is_union = is_union
-        schema: Any = parse_schema(root, named)
-        check_schema(schema)
-        self._schema = schema
+        self._is_union = isinstance(root, list)
+        if self._is_union:
+            root = {"type": "record", "name": "AdflowUnion", "fields": [{"name": "value", "type": root}]}
+        self._schema = prepare_schema(root, map(load_schema, registered.references.values()))
         self._needed = needed
-        used = needed(field["name"] for field in schema["fields"])
-        for field in schema["fields"]:
-            if not is_union and field["name"] not in used:
-                field["type"] = _without_logical_type(field["type"])
+        fields = self._schema["fields"]
+        encryption.check(fields[0]["type"] if self._is_union else self._schema, _members)
+        used = needed(field["name"] for field in fields)
+        for field in fields:
+            if not self._is_union and field["name"] not in used:
+                field["type"] = _unconverted(field["type"])
 
     def read(self, value: bytes) -> dict[str, Any]:
         body = BytesIO(value)
-        body.seek(FRAME_BYTES)
         record: Any = schemaless_reader(body, self._schema, None, handle_unicode_errors="surrogateescape")
         if body.tell() != len(value):
             raise ValueError("bytes are left after the record")
@@ -50,9 +46,21 @@ class AvroReader:
         return record  # type: ignore[no-any-return]
 
 
-def _without_logical_type(kind: Any) -> Any:
-    """An unused date or UUID is not converted, so it takes no time and a bad one rejects nothing."""
+def _unconverted(kind: Any) -> Any:
+    """An unused date or UUID is left as it is, so it takes no time."""
     if isinstance(kind, list):
-        return list(map(_without_logical_type, kind))
-    is_primitive = isinstance(kind, dict) and kind["type"] in ("int", "long", "string", "bytes")
+        return list(map(_unconverted, kind))
+    is_primitive = isinstance(kind, dict) and kind["type"] in ("int", "long", "float", "string", "bytes")
     return kind["type"] if is_primitive else kind
+
+
+def _members(kind: Any) -> Iterator[Member]:
+    if isinstance(kind, list):
+        for choice in kind:
+            yield from _members(choice)
+    elif isinstance(kind, dict) and kind["type"] == "record":
+        for field in kind["fields"]:
+            name = field["name"]
+            yield Member(name, f"{kind['name']}.{name}", field.get("confluent:tags", ()), field["type"])
+    elif isinstance(kind, dict):
+        yield from _members(kind.get("items") or kind.get("values"))

@@ -1,21 +1,24 @@
 """Finds the schema of each framed value, and hands the decoded objects to the layout."""
 
 import asyncio
+import json
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from adflow.errors import UnavailableError
+from adflow.formats.mapping import option, split_list
 from adflow.formats.record import Record
 from adflow.formats.records import Layout
 from adflow.formats.registry.avro import AvroReader
-from adflow.formats.registry.client import Registered, RegistryClient
+from adflow.formats.registry.client import ForbiddenError, Registered, RegistryClient
+from adflow.formats.registry.encryption import Encryption, encrypting_rules, json_members
 from adflow.formats.registry.protobuf import ProtobufReader
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
-from adflow.formats.values import FRAME_BYTES, MAX_RECORD_BYTES, unframe
+from adflow.formats.values import FRAME_BYTES, MAX_RECORD_BYTES, frame_of, schema_id, unframe
 from adflow.settings import Settings
 
 # Once a batch has this many ids that the registry lacks, its other new ids are not looked up.
@@ -24,10 +27,8 @@ MAX_SCHEMAS = 1000
 # How long an id counts as missing before the registry is asked again.
 MISSING_S = 10
 _AT_ONCE = 8
-# An id is a signed number, and no registry gives out a negative one.
-_FIRST_NEGATIVE = b"\0\x80"
 
-# Takes a whole value, and may raise anything if its body is broken.
+# Takes what follows a value's frame, and may raise anything if that is broken.
 _Reader = Callable[[bytes], Record]
 
 
@@ -42,18 +43,27 @@ class RegistryDecoder:
     With `all_fields`, objects also have the fields that the mapping does not need, as a sample should.
     """
 
-    def __init__(self, layout: Layout, settings: Settings, *, all_fields: bool = False) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        settings: Settings,
+        *,
+        all_fields: bool = False,
+        part: Literal["key", "value"] = "value",
+    ) -> None:
         self.layout = layout
-        self._client = RegistryClient(settings)
+        topic = option(layout.schema, settings, "topic")
+        self._client = RegistryClient(settings, topic and f"{topic}-{part}")
         self._needed: Callable[[Iterable[str]], list[str]] = list if all_fields else layout.needed_keys
+        self._with_zero = _compared_with_zero(option(layout.schema, settings, "where"))
         # By frame. An id's schema never changes, so it is fetched once.
         self._readers: dict[bytes, _Reader] = {}
         self._misses: dict[bytes, _Miss] = {}
 
     async def prepare(self, values: Sequence[bytes | None]) -> None:
         """Fetch the schemas that these values need. Raises UnavailableError while the registry is down."""
-        frames = Counter([value[:FRAME_BYTES] for value in values if value and not value[0]])
-        new = [f for f in frames if f not in self._readers and len(f) == FRAME_BYTES and f < _FIRST_NEGATIVE]
+        frames = Counter([frame_of(value) for value in values if value and value[0] < 2])
+        new = [frame for frame in frames if frame and frame not in self._readers and not _is_negative(frame)]
         if not new:
             return
         for known in (self._readers, self._misses):
@@ -62,15 +72,27 @@ class RegistryDecoder:
                     del known[frame]
         # Real ids recur and are small, so they come before the made-up ones.
         new.sort(key=lambda frame: (-frames[frame], frame))
-        misses = 0
+        examples = {frame_of(value): value for value in values if value}
+        misses, forbidden = 0, {}
         for start in range(0, min(len(new), MAX_SCHEMAS), _AT_ONCE):
             group = new[start : start + _AT_ONCE]
-            for failure in await asyncio.gather(*map(self._learn, group), return_exceptions=True):
-                if failure:
+            lookups = [self._learn(frame, examples[frame]) for frame in group]
+            for frame, failure in zip(
+                group, await asyncio.gather(*lookups, return_exceptions=True), strict=True
+            ):
+                if isinstance(failure, ForbiddenError):
+                    forbidden[frame] = failure
+                elif failure:
                     raise failure
             misses += sum(frame not in self._readers for frame in group)
             if misses >= MAX_MISSES:
-                return
+                break
+        if forbidden and not await self._client.has_rights():
+            raise next(iter(forbidden.values()))
+        for frame in forbidden:
+            self._misses[frame] = _Miss(
+                "is not in the registry, or this login may not read it", time.monotonic()
+            )
 
     def decode(
         self,
@@ -89,69 +111,92 @@ class RegistryDecoder:
         """Each prepared value as an object or a RejectError, or as it came if it is text or JSON."""
         objects: list[Record] = []
         for value in values:
-            if not value or value[0] or len(value) < FRAME_BYTES:
+            if not (value and (frame := frame_of(value))):
                 objects.append(value)
-            elif (read := self._readers.get(value[:FRAME_BYTES])) is None:
-                objects.append(self._unknown(value[:FRAME_BYTES]))
+            elif (read := self._readers.get(frame)) is None:
+                objects.append(self._unknown(frame))
             elif len(value) > MAX_RECORD_BYTES:
                 objects.append(RejectError("too_large", f"the record is over {MAX_RECORD_BYTES // 1024} KiB"))
             else:
                 try:
-                    objects.append(read(value))
+                    body = read(value[len(frame) :])
+                    # The layout reads framed JSON itself, and a reject has to keep the frame.
+                    objects.append(value if isinstance(body, bytes) else body)
                 except RejectError as error:
                     objects.append(RejectError(error.reason, str(error)))  # A traceback would hold memory.
+                except UnavailableError as error:
+                    objects.append(RejectError("unknown_schema", str(error)))
                 except Exception as error:  # The libraries raise a dozen kinds on broken bytes.
-                    detail = f"the body does not fit schema {_id(value)}: {_cause(error)}"
+                    detail = f"the body does not fit schema {schema_id(frame)}: {_cause(error)}"
                     objects.append(RejectError("bad_body", detail))
         return objects
 
-    async def _learn(self, frame: bytes) -> None:
+    async def _learn(self, frame: bytes, example: bytes) -> None:
         if frame in self._misses and time.monotonic() - self._misses[frame].at_s < MISSING_S:
             return
         self._misses.pop(frame, None)
         try:
-            if registered := await self._client.fetch(_id(frame)):
-                self._readers[frame] = await asyncio.to_thread(self._reader, _id(frame), registered)
+            if registered := await self._client.fetch(schema_id(frame)):
+                name, body = f"schema {schema_id(frame)}", example[len(frame) :]
+                self._readers[frame] = await asyncio.to_thread(self._reader, name, registered, body)
             else:
                 self._misses[frame] = _Miss("is not in the registry", time.monotonic())
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             self._misses[frame] = _Miss(f"cannot be used: {_cause(error)}", time.monotonic())
 
-    def _reader(self, schema_id: int, registered: Registered) -> _Reader:
+    def _reader(self, name: str, registered: Registered, example: bytes) -> _Reader:
         try:
+            encryption = Encryption(name, registered.answer, self.layout)
             if registered.kind == "AVRO":
-                return AvroReader(registered, self._needed).read
+                return AvroReader(registered, self._needed, encryption).read
             if registered.kind == "PROTOBUF":
-                return ProtobufReader(registered, self._needed).read
-            if registered.kind == "JSON":
-                return _read_json
-            raise ValueError(f"is of the type {registered.kind}")
+                reader = ProtobufReader(registered, self._needed, encryption, self._with_zero)
+                # Only a value says which message of the file is meant, and so which fields are encrypted.
+                with suppress(ValueError, EOFError, IndexError):
+                    reader.select(example)
+                return reader.read
+            if registered.kind != "JSON":
+                raise ValueError(f"is of the type {registered.kind}")
+            if encrypting_rules(registered.answer):
+                texts = registered.references | {"": registered.text}
+                documents = {file: json.loads(text) for file, text in texts.items()}
+                encryption.check(("", documents[""], "$"), json_members(documents))
+            return _read_json
         except UnavailableError:
             raise
         except Exception as error:  # As many kinds are raised on a broken schema.
-            detail = f"schema {schema_id} cannot be used: {_cause(error)}"
+            detail = f"{name} cannot be used: {_cause(error)}"
             return lambda _: RejectError("unknown_schema", detail)
 
     def _unknown(self, frame: bytes) -> RejectError:
         if frame in self._misses:
             problem = self._misses[frame].problem
-        elif frame >= _FIRST_NEGATIVE:
+        elif _is_negative(frame):
             problem = "is not in the registry"
         else:
             problem = "was not looked up, as its batch had too many unknown ids; replay it if it is real"
-        return RejectError("unknown_schema", f"schema {_id(frame)} {problem}")
+        return RejectError("unknown_schema", f"schema {schema_id(frame)} {problem}")
 
 
-def _read_json(value: bytes) -> bytes:
-    """The layout reads framed JSON itself."""
+def _read_json(body: bytes) -> bytes:
     with suppress(RejectError):
-        unframe(value)
-        return value
+        return unframe(bytes(FRAME_BYTES) + body)
     raise ValueError("not a JSON object")
 
 
-def _id(value: bytes) -> int:
-    return int.from_bytes(value[1:FRAME_BYTES], signed=True)
+def _compared_with_zero(where: str) -> set[str]:
+    """The last step of each path for which --where accepts a 0, case-folded."""
+    names = set()
+    for condition in split_list(where):
+        path, _, choices = condition.partition("=")
+        if "0" in map(str.strip, choices.split("|")):
+            names.add(path.rpartition(".")[2].strip().casefold())
+    return names
+
+
+def _is_negative(frame: bytes) -> bool:
+    """An id is a signed number, and no registry gives out a negative one."""
+    return frame[0] == 0 and frame[1] >= 0x80
 
 
 def _cause(error: Exception) -> str:

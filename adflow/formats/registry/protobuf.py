@@ -1,55 +1,99 @@
 """Protobuf values to objects, which have the field names of the .proto file."""
 
-from collections.abc import Callable, Iterable
-from datetime import timedelta
+from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import date, datetime, timedelta, timezone, tzinfo
+from decimal import Decimal
+from functools import partial
 from io import BytesIO
 from operator import attrgetter
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from fastavro import schemaless_reader
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
+from adflow.formats.avro_schema import (
+    CONNECT_NAMES,
+    Convert,
+    leniently,
+    scaled_decimal,
+    shortest_float,
+    time_converter,
+)
 from adflow.formats.registry.client import Registered
-from adflow.formats.registry.descriptors import load_file
+from adflow.formats.registry.descriptors import load_file, meta_of
+from adflow.formats.registry.encryption import Encryption, Member
 from adflow.formats.rejects import RejectError
 from adflow.formats.times import EPOCH
-from adflow.formats.values import FRAME_BYTES
 
 # An empty message takes two bytes, and stands for a default in each of its fields.
 MAX_VALUES = 100_000
 _MAX_INDEXES = 32
 _MAX_PREFIXES = 100
 
-_Convert = Callable[[Any], Any]
+_MONEY = "google.type.Money"
+
+
+def _date_time(time: Any) -> datetime:
+    """With neither an offset nor a zone, it is a local time."""
+    zone: tzinfo | None = None
+    if time.HasField("utc_offset"):
+        zone = timezone(timedelta(seconds=time.utc_offset.seconds))
+    elif time.HasField("time_zone"):
+        zone = ZoneInfo(time.time_zone.id)
+    clock = time.hours, time.minutes, time.seconds, time.nanos // 1000
+    return datetime(time.year, time.month, time.day, *clock, zone)
+
+
+# The messages that stand for one value.
+_SINGLE_VALUES: dict[str, Convert] = {
+    "google.protobuf.Timestamp": lambda time: EPOCH + timedelta(0, time.seconds, time.nanos // 1000),
+    "google.type.DateTime": _date_time,
+    "google.type.Date": lambda day: date(day.year, day.month, day.day),
+    "google.type.Decimal": lambda number: number.value,
+    _MONEY: lambda money: money.units + Decimal(money.nanos).scaleb(-9),
+    "confluent.type.Decimal": lambda number: scaled_decimal(number.value, number.scale),
+}
 
 
 class ProtobufReader:
-    """Reads the values of one schema. Raises if the schema is broken."""
+    """Reads the values of one schema. Raises if the schema is broken.
 
-    def __init__(self, registered: Registered, needed: Callable[[Iterable[str]], list[str]]) -> None:
+    `with_zero` has the case-folded names of the fields that --where compares with 0.
+    """
+
+    def __init__(
+        self,
+        registered: Registered,
+        needed: Callable[[Iterable[str]], list[str]],
+        encryption: Encryption,
+        with_zero: Collection[str],
+    ) -> None:
         self._file, self._pool = load_file(registered)
+        self._encryption = encryption
+        self._with_zero = with_zero
         self._needed = needed
         # The parser and the converter of a message, by the bytes of the indexes that select it.
-        self._selected: dict[bytes, tuple[_Convert, _Convert]] = {}
+        self._selected: dict[bytes, tuple[Convert, Convert]] = {}
         self._last_prefix = b"\0"
-        self._converters: dict[str, _Convert] = {}
+        self._converters: dict[str, Convert] = {}
         self._values = 0
 
     def read(self, value: bytes) -> Any:
         prefix = self._last_prefix
-        if not (self._selected and value.startswith(prefix, FRAME_BYTES)):
-            prefix = self._last_prefix = self._select(value)
+        if not (self._selected and value.startswith(prefix)):
+            prefix = self._last_prefix = self.select(value)
         parse, convert = self._selected[prefix]
         self._values = 0
-        return convert(parse(value[FRAME_BYTES + len(prefix) :]))
+        return convert(parse(value[len(prefix) :]))
 
-    def _select(self, value: bytes) -> bytes:
+    def select(self, value: bytes) -> bytes:
         """Read the indexes that say which message of the file this is. They are written as Avro's numbers."""
         for prefix in self._selected:
-            if value.startswith(prefix, FRAME_BYTES):
+            if value.startswith(prefix):
                 return prefix
-        stream = BytesIO(value[FRAME_BYTES : FRAME_BYTES + 2 * _MAX_INDEXES])
+        stream = BytesIO(value[: 2 * _MAX_INDEXES])
         count: Any = schemaless_reader(stream, "int", None)
         if not 0 <= count <= _MAX_INDEXES:
             raise ValueError(f"it claims {count} message indexes")
@@ -61,6 +105,7 @@ class ProtobufReader:
             names.append(messages[index].name)
             messages = list(messages[index].nested_type)
         descriptor = self._pool.FindMessageTypeByName(".".join(filter(None, names)))
+        self._encryption.check(descriptor, _members)
         used = self._needed(field.name for field in descriptor.fields)
         selected = GetMessageClass(descriptor).FromString, self._message(descriptor, used)
         if len(self._selected) >= _MAX_PREFIXES:
@@ -69,8 +114,13 @@ class ProtobufReader:
         self._selected[prefix] = selected
         return prefix
 
-    def _message(self, descriptor: Any, used: list[str]) -> _Convert:
+    def _message(self, descriptor: Any, used: list[str]) -> Convert:
         getters = [(field.name, self._getter(field)) for field in descriptor.fields if field.name in used]
+        for field in descriptor.fields:
+            # Money is read as its amount, so its currency gets a key that spells the path to it.
+            is_money = field.message_type and field.message_type.full_name == _MONEY
+            if is_money and field.name in used and not field.is_repeated:
+                getters.append((path := f"{field.name}.currency_code", attrgetter(path)))
         # One unused key stays, so that the layout can warn of a field that may have another name.
         unused = [field.name for field in descriptor.fields if field.name not in used]
         getters += [(name, lambda _: None) for name in unused[:1]]
@@ -83,8 +133,8 @@ class ProtobufReader:
 
         return convert
 
-    def _getter(self, field: Any) -> _Convert:
-        """A field that can be absent gives None if it is. Any other gives its default, as proto3 demands."""
+    def _getter(self, field: Any) -> Convert:
+        """Gives None for a field that is absent, or that may be."""
         name, get = field.name, attrgetter(field.name)
         if field.message_type and field.message_type.GetOptions().map_entry:
             entry = self._converter(field.message_type.fields_by_name["value"]) or (lambda item: item)
@@ -96,19 +146,28 @@ class ProtobufReader:
             if convert:
                 return lambda message: convert(get(message)) if message.HasField(name) else None
             return lambda message: get(message) if message.HasField(name) else None
+        is_number = field.type not in (field.TYPE_STRING, field.TYPE_BYTES, field.TYPE_BOOL, field.TYPE_ENUM)
+        if is_number and not field.has_presence and name.casefold() not in self._with_zero:
+            # proto3 sends nothing for a 0, so a 0 is as missing as an empty string. Only --where may test it.
+            if convert:
+                return lambda message: convert(number) if (number := get(message)) else None
+            return lambda message: get(message) or None
         return (lambda message: convert(get(message))) if convert else get
 
-    def _converter(self, field: Any) -> _Convert | None:
+    def _converter(self, field: Any) -> Convert | None:
         """What turns one of the field's values into a plain one. None if it is plain already."""
         if field.enum_type:
             names = {symbol.number: symbol.name for symbol in reversed(field.enum_type.values)}
             return lambda number: names.get(number, number)
         if not (kind := field.message_type):
-            return None
-        if kind.full_name == "google.protobuf.Timestamp":
-            return lambda time: EPOCH + timedelta(0, time.seconds, time.nanos // 1000)
+            return _number_converter(field, field)
+        if kind.full_name in _SINGLE_VALUES:
+            return partial(leniently, _SINGLE_VALUES[kind.full_name])
+        if kind.name == "VariableScaleDecimal":  # Debezium's, for a column with no fixed scale.
+            return partial(leniently, _SINGLE_VALUES["confluent.type.Decimal"])
         if kind.file.name == "google/protobuf/wrappers.proto":
-            return attrgetter("value")
+            unwrap = _number_converter(field, kind.fields[0])
+            return (lambda wrapper: unwrap(wrapper.value)) if unwrap else attrgetter("value")
         if kind.file.name == "google/protobuf/struct.proto":
             return MessageToDict
 
@@ -119,3 +178,22 @@ class ProtobufReader:
             return self._converters[kind.full_name](message)
 
         return convert
+
+
+def _number_converter(field: Any, number: Any) -> Convert | None:
+    """For a 32-bit float, and for one of Debezium's times. `number` is the field or what it wraps."""
+    if number.type == number.TYPE_FLOAT:
+        return shortest_float
+    params = {param.key: param.value for param in meta_of(field).params}
+    convert = time_converter(CONNECT_NAMES.get(params.get("connect.name", ""), ""))
+    return partial(leniently, convert) if convert else None
+
+
+def _members(message: Any) -> Iterator[Member]:
+    for field in message.fields if message else ():
+        kind = field.message_type
+        if kind and kind.GetOptions().map_entry:
+            kind = kind.fields_by_name["value"].message_type
+        if kind and kind.file.name == "google/protobuf/wrappers.proto":
+            kind = None
+        yield Member(field.name, field.full_name, meta_of(field).tags, kind)

@@ -1,68 +1,16 @@
-"""Tokens for Kafka's OAUTHBEARER login, from an OAuth server's client credentials grant."""
+"""Kafka's OAUTHBEARER login."""
 
-import asyncio
 import re
-import time
-from collections.abc import Callable
 from functools import lru_cache
-from urllib.parse import quote_plus, urlencode
 
 from aiokafka.abc import AbstractTokenProvider
 
-from adflow.errors import UnavailableError, UserError
-from adflow.http_client import JsonServer
+from adflow.errors import UserError
+from adflow.oauth import OAuthClient
 from adflow.settings import Settings
-from adflow.tls import client_context
-
-# The part of a token's life after which a new one is fetched.
-_RENEW_AFTER = 0.75
-# Assumed when the server does not say how long a token lives.
-_DEFAULT_LIFE_S = 60
-# How long a failure is given again without asking, since clients reconnect many times a second.
-_RETRY_S = 1
-_TOKEN = re.compile(r"[\w.~+/-]+=*", re.ASCII)
 
 
-class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    """Keeps one token for all connections. Raises UserError on a bad setting."""
-
-    def __init__(self, settings: Settings, clock_s: Callable[[], float] = time.time) -> None:
-        url, client = settings.kafka_oauth_token_url, settings.kafka_oauth_client_id
-        if not (url and client and settings.kafka_oauth_client_secret):
-            raise UserError(
-                "OAUTHBEARER needs ADFLOW_KAFKA_OAUTH_TOKEN_URL, ADFLOW_KAFKA_OAUTH_CLIENT_ID and "
-                "ADFLOW_KAFKA_OAUTH_CLIENT_SECRET"
-            )
-        try:
-            tls = client_context(settings.kafka_oauth_ca_file)
-        except OSError as error:
-            raise UserError(f"cannot load ADFLOW_KAFKA_OAUTH_CA_FILE ({error})") from None
-        # RFC 6749 has both parts form-encoded before they are joined.
-        login = quote_plus(client), quote_plus(settings.kafka_oauth_client_secret.get_secret_value())
-        self._server = JsonServer("token server", url, "ADFLOW_KAFKA_OAUTH_TOKEN_URL", login, tls)
-        scope = {"scope": settings.kafka_oauth_scope} if settings.kafka_oauth_scope else {}
-        self._form = urlencode({"grant_type": "client_credentials", **scope})
-        self._extensions = settings.kafka_oauth_extensions or ""
-        self._clock_s = clock_s
-        self._token = ""
-        self._ask_at_s = self._expires_at_s = 0.0
-        self._failure = UserError()
-        self._fetching: asyncio.Task[None] | None = None
-
-    def latest(self) -> str:
-        """The last token that was fetched, at once. If a new one is due, it is fetched in the background."""
-        self._renewal()
-        return self._token
-
-    async def fetch(self) -> str:
-        """A valid token. Raises UserError if the login is refused, and UnavailableError for an outage."""
-        # The old token serves while it lasts, so a slow server delays no connection.
-        if (renewal := self._renewal()) and self._clock_s() >= self._expires_at_s:
-            await asyncio.shield(renewal)
-        if self._clock_s() >= self._expires_at_s:
-            raise type(self._failure)(str(self._failure))
-        return self._token
-
+class TokenProvider(OAuthClient, AbstractTokenProvider):  # type: ignore[misc]
     async def token(self) -> str:
         """For aiokafka, which retries a connection only after an error of its own or an OSError."""
         try:
@@ -71,44 +19,9 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
             raise ConnectionError(str(error)) from None
 
     def extensions(self) -> dict[str, str]:
-        entries = (entry.strip().partition("=") for entry in re.split("[,，]", self._extensions))
+        text = self._settings.kafka_oauth_extensions or ""
+        entries = (entry.strip().partition("=") for entry in re.split("[,，]", text))
         return {name: value for name, _, value in entries if name}
-
-    def _renewal(self) -> asyncio.Task[None] | None:
-        """The task that fetches a new token, started if need be. None if no token is due."""
-        if self._clock_s() < self._ask_at_s:
-            return None
-        task = self._fetching
-        if not task or task.done() or task.get_loop() is not asyncio.get_running_loop():
-            task = self._fetching = asyncio.create_task(self._renew())
-        return task
-
-    async def _renew(self) -> None:
-        asked_at_s = self._clock_s()
-        try:
-            self._token, life_s = await self._ask()
-        except UserError as error:
-            self._failure, self._ask_at_s = error, self._clock_s() + _RETRY_S
-        else:
-            self._failure = UnavailableError(f"{self._server.name} gave a token that has already expired")
-            self._ask_at_s, self._expires_at_s = asked_at_s + life_s * _RENEW_AFTER, asked_at_s + life_s
-
-    async def _ask(self) -> tuple[str, int]:
-        """A new token, and its life in seconds."""
-        status, body = await self._server.ask(form=self._form)
-        token, life = body.get("access_token"), str(body.get("expires_in")).partition(".")[0]
-        if status == 200 and isinstance(token, str) and _TOKEN.fullmatch(token):
-            return token, int(life) if re.fullmatch("[0-9]{1,9}", life) else _DEFAULT_LIFE_S
-        if status in (400, 401, 403):
-            # Only the standard code is shown, since a description may repeat the secret.
-            code = re.fullmatch("(invalid|unauthorized|unsupported|access)_[a-z_]+", str(body.get("error")))
-            raise UserError(
-                f"{self._server.name} refused the login ({code[0] if code else f'HTTP {status}'}); check "
-                "ADFLOW_KAFKA_OAUTH_CLIENT_ID, ADFLOW_KAFKA_OAUTH_CLIENT_SECRET and ADFLOW_KAFKA_OAUTH_SCOPE"
-            )
-        raise UnavailableError(
-            f"{self._server.name} gave no token (HTTP {status}); check ADFLOW_KAFKA_OAUTH_TOKEN_URL"
-        )
 
 
 @lru_cache(maxsize=8)
