@@ -15,24 +15,13 @@ from fastavro import parse_schema
 from fastavro.read import LOGICAL_READERS
 from numpy import float32
 
-from adflow.formats.objects import MAX_JSON_DEPTH
+from adflow.formats.objects import CONNECT_TYPES, MAX_JSON_DEPTH
 
 _MAX_TYPES = 100_000
 _MAX_VALUES_IN_BYTE = 8
 _UTC_EPOCH, _LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 _UNITS_IN_SECOND = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
-# Debezium names its types in `connect.name`. Its timestamps are a column's wall time, with no zone.
-CONNECT_NAMES = {
-    "io.debezium.time.Timestamp": "local-timestamp-millis",
-    "io.debezium.time.MicroTimestamp": "local-timestamp-micros",
-    "io.debezium.time.NanoTimestamp": "local-timestamp-nanos",
-    "io.debezium.time.Date": "date",
-    "io.debezium.time.Time": "time-millis",
-    "io.debezium.time.MicroTime": "time-micros",
-    "io.debezium.time.NanoTime": "time-nanos",
-    "io.debezium.data.VariableScaleDecimal": "variable-scale-decimal",
-    "org.apache.kafka.connect.data.Decimal": "decimal",
-}
+_CONNECT = "org.apache.kafka.connect.data."
 
 Convert = Callable[[Any], Any]
 
@@ -47,7 +36,7 @@ def scaled_decimal(unscaled: bytes, scale: int | str) -> Decimal:
     return Decimal(f"{int.from_bytes(unscaled, signed=True)}E{-int(scale)}")
 
 
-def time_converter(logical_type: str) -> Convert | None:
+def _time_converter(logical_type: str) -> Convert | None:
     """What turns a number of one of Avro's logical types into its date or time. None for any other type."""
     if logical_type == "date":
         return lambda days: date(1970, 1, 1) + timedelta(days)
@@ -70,18 +59,19 @@ def leniently(convert: Convert, value: Any) -> Any:
         return value if isinstance(value, str) else f"{value!r}, which its type cannot hold"
 
 
-def _converter(kind: dict[str, Any]) -> Convert | None:
+def _converter(kind: dict[str, Any], is_debezium: bool) -> Convert | None:
     """What gives a value its meaning. A logical type that does not go with the type is ignored."""
-    base = kind["type"]
-    logical_type = CONNECT_NAMES.get(str(kind.get("connect.name"))) or str(kind.get("meaning"))
+    base, logical_type, name = kind["type"], str(kind.get("meaning")), str(kind.get("connect.name"))
+    if is_debezium and name == _CONNECT + "Timestamp":
+        name = "io.debezium.time.Timestamp"  # As it is called under time.precision.mode=connect.
     if base == "float":
         return shortest_float
     if base in ("int", "long"):
-        return time_converter(logical_type)
-    if logical_type == "decimal" and base in ("bytes", "fixed"):
+        return CONNECT_TYPES.get(name) or _time_converter(logical_type)
+    if (logical_type == "decimal" or name == _CONNECT + "Decimal") and base in ("bytes", "fixed"):
         scale = kind.get("scale", kind.get("connect.parameters", {}).get("scale", 0))
         return lambda unscaled: scaled_decimal(unscaled, scale)
-    if logical_type == "variable-scale-decimal" and base == "record":
+    if name == "io.debezium.data.VariableScaleDecimal" and base == "record":
         return lambda parts: scaled_decimal(parts["value"], parts["scale"])
     if logical_type == "uuid" and base == "string":
         return UUID
@@ -119,7 +109,8 @@ class _Expander:
     So a type may hold itself, and yet no value can lead fastavro deep enough to overflow the stack.
     """
 
-    def __init__(self, named: dict[str, Any]) -> None:
+    def __init__(self, named: dict[str, Any], is_debezium: bool) -> None:
+        self._is_debezium = is_debezium
         self._named = named
         self._expanded: dict[tuple[str, int], _Type] = {}
         self._visits = 0
@@ -143,7 +134,7 @@ class _Expander:
                 self._expanded[kind, depth] = self._expand(self._named[kind], depth)
             return self._expanded[kind, depth]
         kind = {"type": kind} if isinstance(kind, str) else dict(kind)
-        if convert := _converter(kind):
+        if convert := _converter(kind, self._is_debezium):
             kind |= {"logicalType": "adflow", "convert": partial(leniently, convert)}
         if kind["type"] in ("record", "error"):
             fields, values, length = [], 1, 0
@@ -183,7 +174,8 @@ def prepare_schema(root: Any, references: Iterable[Any] = ()) -> Any:
     schema = parse_schema(root, named)
     if not isinstance(schema, dict) or schema["type"] != "record":
         raise ValueError("describes values that are not records")
-    expanded = _Expander(named).checked(schema, 0)
+    is_debezium = str(schema.get("connect.name")).endswith(".Envelope")
+    expanded = _Expander(named, is_debezium).checked(schema, 0)
     if not expanded.length:
         raise ValueError("describes records with no values")
     return expanded.schema

@@ -216,6 +216,15 @@ async def test_an_encrypted_field_pauses_the_job_only_if_it_is_read():
                     await users(answer, click_fields="user=who.id")
 
 
+async def test_an_encrypted_click_id_pauses_the_job_with_no_mapping():
+    schema = record("Click", time="long", user="string", ad="string", click_id="string")
+    schema["fields"][-1]["confluent:tags"] = ["PII"]
+    with Routes({("/schemas/ids/3",): encrypting(of(schema))}) as registry:
+        clicks = decoder(registry.url)
+        with pytest.raises(UnavailableError, match="the field 'click_id'"):
+            await clicks.prepare([frame(3)])
+
+
 def test_rejects_whose_id_was_in_a_header_are_replayed_once_the_registry_is_set(make_app):
     app, sent = make_app(jobs="clicks", mysql_url=None, redis_url=None), with_header("AVRO", CLICK[5:])
 

@@ -22,7 +22,7 @@ from tests.support.registry import message_classes
 # What a clock in New York showed at TIME_MS, counted as if it were UTC.
 WALL_MS = TIME_MS - 4 * 3_600_000
 PLAIN = {"time": TIME_MS, "user": "7", "ad": "1"}
-UNUSED_TIME = {"type": "long", "logicalType": "timestamp-millis"}
+TIMESTAMP = {"type": "long", "logicalType": "timestamp-millis"}
 
 
 def read_path(path, **settings):
@@ -101,6 +101,14 @@ async def test_debeziums_timestamps_are_local_in_avro(read_avro, name, units):
     chunk = await read_avro(
         {"time": ["null", time]}, [{"time": WALL_MS * units}], input_timezone="America/New_York"
     )
+    assert [row[0] for row in chunk.rows] == [TIME_MS]
+
+
+@pytest.mark.parametrize(("name", "sent_ms"), [("shop.ads.clicks.Envelope", WALL_MS), ("Click", TIME_MS)])
+async def test_kafka_connects_timestamp_is_local_only_from_debezium(read_avro, name, sent_ms):
+    time = TIMESTAMP | {"connect.name": "org.apache.kafka.connect.data.Timestamp"}
+    schema = record("Click", time=time, user="string", ad="string") | {"connect.name": name}
+    chunk = await read_avro(schema, [{"time": sent_ms}], {"time": "long"}, input_timezone="America/New_York")
     assert [row[0] for row in chunk.rows] == [TIME_MS]
 
 
@@ -233,6 +241,15 @@ async def test_decimals_in_protobuf(read_protobuf):
         assert costs(chunk) == ["12.34", None]
 
 
+async def test_money_in_a_second_currency_is_not_added_up(read_protobuf):
+    prices = [{"units": 1, "nanos": 200_000_000}, {"units": 1200}, {}, {"units": 5, "currency_code": "JPY"}]
+    messages = [{"user": "7", "price": {"currency_code": "EUR"} | price} for price in prices]
+    chunk = await read_protobuf(
+        "string user = 3; google.type.Money price = 4;", messages, click_fields="cost=price"
+    )
+    assert ([row[-1]["cost"] for row in chunk.rows], len(chunk.rejects)) == (["1.2", "1200", "0"], 1)
+
+
 async def test_defaults_and_invalid_logical_types_do_not_matter(read_avro):
     plain = {"a": "string", "b": "bytes", "c": "string", "d": {"type": "enum", "name": "E", "symbols": ["x"]}}
     invalid = {
@@ -250,7 +267,7 @@ async def test_defaults_and_invalid_logical_types_do_not_matter(read_avro):
 
 
 async def test_a_time_past_9999_spoils_only_a_record_that_needs_it(read_avro):
-    types = {"geo": record("Geo", city="string", until={"type": "map", "values": ["null", UNUSED_TIME]})}
+    types = {"geo": record("Geo", city="string", until={"type": "map", "values": ["null", TIMESTAMP]})}
     records = [{"geo": {"city": "Dover", "until": {"a": 2**63 - 1}}}]
     assert [row[2] for row in (await read_avro(types, records, click_fields="city=geo.city")).rows] == [
         "Dover"

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from adflow.errors import UnavailableError
-from adflow.formats.mapping import fold
+from adflow.formats.paths import fold
 from adflow.formats.records import Layout
 from adflow.formats.rejects import quote
 
@@ -69,6 +69,10 @@ class Encryption:
             aliases = () if index in mapping.own_names else field.aliases
             for text in (*path.text.split("+"), *aliases):
                 yield inside + text
+        mapped = {field.name for field in mapping.fields}
+        for field in self._layout.schema.further:
+            if field.name not in mapped:
+                yield from (inside + alias for alias in field.aliases)
 
     def _is_tagged(self, member: Member) -> bool:
         tags = set(member.tags)

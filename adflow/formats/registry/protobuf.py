@@ -14,13 +14,12 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
 from adflow.formats.avro_schema import (
-    CONNECT_NAMES,
     Convert,
     leniently,
     scaled_decimal,
     shortest_float,
-    time_converter,
 )
+from adflow.formats.objects import CONNECT_TYPES
 from adflow.formats.registry.client import Registered
 from adflow.formats.registry.descriptors import load_file, meta_of
 from adflow.formats.registry.encryption import Encryption, Member
@@ -52,7 +51,7 @@ _SINGLE_VALUES: dict[str, Convert] = {
     "google.type.DateTime": _date_time,
     "google.type.Date": lambda day: date(day.year, day.month, day.day),
     "google.type.Decimal": lambda number: number.value,
-    _MONEY: lambda money: money.units + Decimal(money.nanos).scaleb(-9),
+    _MONEY: lambda money: f"{money.units + Decimal(money.nanos).scaleb(-9):f} {money.currency_code}",
     "confluent.type.Decimal": lambda number: scaled_decimal(number.value, number.scale),
 }
 
@@ -117,7 +116,7 @@ class ProtobufReader:
     def _message(self, descriptor: Any, used: list[str]) -> Convert:
         getters = [(field.name, self._getter(field)) for field in descriptor.fields if field.name in used]
         for field in descriptor.fields:
-            # Money is read as its amount, so its currency gets a key that spells the path to it.
+            # Money is read as one value, so its currency gets a key that spells the path to it.
             is_money = field.message_type and field.message_type.full_name == _MONEY
             if is_money and field.name in used and not field.is_repeated:
                 getters.append((path := f"{field.name}.currency_code", attrgetter(path)))
@@ -185,7 +184,7 @@ def _number_converter(field: Any, number: Any) -> Convert | None:
     if number.type == number.TYPE_FLOAT:
         return shortest_float
     params = {param.key: param.value for param in meta_of(field).params}
-    convert = time_converter(CONNECT_NAMES.get(params.get("connect.name", ""), ""))
+    convert = CONNECT_TYPES.get(params.get("connect.name", ""))
     return partial(leniently, convert) if convert else None
 
 
