@@ -32,7 +32,7 @@ _FIRST_ADDRESS = re.compile(
 )
 _PLUS_FOR_BLANK = re.compile(r"\+(?!https?:)")
 
-_SIGN = r"[A-Z]{0,3}[$£¥₠-₿￥￡]|[A-Z]{3}|元|円|zł|Kč|Ft|kr\.?|Rs\.?|Rp"
+_SIGN = r"[A-Z]{0,3}[$£¥₠-₿￥￡]|(?!CP[AIMV])[A-Z]{3}|元|円|zł|Kč|Ft|kr\.?|Rs\.?|Rp"
 _PRICED = re.compile(rf"({_SIGN})\s*([-+.,\d].*)|(.*[\d.,])\s*({_SIGN})")
 _SAME_CURRENCY = {"US$": "USD", "€": "EUR", "£": "GBP", "₹": "INR", "RMB": "CNY", "元": "CNY", "円": "JPY"}
 _SIGN_OF_CODE = re.compile(r"\$(..D|MXN|ARS|CLP|COP)|[¥￥](JPY|CNY)|kr\.?(SEK|NOK|DKK|ISK)")

@@ -54,7 +54,10 @@ def value_of(field, cell):
         ),
         (
             "cost",
-            [(each, "bad_number") for each in (-1, 1e-7, 0.1 + 0.2, 10**9 + 1, "1¢", True, "1e" + "9" * 30)],
+            [
+                (each, "bad_number")
+                for each in (-1, 1e-7, 0.1 + 0.2, 10**9 + 1, "1¢", "5 CPM", True, "1e" + "9" * 30)
+            ],
         ),
         ("cost", [("1,234", "ambiguous"), ("Infinity", "bad_number"), ("1e-999999999", "bad_number")]),
     ],
