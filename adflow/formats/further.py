@@ -27,7 +27,9 @@ ZERO_ADDRESSES = ("0.0.0.0", "::")
 _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 # The first item of a list, without its port, its brackets, or the `for=` of a Forwarded header.
 _FIRST_ADDRESS = re.compile(
-    r"""(?:for=)?[\[{"'/ ]*(?:((?:::ffff:)?[0-9.]+):[0-9]+|([^\]},;"'\s]+?)(?:/32|/128)?)(?:[\]},;"'\s]|$)""",
+    r"""(?:for=)?[\[{"'/ ]*"""
+    r"""(?:((?:::ffff:)?[0-9]+(?:\.[0-9]+){3}):[0-9]+|([^\]},;"'\s]+?)(?:/32|/128)?)"""
+    r"""(?:[\]},;"'\s]|$)""",
     re.IGNORECASE,
 )
 _PLUS_FOR_BLANK = re.compile(r"\+(?!https?:)")

@@ -25,7 +25,7 @@ class Tombstones:
         if settings.schema_registry:
             from adflow.formats.registry import RegistryDecoder
 
-            self._registry = RegistryDecoder(layout, settings, all_fields=True)
+            self._registry = RegistryDecoder(layout, settings, all_fields=True, part="key")
 
     async def prepare(self, keys: Sequence[bytes]) -> None:
         """As a decoder's `prepare`."""
