@@ -64,8 +64,7 @@ def with_times(rows: Iterable[Row], timezone: str) -> Iterator[dict[str, Any]]:
         yield {**row, **times}
 
 
-def with_amounts(rows: Iterable[Row]) -> list[Row]:
+def with_amounts(rows: Iterable[Row]) -> Iterator[Row]:
     """JSON has money as text, and a table or a spreadsheet should have it as a number."""
-    return [
-        {**row, **{name: Decimal(row[name]) for name in ("amount", "waived") if name in row}} for row in rows
-    ]
+    for row in rows:
+        yield {**row, **{name: Decimal(row[name]) for name in ("amount", "waived", "cost") if row.get(name)}}

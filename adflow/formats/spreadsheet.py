@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from ipaddress import ip_network
 from typing import Any
 
 import orjson
@@ -43,4 +44,13 @@ def _cell(value: Any) -> Any:
     if _FORMULA.match(value):
         return "'" + value
     # Quotes do not stop Excel from reading 007 as 7 or rounding a long id. A tab does, and adflow trims it.
-    return "\t" + value if _NUMBER_OR_DATE.fullmatch(value) else value
+    return "\t" + value if _NUMBER_OR_DATE.fullmatch(value) and not _is_address(value) else value
+
+
+def _is_address(text: str) -> bool:
+    """An IP address or a subnet, which must stay as it is for a program's filter to match it."""
+    try:
+        ip_network(text, strict=False)
+    except ValueError:
+        return False
+    return True

@@ -81,6 +81,8 @@ class Listing:
             )
         self.name, self._keys, self._fields = name, name.split("."), shapes[name].model_fields
         self._amounts = {key for key, field in self._fields.items() if Decimal in _kinds(field.annotation)}
+        # A click's cost is one of its further fields, which no shape declares.
+        self._amounts.add("cost")
 
     def rows(self, page: Answer) -> list[Answer]:
         zone = ZoneInfo(page["timezone"])

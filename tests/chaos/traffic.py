@@ -141,7 +141,8 @@ class Traffic:
         while True:
             lines = [next(planted if random.random() < 1 / 6 else steady)]
             earlier += lines
-            lines += random.choices([[], [BAD_CLICK], [random.choice(earlier)]], [97, 1, 2])[0]
+            copy = random.choice(earlier)
+            lines += random.choices([[], [BAD_CLICK], [copy], [_stamped_anew(copy)]], [96, 1, 2, 1])[0]
             for line in lines:
                 self.uncounted += line == BAD_CLICK or line in counted
                 counted.add(line)
@@ -214,6 +215,11 @@ class Traffic:
             metadata_max_age_ms=2000,
             linger_ms=50,
         )
+
+
+def _stamped_anew(line):
+    record = json.loads(line)
+    return json.dumps(record | {"time": record["time"] + 1})
 
 
 def _further(random):

@@ -36,7 +36,6 @@ class Scene:
 
     def play(self):
         app, worker = self.app, self.app.worker()
-        self.apply(RULES)
         app.send(
             "click", [click_record(_HOUR_MS - 2 * DAY_MS, "p,c", "u", 1, id="a", publisher="pub666")] * 2
         )
@@ -45,6 +44,7 @@ class Scene:
         worker.stop()
         app.values["click_fields"] = CLICK_FIELDS
         self.worker = app.worker()
+        self.apply(RULES)
         self.send(_HOUR_MS - DAY_MS)
         self.command(
             next(click["user"] for click in self.recount.verdicts() if click["reason"] == "burst"), "allow"

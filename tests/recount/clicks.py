@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from tests.recount.rules import canonical, in_order, is_all_zero_id, marked_by, read_rules
+from tests.recount.rules import canonical, in_order, marked_by, read_rules, resent, series_of, stands_for_many
 
 
 def rank(clicks, size):
@@ -41,17 +41,20 @@ class Recount:
         return datetime.fromtimestamp(time_ms // 1000, self.zone).strftime("%Y-%m-%d")
 
     def click(self, time_ms, province, city, user, ad, further=None):
-        """False, and not counted, if its day is final. `further` has any other fields, by name."""
+        """False, and not counted, if its day is final. `further` has any other fields, by name.
+
+        Of copies with the same id, time, user and ad, the first that is told is the click.
+        """
         day = self.day_of(time_ms)
         if day in self.final:
             return False
         click = {"time_ms": time_ms, "day": day, "user": user, "ad": ad, "province": province, "city": city}
         click |= {name: text for name, value in (further or {}).items() if (text := canonical(name, value))}
-        if "id" in click:
-            if frozenset(click.items()) in self._with_id:
+        if series := series_of(click):
+            if (series, time_ms) in self._with_id:
                 self.duplicates += 1
                 return True
-            self._with_id.add(frozenset(click.items()))
+            self._with_id.add((series, time_ms))
         self.clicks[_key(click)] += 1
         self.singles[day].append(click)
         self._marked.pop(day, None)
@@ -112,7 +115,7 @@ class Recount:
         """user -> the day they are banned from."""
         offences = defaultdict(set)
         for (day, user, _), clicks in self.user_counts().items():
-            if clicks > self._setting(day, "threshold") and not is_all_zero_id(user):
+            if clicks > self._setting(day, "threshold") and not stands_for_many(user):
                 offences[user].add(day)
         for user, day, _ in self.rule_offences():
             offences[user].add(day)
@@ -122,7 +125,7 @@ class Recount:
             for action, today, day in self.commands.get(user, []):
                 allowed = action == "allow"
                 if action == "ban":
-                    manual = {day or today}
+                    manual = {day or min(manual | {today})}
                 if action == "unban":
                     manual, days = set(), {offence for offence in days if offence > today}
             if (manual or days) and not allowed:
@@ -138,8 +141,9 @@ class Recount:
         for day in sorted(self.singles.keys() - self.expired if days is None else days):
             held = self.final.get(day, now)
             for click, names in self._marks(day):
-                names = [] if click["user"] in held["allowed"] else names
-                reasons = [name for name in names if _mode(held["rules"][name]) == "enforce"]
+                if click["user"] in held["allowed"]:
+                    names = [name for name in names if name == "resent"]
+                reasons = [name for name in names if _mode(held["rules"].get(name, {})) == "enforce"]
                 banned = ["blacklist"] if held["bans"].get(click["user"], "never") <= day else []
                 yield click, names + banned, (reasons + banned + [None])[0]
 
@@ -156,9 +160,10 @@ class Recount:
         for _, names, reason in self.marks(self.open_days() if days is None else days):
             marked.update(names)
             invalid[reason] += 1
+        built_in = {"resent": {}, "blacklist": {}} if marked["resent"] else {"blacklist": {}}
         return [
             {"rule": name, "mode": _mode(rule), "marked": marked[name], "invalid": invalid[name]}
-            for name, rule in (self.rules | {"blacklist": {}}).items()
+            for name, rule in (self.rules | built_in).items()
         ]
 
     def clicks_by(self, *fields):
@@ -227,8 +232,9 @@ class Recount:
         if day not in self._marked:
             clicks, rules = in_order(self.singles.get(day, [])), self._setting(day, "rules")
             marked = {name: marked_by(rule, clicks, self.zone) for name, rule in rules.items()}
+            marked["resent"] = resent(clicks)
             self._marked[day] = [
-                (c, [name for name in rules if p in marked[name]]) for p, c in enumerate(clicks)
+                (c, [name for name in marked if p in marked[name]]) for p, c in enumerate(clicks)
             ]
         return self._marked[day]
 

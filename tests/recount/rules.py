@@ -11,6 +11,7 @@ from decimal import Decimal
 from functools import cache
 from ipaddress import ip_address, ip_network
 from itertools import pairwise
+from string import ascii_letters, digits, hexdigits
 
 _ORDER = ("user", "ad", "province", "city", "id", "ip", "agent", "publisher", "cost")
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
@@ -26,8 +27,32 @@ def read_rules(text, lists):
     return rules
 
 
-def is_all_zero_id(user):
-    return user.replace("-", "") == "0" * 32
+@cache
+def stands_for_many(id_):
+    if id_ in ("-", "unknown", "0" * 32, "00000000-0000-0000-0000-000000000000"):
+        return True
+    for start, end in (("{{", "}}"), ("${", "}"), ("{", "}"), ("[", "]"), ("__", "__")):
+        if id_.startswith(start) and id_.endswith(end):
+            name = id_[len(start) : -len(end)]
+            letters = set(name) - set(digits + "_.:- ")
+            # With no letters but A to F it is a GUID or an address.
+            return letters <= set(ascii_letters) and not letters <= set(hexdigits)
+    return False
+
+
+def series_of(click):
+    """What a click shares with its copies, or None if it can have none."""
+    if "id" in click and not stands_for_many(click["id"]):
+        return click["id"], click["user"], click["ad"]
+    return None
+
+
+def resent(clicks):
+    """The positions of the later copies, among all of one day's clicks in order."""
+    firsts = {}
+    for position, click in enumerate(clicks):
+        firsts.setdefault(series_of(click), position)
+    return {p for p, click in enumerate(clicks) if series_of(click) and firsts[series_of(click)] != p}
 
 
 def canonical(field, value):
@@ -93,9 +118,9 @@ def _results(section, click):
 
 def _passes(field, value, test, argument):
     if test == "missing":
-        return (not value or (field in ("province", "city") and value == "unknown")) == argument
+        return (not value) == argument
     if not value:
-        return False
+        return test == "in" and field in ("province", "city", "publisher") and "unknown" in argument
     if test == "in":
         return any(value == canonical(field, item) for item in argument)
     if test == "in_ranges":
@@ -107,7 +132,9 @@ def _passes(field, value, test, argument):
 
 
 def _value(click, field):
-    if field == "user" and is_all_zero_id(click["user"]):
+    if field == "user" and stands_for_many(click["user"]):
+        return ""
+    if field in ("province", "city") and click[field] == "unknown":
         return ""
     if field == "subnet" and "ip" in click:
         return _subnet(click["ip"])

@@ -3,9 +3,10 @@
 from collections import Counter
 from decimal import Decimal
 
-from tests.recount.rules import is_all_zero_id
+from tests.recount.rules import stands_for_many
 
 _BANNED, _CLEAR, _ALLOWED = range(3)
+_RESENT = 0
 _QUARTER_MS = 900_000
 
 
@@ -16,6 +17,7 @@ def stored_verdicts(rows):
         enforced = [rule for rule in versions[version] if rule["mode"] == "enforce" and standing != _ALLOWED]
         for time_ms, province, city, further, marks in entries:
             reasons = [rule["name"] for rule in enforced if rule["number"] in (marks or ())]
+            reasons += ["resent"] * (_RESENT in (marks or ()))
             reason = next(iter(reasons), "blacklist" if standing == _BANNED else None)
             click = {
                 "time_ms": time_ms,
@@ -75,7 +77,7 @@ def _expected_sums(recount):
                 invalid=name == reason,
             )
             for field in click.keys() & {"user", "ip", "publisher"} if day not in recount.final else ():
-                if field != "user" or not is_all_zero_id(click[field]):
+                if field != "user" or not stands_for_many(click[field]):
                     _add(sums, ("rule_tops", day, name, field, click[field]), marked=1)
     return sums
 

@@ -32,7 +32,7 @@ from adflow.jobs.clicks.rules.judging import judge_sightings, received_marks
 from adflow.jobs.clicks.rules.marks import apply_marks
 from adflow.jobs.clicks.rules.rejudging import follow_rules, is_judged
 from adflow.jobs.clicks.rules.rulebook import keep_book
-from adflow.jobs.clicks.rules.versions import take_versions, version_in_force
+from adflow.jobs.clicks.rules.versions import in_force, take_versions, version_in_force
 from adflow.jobs.clicks.rules.windows import is_released, released_marks
 from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.screen import take_clicks
@@ -72,6 +72,7 @@ def screen(batch: Batch) -> None:
     """Count clicks per user and ad, apply the rules, ban offenders and take their clicks back."""
     changes = Changes(batch)
     if take_versions(batch) or batch.woken:
+        in_force(batch)
         follow_threshold(batch)
         follow_rules(changes)
     for day, clicks in batch.slices(channels.CLICKS):

@@ -32,6 +32,8 @@ def _commands(view: View, after: str) -> Iterator[Entry]:
 def _describe(command: dict[str, Any]) -> str:
     day = command["banned_from"]
     effect = "Left as it was." if command["ignored"] else f"Banned from {day}." if day else "Not banned."
+    if command["skipped"]:
+        effect = f"Skipped, as the id is {command['skipped']}."
     return effect + (" Inserted into MySQL's black_list." if command["source"] == "mysql" else "")
 
 

@@ -38,7 +38,7 @@ class Ban(Shape):
     day: date
     cause: Literal["offence", "manual"]
     ad: str | None
-    rule: str | None = None
+    rule: str | None
     """The rule that the user broke on that day, if it was not the threshold."""
     changed_ms: int
 
@@ -59,6 +59,8 @@ class PastCommand(Shape):
     day: date | None
     number: int
     ignored: bool
+    skipped: Literal["allowed", "shared"] | None
+    """Why a list of users left this one alone: they are allowed, or the id stands for many people."""
     source: Literal["operator", "mysql"]
     banned_before: date | None
     banned_from: date | None

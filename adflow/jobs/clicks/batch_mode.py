@@ -1,12 +1,13 @@
 """`route` and `screen` for a report, which has every click before it judges any.
 
 No verdict changes later, so nothing is kept for a retraction: that is most of what the live `screen` costs.
-It knows no rules, no single verdicts and no resends. A report that needs any of these runs the live agents.
+It knows no rules, no single verdicts and no resends. A report that needs any of these runs the live agents,
+from the start or from the first click that has further fields.
 """
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 
 import orjson
@@ -16,7 +17,6 @@ from adflow.engine.bulk_json import cut, dump_for_cutting, load_all
 from adflow.engine.channel import Channel
 from adflow.engine.days.dates import group_by_day
 from adflow.engine.state.spool import Spool
-from adflow.errors import UserError
 from adflow.formats.schema import Chunk, Row
 from adflow.jobs.clicks import blacklist, channels
 from adflow.jobs.clicks.changes import Changes, Minutes, place_of
@@ -37,14 +37,15 @@ _ALL_CLICKS, _THEIR_CELLS = -1, -2
 _HELD_CLICKS = 100_000
 
 
-def has_further_fields(chunk: Chunk) -> bool:
+def _has_further_fields(chunk: Chunk) -> bool:
     return max(map(len, chunk.rows), default=0) > EXTRAS
 
 
 class BatchMode:
     """Holds the clicks between the two agents, so it needs a single shard that never restarts."""
 
-    def __init__(self, spool: Spool) -> None:
+    def __init__(self, spool: Spool, route: Callable[[Batch], None], screen: Callable[[Batch], None]) -> None:
+        self._route, self._screen, self._is_live = route, screen, False
         self._spool = spool
         self._cell_clicks = array("I", [0]) * _CELLS
         # Gross clicks by day, ad and city. They are summed to the end, so that each row is written only once.
@@ -54,11 +55,11 @@ class BatchMode:
 
     def set_aside(self, batch: Batch) -> None:
         """Count each click as gross and in its user's cell, and spool it."""
-        if any(map(has_further_fields, batch.chunks)):
-            raise UserError(
-                "records that `adflow feed` sent with further fields follow records with none; "
-                "name their file first, so that resends are looked for from the start"
-            )
+        if not self._is_live and any(map(_has_further_fields, batch.chunks)):
+            self._go_live(batch)
+        if self._is_live:
+            self._route(batch)
+            return
         cell_clicks = self._cell_clicks
         for day, clicks in batch.records.items():
             self._places[day].update(map(place_of, clicks))
@@ -74,7 +75,9 @@ class BatchMode:
 
     def judge(self, batch: Batch) -> None:
         """Once every click has been read: ban the offenders, and count their invalid clicks."""
-        if not batch.received(END):
+        if self._is_live:
+            self._screen(batch)
+        if self._is_live or not batch.received(END):
             return
         self._send_minutes(batch)
         while self._places:
@@ -90,9 +93,19 @@ class BatchMode:
                 self._invalidate(bucket, offenders, changes)
         changes.send()
 
-    def _send_minutes(self, batch: Batch) -> None:
+    def _go_live(self, batch: Batch) -> None:
+        """Take back what has been counted, and send the spooled clicks to the live `screen`."""
+        self._is_live = True
+        self._send_minutes(batch)
+        for page in self._spool.pages(_ALL_CLICKS):
+            for day, clicks in group_by_day(load_all(cut(page)), TIME, batch.settings.zone).items():
+                self._minutes[day].add(clicks)
+                batch.send(channels.CLICKS, 0, clicks, day)
+        self._send_minutes(batch, sign=-1)
+
+    def _send_minutes(self, batch: Batch, sign: int = 1) -> None:
         for day, minutes in self._minutes.items():
-            sums = minutes.items()
+            sums = [(key, sign * count) for key, count in minutes.items()]
             tallies = [(ad, UNKNOWN, VALID.reason, count, 0, "0") for (ad, _), count in sums]
             batch.send(channels.GROSS_BY_MINUTE, 0, sums, day)
             batch.send(channels.TALLIES, 0, tallies, day)

@@ -1,5 +1,6 @@
 """Keeps each user's ban state up to date with their offences and with the operators' commands."""
 
+import logging
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
@@ -23,7 +24,9 @@ from adflow.jobs.clicks.tables import (
     UNSETTLED_COMMANDS,
     USERS,
 )
-from adflow.jobs.clicks.verdict import SHARED_IDS, BanState, standing_on
+from adflow.jobs.clicks.verdict import BanState, is_shared, standing_on
+
+log = logging.getLogger(__name__)
 
 # A command's row lists up to this many final days. It stores more as a bitmap, so that the row stays small.
 _LISTED_DAYS = 10
@@ -60,7 +63,7 @@ def offence_days(
 ) -> Iterator[str]:
     """The day of each offence that is not forgiven, oldest first. `without` has days to skip in a table."""
     # An earlier release stored offences of the shared ids. They stay as history, and ban no one.
-    if user not in SHARED_IDS:
+    if not is_shared(user):
         after = join_key(user, ban_state.forgiven_through) + "\n"
 
         def days_in(table: Table) -> Iterator[str]:
@@ -165,7 +168,10 @@ def _apply_command(batch: Batch, command: Command) -> dict[str, Any]:
     is_known = user in bans(batch)
     ban_state = ban_state_of(batch, user) if is_known else BanState()
     before, was_allowed = ban_state.banned_from, ban_state.allowed
-    ignored = _is_ignored(command, ban_state, today)
+    skipped = _why_skipped(command, ban_state)
+    if skipped and command.get("source") == "mysql":
+        log.warning("A row in black_list bans nobody, as its id is %s; `adflow audit` names it", skipped)
+    ignored = bool(skipped) or _is_ignored(command, ban_state, today)
     if not ignored:
         ban_state.apply_command(command["action"], today, command.get("day"))
         after = ban_state.ban_day(offence_days(batch, user, ban_state) if is_known else ())
@@ -179,6 +185,7 @@ def _apply_command(batch: Batch, command: Command) -> dict[str, Any]:
     return {
         "number": ban_state.commands,
         "ignored": ignored,
+        "skipped": skipped,
         "banned_before": before,
         "banned_from": ban_state.banned_from,
         "ended_allow": was_allowed and not ban_state.allowed,
@@ -187,6 +194,14 @@ def _apply_command(batch: Batch, command: Command) -> dict[str, Any]:
         "restored": 0,
         "seen": is_known and any(any(batch.rows(table).scan(user)) for table in (OFFENCES, RULE_OFFENCES)),
     }
+
+
+def _why_skipped(command: Command, ban_state: BanState) -> str | None:
+    if not command.get("bulk"):
+        return None
+    if ban_state.allowed and command["action"] != "allow":
+        return "allowed"
+    return "shared" if command["action"] == "ban" and is_shared(command["user"]) else None
 
 
 def _is_ignored(command: Command, ban_state: BanState, today: str) -> bool:

@@ -22,6 +22,8 @@ class Command(TypedDict):
     unless_banned: NotRequired[bool]
     # With `unless_banned`: do apply the ban to a user who is banned only from a later day.
     move_earlier: NotRequired[bool]
+    # It comes from a list of users, so it skips one who is allowed, and bans no id that many people share.
+    bulk: NotRequired[bool]
     # "mysql" for a row that was inserted into `black_list`. By default, "operator".
     source: NotRequired[str]
     # The name of the token that it was given with.

@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Final, cast
 
 from adflow.formats.schema import Row
+from adflow.jobs.clicks.verdict import is_shared
 
 # The further fields that the mapping names: id, ip, agent, publisher, cost and those named x_…. Each is
 # text with no control character, or None if it is empty. An ip and a cost are in their shortest spelling.
@@ -20,13 +21,11 @@ USER: Final = 3
 AD: Final = 4
 EXTRAS: Final = 5
 
-# Every phone that opts out of tracking sends the all-zero advertising id, so it is no one user.
-SHARED_IDS = ("00000000-0000-0000-0000-000000000000", "0" * 32)
 # The province, city or publisher of a click that has none.
 UNKNOWN = "unknown"
 MICROS = 1_000_000
 
-_PLAIN_FIELDS = {"province": PROVINCE, "city": CITY, "ad": AD}
+_PLACES = {"province": PROVINCE, "city": CITY}
 _INVERTED = bytes(reversed(range(256)))
 _FIRST_EXTRAS = ("id", "ip", "agent", "publisher", "cost")
 
@@ -38,13 +37,22 @@ def as_clicks(rows: Sequence[Row]) -> list[Click]:
 
 def column(clicks: Sequence[Click], field: str) -> list[str | None]:
     """Each click's value of the field, or None where it is empty."""
-    if field in _PLAIN_FIELDS:
-        return list(map(itemgetter(_PLAIN_FIELDS[field]), clicks))
+    if field == "ad":
+        return list(map(itemgetter(AD), clicks))
+    if field in _PLACES:
+        return [None if place == UNKNOWN else place for place in map(itemgetter(_PLACES[field]), clicks)]
     if field == "user":
-        return [None if user in SHARED_IDS else user for user in map(itemgetter(USER), clicks)]
+        return [None if is_shared(user) else user for user in map(itemgetter(USER), clicks)]
     if field == "subnet":
         return [ip and subnet_of(ip) for ip in column(clicks, "ip")]
     return [extras.get(field) if extras else None for extras in map(itemgetter(EXTRAS), clicks)]
+
+
+def id_of(click: Click) -> str | None:
+    """The id by which copies of the click are known. One that many clicks share, such as a macro, is none."""
+    extras = click[EXTRAS]
+    id_ = extras.get("id") if extras else None
+    return id_ if id_ and not is_shared(id_) else None
 
 
 def further_fields(clicks: Sequence[Click]) -> set[str]:

@@ -36,7 +36,7 @@ Reason = Annotated[str, AfterValidator(_read_reason), about("Why. It is kept in 
 _BanDay = Annotated[
     Day | None,
     BeforeValidator(lambda day: None if day == "" else day),
-    about("The first day of a ban. By default, today."),
+    about("The first day of a ban. By default today, or the earlier day of a manual ban."),
 ]
 CommandId = Annotated[
     Id | None,
@@ -55,8 +55,9 @@ async def command_one(
     day: _BanDay = None,
     id_: CommandId = None,
 ) -> Answer:
-    answer = await command_many(cluster, users=[user], action=action, reason=reason, day=day, id_=id_)
-    [command] = answer["commands"]
+    id_ = id_ or uuid4().hex
+    commands = prepare_commands(cluster, id_=id_, users=[user], action=action, reason=reason, day=day)
+    [command] = await _send(cluster, id_, commands)
     return {"command": command, "summary": wording.describe_one(command)}
 
 
@@ -71,6 +72,7 @@ async def command_many(
     unless_banned: Annotated[bool, about("Leave alone the users who are already banned.")] = False,
     move_earlier: Annotated[bool, about("Leave alone only those banned from `day` or before it.")] = False,
 ) -> Answer:
+    """A ban or an unban skips the users who are allowed, and the `summary` names them."""
     id_ = id_ or uuid4().hex
     commands = prepare_commands(
         cluster,
@@ -81,15 +83,20 @@ async def command_many(
         day=day,
         unless_banned=unless_banned,
         move_earlier=move_earlier,
+        bulk=True,
     )
+    done = await _send(cluster, id_, commands)
+    return {"commands": done, "summary": wording.describe_many(done, action)}
+
+
+async def _send(cluster: WorkerCluster, id_: str, commands: dict[int, list[Command]]) -> list[dict[str, Any]]:
     state = "Kafka has not confirmed the command, which may still take effect"
     try:
         async with asyncio.timeout(_WAIT_S):
             for shard, items in commands.items():
                 await cluster.worker.send(channels.COMMANDS, shard, items)
             state = "The command is queued and will take effect, but no worker has reached it yet"
-            done = await _wait_for_outcomes(cluster, commands)
-            return {"commands": done, "summary": wording.describe_many(done, action)}
+            return await _wait_for_outcomes(cluster, commands)
     except TimeoutError:
         raise UnavailableError(f'{state}; a repeat with "id": "{id_}" is harmless') from None
 

@@ -14,7 +14,6 @@ from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.bills.ads import NO_ADS
 from adflow.jobs.clicks.blacklist import index_command
-from adflow.jobs.clicks.click import SHARED_IDS
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.tables import (
     COMMANDS,
@@ -30,7 +29,7 @@ from adflow.jobs.clicks.tables import (
 )
 from adflow.jobs.clicks.tallies import add_tallies, tallies_of_format_1
 from adflow.jobs.clicks.user_ads import MINUTE_ONLY, PAGE_CLICKS, page_key
-from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, BanState
+from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, BanState, is_shared
 
 
 def _list_each_click(shard: Shard, key: str, row: list[Any]) -> None:
@@ -63,7 +62,7 @@ def _count_blacklisted(shard: Shard, day: str, user: str, times: list[int]) -> N
     for time_ms in times:
         key = join_key(day, BLACKLIST, quarter_key(time_ms))
         shard.rows(RULE_CLICKS).put(key, [count + 1 for count in shard.rows(RULE_CLICKS).get(key, (0, 0))])
-    if times and user not in SHARED_IDS:
+    if times and not is_shared(user):
         key = join_key(day, BLACKLIST, "user", user)
         shard.rows(RULE_TOPS).put(key, shard.rows(RULE_TOPS).get(key, 0) + len(times))
 

@@ -60,6 +60,7 @@ async def _take(database: Database, context: TaskContext, rows: list[SqlRow]) ->
                 time_ms=now_ms - max(age_ms, 0),  # MySQL's clock may differ from ours.
                 day=FIRST_DAY,
                 unless_banned=True,
+                bulk=True,
                 source="mysql",
             )
             commands.setdefault(shard_of(user, context.settings.partitions), []).append(command)

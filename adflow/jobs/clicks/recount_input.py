@@ -16,17 +16,20 @@ from adflow.formats.decoder import decoder_for
 from adflow.jobs.clicks.click import AD, TIME, UNKNOWN, USER, Click, as_clicks
 from adflow.jobs.clicks.offset_snapshot import OffsetSnapshot
 from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.verdict import is_shared
 from adflow.outputs.findings import Check
+from adflow.runtime.decoding import framed_values
 from adflow.runtime.kafka.log_identity import compare_logs
 from adflow.runtime.kafka.reader import reading
 
-# A row is a click with its resends. It is `sure` if the tables must hold it, and may be counted `most` times.
+# A row is a click with its exact copies. It is `sure` if the tables must hold it, and may be counted `most`
+# times. Rows of one `series` have the same id, user and ad.
 # `banned` and `allowed` are its user's standing on its day, or NULL where the tables may go by either.
 # The cost is in millionths.
 CLICK_TABLES = """
 CREATE TABLE clicks (
     day, minute, time_ms, province, city, user, ad, publisher, further, identity, banned, allowed,
-    sure, sure_records, cost, records DEFAULT 1, most DEFAULT 1, valid DEFAULT 1
+    sure, sure_records, cost, series, records DEFAULT 1, most DEFAULT 1, valid DEFAULT 1
 );
 CREATE UNIQUE INDEX by_identity ON clicks (identity) WHERE identity NOT NULL;
 CREATE TABLE own_fields (name PRIMARY KEY) WITHOUT ROWID;
@@ -34,10 +37,16 @@ CREATE TABLE own_fields (name PRIMARY KEY) WITHOUT ROWID;
 _ADD = """
 INSERT INTO clicks (
     day, minute, time_ms, province, city, user, ad, publisher, further, identity, banned, allowed,
-    sure, sure_records, cost
-) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    sure, sure_records, cost, series
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (identity) WHERE identity NOT NULL DO UPDATE
 SET records = records + 1, sure_records = sure_records + excluded.sure, sure = sure OR excluded.sure
+"""
+# Of copies that differ in another field the first to arrive is the click, and the topic does not tell which.
+DOUBT_COPIES = """
+UPDATE clicks SET sure = 0 WHERE (series, time_ms) IN (
+    SELECT series, time_ms FROM clicks WHERE series NOT NULL GROUP BY series, time_ms HAVING count(*) > 1
+)
 """
 
 
@@ -92,7 +101,7 @@ async def load_clicks(
         number, counted = partition.partition, snapshot.counted.get(partition, 0)
         rejected, replaying = snapshot.rejected[number], snapshot.replaying[number]
         records = [record for record in records if (record.offset, None) not in rejected]
-        values = [record.value for record in records]
+        values = framed_values(records)
         await decoder.prepare(values)
         chunk = decoder.decode(partition.topic, number, [record.offset for record in records], values, now_ms)
         if gone and any(chunk.lines):
@@ -106,6 +115,8 @@ async def load_clicks(
                 sure = offset < counted and replaying.isdisjoint((located[index], (offset, None)))
                 accepted.append(Accepted(click, day, sure, *snapshot.standing(day, click[USER], click[AD])))
         add_clicks(replica.sql, accepted)
+    if doubted := replica.sql.execute(DOUBT_COPIES).rowcount:
+        check.notes.append(f"{doubted:,} records are copies that differ, so any of them may be the click.")
     if unreadable:
         check.notes.append(
             f"{unreadable:,} records are no listed rejects, yet cannot be read with this command's settings; "
@@ -120,7 +131,9 @@ def add_clicks(sql: sqlite3.Connection, accepted: Iterable[Accepted]) -> None:
         further = {name: value for name, value in sorted(extras.items()) if value} if extras else {}
         names.update(further)
         cost = int(Decimal(further["cost"]).scaleb(6)) if "cost" in further else None
-        identity = orjson.dumps([time_ms, own, further]) if "id" in further else None
+        identity = series = None
+        if "id" in further and not is_shared(further["id"]):
+            identity, series = orjson.dumps([time_ms, own, further]), orjson.dumps([*own[2:], further["id"]])
         fields = (
             day,
             time_ms // MINUTE_MS,
@@ -129,7 +142,7 @@ def add_clicks(sql: sqlite3.Connection, accepted: Iterable[Accepted]) -> None:
             further.get("publisher", UNKNOWN),
             orjson.dumps(further),
         )
-        rows.append((*fields, identity, banned, allowed, sure, sure, cost))
+        rows.append((*fields, identity, banned, allowed, sure, sure, cost, series))
     sql.executemany(_ADD, rows)
     sql.executemany(
         "INSERT OR IGNORE INTO own_fields VALUES (?)", [[name] for name in names if name.startswith("x_")]

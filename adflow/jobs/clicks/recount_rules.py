@@ -12,7 +12,7 @@ import orjson
 
 from adflow.engine.days.dates import start_of
 from adflow.jobs.clicks.click import TIME, Click, column
-from adflow.jobs.clicks.rules.model import BLACKLIST, Rule
+from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, Rule
 from adflow.jobs.clicks.rules.selection import selector
 
 RULE_TABLES = """
@@ -47,6 +47,15 @@ _MARK = """
 INSERT INTO marks SELECT click, :position, :rule, :enforced, :bans, sure IS 1 AND :is_settled
 FROM ({}) WHERE maybe OR :is_partial
 """
+_MARK_RESENT = f"""
+INSERT INTO marks
+SELECT click, :position, '{RESENT}', 1, 0, (sure AND time_ms > sure_first) IS 1 AND :is_alike
+FROM (
+    SELECT rowid AS click, sure, time_ms, min(time_ms) OVER copies AS first,
+        min(CASE WHEN sure_records THEN time_ms END) OVER copies AS sure_first
+    FROM clicks WHERE day = :day AND series NOT NULL WINDOW copies AS (PARTITION BY series)
+) WHERE time_ms > first OR :is_partial
+"""
 _MARK_BANNED = f"""
 INSERT INTO marks SELECT rowid, ?, '{BLACKLIST}', 1, 0, sure AND banned IS 1
 FROM clicks WHERE day = ? AND banned IS NOT 0
@@ -56,13 +65,13 @@ _MARK_ALL = "INSERT INTO marks SELECT rowid, 0, NULL, 1, 0, 0 FROM clicks WHERE 
 
 # `valid` is NULL where the tables may count a click either way. Its reason is the first rule that surely
 # marks it, or any before that one which may.
-JUDGE = """
+JUDGE = f"""
 INSERT INTO bounds SELECT 'rule offence', day, user || '\t' || rule, max(marks.sure), 1
 FROM marks JOIN clicks ON clicks.rowid = click WHERE bans GROUP BY day, user, rule;
 CREATE TABLE standing_marks AS
     SELECT click, day, ad, publisher, most, cost, position, rule, enforced,
-        marks.sure AND allowed IS 0 AS sure
-    FROM marks JOIN clicks ON clicks.rowid = click WHERE allowed IS NOT 1;
+        marks.sure AND (allowed IS 0 OR rule IS '{RESENT}') AS sure
+    FROM marks JOIN clicks ON clicks.rowid = click WHERE allowed IS NOT 1 OR rule IS '{RESENT}';
 CREATE TABLE firsts (click INTEGER PRIMARY KEY, maybe_first, sure_first);
 INSERT INTO firsts SELECT click, min(position), min(CASE WHEN sure THEN position END)
 FROM standing_marks WHERE enforced GROUP BY click;
@@ -100,8 +109,12 @@ def mark_day(
     zone: ZoneInfo,
     *,
     is_partial: bool,
+    is_alike: bool = True,
 ) -> None:
-    """Fill `marks`. `RulesSnapshot` gives `rules`. A day `is_partial` if some clicks have left Kafka."""
+    """Fill `marks`. `RulesSnapshot` gives `rules`.
+
+    A day `is_partial` if some clicks have left Kafka, and `is_alike` if the workers read it as `verify` does.
+    """
     if rules is None:
         sql.execute(_MARK_ALL, [day])
     for position, (rule, is_settled) in enumerate(rules or (), 1):
@@ -117,7 +130,9 @@ def mark_day(
             sql.execute(
                 _MARK.format(query[rule.kind]), values | {"is_settled": is_settled, "is_partial": is_partial}
             )
-    sql.execute(_MARK_BANNED, [len(rules or ()) + 1, day])
+    after = len(rules or ()) + 1
+    sql.execute(_MARK_RESENT, {"position": after, "day": day, "is_partial": is_partial, "is_alike": is_alike})
+    sql.execute(_MARK_BANNED, [after + 1, day])
 
 
 def _fill_seen(sql: sqlite3.Connection, day: str, rule: Rule, start_ms: int) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from sys import maxsize
@@ -34,11 +34,11 @@ from adflow.errors import UserError
 from adflow.formats.files import read_areas
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks.agents import build as click_job
-from adflow.jobs.clicks.batch_mode import END, BatchMode, has_further_fields
+from adflow.jobs.clicks.batch_mode import END, BatchMode
 from adflow.jobs.clicks.bills.ads import NO_ADS, Ads, read_ads
 from adflow.jobs.clicks.cli.report_tables import print_report
 from adflow.jobs.clicks.cli.rules import RULES_FILE
-from adflow.jobs.clicks.click import EXTRAS, TIME
+from adflow.jobs.clicks.click import TIME
 from adflow.jobs.clicks.listing import Listed, listed_clicks
 from adflow.jobs.clicks.no_retract import screen_in_order
 from adflow.jobs.clicks.queries.bill import EVERYONE, describe_lines, read_lines
@@ -51,6 +51,7 @@ from adflow.jobs.clicks.rules.advice import mapped_fields, warnings_about
 from adflow.jobs.clicks.rules.disk import list_path, read_rules
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
+from adflow.jobs.clicks.rules.selection import require_mapped
 from adflow.jobs.clicks.rules.versions import Versions
 from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.tables import CLICK_FIELDS, COUNTS, USER_ADS
@@ -73,15 +74,13 @@ async def report_clicks(
 ) -> Answer:
     """`on_verdicts` is given every click. It and `rules` need `retract`."""
     settings = settings.model_copy(update={"partitions": 1})
-    spool, chunks = Spool(), iter(chunks)
-    first = list(islice(chunks, 1))
-    has_further = len(mapped_fields(settings)) > EXTRAS or any(map(has_further_fields, first))
+    spool = Spool()
     job = click_job(settings, areas, ads or NO_ADS)
     route, screen, *later = job.stages
     if not retract:
         route = replace(route, function=screen_in_order)
-    elif not (rules or on_verdicts or has_further):
-        batch_mode = BatchMode(spool)
+    elif not (rules or on_verdicts):
+        batch_mode = BatchMode(spool, route.function, screen.function)
         route, screen = (
             replace(route, function=batch_mode.set_aside),
             replace(screen, function=batch_mode.judge),
@@ -92,7 +91,7 @@ async def report_clicks(
             for message in apply_messages(rules, "report", "a report", now_ms):
                 driver.send(*message)
             driver.settle()
-        newest_ms = _feed(driver, chain(first, chunks))
+        newest_ms = _feed(driver, iter(chunks))
         driver.send(END, 0, [True])
         driver.settle()
         if on_verdicts:
@@ -115,7 +114,7 @@ async def _read_results(driver: Driver, newest_ms: int) -> Answer:
         "days": totals,
         "rules": figures["rules"],
         "blacklist": [
-            {name: row[name] for name in ("user", "day", "ad", "rule") if name in row}
+            {name: row[name] for name in ("user", "day", "ad", "rule") if name != "rule" or row[name]}
             for row in sorted(banned, key=lambda row: (row["day"], id_order(row["user"])))
         ],
         "counts": [_name_count(key, *row) for key, row in view.rows(COUNTS).scan()],
@@ -243,6 +242,7 @@ def _read_rules(reading: Reading, path: str) -> RuleFile:
     reading.protect(path)
     file, lists = read_rules(path)
     reading.protect(*(list_path(path, name) for name in lists))
+    require_mapped(file.rules, reading.settings)
     for warning in warnings_about(file, mapped_fields(reading.settings), "--fields"):
         warn(warning)
     return file

@@ -24,7 +24,7 @@ from adflow.jobs.clicks.tables import (
     WATCHED,
 )
 from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, STANDING, UserRows, clicks_of, verdicts_of
-from adflow.jobs.clicks.verdict import SHARED_IDS, is_offence, is_valid, watched_from
+from adflow.jobs.clicks.verdict import is_offence, is_shared, is_valid, watched_from
 
 # Storing one user's progress and updating their commands takes about as long as reading this many rows.
 _USER_ROWS = 8
@@ -106,9 +106,9 @@ def _store_progress(batch: Batch, users: list[str], after: str | None) -> None:
 
 def follow_threshold(batch: Batch) -> None:
     """Judge the open days again if they were judged by another threshold, or by an earlier release's rule."""
-    for user in SHARED_IDS:
-        if blacklist.bans(batch).get(user):
-            blacklist.judge_again(batch, user)
+    shared = batch.remember("shared ids", lambda: list(filter(is_shared, blacklist.bans(batch))))
+    while shared:
+        blacklist.judge_again(batch, shared.pop())
     threshold = batch.settings.ban_threshold
     state = batch.rows(JUDGED_BY).get(batch.stage)
     if state is None or state["threshold"] != threshold:

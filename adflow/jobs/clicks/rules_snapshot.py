@@ -84,7 +84,7 @@ class RulesSnapshot:
             mappings = set[str]().union(*(self.mappings[day] for day in other))
             yield (
                 f"Some clicks of {', '.join(other)} were not read by this command's ADFLOW_CLICK_FIELDS "
-                f"(the workers had {'; '.join(sorted(mappings))}), "
+                f"and release (the workers had {'; '.join(sorted(mappings))}), "
                 "so their resends, costs, publishers and rules' verdicts were not checked."
             )
 

@@ -1,4 +1,4 @@
-"""Takes in each user's clicks: drops the resends, stores the others, and has the rules judge them."""
+"""Takes in each user's clicks: drops the duplicates, stores the others, and has the rules judge them."""
 
 from collections.abc import Sequence
 from hashlib import blake2b
@@ -12,7 +12,7 @@ from adflow.engine.state.table import join_key
 from adflow.formats.schema import Row
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.changes import Changes
-from adflow.jobs.clicks.click import TIME, USER, Click, as_clicks, further_fields, order_key
+from adflow.jobs.clicks.click import TIME, USER, Click, as_clicks, further_fields, id_of, order_key
 from adflow.jobs.clicks.rules.judging import Unseen, show_to_rules
 from adflow.jobs.clicks.rules.rejudging import Rejudging
 from adflow.jobs.clicks.rules.versions import in_force
@@ -43,7 +43,7 @@ def note_fields(batch: Batch, day: str, fields: set[str]) -> None:
 
 
 def _store(changes: Changes, day: str, clicks: list[Click], new: Unseen, rejudging: Rejudging) -> None:
-    """Add each click that is no resend to its row of `user_ads`, and to `new`.
+    """Add each click that is no duplicate to its row of `user_ads`, and to `new`.
 
     A click has the standing of the row that it joins, even if the user's ban has just changed, because
     `retract` corrects whole rows.
@@ -63,7 +63,7 @@ def _store(changes: Changes, day: str, clicks: list[Click], new: Unseen, rejudgi
         if row is None:
             standing = blacklist.standing_of(batch, user, day) if user in bans else CLEAR
             row = rows[key] = [1, standing, [(time_ms, province, city, extras, None)], version]
-        elif extras and extras.get("id") and _is_resend(changes, key, row, click):
+        elif extras and id_of(click) and _is_duplicate(changes, key, row, click):
             continue
         else:
             row[CLICKS] += 1
@@ -86,22 +86,29 @@ def _store(changes: Changes, day: str, clicks: list[Click], new: Unseen, rejudgi
         blacklist.add_offence(batch, day, user, ad)
 
 
-def _is_resend(changes: Changes, key: str, row: list[Any], click: Click) -> bool:
-    """Whether the user's clicks on this ad already hold one that is equal in every field."""
-    if any(entry[0] == click[TIME] for entry in row[ENTRIES]) and order_key(click) in map(
-        order_key, clicks_of(key, row)
-    ):
-        return True
-    return row[CLICKS] >= PAGE_CLICKS and bool(changes.batch.rows(CLICK_IDS).get(id_key(key, click)))
+def _is_duplicate(changes: Changes, key: str, row: list[Any], click: Click) -> bool:
+    """Whether the user's clicks on this ad already hold one with the same time and id."""
+    for stored in clicks_of(key, row):
+        if stored[TIME] == click[TIME] and id_of(stored) == id_of(click):
+            return True
+    if row[CLICKS] < PAGE_CLICKS:
+        return False
+    # Release 2 stored a digest of all the fields.
+    keys = [id_key(key, click), f"{key}\t{_digest(order_key(click))}"]
+    return bool(changes.batch.rows(CLICK_IDS).load(keys))
 
 
 def _move_entries(changes: Changes, key: str, row: list[Any]) -> list[Any]:
     """Take the entries out of the row, so that a bot's row stays small, and give a page that holds them."""
-    with_ids = [click for click in clicks_of(key, row) if click[-1] and click[-1].get("id")]
+    with_ids = [click for click in clicks_of(key, row) if id_of(click)]
     changes.batch.rows(CLICK_IDS).update({id_key(key, click): True for click in with_ids})
     page, row[ENTRIES] = [None, *row[1:]], []
     return page
 
 
 def id_key(key: str, click: Click) -> str:
-    return f"{key}\t{blake2b(order_key(click).encode(), digest_size=16).hexdigest()}"
+    return join_key(key, _digest(f"{click[TIME]} {id_of(click)}"))
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=16).hexdigest()

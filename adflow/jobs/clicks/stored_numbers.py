@@ -16,7 +16,7 @@ from adflow.jobs.clicks.tables import (
     TOP_ADS,
     TREND,
 )
-from adflow.jobs.clicks.verdict import SHARED_IDS
+from adflow.jobs.clicks.verdict import is_shared
 
 # By name: the table that holds the number, what it counts, and the parts of its key after the day.
 NUMBERS: dict[str, tuple[Table, str, tuple[str, ...]]] = {
@@ -80,4 +80,4 @@ def _stored_verdicts(replica: ChangelogReplica) -> Iterator[tuple[str, str, str,
 def threshold_offences(replica: ChangelogReplica) -> Iterator[list[str]]:
     """The user, day and ad of each. Those that release 1 stored for a shared id are only history."""
     keys = (split_key(key) for key, _ in replica.rows(OFFENCES))
-    return ([user, day, ad] for user, day, ad in keys if user not in SHARED_IDS)
+    return ([user, day, ad] for user, day, ad in keys if not is_shared(user))

@@ -367,7 +367,8 @@ def hour_key(hour: int) -> str:
 
 
 def mapping_key(settings: Settings) -> str:
-    return " ".join((settings.click_fields or "no mapping").split())
+    """It names the release too, since release 2 told copies of a click apart by all their fields."""
+    return " ".join((settings.click_fields or "no mapping").split()) + " (since 0.3)"
 
 
 def count_read_by(shard: Shard, day: str, mapping: str, records: int) -> None:

@@ -1,21 +1,23 @@
 """Which clicks are invalid, and why.
 
 1. A click is invalid if an enforced rule marks it. `rules/kinds.py` says what a rule marks.
-2. More clicks than the threshold, by one user on one ad in one day, are an offence. So is breaking a `limit`
-   that bans.
-3. A user is banned from the day of their first offence, or from the day that an operator names.
-4. Every click of a banned user on that day or later, on any ad, is invalid, even if it was already counted.
-5. Every click of a user whom an operator has allowed is valid.
+2. A later click of the same day with the same id, user and ad is invalid as `resent`. (A record with the same
+   time too is a duplicate, and no click at all.)
+3. More clicks than the threshold, by one user on one ad in one day, are an offence. So is breaking a `limit`
+   that bans. An id that stands for many people commits none.
+4. A user is banned from the day of their first offence, or from the day that an operator names.
+5. Every click of a banned user on that day or later, on any ad, is invalid, even if it was already counted.
+6. Every click of a user whom an operator has allowed is valid, unless it is resent.
 
 Days are ISO dates, so the earlier day is the lesser text.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from adflow.jobs.clicks.click import SHARED_IDS as SHARED_IDS
-from adflow.jobs.clicks.rules.model import BLACKLIST, Mode
+from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, Mode
 
 Action = Literal["ban", "unban", "allow"]
 
@@ -23,6 +25,17 @@ Action = Literal["ban", "unban", "allow"]
 FIRST_DAY = "1999-12-31"
 # A user's standing on a day. These numbers are stored.
 BANNED, CLEAR, ALLOWED = range(3)
+
+# The name in a macro. It needs a letter past F, so that a GUID in braces and an IPv6 address in brackets
+# stay ids.
+_NAME = "[0-9A-Fa-f_.: -]*[G-Zg-z][0-9A-Za-z_.: -]*"
+# An id that stands for many people: the all-zero advertising id of phones that opt out of tracking, what logs
+# write for no value, and a macro that was not filled in. Python, RE2 and Rust read this pattern alike.
+SHARED_ID = (
+    r"^(?:0{32}|0{8}-0{4}-0{4}-0{4}-0{12}|-|unknown"
+    rf"|\$?\{{{_NAME}\}}|\{{\{{{_NAME}\}}\}}|\[{_NAME}\]|__{_NAME}__)$"
+)
+_SHARED_ID = re.compile(SHARED_ID)
 
 
 class Verdict(NamedTuple):
@@ -43,7 +56,7 @@ BLACKLISTED = Verdict(BLACKLIST, (BLACKLIST,))
 def verdict_of(marking: Sequence[tuple[str, Mode]], standing: int) -> Verdict:
     """`marking` has the name and mode of each rule that marks the click, in the file's order."""
     if standing == ALLOWED:
-        return VALID
+        marking = [(name, mode) for name, mode in marking if name == RESENT]
     if standing == BANNED:
         marking = [*marking, (BLACKLIST, "enforce")]
     reason = next((name for name, mode in marking if mode == "enforce"), "")
@@ -54,9 +67,13 @@ def standing_on(day: str, banned_from: str | None, is_allowed: bool) -> int:
     return ALLOWED if is_allowed else CLEAR if is_valid(day, banned_from) else BANNED
 
 
+def is_shared(id_: str) -> bool:
+    return _SHARED_ID.match(id_) is not None
+
+
 def is_offence(user: str, clicks: int, threshold: int) -> bool:
     """`clicks` are all of the user's clicks on one ad in one day, valid or not."""
-    return clicks > threshold and user not in SHARED_IDS
+    return clicks > threshold and not is_shared(user)
 
 
 def is_valid(day: str, banned_from: str | None) -> bool:
@@ -87,11 +104,11 @@ class BanState:
         return min(filter(None, (self.manual_day, offence_day)), default=None)
 
     def apply_command(self, action: Action, today: str, day: str | None) -> None:
-        """Take in an operator's command. A ban starts on `day`, or today."""
+        """Take in an operator's command. Only a `day` moves a manual ban later."""
         self.commands += 1
         self.allowed = action == "allow"
         if action == "ban":
-            self.manual_day = day or today
+            self.manual_day = day or min(self.manual_day or today, today)
         elif action == "unban":
             self.manual_day = None
             self.forgiven_through = max(self.forgiven_through, today)

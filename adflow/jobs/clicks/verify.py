@@ -23,7 +23,7 @@ from adflow.jobs.clicks.tables import (
     RULE_OFFENCES,
     USERS,
 )
-from adflow.jobs.clicks.verdict import SHARED_IDS, BanState
+from adflow.jobs.clicks.verdict import BanState, is_shared
 from adflow.outputs.findings import Check, Difference
 
 RECOUNT_TABLES = (
@@ -64,9 +64,9 @@ INSERT INTO bounds SELECT 'rank', day, province || '\t' || position, low, high F
 ) WHERE position = 1
     OR (day, province || '\t' || position) IN (SELECT day, key FROM stored WHERE name = 'rank');
 """
-_COUNT_OFFENCES = f"""
+_COUNT_OFFENCES = """
 INSERT INTO bounds SELECT 'offence', day, user || '\t' || ad, sum(sure) > :threshold, 1
-FROM clicks WHERE user NOT IN {SHARED_IDS} GROUP BY day, user, ad HAVING sum(most) > :threshold
+FROM clicks GROUP BY day, user, ad HAVING sum(most) > :threshold AND NOT is_shared(user)
 """
 _COMPARE = """
 CREATE TABLE compared AS
@@ -74,6 +74,12 @@ SELECT name, day, key, sum(low) AS low, sum(high) AS high, sum(number) AS number
     SELECT name, day, key, low, high, 0 AS number FROM bounds
     UNION ALL SELECT name, day, key, 0, 0, number FROM stored
 ) GROUP BY day, name, key
+"""
+_DUPLICATES = """
+SELECT day, sum(sure), sum(most) FROM (
+    SELECT day, max(0, sum(sure_records) - 1) AS sure, sum(records) - 1 AS most
+    FROM clicks WHERE series NOT NULL GROUP BY day, series, time_ms
+) GROUP BY day
 """
 _SURPLUS = """
 SELECT ? - (SELECT total(most) FROM clicks), total(number - high)
@@ -97,6 +103,7 @@ async def recount(replica: ChangelogReplica, check: Check) -> None:
     check.notes += rules.notes(snapshot.days)
     replica.sql.executescript(_COUNT)
     if snapshot.threshold is not None:
+        replica.sql.create_function("is_shared", 1, is_shared)
         replica.sql.execute(_COUNT_OFFENCES, {"threshold": snapshot.threshold})
     has_costs = _add_costs(replica, check)
     replica.sql.execute(_COMPARE)
@@ -131,14 +138,13 @@ def _judge(
     sql.executescript(RULE_TABLES)
     held = dict(sql.execute("SELECT day, sum(sure_records) FROM clicks GROUP BY day"))
     for day in sorted(held.keys() | snapshot.days):
-        if not rules.is_read_alike(day):
+        if not (is_alike := rules.is_read_alike(day)):
             # The workers may have read no id, and so have counted each resend.
             sql.execute("UPDATE clicks SET most = records WHERE day = ? AND records > 1", [day])
         if day in snapshot.days:
             is_partial = is_some_gone and held.get(day, 0) < rules.records[day]
-            mark_day(
-                sql, day, of_day := rules.rules_of(day), replica.app.settings.zone, is_partial=is_partial
-            )
+            of_day, zone = rules.rules_of(day), replica.app.settings.zone
+            mark_day(sql, day, of_day, zone, is_partial=is_partial, is_alike=is_alike)
             judged_days |= set() if of_day is None else {day}
     sql.executescript(JUDGE)
     return judged_days
@@ -180,8 +186,10 @@ def _compare_resends(
     replica: ChangelogReplica, rules: RulesSnapshot, check: Check, resends: int, gone: float
 ) -> None:
     """The ledger counts them over all time, and any record that has left Kafka may have been one."""
-    query = "SELECT total(max(0, sure_records - most)), total(records - 1) FROM clicks"
-    low, high = map(int, replica.sql.execute(query).fetchone())
+    low = high = 0
+    for day, sure, most in replica.sql.execute(_DUPLICATES):
+        low += sure * rules.is_read_alike(day)
+        high += most
     is_all_known = not gone and all(map(rules.is_read_alike, rules.mappings))
     if resends < low or (resends > high and is_all_known):
         expected = low if low == high else f"{low} to {high}"

@@ -59,10 +59,14 @@ def describe_one(command: Mapping[str, Any]) -> list[str]:
 
 def describe_many(commands: Sequence[Mapping[str, Any]], action: str) -> list[str]:
     """What one action did for many users."""
-    ignored = [command for command in commands if command["ignored"]]
+    applied = sum(not command["ignored"] for command in commands)
+    banned = sum(command["ignored"] and not command["skipped"] for command in commands)
     verb = {"ban": "Banned", "unban": "Unbanned", "allow": "Allowed"}[action]
-    already = f" Already banned: {len(ignored):,}." if ignored else ""
-    lines = [f"{verb}: {len(commands) - len(ignored):,}.{already}"]
+    already = f" Already banned: {banned:,}." if banned else ""
+    lines = [f"{verb}: {applied:,}.{already}"]
+    for why, said in (("allowed", "they are allowed"), ("shared", "they stand for many people")):
+        if skipped := [command["user"] for command in commands if command["skipped"] == why]:
+            lines.append(f"Skipped, as {said}: {', '.join(skipped)}.")
     moves = [
         (c["banned_before"], c["banned_from"]) for c in commands if action == "ban" and c["banned_before"]
     ]
@@ -70,8 +74,6 @@ def describe_many(commands: Sequence[Mapping[str, Any]], action: str) -> list[st
         lines.append(f"Bans moved to an earlier day: {earlier:,}.")
     if later := sum(after > before for before, after in moves):
         lines.append(f"Bans moved to a later day, so that earlier clicks are valid again: {later:,}.")
-    if ended := sum(bool(command["ended_allow"]) for command in commands):
-        lines.append(f"Allows ended: {ended:,}.")
     lines += _describe_clicks(commands)
     if unseen := [command["user"] for command in commands if command["seen"] is False]:
         lines.append(f"Ids never seen on the open days: {len(unseen):,}, such as {', '.join(unseen[:3])}.")

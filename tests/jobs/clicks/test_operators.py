@@ -161,7 +161,7 @@ async def test_a_ban_that_replaces_an_earlier_one_says_what_it_restored(world):
     assert "Clicks taken back: 3. Clicks restored: 0." in describe_one(
         await world.command("u", "ban", YESTERDAY)()
     )
-    assert describe_one(await world.command("u", "ban")()) == [
+    assert describe_one(await world.command("u", "ban", TODAY)()) == [
         f"u is banned from {TODAY}.",
         f"This replaces the ban from {YESTERDAY}, so the clicks before {TODAY} are valid again.",
         "Clicks taken back: 0. Clicks restored: 1.",
@@ -279,14 +279,14 @@ async def test_only_an_operator_bans_the_all_zero_id(world):
     assert await world.valid() == {TODAY: 12}
     assert (await near_limit(world.driver))["near_limit"] == []
     assert (await what_if(world.driver, threshold=0))["what_if"]["users"] == []
-    assert "many phones" in (await why(world.driver, user=ZERO_ID))["rule"]
+    assert "many people" in (await why(world.driver, user=ZERO_ID))["rule"]
     assert (await world.command(ZERO_ID, "ban")())["taken_back"] == 12
 
 
 async def test_release_1s_ban_of_the_all_zero_id_is_lifted(world, monkeypatch):
     with monkeypatch.context() as release_1:
         for module in ("verdict", "blacklist"):
-            release_1.setattr(f"adflow.jobs.clicks.{module}.SHARED_IDS", ())
+            release_1.setattr(f"adflow.jobs.clicks.{module}.is_shared", lambda _: False)
         world.feed(clicks(4, ZERO_ID))
         world.wait(4 * DAY)
         world.feed(clicks(5, ZERO_ID, time_ms=NOON + 4 * DAY))

@@ -40,7 +40,7 @@ def clicks(times, user="u", ad="1", time_ms=NOON, province="北京", city="北�
 
 
 def user_named(number):
-    return ZERO_ID if number == 7 else f"u{number}"
+    return {7: ZERO_ID, 9: "-", 10: "${UID}"}.get(number, f"u{number}")
 
 
 def random_clicks(rng, size, first_ms, last_ms, users=12):

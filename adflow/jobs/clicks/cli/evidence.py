@@ -90,7 +90,7 @@ def _clock(minute: Row) -> str:
 
 def _result(command: Row) -> str:
     if command["ignored"]:
-        return "already banned"
+        return f"skipped, as the id is {command['skipped']}" if command["skipped"] else "already banned"
     verdict = f"banned {since(command['banned_from'])}" if command["banned_from"] else "not banned"
     remarks = {
         "ended an allow": command["ended_allow"],

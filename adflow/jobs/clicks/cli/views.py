@@ -155,8 +155,9 @@ def clicks(client: Client, form: Form, limit: int | None, **query: Any) -> None:
     times = ["time", "time_ms"] if form == "csv" else ["time"]
     columns = [*times, *FIRST_COLUMNS[1:], *first["fields"], *LAST_COLUMNS]
     empty = "No clicks on the days that are left." if first["note"] else "No such clicks."
+    pages = chain([first], pages)
     print_footer(
-        form, print_listing(form, chain([first], pages), "clicks", columns, empty=empty, limit=limit)
+        form, print_listing(form, pages, "clicks", columns, flatten=with_amounts, empty=empty, limit=limit)
     )
     if first["note"]:
         warn(first["note"])
@@ -190,7 +191,7 @@ def bill(client: Client, form: Form, **query: Any) -> None:
     if form == "table" and answer["bill"]:
         for title, rows in (("Total", [answer["total"]]), ("Waived", answer["waived"])):
             show()
-            print_table(with_amounts(rows), title=title, empty="Nothing.")
+            print_table(list(with_amounts(rows)), title=title, empty="Nothing.")
         show()
     state = "final" if answer["final"] else "not final"
     for line in (f"The bill from {answer['from']} to {answer['to']} is {state}.", *answer["notes"]):

@@ -23,6 +23,7 @@ from adflow.jobs.clicks.queries.rules import (
     history_part,
     judging_part,
     moved_part,
+    rule_messages_part,
     rule_sums_part,
     versions_part,
 )
@@ -65,6 +66,7 @@ LOCAL_QUERIES = (
     preview_part,
     quarters_part,
     rankings_part,
+    rule_messages_part,
     rule_request_part,
     rule_sums_part,
     series_part,

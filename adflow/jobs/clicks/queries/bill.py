@@ -74,7 +74,8 @@ async def bill(
     covered = await days(cluster, from_=from_, to=to)
     whole = describe_range(cluster, covered, closed, day=(), from_=from_, to=to)
     wanted = [row["day"] for row in covered["days"]]
-    lines = await read_lines(cluster, wanted, Only(advertisers=advertiser, campaigns=campaign, ads=ad), by)
+    periods = wanted if by == "day" else _in_months(wanted, from_, to, covered["expired"])
+    lines = await read_lines(cluster, periods, Only(advertisers=advertiser, campaigns=campaign, ads=ad), by)
     await require_unexpired(cluster, wanted)
     answer = describe_lines(lines, by, largest)
     notes = list(_notes(covered, whole, answer["total"]["unpriced"]))
@@ -84,9 +85,8 @@ async def bill(
     return {**answer, "from": from_, "to": to, **covered, **whole, "final": final, "notes": notes}
 
 
-async def read_lines(cluster: Cluster, wanted: list[str], only: Only, by: Level) -> dict[Any, Amounts]:
-    """The days' amounts, by the values of the level's columns."""
-    periods = wanted if by == "day" else _in_months(wanted, await days(cluster))
+async def read_lines(cluster: Cluster, periods: list[str], only: Only, by: Level) -> dict[Any, Amounts]:
+    """The amounts of these days and months, by the values of the level's columns."""
     lines: defaultdict[Any, Amounts] = defaultdict(Amounts)
     for shard in range(cluster.settings.partitions):
         after: str | None = ""
@@ -145,11 +145,17 @@ def _rows(view: View, periods: list[str], ads: Sequence[str], after: str) -> Ite
             yield key, row if is_month else [row]
 
 
-def _in_months(wanted: list[str], known: Answer) -> list[str]:
-    """The days, with a month in place of its days where they are all that it has had."""
-    others = {row["day"] for row in known["days"]} - set(wanted) | set(known["expired"])
-    partial = {day[:7] for day in others}
-    return sorted({day if day[:7] in partial else day[:7] for day in wanted})
+def _in_months(wanted: list[str], from_: str, to: str, expired: list[str]) -> list[str]:
+    """The days, with a month in place of its days if all of it is in the range and none of it has expired.
+
+    No other month will do, since its sums take in a new day's clicks before that day is listed anywhere.
+    """
+    cut_months, periods = {day[:7] for day in expired}, set()
+    for day in wanted:
+        first, last = _range(day[:7], None, None)
+        is_whole = from_ <= first and last <= to and day[:7] not in cut_months
+        periods.add(day[:7] if is_whole else day)
+    return sorted(periods)
 
 
 def _range(month: str | None, from_: str | None, to: str | None) -> tuple[str, str]:

@@ -21,7 +21,7 @@ from adflow.engine.queries.sorting import (
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks.tables import OFFENCES, RULE_OFFENCES, USERS
-from adflow.jobs.clicks.verdict import SHARED_IDS
+from adflow.jobs.clicks.verdict import is_shared
 
 _END_OF_TIME_MS = 10**15 - 1
 
@@ -86,7 +86,7 @@ def _banned(view: View, after: str) -> Iterator[tuple[str, Any]]:
 
 def _describe(view: View, user: str, row: dict[str, Any]) -> dict[str, Any]:
     day = row["banned_from"]
-    can_offend = day > row["forgiven_through"] and user not in SHARED_IDS
+    can_offend = day > row["forgiven_through"] and not is_shared(user)
     offence_key = next((key for key, _ in view.rows(OFFENCES).scan(user, day)), None) if can_offend else None
     broken = next(view.rows(RULE_OFFENCES).scan(user, day), None) if can_offend and not offence_key else None
     return {
@@ -94,6 +94,6 @@ def _describe(view: View, user: str, row: dict[str, Any]) -> dict[str, Any]:
         "day": day,
         "cause": "offence" if offence_key or broken else "manual",
         "ad": split_key(offence_key)[-1] if offence_key else None,
-        **({"rule": broken[1]["rule"]} if broken else {}),
+        "rule": broken[1]["rule"] if broken else None,
         "changed_ms": row["changed_ms"],
     }

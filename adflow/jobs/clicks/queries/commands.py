@@ -28,6 +28,7 @@ def prepare_commands(
     day: str | None = None,
     unless_banned: bool = False,
     move_earlier: bool = False,
+    bulk: bool = False,
 ) -> dict[int, list[Command]]:
     """The commands of a request, by shard. Sending them twice has no further effect."""
     now_ms, settings = cluster.now_ms(), cluster.settings
@@ -47,6 +48,7 @@ def prepare_commands(
             day=day,
             unless_banned=unless_banned or move_earlier,
             move_earlier=move_earlier,
+            bulk=bulk,
             actor=cluster.actor,
         )
         commands[shard_of(user, settings.partitions)].append(command)
@@ -100,6 +102,7 @@ def describe_command(row: dict[str, Any], unsettled_ids: list[str], most_days: i
     has_looked = settled and not row["ignored"]
     return {
         **{name: row.get(name) for name in (*names, "actor", "ended_allow", "taken_back", "restored")},
+        "skipped": row.get("skipped"),
         "source": _source_of(row),
         "seen": row.get("seen") if has_looked or row.get("seen") else None,
         "settled": settled,

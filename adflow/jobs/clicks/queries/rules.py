@@ -11,7 +11,8 @@ from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
 from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, require_unexpired
-from adflow.jobs.clicks.rules.model import BLACKLIST
+from adflow.jobs.clicks.rules.judging import FOR_NEW_RULES
+from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT
 from adflow.jobs.clicks.rules.rejudging import is_judged
 from adflow.jobs.clicks.rules.versions import version_in_force, version_key
 from adflow.jobs.clicks.tables import (
@@ -19,6 +20,7 @@ from adflow.jobs.clicks.tables import (
     RELEASED_WINDOWS,
     RETRACTIONS,
     RULE_CLICKS,
+    RULE_MESSAGES,
     RULE_VERSIONS,
 )
 
@@ -49,10 +51,11 @@ async def rules(cluster: Cluster, *, day: Days = (), from_: FirstDay = None, to:
 
 
 def figures(modes: Mapping[str, str], marked: Counter[str], invalid: Counter[str]) -> list[dict[str, Any]]:
-    """The `rules` of an answer: those of `modes` in their order, and then the blacklist."""
+    """The `rules` of an answer: those of `modes` in order, `resent` if it marks any, and the blacklist."""
+    built_in = [RESENT, BLACKLIST] if marked[RESENT] else [BLACKLIST]
     return [
         {"rule": name, "mode": mode, "marked": marked[name], "invalid": invalid[name]}
-        for name, mode in {**modes, BLACKLIST: "enforce"}.items()
+        for name, mode in {**modes, **dict.fromkeys(built_in, "enforce")}.items()
     ]
 
 
@@ -67,10 +70,19 @@ def modes_of(versions: Iterable[Mapping[str, Any]]) -> dict[str, str]:
 
 async def judging_state(cluster: Cluster) -> tuple[int, bool]:
     """The version in force on shard 0, and whether every shard has judged its open days by it."""
+    # Shards are read one after another. If all that was sent by the end had arrived by the start, then no
+    # message was on its way while they were read.
+    arrived = sum(received for _, received in await cluster.gather(rule_messages_part))
     parts = await cluster.gather(judging_part)
-    return parts[0][0], all(
+    is_quiet = sum(sent for sent, _ in await cluster.gather(rule_messages_part)) <= arrived
+    return parts[0][0], is_quiet and all(
         number == parts[0][0] and has_seen and not is_marking for number, has_seen, is_marking in parts
     )
+
+
+def rule_messages_part(view: View) -> list[int]:
+    """How many sightings and marks new versions have made this shard send, and receive."""
+    return list(view.rows(RULE_MESSAGES).get(FOR_NEW_RULES, (0, 0)))
 
 
 def judging_part(view: View) -> tuple[int, bool, bool]:
@@ -97,7 +109,13 @@ def rule_sums_part(view: View, wanted: Sequence[str]) -> tuple[Counter[str], Cou
 async def _sum_days(cluster: Cluster, rows: list[dict[str, Any]]) -> tuple[Counter[str], Counter[str]]:
     # A day that closed under no rules may date from release 1, which kept only its totals.
     plain = {row["day"]: row["invalid"] for row in rows if row["final"] and not row["rules_version"]}
-    marked, invalid = (Counter({BLACKLIST: sum(plain.values())}) for _ in range(2))
+    marked, invalid = Counter[str](), Counter[str]()
+    for part in await cluster.gather(rule_sums_part, list(plain)):
+        marked.update(part[0])
+        invalid.update(part[1])
+    unexplained = sum(plain.values()) - invalid.total()
+    marked[BLACKLIST] += unexplained
+    invalid[BLACKLIST] += unexplained
     for part in await cluster.gather(rule_sums_part, [row["day"] for row in rows if row["day"] not in plain]):
         marked.update(part[0])
         invalid.update(part[1])

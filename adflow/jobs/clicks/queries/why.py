@@ -30,7 +30,7 @@ from adflow.jobs.clicks.tables import (
     USERS,
 )
 from adflow.jobs.clicks.user_ads import add_evidence
-from adflow.jobs.clicks.verdict import FIRST_DAY, SHARED_IDS, BanState
+from adflow.jobs.clicks.verdict import FIRST_DAY, BanState, is_shared
 from adflow.jobs.clicks.wording import describe_offence, detail_gone, since
 
 _MAX_OFFENCES = 50
@@ -49,7 +49,7 @@ async def why(cluster: Cluster, *, user: User) -> Answer:
 def why_part(view: View, user: str) -> dict[str, Any]:
     ban_state, day_states = ban_state_of(view, user), read_day_states(view, "screen")
     offences = [
-        {"day": day, "ad": ad, **row, "forgiven": day <= ban_state.forgiven_through or user in SHARED_IDS}
+        {"day": day, "ad": ad, **row, "forgiven": day <= ban_state.forgiven_through or is_shared(user)}
         for key, row in view.rows(OFFENCES).scan(user)
         for _, day, ad in [split_key(key)]
     ]
@@ -169,8 +169,8 @@ def _explain(
     day = ban_state.banned_from
     if ban_state.allowed:
         return "Not banned: an operator has allowed this user, whatever they click."
-    if day is None and user in SHARED_IDS:
-        return "Not banned: the all-zero advertising id stands for many phones, so no threshold bans it."
+    if day is None and is_shared(user):
+        return "Not banned: this id stands for many people, so no threshold and no rule bans it."
     if day is None and offences:
         return f"Not banned: an operator forgave every offence up to {ban_state.forgiven_through}."
     if day is None:

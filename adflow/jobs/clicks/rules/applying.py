@@ -22,6 +22,7 @@ from adflow.jobs.clicks.rules.disk import starting_rules
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
+from adflow.jobs.clicks.rules.selection import require_mapped
 from adflow.web.changes import wait_for
 from adflow.web.cluster import WorkerCluster
 
@@ -58,6 +59,7 @@ async def read_request(cluster: Cluster, text: str, lists: Lists) -> tuple[RuleF
     """The checked file, and the warnings about it. Raises UserError."""
     _, in_force = await _in_force(cluster)
     file = await asyncio.to_thread(parse_rules, text, lists, in_force=in_force)
+    require_mapped(file.rules, cluster.settings)
     old_days = sorted({day for part in await cluster.gather(format_1_days_part) for day in part})
     return file, warnings_about(file, mapped_fields(cluster.settings), "ADFLOW_CLICK_FIELDS", old_days)
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, repeat
+from operator import itemgetter
 from typing import Any
 
 from adflow.engine.batch import Batch
@@ -16,17 +17,19 @@ from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.table import shard_of
 from adflow.jobs.clicks import blacklist, channels
 from adflow.jobs.clicks.changes import Changes
-from adflow.jobs.clicks.click import AD, EXTRAS, TIME, USER, Click, column, order_key
+from adflow.jobs.clicks.click import AD, EXTRAS, TIME, USER, Click, column, id_of, order_key
 from adflow.jobs.clicks.rules.kinds import count_clicks
 from adflow.jobs.clicks.rules.marks import apply_marks
 from adflow.jobs.clicks.rules.model import Rule
-from adflow.jobs.clicks.rules.versions import ActiveRule
+from adflow.jobs.clicks.rules.versions import RESENT_RULE, ActiveRule
 from adflow.jobs.clicks.rules.windows import Counting, Marks, Sighting, Windows, released_marks
 from adflow.jobs.clicks.tables import RULE_MESSAGES, add_to_sums
 from adflow.jobs.clicks.user_ads import MINUTE_ONLY
 
 # The sightings or marks in one item of a message. With the longest fields, more would not fit in a record.
 _ITEM_CLICKS = 16
+# The row of `rule_messages` that counts only the sightings and marks which a new version has led to.
+FOR_NEW_RULES = "for new rules"
 _FIELDS_OF_FORMAT_1 = {"user", "ad", "province", "city", None}
 
 
@@ -58,6 +61,8 @@ def show_to_rules(
     batch, marks = changes.batch, []
     for active in rules:
         rule, counting = active.rule, Counting.of(active.number, active.rule)
+        if rule is RESENT_RULE and not any(map(itemgetter(EXTRAS), chain(unseen.clicks, unseen.firsts))):
+            continue
         clicks, numbers = _seen_by(active, day, unseen)
         if rule.kind == "match":
             marks.append(Marks(day, active.number, cause, _references(clicks, numbers)))
@@ -134,6 +139,10 @@ def _sight(rule: Rule, clicks: Sequence[Click], numbers: Sequence[int]) -> list[
     # The group's first part chooses the shard: the user if the rule is by user, and else all the values.
     others = _joined([column(clicks, name) for name in rule.by if name != "user"], len(clicks))
     owners, rests = (column(clicks, "user"), others) if "user" in rule.by else (others, [""] * len(clicks))
+    if rule is RESENT_RULE:
+        # A click's id tells its copies even where its user's id stands for many people.
+        owners = [click[USER] for click in clicks]
+        rests = [rest if id_of(click) else None for click, rest in zip(clicks, rests, strict=True)]
     parts = zip(owners, rests, clicks, _references(clicks, numbers), details, strict=True)
     return [
         (f"{owner}\t{rest}", click[TIME], reference, detail)
@@ -159,16 +168,18 @@ def _send(
     for shard, part in parts.items():
         runs = [(*head, part[first : first + _ITEM_CLICKS]) for first in range(0, len(part), _ITEM_CLICKS)]
         batch.send(channel, shard, [(list(rule), cause, run) for rule, cause, run in runs], day)
-    add_to_sums(batch, RULE_MESSAGES, {channel.kind: (len(items), 0)})
+    sent = (len(items), 0)
+    add_to_sums(batch, RULE_MESSAGES, {channel.kind: sent, FOR_NEW_RULES: sent if head[1] else (0, 0)})
 
 
 def _received(batch: Batch, channel: Channel[Any]) -> Mapping[str, Mapping[tuple[Any, int], list[Any]]]:
     """What `_send` sent: by day, and by rule and cause."""
     by_day: defaultdict[str, defaultdict[tuple[Any, int], list[Any]]] = defaultdict(lambda: defaultdict(list))
-    count = 0
+    count = for_new_rules = 0
     for day, items in batch.received(channel).items():
         for rule, cause, run in items:
             by_day[day][tuple(rule), cause] += run
             count += len(run)
-    add_to_sums(batch, RULE_MESSAGES, {channel.kind: (0, count)})
+            for_new_rules += len(run) if cause else 0
+    add_to_sums(batch, RULE_MESSAGES, {channel.kind: (0, count), FOR_NEW_RULES: (0, for_new_rules)})
     return by_day

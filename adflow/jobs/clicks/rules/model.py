@@ -16,6 +16,8 @@ Void = Literal["window", "excess", "ban"]
 
 # The reason of an invalid click that no enforced rule marks. No rule may have this name.
 BLACKLIST = "blacklist"
+# The reason of a later copy of a click, and the name of the built-in rule that finds those.
+RESENT = "resent"
 
 
 class FieldTest(NamedTuple):

@@ -3,12 +3,18 @@
 from collections.abc import Callable, Sequence
 from itertools import compress
 
+from adflow.errors import UserError
+from adflow.formats.mapping import Mapping
 from adflow.jobs.clicks.click import UNKNOWN, Click, column
 from adflow.jobs.clicks.rules.model import FieldTest, Rule
 from adflow.jobs.clicks.rules.patterns import finder
 from adflow.jobs.clicks.rules.ranges import membership
+from adflow.jobs.clicks.schema import CLICK
+from adflow.settings import Settings
 
 # Says of each value in a column whether it passes a test. An empty field's value is None.
+_SHOWN_AS_UNKNOWN = ("province", "city", "publisher")
+
 ColumnTest = Callable[[list[str | None]], list[bool]]
 
 
@@ -28,14 +34,40 @@ def selector(rule: Rule) -> Callable[[Sequence[Click]], Sequence[int]]:
     return select
 
 
+def require_mapped(rules: Sequence[Rule], settings: Settings) -> None:
+    """Raise UserError if an enforced rule would mark more than its author meant, for want of a field."""
+    mapping = Mapping(CLICK, settings)
+    mapped = {field.name for field in mapping.fields}
+    for field, position in zip(mapping.fields, mapping.columns or (), strict=False):
+        if position is None:
+            mapped.remove(field.name)
+    for rule in rules:
+        harms = [(test, "every click would pass its where") for test in rule.where if _passes_empty(test)]
+        harms += [
+            (test, "its unless would spare no click") for test in rule.unless if not _passes_empty(test)
+        ]
+        for test, harm in harms:
+            needed = "ip" if test.field == "subnet" else test.field
+            if rule.mode == "enforce" and needed not in mapped:
+                raise UserError(
+                    f"the rule {rule.name} tests {needed}, which {mapping.setting} does not name, so {harm}; "
+                    f"map {needed}, or change the rule"
+                )
+
+
+def _passes_empty(test: FieldTest) -> bool:
+    if test.test == "in":
+        return test.field in _SHOWN_AS_UNKNOWN and UNKNOWN in test.argument
+    return test.test == "missing" and bool(test.argument)
+
+
 def _compile(test: FieldTest) -> ColumnTest:
     argument = test.argument
     match test.test:
         case "missing":
-            empty = UNKNOWN if test.field in ("province", "city") else None
-            return lambda values: [(value == empty) == argument for value in values]
+            return lambda values: [(value is None) == argument for value in values]
         case "in":
-            listed = frozenset(argument)
+            listed = frozenset([*argument, None] if _passes_empty(test) else argument)
             return lambda values: [value in listed for value in values]
         case "in_ranges":
             return _by_distinct_value(membership(argument))

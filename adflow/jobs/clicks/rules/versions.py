@@ -6,27 +6,36 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from adflow.engine.batch import Batch
+from adflow.engine.days.dates import DAY_MS
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
+from adflow.errors import UserError
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.click import Click
-from adflow.jobs.clicks.rules.model import Mode, Rule, RuleFile
-from adflow.jobs.clicks.rules.selection import selector
+from adflow.jobs.clicks.rules.model import RESENT, Mode, Rule, RuleFile
+from adflow.jobs.clicks.rules.selection import require_mapped, selector
 from adflow.jobs.clicks.tables import RULE_VERSIONS, RULES_IN_FORCE
 from adflow.jobs.clicks.verdict import Verdict, verdict_of
 
 _VERSION_KEY = "version"
+# The built-in rule comes after those of any file, and has a number that none of them has.
+_RESENT_NUMBER = 0
+# A day can have more than 24 hours.
+RESENT_RULE = Rule(RESENT, "repeat", by=("user", "ad", "id"), within_ms=2 * DAY_MS)
 
 
 @dataclass
 class Version:
-    """What a verdict needs of the rules. Version 0 has none."""
+    """What a verdict needs of the rules. Version 0 has only the built-in one."""
 
     number: int = 0
     # The name and mode of each rule by its number, in the file's order. A rule keeps its number from one
     # version to the next for as long as it marks the same clicks. No number is used again.
     rules: Mapping[int, tuple[str, Mode]] = field(default_factory=dict)
     _verdicts: dict[tuple[int, ...], Verdict] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.rules = {**self.rules, _RESENT_NUMBER: (RESENT, "enforce")}
 
     def verdict(self, marks: Sequence[int] | None, standing: int) -> Verdict:
         """`marks` are the numbers of the rules that have marked the click."""
@@ -61,6 +70,9 @@ class InForce:
     version: int = 0
     rules: Sequence[ActiveRule] = ()
 
+    def __post_init__(self) -> None:
+        self.rules = [*self.rules, ActiveRule(_RESENT_NUMBER, RESENT_RULE, selector(RESENT_RULE))]
+
 
 # Lists can be large, so the shards of one worker share the compiled rules.
 _compiled: WeakValueDictionary[tuple[Any, ...], InForce] = WeakValueDictionary()
@@ -80,7 +92,17 @@ def file_in_force(view: View) -> RuleFile:
 
 
 def in_force(batch: Batch) -> InForce:
-    return batch.remember("rules", lambda: _compile(batch))
+    """Raises UserError if this worker's mapping lacks a field that the rules cannot do without."""
+
+    def load() -> InForce:
+        compiled = _compile(batch)
+        try:
+            require_mapped([active.rule for active in compiled.rules], batch.settings)
+        except UserError as error:
+            raise UserError(f"{error} with `adflow rules apply` while a worker still maps it") from None
+        return compiled
+
+    return batch.remember("rules", load)
 
 
 def take_versions(batch: Batch) -> bool:

@@ -7,13 +7,13 @@ from tests.jobs.clicks.world import HOUR, MINUTE, user_named
 USERS = 12
 # Some are two spellings of one value, and some have one order as text and another as numbers.
 FURTHER = {
-    "id": [None, None, "9", "10", "a"],
+    "id": [None, None, "9", "10", "a", "{click_id}"],
     "ip": [
         *(None, "no address", "10.0.0.9", "10.0.0.10", "::ffff:10.0.0.9", "10.0.1.9", "192.0.2.1"),
         *("2001:db8::1", "2001:DB8:0::1", "2001:db8::a:1", "2001:db8:0:1::1"),
     ],
     "agent": [None, "Mozilla/5.0 (X11)", "Mozilla/5.0 (iPhone)", "Googlebot/2.1", "curl/8.4.0"],
-    "publisher": [None, "p", "p 1", "p1", "P", "媒体"],
+    "publisher": [None, "p", "p 1", "p1", "P", "媒体", "unknown"],
     "cost": [None, "0", "0.5", "0.50", "9", "10", "0.000001", "999999999.999999"],
     "x_b": [None, "top", "side"],
     "x_a": [None, "z", "é"],
@@ -32,6 +32,7 @@ TESTS = [
     ("ip.missing", False),
     ("subnet.in", ["10.0.0.0/24", "2001:db8:0:1::/64"]),
     ("publisher.in", ["p", "媒体"]),
+    ("publisher.in", ["unknown"]),
     ("publisher.missing", True),
     ("user.in", ["u1", "u2", "u3", "u4"]),
     ("user.matches", "[01]"),
@@ -47,6 +48,7 @@ TESTS = [
 KEYS = [
     *(["user"], ["user"], ["user", "ad"], ["ad", "user"], ["ip", "user"], ["user", "x_b"]),
     *(["ip"], ["ip"], ["subnet"], ["publisher"], ["ad"], ["ip", "ad"], ["province", "x_a"], ["agent", "id"]),
+    *(["city"], ["user", "province"]),
 ]
 _GAPS_MS = [0, 0, 0, 1, 499, 500, 501, 9999, 10_000, 10_001, MINUTE, 5 * MINUTE, HOUR - 1, HOUR]
 
@@ -81,7 +83,9 @@ def random_rule(rng, days):
         rule["per"] = rng.choice(["500ms", "10s", "1m", "1h", "90m", "12h", "day", "day"])
         rule["void"] = rng.choice(["window", "excess", "ban" if "user" in rule["by"] else "window"])
         if rule["void"] != "excess" and rng.random() < 0.4:
-            rule["distinct"] = rng.choice([f for f in ("user", "ad", "ip", "subnet") if f not in rule["by"]])
+            rule["distinct"] = rng.choice(
+                [f for f in ("user", "ad", "ip", "subnet", "city") if f not in rule["by"]]
+            )
     return rule
 
 
@@ -134,9 +138,20 @@ def hot_clicks(rng, size, first_ms, span_ms, **shared):
     return made + rng.choices(made, k=size // 10)
 
 
+def retries(rng, rows):
+    """Each row again: as it was, or from another address or place, or stamped a little earlier or later."""
+    made = []
+    for time_ms, province, city, user, ad, further in rows:
+        fields = {"province": province, "city": city, "user": user, "ad": ad, **further}
+        for name in rng.sample(["ip", "city", "cost", "x_a"], rng.choice([0, 0, 1, 2])):
+            fields[name] = rng.choice(_VALUES[name])
+        made.append(_row(time_ms + rng.choice([0, 0, 0, -1, 1, -MINUTE]), fields))
+    return made
+
+
 def _row(time_ms, fields):
     own = [fields[name] for name in ("province", "city", "user", "ad")]
-    return time_ms, *own, {name: fields[name] for name in FURTHER}
+    return time_ms, *own, {name: fields.get(name) for name in FURTHER}
 
 
 _VALUES = {

@@ -24,9 +24,10 @@ from tests.jobs.clicks.judging.generate import (
 )
 from tests.jobs.clicks.judging.test_properties import random_event, random_world, recent_clicks, recent_days
 from tests.jobs.clicks.judging.test_upgrade import left_by_release_1, upgraded
-from tests.jobs.clicks.world import DAY, HOUR, MINUTE, NOON, ZERO_ID, user_named
+from tests.jobs.clicks.world import DAY, HOUR, MINUTE, NOON, user_named
 from tests.recount import bills
 from tests.recount.clicks import Recount, rank
+from tests.recount.rules import stands_for_many
 
 __all__ = ["left_by_release_1", "random_world", "upgraded"]
 
@@ -123,7 +124,7 @@ async def test_each_rules_clicks_by_day_quarter_and_value(after_history):
         [totals] = (await ask(world, "/api/days", day=[day]))["days"]
         assert totals.get("rules_version") == recount.final.get(day, {}).get("version")
         timeline, marks = await ask(world, "/api/rules/timeline", day=day), list(recount.marks([day]))
-        assert [row["rule"] for row in timeline["rules"]] == [*held.rules, "blacklist"]
+        assert [row["rule"] for row in timeline["rules"]] == [row["rule"] for row in held.rule_figures([day])]
         for row in timeline["rules"]:
             marked = [click for click, names, _ in marks if row["rule"] in names]
             invalid = [click for click, _, reason in marks if reason == row["rule"]]
@@ -134,7 +135,8 @@ async def test_each_rules_clicks_by_day_quarter_and_value(after_history):
             assert (len(top["top"]), top["detail_gone"]) == ((0, [day]) if day in recount.final else (3, []))
             assert top["more"] == sum(max(0, part["total"] - 2) for part in top["top"])
             for part in top["top"]:
-                values = Counter(v for c in marked if (v := c.get(part["field"])) and v != ZERO_ID)
+                seen = [c for c in marked if part["field"] != "user" or not stands_for_many(c["user"])]
+                values = Counter(c[part["field"]] for c in seen if part["field"] in c)
                 assert [(each["value"], each["marked"]) for each in part["values"]] == rank(values, 2)
                 assert (part["total"], part["marked"]) == (len(values), values.total())
     every_day = await ask(world, "/api/rules", to="2100-01-01")
@@ -343,7 +345,6 @@ def test_a_report_never_counts_a_resend(tmp_path):
         ledger = console.json("report", "clicks", *arguments)["ledger"]
         assert (ledger["valid"], ledger["duplicate"], ledger["in_flight"]) == (1, 119, 0)
     plain = write_clicks(tmp_path / "plain.json", [click()] * 101)
-    assert "name their file first" in console.error("report", "clicks", plain, fed)
     figures = {"rule": "blacklist", "mode": "enforce", "marked": 101, "invalid": 101}
     assert console.json("report", "clicks", plain)["rules"] == [figures]
 
@@ -354,7 +355,7 @@ def test_a_report_refuses_what_it_cannot_do_and_overwrites_no_input(tmp_path):
         tmp_path / "r.toml",
         tmp_path / "ads.txt",
     )
-    rules.write_text(as_toml({"a": {"kind": "match", "where.ad.in": "ads.txt", "unless.ip.missing": False}}))
+    rules.write_text(as_toml({"a": {"kind": "match", "where.ad.in": "ads.txt", "where.ip.missing": False}}))
     ads.write_text("1")
     console, command = Console({}), ("report", "clicks", clicks, "--rules", rules)
     assert "--no-retract" in console.error(*command, "--no-retract")
@@ -364,4 +365,4 @@ def test_a_report_refuses_what_it_cannot_do_and_overwrites_no_input(tmp_path):
     assert "cannot write" in console.error(*command, "--verdicts", tmp_path / "none" / "v")
     result = console.run(*command, "--json")
     assert "needs ip, which --fields does not name" in result.stderr
-    assert json.loads(result.stdout)["ledger"]["invalid"] == 1
+    assert json.loads(result.stdout)["ledger"]["valid"] == 1

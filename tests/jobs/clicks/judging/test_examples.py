@@ -60,7 +60,11 @@ MARKS = {
     "an empty field passes no other test": (where("agent.known_bot", False), each("agent", "a", None), "x."),
     "not even an empty match": (where("x_a.matches", "a*"), each("x_a", "b", None), "x."),
     "an unknown place is missing": (where("city.missing", True), each("city", "unknown", "c"), "x."),
-    "and is a value too": (REPEAT | {"by": ["city"]}, times(0, 1, city="unknown"), ".x"),
+    "and is no value for by": (REPEAT | {"by": ["city"]}, times(0, 1, city="unknown"), ".."),
+    "nor for distinct": (LIMIT | {"distinct": "province"}, each("province", "a", "b", "unknown"), "..."),
+    "nor for a pattern": (where("city.matches", "known"), each("city", "unknown", "well known"), ".x"),
+    "but can be listed": (where("city.in", ["unknown"]), each("city", "unknown", "c"), "x."),
+    "as an empty publisher can": (where("publisher.in", ["unknown"]), each("publisher", None, "a"), "x."),
     "every test of where": (
         where("ad.in", ["1"], **{"where.user.in": ["u"]}),
         [click(0), click(1, ad="2"), click(2, user="v")],
@@ -131,6 +135,9 @@ async def test_in_one_millisecond_each_field_in_turn_decides_which_click_is_earl
         # The later click is the greater in this field, and the lesser in every field after it.
         earlier = lesser | {name: greater[name] for name in fields[place + 1 :]}
         later = lesser | {field: greater[field]}
+        # Clicks that agree up to their id are copies, so the later fields order only those with none.
+        for fields_of_one in (earlier, later):
+            fields_of_one["id"] = f"{field}{fields_of_one['id']}" if place <= fields.index("id") else None
         world.feed([click(place * 10, x_pair=field, **later), click(place * 10, x_pair=field, **earlier)])
     assert await reasons(world) == ".x" * len(fields)
 
@@ -151,11 +158,11 @@ async def test_a_resend_is_in_the_ledger_and_nowhere_else(make_world):
     world.feed([click(id="a", ip="1.2.3.4", cost="0.5")] * 120)
     world.driver.settle()
     world.feed([click(id="a", ip="::ffff:1.2.3.4", cost="0.50")], partition=1)
-    # These differ in a field, or have no id.
+    # The first of these lacks a field, the next is later, and the others have no id.
     world.feed([click(id="a", ip="1.2.3.4"), click(1, id="a", ip="1.2.3.4", cost="0.5"), click(), click()])
-    assert await reasons(world) == "....."
+    assert await reasons(world) == "...r"
     books = await ledger(world.driver)
-    assert (books["read"], books["valid"], books["duplicate"]) == (125, 5, 120)
+    assert (books["read"], books["valid"], books["duplicate"]) == (125, 3, 121)
 
 
 async def test_the_reason_is_the_first_enforced_rule_and_else_the_blacklist(make_world):

@@ -6,7 +6,14 @@ import pytest
 
 from adflow.engine.state.table import shard_of
 from adflow.jobs.clicks.queries.ledger import ledger
-from tests.jobs.clicks.judging.generate import USERS, changed_rules, hot_clicks, random_clicks, random_rules
+from tests.jobs.clicks.judging.generate import (
+    USERS,
+    changed_rules,
+    hot_clicks,
+    random_clicks,
+    random_rules,
+    retries,
+)
 from tests.jobs.clicks.test_properties import ZONES, feed_in_pieces, stumble
 from tests.jobs.clicks.world import DAY, HOUR, MINUTE, ZERO_ID, user_named
 
@@ -40,7 +47,7 @@ def random_event(rng, world):
     if kind == "clicks":
         feed_in_pieces(rng, world, recent_clicks(rng, world, 40, rng.choice([MINUTE, HOUR, 3 * DAY])))
     elif kind == "resends":
-        feed_in_pieces(rng, world, rng.sample(world.fed, min(len(world.fed), 20)))
+        feed_in_pieces(rng, world, retries(rng, rng.sample(world.fed, min(len(world.fed), 20))))
     elif kind == "rules":
         change_rules(rng, world)
     elif kind == "undo":

@@ -41,7 +41,7 @@ RULES = {
     "spread": {
         "kind": "limit",
         "by": ["user"],
-        "over": 3,
+        "over": 2,
         "per": "day",
         "distinct": "province",
         "void": "ban",

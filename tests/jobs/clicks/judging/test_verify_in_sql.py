@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from adflow.jobs.clicks.recount_input import CLICK_TABLES, Accepted, add_clicks
+from adflow.jobs.clicks.recount_input import CLICK_TABLES, DOUBT_COPIES, Accepted, add_clicks
 from adflow.jobs.clicks.recount_rules import ADD_COSTS, JUDGE, RULE_TABLES, mark_day
 from adflow.jobs.clicks.rules.file import parse_rules
 from tests.jobs.clicks.judging.generate import as_toml, random_clicks, random_rules
@@ -25,6 +25,11 @@ def recount_of(rows, text, zone):
     recount.command("u1", "allow", 0)
     recount.command("u2", "ban", 0)
     return recount
+
+
+def with_equal_copies(rows):
+    firsts = {}
+    return [firsts.setdefault((row[0], *row[3:5], row[5]["id"] or n), row) for n, row in enumerate(rows)]
 
 
 def numbers_of(recount):
@@ -44,16 +49,20 @@ def bounds_of(sure, unsure, text, zone):
     """A user's standing is known only if it is the same with and without the clicks that are not sure."""
     least, most = (recount_of(rows, text, zone) for rows in (sure, sure + unsure))
     accepted, bans = [], [least.blacklist(), most.blacklist()]
+    is_known = with_equal_copies(sure + unsure) == sure + unsure
     for number, (time_ms, province, city, user, ad, further) in enumerate(sure + unsure):
         day, extras = most.day_of(time_ms), {name: canonical(name, v) or None for name, v in further.items()}
         first, second = (each.get(user, "never") <= day for each in bans)
         click = (time_ms, province, city, user, ad, extras)
         accepted.append(
-            Accepted(click, day, number < len(sure), first if first == second else None, user == "u1")
+            Accepted(
+                click, day, number < len(sure), first if first == second and is_known else None, user == "u1"
+            )
         )
     with closing(sqlite3.connect(":memory:")) as sql:
         sql.executescript(f"CREATE TABLE bounds (name, day, key, low, high); {CLICK_TABLES} {RULE_TABLES}")
         add_clicks(sql, reversed(accepted))
+        sql.execute(DOUBT_COPIES)
         for day in most.open_days():
             mark_day(
                 sql, day, [(rule, True) for rule in parse_rules(text).rules], most.zone, is_partial=False
@@ -70,13 +79,16 @@ def test_the_bounds_are_exact_at_rest_and_hold_for_any_share_of_the_clicks_on_th
     rng.shuffle(rows)
     text = as_toml(random_rules(rng, [Recount(timezone=zone).day_of(now_ms + DAY)]))
 
-    expected = numbers_of(recount_of(rows, text, zone))
-    assert bounds_of(rows, [], text, zone) == {key: (number, number) for key, number in (+expected).items()}
+    alike = with_equal_copies(rows)
+    expected = numbers_of(recount_of(alike, text, zone))
+    assert bounds_of(alike, [], text, zone) == {key: (number, number) for key, number in (+expected).items()}
 
+    rows = alike if seed % 2 else rows
     sure, unsure = rows[:250], rows[250:]
     bounds = bounds_of(sure, unsure, text, zone)
     for size in (0, 25, len(unsure)):
-        numbers = numbers_of(recount_of(sure + rng.sample(unsure, size), text, zone))
+        counted = sure + rng.sample(unsure, size)
+        numbers = numbers_of(recount_of(rng.sample(counted, len(counted)), text, zone))
         for key in numbers.keys() | bounds:
             low, high = bounds.get(key, (0, 0))
             assert low <= numbers[key] <= high, key

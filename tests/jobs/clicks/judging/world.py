@@ -9,7 +9,7 @@ from adflow.jobs.clicks.rules.rulebook import apply_messages
 from tests.chaos.comparisons import differences
 from tests.jobs.clicks.judging.generate import FURTHER, as_toml
 from tests.jobs.clicks.world import World
-from tests.recount.rules import in_order
+from tests.recount.rules import in_order, series_of
 from tests.recount.tables import in_rule_tables, stored_verdicts
 
 _FIVE_FIELDS = ("time", "province", "city", "user", "ad")
@@ -25,12 +25,15 @@ class RuledWorld(World):
         # Each set of rules that was applied, and every click that was fed.
         self.versions, self.fed = [{}], []
         self._held_back = None
+        # The first copy of each click that has been fed since the last check, and its partition.
+        self._unsettled = {}
 
     @property
     def rules(self):
         return self.versions[-1]
 
     def feed(self, rows, partition=0):
+        rows = [self._out_of_the_race(row, partition) for row in rows]
         self.fed += rows
         for row in rows:
             self.rejected += not self.recount.click(*row)
@@ -70,11 +73,23 @@ class RuledWorld(World):
 
     async def check(self):
         self.driver.settle()
+        self._unsettled.clear()
         assert not differences(in_rule_tables(self._parted_rows, self.recount)), as_toml(self.rules)
         await super().check()
         assert not self.rows("released_windows")
         for name in ("rule_windows", "click_ids"):
             assert not {day for (day, *_), _ in self._parted_rows(name)} & self.recount.final.keys()
+
+    def _out_of_the_race(self, row, partition):
+        """The row, or the first copy of it if that may still be on its way through another partition.
+
+        Of copies that differ, the first to arrive is the click, and the recount cannot tell who wins a race.
+        """
+        time_ms, _, _, user, ad, further = row
+        if not (series := series_of({"id": further.get("id") or "-", "user": user, "ad": ad})):
+            return row
+        first, its_partition = self._unsettled.setdefault((series, time_ms), (row, partition))
+        return row if partition == its_partition else first
 
     def _parted_rows(self, name):
         return [(tuple(split_key(key)), value) for key, value in self.rows(name)]
