@@ -19,6 +19,7 @@ from adflow.errors import UnavailableError, UserError
 from adflow.formats.rejects import RejectError
 from adflow.formats.values import MAX_RECORD_BYTES, split_lines
 from adflow.runtime import failures
+from adflow.runtime.decoding import framed_values
 from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_consumer, new_producer
 from adflow.runtime.kafka.reader import reading
@@ -136,7 +137,7 @@ async def _item(admin: Any, inputs: Any, sources: Mapping[str, Source], reject: 
     if reject.get("truncated") or lacks_timestamp:
         partition = TopicPartition(reject["topic"], reject["partition"])
         record = await _fetch(admin, inputs, partition, reject["offset"])
-        whole = _line_of(record.value or b"", reject.get("index")) if record else b""
+        whole = _line_of(framed_values([record])[0] or b"", reject.get("index")) if record else b""
         # The offset may hold another record by now, if the topic was created again.
         if record and whole.startswith(value):
             value, extras["timestamp_ms"] = whole, record.timestamp
