@@ -76,7 +76,7 @@ def test_a_worker_that_stands_by_passes_requests_on_and_never_the_token(app, rel
     active, standby = app.workers
     expect(standby, 7)  # Its own threshold would have voided all seven.
     assert status(standby)["shards"] == []
-    assert standby.get("/api/status")["status"]["ready"]
+    until_equal(lambda: standby.get("/api/status")["status"]["problems"], [])
     for path in ("/api/counts?csv=counts", "/api/counts?day=never", "/api/tables/none"):
         passed_on, direct = standby.request("GET", path), active.request("GET", path)
         assert (passed_on.status, passed_on.body) == (direct.status, direct.body)
@@ -113,7 +113,7 @@ def test_the_log_and_the_status_give_a_rejects_reason_and_offset_only(app):
     assert ADDRESS in worker.get("/api/rejects")["rejects"][0]["value"]
     for text in (worker.log, *(str(worker.request("GET", p).body) for p in ("/api/status", "/metrics"))):
         assert "alice" not in text
-    assert "bad_time" in warning or "is not a time" in warning
+    assert "bad_time at partition 0, offset 7" in warning
 
 
 def mode(path):
