@@ -1,1 +1,1 @@
-"""Measures adflow and its peers. docs/reference/performance.md has the method and the figures."""
+"""Measures adflow and its peers. README.md here has the method."""

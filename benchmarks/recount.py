@@ -10,24 +10,15 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import duckdb
 
-from benchmarks.workloads import FIELDS, FURTHER_FIELDS
-from tests.recount.clicks import rank
+from benchmarks.workloads import FIELDS, Rules
 
 MINUTE_MS = 60_000
-
-# When each of the workloads' rules marks a click.
-_MARKS = {
-    "crawlers": "agent LIKE '%Googlebot%'",
-    "repeat": "coalesce(time - lag(time) OVER (PARTITION BY day, user, ad ORDER BY {order}) <= 10000, false)",
-    "burst": "(user, minute) IN (SELECT user, minute FROM clicks GROUP BY ALL HAVING count(*) > 20)",
-    "crowded_ip": """(ip, minute // 60) IN
-        (SELECT ip, minute // 60 FROM clicks GROUP BY ALL HAVING count(DISTINCT user) > 50)""",
-    # It is in shadow.
-    "busy_publisher": "false",
-}
+# What the search for users looks for. The bots' ids hold it.
+SEARCHED = "900000"
 
 
 @dataclass(frozen=True)
@@ -46,14 +37,21 @@ class Recount:
     bot_clicks: dict[str, int]
     # The keys of `counts` that have marked clicks and none by a banned user.
     marked: list[tuple[str, str, str, str]]
+    # rule -> (the clicks that it marks, those whose reason it is)
+    rules: dict[str, tuple[int, int]]
+    # The user who has the most valid clicks, and their number.
+    busiest: tuple[str, int] | None
+    # user whose id holds SEARCHED -> all their clicks
+    found: dict[str, int]
+    rejected: int = 0
 
     def ledger(self) -> dict[str, int]:
         gross, valid = map(sum, zip(*self.counts.values(), strict=True))
         return {
-            "read": gross,
+            "read": gross + self.rejected,
             "valid": valid,
             "invalid": gross - valid,
-            "rejected": 0,
+            "rejected": self.rejected,
             "skipped": 0,
             "duplicate": 0,
             "in_flight": 0,
@@ -61,7 +59,8 @@ class Recount:
 
     def top(self) -> dict[tuple[str, str], list[tuple[str, int]]]:
         """(day, province) -> its three best (ad, valid clicks)."""
-        return {place: best for place, ads in by_province(self.counts).items() if (best := rank(ads, 3))}
+        places = {place: list((+ads).items()) for place, ads in by_province(self.counts).items()}
+        return {place: sorted(ads, key=_ranking)[:3] for place, ads in places.items() if ads}
 
     def hour(self, last_minute: int) -> dict[str, list[int]]:
         """ad -> its 60 counts up to `last_minute`."""
@@ -72,54 +71,87 @@ class Recount:
         return dict(ads)
 
 
-def recount(lines: Callable[[], Iterable[str]], threshold: int, rules: tuple[str, ...] = ()) -> Recount:
+def _ranking(entry: tuple[str, int]) -> tuple[int, bool, int, str]:
+    """The most clicks first. In a tie, ids that are numbers come first, by value."""
+    ad, clicks = entry
+    return -clicks, not ad.isdecimal(), int(ad) if ad.isdecimal() else 0, ad
+
+
+def recount(lines: Callable[[], Iterable[str]], threshold: int, rules: Rules | None = None) -> Recount:
+    """Of lines of the five fields."""
+    columns = dict.fromkeys(FIELDS, "TEXT") | {"time": "BIGINT"}
     with TemporaryDirectory() as folder:
         file = Path(folder, "clicks.txt")
         file.write_text("\n".join(lines()), encoding="utf-8")
-        return recount_files([file], threshold, rules)
+        read = f"read_csv('{file}', header = false, sep = ',', columns = {columns})"
+        return recount_query(f"SELECT *, row_number() OVER () AS n FROM {read}", threshold, rules or {})
 
 
-def recount_files(
-    files: list[Path], threshold: int, rules: tuple[str, ...] = (), *, further: bool = False
-) -> Recount:
-    """The files hold lines of the five fields, and of the further ones too if `further`."""
-    columns = dict.fromkeys(FIELDS + FURTHER_FIELDS * further, "TEXT") | {"time": "BIGINT"}
-    order = "time, id" if further else "time"
-    marks = " OR ".join(_MARKS[name].format(order=order) for name in rules) or "false"
+def recount_query(clicks: str, threshold: int, rules: Rules) -> Recount:
+    """The query gives each click a number `n` of its own, and the fields that the rules name."""
     with duckdb.connect() as database:
-        database.read_csv(list(map(str, files)), header=False, sep=",", columns=columns).create_view("lines")
         database.execute(f"""
             SET enable_progress_bar = false;
-            CREATE VIEW clicks AS SELECT *, time // 60000 AS minute, time // 86400000 AS day FROM lines;
+            SET preserve_insertion_order = false;
+            CREATE VIEW clicks AS SELECT *, time // 60000 AS minute, time // 86400000 AS day FROM ({clicks});
             CREATE TABLE pairs AS SELECT day, user, count(*) AS clicks FROM clicks GROUP BY day, user, ad;
             CREATE TABLE bans AS SELECT user, min(day) AS since FROM pairs WHERE clicks > {threshold}
                 GROUP BY user;
+            CREATE TABLE marks (n BIGINT, rule INT, enforced BOOL)""")
+        for number, rule in enumerate(rules.values()):
+            enforced = rule.get("mode") != "shadow"
+            database.execute(f"INSERT INTO marks SELECT n, {number}, {enforced} FROM ({_marked_by(rule)})")
+        database.execute("""
+            CREATE TABLE reasons AS SELECT n, min(rule) AS rule FROM marks WHERE enforced GROUP BY n;
             CREATE TABLE judged AS SELECT day, minute, province, city, ad, user, since IS NOT NULL AS bot,
-                    NOT (marked OR coalesce(day >= since, false)) AS valid
-                FROM (SELECT *, {marks} AS marked FROM clicks) LEFT JOIN bans USING (user)""")
-        return _collect(database)
+                    rule IS NULL AND NOT coalesce(day >= since, false) AS valid
+                FROM clicks LEFT JOIN reasons USING (n) LEFT JOIN bans USING (user)""")
+        return _collect(database, list(rules))
 
 
-def _collect(database: duckdb.DuckDBPyConnection) -> Recount:
-    cells, minutes, bans, bots, [(pairs,)], [(last_minute,)] = (
-        database.execute(query).fetchall()
-        for query in (
-            "SELECT day, province, city, ad, count(*), count_if(valid), max(bot) FROM judged GROUP BY ALL",
-            "SELECT ad, minute, count(*) FROM judged WHERE valid GROUP BY ALL",
-            "SELECT user, since FROM bans",
-            "SELECT user, count(*) FROM judged WHERE bot GROUP BY ALL",
-            "SELECT count(*) FROM pairs",
-            "SELECT max(minute) FROM judged",
-        )
-    )
+def _marked_by(rule: dict[str, Any]) -> str:
+    """A query for the numbers of the clicks that the rule marks."""
+    if rule["kind"] == "match":
+        return "SELECT n FROM clicks WHERE agent LIKE '%Googlebot%'"
+    by = ", ".join(rule["by"])
+    if rule["kind"] == "repeat":
+        within_ms = int(rule["within"].removesuffix("s")) * 1000
+        # A click's id is its number as text.
+        order = "time, user, ad, province, city, n::TEXT"
+        return f"""SELECT n FROM clicks
+            QUALIFY time - lag(time) OVER (PARTITION BY day, {by} ORDER BY {order}) <= {within_ms}"""
+    size = f"count(DISTINCT {rule['distinct']})" if "distinct" in rule else "count(*)"
+    return f"""WITH spans AS NOT MATERIALIZED (SELECT *, minute // {rule["per"][:-1]} AS span FROM clicks)
+        SELECT n FROM spans SEMI JOIN
+            (SELECT {by}, span FROM spans GROUP BY ALL HAVING {size} > {rule["over"]}) USING ({by}, span)"""
+
+
+def _collect(database: duckdb.DuckDBPyConnection, rules: list[str]) -> Recount:
+    def rows(query: str) -> list[Any]:
+        return database.execute(query).fetchall()
+
     counts, marked = {}, []
-    for day, province, city, ad, gross, valid, has_bot in cells:
+    cells = "SELECT day, province, city, ad, count(*), count_if(valid), max(bot) FROM judged GROUP BY ALL"
+    for day, province, city, ad, gross, valid, has_bot in rows(cells):
         counts[key := (day_name(day), province, city, ad)] = gross, valid
         if valid < gross and not has_bot:
             marked.append(key)
-    since = {user: day_name(day) for user, day in bans}
-    by_minute = {(ad, minute): clicks for ad, minute, clicks in minutes}
-    return Recount(pairs, since, counts, by_minute, last_minute, dict(bots), marked)
+    minutes = rows("SELECT ad, minute, count(*) FROM judged WHERE valid GROUP BY ALL")
+    marks = dict(rows("SELECT rule, count(*) FROM marks GROUP BY rule"))
+    reasons = dict(rows("SELECT rule, count(*) FROM reasons GROUP BY rule"))
+    busiest = rows("SELECT user, count(*) FROM judged WHERE valid GROUP BY user ORDER BY 2 DESC, 1 LIMIT 1")
+    return Recount(
+        pairs=rows("SELECT count(*) FROM pairs")[0][0],
+        bans={user: day_name(day) for user, day in rows("SELECT user, since FROM bans")},
+        counts=counts,
+        minutes={(ad, minute): clicks for ad, minute, clicks in minutes},
+        last_minute=rows("SELECT max(minute) FROM judged")[0][0],
+        bot_clicks=dict(rows("SELECT user, count(*) FROM judged WHERE bot GROUP BY user")),
+        marked=marked,
+        rules={name: (marks.get(number, 0), reasons.get(number, 0)) for number, name in enumerate(rules)},
+        busiest=busiest[0] if busiest else None,
+        found=dict(rows(f"SELECT user, count(*) FROM judged WHERE user LIKE '%{SEARCHED}%' GROUP BY user")),
+    )
 
 
 def by_province(

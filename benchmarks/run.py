@@ -1,6 +1,7 @@
 """Runs each scenario's sides in turns. A side that fails is recorded as such, and the rest go on."""
 
 import gc
+import json
 import os
 import shutil
 import signal
@@ -8,18 +9,18 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from benchmarks.figures.tables import table
 from benchmarks.harness.rig import Figures, Rig
 from benchmarks.inputs import Cache
-from benchmarks.results import Runs, is_disturbed, rounded, store_result
-from benchmarks.scenarios import Scenario, Side
+from benchmarks.peers.release_2 import unpack_release_2
+from benchmarks.results import Runs, commit, is_disturbed, measure, result_text, store_runs
+from benchmarks.scenarios import PEERS, RELEASE_2, Scenario, Side
 from tests.support import Servers
 
 
@@ -27,7 +28,7 @@ class TimeLimitError(Exception):
     pass
 
 
-def run_scenarios(scenarios: Mapping[str, Scenario], cache: Cache, results: Path, slack: float) -> list[str]:
+def run_scenarios(scenarios: Mapping[str, Scenario], cache: Cache, slack: float, profile: bool) -> list[str]:
     """Gives the names of those that failed. Their logs are kept."""
     # Servers that tests share would bring other work with them.
     for server in ("KAFKA", "REDIS", "MYSQL"):
@@ -37,11 +38,15 @@ def run_scenarios(scenarios: Mapping[str, Scenario], cache: Cache, results: Path
     try:
         with Servers(folder / "servers") as servers:
             for name, scenario in scenarios.items():
-                click.echo(f"{name}: {scenario.title}")
-                rig = Rig(servers, folder / name, folder / "servers", Rig.patience_s * slack)
+                click.secho(f"{name}, at {commit()}", bold=True)
+                profiles = cache.folder / "profiles" / name if profile else None
+                rig = Rig(servers, folder / name, profiles=profiles, patience_s=Rig.patience_s * slack)
                 for runs in take_turns(scenario, cache, rig, slack):
-                    store_result(results, name, runs, cache.scale)
-                click.echo(table(scenario, runs))
+                    # A profiler slows the workers down.
+                    if not profile:
+                        store_runs(cache.folder / "results.json", name, scenario.rows, runs)
+                with (cache.folder / "runs.jsonl").open("a") as log:
+                    log.write(json.dumps({"scenario": name, "commit": commit(), "runs": runs}) + "\n")
                 if any("failed" in each[-1] for each in runs.values()):
                     failed.append(name)
     finally:
@@ -52,33 +57,47 @@ def run_scenarios(scenarios: Mapping[str, Scenario], cache: Cache, results: Path
 def take_turns(scenario: Scenario, cache: Cache, rig: Rig, slack: float) -> Iterator[Runs]:
     """Gives the runs so far after each whole turn."""
     prepared = {name: side.prepare(cache) for name, side in scenario.sides.items()}
+    sources = {RELEASE_2: unpack_release_2(cache)} if RELEASE_2 in scenario.sides else {}
     runs: Runs = {name: [] for name in scenario.sides}
-    for turn in range(scenario.runs):
-        for number, (name, side) in enumerate(scenario.sides.items()):
+    for turn in range(1, scenario.turns + 1):
+        for name, side in scenario.sides.items():
             if runs[name] and "failed" in runs[name][-1]:
                 continue
-            own, began_s = replace(rig, folder=rig.folder / f"side-{number}-run-{turn}"), time.monotonic()
+            own = replace(
+                rig,
+                folder=rig.folder / f"{name}-{turn}",
+                source=sources.get(name, rig.source),
+                profiles=rig.profiles / name if rig.profiles and name not in PEERS else None,
+            )
             own.folder.mkdir(parents=True)
-            figures = _attempt(side, prepared[name], own, slack * max(1, cache.scale))
+            runs[name].append(_attempt(name, side, prepared[name], own, slack * max(1, cache.scale)))
             # Closes the Kafka clients that a traceback holds on to.
             gc.collect()
-            runs[name].append(rounded(figures))
-            _tell(name, figures, time.monotonic() - began_s)
-            if "failed" in figures:
-                click.echo(f"  its logs are in {own.folder}")
-            else:
-                shutil.rmtree(own.folder)
+            _tell_rows(scenario, runs, name)
         yield runs
 
 
-def _attempt(side: Side, prepared: Any, rig: Rig, slack: float) -> Figures:
+def _attempt(name: str, side: Side, prepared: Any, rig: Rig, slack: float) -> Figures:
+    """A run that fails keeps the figures that it had checked by then."""
+    figures: Figures = {}
+    began_s = time.monotonic()
     try:
-        with _time_limit((3 * side.seconds + 60) * slack):
-            return side.run(rig, prepared)
+        with _time_limit((5 * side.seconds + 120) * slack), closing(side.run(rig, prepared)) as run:
+            for more in run:
+                rounded = {key: round(value, 3) for key, value in more.items()}
+                figures |= rounded
+                shown = ", ".join(f"{key} {value}" for key, value in rounded.items())
+                click.echo(f"  {name}, {time.monotonic() - began_s:.0f} s after launch: {shown}")
     except Exception as error:
         traceback.print_exc(limit=-3)
         causes = {TimeLimitError: "out of time", AssertionError: "check failed"}
-        return {"failed": causes.get(type(error), "error")}
+        figures["failed"] = causes.get(type(error), "error")
+        click.secho(f"  {name}: {figures['failed']}; its logs are in {rig.folder}", fg="red")
+    else:
+        shutil.rmtree(rig.folder)
+    if is_disturbed(figures):
+        click.secho("  other programs were using the CPU: stop them, and run this one again", fg="yellow")
+    return figures
 
 
 @contextmanager
@@ -94,9 +113,9 @@ def _time_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _tell(side: str, figures: Figures, seconds: float) -> None:
-    click.echo(
-        f"  {side} took {seconds:.0f} s: " + ", ".join(f"{k} {v}" for k, v in rounded(figures).items())
-    )
-    if is_disturbed(figures):
-        click.secho("  other programs were using the CPU: stop them, and run this one again", fg="yellow")
+def _tell_rows(scenario: Scenario, runs: Runs, side: str) -> None:
+    """Those to which this side's run has added a turn."""
+    for row in scenario.rows:
+        measured = measure(row, runs) if side in (row.side, row.over) else None
+        if measured and (turns := len(measured["turns"])) == len(runs[side]):
+            click.secho(f"= {row.label}: {result_text(row, measured)}, after turn {turns}", bold=True)

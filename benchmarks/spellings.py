@@ -1,13 +1,13 @@
-"""A line of the workloads in other formats, and a registry that serves their schemas."""
+"""The formats that a click is sent in, and a registry that serves their schemas."""
 
 import io
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import fastavro
 import orjson
 
-from benchmarks.inputs import Cache, Clicks
 from benchmarks.workloads import FIELDS, FURTHER_FIELDS
 from tests.support.json_server import JsonService
 from tests.support.registry import message_classes
@@ -33,57 +33,61 @@ class Registry(JsonService):
         return 200, _SCHEMAS[path.partition("?")[0]]
 
 
-def in_json(cache: Cache, clicks: Clicks) -> Clicks:
-    return cache.respelled(clicks, _json, click_fields=",".join(f"{name}={name}" for name in FURTHER_FIELDS))
+class Spelling(NamedTuple):
+    name: str
+    # DuckDB's expression for a click's record.
+    text: str
+    # What adflow must be told to read it.
+    settings: dict[str, str]
+    # Turns that text, which is then JSON, into the bytes of a registry's format.
+    frame: Callable[[bytes], bytes] | None = None
+    # DuckDB's condition for the clicks whose record adflow must reject.
+    is_bad: str = "false"
 
 
-def in_nested_json(cache: Cache, clicks: Clicks) -> Clicks:
-    paths = "user=context.user.id,ad=properties.ad.id,province=context.geo.province,city=context.geo.city"
-    return cache.respelled(clicks, _nested, click_fields=paths, click_where="event=click")
+def _json(fields: tuple[str, ...], **other: str) -> str:
+    values = {name: name for name in fields} | other
+    return f"to_json({{{', '.join(f'{name!r}: {value}' for name, value in values.items())}}})::TEXT"
 
 
-def in_avro(cache: Cache, clicks: Clicks) -> Clicks:
-    return cache.respelled(clicks, _avro, "hex")
-
-
-def in_protobuf(cache: Cache, clicks: Clicks) -> Clicks:
-    return cache.respelled(clicks, _protobuf, "hex")
-
-
-def _click(line: str) -> dict[str, Any]:
-    time_ms, *cells = line.split(",")
-    return dict(zip(FIELDS + FURTHER_FIELDS, (int(time_ms), *cells), strict=False))
-
-
-def _json(line: str) -> str:
-    return orjson.dumps(_click(line)).decode()
-
-
-def _nested(line: str) -> str:
-    """About 500 bytes."""
-    time_ms, province, city, user, ad = _click(line).values()
-    context = {
-        "user": {"id": user, "locale": "zh-CN", "returning": True},
-        "geo": {"country": "CN", "province": province, "city": city},
-        "device": {"type": "phone", "os": "Android 14", "screen": {"width": 1080, "height": 2400}},
-        "page": {"url": f"https://example.com/articles/{user}?from=feed", "title": "The news of the day"},
-        "library": {"name": "tracker", "version": "4.2.0"},
-    }
-    properties = {"ad": {"id": ad, "slot": "top", "size": [320, 50]}, "tags": ["sale", "autumn"]}
-    event = {"event": "click", "time": time_ms, "message_id": f"{time_ms}-{user}-{ad}"}
-    return orjson.dumps(event | {"context": context, "properties": properties}).decode()
-
-
-def _avro(line: str) -> str:
+def _avro(text: bytes) -> bytes:
     body = io.BytesIO()
-    fastavro.schemaless_writer(body, _PARSED_AVRO, _click(line))
-    return f"0000000001{body.getvalue().hex()}"
+    fastavro.schemaless_writer(body, _PARSED_AVRO, orjson.loads(text))
+    return b"\0\0\0\0\1" + body.getvalue()
 
 
-def _protobuf(line: str) -> str:
-    return f"000000000200{_message_class()(**_click(line)).SerializeToString().hex()}"
+def _protobuf(text: bytes) -> bytes:
+    return b"\0\0\0\0\2\0" + _message_class()(**orjson.loads(text)).SerializeToString()
 
 
 @cache
 def _message_class() -> Any:
     return message_classes({"click.proto": _PROTO})("Click")
+
+
+_ALL = FIELDS + FURTHER_FIELDS
+_BY_NAME = {"click_fields": ",".join(f"{name}={name}" for name in FURTHER_FIELDS)}
+_IS_BAD = "n % 100 = 99"
+# In turn: cut short, with a time that is none, and with no ad.
+_SOME_BAD = f"""CASE WHEN NOT {_IS_BAD} THEN {_json(_ALL)}
+    WHEN n // 100 % 3 = 0 THEN left({_json(_ALL)}, 80)
+    WHEN n // 100 % 3 = 1 THEN {_json(_ALL, time="'yesterday'")}
+    ELSE {_json(tuple(name for name in _ALL if name != "ad"))} END"""
+# About 500 bytes.
+_NESTED = """to_json({event: 'click', time: time, message_id: concat_ws('-', time, user, ad),
+    context: {
+        user: {id: user, locale: 'zh-CN', 'returning': true},
+        geo: {country: 'CN', province: province, city: city},
+        device: {type: 'phone', os: 'Android 14', screen: {width: 1080, height: 2400}},
+        page: {url: 'https://example.com/articles/' || user || '?from=feed', title: 'The news of the day'},
+        library: {name: 'tracker', version: '4.2.0'}},
+    properties: {ad: {id: ad, slot: 'top', size: [320, 50]}, tags: ['sale', 'autumn']}})::TEXT"""
+_PATHS = "user=context.user.id,ad=properties.ad.id,province=context.geo.province,city=context.geo.city"
+
+LINES = Spelling("lines", f"concat_ws(',', {', '.join(FIELDS)})", {})
+FULL_LINES = Spelling("full-lines", f"concat_ws(',', {', '.join(_ALL)})", {"click_fields": ",".join(_ALL)})
+JSON = Spelling("json", _json(_ALL), _BY_NAME)
+BAD_JSON = Spelling("bad-json", _SOME_BAD, _BY_NAME, is_bad=_IS_BAD)
+NESTED_JSON = Spelling("nested-json", _NESTED, {"click_fields": _PATHS, "click_where": "event=click"})
+AVRO = Spelling("avro", _json(FIELDS), {}, _avro)
+PROTOBUF = Spelling("protobuf", _json(FIELDS), {}, _protobuf)

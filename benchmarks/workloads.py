@@ -1,5 +1,8 @@
 """Seeded clicks, each workload as a query for DuckDB, and the rules that they are judged by."""
 
+import json
+from typing import Any
+
 START_MS = 1_790_000_000_000
 SPAN_MS = 2 * 3_600_000
 BILL_DAYS = 31
@@ -8,13 +11,50 @@ BILL_MONTH = "2026-08"
 FIELDS = ("time", "province", "city", "user", "ad")
 FURTHER_FIELDS = ("id", "ip", "agent", "publisher", "cost")
 
-RULES = {
-    "crawlers": 'kind = "match"\nwhere.agent.known_bot = true',
-    "repeat": 'kind = "repeat"\nby = ["user", "ad"]\nwithin = "10s"',
-    "burst": 'kind = "limit"\nby = ["user"]\nover = 20\nper = "1m"',
-    "crowded_ip": 'kind = "limit"\nby = ["ip"]\ndistinct = "user"\nover = 50\nper = "1h"',
-    "busy_publisher": 'kind = "limit"\nby = ["publisher"]\nover = 1000\nper = "1m"\nmode = "shadow"',
+# Each rule by name, with its keys as in a rules file.
+Rules = dict[str, dict[str, Any]]
+
+
+def repeat(by: str, seconds: int) -> dict[str, Any]:
+    return {"kind": "repeat", "by": by.split(), "within": f"{seconds}s"}
+
+
+def limit(by: str, over: int, minutes: int, **more: str) -> dict[str, Any]:
+    return {"kind": "limit", "by": by.split(), "over": over, "per": f"{minutes}m", **more}
+
+
+_CRAWLERS = {"crawlers": {"kind": "match", "where.agent.known_bot": True}}
+TWO_RULES = {"repeat": repeat("user ad", 10), "burst": limit("user", 20, 1)}
+FIVE_RULES = {
+    **_CRAWLERS,
+    **TWO_RULES,
+    "crowded_ip": limit("ip", 50, 60, distinct="user"),
+    "busy_publisher": limit("publisher", 1000, 1, mode="shadow"),
 }
+# What `what-if` tries. Every figure differs, so that the marks in force are of no use to it.
+EDITED_RULES = {
+    **_CRAWLERS,
+    "repeat": repeat("user ad", 30),
+    "burst": limit("user", 6, 5),
+    "crowded_ip": limit("ip", 40, 30, distinct="user"),
+    "busy_publisher": limit("publisher", 3000, 2, mode="shadow"),
+}
+
+
+def _fifty_rules() -> Rules:
+    rules = dict(FIVE_RULES)
+    for by in ("user", "ip", "user ad", "ip ad", "user publisher"):
+        name = by.replace(" ", "_")
+        for seconds in (1, 5, 60):
+            rules[f"{name}_{seconds}s"] = repeat(by, seconds)
+        for minutes in (2, 10, 30, 120):
+            rules[f"{name}_{minutes}m"] = limit(by, 10 + minutes, minutes)
+        for field in ("agent", "city"):
+            rules[f"{name}_{field}s"] = limit(by, 5, 60, distinct=field)
+    return rules
+
+
+FIFTY_RULES = _fifty_rules()
 
 _BILL_START_MS = 1_785_542_400_000
 # Odd, so that multiplying by it shuffles the numbers below 2**32 without repeating one.
@@ -28,8 +68,12 @@ _IP = """if(person % 100 = 7, '192.0.2.' || person // 100 % 10,
     concat_ws('.', 10, person // 65536 % 256, person // 256 % 256, person % 256))"""
 
 
-def rules_file(names: tuple[str, ...]) -> str:
-    return "".join(f"[rules.{name}]\n{RULES[name]}\n" for name in names)
+def rules_file(rules: Rules) -> str:
+    lines = []
+    for name, rule in rules.items():
+        lines.append(f"[rules.{name}]")
+        lines += [f"{key} = {json.dumps(value)}" for key, value in rule.items()]
+    return "\n".join(lines)
 
 
 def draw_macro(seed: int) -> str:
@@ -67,7 +111,7 @@ def month(count: int) -> str:
 
 def _clicks(count: int, user: str, ad: str, ip: str = _IP, time: str = "") -> str:
     return f"""
-        SELECT {time or f"{START_MS} + n * {SPAN_MS} // {count}"} AS time,
+        SELECT n, {time or f"{START_MS} + n * {SPAN_MS} // {count}"} AS time,
             '省' || place // 10 AS province, '市' || place AS city, person::TEXT AS user, ({ad})::TEXT AS ad,
             'c' || n AS id, {ip} AS ip,
             if(draw(n, 4) < 0.005, 'Mozilla/5.0 (compatible; Googlebot/2.1)',

@@ -2,25 +2,25 @@
 
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from benchmarks.figures.page import rewrite_page
-from benchmarks.figures.tables import table
+from benchmarks.harness.backlog import WARM_UP_LINES, Backlog
 from benchmarks.harness.drain import drain, settle
-from benchmarks.harness.rig import Rig
-from benchmarks.inputs import WARM_UP_LINES, Cache
+from benchmarks.harness.kafka import create_topics
+from benchmarks.harness.rig import ROOT, Rig
+from benchmarks.inputs import Cache, read_lines
 from benchmarks.recount import recount
-from benchmarks.results import read_results
+from benchmarks.results import measure, read_results, result_text, rewrite_page
 from benchmarks.run import take_turns
-from benchmarks.scenarios import Scenario, Side
-from benchmarks.scenarios.compare import compare_clicks
-from benchmarks.scenarios.workers import Workers
-from benchmarks.workloads import mixed
-from tests.support.waiting import TIMEOUT_S
+from benchmarks.scenarios import SCENARIOS, Row, Scenario, Side
+from benchmarks.scenarios.report import duckdb_report, prepare_file
+from benchmarks.scenarios.workers import ClickWorkers
+from benchmarks.spellings import BAD_JSON, JSON
+from benchmarks.workloads import FIVE_RULES, TWO_RULES, mixed
+from tests.support.waiting import TIMEOUT_S, until_equal
 
-ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "reference" / "performance.md"
 
 
 def swap_two(values):
@@ -30,27 +30,42 @@ def swap_two(values):
 
 
 def test_a_worker_is_timed_on_right_results_and_refused_on_wrong_ones(servers, tmp_path):
-    rig = Rig(servers, tmp_path, tmp_path, patience_s=TIMEOUT_S)
-    clicks = Cache(tmp_path).clicks(mixed, 6000)
+    rig = Rig(servers, tmp_path, patience_s=TIMEOUT_S)
+    clicks = Cache(tmp_path).clicks(mixed, 6000, FIVE_RULES, BAD_JSON, shuffled=True)
     right = clicks.expected
     assert right.bans
-    with rig.app(ban_threshold=clicks.threshold) as app:
-        engine = Workers(app, "click", compare_clicks)
-        figures = drain(rig, engine, clicks)
+    assert right.rejected == 60
+    with rig.app(**clicks.settings) as app:
+        figures = drain(rig, ClickWorkers(rig, app, rules=FIVE_RULES), clicks)
         assert figures["records"] == 6000 - WARM_UP_LINES
-        assert figures["per_s"] > 0
+        assert figures["cpu_s"] > 0
 
         for name, wrong in {
             "ledger": clicks.warm,
+            "rules": replace(right, rules=swap_two(right.rules)),
             "blacklist": replace(right, bans=right.bans | {"innocent": "2026-09-21"}),
             "counts": replace(right, counts=swap_two(right.counts)),
             "trend": replace(right, minutes=swap_two(right.minutes)),
         }.items():
             with pytest.raises(AssertionError, match=f"^{name}"):
-                settle(replace(rig, patience_s=0), engine, wrong)
+                settle(ClickWorkers(replace(rig, patience_s=0), app), wrong)
 
 
-def test_sides_run_in_turns_and_a_failed_one_has_no_figures(tmp_path):
+def test_a_backlog_holds_every_record_and_shows_only_the_warm_up_until_its_release(servers, tmp_path):
+    cache = Cache(tmp_path)
+    table = cache.table(mixed, 9002)
+    lines = [line.encode() for line in read_lines(cache.text(table, JSON))]
+    with Rig(servers, tmp_path).app() as app:
+        topic = app.topic("click")
+        create_topics(servers.kafka, [topic])
+        backlog = Backlog(servers.kafka, topic, cache.batches(table, JSON))
+        backlog.load()
+        assert sorted(app.topics.read(topic)) == lines[:WARM_UP_LINES]
+        backlog.release()
+        until_equal(lambda: sorted(app.topics.read(topic)), lines)
+
+
+def test_sides_run_in_turns_and_a_ratio_is_taken_within_each(tmp_path):
     order = []
 
     def side(name, *rates):
@@ -58,31 +73,45 @@ def test_sides_run_in_turns_and_a_failed_one_has_no_figures(tmp_path):
             order.append(name)
             rate = next(left)
             assert rate
-            return {"per_s": rate}
+            yield {"records": 1, "per_s": rate}
 
         return Side(1, lambda _: iter(rates), run)
 
     sides = {"a": side("a", 100, 400, 200), "b": side("b", 300, 400, 500), "c": side("c", 900, 0)}
-    scenario = Scenario("Three sides", sides)
-    *_, runs = take_turns(scenario, Cache(tmp_path), Rig(None, tmp_path, tmp_path), slack=1)
+    good, failed = (Row("", "per_s", side=name, over="a") for name in "bc")
+    *_, runs = take_turns(Scenario(sides, [good, failed]), Cache(tmp_path), Rig(None, tmp_path), slack=1)
     assert "".join(order) == "abcabcab"
-    assert table(scenario, runs).splitlines()[2:] == [
-        "| Records a second | 200 (100 to 400) | 400 (300 to 500) |  |",
-        "| Speed, against the first column |  | **2.50 ×** (1.00 to 3.00) |  |",
-        "| Failed |  |  | check failed |",
-    ]
+    assert result_text(good, measure(good, runs)) == "2.5 × (1.0–3.0)"
+    assert measure(failed, runs) is None
 
 
 def test_the_recount_marks_repeats_and_bursts_at_their_edges():
     lines = [f"{time_ms},P,repeats,u,1" for time_ms in (0, 10_000, 20_001)]
     lines += [f"{ad},P,{clicks},{clicks},{ad}" for clicks in (20, 21) for ad in range(clicks)]
-    counts = recount(lambda: lines, 100, ("repeat", "burst")).counts
+    counts = recount(lambda: lines, 100, TWO_RULES).counts
     valid = [sum(n for key, (_, n) in counts.items() if key[2] == city) for city in ("repeats", "20", "21")]
     assert valid == [2, 20, 0]
 
 
+@pytest.mark.parametrize("with_rules", [False, True])
+def test_the_query_that_a_report_is_raced_against_gives_the_recount(tmp_path, with_rules):
+    file = prepare_file(Cache(tmp_path), 6000, with_rules=with_rules)
+    [figures] = duckdb_report(Rig(None, tmp_path), file)
+    assert figures["records"] == 6000
+
+
+def test_the_page_shows_a_figure_only_for_what_was_measured(tmp_path):
+    page = shutil.copy(PAGE, tmp_path / PAGE.name)
+    alone = {"adflow": [{"records": 2_000_000, "per_s": 123_456, "cpu_s_per_million": 12.5}]}
+    measured = {"per_s of adflow": measure(SCENARIOS["daily"].rows[0], alone)}
+    measured["per_s of adflow"] |= {"machine": "a laptop", "commit": "abc1234"}
+    rewrite_page(page, {"daily": measured})
+    rows = [line for line in page.read_text("utf-8").splitlines() if line.count("|") == 6][2:]
+    assert rows[0].endswith("|123,456 a second|2|1|abc1234|")
+    assert all("|Not measured|" in row for row in rows[1:])
+
+
 def test_the_page_shows_the_stored_results(tmp_path):
-    page = ROOT / "docs" / "reference" / "performance.md"
-    copy = shutil.copy(page, tmp_path / page.name)
+    copy = shutil.copy(PAGE, tmp_path / PAGE.name)
     rewrite_page(copy, read_results(ROOT / "benchmarks" / "results.json"))
-    assert copy.read_text("utf-8") == page.read_text("utf-8"), 'run: make bench ARGS="--publish"'
+    assert copy.read_text("utf-8") == PAGE.read_text("utf-8"), 'run: make bench ARGS="--publish"'

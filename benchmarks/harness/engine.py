@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Set
 from typing import Any, Protocol
 
+from benchmarks.harness.watch import Sample, Watch
+
 
 class Engine(Protocol):
     input_topic: str
-    # The topic whose keys name the ad of each count.
-    counts_topic: str
 
     def launch(self) -> None:
         """Start the processes, without waiting."""
@@ -18,11 +18,8 @@ class Engine(Protocol):
     def pids(self) -> list[int]:
         """Raises RuntimeError if a process has ended."""
 
-    def progress(self) -> object:
-        """Changes whenever results are committed. It is asked for often, so it must be cheap."""
-
-    def check(self, expected: Any) -> None:
-        """Raises AssertionError unless the committed results are complete and right."""
+    def wait(self, expected: Any, watch: Watch) -> Sample:
+        """Give the sample at which the results were complete. Raises AssertionError if they stay wrong."""
 
 
 def require_equal(what: str, got: Any, expected: Any) -> None:

@@ -35,7 +35,8 @@ class Admin:
 def create_topics(address: str, topics: list[str]) -> None:
     """Create those that are missing, and wait until all can be used."""
     for topic in topics:
-        Topics(address).create(topic, PARTITIONS)
+        # A cached batch bears the time of its making, by which Kafka would soon delete it.
+        Topics(address).create(topic, PARTITIONS, {"message.timestamp.type": "LogAppendTime"})
     deadline_s = time.monotonic() + TIMEOUT_S
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Samples an engine's progress, CPU and memory on a thread. Linux only."""
+"""Samples an engine's CPU and memory from /proc."""
 
 import re
 import threading
@@ -25,14 +25,16 @@ class Sample(NamedTuple):
     foreign_cpu_s: float
     # The highest that each of the engine's processes has ever been, summed.
     peak_mib: float
+    # The highest that any one of them has been.
+    worker_peak_mib: float
 
 
 class Watch:
-    """`samples` grows until the `with` block ends, and its last is from after that."""
+    """Call `sample` for one reading. In a `with` block, a thread adds readings to `samples` until it ends."""
 
-    def __init__(self, pids: Iterable[int], progress: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, pids: Iterable[int]) -> None:
         self._roots = [psutil.Process(pid) for pid in pids]
-        self._progress = progress
+        self.progress: Callable[[], object] = lambda: None
         self._self = psutil.Process()
         self._servers = [child for child in self._self.children() if child not in self._roots]
         self._engine = list(self._roots)
@@ -42,7 +44,7 @@ class Watch:
         self._peak_mib: dict[psutil.Process, float] = {}
         self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(1)
-        self.samples = [self._sample()]
+        self.samples = [self.sample()]
 
     def __enter__(self) -> Self:
         self._sampling = self._pool.submit(self._keep_sampling)
@@ -68,11 +70,11 @@ class Watch:
 
     def _keep_sampling(self) -> None:
         while not self._stop.wait(_INTERVAL_S):
-            self.samples.append(self._sample())
-        self.samples.append(self._sample())
+            self.samples.append(self.sample())
+        self.samples.append(self.sample())
 
-    def _sample(self) -> Sample:
-        progress, now_s = self._progress(), time.monotonic()
+    def sample(self) -> Sample:
+        progress, now_s = self.progress(), time.monotonic()
         if now_s - self._found_at_s > _FIND_CHILDREN_S:
             self._found_at_s = now_s
             with suppress(psutil.NoSuchProcess):
@@ -85,7 +87,8 @@ class Watch:
         engine, servers, own = map(self._read_cpu_s, (self._engine, self._servers, [self._self]))
         machine = psutil.cpu_times()
         foreign = machine.user + machine.nice + machine.system - engine - servers - own
-        return Sample(now_s, progress, engine, servers, foreign, sum(self._peak_mib.values()))
+        peaks = self._peak_mib.values()
+        return Sample(now_s, progress, engine, servers, foreign, sum(peaks), max(peaks, default=0))
 
     def _read_cpu_s(self, processes: list[psutil.Process]) -> float:
         for process in processes:
@@ -103,4 +106,5 @@ def usage(first: Sample, last: Sample) -> dict[str, float]:
         "server_cpu_s": last.server_cpu_s - first.server_cpu_s,
         "foreign_cores": max(0, last.foreign_cpu_s - first.foreign_cpu_s) / seconds,
         "peak_mib": last.peak_mib,
+        "worker_peak_mib": last.worker_peak_mib,
     }

@@ -1,160 +1,210 @@
-"""Every scenario, in the order in which they run and are shown."""
+"""Every scenario with its rows of the results table, in the order in which they run and are shown."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks.harness.rig import Figures, Rig
-from benchmarks.inputs import Cache, Clicks
-from benchmarks.peers.catalog import FLINK, PEERS, Peer
-from benchmarks.scenarios import other_jobs
+from benchmarks.inputs import Cache, Workload
+from benchmarks.peers.flink import build_flink
+from benchmarks.scenarios import other_jobs, steady
 from benchmarks.scenarios.answers import answer_times, prepare_answers
 from benchmarks.scenarios.backup import backup_and_restore
 from benchmarks.scenarios.bill import bill_time, prepare_bill
-from benchmarks.scenarios.handover import handover_pauses
-from benchmarks.scenarios.rates import adflow_rate, framed_rate, peer_rate, release_1_rate, unpack_release_1
-from benchmarks.scenarios.report import ADFLOW, DUCKDB, report_rate
-from benchmarks.scenarios.steady import idle, prepare_traffic, redis_latency
-from benchmarks.spellings import in_avro, in_json, in_nested_json, in_protobuf
-from benchmarks.workloads import RULES, lone_bot, lone_ip, mixed, strangers
+from benchmarks.scenarios.clicks import big_day, click_rate, flink_rate, prepare_what_if, what_if
+from benchmarks.scenarios.report import adflow_report, duckdb_report, prepare_file
+from benchmarks.spellings import AVRO, BAD_JSON, FULL_LINES, JSON, NESTED_JSON, PROTOBUF, Spelling
+from benchmarks.workloads import FIFTY_RULES, FIVE_RULES, TWO_RULES, lone_bot, lone_ip, mixed, strangers
 
-_Input = Callable[[Cache], Clicks]
+# A side of this name runs on release 2's code.
+RELEASE_2 = "release-2"
+PEERS = ("flink", "duckdb", RELEASE_2)
+
+_Prepare = Callable[[Cache], Any]
+_CPU = "cpu_s_per_million"
+_MILLION = 1_000_000
 
 
 class Side(NamedTuple):
-    # About how long one run takes on two idle cores.
+    # A guess at one run's time on two idle cores, from which its time limit follows.
     seconds: int
     # Makes what `run` is given, or finds it in the cache.
-    prepare: Callable[[Cache], Any]
-    run: Callable[[Rig, Any], Figures]
+    prepare: _Prepare
+    # Gives figures as it gets them, and only those whose results it has checked.
+    run: Callable[[Rig, Any], Iterator[Figures]]
+    # Whether it runs only when the command line names it.
+    optional: bool = False
+
+
+class Row(NamedTuple):
+    """A side's figure or, with `over`, that figure divided by another side's in the same turn."""
+
+    label: str
+    figure: str
+    unit: str = "×"
+    side: str = "adflow"
+    over: str | None = None
 
 
 class Scenario(NamedTuple):
-    """Its sides run in turns. Each of the `ratios` is a figure of a side, over that of an earlier one."""
+    """Its sides run in turns."""
 
-    title: str
     sides: Mapping[str, Side]
-    runs: int = 3
-    ratios: tuple[str, ...] = ("per_s",)
-    # How many of the sides, from the first, the later ones are compared with.
-    bases: int = 1
+    rows: list[Row]
+    turns: int = 3
 
 
-def _clicks(workload: Callable[[int], str], millions: float, *rules: str, further: bool = False) -> _Input:
-    return lambda cache: cache.clicks(workload, round(millions * 1_000_000), rules, further=further)
+def _clicks(workload: Workload, millions: float, *more: Any, **options: bool) -> _Prepare:
+    return lambda cache: cache.clicks(workload, millions * _MILLION, *more, **options)
 
 
-def _spelled(spell: Callable[[Cache, Clicks], Clicks], clicks: _Input) -> _Input:
-    return lambda cache: spell(cache, clicks(cache))
+def _less(prepare: _Prepare) -> _Prepare:
+    """The same input in the size that a slow peer gets."""
+    return lambda cache: prepare(Cache(cache.folder, cache.scale * cache.peer_share))
 
 
-def _peer(peer: Peer, clicks: _Input) -> Callable[[Cache], Any]:
-    return lambda cache: (peer, peer.build(cache.folder), clicks(cache))
+def _against_flink(seconds: int, clicks: _Prepare) -> dict[str, Side]:
+    return {
+        "flink": Side(seconds, lambda cache: (build_flink(cache), clicks(cache)), flink_rate),
+        "adflow": Side(35, clicks, click_rate),
+        RELEASE_2: Side(seconds, clicks, click_rate, optional=True),
+    }
 
 
-def _release_1(clicks: _Input) -> Callable[[Cache], Any]:
-    return lambda cache: (unpack_release_1(cache), clicks(cache))
+def _gain(label: str) -> Row:
+    return Row(f"{label}: speed by CPU against release 2", _CPU, side=RELEASE_2, over="adflow")
 
 
-def _against_flink(seconds: int, clicks: _Input) -> dict[str, Side]:
-    flink = Side(seconds * 3 // 2, _peer(FLINK, clicks), peer_rate)
-    return {FLINK.title: flink, "adflow, 2 workers": Side(seconds, clicks, _on_two)}
+def _five_rules(label: str, spelling: Spelling, *rows: Row, shuffled: bool = False) -> Scenario:
+    clicks = _clicks(mixed, 2, FIVE_RULES, spelling, shuffled=shuffled)
+    sides = {"adflow": Side(30, clicks, click_rate), RELEASE_2: Side(40, _less(clicks), click_rate)}
+    return Scenario(sides, [*rows, _gain(label)])
 
 
-def _with_rules(seconds: int, *rules: str) -> Side:
-    return Side(seconds, _spelled(in_json, _clicks(mixed, 1, *rules, further=True)), _on_two)
+def _format(label: str, spelling: Spelling) -> Scenario:
+    clicks = _clicks(mixed, 1, {}, spelling)
+    sides = {"adflow": Side(15, clicks, click_rate), RELEASE_2: Side(28, clicks, click_rate)}
+    return Scenario(sides, [_gain(label)])
 
 
-def _growth(title: str, seconds: int, workload: Callable[[int], str], millions: int, *rules: str) -> Scenario:
-    tenth, whole = (_clicks(workload, n, *rules, further=bool(rules)) for n in (millions / 10, millions))
-    sides = {"A tenth": Side(seconds // 9, tenth, adflow_rate), "Whole": Side(seconds, whole, adflow_rate)}
-    return Scenario(f"One worker: {title}", sides, 1, ("cpu_s", "peak_mib"))
+def _report(label: str, seconds: int, *, with_rules: bool) -> Scenario:
+    file = partial(prepare_file, count=5 * _MILLION, with_rules=with_rules)
+    sides = {
+        "duckdb": Side(seconds, file, duckdb_report),
+        "adflow": Side(2 * seconds, file, adflow_report),
+        RELEASE_2: Side(15 * seconds, _less(file), adflow_report, optional=True),
+    }
+    return Scenario(sides, [Row(f"{label}: speed by CPU against DuckDB", _CPU, side="duckdb", over="adflow")])
 
 
-def _alone(title: str, *side: Any) -> Scenario:
-    return Scenario(title, {"adflow": Side(*side)}, 1)
+def _growth(
+    label: str, workload: Workload, millions: int, *rows: Row, run: Any = click_rate, shuffled: bool = False
+) -> Scenario:
+    sides = {}
+    for name, size in {"tenth": millions / 10, "adflow": millions}.items():
+        clicks = _clicks(workload, size, FIVE_RULES, FULL_LINES, shuffled=shuffled)
+        sides[name] = Side(round(12 + 9 * size), clicks, run)
+    return Scenario(sides, [Row(f"CPU for ten times the clicks: {label}", "cpu_s", over="tenth"), *rows], 1)
 
 
-_on_two = partial(adflow_rate, workers=2)
-_with_outputs = partial(_on_two, sinks=True)
-_small, _usual, _large, _long = (_clicks(mixed, millions) for millions in (1, 2, 5, 10))
+def _alone(side: Side, *rows: Row) -> Scenario:
+    """Release 2 does the same on request."""
+    return Scenario({"adflow": side, RELEASE_2: side._replace(optional=True)}, list(rows), 1)
+
+
+_plain = _clicks(mixed, 10)
 _pairs = _clicks(strangers, 20)
-_BY_USER = ("crawlers", "repeat", "burst")
+_latency = Side(55, steady.prepare_traffic, steady.latency)
 
 SCENARIOS = {
+    "daily": _five_rules(
+        "The same",
+        JSON,
+        Row("JSON, every field, five rules", "per_s", "a second"),
+        Row("The same: CPU a click", _CPU, "µs"),
+    ),
+    "shuffled": _five_rules("Shuffled", JSON, shuffled=True),
+    "bad": _five_rules("1% bad records", BAD_JSON),
     "flink": Scenario(
-        "Against Flink",
-        _against_flink(110, _long) | {"With Redis and MariaDB": Side(140, _long, _with_outputs)},
-        bases=2,
+        _against_flink(95, _plain)
+        | {"outputs": Side(50, _plain, partial(click_rate, redis=True, mysql=True))},
+        [
+            Row("Plain lines, no rules", "per_s", "a second"),
+            Row("No rules: speed against Flink", "per_s", over="flink"),
+            Row("With Redis and MariaDB: against Flink without", "per_s", side="outputs", over="flink"),
+        ],
     ),
     "flink-rules": Scenario(
-        "Against Flink, with a repeat rule and a burst rule",
-        _against_flink(160, _clicks(mixed, 10, "repeat", "burst")),
+        _against_flink(155, _clicks(mixed, 10, TWO_RULES)),
+        [Row("Repeat and burst rules: speed against Flink", "per_s", over="flink")],
     ),
-    "daily": Scenario(
-        "Two workers: against release 1, and with outputs",
-        {
-            "No outputs": Side(30, _usual, _on_two),
-            "Release 1, no outputs": Side(32, _release_1(_usual), partial(release_1_rate, workers=2)),
-            "Redis and MariaDB": Side(42, _usual, _with_outputs),
-        },
+    "nested": _format("Nested JSON", NESTED_JSON),
+    "avro": _format("Avro", AVRO),
+    "protobuf": _format("Protobuf", PROTOBUF),
+    "report": _report("`report clicks`", 5, with_rules=False),
+    "report-rules": _report("With five rules", 10, with_rules=True),
+    "what-if": Scenario(
+        {"adflow": Side(16, prepare_what_if, what_if), RELEASE_2: Side(80, prepare_what_if, what_if)},
+        [
+            Row("`what-if --rules`: speed against release 2", "what_if_s", side=RELEASE_2, over="adflow"),
+            _gain("Five rules, equal inputs"),
+        ],
     ),
-    "report": Scenario(
-        "A file, against DuckDB",
-        {
-            "DuckDB": Side(5, _large, partial(report_rate, command=DUCKDB)),
-            "`adflow report clicks`": Side(35, _large, partial(report_rate, command=ADFLOW)),
-        },
-        ratios=("per_cpu_s",),
+    "big-day": _growth(
+        "a big day",
+        mixed,
+        20,
+        Row("That day: a worker's memory", "worker_peak_mib", "MiB"),
+        Row("That day: `blacklist why`", "why_s", "s"),
+        Row("That day: a ban in Redis", "ban_s", "s"),
+        Row("That day: a search for users", "search_s", "s"),
+        run=big_day,
     ),
-    "formats": Scenario(
-        "One worker: formats",
-        {
-            "Plain lines": Side(22, _small, adflow_rate),
-            "Release 1, plain lines": Side(24, _release_1(_small), release_1_rate),
-            "Nested JSON": Side(30, _spelled(in_nested_json, _small), adflow_rate),
-            "Avro": Side(30, _spelled(in_avro, _small), framed_rate),
-            "Protobuf": Side(30, _spelled(in_protobuf, _small), framed_rate),
-        },
+    "big-shuffled": _growth("shuffled", mixed, 20, shuffled=True),
+    "one-user": _growth("one user", lone_bot, 5),
+    "one-ip": _growth("one IP", lone_ip, 5),
+    "fifty-rules": _alone(
+        Side(70, _clicks(mixed, 1, FIFTY_RULES, FULL_LINES), click_rate),
+        Row("50 rules, a backlog: a worker's memory", "worker_peak_mib", "MiB"),
     ),
-    "rules": Scenario(
-        "Two workers: rules, on JSON with every field",
-        {
-            "No rules": _with_rules(28),
-            "Rules by user": _with_rules(35, *_BY_USER),
-            "With an IP rule too": _with_rules(45, *_BY_USER, "crowded_ip"),
-        },
+    "latency": Scenario(
+        {"adflow": _latency, RELEASE_2: _latency},
+        [
+            Row("Click to Redis at 1,000 a second: median", "latency_p50_ms", "ms"),
+            Row("The same: p99", "latency_p99_ms", "ms"),
+            Row("The same: one worker's CPU", "core_percent", "%"),
+            Row("The same: pause when another joins", "join_pause_s", "s"),
+        ],
+        1,
     ),
-    "latency": _alone("From a click to Redis, with rules", 315, prepare_traffic, redis_latency),
-    "bill": _alone("A month's bill", 150, prepare_bill, bill_time),
-    "pairs": _growth("a new user with each click", 420, strangers, 20),
-    "one-user": _growth("one user's clicks, with rules", 400, lone_bot, 5, *RULES),
-    "one-ip": _growth("one IP's clicks, with rules", 400, lone_ip, 5, *RULES),
-    "big-day": _growth("a day with rules, half of it from one publisher", 2400, mixed, 20, *RULES),
-    "backup": _alone("Backup and restore", 800, _pairs, backup_and_restore),
-    "handover": _alone("Pauses when workers change", 800, _pairs, handover_pauses),
-    "standby": Scenario(
-        "Two workers: what a standby costs",
-        {"None": Side(30, _usual, _on_two), "One": Side(35, _usual, partial(_on_two, standbys=1))},
+    "handover": _alone(
+        Side(200, _pairs, steady.handover), Row("Pause after a kill, with a standby", "kill_pause_s", "s")
     ),
-    "idle": _alone("An idle worker", 35, _clicks(mixed, 0.02), idle),
-    "answers": _alone("Answer times", 70, prepare_answers, answer_times),
-    "searches": _alone("Searches", 20, other_jobs.prepare_searches, other_jobs.search_rate),
-    "enrichment": _alone("Events to enrich", 60, other_jobs.prepare_enrichment, other_jobs.enrichment_rate),
-    "sessions": _alone("Session actions", 75, other_jobs.prepare_sessions, other_jobs.session_rate),
-    # The slow peers get fewer clicks, so there is no ratio.
-    "peers": Scenario(
-        "Beside other stream processors",
-        {
-            "adflow, 1 worker": Side(45, _usual, partial(adflow_rate, latency=True)),
-            "adflow, 2 workers": Side(35, _usual, partial(_on_two, latency=True)),
-            **{
-                p.title: Side(
-                    p.seconds, _peer(p, _clicks(mixed, p.millions)), partial(peer_rate, latency=True)
-                )
-                for p in PEERS
-            },
-        },
-        ratios=(),
+    "backup": _alone(
+        Side(200, _pairs, backup_and_restore),
+        Row("Backup", "backup_s", "s"),
+        Row("Restore", "restore_s", "s"),
+        Row("Their memory", "peak_mib", "MiB"),
+    ),
+    "bill": _alone(Side(100, prepare_bill, bill_time), Row("A month's bill, 100,000 ads", "bill_s", "s")),
+    "answers": _alone(
+        Side(40, prepare_answers, answer_times),
+        Row("Top ads under a backlog: p95", "backlog_top_ads_p95_ms", "ms"),
+    ),
+    "idle": _alone(
+        Side(35, _clicks(mixed, 0.02), steady.idle), Row("An idle worker's CPU", "core_percent", "%")
+    ),
+    "searches": _alone(
+        Side(20, other_jobs.prepare_searches, other_jobs.search_rate), Row("Searches", "per_s", "a second")
+    ),
+    "enrichment": _alone(
+        Side(60, other_jobs.prepare_enrichment, other_jobs.enrichment_rate),
+        Row("Events to enrich", "per_s", "a second"),
+        Row("Loading a resource file", "file_s", "s"),
+    ),
+    "sessions": _alone(
+        Side(75, other_jobs.prepare_sessions, other_jobs.session_rate),
+        Row("Session actions", "per_s", "a second"),
+        Row("A task over all sessions", "all_task_s", "s"),
     ),
 }

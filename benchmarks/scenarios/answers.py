@@ -2,18 +2,19 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness.backlog import Backlog
 from benchmarks.harness.drain import drain, settle
 from benchmarks.harness.engine import require_equal
-from benchmarks.harness.latency import percentiles
 from benchmarks.harness.rig import Figures, Rig
+from benchmarks.harness.traffic import percentiles
 from benchmarks.inputs import Cache, Clicks
 from benchmarks.recount import MINUTE_MS, Recount
-from benchmarks.scenarios.compare import compare_clicks, compare_top
-from benchmarks.scenarios.workers import Workers
+from benchmarks.scenarios.compare import compare_top
+from benchmarks.scenarios.workers import ClickWorkers
 from benchmarks.workloads import mixed
 from tests.support import Worker
 
@@ -23,7 +24,7 @@ _PAUSE_S = 0.05
 
 class Prepared(NamedTuple):
     stored: Clicks
-    more: Clicks
+    more: Path
     both: Recount
 
 
@@ -58,26 +59,26 @@ class _Questions:
 
 
 def prepare_answers(cache: Cache) -> Prepared:
-    stored, more = cache.clicks(mixed, 2_000_000), cache.clicks(mixed, 1_000_000, seed=2)
-    return Prepared(stored, more, cache.recount([stored.file, more.file], stored.threshold))
+    stored, more = cache.clicks(mixed, 2_000_000), cache.table(mixed, cache.scaled(2_000_000), seed=2)
+    return Prepared(stored, cache.batches(more), cache.recount([stored.table, more], stored.threshold, {}))
 
 
-def answer_times(rig: Rig, prepared: Prepared) -> Figures:
+def answer_times(rig: Rig, prepared: Prepared) -> Iterator[Figures]:
     stored, more, both = prepared
     with rig.app(ban_threshold=stored.threshold) as app:
-        engine = Workers(app, "click", compare_clicks)
+        engine = ClickWorkers(rig, app)
         foreign_cores = drain(rig, engine, stored)["foreign_cores"]
         questions = _Questions(engine.first, stored.expected)
         idle = questions.time("idle", lambda turns: turns < _IDLE_TURNS)
         _compare(questions, stored.expected)
 
-        backlog = Backlog(rig.servers.kafka, engine.input_topic, more.file, warm_up_lines=0)
+        backlog = Backlog(rig.servers.kafka, engine.input_topic, more, warm_up_lines=0)
         backlog.load()
         backlog.release()
-        total = stored.records + more.records
+        total = both.ledger()["read"]
         busy = questions.time("backlog", lambda _: engine.first.get("/api/ledger")["ledger"]["read"] < total)
-        settle(rig, engine, both)
-        return {"records": stored.records, "foreign_cores": foreign_cores} | idle | busy
+        settle(engine, both)
+        yield {"records": stored.records, "foreign_cores": foreign_cores} | idle | busy
 
 
 def _compare(questions: _Questions, expected: Recount) -> None:

@@ -13,6 +13,7 @@ from tests.support import App, Worker
 def compare_clicks(worker: Worker, expected: Recount) -> None:
     """Every number of the click job, as the API gives it."""
     compare_ledger(worker.get("/api/ledger")["ledger"], expected)
+    compare_rules(worker.get("/api/rules"), expected)
     paths = {"blacklist": "/api/blacklist", "counts": "/api/counts", "top": "/api/top-ads"}
     lists = {key: [row for page in _pages(worker, path) for row in page[key]] for key, path in paths.items()}
     compare_lists(lists, expected)
@@ -24,8 +25,15 @@ def compare_clicks(worker: Worker, expected: Recount) -> None:
 
 
 def compare_ledger(ledger: dict[str, int], expected: Recount) -> None:
-    """Release 1 has neither `skipped` nor `duplicate`."""
-    require_equal("ledger", {"skipped": 0, "duplicate": 0} | ledger, expected.ledger())
+    due = expected.ledger()
+    require_equal("ledger", {name: ledger[name] for name in due}, due)
+
+
+def compare_rules(answer: dict[str, Any], expected: Recount) -> None:
+    """Each rule's figures, which are all that shows of a rule in shadow."""
+    rules = {row["rule"]: (row["marked"], row["invalid"]) for row in answer.get("rules", ())}
+    rules.pop("blacklist", None)
+    require_equal("rules", rules, expected.rules)
 
 
 def compare_lists(answer: dict[str, Any], expected: Recount) -> None:
@@ -46,6 +54,7 @@ def compare_top(answer: dict[str, Any], expected: Recount) -> None:
 
 
 def compare_outputs(app: App, expected: Recount) -> None:
+    """Redis, and MySQL if the app has it."""
     top = expected.top()
     in_redis = {
         (day, province): [next(iter(entry.items())) for entry in json.loads(ads)]
@@ -54,6 +63,8 @@ def compare_outputs(app: App, expected: Recount) -> None:
     }
     require_equal("top ads in Redis", in_redis, top)
     require_equal("bans in Redis", app.redis.smembers(f"{app.redis_prefix}ads:blacklist"), set(expected.bans))
+    if not app.mysql_url:
+        return
     require_equal(
         "black_list", {user for (user,) in app.sql("SELECT userid FROM black_list")}, set(expected.bans)
     )

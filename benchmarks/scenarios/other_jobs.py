@@ -2,17 +2,18 @@
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.harness.backlog import WARM_UP_LINES
 from benchmarks.harness.drain import drain, load, release
 from benchmarks.harness.engine import require_equal
 from benchmarks.harness.kafka import PARTITIONS, create_topics
 from benchmarks.harness.rig import Figures, Rig
 from benchmarks.harness.watch import Watch
-from benchmarks.inputs import WARM_UP_LINES, Cache, Input, read_lines, warm_up_lines
-from benchmarks.scenarios.workers import Workers, records_read
+from benchmarks.inputs import Cache, Input, read_lines, warm_up_lines
+from benchmarks.scenarios.workers import JobWorker, records_read
 from benchmarks.workloads import START_MS
 from tests.jobs.enrichment.workload import as_rejoin, measurements, rejoin, resource_files
 from tests.jobs.searches import workload as keywords
@@ -33,7 +34,7 @@ class Expected(NamedTuple):
 
 def _input(cache: Cache, file: Path, count: int, recount: Callable[[Any], Any]) -> Input:
     warm, whole = cache.value(file.stem, lambda: (recount(warm_up_lines(file)), recount(read_lines(file))))
-    return Input(file, count, Expected(WARM_UP_LINES, warm), Expected(count, whole))
+    return Input(cache.batches_of(file), count, Expected(WARM_UP_LINES, warm), Expected(count, whole))
 
 
 def prepare_searches(cache: Cache) -> Input:
@@ -42,13 +43,13 @@ def prepare_searches(cache: Cache) -> Input:
     return _input(cache, cache.file(f"searches-{count}", lambda: lines), count, keywords.recount)
 
 
-def search_rate(rig: Rig, searches: Input) -> Figures:
+def search_rate(rig: Rig, searches: Input) -> Iterator[Figures]:
     def compare(worker: Worker, expected: Expected) -> None:
         require_equal("searches read", records_read(worker), expected.read)
         require_equal("keywords", keywords.as_recount(worker.get("/api/keywords")), expected.results)
 
     with rig.app() as app:
-        return drain(rig, Workers(app, "search", compare), searches)
+        yield drain(rig, JobWorker(rig, app, "search", compare), searches)
 
 
 def prepare_enrichment(cache: Cache) -> tuple[Path, Input]:
@@ -64,7 +65,7 @@ def prepare_enrichment(cache: Cache) -> tuple[Path, Input]:
     return rows, _input(cache, file, count, lambda lines: rejoin(lines, {_RESOURCE_FILE: read_lines(rows)}))
 
 
-def enrichment_rate(rig: Rig, prepared: tuple[Path, Input]) -> Figures:
+def enrichment_rate(rig: Rig, prepared: tuple[Path, Input]) -> Iterator[Figures]:
     rows, events = prepared
     folder = rig.folder / "resources"
     folder.mkdir(parents=True)
@@ -76,7 +77,7 @@ def enrichment_rate(rig: Rig, prepared: tuple[Path, Input]) -> Figures:
             require_equal("events that have left", left["matched"] + left["unmatched"], expected.read)
             require_equal("enriched", as_rejoin(app.topics.read(app.topic("enriched"))), expected.results)
 
-        engine = Workers(app, "measurement", compare)
+        engine = JobWorker(rig, app, "measurement", compare)
         create_topics(rig.servers.kafka, [engine.input_topic])
         engine.launch()
         engine.wait_ready()
@@ -85,7 +86,7 @@ def enrichment_rate(rig: Rig, prepared: tuple[Path, Input]) -> Figures:
         Path(draft).rename(folder / _RESOURCE_FILE)
         until(lambda: engine.first.get("/api/enrichment")["enrichment"]["files"] == loaded, what="the file")
         file_s = time.monotonic() - put_s
-        return release(rig, engine, load(rig, engine, events), events) | {"file_s": file_s}
+        yield release(engine, load(rig, engine, events), events) | {"file_s": file_s}
 
 
 def prepare_sessions(cache: Cache) -> tuple[Input, list[str], dict[str, Any]]:
@@ -102,11 +103,11 @@ def prepare_sessions(cache: Cache) -> tuple[Input, list[str], dict[str, Any]]:
 
     file = cache.file(f"actions-{count}", lambda: (action.line() for action in actions()))
     records, answers = cache.value(file.stem, recount)
-    given = Input(file, records, WARM_UP_LINES + len(profiles), records + len(profiles))
+    given = Input(cache.batches_of(file), records, WARM_UP_LINES + len(profiles), records + len(profiles))
     return given, [profile.line() for profile in profiles], answers
 
 
-def session_rate(rig: Rig, prepared: tuple[Input, list[str], dict[str, Any]]) -> Figures:
+def session_rate(rig: Rig, prepared: tuple[Input, list[str], dict[str, Any]]) -> Iterator[Figures]:
     """The tasks' answers are what checks the stored sessions."""
     actions, profiles, answers = prepared
 
@@ -115,7 +116,7 @@ def session_rate(rig: Rig, prepared: tuple[Input, list[str], dict[str, Any]]) ->
 
     with rig.app() as app:
         app.send_lines("user", profiles, PARTITIONS)
-        engine = Workers(app, "action", compare)
+        engine = JobWorker(rig, app, "action", compare)
         figures = drain(rig, engine, actions) | {"sessions": answers["all"]["sessions"]}
         with Watch(engine.pids()) as watch:
             for name, task in _TASKS.items():
@@ -123,4 +124,4 @@ def session_rate(rig: Rig, prepared: tuple[Input, list[str], dict[str, Any]]) ->
                 answer = engine.first.post("/api/sessions", task)
                 figures[f"{name}_task_s"] = time.monotonic() - asked_s
                 require_equal(f"the task over {name} sessions", sessions.counted(answer), answers[name])
-        return figures | {"peak_mib": watch.samples[-1].peak_mib}
+        yield figures | {"peak_mib": watch.samples[-1].peak_mib}

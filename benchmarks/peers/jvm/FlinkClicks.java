@@ -205,7 +205,7 @@ public class FlinkClicks {
 
     private static Configuration configuration(Run run) {
         Map<String, String> options = new HashMap<>(Map.of(
-            "execution.checkpointing.interval", run.pace() + " ms",
+            "execution.checkpointing.interval", "5 s",
             "execution.checkpointing.dir", "file://" + run.folder() + "/checkpoints",
             "execution.checkpointing.incremental", "true",
             "state.backend.type", "rocksdb",

@@ -1,5 +1,5 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
-  <!-- The engines' libraries clash, so each is a profile: mvn -P flink -Dinto=FOLDER compile -->
+  <!-- Build it with: mvn -Dinto=FOLDER compile -->
   <modelVersion>4.0.0</modelVersion>
   <groupId>adflow.benchmarks</groupId>
   <artifactId>peers</artifactId>
@@ -9,81 +9,40 @@
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
     <flink>2.2.1</flink>
-    <spark>4.3.0</spark>
   </properties>
 
-  <profiles>
-    <profile>
-      <id>flink</id>
-      <properties><main>FlinkClicks</main></properties>
-      <dependencies>
-        <dependency>
-          <groupId>org.apache.flink</groupId>
-          <artifactId>flink-clients</artifactId>
-          <version>${flink}</version>
-        </dependency>
-        <dependency>
-          <groupId>org.apache.flink</groupId>
-          <artifactId>flink-streaming-java</artifactId>
-          <version>${flink}</version>
-        </dependency>
-        <dependency>
-          <groupId>org.apache.flink</groupId>
-          <artifactId>flink-statebackend-rocksdb</artifactId>
-          <version>${flink}</version>
-        </dependency>
-        <dependency>
-          <groupId>org.apache.flink</groupId>
-          <artifactId>flink-connector-base</artifactId>
-          <version>${flink}</version>
-        </dependency>
-        <dependency>
-          <groupId>org.apache.flink</groupId>
-          <artifactId>flink-connector-kafka</artifactId>
-          <version>5.0.0-2.2</version>
-        </dependency>
-        <dependency>
-          <groupId>org.slf4j</groupId>
-          <artifactId>slf4j-simple</artifactId>
-          <version>1.7.36</version>
-        </dependency>
-      </dependencies>
-    </profile>
-
-    <profile>
-      <id>kafka-streams</id>
-      <properties><main>StreamsClicks</main></properties>
-      <dependencies>
-        <dependency>
-          <groupId>org.apache.kafka</groupId>
-          <artifactId>kafka-streams</artifactId>
-          <version>4.4.0</version>
-        </dependency>
-        <dependency>
-          <groupId>org.slf4j</groupId>
-          <artifactId>slf4j-simple</artifactId>
-          <version>1.7.36</version>
-        </dependency>
-      </dependencies>
-    </profile>
-
-    <profile>
-      <id>spark</id>
-      <properties><main>SparkClicks</main></properties>
-      <dependencies>
-        <dependency>
-          <groupId>org.apache.spark</groupId>
-          <artifactId>spark-sql_2.13</artifactId>
-          <version>${spark}</version>
-        </dependency>
-        <dependency>
-          <groupId>org.apache.spark</groupId>
-          <artifactId>spark-sql-kafka-0-10_2.13</artifactId>
-          <version>${spark}</version>
-        </dependency>
-      </dependencies>
-    </profile>
-  </profiles>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-clients</artifactId>
+      <version>${flink}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-streaming-java</artifactId>
+      <version>${flink}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-statebackend-rocksdb</artifactId>
+      <version>${flink}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-connector-base</artifactId>
+      <version>${flink}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-connector-kafka</artifactId>
+      <version>5.0.0-2.2</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
 
   <build>
     <directory>${into}</directory>
@@ -94,12 +53,6 @@
         <version>3.13.0</version>
         <configuration>
           <proc>none</proc>
-          <includes>
-            <include>Click.java</include>
-            <include>Podium.java</include>
-            <include>Run.java</include>
-            <include>${main}.java</include>
-          </includes>
         </configuration>
       </plugin>
       <plugin>

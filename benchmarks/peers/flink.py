@@ -1,6 +1,6 @@
-"""A running peer, and the check of what it wrote.
+"""The Flink job: its build, its process, and the check of what it wrote.
 
-A job writes JSON under comma-joined keys, in which a day and a minute count from the epoch:
+It writes JSON under comma-joined keys, in which a day and a minute count from the epoch:
 
     ID-bans      user                   the day
     ID-counts    day,province,city,ad   [gross, valid]
@@ -13,32 +13,60 @@ import secrets
 import subprocess
 from collections import Counter
 from contextlib import closing
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, Self
 
 import orjson
 
+from adflow.local.kafka import find_java
+from adflow.supervisor.process import MissingProgramError, find_program
+from benchmarks.harness.drain import wait_at_rest
 from benchmarks.harness.engine import require_equal
 from benchmarks.harness.kafka import PARTITIONS, Admin, Tail, create_topics
 from benchmarks.harness.rig import Rig
-from benchmarks.inputs import Clicks
-from benchmarks.peers.catalog import Peer
+from benchmarks.harness.watch import Sample, Watch
+from benchmarks.inputs import Cache, Clicks
 from benchmarks.recount import Recount, by_province, day_name
 from tests.support.topics import Topics
 
 _KINDS = ("bans", "counts", "minutes", "top")
 _LEAST_MARKED = 0.9
+_SOURCES = Path(__file__).parent / "jvm"
+_OPENED = ("java.lang", "java.lang.invoke", "java.net", "java.nio", "java.util", "sun.nio.ch")
+_JAVA_OPTIONS = (
+    "-Xmx2g",
+    "-XX:+UseParallelGC",
+    "-Dfile.encoding=UTF-8",
+    # The run's own folder: a killed engine leaves its files behind.
+    "-Djava.io.tmpdir=.",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED),
+)
 
 
-class PeerEngine:
-    def __init__(self, rig: Rig, peer: Peer, command: list[str], clicks: Clicks) -> None:
+def build_flink(cache: Cache) -> list[str]:
+    """Build the job unless these sources are built already, and give the command that runs it."""
+    into = cache.folder / "peers" / "flink"
+    sources = b"".join(file.read_bytes() for file in sorted(_SOURCES.glob("*.*")))
+    stamp = into / f"built-{sha256(sources).hexdigest()[:16]}"
+    if not stamp.exists():
+        if not (maven := find_program("mvn")):
+            raise MissingProgramError("Flink needs Maven and a JDK: apt install maven default-jdk-headless")
+        command = [maven, "-B", "-q", "-f", _SOURCES / "pom.xml", f"-Dinto={into}", "clean", "compile"]
+        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, timeout=1200)
+        stamp.touch()
+    return [find_java(), *_JAVA_OPTIONS, "-cp", f"{into}/classes:{into}/dependency/*", "FlinkClicks"]
+
+
+class Flink:
+    def __init__(self, rig: Rig, command: list[str], clicks: Clicks) -> None:
         self._id = f"p{secrets.token_hex(5)}"
         self.input_topic = f"{self._id}-input"
-        self.counts_topic = f"{self._id}-counts"
         self._rig = rig
         self._command = command
         self._admin = Admin(rig.servers.kafka)
         self._outputs = [f"{self._id}-{kind}" for kind in _KINDS]
-        self._shuffles = [f"{self._id}-{name}" for name in peer.shuffles]
         self._process: subprocess.Popen[bytes] | None = None
         self._variables = {
             "KAFKA": rig.servers.kafka,
@@ -47,7 +75,6 @@ class PeerEngine:
             "FOLDER": rig.folder / "state",
             "THRESHOLD": clicks.threshold,
             "RULES": ",".join(clicks.rules),
-            "PACE": peer.pace,
         }
         # The last value of each key, by topic, as far as `_read_to`.
         self._values: dict[str, dict[bytes, bytes]] = {topic: {} for topic in self._outputs}
@@ -64,14 +91,14 @@ class PeerEngine:
         topics.delete([name for name in topics.names() if self._id in name])
 
     def launch(self) -> None:
-        create_topics(self._rig.servers.kafka, self._outputs + self._shuffles)
+        create_topics(self._rig.servers.kafka, self._outputs)
         (self._rig.folder / "state").mkdir(parents=True)
         env = os.environ | {f"PEER_{name}": str(value) for name, value in self._variables.items()}
-        with (self._rig.folder / "peer.log").open("wb") as log:
+        with (self._rig.folder / "flink.log").open("wb") as log:
             self._process = subprocess.Popen(
                 self._command,
                 cwd=self._rig.folder,
-                env=env | {"SPARK_LOCAL_IP": "127.0.0.1"},
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -84,19 +111,22 @@ class PeerEngine:
 
     def pids(self) -> list[int]:
         if self._process is None or self._process.poll() is not None:
-            raise RuntimeError("the peer has ended")
+            raise RuntimeError("Flink has ended")
         return [self._process.pid]
+
+    def wait(self, expected: Recount, watch: Watch) -> Sample:
+        return wait_at_rest(self._rig, self, watch, lambda: self._compare(expected))
 
     def progress(self) -> object:
         return self._admin.committed_ends(self._outputs)
 
-    def check(self, expected: Recount) -> None:
+    def _compare(self, expected: Recount) -> None:
         with closing(Tail(self._rig.servers.kafka, self._read_to)) as tail:
             for record in tail.to_end():
                 topic = record.topic()
                 self._values[topic][record.key()] = record.value()
                 self._read_to[topic, record.partition()] = record.offset() + 1
-        require_equal("keys of counts", len(self._values[self.counts_topic]), len(expected.counts))
+        require_equal("keys of counts", len(self._values[f"{self._id}-counts"]), len(expected.counts))
         tables = (
             {key.decode(): orjson.loads(value) for key, value in self._values[topic].items()}
             for topic in self._outputs
@@ -111,7 +141,7 @@ def _check(
     minutes: dict[str, int],
     top: dict[str, Any],
 ) -> None:
-    """A peer takes no click back, and which of a bot's clicks came before its ban is a matter of timing.
+    """The job takes no click back, and which of a bot's clicks came before its ban is a matter of timing.
 
     So its valid clicks are only bounded by the recount's, and must agree among its own outputs.
     """
@@ -143,14 +173,14 @@ def _check_minutes(expected: Recount, minutes: dict[str, int], valid_by_ad: Coun
         by_ad[key.partition(",")[0]] += clicks
     require_equal("sum of the minutes", +by_ad, +valid_by_ad)
     if expected.marked:
-        # Of two clicks, a peer marks the second to arrive, which may lie in the minute before.
+        # Of two clicks, the job marks the second to arrive, which may lie in the minute before.
         return
     for (ad, minute), least in expected.minutes.items():
         require_equal(f"ad {ad} in minute {minute}", min(least, minutes.get(f"{ad},{minute}", 0)), least)
 
 
 def _check_marks(expected: Recount, tallies: dict[Any, Any]) -> None:
-    """A click that arrives between two others can make a repeat of one that a peer has let through."""
+    """A click that arrives between two others can make a repeat of one that the job has let through."""
     found, due = (
         sum(counts[key][0] - counts[key][1] for key in expected.marked)
         for counts in (tallies, expected.counts)

@@ -1,1 +1,0 @@
-"""Turns the results into the tables of docs/reference/performance.md."""
