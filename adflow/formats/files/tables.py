@@ -37,14 +37,18 @@ def read_tables(
     """`layout` says which sheets and columns are wanted. Raises UserError, also while blocks are read."""
     check_encoding(encoding)
     for part in open_parts(path, on_progress):
-        if part.kind == "workbook":
-            yield from _wanted_sheets(part, layout)
-        elif part.kind == "text":
-            separators = [each for each in layout.parser.splitter.options if len(each) == 1]
-            yield Table(part.name, "lines", _text_blocks(part, encoding, separators), part.fields)
-        else:
-            runs = read_avro(part) if part.kind == "Avro" else read_parquet(part, layout.needed_keys)
-            yield Table(part.name, "objects", _object_blocks(runs), part.fields)
+        yield from tables_of(part, layout, encoding)
+
+
+def tables_of(part: Part, layout: Layout, encoding: str) -> Iterator[Table]:
+    if part.kind == "workbook":
+        yield from _wanted_sheets(part, layout)
+    elif part.kind == "text":
+        separators = [each for each in layout.parser.splitter.options if len(each) == 1]
+        yield Table(part.name, "lines", _text_blocks(part, encoding, separators), part.fields)
+    else:
+        runs = read_avro(part) if part.kind == "Avro" else read_parquet(part, layout.needed_keys)
+        yield Table(part.name, "objects", _object_blocks(runs), part.fields)
 
 
 def _text_blocks(part: Part, encoding: str, separators: list[str]) -> Iterator[Block]:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 from adflow.engine.days.dates import name_days
 from adflow.formats.mapping import Mapping
-from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.rules.judging import sees_format_1
 from adflow.jobs.clicks.rules.model import Rule, RuleFile
 from adflow.jobs.clicks.schema import CLICK
@@ -44,5 +43,3 @@ def _doubts(rule: Rule, mapped: Collection[str], mapping: str) -> Iterator[str]:
             argument.values() if test == "in_ranges" else argument
         ):
             yield f"has an empty list for {field}.{test}, which no click passes"
-        elif test == "in" and field in ("province", "city", "publisher") and UNKNOWN in argument:
-            yield f"lists {UNKNOWN}, but a click with no {field} passes only {field}.missing = true"

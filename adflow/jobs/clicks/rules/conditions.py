@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from adflow.errors import UserError
+from adflow.formats.files.lists import at_line, read_column
 from adflow.formats.rejects import quote
 from adflow.jobs.clicks.rules import limits, patterns
-from adflow.jobs.clicks.rules.lists import read_ranges, read_values
 from adflow.jobs.clicks.rules.model import FieldTest, RuleFile
-from adflow.jobs.clicks.rules.ranges import count_ranges, merge, parse_range
+from adflow.jobs.clicks.rules.ranges import count_ranges, merge, parse_range, read_ranges
 from adflow.jobs.clicks.rules.source import KeyPath, Source, WrongKeyError, not_one_of
 from adflow.jobs.clicks.rules.values import read_field, read_listed
 
@@ -77,7 +77,7 @@ class Conditions:
             return self._stored_list(value, field, test)
         else:
             self._spend(0, len(text.encode(errors="replace")))
-            items = read_values(value, text, field, read) if test == "in" else read_ranges(value, text)
+            items = _read_values(value, text, field) if test == "in" else read_ranges(value, text)
         items = list(islice(items, self._items_left + 1))
         self._spend(len(items), 0)
         return sorted(set(items)) if test == "in" else merge(items)
@@ -148,3 +148,12 @@ def checked(path: KeyPath, read: Callable[[Any], T], value: Any, item: object = 
 
 def _each(path: KeyPath, read: Callable[[Any], T], items: list[Any]) -> Iterator[T]:
     return (checked(path, read, item, item) for item in items)
+
+
+def _read_values(name: str, text: str, field: str) -> Iterator[str]:
+    """A row whose cell is empty, as in an export with clicks that have no such field, lists nothing."""
+    for row, value in read_column(name, text, field):
+        if value:
+            with at_line(name, row.number):
+                listed = read_listed(field, value)
+            yield listed

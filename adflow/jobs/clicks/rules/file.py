@@ -12,7 +12,7 @@ from adflow.jobs.clicks.rules.source import KeyPath, Source, WrongKeyError, not_
 
 # A name becomes a reason in tables, a label of a metric and a part of a URL.
 _NAME = re.compile(r"[^\W_][\w-]{0,63}")
-_RESERVED_NAMES = (BLACKLIST, "valid")
+_RESERVED_NAMES = (BLACKLIST, "resent", "valid")
 _COMMON_KEYS = ("kind", "mode", "where", "unless", "from", "to")
 # Each kind's own keys. One that is required has an example.
 _OWN_KEYS: dict[str, dict[str, str | None]] = {
