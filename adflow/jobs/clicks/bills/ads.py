@@ -1,45 +1,58 @@
-"""The ads file: each ad's name, campaign, advertiser and price, from a day on."""
+"""The ads file: each ad's name, campaign, advertiser and price, from a first day and up to a last one."""
 
 import logging
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, date, time, timedelta
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
 from adflow.errors import UserError
-from adflow.formats.files import name_of, read_whole
-from adflow.formats.rejects import quote
+from adflow.formats.cells import Cells, as_text, has_bad_bytes
+from adflow.formats.files import name_of
+from adflow.formats.files.lines import wrong_encoding
+from adflow.formats.files.sections import Section, read_sections
+from adflow.formats.files.tables import read_tables
+from adflow.formats.files.warnings import formatted
+from adflow.formats.further import currency_of, decimal_mark, is_doubtful, parse_amount, unit_of
+from adflow.formats.mapping import fold
+from adflow.formats.objects import parse_json
+from adflow.formats.records import Layout
+from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Field, Schema
+from adflow.formats.times import EARLIEST_MS, EPOCH, MILLISECOND, match_pattern, only_order, parse_time
+from adflow.settings import Settings
 
 log = logging.getLogger(__name__)
 
 MAX_ROWS = 500_000
 
-_SCHEMA = Schema(
-    "ads",
-    (
-        Field("ad", aliases=("ad_id", "advid")),
-        Field("name", "text", required=False, aliases=("ad_name",), is_free_text=True),
-        Field("campaign", "text", required=False, aliases=("campaign_id", "campaign_name")),
-        Field("advertiser", "text", required=False, aliases=("advertiser_id", "advertiser_name")),
-        Field("cpc", "amount", required=False, aliases=("price", "cost_per_click")),
-        Field(
-            "from",
-            "time",
-            required=False,
-            aliases=("from_day", "valid_from", "start_date"),
-            is_often_empty=True,
-        ),
-    ),
-    # Names hold blanks.
-    separators="\t,;",
-)
-# A price may be set ahead, so the file is read as if at this time. A row with no `from` is given it too.
-_FAR_AHEAD = datetime(2200, 1, 1, tzinfo=UTC)
+_ALIASES = {
+    "name": "ad_name",
+    "campaign": "campaign_id campaign_name",
+    "advertiser": "advertiser_id advertiser_name",
+    "cpc": "price cost_per_click price_per_click cpc_micros price_micros cpc_cents price_cents",
+    "from": "from_day from_date date_from valid_from effective_from start start_date start_day first_day",
+    "to": "to_day to_date date_to valid_to effective_to end end_date end_day last_day until valid_until",
+    "currency": "currency_code ccy",
+}
+# Prices and days are first read as text, since the whole file decides what 1.200 and 01/03/2026 mean.
+_FIELDS = [Field(name, "text", required=False, aliases=(*each.split(),)) for name, each in _ALIASES.items()]
+# Names hold blanks, so a blank is no separator.
+_SCHEMA = Schema("ads", (Field("ad", aliases=("ad_id", "advid")), *_FIELDS), separators="\t,;")
+_ADVICE = "the columns are ad, and any of name, campaign, advertiser, cpc, currency, from and to"
+
+# What a column that is not read may say about the prices.
+_CURRENCY = re.compile(r"USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|INR|BRL|KRW|HKD|SGD|MXN|SEK|PLN|[$€£¥]")
+_UNIT_NAME = re.compile(r"(?!adunit).*(unit|per|basis|model|type|method|pricing|billing|quantity)s?")
+_OTHER_UNIT = re.compile(r"[ev]?cpm|cp[ailvd]|(per|pro)?(1000|1k|thousand|mille).*|cents|micros")
+_SLASHED_DATE = re.compile(r"(\d\d?)[-/](\d\d?)[-/]\d{4}")
+
 _read_when_saved_at: dict[Path, int | None] = {}
 
 
@@ -74,24 +87,49 @@ class Ads:
 NO_ADS = Ads({})
 
 
-def read_ads(path: str | Path, *, encoding: str = "utf-8") -> Ads:
-    """One bad line raises UserError."""
+class _Line(NamedTuple):
+    where: str
+    # By field. An empty cell is left out.
+    cells: dict[str, str]
+    # The unit that the name of the price's column gives, and the decimal mark that the format implies.
+    unit: str
+    mark: str | None
+
+
+class _Period(NamedTuple):
+    # "" for a row that has no first day, or no last day.
+    first_day: str
+    last_day: str
+    terms: Terms
+
+
+def read_ads(path: str | Path, *, encoding: str = "utf-8", time_format: str | None = None) -> Ads:
+    """One bad line raises UserError. `time_format` reads the dates that the file itself leaves in doubt."""
     _read_when_saved_at[Path(path)] = _saved_at(Path(path))
-    rows: dict[tuple[str, str], Terms] = {}
-    for where, ad, day, terms in _read_rows(path, encoding):
-        if rows.setdefault((ad, day), terms) != terms:
-            start = f"from {day}" if day else "with no `from`"
+    lines = _read_lines(path, encoding)
+    mark = decimal_mark(line.cells["cpc"] for line in lines if "cpc" in line.cells)
+    day_of = _DayReader(lines, time_format)
+    by_ad: dict[str, dict[str, _Period]] = {}
+    for line in lines:
+        ad, cell = line.cells["ad"], line.cells.get
+        terms = Terms(cell("advertiser"), cell("campaign"), cell("name"), _price(line, mark))
+        period = _Period(day_of(line, "from"), day_of(line, "to"), terms)
+        if period.last_day and period.last_day < period.first_day:
+            raise UserError(f"{line.where}: to, {period.last_day}, is before from, {period.first_day}")
+        if by_ad.setdefault(ad, {}).setdefault(period.first_day, period) != period:
+            start = f"from {period.first_day}" if period.first_day else "with no `from`"
             raise UserError(
-                f"{where}: the ad {quote(ad)} already has another row {start}; keep one, or give each its day"
+                f"{line.where}: the ad {quote(ad)} already has another row {start}; keep one, or give each "
+                "its first day"
             )
-        if len(rows) > MAX_ROWS:
-            raise UserError(f"{name_of(path)} has over {MAX_ROWS:,} rows; drop those of final days")
-    if not rows:
-        raise UserError(f"{name_of(path)} lists no ad")
-    named = {ad for (ad, _), terms in rows.items() if terms.advertiser}
-    for ad in [ad for (ad, _), terms in rows.items() if ad in named and not terms.advertiser][:1]:
-        log.warning("%s: a row of the ad %s has no advertiser; no row inherits one", name_of(path), quote(ad))
-    return Ads(rows)
+    for doubt in formatted(Field("ad"), list(by_ad)[:200]):
+        log.warning("%s: %s", name_of(path), doubt)
+    for ad, periods in by_ad.items():
+        if len({period.terms.advertiser is None for period in periods.values()}) > 1:
+            doubt = f"a row of the ad {quote(ad)} has no advertiser; no row inherits one"
+            log.warning("%s: %s", name_of(path), doubt)
+            break
+    return Ads({(ad, day): terms for ad, periods in by_ad.items() for day, terms in _changes(periods)})
 
 
 def has_changed(path: Path) -> bool:
@@ -103,13 +141,165 @@ def _saved_at(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.exists() else None
 
 
-def _read_rows(path: str | Path, encoding: str) -> Iterator[tuple[str, str, str, Terms]]:
-    now_ms = int(_FAR_AHEAD.timestamp()) * 1000
-    advice = "the columns are ad, and any of name, campaign, advertiser, cpc and from"
-    for where, row in read_whole(path, _SCHEMA, advice, encoding=encoding, now_ms=now_ms, needs_header=True):
-        ad, name, campaign, advertiser, cpc, from_ms = row
-        start = datetime.fromtimestamp(from_ms / 1000, UTC)
-        if start.time() != datetime.min.time():
-            raise UserError(f"{where}: from: a price holds for whole days; write a day such as 2020-08-15")
-        day = "" if start == _FAR_AHEAD else start.date().isoformat()
-        yield where, ad, day, Terms(advertiser, campaign, name, cpc)
+def _changes(periods: dict[str, _Period]) -> Iterator[tuple[str, Terms]]:
+    """Each day on which an ad's terms may change, with the terms from then on.
+
+    When a row ends, an earlier one that names a later last day holds again. If there is none, the ad keeps
+    its names and has no price.
+    """
+    for period in periods.values():
+        yield period.first_day, period.terms
+        if period.last_day in ("", date.max.isoformat()):
+            continue
+        day = (date.fromisoformat(period.last_day) + timedelta(days=1)).isoformat()
+        if day in periods:
+            continue
+        started = [periods[first] for first in sorted(periods) if first < day]
+        if started[-1].last_day:
+            running = [each.terms for each in started if each.last_day >= day]
+            yield day, running[-1] if running else started[-1].terms._replace(cpc=None)
+
+
+def _price(line: _Line, mark: str | None) -> str | None:
+    if (text := line.cells.get("cpc")) is None:
+        return None
+    mark = "." if line.mark == "." else mark or line.mark
+    try:
+        return parse_amount(text, mark, line.unit)
+    except RejectError as error:
+        doubt = f"{quote(text)} could have decimals or thousands; write it as 1200 or as 1.20"
+        raise UserError(f"{line.where}: cpc: {doubt if is_doubtful(text) else error}") from None
+
+
+class _DayReader:
+    """Reads 01/03/2026 in the order that the file's other dates prove, or else in the time format's."""
+
+    def __init__(self, lines: list[_Line], time_format: str | None) -> None:
+        self._orders: set[str] = set()
+        for line in lines:
+            for field in ("from", "to"):
+                match = _SLASHED_DATE.match(line.cells.get(field, ""))
+                if match and max(int(match[1]), int(match[2])) > 12:
+                    self._orders.add("%d" if int(match[1]) > 12 else "%m")
+        self._patterns = []
+        if time_format and not self._orders:
+            # The format of the clicks' times usually has a time of day, which these dates lack.
+            self._patterns = [time_format, re.sub("[T, ]*%[HI].*", "", time_format)]
+
+    def __call__(self, line: _Line, field: str) -> str:
+        if (text := line.cells.get(field)) is None:
+            return ""
+        where = f"{line.where}: {field}"
+        try:
+            matches = filter(None, (match_pattern(text, UTC, pattern) for pattern in self._patterns))
+            time_ms = next(matches, None) or parse_time(text, UTC, order=self._month_and_day)
+            moment = EPOCH + time_ms * MILLISECOND
+        except (RejectError, OverflowError) as error:
+            raise UserError(f"{where}: {error}") from None
+        if time_ms < EARLIEST_MS:
+            raise UserError(f"{where}: {quote(text)} is no date from 2000 on; write one such as 2020-08-15")
+        if moment.time() != time.min and not (field == "to" and moment.time() >= time(23, 59)):
+            raise UserError(f"{where}: a price holds for whole days; write a day such as 2020-08-15")
+        return moment.date().isoformat()
+
+    def _month_and_day(self, text: str, first: int, second: int) -> tuple[int, int]:
+        if len(self._orders) > 1:
+            raise RejectError("ambiguous", "some dates have the day first and some the month; use 2020-08-15")
+        if not self._orders:
+            return only_order(text, first, second)
+        return (second, first) if "%d" in self._orders else (first, second)
+
+
+def _read_lines(path: str | Path, encoding: str) -> list[_Line]:
+    settings = Settings.model_construct(nulls=())
+    new_layout, reader = partial(Layout, _SCHEMA, settings), Cells(_SCHEMA, settings)
+    lines: list[_Line] = []
+    unread: dict[str, None] = {}
+    currencies: dict[bool, str] = {}
+    columns_of: dict[tuple[str, ...], list[tuple[Field, str]]] = {}
+    for table in read_tables(path, new_layout(), encoding):
+        for section, block in read_sections(table, new_layout, encoding, 0):
+            for number, record in zip(block.numbers, block.records, strict=True):
+                if isinstance(record, str) and has_bad_bytes(record):
+                    raise wrong_encoding(table.name, encoding)
+                where = f"{table.name}, line {number}"
+                try:
+                    row = table.fields | _named_cells(section, record)
+                    if (names := tuple(row)) not in columns_of:
+                        found = zip(_SCHEMA.fields, section.layout.parser.mapping.find(names), strict=True)
+                        columns_of[names] = [(field, names[at]) for field, at in found if at is not None]
+                    line = _take_line(where, row, columns_of[names], reader)
+                    _check_money(line, row, currencies)
+                except ValueError as error:
+                    raise UserError(f"{where}: {error}") from None
+                if section.header and section.header.separator == ";":
+                    line = line._replace(mark="either")
+                lines.append(line)
+                unread |= dict.fromkeys(filter(None, row))
+            if len(lines) > MAX_ROWS:
+                raise UserError(f"{name_of(path)} has over {MAX_ROWS:,} rows; drop those of final days")
+    if not lines:
+        raise UserError(f"{name_of(path)} lists no ad")
+    if unread:
+        log.warning("%s: not read: %s; %s", name_of(path), ", ".join(map(quote, list(unread)[:50])), _ADVICE)
+    return lines
+
+
+def _named_cells(section: Section, record: Any) -> dict[str, Any]:
+    """Raises ValueError."""
+    if not section.is_delimited(record):
+        return dict(parse_json(record) if isinstance(record, str) else record)
+    if not section.header:
+        raise ValueError(f"no header comes before it; {_ADVICE}")
+    names, cells = section.header.names, section.cells(record)
+    if "".join(cells[len(names) :]).strip():
+        raise ValueError("it has more cells than the header; quote a value that holds the separator")
+    row: dict[str, str] = {}
+    for name, cell in zip(names, cells, strict=False):
+        if row.setdefault(name, cell) != cell and name:
+            raise ValueError(f"two columns are named {quote(name)}, and differ; keep one")
+    return row
+
+
+def _take_line(where: str, row: dict[str, Any], columns: list[tuple[Field, str]], reader: Cells) -> _Line:
+    """Takes the cells that are read out of `row`. Raises ValueError."""
+    cells, unit, mark = {}, "", None
+    for field, name in columns:
+        cell = row.pop(name)
+        if field.name == "cpc":
+            unit, mark = unit_of(name), None if isinstance(cell, str) else "."
+        try:
+            if value := as_text(cell) if field.name == "cpc" else reader.read(field, cell, 0):
+                cells[field.name] = value
+        except RejectError as error:
+            raise ValueError(f"{field.name}: {error}") from None
+    if "ad" not in cells:
+        raise ValueError(f"it has no column ad; {_ADVICE}")
+    return _Line(where, cells, unit, mark)
+
+
+def _check_money(line: _Line, unread: dict[str, Any], currencies: dict[bool, str]) -> None:
+    """Raises ValueError unless the price is for one click, and in the currency of the lines before it."""
+    signs = {"cpc": currency_of(line.cells.get("cpc", "")), "currency": line.cells.get("currency", "")}
+    for name, cell in unread.items():
+        if isinstance(cell, dict | list) or not (text := as_text(cell)):
+            continue
+        is_instead = unit_of(name) == "per_thousand" and "cpc" not in line.cells
+        is_unit = _UNIT_NAME.fullmatch(fold(name)) and _OTHER_UNIT.fullmatch(fold(text))
+        if is_instead or is_unit:
+            raise ValueError(
+                f"{quote(name)} is {quote(text)}, which is a price per thousand or in another unit; adflow "
+                "bills clicks, so give the price of one click as cpc"
+            )
+        if _CURRENCY.fullmatch(text) or "currency" in fold(name):
+            signs[name] = text
+    for name, sign in signs.items():
+        if not sign or "cpc" not in line.cells:
+            continue
+        # A sign such as $ stands for several currencies, so it is compared only with other signs.
+        currency = currency_of(f"{sign.upper()}1") or sign.upper()
+        if (first := currencies.setdefault(currency.isalpha(), currency)) != currency:
+            raise ValueError(
+                f"{name}: the currency is {quote(currency)} here and {quote(first)} before; a bill adds its "
+                "amounts up, so convert the prices to one currency"
+            )
