@@ -97,7 +97,7 @@ def why(client: Client, form: Form, user: str) -> None:
 def ban(client: Client, user: str, as_json: bool, **body: str | None) -> None:
     """Ban a user, and take back their clicks on the open days.
 
-    This replaces the day of an earlier `ban`, so a later day restores the clicks in between.
+    A user who is banned from an earlier day keeps that day, unless --day gives another.
     """
     _command(client, "ban", user, body, as_json)
 
@@ -137,7 +137,7 @@ def import_(client: Client, file: str, column: str | None, encoding: str, as_jso
 
     FILE has one user a line, or a column headed `user`. An export of `blacklist list --csv` brings each
     user's day, unless --day is given. A user who is already banned keeps their ban day, so importing a list
-    again changes nothing.
+    again changes nothing. Allowed users are skipped and named.
     """
     users = read_ban_list(file, encoding=encoding, column=column)
     if not users:
