@@ -33,8 +33,6 @@ class Field:
     recurs: bool = False
     # People type the value, as they do a keyword, so "null" and "None" are words and not missing values.
     is_free_text: bool = False
-    # A time that is left out on purpose, as the start of a price is. A file's reader does not warn of it.
-    is_often_empty: bool = False
     # How one source writes the value, as its mapping or its names say. For a time: "local" if a number counts
     # the wall clock, or "utc" if no other zone is given. For an amount: "micros", "cents" or "per_thousand".
     unit: str = ""

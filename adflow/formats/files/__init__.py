@@ -6,6 +6,6 @@ their columns and parses them.
 
 from adflow.formats.files.ban_list import read_ban_list
 from adflow.formats.files.opening import name_of
-from adflow.formats.files.reader import FileChunk, read_areas, read_file, read_text, read_whole
+from adflow.formats.files.reader import FileChunk, read_areas, read_file, read_text
 
-__all__ = ["FileChunk", "name_of", "read_areas", "read_ban_list", "read_file", "read_text", "read_whole"]
+__all__ = ["FileChunk", "name_of", "read_areas", "read_ban_list", "read_file", "read_text"]

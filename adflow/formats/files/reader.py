@@ -3,7 +3,7 @@
 import logging
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -18,7 +18,7 @@ from adflow.formats.files.tables import read_tables
 from adflow.formats.files.warnings import Warnings
 from adflow.formats.records import Layout
 from adflow.formats.rejects import quote
-from adflow.formats.schema import Chunk, Field, Row, Schema
+from adflow.formats.schema import Chunk, Field, Schema
 from adflow.formats.values import MAX_RECORD_BYTES
 from adflow.settings import Settings
 
@@ -33,8 +33,6 @@ class FileChunk(Chunk):
 
     # Its first records, in the form that `suggest` takes.
     sample: Callable[[], list[Any]] = field(default=list, repr=False)
-    # The number of each line whose cells do not all have a column of a header, and what is wrong with it.
-    misfits: Callable[[], Iterable[tuple[int, str]]] = field(default=list, repr=False)
 
 
 def read_file(
@@ -79,9 +77,7 @@ def read_file(
                 finish_table()
             warnings[section] = Warnings(section, now_ms)
         tell(section, warnings[section].check(block, chunk))
-        yield FileChunk(
-            **vars(chunk), sample=partial(section.sample, block), misfits=partial(section.misfits, block)
-        )
+        yield FileChunk(**vars(chunk), sample=partial(section.sample, block))
     finish_table()
 
 
@@ -131,42 +127,22 @@ def _parse_in_one_convention(
         raise UserError(f"cannot copy {name} to {tempfile.gettempdir()}: {error.strerror}") from None
 
 
-def read_whole(
-    path: str | Path,
-    schema: Schema,
-    advice: str,
-    *,
-    encoding: str,
-    now_ms: int = 0,
-    needs_header: bool = False,
-) -> Iterator[tuple[str, Row]]:
-    """Each row, after the words for where it is. One bad line raises UserError, which ends with `advice`.
-
-    The settings for input do not apply.
-    """
-    for chunk in read_file(
-        path, schema, Settings.model_construct(nulls=()), encoding=encoding, now_ms=now_ms
-    ):
-        if chunk.rejects and chunk.rejects[0][1] == "bad_encoding":
-            raise wrong_encoding(chunk.source, encoding)
-        for number, problem in chunk.misfits() if needs_header else ():
-            raise UserError(f"{chunk.source}, line {number}: {problem}; {advice}")
-        for index, _, detail in chunk.rejects:
-            raise UserError(f"{chunk.source}, line {chunk.offsets[index]}: {detail}; {advice}")
-        for number, row in zip(chunk.offsets, chunk.rows, strict=True):
-            yield f"{chunk.source}, line {number}", row
-
-
 def read_areas(path: str | Path, *, encoding: str = "utf-8") -> dict[str, str]:
-    """Province to area. One bad line raises UserError."""
+    """Province to area. The settings for input do not apply. One bad line raises UserError."""
     areas: dict[str, str] = {}
-    for where, (province, area) in read_whole(
-        path, _AREAS, "each line holds province,area", encoding=encoding
-    ):
-        if areas.setdefault(province, area) != area:
+    for chunk in read_file(path, _AREAS, Settings.model_construct(nulls=()), encoding=encoding, now_ms=0):
+        for index, reason, detail in chunk.rejects:
+            if reason == "bad_encoding":
+                raise wrong_encoding(chunk.source, encoding)
             raise UserError(
-                f"{where}: {quote(province)} is in both {quote(areas[province])} and {quote(area)}; keep one"
+                f"{chunk.source}, line {chunk.offsets[index]}: {detail}; each line holds province,area"
             )
+        for number, (province, area) in zip(chunk.offsets, chunk.rows, strict=True):
+            if areas.setdefault(province, area) != area:
+                raise UserError(
+                    f"{chunk.source}, line {number}: {quote(province)} is in both {quote(areas[province])} "
+                    f"and {quote(area)}; keep one"
+                )
     return areas
 
 

@@ -96,15 +96,6 @@ class Section:
             sample.append(record.encode(errors="surrogateescape") if is_text else self.table.fields | record)
         return sample
 
-    def misfits(self, block: Block) -> Iterator[tuple[int, str]]:
-        """The lines that have a cell which no header names, with the words for that."""
-        for number, record in zip(block.numbers, block.records, strict=True):
-            with suppress(RejectError):
-                if self.is_delimited(record) and not self.header:
-                    yield number, "no header comes before it"
-                elif self.is_delimited(record) and "".join(self.cells(record)[len(self._names) :]).strip():
-                    yield number, "it has more cells than the header; quote a value that holds the separator"
-
     def advice(self, block: Block) -> str:
         """The fields that the records have and a mapping to start from, to end a message with."""
         schema = self.layout.schema

@@ -41,7 +41,7 @@ class Warnings:
         self._optional_times = [
             at
             for at, field in enumerate(self._parser.schema.fields)
-            if field.kind == "time" and not (field.required or field.is_often_empty)
+            if field.kind == "time" and not field.required
         ]
         self._has_found_wide_line = False
         # The usual separator and number of columns.
