@@ -13,9 +13,9 @@ from uuid import UUID
 
 from fastavro import parse_schema
 from fastavro.read import LOGICAL_READERS
-from numpy import float32
 
 from adflow.formats.objects import CONNECT_TYPES, MAX_JSON_DEPTH
+from adflow.lazy import np
 
 _MAX_TYPES = 100_000
 _MAX_VALUES_IN_BYTE = 8
@@ -28,7 +28,7 @@ Convert = Callable[[Any], Any]
 
 def shortest_float(number: float) -> float:
     """A 32-bit float stands for the shortest decimal that gives it: 0.4, and not 0.4000000059604645."""
-    return float(str(float32(number)))
+    return float(str(np.float32(number)))
 
 
 def scaled_decimal(unscaled: bytes, scale: int | str) -> Decimal:

@@ -43,12 +43,12 @@ def parse_in_bulk(
     parser: RecordParser, records: Sequence[Record], now_ms: int, timestamps: Sequence[int]
 ) -> list[Row]:
     """A row or SKIPPED for each record, and an empty row for each that needs a closer look."""
-    reader = _BulkReader(parser, now_ms, timestamps)
+    reader = BulkReader(parser, now_ms, timestamps)
     reader.read(range(len(records)), records, is_json=False, is_unwrapped=False)
     return reader.rows
 
 
-class _BulkReader:
+class BulkReader:
     """Fills `rows`. Each method takes some records together with their indexes in `rows`."""
 
     def __init__(self, parser: RecordParser, now_ms: int, timestamps: Sequence[int]) -> None:

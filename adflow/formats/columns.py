@@ -87,7 +87,7 @@ class ColumnReader:
         self._timestamps = timestamps
         self._longest = longest
         self._is_typed = is_typed
-        self._has_unusable = False
+        self.has_unusable = False
 
     def rows(
         self, fields: Sequence[Field], standard: int, table: Sequence[Sequence[Any] | None]
@@ -98,9 +98,9 @@ class ColumnReader:
         """
         columns, doubtful = [], []
         for field, cells in zip(fields, table, strict=True):
-            self._has_unusable = False
-            columns.append(self._column(field, cells))
-            if self._has_unusable:
+            self.has_unusable = False
+            columns.append(self.column(field, cells))
+            if self.has_unusable:
                 doubtful.append(columns[-1])
         if further := fields[standard:]:
             columns[standard:] = [_as_dicts(further, columns[standard:])]
@@ -110,7 +110,8 @@ class ColumnReader:
                 rows[index] = ()
         return rows
 
-    def _column(self, field: Field, cells: Sequence[Any] | None) -> Sequence[Any]:
+    def column(self, field: Field, cells: Sequence[Any] | None) -> Sequence[Any]:
+        """The value of each cell, or UNUSABLE. None stands for a column that the records lack."""
         values: Sequence[Any]
         if cells is None:
             values = [self._read(field, None)] * len(self._timestamps)
@@ -221,7 +222,7 @@ class ColumnReader:
         distinct = list(set(self._timestamps))
         found = attempt(lambda stamp: default_time(stamp, self._now_ms), distinct, UNUSABLE)
         defaults = dict(zip(distinct, found, strict=True))
-        self._has_unusable |= UNUSABLE in found
+        self.has_unusable |= UNUSABLE in found
         pairs = zip(times, self._timestamps, strict=True)
         return [defaults[stamp] if time is None else time for time, stamp in pairs]
 
@@ -234,7 +235,7 @@ class ColumnReader:
             value = cell if cell is UNUSABLE else self._cells.read(field, cell, self._now_ms)
         except RejectError:
             value = UNUSABLE
-        self._has_unusable |= value is UNUSABLE
+        self.has_unusable |= value is UNUSABLE
         return value
 
 

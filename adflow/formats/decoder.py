@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from adflow.formats.frames import FrameLayout
 from adflow.formats.records import Layout
 from adflow.formats.schema import Chunk, Schema
 from adflow.settings import Settings
@@ -39,9 +40,9 @@ class TextDecoder:
         return
 
 
-def decoder_for(schema: Schema, settings: Settings) -> Decoder:
+def decoder_for(schema: Schema, settings: Settings, *, in_frames: bool = False) -> Decoder:
     """The decoder that the settings ask for. Raises UserError on a bad setting."""
-    layout = Layout(schema, settings)
+    layout = (FrameLayout if in_frames else Layout)(schema, settings)
     if settings.schema_registry is None:
         return TextDecoder(layout)
     # Imported here because Avro and Protobuf take time to load, and most topics need neither.

@@ -165,19 +165,21 @@ def _descend(steps: tuple[str, ...], value: Any) -> Any:
     while steps:
         if type(value) is str and holds_json(value):
             value = parse_json(value)
-        count = 1
-        if isinstance(value, dict):
-            # A key that really holds the dots wins.
-            count = len(steps)
-            while count > 1 and ".".join(steps[:count]) not in value:
-                count -= 1
-            value = value.get(".".join(steps[:count]))
-        elif isinstance(value, list | tuple) and (at := _list_index(steps[0])) is not None:
-            value = value[at] if at < len(value) else None
-        else:
-            return None
-        steps = steps[count:]
+        value, steps = step_into(value, steps)
     return value
+
+
+def step_into(value: Any, steps: tuple[str, ...]) -> tuple[Any, tuple[str, ...]]:
+    """What an object or a list has at the start of a path, or None, and the steps that are left."""
+    if isinstance(value, dict):
+        # A key that really holds the dots wins.
+        count = len(steps)
+        while count > 1 and ".".join(steps[:count]) not in value:
+            count -= 1
+        return value.get(".".join(steps[:count])), steps[count:]
+    if isinstance(value, list | tuple) and (at := _list_index(steps[0])) is not None and at < len(value):
+        return value[at], steps[1:]
+    return None, ()
 
 
 def _parameter(wanted: str, url: Any) -> Any:

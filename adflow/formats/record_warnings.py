@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adflow.formats.cells import TIME_FORMAT
 from adflow.formats.record import Record, RecordParser
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk, Row
 from adflow.formats.suggest import Values, find_kinds, gather, names_kind_of_event, open_record
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # The first records are all looked at, and after them one in so many, which costs no measurable time.
 _FIRST_RECORDS = 200
@@ -39,15 +42,37 @@ class RecordWarnings:
         sample = [*chunk.accepted[:first], *chunk.accepted[later::_ONE_IN]]
         self._accepted += len(chunk.accepted)
         self._note_addresses([*chunk.rows[:first], *chunk.rows[later::_ONE_IN]])
+        self._look_into([records[index] for index in sample])
+        if self._parser.takes_header:
+            self._find_short_line(chunk, records)
+
+    def look_at_frame(self, frame: "pl.DataFrame", records: Sequence[Record]) -> None:
+        """For records that come after the first ones. The frame's `index` says where each is in `records`."""
+        sample = frame[-self._accepted % _ONE_IN :: _ONE_IN]
+        self._accepted += len(frame)
+        for field in self._parser.mapping.fields:
+            if field.kind == "address":
+                self._has_address.update(sample[field.name].is_not_null())
+        self._look_into([records[index] for index in sample["index"]])
+
+    @property
+    def has_seen_first_records(self) -> bool:
+        return self._accepted >= _FIRST_RECORDS
+
+    @property
+    def usual_shape(self) -> tuple[str, int]:
+        """The separator and the number of columns of most of the first lines. ("", 0) if there were none."""
+        return max(self._widths, key=lambda shape: (self._widths[shape], shape), default=("", 0))
+
+    def _look_into(self, sample: list[Record]) -> None:
         parser = self._parser
-        opened = [open_record(records[index]) for index in sample]
+        opened = list(map(open_record, sample))
         lines = [each for each in opened if isinstance(each, str)]
         if opened and parser.schema.event and not parser.mapping.where:
             objects = [each for each in opened if isinstance(each, dict)]
             self._note_kinds([*objects, *map(self._named_cells, lines if parser.header else ())])
         if parser.takes_header:
             self._learn_width(lines)
-            self._find_short_line(chunk, records)
 
     def sentences(self) -> list[str]:
         return [
@@ -134,7 +159,7 @@ class RecordWarnings:
     def _find_short_line(self, chunk: Chunk, records: Sequence[Record]) -> None:
         """Find a line that lacks a cell and was accepted, because an unused column filled the gap."""
         parser = self._parser
-        separator, usual = max(self._widths, key=lambda shape: (self._widths[shape], shape), default=("", 0))
+        separator, usual = self.usual_shape
         if usual <= max(at or 0 for at in parser.columns or [0]) + 1:
             return
         lines: Sequence[Any] = (

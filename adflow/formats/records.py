@@ -1,7 +1,7 @@
 """Runs of records to chunks of rows."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from adflow.formats.bulk import parse_in_bulk
 from adflow.formats.further import FEED_MARK
@@ -16,7 +16,7 @@ from adflow.formats.values import split_lines
 from adflow.settings import Settings
 
 # Few enough that a slice's cells stay in the processor's cache.
-_SLICE = 1024
+SLICE = 1024
 
 
 class Layout:
@@ -25,7 +25,7 @@ class Layout:
     def __init__(self, schema: Schema, settings: Settings) -> None:
         self.schema = schema
         self.parser = RecordParser(schema, settings)
-        self._warnings = RecordWarnings(self.parser)
+        self.watcher = RecordWarnings(self.parser)
 
     def parse(
         self,
@@ -57,25 +57,11 @@ class Layout:
 
         `values` are the bytes that the objects came from. Without them, a reject shows its object as JSON.
         """
-        timestamps = timestamps or [NO_TIMESTAMP] * len(objects)
-        values = _AsJson(objects) if values is None else values
-        rows = self._parse_in_bulk(objects, now_ms, timestamps)
-        chunk = Chunk(source, partition, offsets, values, rows, range(len(rows)))
-        is_complete = all(rows)
-        # The fast path gives no row for a value of several lines, so only those without one can need this.
-        if not is_complete and partition is not None and (split := _split_values(objects, rows)):
-            origins = [at for at in range(len(rows)) for _ in split.get(at, [None])]
-            chunk.lines = [line for at in range(len(rows)) for line in range(len(split.get(at, [None])))]
-            objects = [record for at, whole in enumerate(objects) for record in split.get(at, [whole])]
-            pairs = zip(origins, objects, strict=True)
-            chunk.values = [record if isinstance(record, bytes) else values[at] for at, record in pairs]
-            chunk.offsets = [offsets[at] for at in origins]
-            timestamps = [timestamps[at] for at in origins]
-            chunk.rows = self._parse_in_bulk(objects, now_ms, timestamps)
-        if not is_complete or SKIPPED in chunk.rows:
-            self._parse_the_rest(chunk, objects, now_ms, timestamps)
+        chunk = Chunk(source, partition, offsets, as_json(objects) if values is None else values, [], ())
         chunk.records = objects
-        self._warnings.look_at(chunk, objects)
+        self._fill(
+            chunk, now_ms, timestamps or [NO_TIMESTAMP] * len(objects), may_split=partition is not None
+        )
         return chunk
 
     def needed_keys(self, names: Iterable[str]) -> list[str]:
@@ -87,12 +73,27 @@ class Layout:
 
     def warnings(self) -> list[str]:
         """What looks wrong in all the records so far, although each had one reading. Each is a sentence."""
-        return self._warnings.sentences()
+        return self.watcher.sentences()
+
+    def _fill(self, chunk: Chunk, now_ms: int, timestamps: Sequence[int], *, may_split: bool) -> None:
+        """Give rows, rejects and skips to a chunk that has only its offsets, values and records."""
+        chunk.rows = self._parse_in_bulk(chunk.records, now_ms, timestamps)
+        chunk.accepted = range(len(chunk.rows))
+        is_complete = all(chunk.rows)
+        if may_split and not is_complete:
+            # The fast path gives no row for a value of several lines, so only those without one need this.
+            left = [index for index, row in enumerate(chunk.rows) if not row]
+            if parts := split_values(chunk.records, left):
+                timestamps = [timestamps[at] for at in chunk.split(parts)]
+                chunk.rows = self._parse_in_bulk(chunk.records, now_ms, timestamps)
+        if not is_complete or SKIPPED in chunk.rows:
+            self._parse_the_rest(chunk, chunk.records, now_ms, timestamps)
+        self.watcher.look_at(chunk, chunk.records)
 
     def _parse_in_bulk(self, records: Sequence[Record], now_ms: int, timestamps: Sequence[int]) -> list[Row]:
         rows: list[Row] = []
-        for start in range(0, len(records), _SLICE):
-            part = slice(start, start + _SLICE)
+        for start in range(0, len(records), SLICE):
+            part = slice(start, start + SLICE)
             rows += parse_in_bulk(self.parser, records[part], now_ms, timestamps[part])
         return rows
 
@@ -111,11 +112,11 @@ class Layout:
         chunk.skipped = len(rows) - len(chunk.rows) - len(chunk.rejects)
 
 
-def _split_values(records: Sequence[Record], rows: list[Row]) -> dict[int, Sequence[Record]]:
-    """The records in each value that has several lines, by the value's index."""
+def split_values(records: Sequence[Record], indexes: Iterable[int]) -> dict[int, Sequence[Record]]:
+    """The records in each of these values that has several lines, by the value's index."""
     split: dict[int, Sequence[Record]] = {}
-    for index, (value, row) in enumerate(zip(records, rows, strict=True)):
-        if not row and isinstance(value, bytes):
+    for index in indexes:
+        if isinstance(value := records[index], bytes):
             try:
                 if (lines := split_lines(value)) != [value]:
                     split[index] = lines
@@ -124,23 +125,30 @@ def _split_values(records: Sequence[Record], rows: list[Row]) -> dict[int, Seque
     return split
 
 
-class _AsJson(Sequence[bytes | None]):
+def as_json(records: Sequence[Record]) -> Sequence[bytes | None]:
     """The records as bytes. An object is written as JSON only when it is asked for, which few are."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
-        self._records = records
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    @overload
-    def __getitem__(self, index: int) -> bytes | None: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[bytes | None]: ...
-    def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            return _AsJson(self._records[index])
-        record = self._records[index]
+    def write(record: Record) -> bytes | None:
         if isinstance(record, dict):
             return dump_json(record)
         return record if isinstance(record, bytes) else None
+
+    return OnDemand(write, records)
+
+
+class OnDemand(Sequence[Any]):
+    """What a function gives for each of some items. It is called each time that one is asked for."""
+
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
+        self._function = function
+        self._items = items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._function, self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._items[index]
+        return OnDemand(self._function, found) if isinstance(index, slice) else self._function(found)

@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from itertools import compress
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # One accepted record: a value for each field of its schema, in the schema's order. If it has further
 # fields, one more item follows: a dict of each one's text, or None where it is empty.
@@ -87,10 +91,29 @@ class Chunk:
     lines: Sequence[int] = ()
     # Each record as it was parsed: its bytes, or the object that a library decoded.
     records: Sequence[Any] = ()
+    # The accepted records in columns, in place of `rows`. Read it with `frames.frame_of`.
+    frame: "pl.DataFrame | None" = None
+    # Beside a frame: the records that are not plainly lines of the usual width.
+    odd: Sequence[int] = ()
+
+    def split(self, parts: dict[int, Sequence[Any]]) -> list[int]:
+        """Replace some values, by their indexes, with their lines. Gives the index that each record had."""
+        origins, records, values, lines = [], [], [], []
+        for at, whole in enumerate(self.records):
+            for line, record in enumerate(parts.get(at, [whole])):
+                origins.append(at)
+                lines.append(line)
+                records.append(record)
+                values.append(record if isinstance(record, bytes) else self.values[at])
+        self.offsets = [self.offsets[at] for at in origins]
+        self.records, self.values, self.lines = records, values, lines
+        return origins
 
     def reject_misfits(self, details: dict[int, str]) -> None:
         """Reject rows, by their indexes in `values`, whose neighbours show that their cells have shifted."""
         if details:
-            kept = [(at, row) for at, row in zip(self.accepted, self.rows, strict=True) if at not in details]
-            self.accepted, self.rows = [at for at, _ in kept], [row for _, row in kept]
+            is_kept = [at not in details for at in self.accepted]
+            self.accepted = list(compress(self.accepted, is_kept))
+            self.rows = list(compress(self.rows, is_kept))
+            self.frame = None if self.frame is None else self.frame.filter(is_kept)
             self.rejects = sorted(self.rejects + [(at, "bad_columns", text) for at, text in details.items()])

@@ -58,7 +58,8 @@ def _framed(body: bytes, headers: Sequence[tuple[str, bytes | None]], name: str)
 
 @dataclass
 class _Piece:
-    offsets: "array[int]" = field(default_factory=lambda: array("q"))
+    # A range, until an offset is left out.
+    offsets: "range | array[int]"
     timestamps: "array[int]" = field(default_factory=lambda: array("q"))
     values: list[bytes | None] = field(default_factory=list)
     # The keys of the tombstones, by offset.
@@ -70,14 +71,20 @@ class Fetched:
 
     def __init__(self, source: Source) -> None:
         self.pieces: deque[_Piece] = deque()
+        self._piece_records = math.inf if source.in_frames else _CHUNK_RECORDS
         self._needs_timestamp = needs_timestamp(source)
         self._takes_tombstones = source.takes_tombstones
 
     def extend(self, records: Sequence[Any], /) -> None:
-        if not self.pieces or len(self.pieces[-1].values) >= _CHUNK_RECORDS:
-            self.pieces.append(_Piece())
-        piece = self.pieces[-1]
-        piece.offsets.fromlist([record.offset for record in records])
+        if not self.pieces or len(self.pieces[-1].values) >= self._piece_records:
+            self.pieces.append(_Piece(range(records[0].offset, records[0].offset)))
+        piece, end = self.pieces[-1], records[-1].offset + 1
+        if isinstance(piece.offsets, range) and end - piece.offsets.stop == len(records):
+            piece.offsets = range(piece.offsets.start, end)
+        else:
+            if isinstance(piece.offsets, range):
+                piece.offsets = array("q", piece.offsets)
+            piece.offsets.fromlist([record.offset for record in records])
         piece.values += framed_values(records)
         if self._needs_timestamp:
             piece.timestamps.fromlist([record.timestamp for record in records])
@@ -89,7 +96,7 @@ class Fetched:
 
 class SourceDecoder:
     def __init__(self, job: str, source: Source, settings: Settings, status: WorkerStatus) -> None:
-        self.decoder = decoder_for(source.schema, settings)
+        self.decoder = decoder_for(source.schema, settings, in_frames=source.in_frames)
         self._tombstones = Tombstones(self.decoder.layout, settings) if source.takes_tombstones else None
         self.source = source
         self._job = job

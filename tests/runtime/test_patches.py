@@ -9,8 +9,12 @@ from aiokafka import ConsumerRecord, TopicPartition, errors
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import PartitionRecords
 
+from adflow.engine.job import Source
+from adflow.jobs.clicks.schema import CLICK
+from adflow.runtime.decoding import Fetched
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
+from adflow.runtime.kafka.reader import reading, wait_for_records
 from adflow.runtime.kafka.transactions import Transactions, retrying
 from adflow.tls import client_context
 
@@ -47,10 +51,30 @@ async def test_only_a_patched_consumer_returns_raw_records(app, partition, monke
             consumer.assign([partition])
             consumer.seek(partition, 0)
             await asyncio.wait_for(patches.fetch_waiter(consumer), 60)
-            record = await consumer.getone()
+            while not (taken := await consumer.getmany(timeout_ms=1000, max_records=1)):
+                pass
+            [record] = taken[partition]
             assert (record.value, record.offset) == (b"kept", 2)
             assert isinstance(record, ConsumerRecord) != patched
     assert verdicts == [True]
+
+
+async def test_raw_records_are_taken_from_within_batches_and_past_aborted_ones(app, partition):
+    settings = app.settings()
+    async with connected(settings, new_producer(settings, transactional_id=app.id)) as producer:
+        for end in producer.commit_transaction, producer.abort_transaction, producer.commit_transaction:
+            await producer.begin_transaction()
+            [batch] = patches.build_batches([(None, b"x")] * 10, 10_000, compress=True)
+            await (await producer.send_batch(batch, partition.topic, partition=0))
+            await end()
+    fetched = Fetched(Source(partition.topic, CLICK, in_frames=True))
+    async with reading(settings) as reader, asyncio.timeout(60):
+        reader.assign({partition: 3})
+        while reader.positions[partition] < 33:
+            await wait_for_records([reader], 1)
+            await reader.take_into(lambda _: fetched, 3, 1000)
+    [piece] = fetched.pieces
+    assert (list(piece.offsets), piece.values) == ([*range(3, 10), *range(22, 32)], [b"x"] * 17)
 
 
 async def test_a_quiet_topic_does_not_hold_up_a_busy_one(app, partition):

@@ -8,11 +8,12 @@ hook. The hooks for OAuth are checked on a broker that asks for it, in tests/sec
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, dropwhile, islice
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 from aiokafka import AIOKafkaProducer, TopicPartition, conn, errors
 from aiokafka.admin import AIOKafkaAdminClient
@@ -109,23 +110,48 @@ conn.OAuthAuthenticator = _OAuthAuthenticator
 
 
 def use_raw_records(consumer: Any, on_batch: Callable[[TopicPartition, Any], None] | None = None) -> None:
-    """Make a started consumer return the decoder's own records, which have key, value, offset and timestamp.
+    """Make a started consumer's `getmany` give the decoder's own records: key, value, offset and timestamp.
 
-    Copying each into a ConsumerRecord costs more than decoding it. Call this before assigning partitions.
-    `on_batch` is shown each batch before its records are taken, even a marker's or an aborted one.
+    aiokafka's loop over the records costs more than decoding them. Call this before assigning partitions, and
+    never call `getone`. `on_batch` is shown each batch before its records are taken, even a marker's or an
+    aborted one.
     """
     consumer._fetcher._records = _RawFetches(on_batch)
 
 
-class _WatchedBatches:
-    def __init__(self, batches: Any, on_batch: Callable[[Any], None]) -> None:
+class _WholeBatch:
+    """Looks to aiokafka like a batch with one record, which is this object.
+
+    So aiokafka still checks each batch and drops the aborted ones, but does not touch their records.
+    """
+
+    is_control_batch = False
+
+    def __init__(self, batch: Any) -> None:
+        self.batch = batch
+        self.validate_crc = batch.validate_crc
+        self.producer_id = batch.producer_id
+        self.next_offset = batch.next_offset
+        self.offset = batch.next_offset - 1
+        if batch.producer_id is not None:  # The formats before Kafka 0.11 have none of these.
+            self.base_offset = batch.base_offset
+            self.is_transactional = batch.is_transactional
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self,))
+
+
+class _WholeBatches:
+    def __init__(self, batches: Any, on_batch: Callable[[Any], None] | None) -> None:
         self.has_next = batches.has_next
         self._batches = batches
         self._on_batch = on_batch
 
     def next_batch(self) -> Any:
-        self._on_batch(batch := self._batches.next_batch())
-        return batch
+        batch = self._batches.next_batch()
+        if self._on_batch:
+            self._on_batch(batch)
+        return batch if batch.is_control_batch else _WholeBatch(batch)
 
 
 class _RawFetches(OrderedDict[TopicPartition, Any]):
@@ -137,14 +163,28 @@ class _RawFetches(OrderedDict[TopicPartition, Any]):
 
     def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
         if isinstance(fetched, fetcher.FetchResult):
-            fetched._partition_records._consumer_record = lambda partition, record: record
-            fetched._partition_records._contains_abort_marker = _is_abort_marker
-            if self._on_batch:
-                batches = fetched._partition_records._records
-                fetched._partition_records._records = _WatchedBatches(
-                    batches, partial(self._on_batch, partition)
-                )
+            response, start = fetched._partition_records, fetched._partition_records.next_fetch_offset
+            on_batch = partial(self._on_batch, partition) if self._on_batch else None
+            response._records = _WholeBatches(response._records, on_batch)
+            response._consumer_record = lambda partition, whole: whole.batch
+            response._contains_abort_marker = _is_abort_marker
+            # Kafka sends whole batches, so the first may begin before the offset that was asked for.
+            records = dropwhile(lambda record: record.offset < start, chain.from_iterable(response))
+            fetched.getall = partial(_take_records, proxy(fetched), records)
         super().__setitem__(partition, fetched)
+
+
+def _take_records(fetched: Any, records: Iterator[Any], max_records: int | None) -> list[Any]:
+    """Stands in for `FetchResult.getall`. After a corrupt batch, the response is dropped and fetched anew."""
+    if not (fetched.has_more() and fetched.check_assignment(fetched._topic_partition)):
+        return []
+    response, fetched._partition_records = fetched._partition_records, None
+    taken = list(islice(records, max_records))
+    if len(taken) == max_records:
+        response.next_fetch_offset = taken[-1].offset + 1
+        fetched._partition_records = response
+    fetched._assignment.state_value(fetched._topic_partition).consumed_to(response.next_fetch_offset)
+    return taken
 
 
 def _is_abort_marker(batch: Any) -> bool:
