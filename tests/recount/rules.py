@@ -143,11 +143,17 @@ def _value(click, field):
 
 @cache
 def _address(text):
+    first = text.partition(",")[0].strip()
+    if first.startswith("["):
+        first = first[1:].partition("]")[0]
+    elif first.count(":") == 1:
+        first = first.partition(":")[0]
     try:
-        address = ip_address(text)
+        address = ip_address(first)
     except ValueError:
         return ""
-    return str(getattr(address, "ipv4_mapped", None) or address)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return "" if address.is_unspecified else str(address)
 
 
 @cache
