@@ -163,7 +163,9 @@ def build(settings: Settings, areas: Mapping[str, str] | None = None, ads: Ads |
     """`areas` and `ads` replace the files that the settings name."""
     if areas is None:
         areas = read_areas(settings.areas) if settings.areas else {}
-    area_map, ads = Areas(areas), ads or (read_ads(settings.ads) if settings.ads else NO_ADS)
+    if ads is None:
+        ads = read_ads(settings.ads, time_format=settings.time_format) if settings.ads else NO_ADS
+    area_map = Areas(areas)
     source = Source(settings.click_topic, CLICK)
     digests = {"areas": area_map.digest, "ads": ads.digest}
     kept = {"cleanup.policy": "delete", "retention.ms": int(max(settings.history_days, 1) * DAY_MS)}

@@ -21,7 +21,7 @@ def compare_terms(replica: ChangelogReplica, open_days: set[str], check: Check) 
     """An open day follows the ads file. A final day keeps what it had, which cannot be checked."""
     if not (path := replica.app.settings.ads):
         return
-    ads = read_ads(path)
+    ads = read_ads(path, time_format=replica.app.settings.time_format)
     states = [state for name, state in replica.rows(JUDGED_BY) if name == "ads"]
     if any(state != {"digest": ads.digest, "after": None} for state in states):
         check.notes.append(

@@ -32,7 +32,7 @@ def stored_settings(view: View) -> dict[str, Any]:
 def _require_same_files(settings: Settings, stored: dict[str, Any]) -> None:
     """The workers rank and price an open day again by their own files. A closing day keeps what it has."""
     areas = Areas(read_areas(settings.areas) if settings.areas else {})
-    ads = read_ads(settings.ads) if settings.ads else NO_ADS
+    ads = read_ads(settings.ads, time_format=settings.time_format) if settings.ads else NO_ADS
     for variable, digest, last_digest in (
         ("ADFLOW_AREAS", areas.digest, stored.get("count", {}).get("areas_digest")),
         ("ADFLOW_ADS", ads.digest, stored.get("ads", {}).get("digest")),

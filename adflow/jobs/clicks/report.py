@@ -216,7 +216,9 @@ def clicks(
         prices = None
         if ads_file := ads or settings.ads:
             reading.protect(ads_file)
-            prices = read_ads(ads_file, encoding=encoding if ads else "utf-8")
+            prices = read_ads(
+                ads_file, encoding=encoding if ads else "utf-8", time_format=settings.time_format
+            )
         rule_file = _read_rules(reading, rules) if rules else None
         write = partial(_write_verdicts, verdicts) if verdicts else None
         if write:

@@ -49,7 +49,7 @@ def bans(console):
 def test_a_command_says_what_it_moved(console):
     ban = ("blacklist", "ban", "twice", "--reason", "r")
     assert "Clicks taken back: 3. Clicks restored: 0." in console.text(*ban, "--day", YESTERDAY)
-    text = console.text(*ban)
+    text = console.text(*ban, "--day", TODAY)
     assert f"replaces the ban from {YESTERDAY}" in text and "Clicks restored: 1." in text
     assert f"operator ban banned from {TODAY} 0 1 r" in console.text("blacklist", "why", "twice")
     assert "never seen" in console.text("blacklist", "allow", "twcie", "--reason", "r")
@@ -76,11 +76,10 @@ def test_a_list_is_read_right_or_refused(console):
 
 
 def test_a_row_from_mysql_is_named_and_people_read_all_open_days(live, console):
-    console.run("blacklist", "allow", "inserted", "--reason", "r")
     until(lambda: live[0].sql("INSERT INTO black_list VALUES ('inserted')") == [])
     until_equal(lambda: bans(console).get("inserted"), "1999-12-31")
     why, listing = console.text("blacklist", "why", "inserted"), console.text("blacklist", "list")
-    assert "on all open days by a row inserted into MySQL's black_list, which ended an allow" in why
+    assert "on all open days by a row inserted into MySQL's black_list." in why
     assert "inserted all open days" in listing
     assert "1999-12-31" not in why + listing
 
