@@ -38,6 +38,7 @@ def test_only_one_click_is_invalid(report, tmp_path, line, user):
         ("dot-thousands-a.csv", [("7", "2400.00", 0), ("8", "950.50", 0)]),
         ("price-end-a.csv", [("7", "0.40", 1), ("8", "1.00", 0)]),
         ("price-format-a.csv", [("7", "0.80", 0), ("8", "1250.55", 0)]),
+        ("price-date-a.csv --time-format %d/%m/%Y", [("7", "0.90", 0), ("8", "1.00", 0)]),
     ],
 )
 def test_the_bill(report, options, bill):
