@@ -84,11 +84,17 @@ class Reading:
         self._progress.stop()
 
     def chunks(
-        self, paths: Sequence[str | Path], schema: Schema, *, needed: bool = True, encoding: str | None = None
+        self,
+        paths: Sequence[str | Path],
+        schema: Schema,
+        *,
+        needed: bool = True,
+        encoding: str | None = None,
+        in_frames: bool = False,
     ) -> Iterator[Chunk]:
-        """Read lazily. Files that are not `needed` may be empty."""
+        """Read lazily. Files that are not `needed` may be empty. `in_frames` is as for `read_file`."""
         self.protect(*paths)
-        return self._read_all(paths, schema, needed, encoding or self._encoding)
+        return self._read_all(paths, schema, needed, encoding or self._encoding, in_frames)
 
     def protect(self, *paths: str | Path) -> None:
         """Note files that the command reads. Raises UserError if an output would overwrite one."""
@@ -115,14 +121,14 @@ class Reading:
         self.check()
 
     def _read_all(
-        self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str
+        self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str, in_frames: bool
     ) -> Iterator[Chunk]:
         read = accepted = skipped = 0
         self.write_rejects([])
         for path in paths:
-            for chunk in self._read_one(path, schema, encoding):
+            for chunk in self._read_one(path, schema, encoding, in_frames):
                 read += len(chunk.values)
-                accepted += len(chunk.rows)
+                accepted += len(chunk.accepted)
                 skipped += chunk.skipped
                 yield chunk
         self.skipped += skipped
@@ -130,7 +136,7 @@ class Reading:
             cause = f": {_skips(schema, self.settings, skipped, read)}" if skipped else ""
             self._unusable.append(f"{schema.name} in {', '.join(map(name_of, paths))}{cause}")
 
-    def _read_one(self, path: str | Path, schema: Schema, encoding: str) -> Iterator[Chunk]:
+    def _read_one(self, path: str | Path, schema: Schema, encoding: str, in_frames: bool) -> Iterator[Chunk]:
         tally, share = _Tally(schema, self.settings, name_of(path)), ""
 
         def on_progress(done: float) -> None:
@@ -138,7 +144,13 @@ class Reading:
             share = f", {done:.0%}"
 
         for chunk in read_file(
-            path, schema, self.settings, encoding=encoding, now_ms=self.now_ms, on_progress=on_progress
+            path,
+            schema,
+            self.settings,
+            encoding=encoding,
+            now_ms=self.now_ms,
+            on_progress=on_progress,
+            in_frames=in_frames,
         ):
             rejects = [
                 Reject(chunk.source, None, chunk.offsets[index], chunk.values[index], reason, detail)
@@ -193,7 +205,7 @@ class _Tally:
         for reject in rejects:
             self.reasons[reject.reason] += 1
             self._firsts.setdefault(reject.reason, reject)
-        if not self._sample and len(chunk.rows) <= len(rejects):
+        if not self._sample and len(chunk.accepted) <= len(rejects):
             self._sample = chunk.sample()
 
     def summary(self) -> Iterator[str]:

@@ -45,14 +45,19 @@ _LONE_DIGIT_SHAPE = re.compile(rb"[- ]0\b")
 _BEFORE_LONE_DIGIT = re.compile(r"(?<=[- ])(?=\d\b)", re.ASCII)
 
 
-def attempt(function: Callable[[_Item], Any], items: Iterable[_Item], otherwise: Any) -> list[Any]:
-    """Map at full speed, with `otherwise` for each item that raises ValueError."""
+def attempt(
+    function: Callable[[_Item], Any],
+    items: Iterable[_Item],
+    otherwise: Any,
+    error: type[Exception] = ValueError,
+) -> list[Any]:
+    """Map at full speed, with `otherwise` for each item that raises the error."""
     results: list[Any] = []
     remaining = map(function, items)
     while True:
         try:
             results.extend(remaining)
-        except ValueError:
+        except error:
             results.append(otherwise)
         else:
             return results

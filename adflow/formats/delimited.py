@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from adflow.formats.further import first_address, parse_address
@@ -50,7 +50,7 @@ class Splitter:
                 return candidate
         return max(self._candidates, key=bare.count)
 
-    def learn(self, top: list[str]) -> None:
+    def learn(self, top: Sequence[str]) -> None:
         """Where a file's first lines are cut alike by semicolons, its commas are decimal marks or text."""
         counts = {line.count(";") for line in top}
         if len(counts) == 1 and all(_SEMICOLON_FIRST.match(line) for line in top):

@@ -88,8 +88,9 @@ class FrameLayout(Layout):
     ) -> Chunk:
         if not self.takes(len(objects)):
             return super().parse_objects(source, partition, offsets, objects, now_ms, timestamps, values)
-        chunk = Chunk(source, partition, offsets, as_json(objects) if values is None else values, [], ())
-        chunk.records = objects
+        chunk = Chunk(
+            source, partition, offsets, as_json(objects) if values is None else values, records=objects
+        )
         return self.parse_chunk(chunk, now_ms, text_lines(objects) if objects is values else None)
 
     def parse_chunk(
@@ -117,7 +118,7 @@ class FrameLayout(Layout):
         for frame in frames:
             self.watcher.look_at_frame(frame, chunk.records)
         if left:
-            rest = Chunk(chunk.source, chunk.partition, _picked(chunk.offsets, left), (), [], ())
+            rest = Chunk(chunk.source, chunk.partition, _picked(chunk.offsets, left), ())
             rest.records = _picked(chunk.records, left)
             self._fill(rest, now_ms, [NO_TIMESTAMP] * len(left), may_split=False)
             chunk.rejects = [(left[at], reason, detail) for at, reason, detail in rest.rejects]
@@ -205,10 +206,7 @@ class _FrameReader(BulkReader):
             is_kept = verdicts.fill_null(False)
             if not is_kept.any():
                 return
-            if not is_kept.all():
-                columns = Columns(
-                    columns.indexes.filter(is_kept), _narrowed(columns.cells, is_kept), columns.sample
-                )
+            columns = columns.filter(is_kept)
         if not binding.is_envelope:
             self._add(binding.fields, columns.indexes, [_column(each, columns) for each in binding.getters])
             return
@@ -292,28 +290,16 @@ def _find(part: Part, cells: dict[Any, Any]) -> tuple[Any, tuple[str, ...]]:
     return found, steps
 
 
-def _narrowed(cells: Any, is_kept: pl.Series) -> Any:
-    """`Columns.cells` for only some of the records."""
-    if isinstance(cells, dict):
-        return {key: _narrowed(inner, is_kept) for key, inner in cells.items()}
-    if isinstance(cells, list):
-        return [_narrowed(inner, is_kept) for inner in cells]
-
-    def read() -> Any:
-        column = cells()
-        return column.filter(is_kept) if isinstance(column, pl.Series) else list(compress(column, is_kept))
-
-    return read if callable(cells) else cells
-
-
 def _column(getter: Getter, columns: Columns) -> Any:
     """The getter's cell in each record: a series if that is a column as it stands, and otherwise a list."""
     count = len(columns.indexes)
     parts, found = [], []
     for at, part in enumerate(getter.parts):
         read, steps = _find(part, columns.cells)
+        if read is UNUSABLE or isinstance(read, list):
+            return [UNUSABLE] * count
         parts.append(Part(at, steps, part.parameter))
-        found.append(read() if callable(read) else [UNUSABLE if isinstance(read, list) else read] * count)
+        found.append(read() if callable(read) else [read] * count)
     getter = getter._replace(parts=tuple(parts))
     if getter.is_plain and isinstance(found[0], pl.Series):
         getter.path.was_sought = True

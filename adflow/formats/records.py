@@ -57,8 +57,9 @@ class Layout:
 
         `values` are the bytes that the objects came from. Without them, a reject shows its object as JSON.
         """
-        chunk = Chunk(source, partition, offsets, as_json(objects) if values is None else values, [], ())
-        chunk.records = objects
+        chunk = Chunk(
+            source, partition, offsets, as_json(objects) if values is None else values, records=objects
+        )
         self._fill(
             chunk, now_ms, timestamps or [NO_TIMESTAMP] * len(objects), may_split=partition is not None
         )

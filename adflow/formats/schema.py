@@ -80,9 +80,9 @@ class Chunk:
     # A Kafka value of several lines has an entry for each line, so an offset may repeat.
     offsets: Sequence[int]
     values: Sequence[bytes | None]
-    rows: list[Row]
+    rows: list[Row] = field(default_factory=list)
     # The index in `values` of each row.
-    accepted: Sequence[int]
+    accepted: Sequence[int] = ()
     # The index in `values`, the reason (one of a few fixed words) and the detail of each unusable record.
     rejects: list[tuple[int, str, str]] = field(default_factory=list)
     # How many records did not meet --where, or are requests other than GET and POST.

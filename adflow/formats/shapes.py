@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import orjson
@@ -37,10 +38,34 @@ class Columns(NamedTuple):
 
     # Where each record is in its chunk.
     indexes: pl.Series
-    # Laid out like one record. In place of each value is a function that gives that value of all the records.
+    # Laid out like one record. In place of each value is a function that gives it for all the records, as a
+    # series or a list. UNUSABLE stands for a value that only a whole record can give.
     cells: dict[Any, Any]
     # One of the records, if they are JSON.
     sample: dict[str, Any] | None = None
+
+    def filter(self, is_kept: pl.Series) -> Columns:
+        if is_kept.all():
+            return self
+        return Columns(self.indexes.filter(is_kept), _narrowed(self.cells, is_kept), self.sample)
+
+
+def _narrowed(cells: Any, is_kept: pl.Series) -> Any:
+    if isinstance(cells, dict):
+        return {key: _narrowed(inner, is_kept) for key, inner in cells.items()}
+    if isinstance(cells, list):
+        return [_narrowed(inner, is_kept) for inner in cells]
+
+    def read() -> Any:
+        column = cells()
+        return column.filter(is_kept) if isinstance(column, pl.Series) else list(compress(column, is_kept))
+
+    return read if callable(cells) else cells
+
+
+def sample_of(items: Sequence[Any] | pl.Series) -> list[Any]:
+    """A few of the items. The prime scatters them, so that shapes which take turns are all seen."""
+    return [items[at * 15_485_863 % len(items)] for at in range(_SAMPLES)]
 
 
 def text_lines(values: Sequence[Any]) -> pl.Series:
@@ -80,8 +105,7 @@ def cut_json(lines: pl.Series, needed: Callable[[list[str]], list[str]]) -> Iter
     """The JSON objects of each common shape. Only the keys that `needed` picks have their values."""
     counts: Counter[str] = Counter()
     shapes = {}
-    # The prime scatters the samples, so that shapes which take turns are all seen.
-    for line in lines.gather([at * 15_485_863 % len(lines) for at in range(_SAMPLES)]):
+    for line in sample_of(lines):
         if line and line[0] == "{" and len(line) <= _MAX_SAMPLE_BYTES:
             with suppress(ValueError):
                 shape = _JsonShape(orjson.loads(line), needed)

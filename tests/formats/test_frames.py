@@ -95,6 +95,14 @@ def any_size(monkeypatch):
     monkeypatch.setattr(shapes, "_MIN_LINES_OF_SHAPE", 0)
 
 
+def check_equal(chunk, rows):
+    assert (chunk.rejects, chunk.skipped) == (rows.rejects, rows.skipped)
+    for name in "offsets", "values", "accepted", "lines":
+        assert list(getattr(chunk, name)) == list(getattr(rows, name))
+    found, expected = frame_of(CLICK, chunk), frame_of(CLICK, rows)
+    assert (found.schema, found.rows()) == (expected.schema, expected.rows())
+
+
 def check_against_rows(settings, first, runs):
     """Read `first` and then each run, as rows and in frames. Gives the chunks that have frames."""
     layouts, chunks = [kind(CLICK, Settings(**settings)) for kind in (Layout, FrameLayout)], []
@@ -102,11 +110,7 @@ def check_against_rows(settings, first, runs):
         values = None if dict in map(type, records) else records
         offsets = range(5, 5 + len(records))
         rows, chunk = [each.parse_objects("t", 0, offsets, records, NOW, None, values) for each in layouts]
-        assert (chunk.rejects, chunk.skipped) == (rows.rejects, rows.skipped)
-        for name in "offsets", "values", "accepted", "lines":
-            assert list(getattr(chunk, name)) == list(getattr(rows, name))
-        found, expected = frame_of(CLICK, chunk), frame_of(CLICK, rows)
-        assert (found.schema, found.rows()) == (expected.schema, expected.rows())
+        check_equal(chunk, rows)
         chunks += [chunk] * (chunk.frame is not None)
     return chunks
 

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from adflow.errors import UserError
 from adflow.formats.files import lines
-from adflow.formats.files.lines import Block
+from adflow.formats.files.lines import Block, search
 from adflow.formats.files.opening import MIB
 from adflow.formats.rejects import quote
 
@@ -80,7 +80,7 @@ def read_objects(name: str, file: TextIO) -> Iterator[Block]:
 def split_joined(block: Block) -> Block:
     """Cut each line that holds several whole objects, as where two files of JSON lines were joined."""
     has_json = "{" in (block.records[0][0], block.records[-1][0])
-    if not has_json or not any(map(_JOINT.search, block.records)):
+    if not has_json or not search(_JOINT, block.records):
         return block
     pairs = zip(block.numbers, block.records, strict=True)
     pieces = [(number, piece) for number, line in pairs for piece in _objects_of(line)]

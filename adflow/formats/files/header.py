@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, count
-from operator import not_
 from typing import NamedTuple
 
 from adflow.formats.delimited import split
+from adflow.formats.files.lines import search
 from adflow.formats.mapping import Columns
 from adflow.formats.record import RecordParser
 from adflow.formats.records import Layout
@@ -37,7 +36,7 @@ class Header(NamedTuple):
         return len(set(self.columns) - {None})
 
 
-def find_header(layout: Layout, lines: list[str], separators: Sequence[str]) -> Header | None:
+def find_header(layout: Layout, lines: Sequence[str], separators: Sequence[str]) -> Header | None:
     """The first line near the top that names all required fields, or else the one that names the most."""
     found = []
     for position, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
@@ -48,13 +47,17 @@ def find_header(layout: Layout, lines: list[str], separators: Sequence[str]) -> 
     return max(found, key=_breadth, default=None)
 
 
-def find_later_headers(layout: Layout, lines: list[str], separators: Sequence[str]) -> Iterator[Header]:
+def find_later_headers(layout: Layout, lines: Sequence[str], separators: Sequence[str]) -> Iterator[Header]:
     """The headers among records, as where several files were joined end to end."""
-    first, last = min(lines, default="0")[:1], max(lines, default="0")[:1]
-    if "0" <= first <= last <= "9" or first == last == "{":
-        return  # A shortcut for the usual file, whose lines all start with a digit or are all JSON.
-    for position in compress(count(), map(not_, map(_SIGN_OF_A_RECORD.search, lines))):
-        header = _as_header(layout, position, lines[position], separators)
+    if isinstance(lines, list):
+        first, last = min(lines, default="0")[:1], max(lines, default="0")[:1]
+        if "0" <= first <= last <= "9" or first == last == "{":
+            return  # A shortcut for the usual file, whose lines all start with a digit or are all JSON.
+    for position in search(_SIGN_OF_A_RECORD, lines, found=False):
+        line = lines[position]
+        # It has to name two columns, so it holds its separator. A tab also counts as a blank.
+        held = [each for each in separators if each in line or (each == " " and "\t" in line)]
+        header = _as_header(layout, position, line, held)
         if header and (header.separator is None or header.known > 1):
             yield header
 

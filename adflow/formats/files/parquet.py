@@ -1,22 +1,33 @@
 """The rows of a Parquet file, as objects."""
 
-from collections.abc import Callable, Collection, Iterator
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from adflow.errors import UserError
+from adflow.formats.files.lines import BLOCK_CHARACTERS, LARGE_BLOCK_BYTES, Block
 from adflow.formats.files.opening import MIB, Part, damage_named
+from adflow.formats.shapes import Columns
+from adflow.formats.times import MICROSECONDS_FROM
+from adflow.lazy import pl
 
 _BATCH_ROWS = 512
 _MAX_BATCH_BYTES = 64 * MIB
+_BLOCK_ROWS = 20_000
+_LARGE_BLOCK_ROWS = 200_000
+_SIMPLE_TYPE = re.compile(r"(large_)?string|u?int\d+|double|timestamp\[us, tz=UTC\]")
 
 
 def read_parquet(
-    part: Part, needed: Callable[[list[str]], Collection[str]]
-) -> Iterator[tuple[list[dict[str, Any]], int]]:
-    """Runs of rows, each with its size in bytes. Raises UserError.
+    part: Part, needed: Callable[[list[str]], Collection[str]], in_frames: bool
+) -> Iterator[Block]:
+    """Blocks of rows, which with `in_frames` are large and are `Rows`. Raises UserError.
 
-    The first run is whole, so that a message can show what the file has. Later ones have only the columns
-    that `needed` picks.
+    The first block is small and whole, so that a message can show what the file has. Later ones have
+    only the columns that `needed` picks.
     """
     with damage_named(part.name, "Parquet"):
         import pyarrow
@@ -36,21 +47,81 @@ def read_parquet(
             pyarrow.schema([_plain(pyarrow, field, is_utc, floats) for field in file.schema_arrow])
             for floats in (pyarrow.string(), pyarrow.float64())
         )
-        rows, wanted = 0, list(needed(schema.names)) or schema.names[:1]
+        rows, size, wanted = 0, 0, list(needed(schema.names)) or schema.names[:1]
+        batches: list[Any] = []
+
+        def block() -> Block:
+            table, first = pyarrow.Table.from_batches(batches), rows - sum(map(len, batches)) + 1
+            table.validate(full=True)
+            plain = table.cast(with_text, safe=False).cast(schema)
+            records = Rows(plain.select(wanted) if first > 1 else plain)
+            return Block(range(first, rows + 1), records if in_frames and first > 1 else list(records))
+
+        most_rows, most_bytes = (
+            (_LARGE_BLOCK_ROWS, LARGE_BLOCK_BYTES) if in_frames else (_BLOCK_ROWS, BLOCK_CHARACTERS)
+        )
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-            if batch.nbytes > _MAX_BATCH_BYTES:
+            if (batch_bytes := batch.get_total_buffer_size()) > _MAX_BATCH_BYTES:
                 raise UserError(
                     f"{part.name}: {len(batch)} rows hold over {_MAX_BATCH_BYTES // MIB} MiB; "
                     "export it without its large columns"
                 )
-            batch.validate(full=True)
-            plain = batch.cast(with_text, safe=False).cast(schema)
-            plain = plain.select(wanted) if rows else plain
-            rows += len(batch)
-            columns, names = list(map(_values, plain.columns)), plain.schema.names
-            yield [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)], plain.nbytes
+            batches.append(batch)
+            rows, size = rows + len(batch), size + batch_bytes
+            if rows == len(batch) or size >= most_bytes or len(batches) * _BATCH_ROWS >= most_rows:
+                yield block()
+                batches, size = [], 0
+        if batches:
+            yield block()
         if rows != file.metadata.num_rows:
             raise ValueError(f"it holds {rows:,} of its {file.metadata.num_rows:,} rows")
+
+
+class Rows(Sequence[dict[str, Any]]):
+    """Rows that stay in an Arrow table, until one is asked for."""
+
+    def __init__(self, table: Any) -> None:
+        self._table = table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        columns, names = list(map(_values, self._table.columns)), self._table.schema.names
+        return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Rows(self._table[index])
+        return {
+            name: _value(column[index])
+            for name, column in zip(self._table.schema.names, self._table.columns, strict=True)
+        }
+
+    def columns(self) -> Columns:
+        indexes = pl.int_range(len(self), dtype=pl.UInt32, eager=True)
+        return Columns(indexes, _cells(self._table.schema, self._table.columns))
+
+
+def _cells(fields: Iterable[Any], columns: Sequence[Any]) -> dict[str, Any]:
+    """As in `Columns.cells`."""
+    cells: dict[str, Any] = {}
+    for field, column in zip(fields, columns, strict=True):
+        is_struct = str(field.type).startswith("struct")
+        cells[field.name] = _cells(field.type, column.flatten()) if is_struct else partial(_column, column)
+    return cells
+
+
+def _column(column: Any) -> Any:
+    """A series, for a type that frames are made of at once. Otherwise a list."""
+    if str(column.type).startswith("dictionary"):
+        column = column.cast(column.type.value_type)
+    if not _SIMPLE_TYPE.fullmatch(str(column.type)):
+        return _values(column)
+    series = pl.Series(column).rechunk()
+    if series.dtype == pl.Datetime and not series.dt.epoch("ms").is_between(0, MICROSECONDS_FROM).all():
+        return _values(column)
+    return series
 
 
 def _plain(pyarrow: Any, field: Any, is_utc: bool, floats: Any) -> Any:

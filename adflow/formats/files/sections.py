@@ -1,7 +1,7 @@
 """Divides a table at its headers, and sets up a parser for the records below each."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from statistics import mode
@@ -21,9 +21,11 @@ from adflow.formats.files.header import (
     keeps_positions,
     lacking_columns,
 )
-from adflow.formats.files.lines import Block, wrong_encoding
+from adflow.formats.files.lines import Block, Lines, wrong_encoding
+from adflow.formats.files.parquet import Rows
 from adflow.formats.files.tables import Table
-from adflow.formats.records import Layout
+from adflow.formats.frames import FrameLayout
+from adflow.formats.records import Layout, OnDemand, as_json
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
 from adflow.formats.suggest import advice, names_kind_of_event
@@ -76,13 +78,21 @@ class Section:
 
     def parse(self, block: Block, now_ms: int) -> Chunk:
         name, records = self.table.name, block.records
-        values = None
+        values, layout = None, self.layout
+        if isinstance(layout, FrameLayout) and layout.takes(len(records)) and not self._folder_fields:
+            if isinstance(records, Lines):
+                raw = OnDemand(str.encode, records)
+                return layout.parse_chunk(
+                    Chunk(name, None, block.numbers, raw, records=raw), now_ms, records.series
+                )
+            if isinstance(records, Rows):
+                chunk = Chunk(name, None, block.numbers, as_json(records), records=records)
+                return layout.parse_chunk(chunk, now_ms, decoded=[records.columns()])
         if self.table.form != "objects":
             values = list(map(str.encode, records, repeat("utf-8"), repeat("surrogateescape")))
             if not self._folder_fields:
                 return self.layout.parse(name, None, block.numbers, values, now_ms)
-        if self._folder_fields:
-            records = list(map(self._with_folder_fields, records))
+        records = list(map(self._with_folder_fields, records) if self._folder_fields else records)
         return self.layout.parse_objects(name, None, block.numbers, records, now_ms, values=values)
 
     def sample(self, block: Block) -> list[Any]:
@@ -130,7 +140,7 @@ class Section:
             return value
         return orjson.dumps(self._folder_fields)[:-1] + b"," + value.lstrip()[1:]
 
-    def _positional_names(self, lines: list[str]) -> list[str]:
+    def _positional_names(self, lines: Sequence[str]) -> list[str]:
         """Hive leaves the columns that its folders hold out of the lines, and writes no header."""
         mapping = self.layout.parser.mapping
         fields = mapping.fields

@@ -60,11 +60,15 @@ class Warnings:
             yield from _lists_of_records(first) if len(block.records) == 1 else ()
             yield from self._unknown_header(chunk, top)
             self._check_separator(chunk.rows[:_SAMPLE])
-            for at, field in enumerate(self._parser.schema.fields):
-                yield from formatted(field, [row[at] for row in chunk.rows[:_SAMPLE]])
-            for field in self._parser.mapping.fields[len(self._parser.schema.fields) :]:
-                if field.kind == "id":
-                    yield from formatted(field, [row[-1][field.name] for row in chunk.rows[:_SAMPLE]])
+            for at, field in enumerate(self._parser.mapping.fields):
+                if chunk.frame is not None:
+                    values = chunk.frame[field.name].head(_SAMPLE).to_list()
+                elif at < len(self._parser.schema.fields):
+                    values = [row[at] for row in chunk.rows[:_SAMPLE]]
+                else:
+                    values = [row[-1][field.name] for row in chunk.rows[:_SAMPLE]]
+                if field.kind == "id" or at < len(self._parser.schema.fields):
+                    yield from formatted(field, values)
         yield from self._another_header(block, chunk)
         yield from self._wide_line(block, chunk)
         yield from self._untimed_line(chunk)
@@ -200,14 +204,21 @@ class Warnings:
         if self._usual is None or self._section.table.form == "sheet":
             return
         separator, width = self._usual
-        counts = list(map(str.count, block.records, repeat(separator)))
-        if max(counts) < width:
-            return
+        usual = self._section.layout.watcher.usual_shape
+        if chunk.frame is not None and usual[0] == separator and usual[1] <= width:
+            wide_lines = [index for index in chunk.odd if block.records[index].count(separator) >= width]
+        else:
+            counts = list(map(str.count, block.records, repeat(separator)))
+            wide_lines = (
+                [index for index, count in enumerate(counts) if count >= width]
+                if max(counts) >= width
+                else []
+            )
         # A surplus cell is harmless if it may be a part of a last column that nothing reads.
         last_read = max(at or 0 for at in self._parser.columns or [0])
         has_fixed_width = self._section.header or (separator == " " and not self._parser.schema.prefix)
         misfits = {}
-        for index in [index for index in chunk.accepted if counts[index] >= width]:
+        for index in sorted(set(wide_lines).intersection(chunk.accepted)) if wide_lines else ():
             line = block.records[index]
             if is_json(line) or self._parser.splitter.separator(line) != separator:
                 continue

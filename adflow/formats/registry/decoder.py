@@ -1,24 +1,29 @@
 """Finds the schema of each framed value, and hands the decoded objects to the layout."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from adflow.errors import UnavailableError
+from adflow.formats.frames import FrameLayout
 from adflow.formats.mapping import option, split_list
 from adflow.formats.record import Record
-from adflow.formats.records import Layout
+from adflow.formats.records import Layout, OnDemand
 from adflow.formats.registry.avro import AvroReader
 from adflow.formats.registry.client import ForbiddenError, Registered, RegistryClient
 from adflow.formats.registry.encryption import Encryption, encrypting_rules, json_members
 from adflow.formats.registry.protobuf import ProtobufReader
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
+from adflow.formats.shapes import Columns, cut_json, sample_of, text_lines
 from adflow.formats.values import FRAME_BYTES, MAX_RECORD_BYTES, frame_of, schema_id, unframe
+from adflow.lazy import pl
 from adflow.settings import Settings
 
 # Once a batch has this many ids that the registry lacks, its other new ids are not looked up.
@@ -28,8 +33,12 @@ MAX_SCHEMAS = 1000
 MISSING_S = 10
 _AT_ONCE = 8
 
-# Takes what follows a value's frame, and may raise anything if that is broken.
-_Reader = Callable[[bytes], Record]
+
+class _Reader(NamedTuple):
+    # Takes what follows a value's frame, and may raise anything if that is broken.
+    read: Callable[[bytes], Record]
+    # Takes many of those, and gives the ones that are plainly whole.
+    read_columns: Callable[[pl.Series], Iterable[Columns]] = lambda bodies: ()
 
 
 class _Miss(NamedTuple):
@@ -62,10 +71,17 @@ class RegistryDecoder:
 
     async def prepare(self, values: Sequence[bytes | None]) -> None:
         """Fetch the schemas that these values need. Raises UnavailableError while the registry is down."""
-        frames = Counter([frame_of(value) for value in values if value and value[0] < 2])
-        new = [frame for frame in frames if frame and frame not in self._readers and not _is_negative(frame)]
+        others = [
+            value for value in values if value and value[:FRAME_BYTES] not in self._readers and value[0] < 2
+        ]
+        new = [
+            frame
+            for frame in set(map(frame_of, others)) - self._readers.keys()
+            if frame and not _is_negative(frame)
+        ]
         if not new:
             return
+        frames = Counter([frame_of(value) for value in values if value])
         for known in (self._readers, self._misses):
             for frame in list(known)[:-MAX_SCHEMAS]:
                 if frame not in frames:
@@ -104,32 +120,46 @@ class RegistryDecoder:
         timestamps: Sequence[int] | None = None,
     ) -> Chunk:
         """Give a row, a reject or a skip for each record. This never raises and does no I/O."""
-        objects = self.objects(values)
-        return self.layout.parse_objects(source, partition, offsets, objects, now_ms, timestamps, values)
+        layout = self.layout
+        if not (isinstance(layout, FrameLayout) and layout.takes(len(values))):
+            objects = self.objects(values)
+            return layout.parse_objects(source, partition, offsets, objects, now_ms, timestamps, values)
+        chunk = Chunk(source, partition, offsets, values, records=OnDemand(self._object, values))
+        if frames := {frame_of(value or b"") for value in sample_of(values)} & self._readers.keys():
+            return layout.parse_chunk(chunk, now_ms, decoded=self._columns(values, sorted(frames)))
+        return layout.parse_chunk(chunk, now_ms, text_lines(values))
 
     def objects(self, values: Sequence[bytes | None]) -> list[Record]:
         """Each prepared value as an object or a RejectError, or as it came if it is text or JSON."""
-        objects: list[Record] = []
-        for value in values:
-            if not (value and (frame := frame_of(value))):
-                objects.append(value)
-            elif (read := self._readers.get(frame)) is None:
-                objects.append(self._unknown(frame))
-            elif len(value) > MAX_RECORD_BYTES:
-                objects.append(RejectError("too_large", f"the record is over {MAX_RECORD_BYTES // 1024} KiB"))
-            else:
-                try:
-                    body = read(value[len(frame) :])
-                    # The layout reads framed JSON itself, and a reject has to keep the frame.
-                    objects.append(value if isinstance(body, bytes) else body)
-                except RejectError as error:
-                    objects.append(RejectError(error.reason, str(error)))  # A traceback would hold memory.
-                except UnavailableError as error:
-                    objects.append(RejectError("unknown_schema", str(error)))
-                except Exception as error:  # The libraries raise a dozen kinds on broken bytes.
-                    detail = f"the body does not fit schema {schema_id(frame)}: {_cause(error)}"
-                    objects.append(RejectError("bad_body", detail))
-        return objects
+        return list(map(self._object, values))
+
+    def _object(self, value: bytes | None) -> Record:
+        if not (value and (frame := frame_of(value))):
+            return value
+        if (reader := self._readers.get(frame)) is None:
+            return self._unknown(frame)
+        if len(value) > MAX_RECORD_BYTES:
+            return RejectError("too_large", f"the record is over {MAX_RECORD_BYTES // 1024} KiB")
+        try:
+            body = reader.read(value[len(frame) :])
+        except RejectError as error:
+            return RejectError(error.reason, str(error))  # A traceback would hold memory.
+        except UnavailableError as error:
+            return RejectError("unknown_schema", str(error))
+        except Exception as error:  # The libraries raise a dozen kinds on broken bytes.
+            return RejectError(
+                "bad_body", f"the body does not fit schema {schema_id(frame)}: {_cause(error)}"
+            )
+        # The layout reads framed JSON itself, and a reject has to keep the frame.
+        return value if isinstance(body, bytes) else body
+
+    def _columns(self, values: Sequence[bytes | None], frames: Iterable[bytes]) -> Iterator[Columns]:
+        raw = pl.Series(values, dtype=pl.Binary)
+        for frame in frames:
+            is_alike = raw.bin.starts_with(frame) & (raw.bin.size() <= MAX_RECORD_BYTES)
+            if is_alike.any():
+                for columns in self._readers[frame].read_columns(raw.filter(is_alike).bin.slice(len(frame))):
+                    yield columns._replace(indexes=is_alike.arg_true().gather(columns.indexes))
 
     async def _learn(self, frame: bytes, example: bytes) -> None:
         if frame in self._misses and time.monotonic() - self._misses[frame].at_s < MISSING_S:
@@ -148,25 +178,26 @@ class RegistryDecoder:
         try:
             encryption = Encryption(name, registered.answer, self.layout)
             if registered.kind == "AVRO":
-                return AvroReader(registered, self._needed, encryption).read
+                avro = AvroReader(registered, self._needed, encryption)
+                return _Reader(avro.read, avro.read_columns)
             if registered.kind == "PROTOBUF":
                 reader = ProtobufReader(registered, self._needed, encryption, self._with_zero)
                 # Only a value says which message of the file is meant, and so which fields are encrypted.
                 with suppress(ValueError, EOFError, IndexError):
                     reader.select(example)
-                return reader.read
+                return _Reader(reader.read, reader.read_columns)
             if registered.kind != "JSON":
                 raise ValueError(f"is of the type {registered.kind}")
             if encrypting_rules(registered.answer):
                 texts = registered.references | {"": registered.text}
                 documents = {file: json.loads(text) for file, text in texts.items()}
                 encryption.check(("", documents[""], "$"), json_members(documents))
-            return _read_json
+            return _Reader(_read_json, lambda bodies: cut_json(text_lines(bodies.to_list()), self._needed))
         except UnavailableError:
             raise
         except Exception as error:  # As many kinds are raised on a broken schema.
             detail = f"{name} cannot be used: {_cause(error)}"
-            return lambda _: RejectError("unknown_schema", detail)
+            return _Reader(lambda _: RejectError("unknown_schema", detail))
 
     def _unknown(self, frame: bytes) -> RejectError:
         if frame in self._misses:

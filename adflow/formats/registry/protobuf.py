@@ -1,6 +1,9 @@
 """Protobuf values to objects, which have the field names of the .proto file."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from datetime import date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import partial
@@ -11,25 +14,34 @@ from zoneinfo import ZoneInfo
 
 from fastavro import schemaless_reader
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from adflow.errors import UnavailableError
 from adflow.formats.avro_schema import (
     Convert,
     leniently,
     scaled_decimal,
     shortest_float,
 )
+from adflow.formats.columns import attempt
 from adflow.formats.objects import CONNECT_TYPES
 from adflow.formats.registry.client import Registered
 from adflow.formats.registry.descriptors import load_file, meta_of
 from adflow.formats.registry.encryption import Encryption, Member
 from adflow.formats.rejects import RejectError
+from adflow.formats.shapes import Columns, sample_of
 from adflow.formats.times import EPOCH
+from adflow.lazy import pl
 
 # An empty message takes two bytes, and stands for a default in each of its fields.
 MAX_VALUES = 100_000
 _MAX_INDEXES = 32
 _MAX_PREFIXES = 100
+# So many messages stay in the processor's cache while their fields are read.
+_AT_ONCE = 256
+
+_Getters = list[tuple[str, Convert]]
 
 _MONEY = "google.type.Money"
 
@@ -73,19 +85,47 @@ class ProtobufReader:
         self._encryption = encryption
         self._with_zero = with_zero
         self._needed = needed
-        # The parser and the converter of a message, by the bytes of the indexes that select it.
-        self._selected: dict[bytes, tuple[Convert, Convert]] = {}
+        # The parser and the getters of a message, by the bytes of the indexes that select it.
+        self._selected: dict[bytes, tuple[Convert, _Getters]] = {}
         self._last_prefix = b"\0"
-        self._converters: dict[str, Convert] = {}
+        self._nested: dict[str, _Getters] = {}
         self._values = 0
 
     def read(self, value: bytes) -> Any:
         prefix = self._last_prefix
         if not (self._selected and value.startswith(prefix)):
             prefix = self._last_prefix = self.select(value)
-        parse, convert = self._selected[prefix]
+        parse, getters = self._selected[prefix]
         self._values = 0
-        return convert(parse(value[len(prefix) :]))
+        return self._convert(getters, parse(value[len(prefix) :]))
+
+    def read_columns(self, bodies: pl.Series) -> Iterator[Columns]:
+        """As `read`, for the whole values of each common kind of message."""
+        prefixes = set()
+        for body in sample_of(bodies):
+            with suppress(ValueError, EOFError, IndexError, UnavailableError):
+                prefixes.add(self.select(body))
+        for prefix in sorted(prefixes & self._selected.keys()):
+            is_alike = bodies.bin.starts_with(prefix)
+            alike = bodies.filter(is_alike).bin.slice(len(prefix)).to_list()
+            parse, getters = self._selected[prefix]
+            columns: dict[str, list[Any]] = {name: [] for name, _ in getters}
+            is_whole: list[bool] = []
+            for start in range(0, len(alike), _AT_ONCE):
+                part = alike[start : start + _AT_ONCE]
+                messages = attempt(parse, part, None, DecodeError)
+                whole = [message for message in messages if message is not None]
+                self._values = len(getters)
+                try:
+                    found = [list(map(get, whole)) for _, get in getters]
+                except Exception:  # `read` says which of them is at fault, and why.
+                    is_whole += [False] * len(part)
+                    continue
+                is_whole += [message is not None for message in messages]
+                for column, cells in zip(columns.values(), found, strict=True):
+                    column += cells
+            indexes = is_alike.arg_true().filter(pl.Series(is_whole))
+            yield Columns(indexes, {name: column.copy for name, column in columns.items()})
 
     def select(self, value: bytes) -> bytes:
         """Read the indexes that say which message of the file this is. They are written as Avro's numbers."""
@@ -106,14 +146,14 @@ class ProtobufReader:
         descriptor = self._pool.FindMessageTypeByName(".".join(filter(None, names)))
         self._encryption.check(descriptor, _members)
         used = self._needed(field.name for field in descriptor.fields)
-        selected = GetMessageClass(descriptor).FromString, self._message(descriptor, used)
+        selected = GetMessageClass(descriptor).FromString, self._getters(descriptor, used)
         if len(self._selected) >= _MAX_PREFIXES:
             self._selected.clear()
         prefix = stream.getvalue()[: stream.tell()]
         self._selected[prefix] = selected
         return prefix
 
-    def _message(self, descriptor: Any, used: list[str]) -> Convert:
+    def _getters(self, descriptor: Any, used: list[str]) -> _Getters:
         getters = [(field.name, self._getter(field)) for field in descriptor.fields if field.name in used]
         for field in descriptor.fields:
             # Money is read as one value, so its currency gets a key that spells the path to it.
@@ -122,15 +162,13 @@ class ProtobufReader:
                 getters.append((path := f"{field.name}.currency_code", attrgetter(path)))
         # One unused key stays, so that the layout can warn of a field that may have another name.
         unused = [field.name for field in descriptor.fields if field.name not in used]
-        getters += [(name, lambda _: None) for name in unused[:1]]
+        return getters + [(name, lambda _: None) for name in unused[:1]]
 
-        def convert(message: Any) -> dict[str, Any]:
-            self._values += len(getters)
-            if self._values > MAX_VALUES:
-                raise RejectError("too_large", f"the record has over {MAX_VALUES:,} values")
-            return {name: get(message) for name, get in getters}
-
-        return convert
+    def _convert(self, getters: _Getters, message: Any) -> dict[str, Any]:
+        self._values += len(getters)
+        if self._values > MAX_VALUES:
+            raise RejectError("too_large", f"the record has over {MAX_VALUES:,} values")
+        return {name: get(message) for name, get in getters}
 
     def _getter(self, field: Any) -> Convert:
         """Gives None for a field that is absent, or that may be."""
@@ -172,9 +210,9 @@ class ProtobufReader:
 
         def convert(message: Any) -> Any:
             # Made on first use, since a message may hold itself.
-            if kind.full_name not in self._converters:
-                self._converters[kind.full_name] = self._message(kind, list(kind.fields_by_name))
-            return self._converters[kind.full_name](message)
+            if kind.full_name not in self._nested:
+                self._nested[kind.full_name] = self._getters(kind, list(kind.fields_by_name))
+            return self._convert(self._nested[kind.full_name], message)
 
         return convert
 
