@@ -13,6 +13,8 @@ import click
 from adflow.supervisor.process import MissingProgramError, find_program
 
 _SHOWN = 30
+# A thread that waits for work. py-spy takes it for busy while it also waits for a core.
+_WAITING = ("_worker (concurrent/futures/", "EpollSelector.select ")
 _LINE_NUMBER = re.compile(r":\d+\)$")
 
 
@@ -49,6 +51,8 @@ def _summarise(files: list[Path]) -> None:
         for row in file.read_text().splitlines():
             stack, _, samples = row.rpartition(" ")
             frames = stack.split(";")
+            if frames[-1].startswith(_WAITING):
+                continue
             own = [frame for frame in frames if "(adflow/" in frame] or frames[-1:]
             total += int(samples)
             lines[own[-1]] += int(samples)

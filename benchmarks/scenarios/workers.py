@@ -92,7 +92,7 @@ class ClickWorkers(Workers):
                 self._compare(expected)
             except AssertionError as error:
                 # The clock runs on.
-                wrong_since_s = wrong_since_s or end.at_s
+                wrong_since_s, folder = wrong_since_s or end.at_s, None
                 if end.at_s - wrong_since_s >= min(_WRONG_S, self._rig.patience_s):
                     raise
                 click.secho(f"  the workers seemed done, but: {error}", fg="yellow")
