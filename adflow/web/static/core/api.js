@@ -7,8 +7,23 @@ import { askForToken, authorization, currentToken } from "./token.js";
 const GET_TIMEOUT_MS = 20_000;
 export const NO_TIMEOUT = Number.MAX_SAFE_INTEGER;
 
-export const get = (path, parameters = {}, timeoutMs = GET_TIMEOUT_MS) =>
-  request(`${path}?${query(parameters)}`, {}, timeoutMs);
+// A browser opens six connections to a worker, and a request that waits for a frozen worker holds one.
+// So the panels share four, which leaves one for the workers' status and one for a command.
+let freeConnections = 4;
+const waiting = [];
+let statusUnderWay;
+
+export async function get(path, parameters = {}, timeoutMs = GET_TIMEOUT_MS) {
+  const send = () => request(`${path}?${query(parameters)}`, {}, timeoutMs);
+  if (path === "status") return (statusUnderWay ??= send().finally(() => (statusUnderWay = null)));
+  if (--freeConnections < 0) await new Promise((resolve) => waiting.push(resolve));
+  try {
+    return await send();
+  } finally {
+    freeConnections++;
+    waiting.shift()?.();
+  }
+}
 
 export const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) }, NO_TIMEOUT);
 
