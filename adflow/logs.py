@@ -26,6 +26,8 @@ _QUOTED = re.compile(r"""(?<!\w)b?(['"])((?:\\.|(?!\1(?!\w)).)*)\1""")
 # The words of a Redis error that repeat the command, and the part of a path that names a user.
 _REDIS_COMMAND = re.compile(r"(?<=Command # ).*(?= of pipeline)")
 _USER_IN_PATH = re.compile(r"(/api/(?:blacklist|users)/)[^/\s]+")
+# A user's own agents may log what they like.
+_REDACTED_LOGGERS = ("adflow", "aiohttp", "asyncio", "faust", "mode", "py.warnings")
 
 
 def configure(settings: Settings, level: int = logging.WARNING, file: str | None = None) -> None:
@@ -106,8 +108,8 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC).astimezone()
         message, trace = record.getMessage(), ""
-        # A worker's last words name a setting to correct, and a user's own agents may log what they like.
-        if record.name.startswith(("adflow", "aiohttp", "asyncio")) and record.levelno < logging.CRITICAL:
+        names_a_setting = record.levelno == logging.CRITICAL and not record.exc_info
+        if record.name.startswith(_REDACTED_LOGGERS) and not names_a_setting:
             message = self._redact(message)
         if record.exc_info:
             parts = format_exception(*record.exc_info)

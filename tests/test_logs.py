@@ -84,7 +84,7 @@ def test_users_text_stays_on_its_line():
         "ours.error('Failed to answer POST /api/blacklist/%s/ban', user)",
         "logging.getLogger('aiohttp.access').info('GET /api/clicks?user=%s', user); ours.info('ready')",
         "try: {}[user]\nexcept KeyError: ours.exception('failed')",
-        "try: int(user)\nexcept ValueError as error: ours.critical('failed', exc_info=error)",
+        "try: int(user)\nexcept ValueError as error: ours.critical('%s', error, exc_info=error)",
     ],
 )
 def test_no_value_of_a_record_is_logged(code):
