@@ -1,5 +1,6 @@
 """The Faust app that `faust -A adflow` finds: the jobs on the runtime, with the outputs and HTTP views."""
 
+import os
 import sys
 
 from faust.cli.base import cli
@@ -21,6 +22,8 @@ def _serve(app: App) -> None:
 
 
 def _build() -> App:
+    # Workers share a host's cores by their number. More threads in each would only add CPU time.
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
     worker = Worker(build_topology(load_settings()))
     for services in declared("services", "SERVICES").values():
         worker.services += services(worker.settings)

@@ -88,8 +88,13 @@ class ChangelogReplica:
 
     def rows(self, table: Table) -> Iterator[tuple[str, Any]]:
         """The latest rows. A key comes once for each shard that has it."""
-        query = "SELECT key, value FROM latest WHERE code = ? AND value NOT NULL"
-        return ((key, orjson.loads(value)) for key, value in self.sql.execute(query, [ord(table.code)]))
+        return ((key, value) for key, _, value in self.shard_rows(table))
+
+    def shard_rows(self, table: Table) -> Iterator[tuple[str, int, Any]]:
+        """As `rows`, with the shard of each."""
+        query = "SELECT key, shard, value FROM latest WHERE code = ? AND value NOT NULL"
+        for key, shard, value in self.sql.execute(query, [ord(table.code)]):
+            yield key, shard, value if table.is_binary else orjson.loads(value)
 
     def changed(self, table: Table) -> set[str]:
         """The keys that were written since `watch`."""

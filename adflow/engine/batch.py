@@ -1,20 +1,25 @@
 """What an agent is given: its input, its shard's tables and the time."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 from zlib import crc32
 
+import orjson
+
 from adflow.engine.channel import Channel, Item, Message, RepartitionRecord
+from adflow.engine.frames import concat
 from adflow.engine.state.shard import View
 from adflow.formats.schema import Chunk, Row
+from adflow.lazy import pl
 
 _T = TypeVar("_T")
 _Row = TypeVar("_Row", bound=Row)
 
 # The most rows that long work handles in one batch, which bounds transactions and pauses.
 ROUND_ROWS = 20_000
-_SLICE_ITEMS = 1000
 
 
 class TopicRecords(NamedTuple):
@@ -26,6 +31,7 @@ class TopicRecords(NamedTuple):
 
 
 def split(items: Sequence[_Row], by: int, shards: int) -> Sequence[Sequence[_Row]]:
+    """For each shard, the items whose id at index `by` lives there."""
     if shards == 1:
         return [items]
     parts: list[list[_Row]] = [[] for _ in range(shards)]
@@ -48,6 +54,8 @@ class Batch(View):
     # A source's function is called once for its messages, and then for each chunk. These are that chunk's
     # accepted rows by day, in order of arrival. Rows with no time are under "".
     records: dict[str, list[Row]] = field(default_factory=dict)
+    # The same for a source that reads frames.
+    frames: dict[str, pl.DataFrame] = field(default_factory=dict)
     sent: list[RepartitionRecord] = field(default_factory=list)
     outputs: list[TopicRecords] = field(default_factory=list)
 
@@ -64,18 +72,22 @@ class Batch(View):
                 items.setdefault(message.day, []).extend(message.items)
         return items
 
-    def slices(self, channel: Channel[Item]) -> Iterator[tuple[str, list[Item]]]:
-        """As `received`, in slices of one day's items that are small enough for the processor's cache."""
-        waiting: dict[str, list[Item]] = {}
-        for kind, day, items in self.messages:
-            if kind == channel.kind:
-                found = [*waiting.pop(day, ()), *items]
-                whole = len(found) - len(found) % _SLICE_ITEMS
-                for first in range(0, whole, _SLICE_ITEMS):
-                    yield day, found[first : first + _SLICE_ITEMS]
-                if rest := found[whole:]:
-                    waiting[day] = rest
-        yield from waiting.items()
+    def received_frames(self, channel: Channel[Item]) -> Iterator[tuple[str, Item, pl.DataFrame]]:
+        """What `send_frame` has sent, by day and by what it is about. The rows keep their order."""
+        found: dict[tuple[str, bytes], list[pl.DataFrame]] = {}
+        for kind, day, items, frame in self.messages:
+            if kind == channel.kind and frame is not None:
+                found.setdefault((day, orjson.dumps(items[0])), []).append(frame)
+        for day, about in sorted(found, key=lambda key: key[0]):
+            yield day, orjson.loads(about), concat(found[day, about])
+
+    def send_frame(
+        self, channel: Channel[Item], shard: int, about: Item, frame: pl.DataFrame, day: str
+    ) -> None:
+        if len(frame):
+            self.sent.append(
+                RepartitionRecord(channel.stage, shard, Message(channel.kind, day, [about], frame))
+            )
 
     def send(self, channel: Channel[Item], shard: int, items: Sequence[Item], day: str = "") -> None:
         if items:
@@ -88,12 +100,8 @@ class Batch(View):
 
     def scatter(self, channel: Channel[_Row], items: Sequence[_Row], by: int, day: str = "") -> None:
         """Send each item to the shard of the id at its index `by`."""
-        for shard, part in enumerate(self.split(items, by)):
+        for shard, part in enumerate(split(items, by, self.settings.partitions)):
             self.send(channel, shard, part, day)
-
-    def split(self, items: Sequence[_Row], by: int) -> Sequence[Sequence[_Row]]:
-        """For each shard, the items whose id at index `by` lives there."""
-        return split(items, by, self.settings.partitions)
 
     def emit(self, topic: str, records: Sequence[tuple[bytes | None, bytes]]) -> None:
         """Write (key, value) records to a topic."""

@@ -1,10 +1,12 @@
 """How agents send items to each other."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from adflow.engine.bulk_json import Packed
+from adflow.lazy import pl
 
 Item = TypeVar("Item")
 
@@ -19,12 +21,9 @@ class Channel(Generic[Item]):
 
     stage: str
     kind: str
-    # For a channel with an item for each input record. Its agent should read it with `Batch.slices`.
-    is_packed: bool = field(default=False, compare=False)
 
-    def record(self, shard: int, items: Sequence[Item], day: str = "") -> "RepartitionRecord":
-        message = Message(self.kind, day, Packed.of(items) if self.is_packed else items)
-        return RepartitionRecord(self.stage, shard, message)
+    def record(self, shard: int, items: Sequence[Item], day: str = "") -> RepartitionRecord:
+        return RepartitionRecord(self.stage, shard, Message(self.kind, day, items))
 
 
 class Message(NamedTuple):
@@ -32,7 +31,13 @@ class Message(NamedTuple):
 
     kind: str
     day: str
-    items: Sequence[Any] | Packed
+    items: Sequence[Any]
+    # A message with a frame has one item, which says what all of the frame's rows are about.
+    frame: pl.DataFrame | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.items if self.frame is None else self.frame)
 
 
 class RepartitionRecord(NamedTuple):

@@ -58,7 +58,10 @@ class Driver:
 
     def send(self, channel: Channel[Item], shard: int, items: Sequence[Item], day: str = "") -> None:
         """Queue a message from outside, such as an operator's command."""
-        self._in_transit.append(channel.record(shard, orjson.loads(orjson.dumps(items)), day))
+        self.deliver(channel.record(shard, orjson.loads(orjson.dumps(items)), day))
+
+    def deliver(self, record: RepartitionRecord) -> None:
+        self._in_transit.append(record)
 
     def step(self, only: Collection[int] | None = None) -> None:
         """Run and commit one round, as a worker that owns every shard or `only` some."""
@@ -78,8 +81,9 @@ class Driver:
             self.topology.run(batch)
         for shard in shards.values():
             shard.apply(shard.take_changes())
-        for stage, index, (kind, day, items) in round_.outbox:
-            self.send(Channel(stage, kind), index, list(items), day)
+        for record in round_.outbox:
+            items = orjson.loads(orjson.dumps(record.message.items))
+            self.deliver(record._replace(message=record.message._replace(items=items)))
         for output in round_.outputs:
             self._on_output(output)
 

@@ -3,23 +3,26 @@
 A replayed reject first waits in a table, because only the runtime may fetch the schema that decodes it.
 """
 
+from __future__ import annotations
+
 from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from adflow.engine.access.forgotten_rejects import has_forgotten_user
 from adflow.engine.batch import Batch
 from adflow.engine.channel import replays
-from adflow.engine.days.dates import day_of, group_by_day
+from adflow.engine.days.dates import day_of, frames_by_day, group_by_day
 from adflow.engine.days.day_state import admit_input
 from adflow.engine.job import Source
 from adflow.engine.rejects import Reject, add_to_intake, count_records, reject_key
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Spread, Table
 from adflow.formats.decoder import Decoder
-from adflow.formats.schema import Chunk, Row
+from adflow.formats.frames import frame_of
+from adflow.formats.schema import Chunk
 
 REPLAYED = Table(
     "replayed",
@@ -77,8 +80,8 @@ def needs_timestamp(source: Source) -> bool:
     return any(field.kind == "time" and not field.required for field in source.schema.fields)
 
 
-def take_in(source: Source, batch: Batch, chunk: Chunk) -> dict[str, list[Row]]:
-    """Count the chunk's records, and give the accepted rows by day."""
+def take_in(source: Source, batch: Batch, chunk: Chunk) -> dict[str, Any]:
+    """Count the chunk's records, and give the accepted ones by day, as rows or as a frame."""
     if isinstance(chunk, _ReplayChunk):
         return _take_in_replay(source, batch, chunk)
     open_days, late = _sort_into_days(source, batch, chunk)
@@ -143,7 +146,7 @@ def take_replays(
     return chunks
 
 
-def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[str, list[Row]]:
+def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[str, Any]:
     """Take one reject in, whole and at most once. If any of it is still unusable, it stays as it was."""
     batch.wake_at(batch.now_ms)  # More replays may be queued, so ask for another run.
     if chunk.rejects or batch.rows(REPLAYED).get(chunk.replay.key):
@@ -163,19 +166,24 @@ def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[s
 
 def _sort_into_days(
     source: Source, batch: Batch, chunk: Chunk
-) -> tuple[dict[str, list[Row]], list[tuple[int, str, str]]]:
+) -> tuple[dict[str, Any], list[tuple[int, str, str]]]:
     """The chunk's rows by open day, and the others as late rejects."""
     if source.time_field is None:
         return {"": chunk.rows}, []
-    time_index = [field.name for field in source.schema.fields].index(source.time_field)
-    zone = batch.settings.zone
-    by_day = group_by_day(chunk.rows, time_index, zone)
+    zone, by_day = batch.settings.zone, dict[str, Any]()
+    if source.in_frames:
+        frame = frame_of(source.schema, chunk)
+        by_day |= frames_by_day(frame, source.time_field, zone)
+    else:
+        time_index = [field.name for field in source.schema.fields].index(source.time_field)
+        by_day |= group_by_day(chunk.rows, time_index, zone)
     open_days = {day: rows for day, rows in by_day.items() if admit_input(batch, day)}
     if len(open_days) == len(by_day):
         return open_days, []
-    days = (
-        (index, day_of(row[time_index], zone)) for index, row in zip(chunk.accepted, chunk.rows, strict=True)
+    times = (
+        frame[source.time_field].to_list() if source.in_frames else [row[time_index] for row in chunk.rows]
     )
+    days = ((int(index), day_of(time_ms, zone)) for index, time_ms in zip(chunk.accepted, times, strict=True))
     return open_days, [(index, "late", f"{day} is final") for index, day in days if day not in open_days]
 
 

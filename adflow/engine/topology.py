@@ -73,8 +73,11 @@ class Topology:
         stage.function(batch)
         if stage.source:
             for chunk in chunks:
-                records = take_in(stage.source, batch, chunk)
-                stage.function(replace(batch, woken=False, messages=[], chunks=[chunk], records=records))
+                by_day = take_in(stage.source, batch, chunk)
+                records, frames = ({}, by_day) if stage.source.in_frames else (by_day, {})
+                stage.function(
+                    replace(batch, woken=False, messages=[], chunks=[chunk], records=records, frames=frames)
+                )
             queue_replays(batch)
         run_close_commands(stage, batch)
 

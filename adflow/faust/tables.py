@@ -110,8 +110,9 @@ class _Store(base.Store[Any, Any]):
         if url := next(filter(None, owners.values()), None):
             # A key's own rows come ahead of those of longer keys, and there is at most one on each shard.
             return [row for row in self._ask(url, prefix=list(parts)) if row[0] == key]
-        found = ((key, shard, self._worker.view(shard).rows(self._declared).get(key)) for shard in owners)
-        return [row for row in found if row[2] is not None]
+        views = ((shard, self._worker.view(shard)) for shard in owners)
+        firsts = ((shard, next(view.inspect(self._declared, parts), None)) for shard, view in views)
+        return [(key, shard, first[1]) for shard, first in firsts if first and first[0] == key]
 
     def _all_rows(self) -> Iterator[_ShardRow]:
         owners = self._worker.owners()
@@ -119,8 +120,7 @@ class _Store(base.Store[Any, Any]):
             return self._ask(url)
 
         def rows_on(shard: int) -> Iterator[_ShardRow]:
-            rows = self._worker.view(shard).rows(self._declared)
-            return ((key, shard, value) for key, value in rows.scan())
+            return ((key, shard, value) for key, value in self._worker.view(shard).inspect(self._declared))
 
         return merge(*map(rows_on, owners), key=itemgetter(0))
 

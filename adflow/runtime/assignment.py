@@ -91,8 +91,11 @@ class ActiveAssignment:
                 for sources in _reader_groups(worker.topology)
             ]
             committer = Committer(settings, writer, admin, worker.batch_limits, shards, checkpoints)
-            while migrate_page(shards.values()):
-                await committer.commit(Round(worker.topology, shards, (), int(time.time() * 1000)), ())
+            while True:
+                round_ = Round(worker.topology, shards, (), int(time.time() * 1000))
+                if not migrate_page(shards.values(), settings, round_.now_ms, round_.outbox):
+                    break
+                repartition.hold_back(await committer.commit(round_, ()))
                 status.saw_kafka()
             poll_loop = PollLoop(
                 context, shards, repartition, inputs, committer, worker.run_batch, status, worker.round_size

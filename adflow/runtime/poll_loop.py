@@ -98,7 +98,7 @@ class PollLoop:
         round_ = Round(self._context.topology, self.shards, self.repartition.direct, int(time.time() * 1000))
         for record in messages:
             round_.deliver(record)
-        items = sum(len(record.message.items) for record in messages)
+        items = sum(record.message.size for record in messages)
         del messages
         refused, offsets_read = [], 0
         # Work in progress comes first, so that the shuffle topic never piles up.
@@ -134,7 +134,7 @@ class PollLoop:
     async def _run_and_commit(self, round_: Round, is_backlogged: bool) -> dict[TopicPartition, int]:
         share = self._size.share
         for shard in self.shards.values():
-            shard.page_share, shard.is_backlogged = share, is_backlogged
+            shard.page_share, shard.is_backlogged, shard.has_clock = share, is_backlogged, True
         for batch in round_.batches():
             self._status.busy = (batch.stage, time.monotonic())
             # The agent runs in a thread, and a rebalance must not close the stores while it does.

@@ -71,7 +71,7 @@ class Route:
     def parameters(self) -> type[BaseModel]:
         fields: dict[str, Any] = {
             name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
-            for name, parameter in inspect.signature(self.query).parameters.items()
+            for name, parameter in inspect.signature(self.query, eval_str=True).parameters.items()
             if parameter.kind is parameter.KEYWORD_ONLY
         }
         return create_model(f"{self.query.__name__}_parameters", __base__=_Parameters, **fields)

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from tests.chaos.comparisons import (
     differences,
+    every_row,
     in_mysql,
     in_redis,
     in_tables,
@@ -85,7 +86,12 @@ def _recount(rig):
 def _clicks(rig, recount):
     rejected = rig.traffic.sent["click"].count(BAD_CLICK)
     yield from in_tables(rig.workers[0], recount, rejected)
-    yield from in_rule_tables(partial(stored_rows, rig.workers[0]), recount)
+    listed = [
+        click
+        for day in recount.open_days()
+        for click in every_row(rig.workers[0], "/api/clicks", "clicks", day=day)
+    ]
+    yield from in_rule_tables(partial(stored_rows, rig.workers[0]), listed, recount)
     yield from in_single_clicks(rig.app, rig.workers[0], recount)
     yield from in_bills(rig.app, rig.workers[0], recount, ADS)
     yield from in_redis(rig.app, recount)

@@ -40,7 +40,7 @@ def every_row(worker, path, key, **query):
 
 def in_tables(worker, recount, rejected=0):
     yield "ledger", worker.get("/api/ledger")["ledger"], recount.ledger(rejected)
-    pairs = {key: row[0] for key, row in table(worker, "user_ads").items() if len(key) == 3}
+    pairs = {key: row[0] for key, row in table(worker, "user_ads").items()}
     yield "table user_ads", pairs, _open_user_counts(recount)
     bans = {user: row["banned_from"] for (user,), row in table(worker, "users").items()}
     yield "table users", bans, recount.blacklist()

@@ -4,7 +4,7 @@ A file `trap-PID` in the working folder names a point and an action, such as `be
 worker next passes that point it renames the file to `sprung-PID` and acts. CHAOS_WITHOUT takes one of
 `SAFEGUARDS` out, CHAOS_PAGE_ROWS sizes the pages of long work, and CHAOS_TRIM_S is the time between trims of
 the shuffle topic. CHAOS_TOMBSTONE_MS is the least delete.retention.ms that the worker accepts. A pass under
-new rules takes CHAOS_PASS_PAGES pages in a round.
+new rules takes CHAOS_PASS_PAGES times as many pages in a round.
 CHAOS_WARM_OFFSETS is what a warm folder may lack, and CHAOS_KEEP_UNWANTED_S how long an unwanted shard stays.
 """
 
@@ -26,13 +26,16 @@ from adflow.engine.state.store import RocksStore
 # Before any rule imports it.
 batch.ROUND_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.ROUND_ROWS))
 
-from adflow.jobs.clicks.rules import rejudging  # noqa: E402
+from adflow.jobs.clicks import screen, store  # noqa: E402
 from adflow.runtime import assignment, copies, membership, monitor, plan, watchdog, worker  # noqa: E402
 from adflow.runtime.kafka import topics  # noqa: E402
 from adflow.worker import app  # noqa: E402
 
 _TRAP, _SPRUNG = (Path(f"{name}-{os.getpid()}") for name in ("trap", "sprung"))
 _worker = app.worker
+if "CHAOS_PAGE_ROWS" in os.environ:
+    store.BLOCK_ROWS = 40 * batch.ROUND_ROWS
+screen._SHOWN_PAGES *= int(os.environ.get("CHAOS_PASS_PAGES", 1))
 monitor._TRIM_S = float(os.environ.get("CHAOS_TRIM_S", monitor._TRIM_S))
 plan.WARM_OFFSETS = int(os.environ.get("CHAOS_WARM_OFFSETS", plan.WARM_OFFSETS))
 copies._KEEP_UNWANTED_S = float(os.environ.get("CHAOS_KEEP_UNWANTED_S", copies._KEEP_UNWANTED_S))
@@ -80,14 +83,14 @@ def _is_retracting():
     """Whether a retraction is committed in part."""
     table = _worker.topology.tables["retractions"]
     views = (_worker.view(shard) for shard in _worker.status()["shards"])
-    return any(position for view in views for _, position in view.rows(table).scan())
+    return any(any(view.rows(table).scan()) for view in views)
 
 
 def _is_judging():
     """Whether a pass under new rules is committed in part."""
     table = _worker.topology.tables["judged_by"]
-    passes = (_worker.view(shard).rows(table).get("rules", {}) for shard in _worker.status()["shards"])
-    return any(state.get("step") == "clicks" and state["after"] for state in passes)
+    passes = (_worker.view(shard).rows(table).get("screen", {}) for shard in _worker.status()["shards"])
+    return any(state.get("step") == "clicks" for state in passes)
 
 
 def _is_restoring():
@@ -124,17 +127,6 @@ def _run(run, batch):
     run(batch)
     if batch.stage == "count" and batch.messages:
         _pass("agent")
-
-
-@_around(rejudging, "_judge_clicks")
-def _judge_clicks(judge, changes, after):
-    shard = changes.batch.shard
-    share = shard.page_share
-    shard.page_share *= int(os.environ.get("CHAOS_PASS_PAGES", 1))
-    try:
-        return judge(changes, after)
-    finally:
-        shard.page_share = share
 
 
 @_around(RocksStore, "write")

@@ -18,7 +18,7 @@ def tables_with_rows_on_their_shards(driver):
     found = set()
     for table in driver.topology.tables.values():
         for shard in driver.shards:
-            for key, _ in driver.view(shard).rows(table).scan():
+            for key, _ in driver.view(shard).inspect(table):
                 assert table.shard_for(split_key(key), len(driver.shards)) in (shard, None), (table.name, key)
                 found.add(table.name)
     return found

@@ -43,13 +43,11 @@ def test_any_history_equals_a_dict(store, seed, tmp_path):
                 else:
                     model[key] = rng.choice(VALUES)
                     rows.put(key, model[key])
-            frozen = {any_key(): rng.choice(VALUES) for _ in range(rng.choice([0, 0, 2, 50]))}
-            rows.update_frozen(frozen)
-            model |= frozen
             if rng.random() < 0.3:
                 shard.apply(shard.take_changes())
             keys = [any_key() for _ in range(30)]
             assert rows.load(keys) == {key: model[key] for key in keys if key in model}
+            assert rows.load_each(keys, "none") == [model.get(key, "none") for key in keys]
             first, after = rng.choice(PARTS[:7]), any_key()
             assert list(rows.scan(after=after)) == sorted(row for row in model.items() if row[0] > after)
             assert dict(rows.scan(first)) == {k: v for k, v in model.items() if k.startswith(f"{first}\t")}

@@ -3,16 +3,23 @@
 from adflow.admin.moving.respread import respread
 from adflow.admin.moving.snapshot import Page, new_snapshot, scan_pages
 from adflow.engine.state.memory import MemoryStore
-from adflow.engine.state.migrations import migrate_page
+from adflow.engine.state.migrations import FORMATS, migrate_page
 from adflow.engine.topology import Topology
 from adflow.runtime.repartition import decode_record, encode_record
 
 
-def stamp_format(driver):
-    """Do what a worker does before its first round."""
-    migrate_page(driver.shards.values())
-    for shard in driver.shards.values():
-        shard.apply(shard.take_changes())
+def migrate(driver, from_format=None):
+    """Do what a worker does before its first round, and lose all memory after each step."""
+    for shard in driver.shards.values() if from_format else ():
+        shard.rows(FORMATS).put("rows", {"format": from_format})
+    sent = []
+    while migrate_page(driver.shards.values(), driver.settings, driver.now_ms(), sent):
+        for shard in driver.shards.values():
+            shard.apply(shard.take_changes())
+        while sent:
+            if (record := sent.pop(0)).stage in driver.topology.stages:
+                driver.deliver(record)
+        driver.restart()
 
 
 def repartition(driver, count, **command_settings):

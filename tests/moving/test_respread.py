@@ -31,7 +31,7 @@ from tests.jobs.sessions import generate
 from tests.jobs.sessions import recount as sessions
 from tests.jobs.sessions.rig import Rig as SessionRig
 from tests.moving import rules
-from tests.moving.drivers import repartition, stamp_format, stumble
+from tests.moving.drivers import migrate, repartition, stumble
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +74,7 @@ async def test_clicks_rules_commands_and_closing_days_equal_a_recount(seed, tmp_
         keep_clicks=True,
     )
     driver, recount = world.driver, world.recount
-    stamp_format(driver)
+    migrate(driver)
 
     def feed(first_ms):
         lines = list(rules.with_ips(random, random_clicks(random, 60, first_ms, NOON, users=30)))
@@ -124,7 +124,7 @@ def test_each_event_leaves_once_with_its_row(seed):
     events = list(measurements(seed, 300, enrichment.START_MS, keys=30))
     [(name, lines)] = files = {"all.csv": [line for lines in files.values() for line in lines]}.items()
     with enrichment.Rig(partitions=3) as rig:
-        stamp_format(rig)
+        migrate(rig)
         messages = rig.messages(name, [*lines, "no row"], page_lines=30)
         for turn, message in enumerate(messages):
             rig.queue_events(events[turn :: len(messages)], random.randrange(5))
@@ -147,7 +147,7 @@ def test_a_day_that_only_some_shards_have_closed_still_serves_the_next():
     assert shard_of(served, 2) != shard_of(waits, 2)
     evening = enrichment.START_MS + DAY - 1000
     with enrichment.Rig(partitions=2) as rig:
-        stamp_format(rig)
+        migrate(rig)
         rig.load("a.csv", f"{served},77,{evening}")
         rig.events(f"{waits},-80,{evening}")
         rig.send(CLOSE_THROUGH, 0, ["enrichment"], "2020-08-15")
@@ -170,7 +170,7 @@ async def test_sessions_equal_a_recount(seed):
     random = Random(seed)
     actions, profiles = list(generate.actions(seed, 80)), generate.profiles(seed)
     with SessionRig(partitions=2) as rig:
-        stamp_format(rig)
+        migrate(rig)
         rig.introduce(profiles)
         for turn in range(4):
             rig.act(actions[turn::4], random.randrange(5))
@@ -186,7 +186,7 @@ async def test_searches_and_their_rejects_equal_a_recount(seed):
     random = Random(seed)
     lines = list(keywords.searches(seed, 400, NOON - 2 * DAY, days=2, users=30, keywords=15))
     with Driver(build_topology(Settings(partitions=5)), NOON) as driver:
-        stamp_format(driver)
+        migrate(driver)
         layout = Layout(SEARCH, driver.settings)
         for turn in range(5):
             values = [line.encode() for line in [*lines[turn::5], *["bad"] * 45]]
@@ -204,7 +204,7 @@ async def test_searches_and_their_rejects_equal_a_recount(seed):
 
 def test_positions_and_replays_follow_their_input_partitions():
     with Driver(build_topology(Settings(partitions=2)), NOON) as driver:
-        stamp_format(driver)
+        migrate(driver)
         for index, row in enumerate([{"0": 10, "2": 12}, {"1": 11}]):
             driver.shards[index].rows(POSITIONS).put("route\tt", row)
         driver.shards[0].rows(REPLAYED).put("route\tt\t2\t7", 1)
@@ -218,7 +218,7 @@ def test_positions_and_replays_follow_their_input_partitions():
 async def test_another_map_of_areas_does_no_harm_and_is_refused_while_a_day_is_ranked_for_good(tmp_path):
     world = World(tmp_path, areas={"北京": "华北"})
     driver = world.driver
-    stamp_format(driver)
+    migrate(driver)
     world.feed(clicks(3, time_ms=NOON - DAY))
     driver.settle()
     repartition(driver, 2, areas=None)

@@ -3,40 +3,25 @@
 from collections import Counter
 from decimal import Decimal
 
-from tests.recount.rules import stands_for_many
-
-_BANNED, _CLEAR, _ALLOWED = range(3)
-_RESENT = 0
 _QUARTER_MS = 900_000
 
 
-def stored_verdicts(rows):
-    """Each click of `user_ads`, as `Recount.verdicts` gives it. `rows` gives a table's (key parts, value)."""
-    versions = {row["version"]: row["rules"] for _, row in rows("rule_versions")} | {0: []}
-    for (day, user, ad, *_), (_, standing, entries, version) in rows("user_ads"):
-        enforced = [rule for rule in versions[version] if rule["mode"] == "enforce" and standing != _ALLOWED]
-        for time_ms, province, city, further, marks in entries:
-            reasons = [rule["name"] for rule in enforced if rule["number"] in (marks or ())]
-            reasons += ["resent"] * (_RESENT in (marks or ()))
-            reason = next(iter(reasons), "blacklist" if standing == _BANNED else None)
-            click = {
-                "time_ms": time_ms,
-                "day": day,
-                "user": user,
-                "ad": ad,
-                "province": province,
-                "city": city,
-            }
-            click |= {name: value for name, value in (further or {}).items() if value}
-            yield click | {"valid": not reason, "reason": reason}
+def as_verdicts(listed):
+    """The rows of `adflow clicks`, as `Recount.verdicts` gives them."""
+    for click in listed:
+        fields = {name: value for name, value in click.items() if value is not None and name != "marked_by"}
+        yield fields | {"reason": click["reason"]}
 
 
-def in_rule_tables(rows, recount):
-    """Yields (name, actual, expected), all dicts."""
-    verdicts = stored_verdicts(rows), recount.verdicts(recount.open_days())
+def in_rule_tables(rows, listed, recount):
+    """Yields (name, actual, expected), all dicts.
+
+    `rows` gives a table's (key parts, value), and `listed` has the clicks of the open days.
+    """
+    verdicts = as_verdicts(listed), recount.verdicts(recount.open_days())
     yield "verdicts", *(Counter(tuple(sorted(click.items())) for click in each) for each in verdicts)
     stored, expected = _stored_sums(rows), _expected_sums(recount)
-    for name in ("ad_days", "ad_publishers", "rule_clicks", "rule_tops"):
+    for name in ("ad_days", "ad_publishers", "rule_clicks"):
         yield (
             f"table {name}",
             *({key[1:]: n for key, n in sums.items() if key[0] == name and n} for sums in (stored, expected)),
@@ -58,8 +43,6 @@ def _stored_sums(rows):
             _add(sums, ("ad_publishers", *key, reason), clicks=clicks)
     for (day, rule, quarter), (marked, invalid) in rows("rule_clicks"):
         _add(sums, ("rule_clicks", day, rule, int(quarter)), marked=marked, invalid=invalid)
-    for key, marked in rows("rule_tops"):
-        _add(sums, ("rule_tops", *key), marked=marked)
     return sums
 
 
@@ -76,9 +59,6 @@ def _expected_sums(recount):
                 marked=1,
                 invalid=name == reason,
             )
-            for field in click.keys() & {"user", "ip", "publisher"} if day not in recount.final else ():
-                if field != "user" or not stands_for_many(click[field]):
-                    _add(sums, ("rule_tops", day, name, field, click[field]), marked=1)
     return sums
 
 

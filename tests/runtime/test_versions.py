@@ -58,17 +58,17 @@ def expect_of_release_1(worker, valid):
 
 def test_a_migration_waits_for_older_workers_and_survives_a_kill(click_app):
     app = click_app(partitions=1)
-    app.send("click", [click for user in range(50) for click in clicks(1, user=user)])
+    app.send("click", [click for user in range(50) for click in clicks(1, user=user, ad=user)])
     old = app.worker()
     expect(old, 50)
 
     new = start(app, "tests.runtime.migrated", wait=False)
     wait_until_it_waits(new)
-    assert [json.loads(record)["format"] for record in app.topics.read(f"{app.id}-settings")] == [2]
+    assert [json.loads(record)["format"] for record in app.topics.read(f"{app.id}-settings")] == [3]
     old.process.terminate()
     spring_trap(new, "after-commit kill")
     assert new.wait() == -signal.SIGKILL
-    assert [json.loads(record)["format"] for record in app.topics.read(f"{app.id}-settings")] == [4]
+    assert [json.loads(record)["format"] for record in app.topics.read(f"{app.id}-settings")] == [5]
 
     old.wait()
     old.start(wait=False)
@@ -76,9 +76,9 @@ def test_a_migration_waits_for_older_workers_and_survives_a_kill(click_app):
     app.send("click", clicks(1))
     expect(new, 51)
     rows = {row["key"]["part"]: row["value"] for row in new.get("/api/tables/formats")["rows"]}
-    assert rows == {"count": 50, "square": 50 * 50, "rows": {"format": 4}}
+    assert rows == {"count": 50, "square": 50 * 50, "rows": {"format": 5}}
     assert old.wait() == 1
-    assert "stored by a newer adflow, in format 4" in old.log
+    assert "stored by a newer adflow, in format 5" in old.log
 
 
 @pytest.mark.slow

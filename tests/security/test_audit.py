@@ -7,12 +7,12 @@ import pytest
 from adflow.engine.access.audit_query import audit
 from adflow.engine.access.tokens import TOKEN_CHANGES, tokens_part
 from adflow.engine.channel import CLOSE_THROUGH
-from adflow.engine.state.migrations import migrate_page
 from adflow.jobs.clicks.queries.commands import prepare_commands
 from adflow.jobs.clicks.queries.ledger import ledger
 from adflow.jobs.clicks.rules.model import Rule, RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
 from tests.jobs.clicks.world import DAY, NOON, World, clicks, every_row, random_clicks
+from tests.moving.drivers import migrate
 
 
 def origin(world, actor, reason=None):
@@ -63,7 +63,7 @@ async def test_an_entry_commits_with_its_effect_and_says_when_it_has_settled(tmp
     world = World(tmp_path, partitions=1)
     world.feed([click for ad in range(40) for click in clicks(1, ad=str(ad))])
     world.driver.settle()
-    world.driver.shards[0].page_share = 0.001
+    world.driver.shards[0].page_share = 0.00005
     world.command("u", "ban")
     assert (await audit(world.driver))["audit"] == []
     world.driver.step()
@@ -84,9 +84,7 @@ async def test_the_commands_of_release_1_are_listed_with_no_name(tmp_path):
         "final_days": [],
     }
     world.store("commands", "u", {"u\ta1": row})
-    [shard] = world.driver.shards.values()
-    while migrate_page([shard]):
-        shard.apply(shard.take_changes())
+    migrate(world.driver)
     assert await entries(world, "time_ms", "actor", "action", "target", "reason", "detail") == [
         (NOON - DAY, None, "ban", "u", "old", "Banned from 2020-08-14.")
     ]

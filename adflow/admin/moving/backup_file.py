@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from io import BytesIO
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
@@ -27,9 +28,11 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-VERSION = 1
+VERSION = 2
 _FIRST_LINE = re.compile(rb"adflow backup (\d{1,6})\n")
 # The shard, whether it holds messages, and the bytes of the keys and of the values. All zeros end the pages.
+# Each key ends with a line feed but the last, and so did each value in version 1. From version 2 on, the
+# values follow their lengths, as 32-bit numbers.
 _PAGE = struct.Struct(">H?II")
 _DIGEST_BYTES = 32
 _READ_BYTES = 1 << 20
@@ -53,12 +56,18 @@ class Backup:
 
     header: Header
     digest: str
+    _version: int
     _stream: zstd.ZstdFile
 
     def pages(self) -> Iterator[Page]:
         while any(sizes := _PAGE.unpack(self._stream.read(_PAGE.size))):
             shard, is_messages, key_bytes, value_bytes = sizes
-            keys, values = (self._stream.read(size).split(b"\n") for size in (key_bytes, value_bytes))
+            keys = self._stream.read(key_bytes).split(b"\n")
+            if self._version == 1:
+                values = self._stream.read(value_bytes).split(b"\n")
+            else:
+                lengths = struct.unpack(f">{len(keys)}I", self._stream.read(4 * len(keys)))
+                values = list(map(BytesIO(self._stream.read(value_bytes)).read, lengths))
             yield Page(shard, keys, values, is_messages)
 
 
@@ -94,11 +103,12 @@ def write_backup(file: IO[bytes], header: Header, pages: Iterator[Page]) -> int:
     write(b"adflow backup %d\n" % VERSION)
     write(compressor.compress(orjson.dumps(asdict(header)) + b"\n"))
     for page in pages:
-        keys, values = b"\n".join(page.keys), b"\n".join(page.values)
-        if not keys.count(b"\n") == values.count(b"\n") == len(page.keys) - 1:
+        keys, values = b"\n".join(page.keys), b"".join(page.values)
+        if keys.count(b"\n") != len(page.keys) - 1:
             raise UserError(f"partition {page.shard} holds a record that adflow did not write")
         sizes = _PAGE.pack(page.shard, page.is_messages, len(keys), len(values))
-        write(compressor.compress(sizes + keys + values))
+        lengths = struct.pack(f">{len(page.values)}I", *map(len, page.values))
+        write(compressor.compress(sizes + keys + lengths + values))
         rows += 0 if page.is_messages else len(page.keys)
     write(compressor.compress(bytes(_PAGE.size), zstd.ZstdCompressor.FLUSH_FRAME))
     write(digest.digest())
@@ -122,7 +132,7 @@ def open_backup(path: Path) -> Iterator[Backup]:
         with zstd.open(file) as stream:
             header = Header(**orjson.loads(stream.readline()))
             _require_known(path, "format", header.manifest["format"], FORMAT_VERSION)
-            yield Backup(header, digest, stream)
+            yield Backup(header, digest, int(first[1]), stream)
 
 
 def _check_digest(path: Path, file: IO[bytes]) -> str:

@@ -37,8 +37,14 @@ def respread(old: Snapshot, settings: Settings) -> Iterator[Pages]:
     if count == len(old.shards):
         yield old.pages
         return
-    while migrate_page(old.shards):
+    sent: list[RepartitionRecord] = []
+    while migrate_page(
+        old.shards, settings.model_copy(update={"partitions": len(old.shards)}), old.time_ms, sent
+    ):
         _commit(old.shards)
+        for record in sent:
+            _enqueue(old, record)
+        sent.clear()
     topology = _old_topology(old, settings)
     with new_snapshot(count) as new:
         _settle(old, topology, new)

@@ -1,11 +1,16 @@
 """Calendar days in a time zone. A day is its ISO date, so days compare as text."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
+from operator import itemgetter
 from zoneinfo import ZoneInfo
 
+from adflow.engine.frames import by_value
 from adflow.formats.schema import Row
+from adflow.lazy import np, pl
 
 MINUTE_MS = 60_000
 DAY_MS = 86_400_000
@@ -44,3 +49,13 @@ def group_by_day(rows: list[Row], time_index: int, zone: ZoneInfo) -> dict[str, 
     for minute, row in zip(minutes, rows, strict=True):
         groups[days[minute]].append(row)
     return groups
+
+
+def frames_by_day(frame: pl.DataFrame, time_column: str, zone: ZoneInfo) -> dict[str, pl.DataFrame]:
+    minutes = frame[time_column].to_numpy() // MINUTE_MS
+    distinct = pl.Series(minutes).unique().sort().to_numpy()
+    days, day_indexes = np.unique([day_of_minute(m, zone) for m in distinct.tolist()], return_inverse=True)
+    if len(days) <= 1:
+        return dict.fromkeys(days.tolist(), frame)
+    parts = by_value(frame, pl.Series(day_indexes[distinct.searchsorted(minutes)]))
+    return {str(days[index]): part for index, part in sorted(parts, key=itemgetter(0))}

@@ -9,9 +9,8 @@ import orjson
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit, NotFoundError, about
-from adflow.engine.state.rows import Rows
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Spread, Table, join_key, split_key
+from adflow.engine.state.table import DECLARED, Table, join_key, split_key
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 
@@ -41,13 +40,14 @@ async def list_tables(cluster: Cluster) -> Answer:
 
 
 def table_size_part(view: View, code: str, after: str) -> dict[str, Any]:
-    start = (code + after).encode() + b"\0" if after else code.encode()
-    rows = view.shard.store.scan(start, bytes([ord(code) + 1]), _SIZE_STEP_ROWS)
+    table = DECLARED[code]
+    rows = list(islice(view.inspect(table, after=after), _SIZE_STEP_ROWS))
+    sizes = (value["bytes"] if table.is_binary else len(orjson.dumps(value)) for _, value in rows)
     return {
         "shard": view.shard.index,
         "rows": len(rows),
-        "bytes": sum(len(key) + len(value) for key, value in rows),
-        "after": rows[-1][0][1:].decode() if len(rows) == _SIZE_STEP_ROWS else None,
+        "bytes": sum(sizes) + sum(1 + len(key.encode()) for key, _ in rows),
+        "after": rows[-1][0] if len(rows) == _SIZE_STEP_ROWS else None,
     }
 
 
@@ -67,8 +67,8 @@ async def table_stats(cluster: Cluster, *, name: TableName) -> Answer:
 
 
 def table_row_part(view: View, code: str, key: str) -> list[Any]:
-    [value] = view.shard.store.get_many([(code + key).encode()])
-    return [] if value is None else [[view.shard.index, key, orjson.loads(value)]]
+    first = islice(view.inspect(DECLARED[code], split_key(key)), 1)
+    return [[view.shard.index, key, value] for found, value in first if found == key]
 
 
 async def table_get(
@@ -92,15 +92,11 @@ async def table_get(
 def table_rows_part(
     view: View, code: str, prefix: str, after: str, limit: int
 ) -> list[tuple[str, int, str, Any]]:
-    rows = Rows(Table("", code, (), "", sharded_by=Spread.LOCAL), view.shard.store)
-    after_key = after.partition(_BEFORE_SHARD)[0]
-    # A scan skips the row whose key is the prefix, and the row at the cursor. The page before may have ended
-    # with that key on an earlier shard, so both rows are loaded by key.
-    edges = [
-        key for key in {prefix, after_key} if key and (not prefix or f"{key}\t".startswith(f"{prefix}\t"))
-    ]
-    found = sorted(rows.load(edges).items())
-    found += islice(rows.scan(*split_key(prefix) if prefix else (), after=after_key), limit)
+    table, after_key = DECLARED[code], after.partition(_BEFORE_SHARD)[0]
+    # The page before may have ended with the cursor's key on an earlier shard.
+    is_within = after_key and (not prefix or f"{after_key}\t".startswith(f"{prefix}\t"))
+    found = [row[1:] for row in table_row_part(view, code, after_key)] if is_within else []
+    found += islice(view.inspect(table, split_key(prefix) if prefix else (), after_key), limit)
     index = view.shard.index
     keyed = ((f"{key}{_BEFORE_SHARD}{index:04}", index, key, value) for key, value in found)
     return [row for row in keyed if row[0] > after]

@@ -5,20 +5,22 @@ steps to `STEPS` in the job's `migrations` module. The owner of each shard runs 
 restore and before its first round, one page of rows in a transaction. The position commits with the page, so
 a crash repeats nothing.
 
-A step cannot change what is still on its way. Agents must accept the messages of earlier formats, and outputs
-must accept the earlier rows of a result table.
+A step may send messages, which commit with its page. It cannot change what is still on its way, so the job's
+agents must be given a way to read the messages of earlier formats, and outputs must accept earlier rows.
 """
 
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
-from adflow.engine.batch import ROUND_ROWS
+from adflow.engine.batch import ROUND_ROWS, Batch
+from adflow.engine.channel import RepartitionRecord
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Spread, Table
 from adflow.registry import declared
+from adflow.settings import Settings
 
-FORMAT = 2
+FORMAT = 3
 
 FORMATS = Table(
     "formats",
@@ -36,26 +38,30 @@ class Step(NamedTuple):
     # The format that it leads to.
     format: int
     table: Table
-    # Called once with each key and value of the table. It may put or delete that row, and any row of the
-    # shard's other tables.
-    convert: Callable[[Shard, str, Any], None]
+    # Called with each page of the table's keys and values, and last with an empty one. It may put or delete
+    # those rows, and any row of the shard's other tables.
+    convert: Callable[[Batch, list[tuple[str, Any]]], None]
     # A page has fewer rows by this factor, for a step that makes several rows of one.
     weight: int = 1
 
 
-def migrate_page(shards: Iterable[Shard]) -> bool:
+def migrate_page(
+    shards: Iterable[Shard], settings: Settings, now_ms: int, outbox: list[RepartitionRecord]
+) -> bool:
     """Convert the next page of rows. The caller commits and calls again, until this returns False."""
-    steps = [step for of_job in declared("migrations", "STEPS").values() for step in of_job]
+    steps = [(job, step) for job, of_job in declared("migrations", "STEPS").items() for step in of_job]
     has_changed = False
     for shard in shards:
         position = shard.rows(FORMATS).get(_KEY, {"format": 1})
         while (stored := position["format"]) < FORMAT:
             index, page = position.get("step", 0), []
-            if due := [step for step in steps if step.format == stored + 1][index:]:
-                rows = shard.rows(due[0].table).scan(after=position.get("after", ""))
-                page = list(islice(rows, max(1, ROUND_ROWS // due[0].weight)))
-                for key, value in page:
-                    due[0].convert(shard, key, value)
+            if due := [(job, step) for job, step in steps if step.format == stored + 1][index:]:
+                job, step = due[0]
+                rows = shard.rows(step.table).scan(after=position.get("after", ""))
+                page = list(islice(rows, max(1, ROUND_ROWS // step.weight)))
+                step.convert(
+                    Batch(shard, settings, now_ms, job, "migration", False, [], (), sent=outbox), page
+                )
                 position = {
                     "format": stored,
                     "step": index + (not page),

@@ -1,12 +1,14 @@
 """A shard holds a share of every table. A view reads one."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from adflow.engine.state.rows import Rows
 from adflow.engine.state.store import Store
-from adflow.engine.state.table import Table
+from adflow.engine.state.table import Table, join_key
 from adflow.settings import Settings
 
 
@@ -34,6 +36,8 @@ class Shard:
         self.page_share = 1.0
         # Whether much input waits behind this round, so that speed matters more than fresh results.
         self.is_backlogged = False
+        # Whether time passes between rounds, so that costly work can be spaced out by it.
+        self.has_clock = False
         # False in a copy that is being repartitioned. The workers will delete and archive the days' rows.
         self.may_sweep = True
         self.memory: dict[tuple[str, str], Any] = {}
@@ -67,3 +71,11 @@ class View:
 
     def rows(self, table: Table) -> Rows:
         return self.shard.rows(table)
+
+    def inspect(self, table: Table, prefix: Sequence[str] = (), after: str = "") -> Iterator[tuple[str, Any]]:
+        """The rows beyond `after` whose key is `prefix` or starts with it as people can read them."""
+        if table.derive:
+            return table.derive(self, prefix, after)
+        rows, key = self.rows(table), join_key(*prefix)
+        found = chain(rows.load([key] if key > after else []).items(), rows.scan(*prefix, after=after))
+        return ((key, {"bytes": len(value)}) for key, value in found) if table.is_binary else found

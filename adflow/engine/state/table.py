@@ -1,6 +1,6 @@
 """The declaration of a table, and how its keys are spelled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -28,9 +28,13 @@ class Spread(Enum):
     FIRST_SHARD = "on shard 0"
 
 
+# By code, since a query names a table to another worker by that.
+DECLARED: dict[str, "Table"] = {}
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A table of JSON values. A row must stay well under 900 kB, to fit in a changelog record."""
+    """A table of JSON values, or of bytes. A row must stay under 900 kB, to fit in a changelog record."""
 
     name: str
     # One ASCII character, stored before every key. Never change or reuse one.
@@ -44,6 +48,15 @@ class Table:
     sharded_by: str | Spread = field(kw_only=True)
     # For a table whose rows differ much in size: how many plain rows' work it is to handle a row.
     weigh: Callable[[Any], int] = field(default=lambda row: 1, kw_only=True)
+    is_binary: bool = field(default=False, kw_only=True)
+    # For a table whose rows are worked out from other tables when someone looks at it. Given a view, the
+    # first parts of a key and a key to start after, it gives what `View.inspect` does.
+    derive: Callable[[Any, Sequence[str], str], Iterator[tuple[str, Any]]] | None = field(
+        default=None, kw_only=True
+    )
+
+    def __post_init__(self) -> None:
+        DECLARED[self.code] = self
 
     def shard_for(self, key: Sequence[str], shards: int) -> int | None:
         """The one shard that can hold the row with these key parts, or None if any may."""

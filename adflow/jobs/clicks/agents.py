@@ -7,54 +7,43 @@ topic ─ route ─▶ screen ───▶ judge ───▶ mark ─┬─▶ 
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import DAY_MS
+from adflow.engine.frames import by_shard
 from adflow.engine.job import Job, Source, agent
-from adflow.engine.state.table import Table, shard_of
+from adflow.engine.state.table import shard_of
 from adflow.formats.files import read_areas
-from adflow.jobs.clicks import blacklist, channels, tables
+from adflow.jobs.clicks import blacklist, channels, passes, sightings, tables
 from adflow.jobs.clicks.areas import Areas
 from adflow.jobs.clicks.bills.ads import NO_ADS, Ads, read_ads
 from adflow.jobs.clicks.bills.pricing import follow_ads, is_priced
-from adflow.jobs.clicks.changes import Changes
-from adflow.jobs.clicks.click import USER
-from adflow.jobs.clicks.count import add_clicks
-from adflow.jobs.clicks.deferred import due_sums, is_held
-from adflow.jobs.clicks.leaders import follow_areas, is_ranked, update_leaders
-from adflow.jobs.clicks.listing import keep_clicks, kept_topic
-from adflow.jobs.clicks.migrations import from_format_1
+from adflow.jobs.clicks.count import count_changes, is_held
+from adflow.jobs.clicks.leaders import follow_areas, is_ranked
+from adflow.jobs.clicks.listing import archive, kept_topic
+from adflow.jobs.clicks.migrations import with_earlier_messages
 from adflow.jobs.clicks.queries import LOCAL_QUERIES
 from adflow.jobs.clicks.rank import add_to_day, mark_final, merge_leaders, name_version
-from adflow.jobs.clicks.retraction import follow_threshold, is_retracted, retract
-from adflow.jobs.clicks.rules.judging import judge_sightings, received_marks
-from adflow.jobs.clicks.rules.marks import apply_marks
-from adflow.jobs.clicks.rules.rejudging import follow_rules, is_judged
 from adflow.jobs.clicks.rules.rulebook import keep_book
-from adflow.jobs.clicks.rules.versions import in_force, take_versions, version_in_force
-from adflow.jobs.clicks.rules.windows import is_released, released_marks
+from adflow.jobs.clicks.rules.versions import take_versions, version_in_force
 from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.clicks.screen import take_clicks
-from adflow.jobs.clicks.tallies import add_marked, add_tallies
+from adflow.jobs.clicks.screen import finish_days, forget_day, judge_days, take_clicks, take_marks
+from adflow.jobs.clicks.store import USER_ADS
 from adflow.jobs.clicks.trend import add_to_minutes
-from adflow.jobs.clicks.user_ads import keep_evidence
 from adflow.settings import Settings
 
 
 @agent(tables=(tables.DAY_MAPPINGS,))
 def route(batch: Batch) -> None:
     """Check each click and send it to its user's partition."""
-    for day, clicks in batch.records.items():
-        batch.scatter(channels.CLICKS, clicks, by=USER, day=day)
+    for day, clicks in batch.frames.items():
+        for shard, part in by_shard(clicks, clicks["user"], batch.settings.partitions):
+            batch.send_frame(channels.CLICKS, shard, None, part, day)
         tables.count_read_by(batch.shard, day, tables.mapping_key(batch.settings), len(clicks))
 
 
-def _has_judged(batch: Batch, day: str) -> bool:
-    return is_retracted(batch) and is_judged(batch) and is_released(batch, day)
-
-
 def _name_version(batch: Batch, day: str) -> None:
+    forget_day(batch, day)
     if batch.shard.index == 0 and (version := version_in_force(batch)):
         batch.send(channels.FINAL_VERSION, shard_of(day, batch.settings.partitions), [version], day)
 
@@ -65,23 +54,21 @@ def _name_version(batch: Batch, day: str) -> None:
     channels.VERSION_PARTS,
     channels.VERSIONS,
     tables=tables.OF_SCREEN,
-    settled=_has_judged,
+    settled=passes.has_screened,
     on_close=_name_version,
 )
 def screen(batch: Batch) -> None:
-    """Count clicks per user and ad, apply the rules, ban offenders and take their clicks back."""
-    changes = Changes(batch)
+    """Store each user's clicks, apply the rules, ban offenders and take their clicks back."""
     if take_versions(batch) or batch.woken:
-        in_force(batch)
-        follow_threshold(batch)
-        follow_rules(changes)
-    for day, clicks in batch.slices(channels.CLICKS):
-        take_clicks(changes, day, clicks)
-    apply_marks(changes, released_marks(batch))
+        passes.start_judging(batch)
+    for day, _, clicks in batch.received_frames(channels.CLICKS):
+        take_clicks(batch, day, clicks)
+    judge_days(batch)
+    passes.finish_judging(batch)
     for commands in batch.received(channels.COMMANDS).values():
         blacklist.apply_commands(batch, commands)
-    retract(changes)
-    changes.send()
+    passes.retract(batch)
+    finish_days(batch)
 
 
 @agent(channels.RULE_REQUESTS, channels.FILE_PARTS, tables=tables.OF_RULEBOOK)
@@ -90,54 +77,35 @@ def rulebook(batch: Batch) -> None:
     keep_book(batch)
 
 
-@agent(channels.SIGHTINGS, tables=tables.OF_JUDGE, settled=is_released)
+@agent(
+    channels.SIGHTINGS,
+    tables=tables.OF_JUDGE,
+    settled=sightings.has_judged,
+    on_close=sightings.forget_sightings,
+)
 def judge(batch: Batch) -> None:
     """Apply the rules that count by something other than the user, such as the IP."""
-    judge_sightings(batch)
+    sightings.judge_sightings(batch)
 
 
-def _archive(batch: Batch, table: Table, rows: list[tuple[str, Any]]) -> None:
-    keep_evidence(batch, rows)
-    if batch.settings.keep_clicks:
-        keep_clicks(batch, rows)
-
-
-@agent(channels.MARKS, tables=tables.OF_MARK, archive=_archive)
+@agent(channels.MARKS, tables=(*tables.OF_MARK, USER_ADS), on_close=forget_day, archive=archive)
 def mark(batch: Batch) -> None:
     """Take back the clicks that `judge` has marked."""
-    changes = Changes(batch)
-    apply_marks(changes, received_marks(batch))
-    changes.send()
+    take_marks(batch)
+    finish_days(batch)
 
 
 def _has_counted(batch: Batch, day: str) -> bool:
     return is_ranked(batch, day) and is_priced(batch) and not is_held(batch, day)
 
 
-@agent(
-    channels.GROSS_BY_CITY,
-    channels.INVALID_BY_CITY,
-    channels.TALLIES,
-    channels.MARKED_BY_VALUE,
-    channels.GROSS_OF_FORMAT_1,
-    channels.INVALID_OF_FORMAT_1,
-    tables=tables.OF_COUNT,
-    settled=_has_counted,
-)
+@agent(channels.CHANGES, tables=tables.OF_COUNT, settled=_has_counted)
 def count(areas: Areas, ads: Ads, batch: Batch) -> None:
     """Count clicks per day and ad: by province and city, by publisher and by reason."""
-    from_format_1(batch)
     if batch.woken:
         follow_areas(batch, areas)
         follow_ads(batch, ads)
-    for day, (gross, invalid) in sorted(due_sums(batch).items()):
-        totals, valid_clicks = add_clicks(batch, areas, day, gross, invalid)
-        update_leaders(batch, areas, day, valid_clicks)
-        batch.send(channels.TOTALS, shard_of(day, batch.settings.partitions), [totals], day)
-    for day, tallies in batch.received(channels.TALLIES).items():
-        add_tallies(batch.shard, ads, day, tallies)
-    for day, marked in batch.received(channels.MARKED_BY_VALUE).items():
-        add_marked(batch, day, marked)
+    count_changes(batch, areas, ads)
 
 
 @agent(channels.GROSS_BY_MINUTE, channels.INVALID_BY_MINUTE, tables=tables.OF_TREND)
@@ -166,12 +134,13 @@ def build(settings: Settings, areas: Mapping[str, str] | None = None, ads: Ads |
     if ads is None:
         ads = read_ads(settings.ads, time_format=settings.time_format) if settings.ads else NO_ADS
     area_map = Areas(areas)
-    source = Source(settings.click_topic, CLICK)
+    source = Source(settings.click_topic, CLICK, in_frames=True)
     digests = {"areas": area_map.digest, "ads": ads.digest}
     kept = {"cleanup.policy": "delete", "retention.ms": int(max(settings.history_days, 1) * DAY_MS)}
+    stages = (route.reading(source), screen, rulebook, judge, mark, count.given(area_map, ads), trend, rank)
     return Job(
         "clicks",
-        (route.reading(source), screen, rulebook, judge, mark, count.given(area_map, ads), trend, rank),
+        with_earlier_messages(stages, area_map, ads),
         LOCAL_QUERIES,
         outputs=(kept_topic(settings),) if settings.keep_clicks else (),
         topic_configs={kept_topic(settings): kept},

@@ -6,15 +6,15 @@ from typing import Any
 from adflow.engine.access.audit import Entry, in_order, read_index
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
+from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.queries.commands import describe_command
-from adflow.jobs.clicks.rules.rejudging import is_judged
 from adflow.jobs.clicks.rules.versions import version_in_force
 from adflow.jobs.clicks.tables import (
     COMMANDS,
     MOVED_BY_RULES,
-    RELEASED_WINDOWS,
     RETRACTIONS,
     RULE_VERSIONS,
+    SIGHTED_RULES,
     UNSETTLED_COMMANDS,
     USERS,
 )
@@ -40,7 +40,11 @@ def _describe(command: dict[str, Any]) -> str:
 def _has_followed_rules(view: View) -> bool:
     retracting = view.rows(USERS).load([user for user, _ in view.rows(RETRACTIONS).scan()])
     is_banning = any(row.get("cause") for row in retracting.values())
-    return is_judged(view) and not is_banning and not any(view.rows(RELEASED_WINDOWS).scan())
+    return (
+        is_judged(view)
+        and not is_banning
+        and not any(row["caused"] for _, row in view.rows(SIGHTED_RULES).scan())
+    )
 
 
 def _rule_versions(view: View, after: str) -> list[Entry]:

@@ -1,8 +1,10 @@
 """Keeps each user's ban state up to date with their offences and with the operators' commands."""
 
+from __future__ import annotations
+
 import logging
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cache, lru_cache
 from heapq import merge
@@ -15,7 +17,7 @@ from adflow.engine.days.day_state import day_states
 from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.jobs.clicks.channels import Command
-from adflow.jobs.clicks.rules.versions import ActiveRule
+from adflow.jobs.clicks.rules.versions import STANDINGS, ActiveRule
 from adflow.jobs.clicks.tables import (
     COMMANDS,
     OFFENCES,
@@ -25,11 +27,13 @@ from adflow.jobs.clicks.tables import (
     USERS,
 )
 from adflow.jobs.clicks.verdict import BanState, is_shared, standing_on
+from adflow.lazy import np, pl
 
 log = logging.getLogger(__name__)
 
 # A command's row lists up to this many final days. It stores more as a bitmap, so that the row stays small.
 _LISTED_DAYS = 10
+_SIEVE_CELLS = 1 << 20
 
 
 def bans(batch: Batch) -> dict[str, str | None]:
@@ -49,9 +53,45 @@ def _allowed(batch: Batch) -> set[str]:
     )
 
 
+def standings_of(batch: Batch, users: pl.Series, day: str) -> tuple[np.ndarray, np.ndarray]:
+    """The indexes of the users who are banned or allowed on the day, and the bits of their standings."""
+    at = np.flatnonzero(_known_users(batch).may_hold(users))
+    if not len(at):
+        return at, at
+    found = users.gather(at)
+    distinct = found.unique()
+    standings = [STANDINGS[standing_of(batch, user, day)] for user in distinct.to_list()]
+    bits = found.replace_strict(distinct, standings).to_numpy()
+    return at[bits != 0], bits[bits != 0]
+
+
+class _KnownUsers:
+    """A sieve that passes every user with a ban state, and few others, however many those are."""
+
+    def __init__(self, users: Iterable[str]) -> None:
+        self.added = list(users)
+        self._cells = np.zeros(_SIEVE_CELLS, bool)
+
+    def may_hold(self, users: pl.Series) -> np.ndarray:
+        if self.added:
+            self._cells[pl.Series(self.added, dtype=pl.String).hash().to_numpy() % _SIEVE_CELLS] = True
+            self.added = []
+        passes: np.ndarray = self._cells[users.hash().to_numpy() % _SIEVE_CELLS]
+        return passes
+
+
+def _known_users(batch: Batch) -> _KnownUsers:
+    return batch.remember("known users", lambda: _KnownUsers(bans(batch)))
+
+
 def awaiting_retraction(batch: Batch) -> dict[str, str]:
     """The `retractions` table. It is kept in memory, as a scan would step over every deleted row."""
     return batch.remember("retractions", lambda: dict(batch.rows(RETRACTIONS).scan()))
+
+
+def in_retraction(batch: Batch) -> dict[str, str]:
+    """The part of `retractions` that the running pass serves."""
+    return batch.remember("in retraction", dict)
 
 
 def ban_state_of(view: View, user: str) -> BanState:
@@ -62,7 +102,7 @@ def offence_days(
     view: View, user: str, ban_state: BanState, without: Mapping[Table, Collection[str]] | None = None
 ) -> Iterator[str]:
     """The day of each offence that is not forgiven, oldest first. `without` has days to skip in a table."""
-    # An earlier release stored offences of the shared ids. They stay as history, and ban no one.
+    # A final day may hold an offence of a shared id. It stays as history, and bans no one.
     if not is_shared(user):
         after = join_key(user, ban_state.forgiven_through) + "\n"
 
@@ -73,49 +113,58 @@ def offence_days(
         yield from merge(days_in(OFFENCES), days_in(RULE_OFFENCES))
 
 
-def add_offence(batch: Batch, day: str, user: str, ad: str, *, retract: bool = True) -> None:
-    """Store the offence, and ban the user. A report counts invalid clicks itself, so does not `retract`."""
+def add_offence(batch: Batch, day: str, user: str, ad: str) -> None:
+    """Store that the user has passed the threshold on this ad, and ban them."""
     offence = {"threshold": batch.settings.ban_threshold, "time_ms": batch.now_ms}
     batch.rows(OFFENCES).put(join_key(user, day, ad), offence)
-    _follow_offence(batch, day, user, retract=retract)
+    _follow_offence(batch, day, user)
+
+
+def still_counts(batch: Batch, offence: dict[str, Any]) -> bool:
+    """An open day's offence that is `stale`, or was found by another threshold, must be found again."""
+    threshold = batch.settings.ban_threshold
+    return not offence.get("stale") and bool(offence.get("threshold", threshold) == threshold)
 
 
 def add_rule_offence(
     batch: Batch, day: str, user: str, active: ActiveRule, click_ms: int, cause: int
 ) -> None:
     """`click_ms` lies in the window that has passed the limit. A day keeps its earliest such window."""
-    key, rule = join_key(user, day, str(active.number)), active.rule
+    key, rule = join_key(user, day, active.key), active.rule
     window_ms = start_of(day, batch.settings.zone)
     if rule.per_ms:
         window_ms += (click_ms - window_ms) // rule.per_ms * rule.per_ms
-    offence = batch.rows(RULE_OFFENCES).get(key) or {
+    known = batch.rows(RULE_OFFENCES).get(key)
+    if known and still_counts(batch, known) and known["window_ms"] <= window_ms:
+        return
+    offence = {
         "rule": rule.name,
         **{name: getattr(rule, name) for name in ("by", "distinct", "over", "per_ms")},
         "window_ms": window_ms,
-        "time_ms": batch.now_ms,
+        "time_ms": known["time_ms"] if known else batch.now_ms,
     }
-    batch.rows(RULE_OFFENCES).put(key, offence | {"window_ms": min(window_ms, offence["window_ms"])})
-    _follow_offence(batch, day, user, retract=True, cause=cause)
+    batch.rows(RULE_OFFENCES).put(key, offence)
+    _follow_offence(batch, day, user, cause)
 
 
-def _follow_offence(batch: Batch, day: str, user: str, *, retract: bool, cause: int = 0) -> None:
+def _follow_offence(batch: Batch, day: str, user: str, cause: int = 0) -> None:
     # A new offence can only move the ban earlier, so the user's other offences need not be read.
     before = bans(batch).get(user)
     if before is None or day < before:
         ban_state = ban_state_of(batch, user)
         after = ban_state.ban_day([day, before] if before else [day])
         _store(batch, user, ban_state, after, cause)
-        if retract and after != before:
-            _start_retraction(batch, user)
+        if after != before:
+            _start_retraction(batch, user, day)
 
 
 def judge_again(batch: Batch, user: str, cause: int = 0) -> None:
     """Work out the user's ban day from their stored offences, after some have ceased to count."""
     ban_state = ban_state_of(batch, user)
     after = ban_state.ban_day(offence_days(batch, user, ban_state))
-    if after != ban_state.banned_from:
+    if after != (before := ban_state.banned_from):
         _store(batch, user, ban_state, after, cause)
-        _start_retraction(batch, user)
+        _start_retraction(batch, user, min(filter(None, (before, after))))
 
 
 def apply_commands(batch: Batch, commands: Sequence[Command]) -> None:
@@ -217,6 +266,7 @@ def _store(batch: Batch, user: str, ban_state: BanState, banned_from: str | None
     if banned_from != ban_state.banned_from:
         ban_state.banned_from, ban_state.changed_ms = banned_from, batch.now_ms
     bans(batch)[user] = banned_from
+    _known_users(batch).added.append(user)
     if ban_state.allowed:
         _allowed(batch).add(user)
     else:
@@ -224,6 +274,16 @@ def _store(batch: Batch, user: str, ban_state: BanState, banned_from: str | None
     batch.rows(USERS).put(user, dict(vars(ban_state)))
 
 
-def _start_retraction(batch: Batch, user: str) -> None:
-    awaiting_retraction(batch)[user] = ""
-    batch.rows(RETRACTIONS).put(user, "")
+def _start_retraction(batch: Batch, user: str, first_day: str = "") -> None:
+    """The user's standing may have changed from this day on. They go to the back of the queue."""
+    waiting = awaiting_retraction(batch)
+    in_retraction(batch).pop(user, None)
+    waiting[user] = min(first_day, waiting.pop(user, first_day))
+    batch.rows(RETRACTIONS).put(user, waiting[user])
+
+
+def known_among(batch: Batch, clicks: pl.DataFrame) -> pl.DataFrame:
+    """The clicks of the users who have a ban state."""
+    found = clicks.filter(_known_users(batch).may_hold(clicks["user"]))
+    known = [user for user in found["user"].unique().to_list() if user in bans(batch)]
+    return found.filter(pl.col("user").is_in(pl.Series(known, dtype=pl.String).implode()))

@@ -1,175 +1,211 @@
-"""What new clicks and changed verdicts add to the counts. They are sent as sums, so a hot ad costs little."""
+"""Sets the marks of a day's clicks, and sends on the difference from what was counted.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import itemgetter
-from typing import Any
+New clicks, a rule's marks, a ban, an unban and a new version of the rules all end in `Changes.send`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
 
 from adflow.engine.batch import Batch
-from adflow.engine.channel import Channel
 from adflow.engine.days.dates import MINUTE_MS
+from adflow.engine.frames import by_shard, concat
 from adflow.engine.state.table import join_key
-from adflow.formats.schema import Row
 from adflow.jobs.clicks import channels
-from adflow.jobs.clicks.click import AD, CITY, EXTRAS, PROVINCE, TIME, UNKNOWN, Click, column, to_micros
 from adflow.jobs.clicks.rules.model import BLACKLIST
-from adflow.jobs.clicks.rules.versions import version_key
+from adflow.jobs.clicks.rules.versions import MOVED_BIT, STANDING_BITS, Marking, version_key
+from adflow.jobs.clicks.store import PAGE_CLICKS, Clicks, by_page
 from adflow.jobs.clicks.tables import (
     LEDGER,
     MOVED_BY_RULES,
+    QUARTER_MS,
     RULE_CLICKS,
     RULE_TOTALS,
     add_to_sums,
     quarter_key,
 )
-from adflow.jobs.clicks.verdict import VALID, Verdict
+from adflow.lazy import np, pl
 
-# The fields by which a rule's marked clicks are ranked.
-TOP_FIELDS = ("user", "ip", "publisher")
-# The parts of a click by which the sums by city are keyed.
-place_of = itemgetter(AD, PROVINCE, CITY)
+_SUMMED = ("time", "ad", "province", "city", "publisher", "cost")
 
 
-class Tallies:
-    """Sums clicks and their costs by ad and publisher."""
-
-    def __init__(self) -> None:
-        self._plain: Counter[str] = Counter()
-        self._sums: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
-
-    def add(self, clicks: Sequence[Click]) -> None:
-        if not any(map(itemgetter(EXTRAS), clicks)):
-            self._plain.update(map(itemgetter(AD), clicks))
-            return
-        for _, _, _, _, ad, extras in clicks:
-            total = self._sums[ad, (extras and extras.get("publisher")) or UNKNOWN]
-            total[0] += 1
-            if extras and (cost := extras.get("cost")):
-                total[1] += 1
-                total[2] += to_micros(cost)
-
-    def items(self, signs: dict[str, int]) -> list[channels.Tally]:
-        """Each sum once for each reason of `signs`."""
-        sums = [*self._sums.items(), *(((ad, UNKNOWN), [count, 0, 0]) for ad, count in self._plain.items())]
-        return [
-            (ad, publisher, reason, sign * count, sign * priced, str(sign * micros))
-            for reason, sign in signs.items()
-            for (ad, publisher), (count, priced, micros) in sums
-        ]
-
-
-class Minutes:
-    """Sums clicks by ad and minute."""
-
-    def __init__(self) -> None:
-        self._ads: defaultdict[int, Counter[str]] = defaultdict(Counter)
-
-    def add(self, clicks: Sequence[Row]) -> None:
-        for minute, part in _by_minute(clicks).items():
-            self._ads[minute].update(map(itemgetter(AD), part))
-
-    def items(self) -> list[tuple[tuple[str, int], int]]:
-        return [((ad, minute), count) for minute, ads in self._ads.items() for ad, count in ads.items()]
-
-
-class Gross:
-    """Sums one day's new clicks on the ads of one shard."""
-
-    def __init__(self) -> None:
-        self._places: Counter[str] = Counter()
-        self._minutes = Minutes()
-        self._tallies = Tallies()
-
-    def add(self, clicks: Sequence[Click]) -> None:
-        self._places.update(_places_of(clicks))
-        self._minutes.add(clicks)
-        self._tallies.add(clicks)
-
-    def send(self, batch: Batch, shard: int, day: str) -> None:
-        batch.send(channels.GROSS_BY_CITY, shard, list(self._places.items()), day)
-        batch.send(channels.GROSS_BY_MINUTE, shard, self._minutes.items(), day)
-        batch.send(channels.TALLIES, shard, self._tallies.items({VALID.reason: 1}), day)
-        add_to_sums(batch, LEDGER, {"screen": (self._places.total(), 0)})
+class _Page(NamedTuple):
+    counted_by: int
+    counted: np.ndarray
+    bits: np.ndarray
+    # Whether the coming of the version is what has changed each click.
+    is_caused: np.ndarray
 
 
 class Changes:
-    """Collects one batch's changes. Nothing takes effect before `send`."""
+    """One batch's changes to one day. Nothing takes effect before `send`.
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-        # By day, the verdict before and after, and the cause.
-        self._moved: defaultdict[tuple[str, Verdict, Verdict, int], list[Click]] = defaultdict(list)
-        # The new clicks, by day and by the shard of their ad.
-        self._gross: defaultdict[tuple[str, int], Gross] = defaultdict(Gross)
+    `version` is the one that the day is to be counted by, and it had `stored` clicks when that one came.
+    """
 
-    def add_gross(self, day: str, clicks: Sequence[Click]) -> None:
-        """Count new clicks as valid. Those that are not must be moved as well."""
-        for shard, part in enumerate(self.batch.split(clicks, by=AD)):
-            self._gross[day, shard].add(part)
+    def __init__(self, clicks: Clicks, version: int, stored: int) -> None:
+        self._clicks, self._version, self._stored = clicks, version, stored
+        # The clicks from this number on are new.
+        self._counted = clicks.rows
+        self._pages: dict[int, _Page] = {}
 
-    def move(self, day: str, click: Click, before: Verdict, after: Verdict, cause: int = 0) -> None:
-        """`cause` is the version of the rules whose coming has changed the verdict, if one has."""
-        if before != after:
-            self._moved[day, before, after, cause].append(click)
+    def mark(self, numbers: np.ndarray, bit: int, *, is_caused: bool = False) -> None:
+        numbers = np.sort(numbers)
+        for index, part in by_page(numbers):
+            page, at = self.page(index), numbers[part] % PAGE_CLICKS
+            page.bits[at] |= bit
+            page.is_caused[at] |= is_caused
 
-    def send(self) -> None:
-        for (day, shard), gross in self._gross.items():
-            gross.send(self.batch, shard, day)
-        self._gross.clear()
-        for (day, before, after, cause), clicks in self._moved.items():
-            if before.reason != after.reason:
-                self._change_reason(day, clicks, before, after, cause)
-            for rule in sorted({*before.marked, *after.marked}):
-                marked = (rule in after.marked) - (rule in before.marked)
-                invalid = (rule == after.reason) - (rule == before.reason)
-                self._count_for_rule(day, clicks, rule, marked, invalid)
-        self._moved.clear()
+    def set_standing(self, numbers: np.ndarray, standing: np.ndarray, is_caused: np.ndarray) -> np.ndarray:
+        """For sorted numbers. Gives 1 for each click that it takes back, and -1 for each that it restores."""
+        before = self._bits(numbers)
+        after = before & ~STANDING_BITS | standing
+        for index, part in by_page(numbers):
+            page, at = self.page(index), numbers[part] % PAGE_CLICKS
+            page.bits[at] = after[part]
+            page.is_caused[at] |= is_caused[part]
+        taken_back: np.ndarray = _is_invalid(*self._markings(after)) - _is_invalid(*self._markings(before))
+        return taken_back
 
-    def _change_reason(
-        self, day: str, clicks: list[Click], before: Verdict, after: Verdict, cause: int
+    def page(self, index: int) -> _Page:
+        """A page that is asked for is brought up to the day's version."""
+        if index not in self._pages:
+            counted_by, counted = self._clicks.page(index)
+            bits = self._clicks.versions.carry_over(counted, counted_by, self._version)
+            is_caused = (counted != 0) & (counted_by != self._version)
+            self._pages[index] = _Page(counted_by, counted, bits, is_caused)
+        return self._pages[index]
+
+    def send(self, batch: Batch) -> None:
+        clicks, changes = self._clicks, []
+        if clicks.rows > self._counted:
+            columns = [name for name in _SUMMED if name in clicks.columns]
+            new = clicks.read_whole(columns, self._counted, clicks.rows)
+            changes.append(count(batch, clicks.day, new, *self._markings(self._bits(new["n"].to_numpy())), 1))
+        if self._pages:
+            changes += self._count_again(batch)
+        for index, page in self._pages.items():
+            if (page.bits != page.counted).any() or (page.counted_by != self._version and page.bits.any()):
+                clicks.put_page(index, self._version, page.bits)
+        send_changes(batch, clicks.day, changes)
+
+    def _count_again(self, batch: Batch) -> list[pl.DataFrame]:
+        """Take each stored click whose marks have changed out of the counts, and put it in again."""
+        found = []
+        for index, page in sorted(self._pages.items()):
+            differs = page.bits != page.counted
+            if page.counted_by != self._version:
+                differs |= page.counted != 0
+            at = np.flatnonzero(differs[: max(0, self._counted - index * PAGE_CLICKS)])
+            versions = np.full(len(at), page.counted_by)
+            found.append(
+                (at + index * PAGE_CLICKS, versions, page.counted[at], page.bits[at], page.is_caused[at])
+            )
+        numbers, versions, counted, bits, is_caused = map(np.concatenate, zip(*found, strict=True))
+        if not len(numbers):
+            return []
+        before, after = self._clicks.versions.markings(versions, counted), self._markings(bits)
+        has_moved = (_reasons(*before) != _reasons(*after)).to_numpy()
+        columns = [name for name in _SUMMED if name in self._clicks.columns] if has_moved.any() else ["time"]
+        clicks, day = self._clicks.take(numbers, columns), self._clicks.day
+        self._audit(batch, numbers, _is_invalid(*after) - _is_invalid(*before), is_caused)
+        return [
+            count(batch, day, clicks, *after, 1, has_moved),
+            count(batch, day, clicks, *before, -1, has_moved),
+        ]
+
+    def _audit(
+        self, batch: Batch, numbers: np.ndarray, taken_back: np.ndarray, is_caused: np.ndarray
     ) -> None:
-        sign = before.is_valid - after.is_valid
-        for shard, part in enumerate(self.batch.split(clicks, by=AD)):
-            tallies = Tallies()
-            tallies.add(part)
-            self.batch.send(channels.TALLIES, shard, tallies.items({before.reason: -1, after.reason: 1}), day)
-            if sign:
-                places, minutes = Counter(_places_of(part)), Minutes()
-                minutes.add(part)
-                self._send_sums(channels.INVALID_BY_CITY, shard, day, places.items(), sign)
-                self._send_sums(channels.INVALID_BY_MINUTE, shard, day, minutes.items(), sign)
-        add_to_sums(self.batch, LEDGER, {"screen": (0, sign * len(clicks))})
-        totals = {after.reason: (len(clicks), 0), before.reason: (0, len(clicks))}
-        by_rule = {rule: pair for rule, pair in totals.items() if rule not in (VALID.reason, BLACKLIST)}
-        add_to_sums(self.batch, RULE_TOTALS, by_rule)
-        if cause:
-            moved = (len(clicks) * (sign > 0), len(clicks) * (sign < 0))
-            add_to_sums(self.batch, MOVED_BY_RULES, {version_key(cause): moved})
+        """Count the clicks that the version has moved. One that it moves back has not moved at all."""
+        at = np.flatnonzero((taken_back != 0) & (numbers < self._stored))
+        numbers, is_taken, is_caused = numbers[at], taken_back[at] > 0, is_caused[at]
+        was_moved = self._bits(numbers) & MOVED_BIT != 0
+        moves, returns = is_caused & ~was_moved, is_caused & was_moved
+        for index, part in by_page(numbers):
+            bits, within = self.page(index).bits, numbers[part] % PAGE_CLICKS
+            bits[within] = bits[within] & ~MOVED_BIT | moves[part] * MOVED_BIT
+        taken = int((moves & is_taken).sum() - (returns & ~is_taken).sum())
+        restored = int((moves & ~is_taken).sum() - (returns & is_taken).sum())
+        add_to_sums(batch, MOVED_BY_RULES, {version_key(self._version): (taken, restored)})
 
-    def _count_for_rule(self, day: str, clicks: list[Click], rule: str, marked: int, invalid: int) -> None:
-        quarters = Counter(map(quarter_key, map(itemgetter(TIME), clicks))) if marked or invalid else {}
-        sums = {join_key(day, rule, quarter): (marked * n, invalid * n) for quarter, n in quarters.items()}
-        add_to_sums(self.batch, RULE_CLICKS, sums)
-        for field in TOP_FIELDS if marked else ():
-            values = Counter(filter(None, column(clicks, field)))
-            items = [(value, rule, field, marked * count) for value, count in values.items()]
-            self.batch.scatter(channels.MARKED_BY_VALUE, items, by=0, day=day)
+    def _bits(self, numbers: np.ndarray) -> np.ndarray:
+        bits = np.zeros(len(numbers), np.int64)
+        for index, part in by_page(numbers):
+            # A page of new clicks needs no look unless it has been marked.
+            if index in self._pages or numbers[part.start] < self._counted:
+                bits[part] = self.page(index).bits[numbers[part] % PAGE_CLICKS]
+        return bits
 
-    def _send_sums(
-        self, channel: Channel[Any], shard: int, day: str, sums: Iterable[tuple[Any, int]], sign: int
-    ) -> None:
-        self.batch.send(channel, shard, [(key, sign * count) for key, count in sums], day)
+    def _markings(self, bits: np.ndarray) -> tuple[list[Marking], np.ndarray]:
+        return self._clicks.versions.markings(np.full(len(bits), self._version), bits)
 
 
-def _places_of(clicks: Sequence[Row]) -> Iterator[str]:
-    return map("\t".join, map(place_of, clicks))
+def count(
+    batch: Batch,
+    day: str,
+    clicks: pl.DataFrame,
+    markings: list[Marking],
+    which: np.ndarray,
+    sign: int,
+    has_moved: np.ndarray | None = None,
+) -> pl.DataFrame:
+    """Add the clicks to each rule's figures, or with a `sign` of -1 take them off.
+
+    Gives the rows for `send_changes`: those of all the clicks, or of those whose reason `has_moved`.
+    """
+    _count_by_rule(batch, day, clicks["time"].to_numpy(), markings, which, sign)
+    if has_moved is not None:
+        if not has_moved.any():
+            return pl.DataFrame()
+        clicks, which = clicks.filter(has_moved), which[has_moved]
+    by_reason: Counter[str] = Counter()
+    for marking, size in zip(markings, np.bincount(which, minlength=len(markings)).tolist(), strict=True):
+        by_reason[marking.verdict.reason] += sign * size
+    add_to_sums(batch, LEDGER, {"screen": (by_reason.total(), by_reason.total() - by_reason[""])})
+    add_to_sums(
+        batch, RULE_TOTALS, {r: (size, 0) for r, size in by_reason.items() if r not in ("", BLACKLIST)}
+    )
+    return clicks.select(
+        *(name for name in _SUMMED[1:] if name in clicks),
+        minute=pl.col("time") // MINUTE_MS,
+        reason=_reasons(markings, which),
+        clicks=pl.lit(sign, pl.Int64),
+    )
 
 
-def _by_minute(clicks: Sequence[Row]) -> Mapping[int, Sequence[Row]]:
-    times = list(map(itemgetter(TIME), clicks))
-    if times and min(times) // MINUTE_MS == max(times) // MINUTE_MS:
-        return {times[0] // MINUTE_MS: clicks}
-    groups = defaultdict(list)
-    for time_ms, click in zip(times, clicks, strict=True):
-        groups[time_ms // MINUTE_MS].append(click)
-    return groups
+def send_changes(batch: Batch, day: str, changes: list[pl.DataFrame]) -> None:
+    if changes := [part for part in changes if len(part)]:
+        whole = concat(changes)
+        for shard, part in by_shard(whole, whole["ad"], batch.settings.partitions):
+            batch.send_frame(channels.CHANGES, shard, None, part, day)
+
+
+def _count_by_rule(
+    batch: Batch, day: str, times: np.ndarray, markings: list[Marking], which: np.ndarray, sign: int
+) -> None:
+    is_marked = np.array([bool(marking.verdict.marked) for marking in markings])[which]
+    if not is_marked.any():
+        return
+    groups, sizes = np.unique(
+        times[is_marked] // QUARTER_MS * len(markings) + which[is_marked], return_counts=True
+    )
+    marked, invalid = Counter[str](), Counter[str]()
+    for group, size in zip(groups.tolist(), sizes.tolist(), strict=True):
+        quarter, at = divmod(group, len(markings))
+        reason, rules = markings[at].verdict
+        for rule in rules:
+            key = join_key(day, rule, quarter_key(quarter * QUARTER_MS))
+            marked[key] += sign * size
+            invalid[key] += sign * size * (rule == reason)
+    add_to_sums(batch, RULE_CLICKS, {key: (marked[key], invalid[key]) for key in marked})
+
+
+def _reasons(markings: list[Marking], which: np.ndarray) -> pl.Series:
+    return pl.Series([marking.verdict.reason for marking in markings], dtype=pl.String).gather(which)
+
+
+def _is_invalid(markings: list[Marking], which: np.ndarray) -> np.ndarray:
+    is_invalid: np.ndarray = np.array([not marking.verdict.is_valid for marking in markings], np.int64)[which]
+    return is_invalid

@@ -1,9 +1,8 @@
 """What the click job's agents send each other."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from adflow.engine.channel import Channel
-from adflow.formats.schema import Row
 from adflow.jobs.clicks.verdict import Action
 
 
@@ -43,9 +42,17 @@ class RuleRequest(TypedDict):
     parts: int
 
 
-# (ad, publisher, reason, clicks, those that have a cost, their cost in millionths). The cost is text, since
-# JSON's numbers cannot hold every sum.
-Tally = tuple[str, str, str, int, int, str]
+class Sighted(NamedTuple):
+    """What a frame of sightings is about."""
+
+    # The rule's number, as text.
+    key: str
+    version: int
+    # Whether the clicks were stored before that version came.
+    is_caused: bool
+    # The part of the rule that counts.
+    rule: dict[str, Any]
+
 
 # To shard 0. An item of FILE_PARTS is (the request's id, the part's index, its text).
 RULE_REQUESTS: Channel[RuleRequest] = Channel("rulebook", "requests")
@@ -54,29 +61,22 @@ FILE_PARTS: Channel[tuple[str, int, str]] = Channel("rulebook", "parts")
 VERSION_PARTS: Channel[tuple[int, int, str]] = Channel("screen", "version_parts")
 VERSIONS: Channel[dict[str, Any]] = Channel("screen", "versions")
 
-# To the shard of a rule's key, and back to that of the user. An item is (the rule, the cause, some clicks):
-# see `rules/judging.py`.
-SIGHTINGS: Channel[tuple[list[Any], int, list[Any]]] = Channel("judge", "sightings")
-MARKS: Channel[tuple[list[Any], int, list[str]]] = Channel("mark", "marks")
-
-# To the shard of the user.
-CLICKS: Channel[Row] = Channel("screen", "clicks", is_packed=True)
+# To the shard of the user. The clicks are frames: see `click.py`.
+CLICKS: Channel[None] = Channel("screen", "click_frames")
 COMMANDS: Channel[Command] = Channel("screen", "commands")
 
-# To the shard of the ad, as sums, so that a hot ad costs one item per city or minute. An invalid sum is
-# negative when clicks are restored. An item is (the key of ad, province and city; clicks).
-GROSS_BY_CITY: Channel[tuple[str, int]] = Channel("count", "gross_by_city")
-INVALID_BY_CITY: Channel[tuple[str, int]] = Channel("count", "invalid_by_city")
-TALLIES: Channel[Tally] = Channel("count", "tallies")
-# Format 1 sent the same sums by city, and no tallies.
-GROSS_OF_FORMAT_1: Channel[tuple[str, int]] = Channel("count", "gross")
-INVALID_OF_FORMAT_1: Channel[tuple[str, int]] = Channel("count", "invalid")
-# An item is ((ad, minute), clicks).
+# To the shard of a rule's key: frames about a `Sighted`, with the fields that the rule counts, and each
+# click's shard and number as `home` and `click`.
+SIGHTINGS: Channel[tuple[Any, ...]] = Channel("judge", "sighting_frames")
+# Back to the user's shard: frames of `click`, about the rule's number and whether a version is the cause.
+MARKS: Channel[tuple[int, bool]] = Channel("mark", "mark_frames")
+
+# To the shard of the ad: frames of ad, province, city, minute, reason ("" for a valid click) and any
+# publisher and cost. `clicks` is 1 for a click that is counted so, and -1 for one that no longer is.
+CHANGES: Channel[None] = Channel("count", "changes")
+# On the same shard. An item is ((ad, minute), clicks), which are negative where clicks are restored.
 GROSS_BY_MINUTE: Channel[tuple[tuple[str, int], int]] = Channel("trend", "gross")
 INVALID_BY_MINUTE: Channel[tuple[tuple[str, int], int]] = Channel("trend", "invalid")
-
-# To the shard of the value. An item is (a user, IP or publisher; the rule; the field; clicks marked).
-MARKED_BY_VALUE: Channel[tuple[str, str, str, int]] = Channel("count", "marked")
 
 # To the shard of the day. An item is (the key of a place, the sender's shard, its top [ad, clicks] there).
 LEADERS: Channel[tuple[str, int, list[Any]]] = Channel("rank", "leaders")

@@ -1,67 +1,68 @@
-"""A click as the agents hold it, and its fields as the rules read them."""
+"""The columns of a frame of clicks, and its fields as the rules read them.
 
-from collections.abc import Collection, Mapping, Sequence
+Every frame has `time`, in epoch milliseconds, and `user`, `ad`, `province` and `city`. A further field is a
+column of text only where the mapping names it: id, ip, agent, publisher, cost and those named x_…. An empty
+one is null, and an ip and a cost are in their shortest spelling. A stored click also has its number, `n`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from functools import lru_cache
 from ipaddress import IPv6Network
-from operator import itemgetter
-from typing import Final, cast
 
-from adflow.formats.schema import Row
-from adflow.jobs.clicks.verdict import is_shared
+from adflow.jobs.clicks.verdict import SHARED_ID
+from adflow.lazy import pl
 
-# The further fields that the mapping names: id, ip, agent, publisher, cost and those named x_…. Each is
-# text with no control character, or None if it is empty. An ip and a cost are in their shortest spelling.
-Extras = Mapping[str, str | None]
-Click = tuple[int, str, str, str, str, Extras | None]
-TIME: Final = 0
-PROVINCE: Final = 1
-CITY: Final = 2
-USER: Final = 3
-AD: Final = 4
-EXTRAS: Final = 5
-
+STANDARD = ("time", "user", "ad", "province", "city")
+# This column is not null for a click of which only the minute is known. Its time is the minute's start.
+MINUTE_ONLY = "minute_only"
 # The province, city or publisher of a click that has none.
 UNKNOWN = "unknown"
 MICROS = 1_000_000
 
-_PLACES = {"province": PROVINCE, "city": CITY}
-_INVERTED = bytes(reversed(range(256)))
-_FIRST_EXTRAS = ("id", "ip", "agent", "publisher", "cost")
+_FIRST_FURTHER = ("id", "ip", "agent", "publisher", "cost")
 
 
-def as_clicks(rows: Sequence[Row]) -> list[Click]:
-    """A row has its extras only if the mapping names some."""
-    return cast("list[Click]", [(*row, None) if len(row) == EXTRAS else row for row in rows])
+class Fields(dict[str, "pl.Series"]):
+    """Each click's value of a field, or null where a rule finds none. Each is worked out once."""
+
+    def __init__(self, clicks: pl.DataFrame) -> None:
+        self.clicks = clicks
+
+    def __missing__(self, field: str) -> pl.Series:
+        if field == "subnet":
+            values = _subnets(self["ip"])
+        elif field not in self.clicks:
+            values = pl.repeat(None, len(self.clicks), dtype=pl.String, eager=True)
+        elif field == "user":
+            values = _without(self.clicks[field], self.clicks[field].str.contains(SHARED_ID))
+        elif field in ("province", "city"):
+            values = _without(self.clicks[field], self.clicks[field] == UNKNOWN)
+        else:
+            values = self.clicks[field]
+        return self.setdefault(field, values.alias(field))
+
+    def stored(self, *fields: str) -> pl.DataFrame:
+        """These columns as they are. For the clicks that a rule sees, that is what it reads."""
+        return pl.DataFrame([self.clicks[f] if f in self.clicks else self[f] for f in dict.fromkeys(fields)])
 
 
-def column(clicks: Sequence[Click], field: str) -> list[str | None]:
-    """Each click's value of the field, or None where it is empty."""
-    if field == "ad":
-        return list(map(itemgetter(AD), clicks))
-    if field in _PLACES:
-        return [None if place == UNKNOWN else place for place in map(itemgetter(_PLACES[field]), clicks)]
-    if field == "user":
-        return [None if is_shared(user) else user for user in map(itemgetter(USER), clicks)]
-    if field == "subnet":
-        return [ip and subnet_of(ip) for ip in column(clicks, "ip")]
-    return [extras.get(field) if extras else None for extras in map(itemgetter(EXTRAS), clicks)]
+def columns_for(fields: Iterable[str]) -> list[str]:
+    """The stored columns from which these fields are read."""
+    return list(dict.fromkeys("ip" if field == "subnet" else field for field in fields))
 
 
-def id_of(click: Click) -> str | None:
-    """The id by which copies of the click are known. One that many clicks share, such as a macro, is none."""
-    extras = click[EXTRAS]
-    id_ = extras.get("id") if extras else None
-    return id_ if id_ and not is_shared(id_) else None
+def further_fields(columns: Collection[str]) -> list[str]:
+    """The further fields among the columns, with the user's own last."""
+    return [name for name in _FIRST_FURTHER if name in columns] + sorted(c for c in columns if c[:2] == "x_")
 
 
-def further_fields(clicks: Sequence[Click]) -> set[str]:
-    return set[str]().union(*filter(None, map(itemgetter(EXTRAS), clicks)))
-
-
-def in_field_order(names: Collection[str]) -> list[str]:
-    """Further fields, with the user's own last."""
-    return [name for name in _FIRST_EXTRAS if name in names] + sorted(set(names) - set(_FIRST_EXTRAS))
+def in_order(clicks: pl.DataFrame) -> pl.DataFrame:
+    """The earliest click first: by time, and then by each field as text. Of equal ones, the first to come."""
+    columns = [name for name in STANDARD if name in clicks] + further_fields(clicks.columns)
+    return clicks.sort(*columns, "n")
 
 
 def subnet_of(ip: str) -> str:
@@ -70,29 +71,17 @@ def subnet_of(ip: str) -> str:
     return ip.rpartition(".")[0] + ".0/24"
 
 
-def order_key(click: Click) -> str:
-    """The earlier of two clicks has the lesser key. Clicks that are equal in every field have the same."""
-    time_ms, province, city, user, ad, extras = click
-    key = f"{time_ms:014}\t{user}\t{ad}\t{province}\t{city}"
-    if not extras:
-        return key
-    parts = [key, *[extras.get(name) or "" for name in _FIRST_EXTRAS]]
-    # Clicks may differ in which of the user's own fields they have. One that lacks a field is as one where it
-    # is empty, so it is the earlier. Hence the names sort backwards.
-    parts += [
-        f"{backwards(name)}\t{value}"
-        for name in sorted(extras.keys() - _FIRST_EXTRAS)
-        if (value := extras[name])
-    ]
-    return "\t".join(parts).rstrip("\t")
-
-
-def backwards(text: str) -> str:
-    """Text that sorts in the opposite order."""
-    return text.encode().translate(_INVERTED).hex() + "~"
-
-
 @lru_cache(maxsize=1 << 14)
 def to_micros(amount: str) -> int:
     """An exact decimal of up to six places, in millionths."""
     return int(Decimal(amount) * MICROS)
+
+
+def _subnets(addresses: pl.Series) -> pl.Series:
+    distinct = addresses.drop_nulls().unique()
+    subnets = pl.Series(map(subnet_of, distinct.to_list()), dtype=pl.String)
+    return addresses.replace_strict(distinct, subnets, default=None, return_dtype=pl.String)
+
+
+def _without(values: pl.Series, is_none: pl.Series) -> pl.Series:
+    return values.set(is_none, None) if is_none.any() else values

@@ -1,62 +1,193 @@
-"""Counts gross and invalid clicks per day and ad: by city, by province and by area."""
+"""The `count` agent's sums for each day and ad: by place, by publisher and by reason.
+
+Under a backlog the changes are held back for some seconds, so that each row is written less often. What is
+held is stored as it came, so a crash loses none of it.
+"""
+
+from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from adflow.engine.batch import Batch
+from adflow.engine.days.day_state import admit
+from adflow.engine.frames import concat, cut, pack_to_fit, unpack
+from adflow.engine.state.rows import Rows
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.table import Table, join_key, shard_of, split_key
+from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.areas import Areas
-from adflow.jobs.clicks.tables import AREA_ADS, COUNTS, PROVINCE_ADS
+from adflow.jobs.clicks.bills.ads import Ads
+from adflow.jobs.clicks.bills.pricing import Reasons, add_to_ads
+from adflow.jobs.clicks.click import UNKNOWN
+from adflow.jobs.clicks.leaders import ValidClicks, update_leaders
+from adflow.jobs.clicks.tables import (
+    AD_PUBLISHERS,
+    AREA_ADS,
+    COUNTS,
+    HELD_CHANGES,
+    PROVINCE_ADS,
+    PUBLISHER_DAYS,
+)
+from adflow.lazy import pl
 
-# For each (kind of place, place), the valid clicks of some ads there.
-ValidClicks = defaultdict[tuple[str, str], dict[str, int]]
+_HOLD_MS = 5000
+_HELD_ROWS = 100_000
+# In pages of rows: the changes that are summed in one step, and the sums after which a batch stops.
+_STEP_PAGES, _SUM_PAGES = 20, 10
 
-_GROSS, _INVALID = range(2)
+# (ad, publisher, reason, clicks, those that have a cost, their cost in millionths)
+Tally = tuple[str, str, str, int, int, int]
 
 
-def add_clicks(
-    batch: Batch, areas: Areas, day: str, gross: dict[str, int], invalid: dict[str, int]
-) -> tuple[tuple[int, int], ValidClicks]:
-    """Gives the gross and invalid clicks that were added, and the valid clicks of the ads that changed."""
+@dataclass
+class _Held:
+    # The keys in `held_changes`, oldest first.
+    keys: list[str]
+    since_ms: int = 0
+
+
+def _held(batch: Batch) -> _Held:
+    def load() -> _Held:
+        keys = [key for key, _ in batch.rows(HELD_CHANGES).scan()]
+        return _Held(sorted(keys, key=lambda key: split_key(key)[1]))
+
+    return batch.remember("held", load)
+
+
+def is_held(batch: Batch, day: str) -> bool:
+    return any(key.startswith(day) for key in _held(batch).keys)
+
+
+def count_changes(batch: Batch, areas: Areas, ads: Ads) -> None:
+    held, sums = _held(batch), defaultdict[str, _Sums](_Sums)
+    if not held.keys:
+        held.since_ms = batch.now_ms
+    is_due = not (batch.shard.is_backlogged and 0 <= batch.now_ms - held.since_ms < _HOLD_MS)
+    for day, changes in _take_held(batch, held, sums) if is_due else ():
+        sums[day].add(changes)
+    for day, _, changes in batch.received_frames(channels.CHANGES):
+        admit(batch, day)
+        if is_due and not held.keys:
+            sums[day].add(changes)
+        else:
+            _hold(batch, held, day, changes)
+    for day, of_day in sorted(sums.items()):
+        of_day.write(batch, areas, ads, day)
+    if held.keys:
+        batch.wake_at(batch.now_ms)
+
+
+def _hold(batch: Batch, held: _Held, day: str, changes: pl.DataFrame) -> None:
+    for part in cut(changes, _HELD_ROWS):
+        for _, packed in pack_to_fit(part):
+            number = int(split_key(held.keys[-1])[1]) + 1 if held.keys else 0
+            held.keys.append(join_key(day, f"{number:012}"))
+            batch.rows(HELD_CHANGES).put(held.keys[-1], packed)
+
+
+def _take_held(batch: Batch, held: _Held, sums: dict[str, _Sums]) -> Iterator[tuple[str, pl.DataFrame]]:
+    """The oldest changes by day, some at a time, until they have made enough sums for one transaction."""
+    table = batch.rows(HELD_CHANGES)
+    while held.keys and sum(map(len, sums.values())) < _SUM_PAGES * batch.page_rows:
+        by_day, room = defaultdict(list), _STEP_PAGES * batch.page_rows
+        while held.keys and room > 0:
+            key = held.keys.pop(0)
+            by_day[split_key(key)[0]].append(changes := unpack(table.get(key)))
+            table.delete(key)
+            room -= len(changes)
+        yield from ((day, concat(frames)) for day, frames in by_day.items())
+
+
+class _Sums:
+    """One day's changes, summed by city, by minute, and by publisher and reason."""
+
+    def __init__(self) -> None:
+        self._parts: list[pl.DataFrame] = []
+
+    def __len__(self) -> int:
+        return max(map(len, self._parts), default=0)
+
+    def add(self, changes: pl.DataFrame) -> None:
+        clicks = pl.col("clicks")
+        counts = changes.with_columns(gross=clicks, invalid=clicks * (pl.col("reason") != ""))
+        publisher = pl.col("publisher").fill_null(UNKNOWN) if "publisher" in changes else pl.lit(UNKNOWN)
+        priced, micros = pl.lit(0, pl.Int64), pl.lit(0, pl.Int128)
+        if "cost" in changes:
+            priced = clicks * pl.col("cost").is_not_null()
+            micros = clicks * pl.col("cost").str.to_decimal(scale=6).to_physical()
+        bills = changes.select("ad", "reason", "clicks", publisher=publisher, priced=priced, micros=micros)
+        parts = [counts.select(*keys, "gross", "invalid") for keys in _KEYS[:2]] + [bills]
+        if self._parts:
+            parts = [concat([old, new]) for old, new in zip(self._parts, parts, strict=True)]
+        self._parts = [part.group_by(keys).sum() for keys, part in zip(_KEYS, parts, strict=True)]
+
+    def write(self, batch: Batch, areas: Areas, ads: Ads, day: str) -> None:
+        cities, minutes, bills = self._parts
+        add_to_places(batch, areas, day, cities)
+        add_tallies(batch.shard, ads, day, bills.select(*_KEYS[2], "clicks", "priced", "micros").rows())
+        rows = minutes.rows()
+        batch.send(channels.GROSS_BY_MINUTE, batch.shard.index, [(r[:2], r[2]) for r in rows if r[2]], day)
+        batch.send(channels.INVALID_BY_MINUTE, batch.shard.index, [(r[:2], r[3]) for r in rows if r[3]], day)
+
+
+_KEYS = (["ad", "province", "city"], ["ad", "minute"], ["ad", "publisher", "reason"])
+
+
+def add_to_places(batch: Batch, areas: Areas, day: str, cities: pl.DataFrame) -> None:
+    """`cities` has the `gross` and `invalid` clicks to add, once for each ad, province and city."""
+    _add_pairs(batch, COUNTS, day, cities)
+    places = {"province": cities.group_by("province", "ad").agg(pl.sum("gross", "invalid"))}
+    if areas.entries:
+        area = pl.Series("area", map(areas.area_of, places["province"]["province"].to_list()), pl.String)
+        places["area"] = (
+            places["province"].hstack([area]).group_by("area", "ad").agg(pl.sum("gross", "invalid"))
+        )
     changed: ValidClicks = defaultdict(dict)
-    totals = []
-    for column, items in ((_GROSS, gross), (_INVALID, invalid)):
-        by_province = _add_to_cities(batch, day, column, items)
-        _add_to_places(batch, day, "province", column, by_province, changed)
-        if areas.entries:
-            by_area: dict[str, int] = defaultdict(int)
-            for where, clicks in by_province.items():
-                ad, province = where.split("\t")
-                by_area[f"{ad}\t{areas.area_of(province)}"] += clicks
-            _add_to_places(batch, day, "area", column, by_area, changed)
-        totals.append(sum(by_province.values()))
+    for kind, sums in places.items():
+        rows = _add_pairs(batch, PROVINCE_ADS if kind == "province" else AREA_ADS, day, sums)
+        for place, ad, (gross, invalid) in zip(sums[kind].to_list(), sums["ad"].to_list(), rows, strict=True):
+            changed[kind, place][ad] = gross - invalid
     if not areas.entries:
         changed |= {("area", province): clicks for (_, province), clicks in changed.items()}
-    return (totals[_GROSS], totals[_INVALID]), changed
+    update_leaders(batch, areas, day, changed)
+    totals = (int(cities["gross"].sum()), int(cities["invalid"].sum()))
+    batch.send(channels.TOTALS, shard_of(day, batch.settings.partitions), [totals], day)
 
 
-def _add_to_cities(batch: Batch, day: str, column: int, by_city: dict[str, int]) -> dict[str, int]:
-    """Gives the same clicks, summed by the key of ad and province."""
-    by_province: dict[str, int] = {}
-    for where, clicks in by_city.items():
-        where = where.rpartition("\t")[0]
-        by_province[where] = by_province.get(where, 0) + clicks
-    keys = [f"{day}\t{where}" for where in by_city]
-    rows = batch.rows(COUNTS).load(keys)
-    for key, clicks in zip(keys, by_city.values(), strict=True):
-        rows.setdefault(key, [0, 0])[column] += clicks
-    batch.rows(COUNTS).update(rows)
-    return by_province
+def _add_pairs(batch: Batch, table: Table, day: str, sums: pl.DataFrame) -> list[tuple[int, int]]:
+    """Add to a table of [gross, invalid] whose key is the day and some of the columns. Gives the new rows."""
+    keys = sums.select(pl.concat_str(pl.lit(day), *table.key[1:], separator="\t")).to_series().to_list()
+    added = zip(
+        batch.rows(table).load_each(keys, (0, 0)),
+        sums["gross"].to_list(),
+        sums["invalid"].to_list(),
+        strict=True,
+    )
+    rows = [(old[0] + gross, old[1] + invalid) for old, gross, invalid in added]
+    batch.rows(table).update(dict(zip(keys, rows, strict=True)))
+    return rows
 
 
-def _add_to_places(
-    batch: Batch, day: str, kind: str, column: int, sums: dict[str, int], changed: ValidClicks
-) -> None:
-    """`sums` are by the key of ad and place."""
-    table = batch.rows(PROVINCE_ADS if kind == "province" else AREA_ADS)
-    pairs = [where.split("\t") for where in sums]
-    keys = [f"{day}\t{place}\t{ad}" for ad, place in pairs]
-    rows = table.load(keys)
-    for key, (ad, place), clicks in zip(keys, pairs, sums.values(), strict=True):
-        row = rows.setdefault(key, [0, 0])
-        row[column] += clicks
-        changed[kind, place][ad] = row[_GROSS] - row[_INVALID]
+def add_tallies(shard: Shard, ads: Ads, day: str, tallies: list[Tally]) -> None:
+    added: defaultdict[str, Reasons] = defaultdict(dict)
+    for ad, _, reason, clicks, priced, micros in tallies:
+        total = added[ad].setdefault(reason, [0, 0, 0])
+        total[0] += clicks
+        total[1] += priced
+        total[2] += micros
+    add_to_ads(shard, ads, day, added)
+    by_both = [(f"{day}\t{ad}\t{publisher}", reason, n) for ad, publisher, reason, n, _, _ in tallies]
+    _add_by_reason(shard.rows(AD_PUBLISHERS), by_both)
+    by_publisher = [(f"{day}\t{publisher}", reason, n) for _, publisher, reason, n, _, _ in tallies]
+    _add_by_reason(shard.rows(PUBLISHER_DAYS), by_publisher)
+
+
+def _add_by_reason(table: Rows, sums: list[tuple[str, str, int]]) -> None:
+    rows = table.load({key for key, _, _ in sums})
+    for key, reason, clicks in sums:
+        reasons = rows.setdefault(key, {})
+        if total := reasons.pop(reason, 0) + clicks:
+            reasons[reason] = total
     table.update(rows)

@@ -24,7 +24,7 @@ DAY_HOURS = Table(
     "day_hours",
     "g",
     ("day", "hour"),
-    "[gross, invalid] of all ads in a local hour. The hour `unknown` marks a day that release 1 began.",
+    "[gross, invalid] of all ads in a local hour. The hour `unknown` marks a day that lacks some.",
     Retention.HISTORY,
     sharded_by=Spread.SUMMED,
 )

@@ -10,8 +10,10 @@ from adflow.engine.ranking import top
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.areas import Areas
-from adflow.jobs.clicks.count import ValidClicks
 from adflow.jobs.clicks.tables import AREA_ADS, JUDGED_BY, LEADERS, PROVINCE_ADS
+
+# For each (kind of place, place), the valid clicks of some ads there.
+ValidClicks = defaultdict[tuple[str, str], dict[str, int]]
 
 # Ranking even an empty day costs about as much as reading this many rows.
 _DAY_ROWS = 100

@@ -1,46 +1,53 @@
-"""`report clicks --no-retract`: the blacklist of the Spark jobs, which keep the clicks before the offence."""
+"""`report clicks --no-retract`: the blacklist of the Spark jobs, which keep the clicks before the offence.
 
-from collections import defaultdict
+The job judges the clicks as always. An offender's clicks from before the offending line are then restored.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
 
 from adflow.engine.batch import Batch
-from adflow.engine.days.dates import day_of
-from adflow.engine.rejects import add_to_intake
-from adflow.engine.state.table import join_key
+from adflow.engine.days.dates import frames_by_day
+from adflow.engine.driver import Driver
+from adflow.engine.frames import concat
+from adflow.engine.job import Job
+from adflow.formats.frames import frame_of
 from adflow.jobs.clicks import blacklist
-from adflow.jobs.clicks.changes import Changes
-from adflow.jobs.clicks.click import Click, as_clicks, further_fields, id_of
-from adflow.jobs.clicks.rules.model import RESENT, Mode
-from adflow.jobs.clicks.screen import id_key, note_fields
-from adflow.jobs.clicks.tables import CLICK_IDS, USER_ADS
-from adflow.jobs.clicks.user_ads import CLICKS
-from adflow.jobs.clicks.verdict import CLEAR, VALID, is_offence, is_valid, verdict_of
+from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.screen import days_open, finish_days
+from adflow.lazy import np, pl
 
 
-def screen_in_order(batch: Batch) -> None:
-    """Replaces both `route` and `screen`, on one shard. Its result depends on the order of the lines."""
-    rows, bans, zone = batch.rows(USER_ADS), blacklist.bans(batch), batch.settings.zone
-    changes = Changes(batch)
-    gross: defaultdict[str, list[Click]] = defaultdict(list)
-    for click in (click for chunk in batch.chunks for click in as_clicks(chunk.rows)):
-        time_ms, _, _, user, ad, _ = click
-        day = day_of(time_ms, zone)
-        key = join_key(day, user, ad)
-        marking: list[tuple[str, Mode]] = []
-        if id_ := id_of(click):
-            if batch.rows(CLICK_IDS).get(id_key(key, click)):
-                add_to_intake(batch.shard, batch.stage, duplicate=1)
-                continue
-            if batch.rows(CLICK_IDS).get(at_any_time := join_key(key, f"={id_}")):
-                marking.append((RESENT, "enforce"))
-            batch.rows(CLICK_IDS).update({id_key(key, click): True, at_any_time: True})
-        gross[day].append(click)
-        clicks = rows.get(key, [0])[CLICKS] + 1
-        rows.put(key, [clicks, CLEAR, [], 0])
-        if is_offence(user, clicks, batch.settings.ban_threshold) and is_valid(day, bans.get(user)):
-            blacklist.add_offence(batch, day, user, ad, retract=False)
-        if marking or user in bans:
-            changes.move(day, click, VALID, verdict_of(marking, blacklist.standing_of(batch, user, day)))
-    for day, day_clicks in gross.items():
-        changes.add_gross(day, day_clicks)
-        note_fields(batch, day, further_fields(day_clicks))
-    changes.send()
+def numbering_lines(job: Job) -> Job:
+    """The job, with a column `line` that puts the clicks of all days in the order of the files."""
+    route, *later = job.stages
+    lines = 0
+
+    def number_and_route(batch: Batch) -> None:
+        nonlocal lines
+        for chunk in batch.chunks:
+            frame = frame_of(CLICK, chunk).with_columns(line=pl.int_range(pl.len()) + lines)
+            lines += len(frame)
+            batch.frames = frames_by_day(frame, "time", batch.settings.zone)
+        route.function(batch)
+
+    return replace(job, stages=(replace(route, function=number_and_route), *later))
+
+
+def keep_earlier_clicks(driver: Driver) -> None:
+    batch = Batch(driver.shards[0], driver.settings, driver.now_ms(), "clicks", "screen", False, [], ())
+    # Each offender's first offending line on the days so far.
+    first_lines = pl.DataFrame(schema={"user": pl.String, "first": pl.Int64})
+    for day in days_open(batch):
+        if not (parts := list(day.clicks.of_users(blacklist.bans(batch), ["user", "ad", "line"]))):
+            continue
+        clicks = concat(parts)
+        offending = clicks.filter(pl.int_range(pl.len()).over("user", "ad") == driver.settings.ban_threshold)
+        first_lines = concat([first_lines, offending.select("user", first="line")]).group_by("user").min()
+        kept = clicks.join(first_lines, on="user").filter(pl.col("line") < pl.col("first"))["n"].sort()
+        day.changes.set_standing(kept.to_numpy(), np.zeros(len(kept), np.int64), np.zeros(len(kept), bool))
+    finish_days(batch)
+    for record in batch.sent:
+        driver.deliver(record)
+    driver.settle()

@@ -19,7 +19,17 @@ from adflow.engine.rejects import RecordId, rejects_topic
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.engine.topology import FIRST_OFFSETS, POSITIONS
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks.tables import EVIDENCE, JUDGED_BY, OFFENCES, RETRACTIONS, RULE_OFFENCES, USERS
+from adflow.jobs.clicks.tables import (
+    CLICK_DAYS,
+    EVIDENCE,
+    HELD_CHANGES,
+    JUDGED_BY,
+    OFFENCES,
+    RETRACTIONS,
+    RULE_OFFENCES,
+    SIGHTED_RULES,
+    USERS,
+)
 from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, is_valid
 from adflow.runtime.positions import InputLog
 
@@ -35,6 +45,9 @@ SNAPSHOT_TABLES = (
     RETRACTIONS,
     EVIDENCE,
     JUDGED_BY,
+    CLICK_DAYS,
+    SIGHTED_RULES,
+    HELD_CHANGES,
 )
 
 _STAGE = "route"
@@ -60,11 +73,7 @@ class OffsetSnapshot:
         self._final_days = {day for day, step in replica.steps("clicks").items() if step == "final"}
         self._bans = {user: row["banned_from"] for user, row in replica.rows(USERS)}
         self._allowed = {user for user, row in replica.rows(USERS) if row.get("allowed")}
-        # Format 1 stored no standing, but had no other cause for an invalid click than a ban.
-        standings = (
-            (key, row.get("standing", BANNED if row["invalid"] else CLEAR))
-            for key, row in replica.rows(EVIDENCE)
-        )
+        standings = ((key, row["standing"]) for key, row in replica.rows(EVIDENCE))
         self._final_standings = {key: standing for key, standing in standings if standing != CLEAR}
         self._forgotten = {user: row["through"] for user, row in replica.rows(FORGOTTEN)}
         # These users have had a command, so they may have been allowed.
@@ -72,7 +81,7 @@ class OffsetSnapshot:
         # These users' clicks may be counted either way.
         self.unsettled_users = {user for user, _ in replica.rows(RETRACTIONS)}
         judged = [row for stage, row in replica.rows(JUDGED_BY) if stage == "screen"]
-        thresholds = {row["threshold"] if row["after"] is None else None for row in judged}
+        thresholds = {row["threshold"] if row["step"] is None else None for row in judged}
         # The threshold is None while the open days are being judged by a new one.
         self.threshold: int | None = thresholds.pop() if len(thresholds) == 1 else None
         self.logs: defaultdict[TopicPartition, InputLog] = defaultdict(InputLog)
@@ -86,7 +95,8 @@ class OffsetSnapshot:
         slack = 0 if await app.count_workers() else 1
         for _ in range(_HOPS):
             ends = {p: end - slack for p, end in (await app.ends(app.shards_of("shuffle"))).items()}
-            if await self._replica.wait_for(partial(self._unread_messages, ends)):
+            is_stuck = await self._replica.wait_for(partial(self._unread_messages, ends))
+            if is_stuck or await self._replica.wait_for(partial(self._unfinished, self._work_in_hand())):
                 raise UnavailableError("some clicks are half counted, and no worker is finishing them")
         await self._replica.catch_up()
 
@@ -143,6 +153,21 @@ class OffsetSnapshot:
     async def _unread_messages(self, ends: Offsets) -> int:
         read = self._numbered(POSITIONS, join_key("shuffle", "shuffle"))
         return sum(max(0, end - read.get(partition.partition, 0)) for partition, end in ends.items())
+
+    def _work_in_hand(self) -> dict[tuple[str, str, int], tuple[int, int]]:
+        """What the agents have yet to judge or count: how far each is, and how far it must go."""
+        replica, found = self._replica, {}
+        for key, shard, row in replica.shard_rows(CLICK_DAYS):
+            found["clicks", key, shard] = (min(row["judged"].values(), default=row["clicks"]), row["clicks"])
+        for key, shard, row in replica.shard_rows(SIGHTED_RULES):
+            found["sightings", key, shard] = (row["judged"], row["sightings"])
+        for key, shard, row in replica.shard_rows(HELD_CHANGES):
+            found["held", f"{key} {hash(row)}", shard] = (0, 1)
+        return found
+
+    async def _unfinished(self, before: dict[tuple[str, str, int], tuple[int, int]]) -> int:
+        now = self._work_in_hand()
+        return sum(max(0, goal - now[key][0]) for key, (_, goal) in before.items() if key in now)
 
     def _by_partition(self, table: Table) -> dict[TopicPartition, Any]:
         numbered = self._numbered(table, join_key(_STAGE, self._topic))

@@ -13,6 +13,7 @@ from adflow.jobs.clicks.bills.pricing import REASONS, TERMS
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.mysql_black_list import take_inserted_bans
 from adflow.jobs.clicks.redis_last_hour import LastHour
+from adflow.jobs.clicks.store import USER_ADS
 from adflow.jobs.clicks.tables import (
     AD_DAYS,
     AD_PUBLISHERS,
@@ -20,7 +21,6 @@ from adflow.jobs.clicks.tables import (
     DAY_TOTALS,
     TOP_ADS,
     TREND,
-    USER_ADS,
     USERS,
 )
 from adflow.outputs.mysql.connection import SqlRow
@@ -103,7 +103,7 @@ def _region(wanted: str, day: str, kind: str, region: str) -> str | None:
 
 
 def _user_ad(key: str, row: list[Any]) -> list[SqlRow]:
-    """A row that holds only a page of older entries has no count."""
+    """The log may still hold rows of an earlier format, which go on after the count, or have none."""
     clicks, *_ = row
     return [] if clicks is None else [(*split_key(key), clicks)]
 

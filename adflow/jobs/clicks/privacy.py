@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
-from adflow.engine.access.forget import Remnant, days_with_rows, erase_rows, user_of
+from adflow.engine.access.forget import Remnant, erase_rows, user_of
 from adflow.engine.batch import Batch
 from adflow.engine.state.shard import View
 from adflow.jobs.clicks.listing import kept_topic
-from adflow.jobs.clicks.tables import COMMANDS, EVIDENCE, USER_ADS, USERS
+from adflow.jobs.clicks.store import Clicks, stored_days
+from adflow.jobs.clicks.tables import COMMANDS, EVIDENCE, USERS
 
 
 def _erase_evidence(batch: Batch, users: Collection[str], after: str) -> tuple[list[str], str]:
@@ -19,7 +20,7 @@ ERASERS = {"evidence": _erase_evidence}
 
 
 def remains(view: View, user: str) -> Iterator[Remnant]:
-    if days := days_with_rows(view, "screen", USER_ADS, user):
+    if days := [day for day in stored_days(view) if list(Clicks(view.shard, day).of_users([user], ["user"]))]:
         yield Remnant("The clicks of open days, with any IP and agent, and what rules noted of them", days)
     if view.rows(USERS).get(user) or any(view.rows(COMMANDS).scan(user)):
         yield Remnant(

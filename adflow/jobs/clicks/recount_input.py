@@ -13,8 +13,9 @@ from adflow.admin.app import Offsets
 from adflow.admin.replica import ChangelogReplica
 from adflow.engine.days.dates import MINUTE_MS, day_of_minute
 from adflow.formats.decoder import decoder_for
-from adflow.jobs.clicks.click import AD, TIME, UNKNOWN, USER, Click, as_clicks
+from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.offset_snapshot import OffsetSnapshot
+from adflow.jobs.clicks.recount_fields import AD, TIME, USER, Click, as_click
 from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.verdict import is_shared
 from adflow.outputs.findings import Check
@@ -109,7 +110,7 @@ async def load_clicks(
         located = list(zip(chunk.offsets, chunk.lines or repeat(None), strict=False))
         unreadable += sum(located[index] not in rejected for index, _, _ in chunk.rejects)
         accepted = []
-        for index, click in zip(chunk.accepted, as_clicks(chunk.rows), strict=True):
+        for index, click in zip(chunk.accepted, map(as_click, chunk.rows), strict=True):
             if located[index] not in rejected:
                 offset, day = chunk.offsets[index], day_of_minute(click[TIME] // MINUTE_MS, zone)
                 sure = offset < counted and replaying.isdisjoint((located[index], (offset, None)))

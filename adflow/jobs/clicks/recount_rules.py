@@ -11,9 +11,8 @@ from zoneinfo import ZoneInfo
 import orjson
 
 from adflow.engine.days.dates import start_of
-from adflow.jobs.clicks.click import TIME, Click, column
+from adflow.jobs.clicks.recount_fields import TIME, Click, selector, value_of
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, Rule
-from adflow.jobs.clicks.rules.selection import selector
 
 RULE_TABLES = """
 CREATE INDEX by_day ON clicks (day);
@@ -44,7 +43,7 @@ SELECT click, high > :over AS maybe, sure AND low > :over AS sure FROM seen JOIN
 ) USING (key, window)
 """
 _MARK = """
-INSERT INTO marks SELECT click, :position, :rule, :enforced, :bans, sure IS 1 AND :is_settled
+INSERT INTO marks SELECT click, :position, :rule, :enforced, :bans, sure IS 1
 FROM ({}) WHERE maybe OR :is_partial
 """
 _MARK_RESENT = f"""
@@ -105,7 +104,7 @@ FROM reasons WHERE cost NOT NULL GROUP BY day, ad, rule
 def mark_day(
     sql: sqlite3.Connection,
     day: str,
-    rules: Sequence[tuple[Rule, bool]] | None,
+    rules: Sequence[Rule] | None,
     zone: ZoneInfo,
     *,
     is_partial: bool,
@@ -117,7 +116,7 @@ def mark_day(
     """
     if rules is None:
         sql.execute(_MARK_ALL, [day])
-    for position, (rule, is_settled) in enumerate(rules or (), 1):
+    for position, rule in enumerate(rules or (), 1):
         if (rule.first_day or day) <= day <= (rule.last_day or day):
             _fill_seen(sql, day, rule, start_of(day, zone))
             query = {
@@ -127,9 +126,7 @@ def mark_day(
             }
             values = {"position": position, "rule": rule.name, "enforced": rule.mode == "enforce"}
             values |= {"bans": rule.bans, "within": rule.within_ms, "over": rule.over}
-            sql.execute(
-                _MARK.format(query[rule.kind]), values | {"is_settled": is_settled, "is_partial": is_partial}
-            )
+            sql.execute(_MARK.format(query[rule.kind]), values | {"is_partial": is_partial})
     after = len(rules or ()) + 1
     sql.execute(_MARK_RESENT, {"position": after, "day": day, "is_partial": is_partial, "is_alike": is_alike})
     sql.execute(_MARK_BANNED, [after + 1, day])
@@ -144,15 +141,12 @@ def _fill_seen(sql: sqlite3.Connection, day: str, rule: Rule, start_ms: int) -> 
     query = "SELECT rowid, sure, time_ms, province, city, user, ad, further FROM clicks WHERE day = ?"
     found = sql.execute(query, [day])
     while page := found.fetchmany(_PAGE_CLICKS):
-        clicks: list[Click] = [(*row[2:7], orjson.loads(row[7])) for row in page]
-        chosen = select(clicks)
-        page, clicks = [page[index] for index in chosen], [clicks[index] for index in chosen]
-        values = column(clicks, rule.distinct) if rule.distinct else [row[0] for row in page]
         rows = []
-        for row, click, value, *key in zip(
-            page, clicks, values, *(column(clicks, f) for f in rule.by), strict=True
-        ):
-            if value is not None and None not in key:
+        for row in page:
+            click: Click = (*row[2:7], orjson.loads(row[7]))
+            key = [value_of(click, field) for field in rule.by]
+            value = value_of(click, rule.distinct) if rule.distinct else row[0]
+            if value is not None and None not in key and select(click):
                 window = (click[TIME] - start_ms) // rule.per_ms if rule.per_ms else 0
                 rows.append((*row[:2], orjson.dumps(key), window, value, click[TIME], _place(click, fields)))
         sql.executemany("INSERT INTO seen VALUES (?, ?, ?, ?, ?, ?, ?)", rows)

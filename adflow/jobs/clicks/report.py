@@ -1,11 +1,11 @@
 """`adflow report clicks`: the click job over files, with no server."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from sys import maxsize
 from typing import Any
@@ -27,38 +27,35 @@ from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.driver import Driver
 from adflow.engine.queries.parameters import Answer
 from adflow.engine.ranking import id_order
-from adflow.engine.state.spool import Spool
 from adflow.engine.state.table import split_key
 from adflow.engine.topology import Topology
 from adflow.errors import UserError
 from adflow.formats.files import read_areas
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks.agents import build as click_job
-from adflow.jobs.clicks.batch_mode import END, BatchMode
 from adflow.jobs.clicks.bills.ads import NO_ADS, Ads, read_ads
 from adflow.jobs.clicks.cli.report_tables import print_report
 from adflow.jobs.clicks.cli.rules import RULES_FILE
-from adflow.jobs.clicks.click import TIME
 from adflow.jobs.clicks.listing import Listed, listed_clicks
-from adflow.jobs.clicks.no_retract import screen_in_order
+from adflow.jobs.clicks.no_retract import keep_earlier_clicks, numbering_lines
 from adflow.jobs.clicks.queries.bill import EVERYONE, describe_lines, read_lines
 from adflow.jobs.clicks.queries.blacklist import banned_part
 from adflow.jobs.clicks.queries.ledger import ledger
 from adflow.jobs.clicks.queries.rules import rules as rule_figures
 from adflow.jobs.clicks.queries.top import read_rankings
 from adflow.jobs.clicks.queries.trend import describe_hour, read_series
-from adflow.jobs.clicks.rules.advice import mapped_fields, warnings_about
+from adflow.jobs.clicks.rules.advice import mapped_fields, require_mapped, warnings_about
 from adflow.jobs.clicks.rules.disk import list_path, read_rules
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
-from adflow.jobs.clicks.rules.selection import require_mapped
-from adflow.jobs.clicks.rules.versions import Versions
 from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.clicks.tables import CLICK_FIELDS, COUNTS, USER_ADS
+from adflow.jobs.clicks.store import Clicks, stored_days
+from adflow.jobs.clicks.tables import CLICK_FIELDS, COUNTS
 from adflow.settings import Settings, load_settings
 
 # A round costs a pass over the rows that it touches, so larger ones are faster.
-_ROUND_RECORDS = 100_000
+_ROUND_RECORDS = 500_000
+_PAGE_SHARE = 10
 
 
 async def report_clicks(
@@ -73,33 +70,22 @@ async def report_clicks(
     on_verdicts: Callable[[Iterator[Listed]], None] | None = None,
 ) -> Answer:
     """`on_verdicts` is given every click. It and `rules` need `retract`."""
-    settings = settings.model_copy(update={"partitions": 1})
-    spool = Spool()
+    settings = settings.model_copy(update={"partitions": 1, "mysql_user_counts": False})
     job = click_job(settings, areas, ads or NO_ADS)
-    route, screen, *later = job.stages
-    if not retract:
-        route = replace(route, function=screen_in_order)
-    elif not (rules or on_verdicts):
-        batch_mode = BatchMode(spool, route.function, screen.function)
-        route, screen = (
-            replace(route, function=batch_mode.set_aside),
-            replace(screen, function=batch_mode.judge),
-        )
-    job = replace(job, stages=(route, replace(screen, channels=(END, *screen.channels)), *later))
-    with spool, Driver(Topology(settings, [job]), now_ms) as driver:
+    with Driver(Topology(settings, [job if retract else numbering_lines(job)]), now_ms) as driver:
         if rules:
             for message in apply_messages(rules, "report", "a report", now_ms):
                 driver.send(*message)
             driver.settle()
-        newest_ms = _feed(driver, iter(chunks))
-        driver.send(END, 0, [True])
-        driver.settle()
+        _feed(driver, iter(chunks))
+        if not retract:
+            keep_earlier_clicks(driver)
+        days = [Clicks(driver.shards[0], day) for day in stored_days(driver.view(0))]
         if on_verdicts:
-            view = driver.view(0)
-            versions = Versions(view)
             on_verdicts(
-                chain.from_iterable(listed_clicks(versions, *row) for row in view.rows(USER_ADS).scan())
+                click for day in days for part in day.read(None) for click in listed_clicks(day, part)
             )
+        newest_ms = max((span.latest_ms for day in days for span in day.spans), default=0)
         report = await _read_results(driver, newest_ms)
         return report | await _read_bill(driver, [row["day"] for row in report["days"]], ads)
 
@@ -138,24 +124,23 @@ async def _read_bill(driver: Driver, days: list[str], ads: Ads | None) -> Answer
     return {"bill": describe_lines(await read_lines(driver, days, EVERYONE, "ad"), "ad")["bill"]}
 
 
-def _feed(driver: Driver, chunks: Iterator[Chunk]) -> int:
-    """Run the job over the chunks, and give the time of the newest click, or 0."""
-    newest_ms = 0
+def _feed(driver: Driver, chunks: Iterator[Chunk]) -> None:
+    """Run the job over the chunks, as a worker would over a backlog."""
 
     def one_round(first: Chunk) -> Iterator[Chunk]:
-        nonlocal newest_ms
         records = 0
         for chunk in chain([first], chunks):
-            newest_ms = max(newest_ms, max(map(itemgetter(TIME), chunk.rows), default=0))
             yield chunk
             if (records := records + len(chunk.values)) >= _ROUND_RECORDS:
                 return
 
+    shard = driver.shards[0]
+    shard.is_backlogged, shard.page_share = True, _PAGE_SHARE
     for first in chunks:
         driver.feed_lazily("route", 0, one_round(first))
         driver.step()
+    shard.is_backlogged = False
     driver.settle()
-    return newest_ms
 
 
 def _name_count(key: str, gross: int, invalid: int) -> dict[str, Any]:
@@ -207,7 +192,7 @@ def clicks(
         )
     settings = load_settings(**overrides)
     with Reading(settings, encoding, rejects, {"--verdicts": verdicts} if verdicts else {}) as reading:
-        chunks = reading.chunks(files, CLICK)
+        chunks = reading.chunks(files, CLICK, in_frames=True)
         area_of = {}
         if areas_file := areas or settings.areas:
             reading.protect(areas_file)

@@ -11,13 +11,12 @@ from adflow.jobs.clicks.tables import (
     DAY_MAPPINGS,
     DAY_TOTALS,
     JUDGED_BY,
-    RELEASED_WINDOWS,
     RULE_FILES,
     RULE_VERSIONS,
     mapping_key,
 )
 
-RULES_TABLES = (DAY_MAPPINGS, DAY_TOTALS, JUDGED_BY, RELEASED_WINDOWS, RULE_FILES, RULE_VERSIONS)
+RULES_TABLES = (DAY_MAPPINGS, DAY_TOTALS, JUDGED_BY, RULE_FILES, RULE_VERSIONS)
 
 
 class RulesSnapshot:
@@ -27,7 +26,7 @@ class RulesSnapshot:
         self._replica = replica
         self._versions = {row["version"]: row for _, row in replica.rows(RULE_VERSIONS)}
         newest = max(self._versions, default=0)
-        passes = [row for name, row in replica.rows(JUDGED_BY) if name == "rules"]
+        passes = [row for name, row in replica.rows(JUDGED_BY) if name == "screen"]
         done = sum(row["version"] == newest and row["step"] is None for row in passes)
         self._is_applied = not newest or done == replica.app.settings.partitions
         self._open_days, self._newest = open_days, newest
@@ -38,8 +37,6 @@ class RulesSnapshot:
             self.records[split_key(key)[0]] += count
         # For each day, the field mappings that its clicks were read by.
         self.mappings: defaultdict[str, set[str]] = defaultdict(set)
-        # The day and number of each rule that was marking a window's clicks page by page.
-        self._releasing: set[tuple[str, int]] = set()
         self._file = lru_cache(maxsize=1)(self._read_file)
 
     def finish(self) -> None:
@@ -47,10 +44,6 @@ class RulesSnapshot:
         self._is_applied &= not replica.changed(RULE_VERSIONS)
         for day, mapping in (split_key(key) for key, _ in replica.rows(DAY_MAPPINGS)):
             self.mappings[day].add(mapping)
-        for key, values in replica.versions(RELEASED_WINDOWS):
-            if any(values):
-                _, day, _, _, number, _ = split_key(key)
-                self._releasing.add((day, int(number)))
 
     def is_read_alike(self, day: str) -> bool:
         """Whether the workers read all of the day's clicks by the mapping that this command has."""
@@ -63,15 +56,14 @@ class RulesSnapshot:
         is_steady = self._is_applied and (day in self._open_days or not self._newest)
         return self._newest if is_steady else None
 
-    def rules_of(self, day: str) -> list[tuple[Rule, bool]] | None:
-        """Each rule in the file's order, and whether it has marked all that it has found. None if unknown."""
+    def rules_of(self, day: str) -> list[Rule] | None:
+        """In the file's order, or None if they are unknown."""
         version = self.version_of(day)
         if version is None or not (version and self._versions[version]["rules"]):
             return None if version is None else []
         if not (self.is_read_alike(day) and (file := self._file(version))):
             return None
-        numbers = (rule["number"] for rule in self._versions[version]["rules"])
-        return [(rule, (day, n) not in self._releasing) for rule, n in zip(file.rules, numbers, strict=True)]
+        return list(file.rules)
 
     def notes(self, days: set[str]) -> Iterator[str]:
         """Says what could not be checked on these days."""

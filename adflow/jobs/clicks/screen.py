@@ -1,114 +1,316 @@
-"""Takes in each user's clicks: drops the duplicates, stores the others, and has the rules judge them."""
+"""The work on a user's shard: store each day's clicks, and show them to the threshold and to the rules.
 
-from collections.abc import Sequence
-from hashlib import blake2b
-from operator import itemgetter
-from typing import Any
+A `match`, and a rule that counts by user, are judged here. For any other rule a narrow copy of each click
+that it sees goes to the shard of its key: see `sightings.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from adflow.engine.batch import Batch
-from adflow.engine.days.day_state import admit
+from adflow.engine.days.dates import start_of
+from adflow.engine.days.day_state import admit, open_days
 from adflow.engine.rejects import add_to_intake
-from adflow.engine.state.table import join_key
-from adflow.formats.schema import Row
-from adflow.jobs.clicks import blacklist
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.table import join_key, split_key
+from adflow.jobs.clicks import blacklist, channels
 from adflow.jobs.clicks.changes import Changes
-from adflow.jobs.clicks.click import TIME, USER, Click, as_clicks, further_fields, id_of, order_key
-from adflow.jobs.clicks.rules.judging import Unseen, show_to_rules
-from adflow.jobs.clicks.rules.rejudging import Rejudging
-from adflow.jobs.clicks.rules.versions import in_force
-from adflow.jobs.clicks.tables import CLICK_FIELDS, CLICK_IDS, USER_ADS, WATCHED
-from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, PAGE_CLICKS, STANDING, VERSION, clicks_of, page_key
-from adflow.jobs.clicks.verdict import BANNED, BLACKLISTED, CLEAR, VALID, is_offence, watched_from
+from adflow.jobs.clicks.click import MINUTE_ONLY, Fields, columns_for, further_fields
+from adflow.jobs.clicks.resends import Resends
+from adflow.jobs.clicks.rules import kinds
+from adflow.jobs.clicks.rules.counters import Judge, Pace
+from adflow.jobs.clicks.rules.model import Rule
+from adflow.jobs.clicks.rules.versions import RESENT_BIT, ActiveRule, in_force
+from adflow.jobs.clicks.sightings import count_messages, send_sightings
+from adflow.jobs.clicks.store import PAGE_CLICKS, USER_ADS, Clicks, count_pairs, trim_cache
+from adflow.jobs.clicks.tables import CLICK_DAYS, CLICK_FIELDS, OFFENCES, WATCHED
+from adflow.jobs.clicks.verdict import watched_from
+from adflow.lazy import np, pl
+
+# In pages of rows, for one batch: the clicks that are shown, times the rules; and the rows read again.
+_SHOWN_PAGES, _READ_PAGES = 40, 100
+# A day's counters and index are dropped after it has had no click for this long, and a millisecond more for
+# so many clicks, since they cost that much more to make again.
+_IDLE_MS, _IDLE_CLICKS_PER_MS = 10_000, 10
 
 
-def take_clicks(changes: Changes, day: str, rows: Sequence[Row]) -> None:
-    batch = changes.batch
-    admit(batch, day)
-    new, rejudging = Unseen(), Rejudging(changes)
-    # The table is read and written fastest in the order of its keys.
-    clicks = sorted(as_clicks(rows), key=itemgetter(USER))
-    _store(changes, day, clicks, new, rejudging)
-    changes.add_gross(day, new.clicks)
-    note_fields(batch, day, further_fields(clicks))
-    if resends := len(rows) - len(new.clicks):
-        add_to_intake(batch.shard, "route", duplicate=resends)
-    rejudging.finish()
-    show_to_rules(changes, day, in_force(batch).rules, new)
+@dataclass
+class Progress:
+    """How far a day's clicks have been judged, each as a number of clicks. A row of `click_days`."""
+
+    clicks: int = 0
+    version: int = 0
+    # The clicks that the day had when its version or threshold came, and how many are counted by those.
+    stored: int = 0
+    recounted: int = 0
+    # The clicks that the day had when its version came. The audit tells how many of those it has moved.
+    audited: int = 0
+    # By each rule's key, the clicks whose marks it has given.
+    judged: dict[str, int] = field(default_factory=dict)
+    # The clicks that the stored rows of `user_ads` count.
+    copied: int = 0
+
+    @property
+    def waiting(self) -> int:
+        return self.clicks - min(self.judged.values(), default=self.clicks) or self.stored - self.recounted
+
+    @property
+    def has_caught_up(self) -> bool:
+        """Whether the clicks from before the version and the threshold have been judged by them."""
+        return min([self.recounted, *self.judged.values()]) >= self.stored
 
 
-def note_fields(batch: Batch, day: str, fields: set[str]) -> None:
+class Day:
+    """What a shard holds of one day between batches."""
+
+    def __init__(self, shard: Shard, name: str) -> None:
+        self.name, self._shard = name, shard
+        self.progress = Progress(**shard.rows(CLICK_DAYS).get(name, {}))
+        self._saved = repr(self.progress)
+        self.judges: dict[str, Judge] = {}
+        self.clicked_ms = 0
+
+    @cached_property
+    def clicks(self) -> Clicks:
+        return Clicks(self._shard, self.name)
+
+    @cached_property
+    def resends(self) -> Resends:
+        return Resends(self.clicks)
+
+    @cached_property
+    def changes(self) -> Changes:
+        """This batch's. Ask for them before appending clicks."""
+        return Changes(self.clicks, self.progress.version, self.progress.audited)
+
+    def finish(self, batch: Batch) -> None:
+        if changes := vars(self).pop("changes", None):
+            changes.send(batch)
+        if (state := repr(self.progress)) != self._saved:
+            self._saved = state
+            batch.rows(CLICK_DAYS).put(self.name, vars(self.progress))
+        idle_ms = _IDLE_MS + self.progress.clicks // _IDLE_CLICKS_PER_MS
+        if batch.shard.has_clock and batch.now_ms - self.clicked_ms > idle_ms and not self.progress.waiting:
+            self.judges.clear()
+            vars(self).pop("resends", None)
+
+
+def _days_in_memory(shard: Shard) -> dict[str, Day]:
+    days: dict[str, Day] = shard.memory.setdefault(("clicks", "days"), {})
+    return days
+
+
+def day_named(batch: Batch, name: str) -> Day:
+    """Call `finish_days` at the end of the batch."""
+    days = _days_in_memory(batch.shard)
+    return days.get(name) or days.setdefault(name, Day(batch.shard, name))
+
+
+def days_open(batch: Batch) -> list[Day]:
+    return [day_named(batch, name) for name in open_days(batch)]
+
+
+def finish_days(batch: Batch) -> None:
+    for day in _days_in_memory(batch.shard).values():
+        day.finish(batch)
+    trim_cache(batch.shard)
+
+
+def forget_day(batch: Batch, name: str) -> None:
+    _days_in_memory(batch.shard).pop(name, None)
+
+
+def retraction_pace(batch: Batch) -> Pace:
+    return batch.remember("retraction pace", Pace)
+
+
+def take_clicks(batch: Batch, name: str, clicks: pl.DataFrame) -> None:
+    """Store the clicks that are no duplicates, each with its user's standing."""
+    admit(batch, name)
+    day = day_named(batch, name)
+    if not day.progress.clicks:
+        follow_rules(batch, day)
+    changes, first, received = day.changes, day.clicks.rows, len(clicks)
+    note_fields(batch, name, clicks.columns, day.clicks.columns)
+    if "id" in clicks and clicks["id"].null_count() < received:
+        clicks, resent = day.resends.sift(clicks)
+        changes.mark(resent, RESENT_BIT)
+    if duplicates := received - len(clicks):
+        add_to_intake(batch.shard, "route", duplicate=duplicates)
+    if len(clicks):
+        day.clicks.append(clicks)
+        at, standing = blacklist.standings_of(batch, clicks["user"], name)
+        changes.set_standing(at + first, standing, np.zeros(len(at), bool))
+    day.progress.clicks, day.clicked_ms = day.clicks.rows, batch.now_ms
+    retraction_pace(batch).new_rows += len(clicks)
+
+
+def note_fields(batch: Batch, day: str, columns: list[str], known: list[str]) -> None:
     """A listing needs to know its columns before it has seen all its rows."""
-    keys = {join_key(day, field) for field in fields}
-    batch.rows(CLICK_FIELDS).update(dict.fromkeys(keys - batch.rows(CLICK_FIELDS).load(keys).keys(), 1))
+    batch.rows(CLICK_FIELDS).update({join_key(day, f): 1 for f in further_fields(set(columns) - set(known))})
 
 
-def _store(changes: Changes, day: str, clicks: list[Click], new: Unseen, rejudging: Rejudging) -> None:
-    """Add each click that is no duplicate to its row of `user_ads`, and to `new`.
+def take_marks(batch: Batch) -> None:
+    """Apply the marks that `judge` has sent. Those of a rule that has gone since are dropped."""
+    for name, (number, is_caused), marks in batch.received_frames(channels.MARKS):
+        day = day_named(batch, name)
+        count_messages(batch, 0, len(marks), is_caused)
+        if bit := day.clicks.versions[day.progress.version].bits.get(number):
+            day.changes.mark(marks["click"].to_numpy(), bit, is_caused=is_caused)
 
-    A click has the standing of the row that it joins, even if the user's ban has just changed, because
-    `retract` corrects whole rows.
-    """
-    batch = changes.batch
-    threshold, version, bans = batch.settings.ban_threshold, in_force(batch).version, blacklist.bans(batch)
-    watched, one_too_many = watched_from(threshold), threshold + 1
-    keys = [f"{day}\t{user}\t{ad}" for _, _, _, user, ad, _ in clicks]
-    rows = batch.rows(USER_ADS).load(dict.fromkeys(keys))
-    for key, row in rows.items():
-        if row[VERSION] != version:
-            rejudging.update(key, row)
-    offences = []
-    for key, click in zip(keys, clicks, strict=True):
-        time_ms, province, city, user, ad, extras = click
-        row = rows.get(key)
-        if row is None:
-            standing = blacklist.standing_of(batch, user, day) if user in bans else CLEAR
-            row = rows[key] = [1, standing, [(time_ms, province, city, extras, None)], version]
-        elif extras and id_of(click) and _is_duplicate(changes, key, row, click):
+
+def rules_for(batch: Batch, day: str) -> list[ActiveRule]:
+    """The threshold is a limit too. Its judge finds the pairs that are worth a row of `watched`."""
+
+    def make() -> ActiveRule:
+        threshold = batch.settings.ban_threshold
+        rule = Rule("threshold", "limit", by=("user", "ad"), over=min(threshold, watched_from(threshold) - 1))
+        return ActiveRule(f"threshold {threshold}", 0, rule, kinds.Sight(rule))
+
+    rules = [batch.remember("threshold", make), *in_force(batch).rules]
+    return [each for each in rules if (each.rule.first_day or day) <= day <= (each.rule.last_day or day)]
+
+
+def follow_rules(batch: Batch, day: Day) -> None:
+    """Put the day under the version and the threshold in force. A new rule starts at its first click."""
+    progress, version = day.progress, in_force(batch).version
+    keys = [active.key for active in rules_for(batch, day.name)]
+    if progress.version != version or list(progress.judged) != keys:
+        progress.audited = progress.audited if progress.version == version else progress.clicks
+        progress.version, progress.stored, progress.recounted = version, progress.clicks, 0
+        progress.judged = {key: progress.judged.get(key, 0) for key in keys}
+        day.judges = {key: judge for key, judge in day.judges.items() if key in keys}
+
+
+def judge_days(batch: Batch) -> None:
+    """Do a bounded share of the work that waits. The days with new clicks come first."""
+    to_show, to_read = _SHOWN_PAGES * batch.page_rows, _READ_PAGES * batch.page_rows
+    for day in sorted(days_open(batch), key=lambda day: -day.clicked_ms):
+        progress = day.progress
+        if batch.settings.mysql_user_counts and progress.copied < progress.clicks:
+            progress.copied = copy_counts(batch.shard, day.clicks, progress.copied, 5 * batch.page_rows)
+            batch.wake_at(batch.now_ms)
+        if not progress.waiting:
             continue
-        else:
-            row[CLICKS] += 1
-            row[ENTRIES].append((time_ms, province, city, extras, None))
-            if row[CLICKS] == 2:
-                time_ms, province, city, extras, _ = row[ENTRIES][0]
-                new.firsts.append((time_ms, province, city, user, ad, extras))
-            if row[CLICKS] == watched:
-                batch.rows(WATCHED).put(key, True)
-            if len(row[ENTRIES]) == PAGE_CLICKS:
-                rows[page_key(key, row[CLICKS])] = _move_entries(changes, key, row)
-        new.clicks.append(click)
-        new.numbers.append(row[CLICKS])
-        if row[STANDING] == BANNED:
-            changes.move(day, click, VALID, BLACKLISTED)
-        if row[CLICKS] == one_too_many and is_offence(user, one_too_many, threshold):
-            offences.append((user, ad))
-    batch.rows(USER_ADS).update_frozen(rows)
-    for user, ad in offences:
-        blacklist.add_offence(batch, day, user, ad)
+        if to_show > 0 and to_read > 0:
+            to_show -= _recount(day, to_show) + _show(batch, day, to_show)
+            to_read -= _look_back(batch, day, to_read)
+        is_shown = all(_shown(day, key) == progress.clicks for key in progress.judged)
+        if to_read <= 0 or not is_shown or progress.recounted < progress.stored:
+            batch.wake_at(batch.now_ms)
 
 
-def _is_duplicate(changes: Changes, key: str, row: list[Any], click: Click) -> bool:
-    """Whether the user's clicks on this ad already hold one with the same time and id."""
-    for stored in clicks_of(key, row):
-        if stored[TIME] == click[TIME] and id_of(stored) == id_of(click):
-            return True
-    if row[CLICKS] < PAGE_CLICKS:
-        return False
-    # Release 2 stored a digest of all the fields.
-    keys = [id_key(key, click), f"{key}\t{_digest(order_key(click))}"]
-    return bool(changes.batch.rows(CLICK_IDS).load(keys))
+def _shown(day: Day, key: str) -> int:
+    return day.judges[key].noted if key in day.judges else day.progress.judged[key]
 
 
-def _move_entries(changes: Changes, key: str, row: list[Any]) -> list[Any]:
-    """Take the entries out of the row, so that a bot's row stays small, and give a page that holds them."""
-    with_ids = [click for click in clicks_of(key, row) if id_of(click)]
-    changes.batch.rows(CLICK_IDS).update({id_key(key, click): True for click in with_ids})
-    page, row[ENTRIES] = [None, *row[1:]], []
-    return page
+def _recount(day: Day, budget: int) -> int:
+    """Bring the next pages of marks up to the day's version. Gives their clicks."""
+    progress = day.progress
+    start, end = progress.recounted, min(progress.stored, progress.recounted + budget)
+    for index in range(start // PAGE_CLICKS, -(-end // PAGE_CLICKS)) if start < end else ():
+        day.changes.page(index)
+    progress.recounted = max(start, end)
+    return max(0, end - start)
 
 
-def id_key(key: str, click: Click) -> str:
-    return join_key(key, _digest(f"{click[TIME]} {id_of(click)}"))
+def _show(batch: Batch, day: Day, budget: int) -> int:
+    """Show each rule its next clicks. Those that are furthest come first, so a new rule holds up no other."""
+    rules, progress, spent = rules_for(batch, day.name), day.progress, 0
+    starts = {active.key: _shown(day, active.key) for active in rules}
+    for start in sorted(set(starts.values()) - {progress.clicks}, reverse=True):
+        group = [active for active in rules if starts[active.key] == start]
+        end = min(progress.clicks, start + max(1, (budget - spent) // len(group)))
+        # What a new rule makes of the stored clicks is told apart from what new clicks lead to.
+        end = min(end, progress.stored) if start < progress.stored else end
+        fields = Fields(day.clicks.read_whole(_columns(day, group), start, end))
+        for active in group:
+            _show_to(batch, day, active, fields, is_caused=start < progress.stored)
+        if (spent := spent + (end - start) * len(group)) >= budget:
+            break
+    return spent
 
 
-def _digest(text: str) -> str:
-    return blake2b(text.encode(), digest_size=16).hexdigest()
+def _columns(day: Day, rules: list[ActiveRule]) -> list[str]:
+    stored = day.clicks.columns
+    if any(kinds.needs_order(each.rule) and "user" not in each.rule.by for each in rules):
+        return stored
+    fields = [name for each in rules for name in kinds.read_fields(each.rule)]
+    return [name for name in columns_for(["time", MINUTE_ONLY, *fields]) if name in stored]
+
+
+def _show_to(batch: Batch, day: Day, active: ActiveRule, fields: Fields, *, is_caused: bool) -> None:
+    rule, judged = active.rule, day.progress.judged
+    if "user" in rule.by:
+        if active.key not in day.judges:
+            start_ms = start_of(day.name, batch.settings.zone)
+            day.judges[active.key] = Judge(rule, active.sight, day.clicks, start_ms, judged[active.key])
+        _apply(batch, day, active, day.judges[active.key].note(fields), is_caused)
+        judged[active.key] = day.judges[active.key].judged
+        return
+    if rule.kind == "match":
+        _apply(batch, day, active, fields.stored("n").filter(active.sight(fields)), is_caused)
+    else:
+        send_sightings(batch, day.name, active, day.progress.version, fields, is_caused)
+    judged[active.key] += len(fields.clicks)
+
+
+def _look_back(batch: Batch, day: Day, budget: int) -> int:
+    spent, judged = 0, day.progress.judged
+    for active in rules_for(batch, day.name):
+        if spent < budget and (judge := day.judges.get(active.key)):
+            marked, rows = judge.look_back(batch)
+            _apply(batch, day, active, marked, judged[active.key] < day.progress.stored)
+            judged[active.key] = judge.judged
+            spent += rows
+    return spent
+
+
+def _apply(batch: Batch, day: Day, active: ActiveRule, marked: pl.DataFrame | None, is_caused: bool) -> None:
+    if marked is None or not len(marked):
+        return
+    if not active.bit:
+        _watch(batch, day.name, marked)
+        return
+    day.changes.mark(marked["n"].to_numpy(), active.bit, is_caused=is_caused)
+    for user, time_ms in marked.group_by("user").agg(pl.min("time")).rows() if active.rule.bans else ():
+        blacklist.add_rule_offence(batch, day.name, user, active, time_ms, day.progress.version * is_caused)
+
+
+def _watch(batch: Batch, day: str, marked: pl.DataFrame) -> None:
+    """Keep the exact count of each user and ad past half the threshold. That count decides an offence.
+
+    A judge may give a click twice, but it skips none of a pair. So a row names the last click that it counts.
+    """
+    pairs = marked.group_by("user", "ad").agg(pl.col("n").sort()).rows()
+    numbers_of = {join_key(day, user, ad): numbers for user, ad, numbers in pairs}
+    rows, offences = batch.rows(WATCHED).load(numbers_of), []
+    for key, numbers in numbers_of.items():
+        clicks, last = rows.get(key, (0, -1))
+        clicks += sum(number > last for number in numbers)
+        rows[key] = [clicks, max(last, numbers[-1])]
+        if clicks > batch.settings.ban_threshold:
+            _, user, ad = split_key(key)
+            offences.append(join_key(user, day, ad))
+    batch.rows(WATCHED).update(rows)
+    known = batch.rows(OFFENCES).load(offences)
+    for key in sorted(offences):
+        if key not in known or not blacklist.still_counts(batch, known[key]):
+            user, _, ad = split_key(key)
+            blacklist.add_offence(batch, day, user, ad)
+
+
+def copy_counts(shard: Shard, clicks: Clicks, start: int, most: int) -> int:
+    """Add the next clicks to the stored rows of `user_ads`. Gives how far that has come."""
+    end = min(clicks.rows, start + most)
+    added = dict(count_pairs(clicks.day, clicks.read_whole(["user", "ad"], start, end)).iter_rows())
+    old = shard.rows(USER_ADS).load(added)
+    shard.rows(USER_ADS).update({key: [old.get(key, [0])[0] + count] for key, count in added.items()})
+    return end
+
+
+def progress_of(shard: Shard) -> Iterator[Progress]:
+    return (Progress(**row) for _, row in shard.rows(CLICK_DAYS).scan())

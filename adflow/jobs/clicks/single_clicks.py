@@ -12,7 +12,7 @@ from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Curso
 from adflow.errors import UserError
 from adflow.formats.further import parse_address
 from adflow.formats.rejects import quote
-from adflow.jobs.clicks.click import in_field_order
+from adflow.jobs.clicks.click import further_fields
 from adflow.jobs.clicks.kept_clicks import kept_clicks
 from adflow.jobs.clicks.listing import FIRST_COLUMNS, ClickFilter, Listed
 from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days
@@ -45,7 +45,7 @@ async def single_clicks(
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
 ) -> Answer:
-    """By day, and within an open day by user, ad and arrival. A page may be short though more follow."""
+    """By day, and within an open day by partition and arrival. A page may be short though more follow."""
     only = ClickFilter(
         user=user, ad=ad, publisher=publisher, ip=ip, reason=reason, rule=rule, invalid=invalid
     )
@@ -75,7 +75,7 @@ async def _read_days(cluster: Cluster, wanted: list[str]) -> tuple[dict[str, Cou
     parts: list[dict[str, Any]] = await cluster.gather(click_days_part, wanted)
     for day, minute, clicks in (row for part in parts for row in part["written"]):
         written[day][minute] += clicks
-    return written, in_field_order({field for part in parts for field in part["fields"]})
+    return written, further_fields({field for part in parts for field in part["fields"]})
 
 
 async def _read_page(

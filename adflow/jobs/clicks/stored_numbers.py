@@ -78,6 +78,6 @@ def _stored_verdicts(replica: ChangelogReplica) -> Iterator[tuple[str, str, str,
 
 
 def threshold_offences(replica: ChangelogReplica) -> Iterator[list[str]]:
-    """The user, day and ad of each. Those that release 1 stored for a shared id are only history."""
+    """The user, day and ad of each. Those of a shared id are only history."""
     keys = (split_key(key) for key, _ in replica.rows(OFFENCES))
     return ([user, day, ad] for user, day, ad in keys if not is_shared(user))

@@ -1,6 +1,7 @@
 """The click job's tables. A minute is whole minutes since the epoch, and an hour whole hours."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
@@ -19,15 +20,42 @@ DAY_MAPPINGS = Table(
     Retention.HISTORY,
     sharded_by=Spread.SUMMED,
 )
-USER_ADS = Table(
-    "user_ads",
-    "U",
-    ("day", "user", "ad", "page"),
-    "[clicks, the user's standing, [[time, province, city, further fields, marks]], the rules' version]. "
-    "Older entries move to rows with a page, whose first item is null.",
+CLICK_BLOCKS = Table(
+    "click_blocks",
+    "y",
+    ("day", "first"),
+    "The day's clicks from the number `first` on, as compressed columns.",
     Retention.OPEN,
-    sharded_by="user",
-    weigh=lambda row: max(1, len(row[2])),
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
+    weigh=lambda block: len(block) // 1000 + 1,
+)
+CLICK_SPANS = Table(
+    "click_spans",
+    "z",
+    ("day", "first"),
+    "Of each block: [its rows, its earliest time, its latest, its columns].",
+    Retention.OPEN,
+    sharded_by=Spread.LOCAL,
+    weigh=lambda span: span[0],
+)
+CLICK_MARKS = Table(
+    "click_marks",
+    "n",
+    ("day", "first"),
+    "For 8,192 clicks: a version of the rules, and bits for the marks and the user's ban of each.",
+    Retention.OPEN,
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
+    weigh=lambda page: len(page) // 1000 + 1,
+)
+CLICK_DAYS = Table(
+    "click_days",
+    "[",
+    ("day",),
+    "How many clicks the day has here, and how many of them each rule has judged.",
+    Retention.OPEN,
+    sharded_by=Spread.LOCAL,
 )
 CLICK_FIELDS = Table(
     "click_fields",
@@ -45,19 +73,11 @@ KEPT_CLICKS = Table(
     Retention.HISTORY,
     sharded_by=Spread.SUMMED,
 )
-CLICK_IDS = Table(
-    "click_ids",
-    "I",
-    ("day", "user", "ad", "digest"),
-    "Marks each click with an id that has moved to a page of `user_ads`, so that a resend is found.",
-    Retention.OPEN,
-    sharded_by="user",
-)
 WATCHED = Table(
     "watched",
     "W",
     ("day", "user", "ad"),
-    "Marks the rows of `user_ads` that passed half the threshold.",
+    "[clicks, the number of the last] of a user and ad past half the threshold.",
     Retention.OPEN,
     sharded_by="user",
 )
@@ -105,26 +125,26 @@ RETRACTIONS = Table(
     "retractions",
     "Q",
     ("user",),
-    "How far a changed verdict has been applied to the clicks.",
+    "The first day on which the user's clicks have yet to follow a changed ban.",
     sharded_by="user",
 )
 
-# The owner of a window is the user, for a rule by user, and else the values of `by`.
-RULE_WINDOWS = Table(
-    "rule_windows",
-    "K",
-    ("day", "owner", "values", "rule", "window", "part"),
-    "What a repeat or a limit has counted in a window, and the clicks that it has not marked so far.",
+SIGHTED_RULES = Table(
+    "sighted_rules",
+    "/",
+    ("day", "rule"),
+    "A rule that does not count by user: what it counts, its sightings here, and how many have been judged.",
     Retention.OPEN,
-    sharded_by="owner",
+    sharded_by=Spread.LOCAL,
 )
-RELEASED_WINDOWS = Table(
-    "released_windows",
-    "M",
-    ("stage", "day", "owner", "values", "rule", "window"),
-    "The pages of clicks that are still to be marked, in a window that has passed its limit.",
-    sharded_by="owner",
+SIGHTING_BLOCKS = replace(
+    CLICK_BLOCKS,
+    name="sighting_blocks",
+    code="]",
+    key=("day", "rule", "first"),
+    help="The fields that such a rule counts, of the clicks that it sees, as compressed columns.",
 )
+SIGHTING_SPANS = replace(CLICK_SPANS, name="sighting_spans", code="-", key=("day", "rule", "first"))
 RULE_CLICKS = Table(
     "rule_clicks",
     "S",
@@ -133,19 +153,11 @@ RULE_CLICKS = Table(
     Retention.HISTORY,
     sharded_by=Spread.SUMMED,
 )
-RULE_TOPS = Table(
-    "rule_tops",
-    "X",
-    ("day", "rule", "field", "value"),
-    "The clicks that a rule marks, by user, IP and publisher.",
-    Retention.OPEN,
-    sharded_by="value",
-)
 RULE_MESSAGES = Table(
     "rule_messages",
     "#",
     ("kind",),
-    "[sent, received] of the clicks and marks that travel to and from `judge`.",
+    "[sent, done] of the sightings and marks that travel to and from `judge`.",
     sharded_by=Spread.SUMMED,
 )
 RULE_TOTALS = Table(
@@ -242,12 +254,13 @@ COUNTS = Table(
     result=True,
     sharded_by="ad",
 )
-DEFERRED_SUMS = Table(
-    "deferred_sums",
-    ";",
+HELD_CHANGES = Table(
+    "held_changes",
+    ":",
     ("day", "number"),
-    "Under a backlog: [0 for gross or 1 for invalid, sums by ad and city] that `counts` does not have yet.",
+    "Under a backlog: changes that the counts do not have yet, as compressed columns.",
     sharded_by=Spread.LOCAL,
+    is_binary=True,
 )
 PROVINCE_ADS = Table(
     "province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Retention.HISTORY, sharded_by="ad"
@@ -321,12 +334,8 @@ JUDGED_BY = Table(
     sharded_by=Spread.LOCAL,
 )
 
-# The first part of the keys in `judged_by` that name a day whose clicks were migrated from format 1.
-DAYS_OF_FORMAT_1 = "format 1"
-
 # The tables of each agent. One that several write belongs to the last, which deletes a closed day's rows.
 OF_SCREEN = (
-    CLICK_IDS,
     CLICK_FIELDS,
     WATCHED,
     OFFENCES,
@@ -342,16 +351,25 @@ OF_SCREEN = (
     LEDGER,
 )
 OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES)
-OF_JUDGE = (RULE_WINDOWS, RELEASED_WINDOWS, RULE_MESSAGES)
-OF_MARK = (USER_ADS, KEPT_CLICKS, RULE_CLICKS, RULE_TOTALS, MOVED_BY_RULES)
+OF_JUDGE = (SIGHTED_RULES, SIGHTING_SPANS, SIGHTING_BLOCKS, RULE_MESSAGES)
+# The spans come first, since each block is archived as its span is deleted.
+OF_MARK = (
+    CLICK_SPANS,
+    CLICK_BLOCKS,
+    CLICK_MARKS,
+    CLICK_DAYS,
+    KEPT_CLICKS,
+    RULE_CLICKS,
+    RULE_TOTALS,
+    MOVED_BY_RULES,
+)
 OF_COUNT = (
     COUNTS,
-    DEFERRED_SUMS,
+    HELD_CHANGES,
     AD_DAYS,
     AD_MONTHS,
     AD_PUBLISHERS,
     PUBLISHER_DAYS,
-    RULE_TOPS,
     PROVINCE_ADS,
     AREA_ADS,
     LEADERS,

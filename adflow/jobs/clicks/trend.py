@@ -30,22 +30,18 @@ def add_to_minutes(batch: Batch, sums: Mapping[str, MinuteSums], sign: int) -> i
 
 
 def lacks_hours(view: View, day: str) -> bool:
-    """Whether release 1 counted some of this shard's clicks of the day. It kept no hour of an invalid one."""
-    if view.rows(DAY_HOURS).get(join_key(day, UNKNOWN_HOUR)):
-        return True
-    return not any(view.rows(DAY_HOURS).scan(day)) and any(view.rows(TREND).scan(day))
+    """Whether this shard counted some of the day's invalid clicks without their hour."""
+    return bool(view.rows(DAY_HOURS).get(join_key(day, UNKNOWN_HOUR)))
 
 
 def _add_to_hours(batch: Batch, day: str, items: MinuteSums, *, invalid: bool) -> int:
-    """Call it before the clicks are in `trend`. Gives their total."""
+    """Gives their total."""
     hour_of, table = hour_of_minutes(day, batch.settings.zone), batch.rows(DAY_HOURS)
     by_hour: defaultdict[str, int] = defaultdict(int)
     for (_, minute), clicks in items:
         by_hour[hour_of[minute]] += clicks
     keys = [join_key(day, hour) for hour in by_hour]
     rows = table.load(keys)
-    if not rows and lacks_hours(batch, day):
-        table.put(join_key(day, UNKNOWN_HOUR), [1, 0])
     for key, clicks in zip(keys, by_hour.values(), strict=True):
         rows.setdefault(key, [0, 0])[invalid] += clicks
     table.update(rows)

@@ -49,18 +49,15 @@ class Verdict(NamedTuple):
         return not self.reason
 
 
-VALID = Verdict("", ())
-BLACKLISTED = Verdict(BLACKLIST, (BLACKLIST,))
-
-
-def verdict_of(marking: Sequence[tuple[str, Mode]], standing: int) -> Verdict:
-    """`marking` has the name and mode of each rule that marks the click, in the file's order."""
-    if standing == ALLOWED:
-        marking = [(name, mode) for name, mode in marking if name == RESENT]
+def verdict_of(rules: Sequence[tuple[str, Mode]], is_resent: bool, standing: int) -> Verdict:
+    """`rules` has the name and mode of each rule that marks the click, in the file's order."""
+    marking = [] if standing == ALLOWED else list(rules)
+    if is_resent:
+        marking.append((RESENT, "enforce"))
     if standing == BANNED:
-        marking = [*marking, (BLACKLIST, "enforce")]
+        marking.append((BLACKLIST, "enforce"))
     reason = next((name for name, mode in marking if mode == "enforce"), "")
-    return Verdict(reason, tuple(name for name, _ in marking))
+    return Verdict(reason, tuple(dict.fromkeys(name for name, _ in marking)))
 
 
 def standing_on(day: str, banned_from: str | None, is_allowed: bool) -> int:

@@ -12,6 +12,7 @@ from adflow.errors import UserError
 from adflow.jobs.clicks.hours import HOUR_TABLES
 from adflow.jobs.clicks.queries.counts import counts
 from tests.jobs.clicks.world import DAY, HOUR, NOON, at, clicks, every_row, random_clicks
+from tests.moving.drivers import migrate
 
 FIELDS = ("day", "minute", "ad", "province", "city")
 
@@ -88,13 +89,15 @@ async def test_sums_by_city_and_sorted_pages_equal_the_recount(make_world):
 
 
 async def test_a_day_that_release_1_began_gives_only_its_valid_clicks_by_hour(make_world):
-    world = make_world(ban_threshold=3, partitions=2)
+    world = make_world(partitions=2)
     world.feed(clicks(5, "bot") + clicks(2))
+    world.command("bot", "ban")
     world.driver.settle()
     for shard in world.driver.shards.values():
         for table in HOUR_TABLES:
             shard.rows(table).update({key: None for key, _ in shard.rows(table).scan()})
         shard.apply(shard.take_changes())
+    migrate(world.driver, from_format=2)
 
     async def hours():
         world.driver.settle()

@@ -10,6 +10,7 @@ from adflow.jobs.clicks.queries.what_if import what_if
 from adflow.jobs.clicks.queries.why import why
 from adflow.jobs.clicks.wording import describe_one
 from tests.jobs.clicks.world import DAY, MINUTE, NOON, ZERO_ID, clicks
+from tests.moving.drivers import migrate
 
 YESTERDAY, TODAY, TOMORROW = "2020-08-14", "2020-08-15", "2020-08-16"
 [BAN_MANY] = [route for route in ROUTES if (route.method, route.path) == ("POST", "/api/blacklist")]
@@ -169,7 +170,7 @@ async def test_a_ban_that_replaces_an_earlier_one_says_what_it_restored(world):
 
 
 async def test_commands_and_an_offence_that_overlap_each_count_their_own_clicks(world, small_pages):
-    small_pages(5)
+    small_pages(3)
     world.feed(
         clicks(1, time_ms=NOON - 2 * DAY) + clicks(2, time_ms=NOON - DAY) + clicks(3) + clicks(3, ad="2")
     )
@@ -235,6 +236,7 @@ async def test_release_1s_commands_name_mysql_and_its_retraction_ends_without_fi
     world.store("commands", "u", {f"u\t{row['id']}": row for row in rows})
     world.store("users", "u", {"u": {"manual_day": first_day, "commands": 2, "banned_from": first_day}})
     world.store("retractions", "u", {"u": f"{YESTERDAY}\tu\t1"})
+    migrate(world.driver, from_format=2)
     assert await world.valid() == {TODAY: 0}
     answer = await why(world.driver, user="u")
     assert answer["rule"].startswith(
@@ -285,12 +287,13 @@ async def test_only_an_operator_bans_the_all_zero_id(world):
 
 async def test_release_1s_ban_of_the_all_zero_id_is_lifted(world, monkeypatch):
     with monkeypatch.context() as release_1:
-        for module in ("verdict", "blacklist"):
+        release_1.setattr("adflow.jobs.clicks.click.SHARED_ID", "^$")
+        for module in ("verdict", "blacklist", "passes"):
             release_1.setattr(f"adflow.jobs.clicks.{module}.is_shared", lambda _: False)
         world.feed(clicks(4, ZERO_ID))
         world.wait(4 * DAY)
         world.feed(clicks(5, ZERO_ID, time_ms=NOON + 4 * DAY))
         assert await world.valid() == {TODAY: 0, "2020-08-19": 0}
-    world.restart()
+    migrate(world.driver, from_format=2)
     assert await world.banned() == {}
     assert await world.valid() == {TODAY: 0, "2020-08-19": 5}

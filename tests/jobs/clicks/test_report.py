@@ -19,8 +19,6 @@ async def test_a_report_equals_the_recount_in_any_order_and_round_size(monkeypat
     monkeypatch.setattr("adflow.jobs.clicks.report._ROUND_RECORDS", rng.choice([1, 90, 100_000]))
     monkeypatch.setattr("adflow.engine.driver._MEMORY_ROWS", rng.choice([20, 50_000]))
     # With few cells, honest users share one with an offender.
-    monkeypatch.setattr("adflow.jobs.clicks.batch_mode._CELLS", rng.choice([1, 200, 1 << 16]))
-    monkeypatch.setattr("adflow.jobs.clicks.batch_mode._HELD_CLICKS", rng.choice([7, 100_000]))
     zone, first_ms = ZONES[seed % len(ZONES)]
     now_ms, areas, threshold = first_ms + 30 * DAY, rng.choice(AREA_MAPS), rng.choice([3, 5, 8])
     settings = Settings(_env_file=None, timezone=zone, ban_threshold=threshold)

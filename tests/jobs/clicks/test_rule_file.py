@@ -5,14 +5,16 @@ import ipaddress
 import random
 import re
 
+import polars as pl
 import pytest
 
 from adflow.errors import UserError
+from adflow.jobs.clicks.click import Fields
 from adflow.jobs.clicks.rules import limits
 from adflow.jobs.clicks.rules.disk import read_rules, starting_rules
 from adflow.jobs.clicks.rules.file import parse_rules
+from adflow.jobs.clicks.rules.kinds import Sight
 from adflow.jobs.clicks.rules.model import Rule, RuleFile
-from adflow.jobs.clicks.rules.selection import selector
 
 MATCH = '[rules.a]\nkind = "match"\n'
 LIMIT = '[rules.a]\nkind = "limit"\nby = ["ip"]\nover = 5\n'
@@ -23,13 +25,10 @@ def passing(tests, field, values, lists=None):
     """The values that pass, by way of the stored form."""
     [rule] = RuleFile.unpack(parse_rules(MATCH + tests, lists).pack()).rules
     standard = {"province": "p", "city": "c", "user": "u", "ad": "7"}
-    clicks = [
-        (0, *(standard | {field: value}).values(), None)
-        if field in standard
-        else (0, *standard.values(), {field: value})
-        for value in values
-    ]
-    return [values[index] for index in selector(rule)(clicks)]
+    clicks = pl.DataFrame({field: values}, {field: pl.String}).with_columns(
+        pl.lit(value).alias(name) for name, value in standard.items() if name != field
+    )
+    return [value for value, is_seen in zip(values, Sight(rule)(Fields(clicks)), strict=True) if is_seen]
 
 
 def refusal(text, lists=None, **options):

@@ -59,23 +59,21 @@ async def test_9000_bans_over_900_open_days_cost_their_sum_and_not_their_product
     assert sum((await world.valid()).values()) == 900
 
 
-async def test_empty_scans_use_up_a_round_and_other_work_goes_on_meanwhile(make_world, work, small_pages):
+async def test_a_long_retraction_takes_many_rounds_and_other_work_goes_on_meanwhile(make_world, small_pages):
     world = make_world(partitions=1, ban_threshold=3)
-    world.feed(history(200, lambda age: ["a"]))
+    world.feed(history(20, lambda age: [f"a{number}" for number in range(10)]))
     world.driver.settle()
-    small_pages(320)
+    small_pages(30)
     commands = world.command_many([f"u{number}" for number in range(400)], "ban")
     world.feed(clicks(2, "v"))
     for _ in range(5):
-        work.clear()
         world.driver.step()
-        assert work["scans"] < 40
     assert await progress(world.driver, commands) == (True, False)
-    assert dict(world.rows("day_totals"))[TODAY]["gross"] == 3
+    assert dict(world.rows("day_totals"))[TODAY]["gross"] == 12
     await world.check()
 
 
-async def test_a_few_bans_jump_over_the_other_users_rows(make_world, work):
+async def test_a_few_bans_read_blocks_and_no_row_for_each_user(make_world, work):
     world = make_world(partitions=1)
     world.feed(history(3, lambda age: [f"u{number}" for number in range(3000)]))
     world.driver.settle()

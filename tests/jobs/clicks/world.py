@@ -170,7 +170,7 @@ class World:
 
     def rows(self, name):
         table = self.driver.topology.tables[name]
-        return [row for shard in self.driver.shards for row in self.driver.view(shard).rows(table).scan()]
+        return [row for shard in self.driver.shards for row in self.driver.view(shard).inspect(table)]
 
     def _send(self, values, partition):
         offsets = [next(self._offsets) for _ in values]

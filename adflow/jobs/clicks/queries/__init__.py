@@ -13,7 +13,7 @@ from adflow.jobs.clicks.queries.open_clicks import click_days_part, open_clicks_
 from adflow.jobs.clicks.queries.preview import preview_part
 from adflow.jobs.clicks.queries.rule_activity import is_closed_part, marked_values_part, quarters_part
 from adflow.jobs.clicks.queries.rule_changes import (
-    format_1_days_part,
+    minute_days_part,
     packed_rules_part,
     rule_request_part,
     standings_part,
@@ -30,7 +30,7 @@ from adflow.jobs.clicks.queries.rules import (
 from adflow.jobs.clicks.queries.top import rankings_part
 from adflow.jobs.clicks.queries.trend import busiest_series_part, last_click_minute_part, series_part
 from adflow.jobs.clicks.queries.users import found_users_part
-from adflow.jobs.clicks.queries.what_if import changed_bans_part, gains_part, moved_leaders_part
+from adflow.jobs.clicks.queries.what_if import changed_bans_part, moved_leaders_part
 from adflow.jobs.clicks.queries.why import why_part
 
 LOCAL_QUERIES = (
@@ -44,9 +44,8 @@ LOCAL_QUERIES = (
     command_progress_part,
     command_results_part,
     day_totals_part,
-    format_1_days_part,
+    minute_days_part,
     found_users_part,
-    gains_part,
     group_sums_part,
     groups_part,
     history_part,

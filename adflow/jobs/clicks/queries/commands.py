@@ -12,7 +12,7 @@ from adflow.errors import UserError
 from adflow.jobs.clicks.blacklist import final_days_of
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.tables import COMMANDS, RETRACTIONS, UNSETTLED_COMMANDS
-from adflow.jobs.clicks.verdict import FIRST_DAY, Action
+from adflow.jobs.clicks.verdict import Action
 
 # The commands of one answer name at most this many final days between them.
 _MAX_FINAL_DAYS = 1_000_000
@@ -103,15 +103,9 @@ def describe_command(row: dict[str, Any], unsettled_ids: list[str], most_days: i
     return {
         **{name: row.get(name) for name in (*names, "actor", "ended_allow", "taken_back", "restored")},
         "skipped": row.get("skipped"),
-        "source": _source_of(row),
+        "source": row.get("source", "operator"),
         "seen": row.get("seen") if has_looked or row.get("seen") else None,
         "settled": settled,
         "final_days": final_days[-most_days:],
         "more_final_days": max(0, len(final_days) - most_days),
     }
-
-
-def _source_of(row: dict[str, Any]) -> str:
-    # Release 1 stored no source, but its commands from MySQL can be told by their id.
-    is_inserted = row["id"].startswith("black_list ") and row.get("day") == FIRST_DAY
-    return str(row.get("source", "mysql" if is_inserted else "operator"))

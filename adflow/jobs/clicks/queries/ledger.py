@@ -9,10 +9,12 @@ from adflow.engine.queries.cluster import Cluster
 from adflow.engine.rejects import INTAKE
 from adflow.engine.state.shard import View
 from adflow.jobs.clicks.bills.pricing import is_priced
-from adflow.jobs.clicks.rules.rejudging import is_judged
+from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.rules.rulebook import read_book
 from adflow.jobs.clicks.rules.versions import version_in_force
-from adflow.jobs.clicks.tables import JUDGED_BY, LEDGER, RELEASED_WINDOWS, RETRACTIONS, RULE_MESSAGES
+from adflow.jobs.clicks.screen import progress_of
+from adflow.jobs.clicks.sightings import FOR_ALL
+from adflow.jobs.clicks.tables import JUDGED_BY, LEDGER, RETRACTIONS, RULE_MESSAGES
 
 _UNCOUNTED = ("rejected", "skipped", "duplicate")
 
@@ -21,17 +23,16 @@ def ledger_part(view: View) -> dict[str, int]:
     part: dict[str, int] = {}
     for stage, (gross, invalid) in view.rows(LEDGER).scan():
         part |= {f"{stage}_gross": gross, f"{stage}_invalid": invalid}
-    for kind, (sent, received) in view.rows(RULE_MESSAGES).scan():
-        part[kind] = sent - received
+    sent, done = view.rows(RULE_MESSAGES).get(FOR_ALL, (0, 0))
+    part["rule_messages"] = sent - done
     intake, book = view.rows(INTAKE).get("route", {}), read_book(view)
     unfinished = [
         sum(1 for _ in view.rows(RETRACTIONS).scan()),
-        view.rows(JUDGED_BY).get("screen", {}).get("after") is not None,
+        sum(progress.waiting for progress in progress_of(view.shard)),
         bool(view.rows(JUDGED_BY).get("count", {}).get("days")),
         len(book["queue"]),
         not is_judged(view),
         not is_priced(view),
-        any(view.rows(RELEASED_WINDOWS).scan()),
     ]
     # This adds up to 0 once every shard has the newest version. Only shard 0 knows which that is.
     newest = book["newest"]["version"] if book["newest"] else 0
@@ -45,7 +46,7 @@ async def ledger(cluster: Cluster) -> dict[str, int]:
     sums: Counter[str] = Counter()
     for part in await cluster.gather(ledger_part):
         sums.update(part)
-    sums["unfinished"] += max(abs(sums["sightings"]), abs(sums["marks"])) + bool(sums["versions"])
+    sums["unfinished"] += abs(sums["rule_messages"]) + bool(sums["versions"])
     counted = min(sums["rank_gross"], sums["trend_gross"])
     invalids = [sums[f"{stage}_invalid"] for stage in ("screen", "rank", "trend")]
     # Clicks that are being taken back or restored are in flight again. Unfinished work has not yet

@@ -10,7 +10,7 @@ from adflow.engine.queries.parameters import Answer, Days, Limit
 from adflow.engine.queries.sorting import Leaders, Offset, Order, Sort, leaders, order_by, sorted_page
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
-from adflow.jobs.clicks.tables import USER_ADS, USERS, WATCHED
+from adflow.jobs.clicks.tables import USERS, WATCHED
 from adflow.jobs.clicks.verdict import BanState, is_offence, is_valid, watched_from
 from adflow.jobs.clicks.wording import detail_gone
 
@@ -45,9 +45,9 @@ def leading_near_users_part(view: View, days: Sequence[str], order: Order) -> tu
 def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
     threshold = view.settings.ban_threshold
     watched = view.rows(WATCHED).scan(day)
-    while keys := [key for key, _ in islice(watched, _LOAD_ROWS)]:
-        ban_states = view.rows(USERS).load({split_key(key)[1] for key in keys})
-        for key, (clicks, *_) in view.rows(USER_ADS).load(keys).items():
+    while page := dict(islice(watched, _LOAD_ROWS)):
+        ban_states = view.rows(USERS).load({split_key(key)[1] for key in page})
+        for key, (clicks, _) in page.items():
             _, user, ad = split_key(key)
             ban_state = BanState(**ban_states.get(user, {}))
             can_offend = is_offence(user, threshold + 1, threshold) and ban_state.ban_day([day]) == day

@@ -11,9 +11,7 @@ from adflow.engine.state.shard import View
 from adflow.engine.state.table import shard_of
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
 from adflow.jobs.clicks.queries.why import User
-from adflow.jobs.clicks.rules.versions import Versions
-from adflow.jobs.clicks.tables import USER_ADS
-from adflow.jobs.clicks.user_ads import verdicts_of
+from adflow.jobs.clicks.store import Clicks
 from adflow.jobs.clicks.verdict import Action, BanState, is_valid, standing_on
 
 
@@ -23,17 +21,15 @@ async def preview(cluster: Cluster, *, user: User) -> Answer:
 
 def preview_part(view: View, user: str) -> list[Answer]:
     states = {action: _state_after(view, user, action) for action in get_args(Action)}
-    days, versions = read_day_states(view, "screen"), Versions(view)
+    days = read_day_states(view, "screen")
     # By action, and by whether the clicks become valid.
     moved: Counter[tuple[str, bool]] = Counter()
-    for day in (day for day, state in days.items() if state == "open"):
-        for _, row in view.rows(USER_ADS).scan(day, user):
-            now = verdicts_of(versions, row)
-            for action, state in states.items():
-                then = verdicts_of(versions, row, standing_on(day, state.banned_from, state.allowed))
-                moved.update(
-                    (action, b.is_valid) for a, b in zip(now, then, strict=True) if a.is_valid != b.is_valid
-                )
+    for stored in (Clicks(view.shard, day) for day, state in days.items() if state == "open"):
+        for clicks in stored.of_users([user], ["user"]):
+            for _, marking, count in stored.tally(clicks):
+                for action, state in states.items():
+                    if gain := marking.gain(standing_on(stored.day, state.banned_from, state.allowed)):
+                        moved[action, gain > 0] += count
     before, closed = ban_state_of(view, user).banned_from, [day for day in days if days[day] == "closed"]
     return [
         {

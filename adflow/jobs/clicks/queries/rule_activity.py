@@ -1,26 +1,30 @@
 """What the rules mark on one day: in each quarter of an hour, and by user, IP and publisher."""
 
+from __future__ import annotations
+
 from collections import Counter
-from heapq import nsmallest
-from itertools import islice
 from typing import Annotated, Any
 
 from adflow.engine.days.dates import next_day, start_of
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Day, Id, Limit, NotFoundError, about
-from adflow.engine.ranking import id_order
+from adflow.engine.ranking import top
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import split_key
+from adflow.engine.state.table import shard_of, split_key
 from adflow.formats.rejects import quote
-from adflow.jobs.clicks.changes import TOP_FIELDS
+from adflow.jobs.clicks.click import Fields
 from adflow.jobs.clicks.queries.days import require_unexpired
 from adflow.jobs.clicks.queries.rules import rules
-from adflow.jobs.clicks.tables import QUARTER_MS, RULE_CLICKS, RULE_TOPS
+from adflow.jobs.clicks.store import Clicks
+from adflow.jobs.clicks.tables import QUARTER_MS, RULE_CLICKS
 from adflow.jobs.clicks.wording import detail_gone
+from adflow.lazy import np
 
-# One call to a shard reads this many rows, so that it ends within the timeout between workers.
-_STEP_ROWS = 100_000
+# The fields by which a rule's marked clicks are ranked.
+_TOP_FIELDS = ("user", "ip", "publisher")
+# One call to a shard gives the values of about so many marked clicks.
+_STEP_ROWS = 500_000
 
 _TheDay = Annotated[Day, about("The day, such as 2020-08-15.")]
 
@@ -54,7 +58,7 @@ async def rule_timeline(cluster: Cluster, *, day: _TheDay) -> Answer:
             for row in whole["rules"]
         ],
         "expired": whole["expired"],
-        "note": "Release 1 closed this day, and kept no times of its invalid clicks." if is_untimed else None,
+        "note": "This day kept no times of its invalid clicks." if is_untimed else None,
     }
 
 
@@ -71,47 +75,50 @@ async def rule_top(
     limit: Limit = 10,
 ) -> Answer:
     """For each field, the values with most marked clicks. `total` and `marked` cover all its values."""
-    if rule not in [row["rule"] for row in (await rules(cluster, day=(day,)))["rules"]]:
+    marked = {row["rule"]: row["marked"] for row in (await rules(cluster, day=(day,)))["rules"]}
+    if rule not in marked:
         raise NotFoundError(f"rule: {day} has no rule {quote(rule)}; `adflow rules show` names them")
-    top = [await _top_of(cluster, day, rule, field, limit) for field in TOP_FIELDS]
+    shares = marked[rule] // (_STEP_ROWS * cluster.settings.partitions) + 1
+    tops = [await _top_of(cluster, day, rule, field, shares, limit) for field in _TOP_FIELDS]
     # This is asked last, since a day that closed meanwhile may have given only a part.
     gone = [day] if any(await cluster.gather(is_closed_part, day)) else []
     return {
         "day": day,
         "rule": rule,
-        "top": [] if gone else top,
-        "more": 0 if gone else sum(part["total"] - len(part["values"]) for part in top),
+        "top": [] if gone else tops,
+        "more": 0 if gone else sum(part["total"] - len(part["values"]) for part in tops),
         **detail_gone(gone, "a rule's users, IPs and publishers cannot be ranked on them"),
     }
 
 
-async def _top_of(cluster: Cluster, day: str, rule: str, field: str, limit: int) -> dict[str, Any]:
-    """A value lives in one shard, so the shards' leaders hold those of the whole."""
+async def _top_of(
+    cluster: Cluster, day: str, rule: str, field: str, shares: int, limit: int
+) -> dict[str, Any]:
+    """The values are summed over the shards a share at a time, so that memory need not hold them all."""
     leaders: list[Any] = []
-    sums: Counter[str] = Counter(total=0, marked=0)
-    for shard, part in enumerate(await cluster.gather(marked_values_part, day, rule, field, "", limit)):
-        while True:
-            leaders = _leading(leaders + part["leaders"], limit)
-            sums.update(part["sums"])
-            if not part["after"]:
-                break
-            part = await cluster.ask(shard, marked_values_part, day, rule, field, part["after"], limit)
-    return {"field": field, "values": [{"value": value, "marked": n} for value, n in leaders], **sums}
+    total = marked = 0
+    for share in range(shares):
+        values: Counter[str] = Counter()
+        for part in await cluster.gather(marked_values_part, day, rule, field, share, shares):
+            values.update(part)
+        leaders = top(dict(leaders) | values, limit)
+        total, marked = total + len(values), marked + values.total()
+    rows = [{"value": value, "marked": clicks} for value, clicks in leaders]
+    return {"field": field, "values": rows, "total": total, "marked": marked}
 
 
-def marked_values_part(view: View, day: str, rule: str, field: str, after: str, limit: int) -> dict[str, Any]:
-    rows = list(islice(view.rows(RULE_TOPS).scan(day, rule, field, after=after), _STEP_ROWS))
-    values = [(split_key(key)[-1], clicks) for key, clicks in rows if clicks > 0]
-    return {
-        "leaders": _leading(values, limit),
-        "sums": {"total": len(values), "marked": sum(clicks for _, clicks in values)},
-        "after": rows[-1][0] if len(rows) == _STEP_ROWS else None,
-    }
+def marked_values_part(
+    view: View, day: str, rule: str, field: str, share: int, shares: int
+) -> dict[str, int]:
+    stored, found = Clicks(view.shard, day), Counter[str]()
+    for span in list(stored.spans) if field in stored.columns else ():
+        numbers = np.arange(span.first, span.end)
+        markings, which = stored.markings_of(numbers)
+        if len(numbers := numbers[np.array([rule in marking.verdict.marked for marking in markings])[which]]):
+            values = Fields(stored.take(numbers, [field]))[field].drop_nulls()
+            found.update(dict(values.value_counts(name="").iter_rows()))
+    return {value: clicks for value, clicks in found.items() if shard_of(value, shares) == share}
 
 
 def is_closed_part(view: View, day: str) -> bool:
     return read_day_states(view, "screen").get(day, "open") != "open"
-
-
-def _leading(values: list[Any], limit: int) -> list[Any]:
-    return nsmallest(limit, values, key=lambda row: (-row[1], id_order(row[0])))

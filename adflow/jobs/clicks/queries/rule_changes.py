@@ -1,32 +1,31 @@
 """What applying or trying a rules file reads from the shards."""
 
-from collections import Counter
+from __future__ import annotations
+
+from base64 import b64encode
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import split_key
 from adflow.jobs.clicks.blacklist import offence_days
-from adflow.jobs.clicks.click import Click
+from adflow.jobs.clicks.click import MINUTE_ONLY
 from adflow.jobs.clicks.queries.days import open_days_of
 from adflow.jobs.clicks.rules.rulebook import read_book
-from adflow.jobs.clicks.rules.versions import Versions, version_in_force, version_key
+from adflow.jobs.clicks.rules.versions import version_in_force, version_key
+from adflow.jobs.clicks.store import Clicks
 from adflow.jobs.clicks.tables import (
-    DAYS_OF_FORMAT_1,
-    JUDGED_BY,
     OFFENCES,
     RULE_OFFENCES,
     RULE_REQUESTS,
     RULES_IN_FORCE,
-    USER_ADS,
     USERS,
 )
-from adflow.jobs.clicks.user_ads import CLICKS, ENTRIES, clicks_of, verdicts_of
-from adflow.jobs.clicks.verdict import BanState, Verdict
+from adflow.jobs.clicks.verdict import BanState
+from adflow.lazy import np
 
 # One call to a shard gives about this many clicks, or this many users.
-_STEP_CLICKS = 10_000
+_STEP_CLICKS = 200_000
 _STEP_USERS = 2000
 
 
@@ -43,10 +42,9 @@ def rule_request_part(view: View, id_: str) -> dict[str, Any]:
     return {"request": view.rows(RULE_REQUESTS).get(id_), "newest": None if book["queue"] else book["newest"]}
 
 
-def format_1_days_part(view: View) -> list[str]:
-    """The open days that hold clicks which release 1 stored."""
-    days = {split_key(key)[1] for key, _ in view.rows(JUDGED_BY).scan(DAYS_OF_FORMAT_1)}
-    return [day for day in open_days_of(view) if day in days]
+def minute_days_part(view: View) -> list[str]:
+    """The open days that hold clicks of which only the minute is known."""
+    return [day for day in open_days_of(view) if MINUTE_ONLY in Clicks(view.shard, day).columns]
 
 
 def standings_part(view: View, replayed: list[str], after: str) -> dict[str, Any]:
@@ -61,23 +59,18 @@ def standings_part(view: View, replayed: list[str], after: str) -> dict[str, Any
     return {"users": users, "after": next(reversed(users)) if len(users) == _STEP_USERS else None}
 
 
-def stored_clicks_part(view: View, day: str, after: str, paged: int) -> dict[str, Any]:
-    """The day's next clicks, and how many of them have each verdict. `next` has the next call's arguments.
+def stored_clicks_part(view: View, day: str, start: int) -> dict[str, Any]:
+    """The day's next blocks as they are stored, and how many of their clicks have each verdict.
 
-    A user's row for an ad comes ahead of its pages, and `paged` is how many clicks those held when it was
-    read. A later page has clicks that were in the row then, so it is left out.
+    Each block comes with the number of its rows that lie before `start`. `next` is None after the last.
     """
-    clicks: list[Click] = []
-    verdicts: Counter[Verdict] = Counter()
-    versions, next_ = Versions(view), None
-    for key, row in view.rows(USER_ADS).scan(day, after=after):
-        if row[CLICKS] is not None:
-            paged = row[CLICKS] - len(row[ENTRIES])
-        elif int(split_key(key)[-1]) > paged:
-            continue
-        clicks += clicks_of(key, row)
-        verdicts.update(verdicts_of(versions, row))
-        if len(clicks) >= _STEP_CLICKS:
-            next_ = (key, paged)
-            break
-    return {"clicks": clicks, "verdicts": [(*verdict, n) for verdict, n in verdicts.items()], "next": next_}
+    stored, blocks, end = Clicks(view.shard, day), [], start
+    while end < min(stored.rows, start + _STEP_CLICKS):
+        span, packed = stored.packed_at(end)
+        blocks.append((end - span.first, b64encode(packed).decode()))
+        end = span.end
+    markings, which = stored.markings_of(np.arange(start, end))
+    verdicts = [
+        (*marking.verdict, n) for marking, n in zip(markings, np.bincount(which).tolist(), strict=False)
+    ]
+    return {"blocks": blocks, "verdicts": verdicts, "next": end if end < stored.rows else None}

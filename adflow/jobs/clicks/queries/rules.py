@@ -10,14 +10,13 @@ from adflow.engine.queries.paging import Page
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Limit
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
+from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.queries.days import FirstDay, LastDay, days, require_unexpired
-from adflow.jobs.clicks.rules.judging import FOR_NEW_RULES
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT
-from adflow.jobs.clicks.rules.rejudging import is_judged
 from adflow.jobs.clicks.rules.versions import version_in_force, version_key
+from adflow.jobs.clicks.sightings import FOR_NEW_RULES
 from adflow.jobs.clicks.tables import (
     MOVED_BY_RULES,
-    RELEASED_WINDOWS,
     RETRACTIONS,
     RULE_CLICKS,
     RULE_MESSAGES,
@@ -87,8 +86,7 @@ def rule_messages_part(view: View) -> list[int]:
 
 def judging_part(view: View) -> tuple[int, bool, bool]:
     """The version in force, whether it has seen every stored click, and whether some are yet to be moved."""
-    is_marking = any(view.rows(RELEASED_WINDOWS).scan()) or any(view.rows(RETRACTIONS).scan())
-    return version_in_force(view), is_judged(view), is_marking
+    return version_in_force(view), is_judged(view), any(view.rows(RETRACTIONS).scan())
 
 
 def versions_part(view: View, numbers: list[int]) -> list[dict[str, Any]]:

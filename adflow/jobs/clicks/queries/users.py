@@ -1,22 +1,18 @@
 """Finding users: by a part of their id, or those whom an operator has allowed."""
 
-from collections.abc import Iterator
-from heapq import merge
-from itertools import groupby, islice
-from operator import itemgetter
-from typing import Annotated
+from __future__ import annotations
+
+from typing import Annotated, Any
 
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Id, Limit, about
 from adflow.engine.queries.sorting import Leaders, Offset, Order, Sort, leaders, order_by, sorted_page
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import split_key
 from adflow.errors import UserError
 from adflow.jobs.clicks.queries.days import open_days_of
-from adflow.jobs.clicks.tables import USER_ADS, USERS
-from adflow.jobs.clicks.user_ads import CLICKS
-
-_LOAD_ROWS = 1000
+from adflow.jobs.clicks.store import BLOCK_ROWS, Clicks
+from adflow.jobs.clicks.tables import USERS
+from adflow.lazy import pl
 
 
 async def users(
@@ -28,7 +24,7 @@ async def users(
     offset: Offset = 0,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Answer:
-    """Among those with a click on an open day, an offence or a command. `contains` reads every open row."""
+    """Among those with a click on an open day, an offence or a command. `contains` reads every open click."""
     if not (contains or allowed):
         raise UserError("contains: give a part of an id, or allowed=true")
     order = order_by(sort or "-clicks", ["user"], ["state", "clicks"], offset, limit)
@@ -38,33 +34,49 @@ async def users(
 
 
 def found_users_part(view: View, text: str, allowed: bool, order: Order) -> Leaders:
-    return leaders(_described(view, _allowed(view, text) if allowed else _matching(view, text)), order)
+    states = {
+        user: "banned" if row.get("banned_from") else "allowed" if row.get("allowed") else "clear"
+        for user, row in view.rows(USERS).scan()
+        if text in user.casefold() and (row.get("allowed") or not allowed)
+    }
+    is_known = pl.col("user").is_in(pl.Series(list(states), dtype=pl.String).implode())
+    sums = _clicks_by_user(view, is_known if allowed else _contains(text))
+    others = sums.filter(~is_known)
+    first = others.bottom_k(order["offset"] + order["limit"], **_sorted_by(order["sort"]))
+    clicks = dict.fromkeys(states, 0) | dict(sums.filter(is_known).vstack(first).iter_rows())
+    rows = ({"user": user, "state": states.get(user, "clear"), "clicks": n} for user, n in clicks.items())
+    return Leaders(rows=leaders(rows, order)["rows"], total=len(states) + len(others))
 
 
-def _allowed(view: View, text: str) -> Iterator[tuple[str, int]]:
-    days, table = open_days_of(view), view.rows(USER_ADS)
-    for user, state in view.rows(USERS).scan():
-        if state.get("allowed") and text in user.casefold():
-            yield user, sum(row[CLICKS] or 0 for day in days for _, row in table.scan(day, user))
+def _clicks_by_user(view: View, is_wanted: pl.Expr) -> pl.DataFrame:
+    parts = [pl.DataFrame(schema={"user": pl.String, "clicks": pl.UInt32})]
+    for day in open_days_of(view):
+        stored = Clicks(view.shard, day)
+        for first in range(0, stored.rows, 8 * BLOCK_ROWS):
+            for clicks in stored.read(["user"], first, first + 8 * BLOCK_ROWS):
+                parts.append(clicks.filter(is_wanted).group_by("user").len("clicks"))
+            if sum(map(len, parts)) > 2 * len(parts[0]):
+                parts = [pl.concat(parts).group_by("user").sum()]
+    return pl.concat(parts).group_by("user").sum()
 
 
-def _matching(view: View, text: str) -> Iterator[tuple[str, int]]:
-    """Each user, with their clicks on the open days."""
+def _contains(text: str) -> pl.Expr:
+    """Polars knows only lower case, which for some letters outside ASCII is not their folded case."""
 
-    def on(day: str) -> Iterator[tuple[str, int]]:
-        for key, row in view.rows(USER_ADS).scan(day):
-            if text in (user := split_key(key)[1]).casefold():
-                yield user, row[CLICKS] or 0
+    def test(users: pl.Series) -> pl.Series:
+        found = users.str.contains_any([text], ascii_case_insensitive=True)
+        if len(at := users.str.contains(r"[^\x00-\x7f]").arg_true()):
+            found.scatter(at, [text in user.casefold() for user in users.gather(at).to_list()])
+        return found
 
-    known = ((user, 0) for user, _ in view.rows(USERS).scan() if text in user.casefold())
-    for user, rows in groupby(merge(known, *map(on, open_days_of(view)), key=itemgetter(0)), itemgetter(0)):
-        yield user, sum(clicks for _, clicks in rows)
+    return pl.col("user").map_batches(test, pl.Boolean)
 
 
-def _described(view: View, found: Iterator[tuple[str, int]]) -> Iterator[Answer]:
-    while some := dict(islice(found, _LOAD_ROWS)):
-        states = view.rows(USERS).load(some)
-        for user, clicks in some.items():
-            row = states.get(user, {})
-            state = "banned" if row.get("banned_from") else "allowed" if row.get("allowed") else "clear"
-            yield {"user": user, "state": state, "clicks": clicks}
+def _sorted_by(sort: str) -> dict[str, Any]:
+    """The order of `leaders`, for users whose state is clear. Ids of digits come first, by value."""
+    is_number, digits = pl.col("user").str.contains("^[0-9]+$"), pl.col("user").str.strip_chars_start("0")
+    value = pl.when(is_number).then(digits).otherwise(pl.lit(""))
+    by_user = [~is_number, value.str.len_bytes(), value, pl.col("user")]
+    if sort.endswith("clicks"):
+        return {"by": [pl.col("clicks"), *by_user], "reverse": [sort == "-clicks", *[False] * len(by_user)]}
+    return {"by": by_user, "reverse": sort == "-user"}

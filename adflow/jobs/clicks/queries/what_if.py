@@ -1,10 +1,10 @@
 """What another threshold would do to the open days. It changes nothing."""
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from heapq import merge, nsmallest
-from itertools import groupby
-from operator import itemgetter
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -13,25 +13,22 @@ from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Limit
 from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Table, join_key, shard_of, split_key
+from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.errors import UnavailableError
 from adflow.jobs.clicks.areas import areas_of
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
-from adflow.jobs.clicks.click import PROVINCE
+from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.queries.days import days, open_days_of
 from adflow.jobs.clicks.queries.top import name_ranking
-from adflow.jobs.clicks.rules.rejudging import is_judged
-from adflow.jobs.clicks.rules.versions import Versions
-from adflow.jobs.clicks.tables import JUDGED_BY, OFFENCES, PROVINCE_ADS, USER_ADS, WATCHED
-from adflow.jobs.clicks.user_ads import CLICKS, SCAN_ROWS, UserRows, clicks_of, verdicts_of
+from adflow.jobs.clicks.store import Clicks
+from adflow.jobs.clicks.tables import OFFENCES, PROVINCE_ADS, WATCHED
 from adflow.jobs.clicks.verdict import is_offence, standing_on, watched_from
 from adflow.jobs.clicks.wording import detail_gone
+from adflow.lazy import pl
 
 _MAX_THRESHOLD = 10**12
-# One call to a shard reads about this many rows, so that it ends within the timeout between workers.
-_STEP_ROWS = 50_000
-# Judging a user again, and looking up a watched row, take about as long as reading this many rows.
-_USER_ROWS, _WATCHED_ROWS = 20, 4
+# Where every pair has to be counted, one call to a shard takes the users of about so many clicks.
+_STEP_ROWS = 500_000
 _CHANGES = ("banned", "freed", "earlier", "later")
 
 
@@ -47,18 +44,15 @@ async def what_if(
     # The change in valid clicks, by day and then by province and ad.
     gains: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for shard in range(cluster.settings.partitions):
-        after: str | None = ""
-        while after is not None:
-            part: dict[str, Any] | None = await cluster.ask(shard, changed_bans_part, threshold, after)
-            if part is None:
-                raise UnavailableError(
-                    "the open days are being judged by a new threshold or new rules; ask again soon"
-                )
-            await _add_gains(cluster, shard, part["users"], gains)
+        share = [0, 0]
+        while share[0] < max(1, share[1]):
+            part: dict[str, Any] = await cluster.ask(shard, changed_bans_part, threshold, *share)
+            for day, gain in part["gains"].items():
+                gains[day].update(gain)
             for user in part["users"]:
                 changes[user["change"]] += 1
             users = nsmallest(limit, users + part["users"], key=lambda u: (-u["clicks"], id_order(u["user"])))
-            after = part["after"]
+            share = [share[0] + 1, part["shares"]]
     calendar = await days(cluster)
     open_days = [row for row in calendar["days"] if not row["final"]]
     gone = sorted([*calendar["expired"], *(row["day"] for row in calendar["days"] if row["final"])])
@@ -79,40 +73,42 @@ async def what_if(
     }
 
 
-def changed_bans_part(view: View, threshold: int, after: str) -> dict[str, Any] | None:
-    """The next users beyond `after` whose ban would change, or None while the open days are judged again."""
-    judged = view.rows(JUDGED_BY).get("screen")
-    if judged is None or judged["after"] is not None or not is_judged(view):
-        return None
-    open_days = set(open_days_of(view))
-    lowest = min(threshold, judged["threshold"])
-    # Only a row over the lower threshold can change a ban. If all such rows are watched, no other is read.
-    table = WATCHED if lowest + 1 >= watched_from(judged["threshold"]) else USER_ADS
-    # Each call starts a scan on every day, so with many days it goes further, to make up for that.
-    users, budget = [], max(_STEP_ROWS, 2 * SCAN_ROWS * len(open_days))
-    for user, rows in groupby(
-        merge(*(_by_user(view, table, day, after) for day in open_days)), itemgetter(0)
-    ):
-        # The user's most clicks on one ad, by day. A bot's rows may not fit in memory, so none is kept.
-        peaks: dict[str, int] = {}
-        for _, day, key, row in rows:
-            budget -= 1 if table is USER_ADS else _WATCHED_ROWS
-            clicks = (row if table is USER_ADS else view.rows(USER_ADS).get(key, [0]))[CLICKS]
-            if clicks and is_offence(user, clicks, lowest):
-                peaks[day] = max(clicks, peaks.get(day, 0))
-        if peaks:
-            budget -= _USER_ROWS
-            if change := _judge(view, user, peaks, open_days, threshold):
-                users.append(change)
-        if budget <= 0:
-            return {"users": users, "after": user}
-    return {"users": users, "after": None}
+def changed_bans_part(view: View, threshold: int, share: int, shares: int) -> dict[str, Any]:
+    """The users in a share whose ban would change. The first call gives 0 `shares`, and is told them."""
+    if not is_judged(view):
+        raise UnavailableError(
+            "the open days are being judged by a new threshold or new rules; ask again soon"
+        )
+    days = [Clicks(view.shard, day) for day in open_days_of(view)]
+    # Only a pair over the lower threshold can change a ban. If all such pairs are watched, no click is read.
+    lowest = min(threshold, view.settings.ban_threshold)
+    is_watched = lowest + 1 >= watched_from(view.settings.ban_threshold)
+    shares = shares or (1 if is_watched else sum(stored.rows for stored in days) // _STEP_ROWS + 1)
+    # Each user's most clicks on one ad, by day.
+    peaks: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for stored in days:
+        for user, clicks in (
+            _watched(view, stored.day) if is_watched else _pairs(stored, lowest, share, shares)
+        ):
+            if is_offence(user, clicks, lowest):
+                peaks[user][stored.day] = max(clicks, peaks[user].get(stored.day, 0))
+    open_days = {stored.day for stored in days}
+    users = {
+        user: change for user in peaks if (change := _judge(view, user, peaks[user], open_days, threshold))
+    }
+    gains = {stored.day: _gains(stored, users) for stored in days if users}
+    return {"users": list(users.values()), "gains": gains, "shares": shares}
 
 
-def _by_user(view: View, table: Table, day: str, after: str) -> Iterator[tuple[str, str, str, Any]]:
-    """One day's rows of the users beyond `after`, as (user, day, key, row)."""
-    rows = view.rows(table).scan(day, after=after and join_key(day, after) + "\n")
-    return ((split_key(key)[1], day, key, row) for key, row in rows)
+def _watched(view: View, day: str) -> Iterable[tuple[str, int]]:
+    return ((split_key(key)[1], clicks) for key, (clicks, _) in view.rows(WATCHED).scan(day))
+
+
+def _pairs(stored: Clicks, lowest: int, share: int, shares: int) -> Iterable[tuple[str, int]]:
+    blocks = [block.filter(pl.col("user").hash() % shares == share) for block in stored.read(["user", "ad"])]
+    if not blocks:
+        return ()
+    return pl.concat(blocks).group_by("user", "ad").len().filter(pl.col("len") > lowest).drop("ad").rows()
 
 
 def _judge(
@@ -130,42 +126,21 @@ def _judge(
         change = "earlier" if after < before else "later"
     else:
         change = "banned" if after else "freed"
-    return {"user": user, "change": change, "clicks": max(peaks.values()), "day": before, "day_after": after}
+    days = {"day": before, "day_after": after}
+    return {"user": user, "change": change, "clicks": max(peaks.values()), **days, "valid_change": 0}
 
 
-async def _add_gains(
-    cluster: Cluster, shard: int, users: list[dict[str, Any]], gains: dict[str, Counter[str]]
-) -> None:
-    """Add to `gains` what the users' new bans would do to the valid clicks, and give each user their sum."""
-    bans = {user["user"]: (user["day"], user["day_after"]) for user in users}
-    by_user: Counter[str] = Counter()
-    after = "" if users else None
-    while after is not None:
-        part: dict[str, Any] = await cluster.ask(shard, gains_part, bans, after)
-        for day, gain in part["by_day"].items():
-            gains[day].update(gain)
-        by_user.update(part["by_user"])
-        after = part["after"]
-    for user in users:
-        user["valid_change"] = by_user[user["user"]]
-
-
-def gains_part(view: View, bans: dict[str, tuple[str | None, str | None]], after: str) -> dict[str, Any]:
-    """The change in valid clicks over the users' next rows. `bans` gives each one's ban day now and then."""
-    first_days = {user: min(filter(None, ban_days)) for user, ban_days in bans.items()}
-    rows = UserRows(view, open_days_of(view), first_days, after, _STEP_ROWS)
-    by_day: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    by_user: Counter[str] = Counter()
-    versions = Versions(view)
-    for key, row in rows:
-        day, user, ad, *_ = split_key(key)
-        _, would_be_banned_from = bans[user]
-        then = verdicts_of(versions, row, standing_on(day, would_be_banned_from, is_allowed=False))
-        for click, old, new in zip(clicks_of(key, row), verdicts_of(versions, row), then, strict=True):
-            if gain := new.is_valid - old.is_valid:
-                by_day[day][join_key(click[PROVINCE], ad)] += gain
-                by_user[user] += gain
-    return {"by_day": by_day, "by_user": by_user, "after": rows.after}
+def _gains(stored: Clicks, users: dict[str, dict[str, Any]]) -> Counter[str]:
+    """What the new bans would do to the valid clicks, by province and ad. Each user is given their sum."""
+    gains: Counter[str] = Counter()
+    for clicks in stored.of_users(users, ["user", "province", "ad"]):
+        for (user, *place), marking, count in stored.tally(clicks, "user", "province", "ad"):
+            if gain := count * marking.gain(
+                standing_on(stored.day, users[user]["day_after"], is_allowed=False)
+            ):
+                gains[join_key(*place)] += gain
+                users[user]["valid_change"] += gain
+    return gains
 
 
 def moved_leaders_part(view: View, day: str, provinces: list[str], gain: dict[str, int]) -> dict[str, Any]:

@@ -12,13 +12,14 @@ from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Id, about
 from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.engine.state.table import shard_of, split_key
 from adflow.jobs.clicks.blacklist import ban_state_of
 from adflow.jobs.clicks.hours import name_minute
+from adflow.jobs.clicks.listing import add_evidence
 from adflow.jobs.clicks.queries.commands import describe_command
 from adflow.jobs.clicks.queries.days import tally
-from adflow.jobs.clicks.rules.model import BLACKLIST
-from adflow.jobs.clicks.rules.versions import Versions, version_in_force
+from adflow.jobs.clicks.rules.versions import version_in_force
+from adflow.jobs.clicks.store import Clicks
 from adflow.jobs.clicks.tables import (
     COMMANDS,
     EVIDENCE,
@@ -26,10 +27,8 @@ from adflow.jobs.clicks.tables import (
     RETRACTIONS,
     RULE_OFFENCES,
     UNSETTLED_COMMANDS,
-    USER_ADS,
     USERS,
 )
-from adflow.jobs.clicks.user_ads import add_evidence
 from adflow.jobs.clicks.verdict import FIRST_DAY, BanState, is_shared
 from adflow.jobs.clicks.wording import describe_offence, detail_gone, since
 
@@ -72,7 +71,7 @@ def why_part(view: View, user: str) -> dict[str, Any]:
                 gone.append(day)
             for ad, evidence in by_ad.items():
                 totals.update(gross=evidence["gross"], invalid=evidence["invalid"], rows=1)
-                reasons.update(_reasons(evidence))
+                reasons.update(evidence["reasons"])
                 if offence := shown.get((day, ad)):
                     offence |= {"clicks": evidence["gross"], "minutes": _per_minute(view, evidence)}
                 counts = tally(evidence["gross"], evidence["invalid"])
@@ -121,19 +120,11 @@ def _rule_offences(
     return sorted(offences, key=itemgetter("forgiven", "day", "window_ms", "rule"))
 
 
-def _reasons(evidence: dict[str, Any]) -> Counter[str]:
-    """Format 1 stored no reasons, as the blacklist was the only one."""
-    reasons = Counter[str](evidence.get("reasons", {}))
-    reasons[BLACKLIST] += evidence["invalid"] - reasons.total()
-    return reasons
-
-
 def _history(view: View, user: str) -> list[dict[str, Any]]:
     """The user's commands, oldest first."""
     unsettled = view.rows(UNSETTLED_COMMANDS).get(user, [])
     history = [describe_command(row, unsettled, _MAX_FINAL_DAYS) for _, row in view.rows(COMMANDS).scan(user)]
     history.sort(key=lambda command: (command["number"], command["ignored"], command["time_ms"]))
-    # Release 1 did not store `ended_allow`, but it follows from the order.
     allowed = False
     for command in history:
         was_allowed, allowed = allowed, allowed if command["ignored"] else command["action"] == "allow"
@@ -143,12 +134,10 @@ def _history(view: View, user: str) -> list[dict[str, Any]]:
 
 def _evidence_on(view: View, day: str, user: str) -> dict[str, Any]:
     """By ad. While a day closes, part of it is still detail and part already evidence."""
-    prefix, versions = join_key(day, user, ""), Versions(view)
-    by_ad = {key.removeprefix(prefix): row for key, row in view.rows(EVIDENCE).scan(day, user)}
-    for key, row in view.rows(USER_ADS).scan(day, user):
-        ad = split_key(key)[2]
-        by_ad[ad] = add_evidence(by_ad.get(ad), versions, row)
-    return by_ad
+    evidence, stored = dict(view.rows(EVIDENCE).scan(day, user)), Clicks(view.shard, day)
+    for clicks in stored.of_users([user], ["time", "user", "ad"]):
+        add_evidence(evidence, stored, clicks)
+    return {split_key(key)[2]: row for key, row in evidence.items()}
 
 
 def _per_minute(view: View, evidence: dict[str, Any]) -> list[dict[str, Any]]:

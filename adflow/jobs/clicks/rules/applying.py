@@ -14,15 +14,14 @@ from adflow.engine.queries.parameters import Answer, about
 from adflow.errors import UnavailableError, UserError
 from adflow.jobs.clicks.commands import CommandId, Reason
 from adflow.jobs.clicks.queries.ledger import ledger
-from adflow.jobs.clicks.queries.rule_changes import format_1_days_part, packed_rules_part, rule_request_part
+from adflow.jobs.clicks.queries.rule_changes import minute_days_part, packed_rules_part, rule_request_part
 from adflow.jobs.clicks.queries.rules import judging_state, moved_by
-from adflow.jobs.clicks.rules.advice import mapped_fields, warnings_about
+from adflow.jobs.clicks.rules.advice import mapped_fields, require_mapped, warnings_about
 from adflow.jobs.clicks.rules.conditions import count_items, stored_lists
 from adflow.jobs.clicks.rules.disk import starting_rules
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
-from adflow.jobs.clicks.rules.selection import require_mapped
 from adflow.web.changes import wait_for
 from adflow.web.cluster import WorkerCluster
 
@@ -60,7 +59,7 @@ async def read_request(cluster: Cluster, text: str, lists: Lists) -> tuple[RuleF
     _, in_force = await _in_force(cluster)
     file = await asyncio.to_thread(parse_rules, text, lists, in_force=in_force)
     require_mapped(file.rules, cluster.settings)
-    old_days = sorted({day for part in await cluster.gather(format_1_days_part) for day in part})
+    old_days = sorted({day for part in await cluster.gather(minute_days_part) for day in part})
     return file, warnings_about(file, mapped_fields(cluster.settings), "ADFLOW_CLICK_FIELDS", old_days)
 
 

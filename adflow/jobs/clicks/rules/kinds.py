@@ -1,82 +1,110 @@
-"""What each kind of rule marks.
+"""Which clicks a rule sees, and which of those it marks. Nothing else in adflow's agents decides either.
 
-match    Every click that the rule sees.
-repeat   A click that has an earlier one, with the same `by` values, at most `within` before it.
-limit    The clicks of a window in which the same `by` values have more than `over` clicks, or more than
-         `over` different values of `distinct`. With void = "excess", only those after the earliest `over`.
-
-Clicks come in any order, so a new click may mark one that came long ago. It never unmarks one. That is why
-the marks depend only on the day's set of clicks.
+Clicks come in any order, so a new click may mark one that came long ago. It never unmarks one. So a rule that
+is shown only some of the day's clicks gives only right marks, and marks depend on the set of clicks alone.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-from adflow.jobs.clicks.rules.windows import Counting, Sighting, Slot, Windows
+from collections.abc import Callable
+
+from adflow.engine.days.dates import DAY_MS, MINUTE_MS
+from adflow.jobs.clicks.click import MINUTE_ONLY, STANDARD, UNKNOWN, Fields, in_order
+from adflow.jobs.clicks.rules.model import RESENT, FieldTest, Rule
+from adflow.jobs.clicks.rules.patterns import finder
+from adflow.jobs.clicks.rules.ranges import membership
+from adflow.lazy import np, pl
+
+# No day is as long, not even the one on which the clocks go back.
+WHOLE_DAY_MS = 3 * DAY_MS // 2
+RESENT_RULE = Rule(RESENT, "repeat", by=("user", "ad", "id"), within_ms=WHOLE_DAY_MS)
 
 
-@dataclass
-class Found:
-    # The references of the clicks that have just been marked.
-    marks: list[str] = field(default_factory=list)
-    # For each window that has just passed its limit, the click that was the last to enter it.
-    passed: list[Sighting] = field(default_factory=list)
-
-
-def count_clicks(rule: Counting, windows: Windows, seen: Sequence[Sighting]) -> Found:
-    """Show new clicks to a `repeat` or a `limit`. A `match` has nothing to count."""
+def marks(rule: Rule, day_start_ms: int) -> pl.Expr:
+    """Whether the rule marks a click, among the clicks that it sees, the earliest first."""
+    if rule.kind == "match":
+        return pl.lit(True)
     if rule.kind == "repeat":
-        return _repeat(rule, windows, seen)
-    by_window: defaultdict[str, list[Sighting]] = defaultdict(list)
-    for window, click in zip(windows.keys_of(seen), seen, strict=True):
-        by_window[window].append(click)
-    return (_limit_excess if rule.void == "excess" else _limit)(rule, windows, by_window)
+        return pl.col("time").diff().over(rule.by) <= rule.within_ms
+    group = [*rule.by, window(rule, day_start_ms)]
+    if rule.void == "excess":
+        return pl.int_range(pl.len()).over(group) >= rule.over
+    if rule.distinct:
+        return pl.col(rule.distinct).n_unique().over(group) > rule.over
+    return pl.len().over(group) > rule.over
 
 
-def _repeat(rule: Counting, windows: Windows, seen: Sequence[Sighting]) -> Found:
-    """Time is cut into slots as long as `within`.
-
-    So every click of a slot but the first is a repeat. The first is one if the slot before ends close enough.
-    """
-    marks: list[str | None] = []
-    neighbours = list(zip(*(windows.keys_of(seen, shift) for shift in (-1, 0, 1)), strict=True))
-    slots = windows.slots({key for keys in neighbours for key in keys})
-    for (before, here, after), (_, time_ms, click, order) in zip(neighbours, seen, strict=True):
-        slot = slots.setdefault(here, Slot(time_ms, order, click, time_ms))
-        if order < slot.first_order:
-            marks.append(slot.unmarked)
-            slot.first_ms, slot.first_order, slot.unmarked = time_ms, order, click
-        elif order > slot.first_order:
-            marks.append(click)
-        slot.last_ms = max(slot.last_ms, time_ms)
-        for earlier, later in ((slots.get(before), slot), (slot, slots.get(after))):
-            if earlier and later and later.first_ms - earlier.last_ms <= rule.length_ms:
-                marks.append(later.unmarked)
-                later.unmarked = None
-    windows.store_slots(slots)
-    return Found(list(filter(None, marks)))
+def window(rule: Rule, day_start_ms: int) -> pl.Expr:
+    """A limit's windows are fixed, and counted from the day's start."""
+    return ((pl.col("time") - day_start_ms) // (rule.per_ms or WHOLE_DAY_MS)).alias("window")
 
 
-def _limit(rule: Counting, windows: Windows, by_window: dict[str, list[Sighting]]) -> Found:
-    """A window's clicks wait until its count is over the limit. Then they, and all later ones, are marked."""
-    found, counts = Found(), windows.counts(by_window)
-    for window, clicks in by_window.items():
-        if counts[window] > rule.over:
-            found.marks += [click for _, _, click, _ in clicks]
-    under = {window: clicks for window, clicks in by_window.items() if counts[window] <= rule.over}
-    added = windows.add_values(under) if rule.is_distinct else {w: len(clicks) for w, clicks in under.items()}
-    for window, clicks in under.items():
-        count = counts[window] + added[window]
-        if count > rule.over:
-            found.marks += windows.release(window, count, clicks)
-            found.passed.append(clicks[-1])
-        else:
-            windows.hold(window, count, clicks)
-    windows.store_counts()
-    return found
+def marked(rule: Rule, seen: pl.DataFrame, day_start_ms: int) -> pl.DataFrame:
+    return (in_order(seen) if needs_order(rule) else seen).filter(marks(rule, day_start_ms))
 
 
-def _limit_excess(rule: Counting, windows: Windows, by_window: dict[str, list[Sighting]]) -> Found:
-    """A window keeps its earliest `over` clicks. A click that it has no room for, new or kept, is marked."""
-    return Found(windows.keep_earliest(rule.over, by_window))
+def needs_order(rule: Rule) -> bool:
+    return rule.kind == "repeat" or rule.void == "excess"
+
+
+def counted_fields(rule: Rule) -> list[str]:
+    return [*rule.by, rule.distinct] if rule.distinct else list(rule.by)
+
+
+def read_fields(rule: Rule) -> list[str]:
+    return counted_fields(rule) + [test.field for test in (*rule.where, *rule.unless)]
+
+
+def can_see_minutes(rule: Rule) -> bool:
+    """Whether the rule can judge a click of which only the minute, place, user and ad are known."""
+    return set(read_fields(rule)) <= set(STANDARD) and not needs_order(rule) and rule.per_ms % MINUTE_MS == 0
+
+
+class Sight:
+    """Says of each click whether a rule sees it. Keep one, since making it compiles the rule's tests."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self._tests = [(test, _compile(test), True) for test in rule.where]
+        self._tests += [(test, _compile(test), False) for test in rule.unless]
+
+    def __call__(self, fields: Fields) -> np.ndarray:
+        is_seen = np.ones(len(fields.clicks), bool)
+        for field in counted_fields(self._rule):
+            if fields[field].has_nulls():
+                is_seen &= fields[field].is_not_null().to_numpy()
+        if MINUTE_ONLY in fields.clicks and not can_see_minutes(self._rule):
+            is_seen &= fields[MINUTE_ONLY].is_null().to_numpy()
+        for test, passes, must_pass in self._tests:
+            values = fields[test.field]
+            if test.test == "missing":
+                passed = values.is_null() == test.argument
+            else:
+                passing = pl.Series(filter(passes, values.drop_nulls().unique().to_list()), dtype=pl.String)
+                passed = values.is_in(passing.implode()).fill_null(passes_empty(test))
+            is_seen &= passed.to_numpy() == must_pass
+        return is_seen
+
+
+def passes_empty(test: FieldTest) -> bool:
+    if test.test == "in":
+        # Reports show these as `unknown` where they are empty, so a list may name them so.
+        return test.field in ("province", "city", "publisher") and UNKNOWN in test.argument
+    return test.test == "missing" and bool(test.argument)
+
+
+def _compile(test: FieldTest) -> Callable[[str], bool]:
+    """The test of one value."""
+    argument = test.argument
+    match test.test:
+        case "missing":
+            return lambda value: not argument
+        case "in":
+            return frozenset(argument).__contains__
+        case "in_ranges":
+            return membership(argument)
+        case "matches":
+            return finder(argument)
+        case "known_bot":
+            is_bot = finder(argument["patterns"])
+            return lambda agent: is_bot(agent) == argument["is_bot"]

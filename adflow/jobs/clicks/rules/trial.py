@@ -1,13 +1,16 @@
 """`what-if --rules`: the job's own agents judge the open days' clicks again, on a scratch driver."""
 
 import asyncio
+from base64 import b64decode
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from adflow.engine.channel import Message, RepartitionRecord
 from adflow.engine.driver import Driver
+from adflow.engine.frames import unpack
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Days
 from adflow.engine.topology import Topology
@@ -39,6 +42,7 @@ class _Scratch(Driver):
         stages = [replace(s, function=lambda _: None) if s.name in _IDLE_STAGES else s for s in job.stages]
         settings = cluster.settings.model_copy(update={"partitions": 1})
         super().__init__(Topology(settings, [replace(job, stages=tuple(stages))]), cluster.now_ms())
+        self.shards[0].page_share = 4
         self.is_abandoned = False
 
     def step(self, only: Collection[int] | None = None) -> None:
@@ -56,8 +60,15 @@ class _Scratch(Driver):
             self.send(*message)
         self.settle()
 
-    def judge(self, day: str, clicks: list[Any]) -> None:
-        self.send(channels.CLICKS, 0, clicks, day)
+    def judge(self, day: str, blocks: list[tuple[int, str]]) -> None:
+        self.shards[0].is_backlogged = True
+        for skipped, packed in blocks:
+            message = Message(channels.CLICKS.kind, day, [None], unpack(b64decode(packed)).slice(skipped))
+            self.deliver(RepartitionRecord(channels.CLICKS.stage, 0, message))
+        self.step()
+
+    def finish(self) -> None:
+        self.shards[0].is_backlogged = False
         self.settle()
 
 
@@ -124,9 +135,10 @@ async def _try(
         await _in_thread(scratch.start, file)
         for day in replayed:
             async for part in _clicks(cluster, day):
-                await _in_thread(scratch.judge, day, part["clicks"])
+                await _in_thread(scratch.judge, day, part["blocks"])
                 for verdict in part["verdicts"] if day in shown else ():
                     now.add(day, *verdict)
+        await _in_thread(scratch.finish)
         for day in shown:
             marked, invalid = await _in_thread(rule_sums_part, scratch.view(0), [day])
             then.marked.update(marked)
@@ -149,11 +161,11 @@ async def _standings(cluster: Cluster, replayed: list[str]) -> AsyncIterator[dic
 
 async def _clicks(cluster: Cluster, day: str) -> AsyncIterator[dict[str, Any]]:
     for shard in range(cluster.settings.partitions):
-        position: Any = ("", 0)
-        while position:
-            part = await cluster.ask(shard, stored_clicks_part, day, *position)
+        start = 0
+        while start is not None:
+            part = await cluster.ask(shard, stored_clicks_part, day, start)
             yield part
-            position = part["next"]
+            start = part["next"]
 
 
 def _compare(day: str, now: _Figures, then: _Figures) -> dict[str, Any]:

@@ -1,77 +1,115 @@
 """The versions of the rules, as each shard knows them. `rulebook.py` numbers them and sends them out."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from adflow.engine.batch import Batch
-from adflow.engine.days.dates import DAY_MS
-from adflow.engine.state.shard import View
+from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import join_key
 from adflow.errors import UserError
 from adflow.jobs.clicks import channels
-from adflow.jobs.clicks.click import Click
-from adflow.jobs.clicks.rules.model import RESENT, Mode, Rule, RuleFile
-from adflow.jobs.clicks.rules.selection import require_mapped, selector
+from adflow.jobs.clicks.click import Fields
+from adflow.jobs.clicks.rules.advice import require_mapped
+from adflow.jobs.clicks.rules.kinds import Sight
+from adflow.jobs.clicks.rules.model import Mode, Rule, RuleFile
 from adflow.jobs.clicks.tables import RULE_VERSIONS, RULES_IN_FORCE
-from adflow.jobs.clicks.verdict import Verdict, verdict_of
+from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, Verdict, verdict_of
+from adflow.lazy import np
 
 _VERSION_KEY = "version"
-# The built-in rule comes after those of any file, and has a number that none of them has.
-_RESENT_NUMBER = 0
-# A day can have more than 24 hours.
-RESENT_RULE = Rule(RESENT, "repeat", by=("user", "ad", "id"), within_ms=2 * DAY_MS)
+
+# A click's marks are the bits of one number: a bit for each rule of the file in its order, and then these.
+# They are stored. The last says that the audit counts the click as moved by its version.
+RESENT_BIT, _BANNED_BIT, _ALLOWED_BIT, MOVED_BIT = (1 << place for place in range(56, 60))
+STANDING_BITS = _BANNED_BIT | _ALLOWED_BIT
+STANDINGS = {CLEAR: 0, BANNED: _BANNED_BIT, ALLOWED: _ALLOWED_BIT}
+
+
+class Marking(NamedTuple):
+    """What a click's bits mean."""
+
+    # The name and mode of each rule that marks it, in their order.
+    rules: tuple[tuple[str, Mode], ...]
+    is_resent: bool
+    standing: int
+    verdict: Verdict
+
+    def gain(self, standing: int) -> int:
+        """1 if another standing of its user would restore the click, and -1 if it would take it back."""
+        return verdict_of(self.rules, self.is_resent, standing).is_valid - self.verdict.is_valid
 
 
 @dataclass
 class Version:
-    """What a verdict needs of the rules. Version 0 has only the built-in one."""
+    """What a verdict needs of the rules. Version 0 has none."""
 
     number: int = 0
     # The name and mode of each rule by its number, in the file's order. A rule keeps its number from one
     # version to the next for as long as it marks the same clicks. No number is used again.
     rules: Mapping[int, tuple[str, Mode]] = field(default_factory=dict)
-    _verdicts: dict[tuple[int, ...], Verdict] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.rules = {**self.rules, _RESENT_NUMBER: (RESENT, "enforce")}
+    @cached_property
+    def bits(self) -> dict[int, int]:
+        """By the rule's number."""
+        return {number: 1 << place for place, number in enumerate(self.rules)}
 
-    def verdict(self, marks: Sequence[int] | None, standing: int) -> Verdict:
-        """`marks` are the numbers of the rules that have marked the click."""
-        if (key := (standing, *(marks or ()))) not in self._verdicts:
-            marked = [rule for number, rule in self.rules.items() if number in key[1:]]
-            self._verdicts[key] = verdict_of(marked, standing)
-        return self._verdicts[key]
+    def marking(self, bits: int) -> Marking:
+        rules = [rule for number, rule in self.rules.items() if bits & self.bits[number]]
+        is_resent = bool(bits & RESENT_BIT)
+        standing = BANNED if bits & _BANNED_BIT else ALLOWED if bits & _ALLOWED_BIT else CLEAR
+        return Marking(tuple(rules), is_resent, standing, verdict_of(rules, is_resent, standing))
 
 
 class Versions(dict[int, Version]):
     """By number. Each is read when it is first asked for."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, shard: Shard) -> None:
         super().__init__({0: Version()})
-        self._table = view.rows(RULE_VERSIONS)
+        self._table = shard.rows(RULE_VERSIONS)
 
     def __missing__(self, number: int) -> Version:
         rules = self._table.get(version_key(number))["rules"]
         self[number] = Version(number, {rule["number"]: (rule["name"], rule["mode"]) for rule in rules})
         return self[number]
 
+    def markings(self, versions: np.ndarray, bits: np.ndarray) -> tuple[list[Marking], np.ndarray]:
+        """The different markings of some clicks, and the index of each click's among them."""
+        markings, which = [self[0].marking(0)], np.zeros(len(bits), np.int64)
+        marked = np.flatnonzero(bits)
+        for number in np.unique(versions[marked]).tolist():
+            at = marked[versions[marked] == number]
+            distinct, inverse = np.unique(bits[at], return_inverse=True)
+            which[at] = inverse + len(markings)
+            markings += map(self[number].marking, distinct.tolist())
+        return markings, which
+
+    def carry_over(self, bits: np.ndarray, old: int, new: int) -> np.ndarray:
+        """A copy of the bits as another version places them, less those of the rules that have gone."""
+        if old == new:
+            return bits.copy()
+        carried: np.ndarray = bits & (RESENT_BIT | STANDING_BITS)
+        for number in self[old].bits.keys() & self[new].bits.keys():
+            carried[bits & self[old].bits[number] != 0] |= self[new].bits[number]
+        return carried
+
 
 class ActiveRule(NamedTuple):
-    number: int
+    # The rule's number, as text.
+    key: str
+    bit: int
     rule: Rule
-    # Gives the indexes of the clicks that pass `where` and `unless`.
-    select: Callable[[Sequence[Click]], Sequence[int]]
+    sight: Callable[[Fields], np.ndarray]
 
 
 @dataclass
 class InForce:
     version: int = 0
     rules: Sequence[ActiveRule] = ()
-
-    def __post_init__(self) -> None:
-        self.rules = [*self.rules, ActiveRule(_RESENT_NUMBER, RESENT_RULE, selector(RESENT_RULE))]
 
 
 # Lists can be large, so the shards of one worker share the compiled rules.
@@ -126,7 +164,6 @@ def _compile(view: View) -> InForce:
     numbers = [rule["number"] for rule in version["rules"]]
     if compiled := _compiled.get(key := (number, version["digest"], *numbers)):
         return compiled
-    rules = zip(numbers, file_in_force(view).rules, strict=True)
-    return _compiled.setdefault(
-        key, InForce(number, [ActiveRule(n, rule, selector(rule)) for n, rule in rules])
-    )
+    rules = enumerate(zip(numbers, file_in_force(view).rules, strict=True))
+    active = [ActiveRule(str(n), 1 << place, rule, Sight(rule)) for place, (n, rule) in rules]
+    return _compiled.setdefault(key, InForce(number, active))

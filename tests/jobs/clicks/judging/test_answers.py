@@ -269,11 +269,12 @@ async def test_a_request_never_opens_a_path(make_world, tmp_path):
 
 @pytest.mark.parametrize("seed", [0])
 async def test_warnings_name_what_a_rule_cannot_see(upgraded, seed):
+    upgraded.driver.settle()
     rules = {"twice": TWICE, "spread": SPREAD, "own": {"kind": "match", "where.x_os.in": []}}
     unmapped, empty, old = (await try_rules(upgraded, rules))["warnings"]
     assert "own needs x_os, which ADFLOW_CLICK_FIELDS does not name" in unmapped
     assert "empty list for x_os.in" in empty
-    assert "Release 1 stored" in old and old.endswith(": twice, own.")
+    assert "with only their minute" in old and old.endswith(": twice, own.")
     upgraded.wait(9 * DAY)
     assert (await try_rules(upgraded, {"twice": TWICE}))["warnings"] == []
 

@@ -76,9 +76,8 @@ async def test_order_batches_partitions_and_the_time_of_applying_change_nothing(
 
 
 @pytest.mark.parametrize("seed", range(24))
-async def test_any_history_equals_the_recount(random_world, monkeypatch, seed):
+async def test_any_history_equals_the_recount(random_world, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr("adflow.engine.batch._SLICE_ITEMS", [3, 1000, 17][seed % 3])
     world = random_world(rng, keep_days=rng.choice([0.25, 1]), history_days=rng.choice([0.1, 2, 90]))
     for _ in range(4):
         for _ in range(rng.randint(2, 8)):
@@ -90,9 +89,8 @@ async def test_any_history_equals_the_recount(random_world, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-async def test_rules_that_change_during_a_pass_leave_no_trace(random_world, small_pages, monkeypatch, seed):
+async def test_rules_that_change_during_a_pass_leave_no_trace(random_world, small_pages, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr("adflow.engine.batch._SLICE_ITEMS", [1, 1000][seed % 2])
     world = random_world(rng)
     small_pages(rng.choice([3, 10]))
     world.feed(recent_clicks(rng, world, 200))

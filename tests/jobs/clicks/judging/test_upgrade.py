@@ -1,4 +1,4 @@
-"""Rules judge what release 1, taken from git, has stored, even if it stopped with work under way."""
+"""Today's agents carry on from what releases 1 and 2, taken from git, have left with work under way."""
 
 import pickle
 import random
@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from adflow.engine.channel import Channel
-from adflow.engine.state.migrations import migrate_page
 from adflow.engine.state.table import shard_of
-from tests.jobs.clicks.judging.generate import ADS, PROVINCES
+from tests.jobs.clicks.judging.generate import ADS, PROVINCES, hot_clicks, random_clicks, random_rules
 from tests.jobs.clicks.test_properties import feed_in_pieces
 from tests.jobs.clicks.world import DAY, HOUR, MINUTE, NOON, user_named
+from tests.moving.drivers import migrate
 from tests.promises.test_stored_state import FORMATS, unpack
 
 _SEEDS = 4
@@ -96,19 +96,19 @@ def upgraded(make_world, small_pages, left_by_release_1, seed):
         elif method != "step":
             getattr(world, method)(*arguments)
     world.driver.settle()
-    rows, messages = left_by_release_1[seed]
+    small_pages(20)
+    replace_state(world, *left_by_release_1[seed])
+    return world
+
+
+def replace_state(world, rows, messages):
     for shard, stored in zip(world.driver.shards.values(), rows, strict=True):
         emptied = {key: None for key, _ in shard.store.scan(b"", b"\xff", 10**6)}
         shard.store.write(*zip(*(emptied | dict(stored)).items(), strict=True))
     for stage, shard, (kind, day, items) in messages:
         world.driver.send(Channel(stage, kind), shard, items, day)
-    small_pages(20)
     world.restart()
-    while migrate_page(world.driver.shards.values()):
-        for shard in world.driver.shards.values():
-            shard.apply(shard.take_changes())
-        world.restart()
-    return world
+    migrate(world.driver)
 
 
 @pytest.mark.parametrize("seed", range(_SEEDS))
@@ -141,3 +141,97 @@ async def test_a_rule_that_needs_more_than_release_1_kept_does_not_guess(upgrade
     world.driver.settle()
     *old, first, second = world.verdicts()
     assert (old, first["reason"], second["reason"]) == (before, "seconds", "repeat")
+
+
+_PLAY_RELEASE_2 = """
+import pickle, sys
+from pathlib import Path
+import adflow.engine.batch
+assert Path(adflow.__file__).parents[1] == Path.cwd(), adflow.__file__
+from adflow.engine.state.migrations import FORMATS
+from tests.jobs.clicks.judging.world import RuledWorld
+
+def play(settings, history, last_steps):
+    world = RuledWorld(Path.cwd(), **settings)
+    adflow.engine.batch.ROUND_ROWS = 20_000
+    for method, *arguments in history:
+        getattr(world, method)(*arguments)
+    adflow.engine.batch.ROUND_ROWS = 30
+    for jump_ms, is_backlogged, only in last_steps:
+        world.driver._now_ms += jump_ms
+        for shard in world.driver.shards.values():
+            shard.is_backlogged = is_backlogged
+        world.driver.step(only)
+    for shard in world.driver.shards.values():
+        shard.rows(FORMATS).put("rows", {"format": 2})
+        shard.apply(shard.take_changes())
+    rows = [shard.store.scan(b"", b"\\xff", 10**6) for shard in world.driver.shards.values()]
+    unread = world.driver._in_transit
+    return rows, [(stage, shard, (kind, day, list(items))) for stage, shard, (kind, day, items) in unread]
+
+pickle.dump([play(*each) for each in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+"""
+_SEEDS_OF_2 = 16
+BY_IP = {
+    "ip_repeat": {"kind": "repeat", "by": ["ip"], "within": "5m"},
+    "ip_crowd": {"kind": "limit", "by": ["ip"], "over": 70, "per": "day"},
+}
+
+
+def history_of_release_2(seed):
+    """With an odd seed, the release stops while it closes the days, with its last clicks half judged."""
+    rng, is_closing = random.Random(seed), seed % 2
+    partitions, days = rng.choice([2, 3]), ["2020-08-14", "2020-08-15"]
+    rows = random_clicks(rng, 120, NOON - DAY, NOON) + hot_clicks(rng, 70, NOON - HOUR, HOUR, ip="10.0.0.9")
+    rows += hot_clicks(rng, 40, NOON - HOUR, HOUR, user="hot", ad="1")
+    # Release 2 took a macro for an id, and so has not kept its copies.
+    rows = [row for row in rows if (row[5]["id"] or "a").isalnum()]
+    if is_closing:
+        # A day that has begun to close keeps release 2's verdicts, so these are clicks on which both agree.
+        rows = [
+            (ms, "p", "c", *own[2:], more | {"id": None}) for ms, *own, more in rows if own[2][:1] in "uh"
+        ]
+        rows = [row for row in rows if row[3] != "unknown"]
+    rng.shuffle(rows)
+    rules = BY_IP | random_rules(rng, days)
+    history = [("feed", rows[:150]), ("apply", rules), ("command", "u1", "allow"), ("wait", 0)]
+    if not is_closing:
+        history += [("apply", random_rules(rng, days) | BY_IP), ("command", "u2", "ban", days[0])]
+    history += [("feed", rows[150:])]
+    # One partition stops ahead of the others, so that messages wait for it.
+    running = rng.randrange(40) if is_closing else rng.randrange(4)
+    steps = [(5 * DAY * is_closing, not is_closing, [0])]
+    steps += [(0, not is_closing, rng.sample(range(partitions), rng.randint(1, 2))) for _ in range(running)]
+    return {"partitions": partitions, "ban_threshold": 20}, history, steps
+
+
+@pytest.fixture(scope="module")
+def left_by_release_2(tmp_path_factory):
+    folder = unpack(FORMATS[2], tmp_path_factory.mktemp("release"))
+    histories = pickle.dumps([history_of_release_2(seed) for seed in range(_SEEDS_OF_2)])
+    command = [sys.executable, "-c", _PLAY_RELEASE_2]
+    left = pickle.loads(subprocess.check_output(command, cwd=folder, input=histories))
+    unread = {message[0] for _, messages in left for _, _, message in messages}
+    assert {"clicks", "sightings", "marks", "gross_by_city", "tallies", "order"} <= unread
+    assert any(key.startswith(b";") for rows, _ in left for shard in rows for key, _ in shard), "no held sums"
+    return left
+
+
+@pytest.mark.parametrize("seed", range(_SEEDS_OF_2))
+async def test_release_2s_clicks_become_blocks_whatever_was_under_way(make_world, left_by_release_2, seed):
+    settings, history, steps = history_of_release_2(seed)
+    world = make_world(**settings)
+    for method, *arguments in history:
+        getattr(world, method)(*arguments)
+    world.wait(steps[0][0])
+    replace_state(world, *left_by_release_2[seed])
+    await world.check()
+    codes = {
+        chr(key[0])
+        for shard in world.driver.shards.values()
+        for key, _ in shard.store.scan(b"", b"~~", 10**6)
+    }
+    assert codes <= world.driver.topology.table_by_code.keys()
+    now_ms = world.driver.now_ms()
+    world.feed(random_clicks(random.Random(seed), 40, now_ms - HOUR, now_ms) + world.fed[::9])
+    await world.check()

@@ -64,9 +64,7 @@ def bounds_of(sure, unsure, text, zone):
         add_clicks(sql, reversed(accepted))
         sql.execute(DOUBT_COPIES)
         for day in most.open_days():
-            mark_day(
-                sql, day, [(rule, True) for rule in parse_rules(text).rules], most.zone, is_partial=False
-            )
+            mark_day(sql, day, parse_rules(text).rules, most.zone, is_partial=False)
         sql.executescript(JUDGE + ADD_COSTS)
         return {tuple(key): (low, high) for *key, low, high in sql.execute("SELECT * FROM bounds") if high}
 

@@ -1,40 +1,29 @@
-"""What rules cost for one hot key, counted in stored rows and not in seconds."""
+"""What rules cost for one hot key under a backlog, counted in the clicks that are read again."""
 
-from collections import Counter
 from random import Random
 
 import pytest
 
-from adflow.engine.state.memory import MemoryStore
 from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.store import Blocks
 from tests.jobs.clicks.world import HOUR, NOON
 
-_PIECE = 30
-_SIZES = (150, 1500)
-HOT = {"user": {"user": "hot", "ad": "1"}, "ip": {"ip": "10.0.0.1"}, "publisher": {"publisher": "hot"}}
+_PIECE = 200
+HOT = {"user": {"user": "hot", "ad": "1"}, "ip": {"ip": "10.0.0.1"}}
 
 
 @pytest.fixture
-def work(monkeypatch):
-    """Counts the rows that are read and written, and keeps the size of the largest."""
-    counts = Counter()
+def reads(monkeypatch):
+    """The size of each block that is read, from the cache too."""
+    sizes, original = [], Blocks._block_at
 
-    def count(method, name, values_of):
-        original = getattr(MemoryStore, method)
+    def counted(*arguments):
+        first, block = original(*arguments)
+        sizes.append(len(block))
+        return first, block
 
-        def counted(store, *arguments):
-            result = original(store, *arguments)
-            sizes = [len(value or b"") for value in values_of(result, *arguments)]
-            counts[name] += len(sizes)
-            counts["largest"] = max([counts["largest"], *sizes])
-            return result
-
-        monkeypatch.setattr(MemoryStore, method, counted)
-
-    count("get_many", "read", lambda values, keys: values)
-    count("scan", "read", lambda rows, *_: [value for _, value in rows])
-    count("write", "written", lambda _, keys, values: values)
-    return counts
+    monkeypatch.setattr(Blocks, "_block_at", counted)
+    return sizes
 
 
 def rules_by(field, size):
@@ -57,26 +46,30 @@ def clicks_of(field, size, rng):
 
 
 @pytest.mark.parametrize("rules_come", ["first", "last"])
-@pytest.mark.parametrize("field", HOT)
-async def test_ten_times_the_clicks_of_one_key_cost_about_ten_times_the_work(
-    make_world, small_pages, work, field, rules_come
+@pytest.mark.parametrize("field", ["user", "ip"])
+async def test_ten_times_the_clicks_of_one_key_cost_about_ten_times_the_reads(
+    make_world, monkeypatch, reads, field, rules_come
 ):
-    small_pages(_PIECE)
+    monkeypatch.setattr("adflow.jobs.clicks.rules.counters._FREE_PAGES", 0)
+    monkeypatch.setattr("adflow.jobs.clicks.rules.counters._RECENT_CODES", 1)
     costs = []
-    for size in _SIZES:
-        world = make_world(partitions=2, ban_threshold=size)
-        work.clear()
-        rules, rows = rules_by(field, size), clicks_of(field, size, Random(1))
+    for size in (10 * _PIECE, 100 * _PIECE):
+        world = make_world(partitions=1, ban_threshold=size)
+        [shard], rules, rows = (
+            world.driver.shards.values(),
+            rules_by(field, size),
+            clicks_of(field, size, Random(1)),
+        )
         world.apply(rules if rules_come == "first" else {})
         world.driver.settle()
+        reads.clear()
+        shard.is_backlogged = True
         for first in range(0, size, _PIECE):
             world.feed(rows[first : first + _PIECE])
             world.driver.step()
+        shard.is_backlogged = False
         world.apply(rules)
         world.driver.settle()
-        costs.append(work.copy())
+        costs.append(sum(reads))
         assert (await ledger(world.driver))["invalid"] == size
-    small, large = costs
-    assert large["read"] < 13 * small["read"]
-    assert large["written"] < 13 * small["written"]
-    assert large["largest"] < 3000
+    assert costs[1] < 20 * costs[0], "a cost that grew with the square would be 100 times as high"

@@ -2,15 +2,17 @@
 
 import json
 from contextlib import contextmanager
+from operator import itemgetter
 
 from adflow.engine.state.table import split_key
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.rulebook import apply_messages
+from adflow.jobs.clicks.single_clicks import single_clicks
 from tests.chaos.comparisons import differences
 from tests.jobs.clicks.judging.generate import FURTHER, as_toml
-from tests.jobs.clicks.world import World
+from tests.jobs.clicks.world import World, every_row
 from tests.recount.rules import in_order, series_of
-from tests.recount.tables import in_rule_tables, stored_verdicts
+from tests.recount.tables import as_verdicts, in_rule_tables
 
 _FIVE_FIELDS = ("time", "province", "city", "user", "ad")
 
@@ -69,16 +71,35 @@ class RuledWorld(World):
 
     def verdicts(self):
         """The stored clicks of the open days, the earliest first. Of equal ones, a valid one is first."""
-        return in_order(sorted(stored_verdicts(self._parted_rows), key=lambda click: not click["valid"]))
+        return in_order(sorted(as_verdicts(self._listed()), key=lambda click: not click["valid"]))
 
     async def check(self):
         self.driver.settle()
         self._unsettled.clear()
-        assert not differences(in_rule_tables(self._parted_rows, self.recount)), as_toml(self.rules)
+        assert not differences(in_rule_tables(self._parted_rows, self._listed(), self.recount)), as_toml(
+            self.rules
+        )
         await super().check()
-        assert not self.rows("released_windows")
-        for name in ("rule_windows", "click_ids"):
+        self._check_leftovers()
+
+    def _check_leftovers(self):
+        """Nothing stays of a final day, or of a rule that has gone."""
+        for name in ("click_blocks", "click_spans", "click_marks", "click_days", "watched", "user_ads"):
             assert not {day for (day, *_), _ in self._parted_rows(name)} & self.recount.final.keys()
+        newest = max((row for _, row in self.rows("rule_versions")), key=itemgetter("version"), default=None)
+        numbers = {str(rule["number"]) for rule in newest["rules"]} if newest else set()
+        for name in ("sighted_rules", "sighting_spans", "sighting_blocks"):
+            for (day, number, *_), _ in self._parted_rows(name):
+                assert day not in self.recount.final and number in numbers
+
+    def _listed(self):
+        """The open days' clicks. Nothing that the driver answers has to be waited for."""
+        if not (days := tuple(sorted(self.recount.open_days()))):
+            return []
+        try:
+            every_row("clicks", single_clicks, self.driver, day=days, limit=10_000).send(None)
+        except StopIteration as end:
+            return end.value
 
     def _out_of_the_race(self, row, partition):
         """The row, or the first copy of it if that may still be on its way through another partition.

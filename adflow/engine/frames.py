@@ -1,0 +1,78 @@
+"""Frames as they are stored and sent. A frame's columns are text, or 64-bit integers with no nulls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from zlib import crc32
+
+import orjson
+
+from adflow.lazy import np, pl
+
+# A Kafka record holds about 1 MB.
+_MAX_BYTES = 800_000
+# Parquet costs a millisecond and some kilobytes however few the rows are, so up to this many are JSON.
+_JSON_ROWS = 200
+
+
+def pack(frame: pl.DataFrame) -> bytes:
+    if len(frame) <= _JSON_ROWS:
+        # What orjson returns holds at least 4 KiB, so it is copied.
+        return bytes(memoryview(orjson.dumps(frame.to_dict(as_series=False))))
+    frame.write_parquet(file := BytesIO(), compression="zstd", compression_level=1, statistics=False)
+    return file.getvalue()
+
+
+def pack_to_fit(frame: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, bytes]]:
+    """The frame in order, in parts that each fit into a Kafka record, with the bytes of each."""
+    packed = pack(frame)
+    if len(packed) <= _MAX_BYTES or len(frame) == 1:
+        yield frame, packed
+        return
+    for part in cut(frame, len(frame) * _MAX_BYTES * 4 // (5 * len(packed)) + 1):
+        yield from pack_to_fit(part)
+
+
+def cut(frame: pl.DataFrame, most_rows: int) -> Iterator[pl.DataFrame]:
+    """As few parts as will do, of about equal length."""
+    parts = -(-len(frame) // most_rows)
+    return frame.iter_slices(-(-len(frame) // parts)) if parts else iter(())
+
+
+def unpack(packed: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    if not packed.startswith(b"{"):
+        return pl.read_parquet(packed, columns=None if columns is None else list(columns))
+    values = orjson.loads(packed)
+    return pl.DataFrame(
+        [
+            pl.Series(name, values[name], pl.Int64 if type(values[name][0]) is int else pl.String)
+            for name in columns or values
+        ]
+    )
+
+
+def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """A column that some of the frames lack is null in their rows."""
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=True)
+
+
+def by_shard(frame: pl.DataFrame, ids: pl.Series, shards: int) -> Iterator[tuple[int, pl.DataFrame]]:
+    """The rows for each shard, as `shard_of` places their ids. They keep their order."""
+    if shards == 1:
+        return iter([(0, frame)])
+    # Where ids recur much, as ads do, each is looked at only once.
+    if len(ids) > 2000 and ids.head(1000).n_unique() < 500:
+        distinct = ids.unique()
+        return by_value(frame, ids.replace_strict(distinct, pl.Series(_shards_of(distinct, shards))))
+    return by_value(frame, pl.Series(_shards_of(ids, shards)))
+
+
+def by_value(frame: pl.DataFrame, values: pl.Series) -> Iterator[tuple[int, pl.DataFrame]]:
+    """The rows for each of the integers, which are not a part of the frame."""
+    parts = frame.hstack([values.alias("")]).partition_by("", as_dict=True, include_key=False)
+    return ((value, part) for (value,), part in parts.items())
+
+
+def _shards_of(ids: pl.Series, shards: int) -> np.ndarray:
+    return np.fromiter(map(crc32, ids.cast(pl.Binary).to_list()), np.uint32, len(ids)) % shards

@@ -1,0 +1,247 @@
+"""Finds the few keys that a repeat or a limit may have marks for, and asks the rule about those alone.
+
+A hash only ever chooses where to look, and the real values decide. No hash is stored, since Polars' changes
+between versions. All that is kept here can be made again from the blocks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from adflow.engine.batch import Batch
+from adflow.engine.frames import concat
+from adflow.jobs.clicks.click import MINUTE_ONLY, Fields, columns_for
+from adflow.jobs.clicks.rules import kinds
+from adflow.jobs.clicks.rules.model import Rule
+from adflow.jobs.clicks.store import Blocks, Span
+from adflow.lazy import np, pl
+
+# A click's code is the hash of its key, and below that its time within the day in so many bits.
+_TIME_BITS = 27
+_KEY_BITS = 63 - _TIME_BITS
+_FIRST_CELLS, _MOST_CELLS = 1 << 16, 1 << 22
+_RECENT_CODES = 64_000
+_MOST_SUSPECTS = 500_000
+_MOST_BROKEN = 10_000
+# After a takeover, the counters take in so many stored rows in each round.
+_WARM_ROWS = 100_000
+
+# A look-back may read this many pages of rows, and this many rows for each one that has come since the last.
+_FREE_PAGES, _READS_PER_ROW = 5, 4
+# Beyond that, the next one waits a millisecond for so many rows: ten times what reading them takes.
+_ROWS_PER_MS = 2000
+_BACKLOG_ROWS_PER_MS = 200
+
+
+class Pace:
+    """Spaces out work that reads stored rows again, so that its cost stays in step with the new rows."""
+
+    def __init__(self) -> None:
+        self.new_rows = 0
+        self._debt = self._since_ms = 0
+
+    def allows(self, batch: Batch, rows: int) -> bool:
+        """Whether so many rows may be read now. If not, the agent will be woken."""
+        shard, debt = batch.shard, rows - _FREE_PAGES * batch.page_rows - _READS_PER_ROW * self.new_rows
+        if debt > 0:
+            rest_ms = self._debt / (_BACKLOG_ROWS_PER_MS if shard.is_backlogged else _ROWS_PER_MS)
+            if 0 <= batch.now_ms - self._since_ms < rest_ms if shard.has_clock else shard.is_backlogged:
+                batch.wake_at(batch.now_ms if shard.is_backlogged else self._since_ms + rest_ms)
+                return False
+            self._debt, self._since_ms = debt, batch.now_ms
+        self.new_rows = 0
+        return True
+
+
+class _Counters:
+    """Clicks by the hash of their key. A cell counts every key that falls in it, so never too few."""
+
+    def __init__(self, over: int) -> None:
+        self._over, self._rows = over, 0
+        self._cells = np.zeros(_FIRST_CELLS, np.min_scalar_type(over + 1))
+
+    def add(self, keys: np.ndarray) -> np.ndarray:
+        """Gives whether each key may now be over the limit."""
+        self._rows += len(keys)
+        while len(self._cells) < _MOST_CELLS and self._rows * 8 > len(self._cells) * self._over > 0:
+            self._cells = np.tile(self._cells, 4)
+        cells = keys & (len(self._cells) - 1)
+        touched, counts = np.unique(cells, return_counts=True)
+        self._cells[touched] = np.minimum(self._cells[touched].astype(np.int64) + counts, self._over + 1)
+        is_over: np.ndarray = self._cells[cells] > self._over
+        return is_over
+
+
+class Judge:
+    """One repeat or limit over one day's blocks. It gives the marked rows, some perhaps a second time.
+
+    `note` is shown each row once, in order. A row that may lead to a mark is a suspect, and waits for
+    `look_back`. Every mark that the rows before `judged` lead to has been given, so a new judge starts there.
+    """
+
+    def __init__(
+        self,
+        rule: Rule,
+        sight: Callable[[Fields], np.ndarray],
+        blocks: Blocks,
+        day_start_ms: int,
+        judged: int,
+        *carried: str,
+    ) -> None:
+        self.judged = self.noted = judged
+        self._rule, self._sight, self._blocks, self._start_ms = rule, sight, blocks, day_start_ms
+        self._given = ["n", "time", *kinds.counted_fields(rule), *carried]
+        self._columns = columns_for(["time", MINUTE_ONLY, *kinds.read_fields(rule), *carried])
+        self._counters = _Counters(rule.over) if rule.kind == "limit" else None
+        self._uncounted = judged
+        # The codes of the rows just before `noted`.
+        self._recent = np.empty(0, np.int64)
+        # The windows that have passed the limit. Each later click than `after_ms` in one is marked.
+        self._broken: pl.DataFrame | None = None
+        self._suspects: list[np.ndarray] = []
+        # The times within the day at which a click may matter to a suspect.
+        self._reach = (0, 0)
+        self._pace = Pace()
+
+    def note(self, fields: Fields) -> pl.DataFrame | None:
+        """Take in the next rows. Gives those in a window that is known to be over its limit."""
+        first, codes, is_suspect = self.noted, self._codes(fields), self._sight(fields)
+        self._recent = np.concatenate([self._recent[-_RECENT_CODES:], codes])
+        self.noted += len(codes)
+        self._pace.new_rows += len(codes)
+        marked = None
+        if self._counters:
+            is_warm = self._warm_up(self._counters)
+            is_over = self._counters.add(codes[is_suspect] >> _TIME_BITS)
+            is_suspect[is_suspect] = is_over if is_warm else True
+            if self._broken is not None and is_suspect.any():
+                marked = self._in_broken(fields.stored(*self._given).filter(is_suspect), self._broken)
+                is_suspect[marked["n"].to_numpy() - first] = False
+        if is_suspect.any():
+            self._suspect(codes[is_suspect])
+        elif not self._suspects:
+            self.judged = self.noted
+        return marked
+
+    def look_back(self, batch: Batch) -> tuple[pl.DataFrame | None, int]:
+        """The marks that the suspects lead to, unless it is too soon to look. Also gives the rows read."""
+        if not self._suspects:
+            return None, 0
+        low_ms, high_ms = (self._start_ms + offset for offset in self._reach)
+        spans = [s for s in self._blocks.spans if s.earliest_ms <= high_ms and s.latest_ms >= low_ms]
+        stored_end = self.noted - len(self._recent)
+        cost = sum(min(span.end, stored_end) - span.first for span in spans if span.first < stored_end)
+        if sum(map(len, self._suspects)) < _MOST_SUSPECTS and not self._pace.allows(batch, cost):
+            return None, 0
+        suspects, self._suspects, self.judged = np.sort(np.concatenate(self._suspects)), [], self.noted
+        numbers, is_tied = self._candidates(suspects, spans)
+        return self._judge(numbers, is_tied) if len(numbers) else None, cost + len(numbers)
+
+    def _codes(self, fields: Fields) -> np.ndarray:
+        rule, offsets = self._rule, fields.clicks["time"].to_numpy() - self._start_ms
+        hashes = fields.stored(*rule.by).hash_rows().to_numpy()
+        if rule.kind == "limit" and rule.per_ms:
+            hashes = hashes + (offsets // rule.per_ms).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        codes: np.ndarray = (hashes >> (64 - _KEY_BITS)).astype(np.int64) << _TIME_BITS | offsets
+        return codes
+
+    def _stored_codes(self, start: int, end: int) -> Iterator[tuple[int, np.ndarray]]:
+        for block in self._blocks.read(columns_for(["time", *self._rule.by]), start, end):
+            yield block["n"][0], self._codes(Fields(block))
+
+    def _warm_up(self, counters: _Counters) -> bool:
+        """Count some of the rows from before this judge. Until it has them all, every click is a suspect."""
+        if end := self._uncounted:
+            self._uncounted = max(0, end - _WARM_ROWS)
+            for _, codes in self._stored_codes(self._uncounted, end):
+                counters.add(codes >> _TIME_BITS)
+        return not self._uncounted
+
+    def _suspect(self, codes: np.ndarray) -> None:
+        rule, offsets = self._rule, codes & ((1 << _TIME_BITS) - 1)
+        low, high = int(offsets.min()), int(offsets.max())
+        if rule.kind == "repeat":
+            low, high = low - rule.within_ms, high + rule.within_ms
+        else:
+            length = rule.per_ms or kinds.WHOLE_DAY_MS
+            low, high = low - low % length, high - high % length + length - 1
+        self._reach = (min(low, self._reach[0]), max(high, self._reach[1])) if self._suspects else (low, high)
+        self._suspects.append(codes)
+
+    def _candidates(self, suspects: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the rows that may decide a suspect's marks, and whether each shares its code."""
+        codes, numbers = self._with_keys_of(suspects, spans)
+        order = codes.argsort()
+        codes, numbers = codes[order], numbers[order]
+        if self._rule.kind == "repeat":
+            within = self._rule.within_ms
+            is_kept = _beside(np.diff(codes) <= within)
+            kept = codes[is_kept]
+            is_kept[is_kept] = suspects.searchsorted(kept - within) < suspects.searchsorted(
+                kept + within, "right"
+            )
+        else:
+            sizes = np.unique(codes >> _TIME_BITS, return_counts=True)[1]
+            is_kept = np.repeat(sizes > self._rule.over, sizes)
+        codes, numbers = codes[is_kept], numbers[is_kept]
+        order = numbers.argsort()
+        return numbers[order], _beside(np.diff(codes) == 0)[order]
+
+    def _with_keys_of(self, suspects: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
+        """The code and number of each row within reach that has a suspect's key, and of a few others."""
+        mask = (1 << (len(suspects).bit_length() + 5)) - 1
+        sieve = np.zeros(mask + 1, bool)
+        sieve[suspects >> _TIME_BITS & mask] = True
+        found_codes, found_numbers = [], []
+        for first, codes in self._codes_in(spans):
+            at = np.flatnonzero(sieve[codes >> _TIME_BITS & mask])
+            offsets = codes[at] & ((1 << _TIME_BITS) - 1)
+            at = at[(offsets >= self._reach[0]) & (offsets <= self._reach[1])]
+            found_codes.append(codes[at])
+            found_numbers.append(at + first)
+        return np.concatenate(found_codes), np.concatenate(found_numbers)
+
+    def _codes_in(self, spans: list[Span]) -> Iterator[tuple[int, np.ndarray]]:
+        stored_end = self.noted - len(self._recent)
+        for span in spans:
+            if span.first < stored_end:
+                yield from self._stored_codes(span.first, min(span.end, stored_end))
+            if span.end > stored_end:
+                first = max(span.first, stored_end)
+                yield first, self._recent[first - stored_end :]
+                return
+
+    def _judge(self, numbers: np.ndarray, is_tied: np.ndarray) -> pl.DataFrame:
+        """Only clicks with the same key and time need their other fields, to be put in order."""
+        rule, blocks = self._rule, self._blocks
+        is_tied &= kinds.needs_order(rule)
+        parts = [(numbers[~is_tied], self._columns), (numbers[is_tied], None)]
+        fields = Fields(concat([blocks.take(some, columns) for some, columns in parts if len(some)]))
+        seen = fields.stored(*fields.clicks.columns, *self._given).filter(self._sight(fields))
+        marked = kinds.marked(rule, seen, self._start_ms).select(*dict.fromkeys(self._given))
+        if self._counters and len(marked):
+            self._remember(marked)
+        return marked
+
+    def _remember(self, marked: pl.DataFrame) -> None:
+        rule, key = self._rule, [*self._rule.by, "window"]
+        after_ms = pl.col("time").min() if rule.void == "excess" else pl.lit(0, pl.Int64)
+        found = marked.group_by(*rule.by, kinds.window(rule, self._start_ms)).agg(after_ms=after_ms)
+        # The text is copied, since it would keep alive all the blocks that it came from.
+        found = pl.DataFrame(found.head(_MOST_BROKEN).to_dict(as_series=False), found.schema)
+        if self._broken is not None:
+            found = concat([self._broken, found]).unique(key, keep="last", maintain_order=True)
+        self._broken = found.tail(_MOST_BROKEN)
+
+    def _in_broken(self, clicks: pl.DataFrame, broken: pl.DataFrame) -> pl.DataFrame:
+        windows = clicks.with_columns(kinds.window(self._rule, self._start_ms))
+        joined = windows.join(broken, on=[*self._rule.by, "window"])
+        return joined.filter(pl.col("time") > pl.col("after_ms")).select(clicks.columns)
+
+
+def _beside(is_pair: np.ndarray) -> np.ndarray:
+    """From whether each two neighbours are a pair, whether each item is in one."""
+    is_in_pair = np.zeros(len(is_pair) + 1, bool)
+    is_in_pair[1:] = is_pair
+    is_in_pair[:-1] |= is_pair
+    return is_in_pair
