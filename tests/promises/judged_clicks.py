@@ -3,7 +3,7 @@
 import json
 
 from tests.chaos.comparisons import every_row
-from tests.chaos.verdicts import as_listed, expected_clicks, in_bills
+from tests.chaos.verdicts import as_listed, expected_clicks, in_bills, in_single_clicks
 
 FIELDS = "id=id,ip=ip,publisher=publisher,cost=cost"
 RULES = """
@@ -70,11 +70,8 @@ def later_clicks(time_ms, name):
 
 def in_verdicts_and_bills(app, worker, recount):
     """Comparisons for `differences`: each day's clicks, the rules' figures, and the bills."""
-    for day in recount.singles:
+    for day in recount.final:
         listed = every_row(worker, "/api/clicks", "clicks", day=day)
         yield f"clicks of {day}", as_listed(listed), expected_clicks(recount, [day])
-    kept = map(json.loads, app.topics.read(f"{app.id}-clicks"))
-    yield "kept clicks", as_listed(kept), expected_clicks(recount, recount.final)
-    figures = worker.get("/api/rules")["rules"], recount.rule_figures()
-    yield "rules", *(dict(enumerate(rows)) for rows in figures)
+    yield from in_single_clicks(app, worker, recount)
     yield from in_bills(app, worker, recount, ADS)

@@ -119,6 +119,16 @@ def test_an_id_of_many_people_is_counted_and_never_banned(report, rules):
     assert counted(answer) == (3 * len(SHARED), 3 * len(OWN), 0)
 
 
+def test_a_web_logs_dash_is_counted_and_not_banned(console, tmp_path):
+    lines = [f"2026-03-13 09:0{n}:00 192.0.2.{n} - ad=7" for n in (1, 2, 3)]
+    (log := tmp_path / "a.log").write_text(
+        "\n".join(["#Fields: date time c-ip cs-username cs-uri-query", *lines])
+    )
+    fields = "user=cs-username,ad=cs-uri-query?ad"
+    answer = console.json("report", "clicks", log, "--fields", fields, "--threshold", 2)
+    assert (counted(answer), answer["blacklist"]) == ((3, 0, 0), [])
+
+
 def test_python_re2_and_the_recount_agree_on_the_ids_of_many_people():
     for is_shared in (re.compile(SHARED_ID).search, re2.compile(SHARED_ID).search, stands_for_many):
         assert list(filter(is_shared, SHARED + OWN)) == SHARED
