@@ -3,7 +3,9 @@ import threading
 from datetime import UTC, datetime
 
 import pytest
+from aiokafka.protocol.api import Request
 
+from adflow.admin.checks.run import run_checks
 from tests.support import free_port, until, until_equal
 from tests.support.app import run_sql
 
@@ -62,6 +64,17 @@ def test_each_fault_is_named_with_its_fix(app):
         ("MySQL", "failure", "use another database"),
     ]:
         assert found[subject].startswith(level) and fix in found[subject], found[subject]
+
+
+@pytest.mark.parametrize(("key", "name"), [(65, "DescribeTransactions"), (61, "DescribeProducers")])
+async def test_a_service_that_lacks_a_request_of_the_workers_fails(make_app, monkeypatch, key, name):
+    app, prepare = make_app(redis_url=None, mysql_url=None), Request.prepare
+    # The broker's list of the requests that it takes, less one.
+    monkeypatch.setattr(
+        Request, "prepare", lambda self, known: prepare(self, {k: v for k, v in known.items() if k != key})
+    )
+    [failure] = [each for each in await run_checks(app.settings()) if each.level == "failure"]
+    assert failure.subject == "transactions" and f"lacks {name}" in failure.text
 
 
 def test_every_unreachable_server_is_named_and_no_password_is(app):

@@ -16,6 +16,7 @@ from adflow.runtime.kafka.topics import (
 )
 from adflow.settings import Settings
 from tests.runtime.clicks import clicks, expect
+from tests.support.servers import own_kafka
 
 
 @pytest.fixture
@@ -51,15 +52,34 @@ def test_each_unsafe_setting_is_named(kind, config, fix):
     assert needed_fix(Settings(_env_file=None), f"adflow-{kind}", config) == fix
 
 
-async def test_a_topic_whose_settings_are_refused_is_made_with_the_vital_ones(app):
+async def test_a_topic_whose_settings_are_refused_lacks_only_those(app):
     settings, name = app.settings(), f"{app.id}-changelog"
     async with connected(settings, new_admin(settings)) as admin:
         with pytest.raises(UserError, match=r"by hand with 3 partition\(s\) and cleanup.policy=unknown"):
             await create_topic(admin, settings, name, 3, {"cleanup.policy": "unknown"}, validate_only=True)
+        taken = {"cleanup.policy": "compact", "max.compaction.lag.ms": "86400000"}
         assert (
-            await ensure_topic(admin, settings, name, 3, {"cleanup.policy": "compact", "segment.ms": 0}) == 3
+            await ensure_topic(admin, settings, name, 3, {"segment.ms": 0, **taken, "segment.bytes": 1}) == 3
         )
-        assert (await topic_configs(admin, [name]))[name]["cleanup.policy"] == "compact"
+        assert (await topic_configs(admin, [name]))[name].items() >= taken.items()
+
+
+@pytest.mark.slow
+def test_a_broker_that_is_down_costs_no_replica(click_app, tmp_path):
+    def replicas():
+        topics = [topic for topic in app.topics.names() if topic.startswith(app.id)]
+        described = app.topics.admin(lambda admin: admin.describe_topics(topics))
+        return {len(partition["replicas"]) for topic in described for partition in topic["partitions"]}
+
+    with own_kafka(tmp_path, nodes=3) as kafka:
+        # Kafka makes its own topics only while all three are up.
+        assert click_app(kafka=kafka.address, partitions=1, tidy=False).worker().stop() == 0
+        kafka.nodes[2].stop()
+        app = click_app(kafka=kafka.address, partitions=1, tidy=False)
+        assert app.worker().stop() == 0
+        assert replicas() == {3}
+        app.run("repartition", 2, replication=1)
+        assert replicas() == {3}
 
 
 async def test_a_log_without_its_head_is_refused(app):

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from aiokafka import TopicPartition, errors
+from aiokafka import errors
 
 from adflow.admin.checks.finding import Finding
 from adflow.admin.checks.topics import check_topics
@@ -13,9 +14,9 @@ from adflow.engine.topology import Topology
 from adflow.errors import UserError
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
-from adflow.runtime.kafka.reader import reading
-from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
-from adflow.runtime.manifest import check_pinned, find_manifest, require_whole
+from adflow.runtime.kafka.topics import describe, internal_topics
+from adflow.runtime.kafka.transactions import Transactions, retrying
+from adflow.runtime.manifest import check_pinned, find_manifest, read_manifest, require_whole
 from adflow.settings import Settings
 
 
@@ -26,7 +27,7 @@ async def check_kafka(topology: Topology) -> AsyncIterator[Finding]:
         yield Finding(
             "ok", "Kafka", f"{brokers} broker(s) at {settings.kafka} over {settings.kafka_security}"
         )
-        yield await _check_transactions(settings)
+        yield await _check_transactions(admin, settings)
         yield await _check_group(admin, settings)
         with suppress(errors.TopicAuthorizationFailedError):  # The topic's own check names the missing right.
             require_whole(settings, await find_manifest(admin, settings))
@@ -48,12 +49,20 @@ async def _reach_brokers(admin: Any) -> int:
     return len(brokers)
 
 
-async def _check_transactions(settings: Settings) -> Finding:
+async def _check_transactions(admin: Any, settings: Settings) -> Finding:
     # The check has its own id, because starting a producer with a worker's id would fence that worker.
-    producer = new_producer(settings, transactional_id=f"{settings.app_id}-check")
+    name, request = f"{settings.app_id}-check", "transactions"
+    producer = new_producer(settings, transactional_id=name)
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_S), connected(settings, producer):
+            request = "DescribeTransactions"
+            await retrying(partial(Transactions(admin).describe, name))
+            request = "DescribeProducers"
+            for broker in patches.brokers(admin):
+                await patches.send_request(admin, patches.DescribeProducers([], {}), broker.nodeId)
             return Finding("ok", "transactions", "allowed")
+    except (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError, NotImplementedError):
+        text = f"this service lacks {request}, which the workers need; use Kafka 3.0 or later"
     except errors.TransactionalIdAuthorizationFailed:
         text = f"refused; grant Write on the transactional ids with the prefix {settings.app_id}-"
     except TimeoutError:
@@ -77,10 +86,7 @@ async def _has_run(admin: Any, settings: Settings) -> bool:
     counts = {name: count for name, count in found.items() if isinstance(count, int)}
     if counts != found:
         return False
-    partition = TopicPartition(topic_name(settings, "settings"), 0)
-    async with reading(settings) as reader:
-        if await reader.offsets([partition], "start") == await reader.offsets([partition], "end"):
-            # `check_pinned` would store our settings in an empty topic, and a check must change nothing.
-            return False
+    if await read_manifest(settings) is None:
+        return False  # `check_pinned` would store our settings, and a check must change nothing.
     await check_pinned(settings, counts)
     return True

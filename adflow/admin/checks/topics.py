@@ -17,6 +17,7 @@ from adflow.runtime.kafka.clients import MAX_BATCH_BYTES
 from adflow.runtime.kafka.patches import TopicFacts, topic_facts
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import (
+    REPLICAS,
     check_log_starts,
     create_topic,
     internal_topics,
@@ -40,7 +41,7 @@ async def check_topics(admin: Any, topology: Topology, brokers: int) -> AsyncIte
         needs.setdefault(source.topic, set()).add("Read")
     for topic in (topic for job in jobs for topic in job.outputs):
         needs.setdefault(topic, set()).add("Write")
-    replicas = settings.replication or min(3, brokers)
+    replicas = settings.replication or min(REPLICAS, brokers)
 
     found = await topic_facts(admin, needs)
     configs = await topic_configs(admin, needs)
@@ -93,6 +94,12 @@ def _check_own(
     shape = f"{facts.partitions} partition(s), {facts.replicas} replica(s)"
     if facts.replicas < replicas:
         return Finding("warning", subject, f"{shape}; reassign it to {replicas}, to outlive a broker's loss")
+    lag_ms = internal_topics(settings)[topic][1].get("max.compaction.lag.ms")
+    if lag_ms and int(config.get("max.compaction.lag.ms", lag_ms)) > lag_ms:
+        text = (
+            f"what `adflow forget` deletes may stay here for over a day; set max.compaction.lag.ms={lag_ms}"
+        )
+        return Finding("warning", subject, text)
     return Finding("ok", subject, shape)
 
 

@@ -34,9 +34,10 @@ _COMPACTED = {
     "max.compaction.lag.ms": DAY_MS,
     **_SMALL_SEGMENTS,
 }
-# A topic is created with only these if the cluster's policy refuses the others.
+# A topic is never created without these. Any other setting is left out if the cluster's policy refuses it.
 _VITAL = ("cleanup.policy", "retention.ms", "retention.bytes")
 _CREATE_WAIT_S = 10
+REPLICAS = 3
 
 
 def topic_name(settings: Settings, kind: str) -> str:
@@ -161,21 +162,38 @@ async def create_topic(
 ) -> None:
     """Raises UserError if Kafka refuses. A topic that exists already is no error."""
     partitions = partitions or settings.partitions
-    replicas = settings.replication or min(3, len((await admin.describe_cluster())["brokers"]))
-    full = {**(config or {}), "min.insync.replicas": 2 if replicas >= 3 else 1}
-    vital = {key: value for key, value in full.items() if key in _VITAL}
+    config, replicas = config or {}, settings.replication or REPLICAS
+    vital = {key: value for key, value in config.items() if key in _VITAL}
 
-    async def attempt(chosen: Mapping[str, Any]) -> tuple[Any, str]:
+    async def attempt(chosen: Mapping[str, Any], is_trial: bool = validate_only) -> tuple[Any, str]:
         topic = NewTopic(name, partitions, replicas, topic_configs={k: str(v) for k, v in chosen.items()})
-        [(_, code, *message)] = (await admin.create_topics([topic], validate_only=validate_only)).topic_errors
+        [(_, code, *message)] = (await admin.create_topics([topic], validate_only=is_trial)).topic_errors
         error = errors.for_code(code)
         return error, (message[0] if message and message[0] else error.message).rstrip(".")
 
-    error, cause = await attempt(full)
-    if error in (errors.PolicyViolationError, errors.InvalidConfigurationError):
-        if not validate_only:
-            log.warning("Creating the topic %s with fewer settings, as Kafka refused some: %s", name, cause)
-        error, cause = await attempt(vital)
+    # Kafka lists only the brokers that are up, but places replicas on the others too. So it is asked for all.
+    while True:
+        wanted = {**config, "min.insync.replicas": 2 if replicas >= REPLICAS else 1}
+        error, cause = await attempt(wanted)
+        if error in (errors.PolicyViolationError, errors.InvalidConfigurationError):
+            taken = dict(vital)
+            for key, value in wanted.items():
+                refusal, why = await attempt(taken | {key: value}, is_trial=True)
+                if refusal not in (errors.PolicyViolationError, errors.InvalidConfigurationError):
+                    taken[key] = value
+                elif key not in vital and not validate_only:
+                    log.warning("Kafka refuses %s=%s for the topic %s: %s", key, value, name, why)
+            error, cause = await attempt(taken)
+        if error is not errors.InvalidReplicationFactorError:
+            break
+        if await _count_brokers(admin) >= replicas:
+            raise UnavailableError(
+                f"the topic {name} needs {replicas} replicas, and a broker is away ({cause}); wait for it, "
+                "or set ADFLOW_REPLICATION if it has gone for good"
+            )
+        if settings.replication or replicas == 1:
+            break
+        replicas -= 1
     if error in (errors.NoError, errors.TopicAlreadyExistsError):
         return
     if error.retriable:
@@ -186,6 +204,15 @@ async def create_topic(
     elif error is errors.TopicAuthorizationFailedError:
         fix = f"grant Create on it, or {fix}"
     raise UserError(f"the topic {name} is missing, and Kafka would not create it ({cause}); {fix}")
+
+
+async def _count_brokers(admin: Any) -> int:
+    """Those that are up, and those that hold a replica of any topic that this user may see."""
+    brokers = {broker["node_id"] for broker in (await admin.describe_cluster())["brokers"]}
+    for topic in await admin.describe_topics():
+        for partition in topic["partitions"]:
+            brokers.update(partition["replicas"])
+    return len(brokers)
 
 
 def _spell(config: Mapping[str, Any]) -> str:
