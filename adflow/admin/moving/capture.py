@@ -42,6 +42,17 @@ class _Headers:
         else:
             self.producers[partition][batch.base_offset] = batch.producer_id
 
+    def count_fences(self, partition: TopicPartition, span: range) -> int:
+        """Redpanda spends an offset that it never serves just before the first batch of each transaction."""
+        markers, batches = self.markers[partition], self.producers[partition]
+        fences = 0
+        for offset in (span.start, *(marker + 1 for marker in markers)):
+            # No batch covers this offset, and one begins right behind it.
+            fences += (
+                offset in span and offset not in markers and offset not in batches and offset + 1 in batches
+            )
+        return fences
+
 
 async def capture(app: App, snapshot: Snapshot) -> None:
     await check_log_starts(app.settings, range(app.settings.partitions))
@@ -80,6 +91,8 @@ async def _read_to_cut(app: App, snapshot: Snapshot, reached: Offsets, cut: Cut)
     async with _watching(app) as (reader, headers):
         records = await _read_logs(reader, snapshot, reached, {p: span.stop for p, span in spans.items()})
     markers = sum(offset in span for p, span in spans.items() for offset in headers.markers[p])
+    if ((await app.admin.describe_cluster()).get("cluster_id") or "").startswith("redpanda."):
+        markers += sum(headers.count_fences(partition, span) for partition, span in spans.items())
     return records + markers == sum(map(len, spans.values()))
 
 
