@@ -1,18 +1,23 @@
-"""`adflow days close`: make days final ahead of their deadline."""
+"""`adflow days`: make days final ahead of their deadline, or allow earlier deadlines."""
+
+import asyncio
+from contextlib import closing
 
 import click
 
+from adflow.admin import calendar
 from adflow.cli.client import Client, connect
 from adflow.cli.listing import json_flag
 from adflow.cli.render import print_json, show
 from adflow.engine.queries.parameters import read_day
 from adflow.errors import UserError
 from adflow.registry import JOBS
+from adflow.settings import load_settings
 
 
 @click.group()
 def days() -> None:
-    """Make days final ahead of their deadline."""
+    """Make days final ahead of their deadline, or allow earlier deadlines."""
 
 
 @days.command()
@@ -38,8 +43,31 @@ def close(
         print_json(answer)
     elif final := [each["job"] for each in answer["closed"]["jobs"] if each["final"]]:
         show(f"Every day through {through} is final for: {', '.join(final)}.")
-    if closing := [each["job"] for each in answer["closed"]["jobs"] if not each["final"]]:
+    if unfinished := [each["job"] for each in answer["closed"]["jobs"] if not each["final"]]:
         raise UserError(
-            f"still closing: {', '.join(closing)}. It goes on by itself once the input is read; "
+            f"still closing: {', '.join(unfinished)}. It goes on by itself once the input is read; "
             "`adflow status` names what holds a job up, and running this again is harmless"
         )
+
+
+@days.command()
+@click.option("--keep-days", metavar="N", type=float, help="The new ADFLOW_KEEP_DAYS.")
+@click.option("--history-days", metavar="N", type=float, help="The new ADFLOW_HISTORY_DAYS.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def shorten(yes: bool, **options: float | None) -> None:
+    """Let the workers start with a lower ADFLOW_KEEP_DAYS or ADFLOW_HISTORY_DAYS. Needs their settings."""
+    values = {name: value for name, value in options.items() if value is not None}
+    if not values:
+        raise click.UsageError("give --keep-days or --history-days")
+
+    def confirm(effects: list[str]) -> None:
+        for line in effects:
+            show(line)
+        if not (yes or click.confirm("Allow it?", err=True)):
+            raise UserError("nothing was changed")
+
+    # With asyncio.run, Ctrl-C would not interrupt the question.
+    with closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(calendar.shorten(load_settings(**values), values, confirm))
+    variables = " and ".join(f"ADFLOW_{name.upper()}={value}" for name, value in values.items())
+    show(f"It takes hold once the workers run with {variables}.")

@@ -3,26 +3,35 @@
 import asyncio
 import logging
 import random
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import click
 import orjson
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import DefaultPartitioner
 
+from adflow.admin.calendar import CalendarReader, following_calendar
 from adflow.cli.file_options import FORMATS_HELP, file_options, files_argument, layout_options
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, show, warn
+from adflow.engine.days.dates import day_of, group_by_day, name_days
 from adflow.engine.job import Source
+from adflow.engine.rejects import Reject
 from adflow.errors import UserError
 from adflow.formats.further import as_fed
 from adflow.formats.schema import Chunk, Row
 from adflow.registry import JOBS, declared
 from adflow.runtime.failures import explain
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
-from adflow.runtime.kafka.topics import ensure_topic
+from adflow.runtime.kafka.patches import topic_facts
+from adflow.runtime.kafka.topics import ensure_topic, topic_name
+from adflow.runtime.manifest import find_manifest
 from adflow.settings import Settings, load_settings
 
 # aiokafka retries a dead broker for ever.
@@ -34,7 +43,7 @@ def feed() -> None:
     """Send files to a job's Kafka topic.
 
     Feeding a file twice counts it twice, unless it holds clicks whose id is mapped. So try a new layout with
-    `adflow report` first.
+    `adflow report` first. Records of a day that is final are not sent, and the command then exits with 1.
     """
     # aiokafka logs each retry as an error, many a second; the command says what failed, once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
@@ -62,8 +71,8 @@ def _add_command(job: str, name: str, default: Source) -> None:
     ) -> None:
         settings = load_settings(**overrides)
         source = _sources(job, settings)[name]
-        sender = _Sender(settings, source)
         with Reading(settings, encoding, rejects) as reading:
+            sender = _Sender(settings, job, source, reading)
             try:
                 asyncio.run(sender.send(reading.chunks(files, source.schema)))
             except KeyboardInterrupt:
@@ -71,7 +80,7 @@ def _add_command(job: str, name: str, default: Source) -> None:
             except (UserError, KafkaError, TimeoutError) as error:
                 raise UserError(explain(error) + sender.how_far()) from None
         reading.check()
-        if sender.rejected:
+        if sender.rejected and sender.sent:
             warn("Feed corrected records by themselves: feeding a whole file again counts the rest twice.")
         if as_json:
             counts = {"sent": sender.sent, "rejected": sender.rejected, "skipped": reading.skipped}
@@ -79,6 +88,7 @@ def _add_command(job: str, name: str, default: Source) -> None:
         else:
             skipped = f", {reading.skipped:,} skipped" if reading.skipped else ""
             show(f"Sent {sender.sent:,} {name} to {sender.topic}; {sender.rejected:,} rejected{skipped}.")
+        sender.check()
 
 
 for _job in JOBS:
@@ -87,7 +97,7 @@ for _job in JOBS:
 
 
 class _Sender:
-    def __init__(self, settings: Settings, source: Source) -> None:
+    def __init__(self, settings: Settings, job: str, source: Source, reading: Reading) -> None:
         self.topic = source.topic
         self.sent = self.rejected = 0
         self._settings = settings
@@ -96,12 +106,26 @@ class _Sender:
         self._is_keyed = source.time_field is None
         self._sent_through = ""
         self._unconfirmed = 0
+        self._job = job
+        self._reading = reading
+        self._time_index = self._names.index(source.time_field) if source.time_field else 0
+        # The app's own zone and calendar, if a worker has run and the records have days.
+        self._zone = settings.zone
+        self._calendar: CalendarReader | None = None
+        # The records that were kept back, by final day, and the days that closed during a send.
+        self._late: Counter[str] = Counter()
+        self._just_closed: set[str] = set()
 
     async def send(self, chunks: Iterable[Chunk]) -> None:
         settings = self._settings
-        async with connected(settings, new_admin(settings)) as admin:
-            partitions = await ensure_topic(admin, settings, self.topic)
-        async with connected(settings, new_producer(settings, compression_type="lz4")) as producer:
+        async with AsyncExitStack() as stack:
+            async with connected(settings, new_admin(settings)) as admin:
+                partitions = await ensure_topic(admin, settings, self.topic)
+                if not self._is_keyed and await self._find_app(admin):
+                    self._calendar = await stack.enter_async_context(following_calendar(settings))
+            producer = await stack.enter_async_context(
+                connected(settings, new_producer(settings, compression_type="lz4"))
+            )
             await producer.partitions_for(self.topic)
             # Reading may block, so each chunk is confirmed before the next is read.
             for chunk in chunks:
@@ -112,15 +136,81 @@ class _Sender:
                     # Ctrl-C waits for it too, so that the command can say exactly where it stopped.
                     await sending
 
+    async def _find_app(self, admin: Any) -> bool:
+        """Whether the app has a calendar that this user may read."""
+        settings = self._settings
+        topics = [topic_name(settings, kind) for kind in ("settings", "changelog")]
+        facts = (await topic_facts(admin, topics)).values()
+        if not all("Read" in each.rights for each in facts):
+            warn(
+                f"Cannot tell which days are final, as this user may not read {' and '.join(topics)}. "
+                "The workers reject records of those days as late; `adflow rejects` shows them."
+            )
+            return False
+        manifest = await find_manifest(admin, settings)
+        if manifest is None or manifest.get("restoring"):
+            return False
+        self._zone = ZoneInfo(manifest["timezone"])
+        return True
+
+    async def _closed_among(self, rows: list[Row]) -> set[str]:
+        if not self._calendar:
+            return set()
+        today = day_of(int(time.time() * 1000), self._zone)
+        # Today is never final, so feeding it needs no reading of the changelog.
+        past = [day for day in group_by_day(rows, self._time_index, self._zone) if day < today]
+        if not past:
+            return set()
+        calendar = await self._calendar.read()
+        return {day for day in past if calendar.is_closed(self._job, day)}
+
+    async def _rows_of_open_days(self, chunk: Chunk) -> list[Row]:
+        """The others are rejected, as the workers would reject them."""
+        if not (closed := await self._closed_among(chunk.rows)):
+            return chunk.rows
+        rows, rejects = [], []
+        for index, row in zip(chunk.accepted, chunk.rows, strict=True):
+            if (day := day_of(row[self._time_index], self._zone)) in closed:
+                self._late[day] += 1
+                rejects.append(
+                    Reject(
+                        chunk.source,
+                        None,
+                        chunk.offsets[index],
+                        chunk.values[index],
+                        "late",
+                        f"{day} is final",
+                    )
+                )
+            else:
+                rows.append(row)
+        self._reading.write_rejects(rejects)
+        self.rejected += len(rejects)
+        return rows
+
     async def _send_chunk(self, producer: Any, chunk: Chunk, partitions: int) -> None:
-        self._unconfirmed = len(chunk.rows)
+        rows = await self._rows_of_open_days(chunk)
+        self._unconfirmed = len(rows)
         async with asyncio.timeout(_CHUNK_TIMEOUT_S):
-            parts = enumerate(self._spread(chunk.rows, partitions))
-            await asyncio.gather(*(self._send_part(producer, index, rows) for index, rows in parts))
+            parts = enumerate(self._spread(rows, partitions))
+            await asyncio.gather(*(self._send_part(producer, index, part) for index, part in parts))
         self._unconfirmed = 0
-        self.sent += len(chunk.rows)
+        self.sent += len(rows)
         self.rejected += len(chunk.rejects)
         self._sent_through = f"line {chunk.offsets[-1]} of {chunk.source}"
+        self._just_closed |= await self._closed_among(rows)
+
+    def check(self) -> None:
+        """Raises UserError if a record is not counted, or may not be, because its day is final."""
+        problems = []
+        if self._late:
+            days = name_days(sorted(self._late))
+            problems.append(f"{self._late.total():,} record(s) were not sent, as their day is final: {days}")
+        if self._just_closed:
+            days = name_days(sorted(self._just_closed))
+            problems.append(f"{days} closed meanwhile, so records sent may be late; see `adflow rejects`")
+        if problems:
+            raise UserError("; ".join(problems))
 
     def how_far(self) -> str:
         """What a person has to know before feeding again, since a record sent twice counts twice."""

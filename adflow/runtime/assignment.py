@@ -15,6 +15,7 @@ from adflow.engine.state.migrations import migrate_page
 from adflow.engine.state.shard import Shard
 from adflow.engine.topology import Topology
 from adflow.runtime.availability import Availability
+from adflow.runtime.clock import Clock
 from adflow.runtime.commit import Committer
 from adflow.runtime.copies import Copies
 from adflow.runtime.fencing import writing
@@ -101,7 +102,8 @@ class ActiveAssignment:
                 context, shards, repartition, inputs, committer, worker.run_batch, status, worker.round_size
             )
             true_ends = await enter(reading(settings, isolation_level="read_uncommitted"))
-            monitor = Monitor(poll_loop, membership, admin, true_ends, status)
+            clock = Clock(settings, admin, indexes[0], status)
+            monitor = Monitor(poll_loop, membership, admin, true_ends, clock, status)
             self.context = context
             try:
                 services = (service(context) for service in worker.services)

@@ -31,6 +31,8 @@ class Availability:
         sources = [stage.source for job in jobs for stage in job.stages if stage.source]
         self._event_topics = {source.topic for source in sources if source.time_field}
         self._told: dict[str, tuple[str, float]] = {}
+        # After a restore under another name: by output topic, the app that was writing there.
+        self.borrowed: dict[str, str] = {}
 
     def refuse(self, topic: str, cause: str | None = None) -> None:
         """Pause the jobs that use a topic for half a minute. The default cause is a missing ACL."""
@@ -64,6 +66,13 @@ class Availability:
         cause, retry_at = self._refused.get(topic, ("", 0.0))
         if time.monotonic() < retry_at:
             raise UserError(cause)
+        if other := self.borrowed.get(topic):
+            changelog = f"{other}-changelog"
+            if (await describe(admin, [changelog]))[changelog] != "missing":
+                raise UserError(
+                    f"the topic {topic} is written by the app {other}, of which this one is a copy; "
+                    "give this app another, or reset that one"
+                )
         if isinstance(known, int):
             return known
         return await ensure_topic(admin, self._settings, topic, config=self._configs.get(topic))

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from aiokafka import TopicPartition, errors
 
@@ -29,6 +30,15 @@ ROUND_BYTES = MAX_TAKE_BYTES
 _LEADER_WAIT_S = 15
 # For this long, `status` says that a partition lost its tail or that its topic was created again.
 _NOTICE_MS = 7 * DAY_MS
+
+
+async def first_offsets(
+    reader: Reader, partitions: list[TopicPartition], start: str, zone: ZoneInfo
+) -> dict[TopicPartition, int]:
+    """Where reading begins, for a value of ADFLOW_START_FROM."""
+    if start in ("earliest", "latest"):
+        return await reader.offsets(partitions, "start" if start == "earliest" else "end")
+    return await reader.offsets(partitions, max(0, parse_time(start, zone)))
 
 
 class Inputs:
@@ -116,6 +126,13 @@ class Inputs:
         intact = await self._check_logs(positions)
         return {p: positions[p] for p in intact if not self._decoders[p.topic].is_waiting}
 
+    async def whole_topics(self) -> list[str]:
+        """The topics of which it knows every partition. One that has grown is opened again."""
+        counts = await describe(self._admin, self.topics) if self.topics else {}
+        whole = [topic for topic, count in self.topics.items() if counts.get(topic) == count]
+        self._must_reopen |= len(whole) < len(self.topics)
+        return whole
+
     def _new_fetched(self, partition: TopicPartition) -> Fetched:
         return Fetched(self._decoders[partition.topic].source)
 
@@ -155,7 +172,10 @@ class Inputs:
                 if shard.rows(POSITIONS).get(key) is None:
                     shard.rows(POSITIONS).put(key, {})
                     new = [p for p in stored if p.topic == topic and stored[p].shard is shard]
-                    for partition, offset in (await self._start_from(new)).items():
+                    firsts = await first_offsets(
+                        self.reader, new, self.settings.start_from, self.settings.zone
+                    )
+                    for partition, offset in firsts.items():
                         stored[partition].begin_at(offset)
                         # The log may have grown to this offset since it was compared.
                         logs[partition] = LogComparison(logs[partition].current, shared_end=offset)
@@ -176,12 +196,6 @@ class Inputs:
                 topic, number = min(stored.keys() - logs.keys())
                 raise UnavailableError(f"{topic} partition {number} has no leader")
             await asyncio.sleep(0.1)
-
-    async def _start_from(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
-        start_from = self.settings.start_from
-        if start_from in ("earliest", "latest"):
-            return await self.reader.offsets(partitions, "start" if start_from == "earliest" else "end")
-        return await self.reader.offsets(partitions, max(0, parse_time(start_from, self.settings.zone)))
 
     def _show_notices(self) -> None:
         for (topic, number), stored in self._stored.items():

@@ -6,6 +6,10 @@ with that epoch counts. Release 1 reads only the first record, so raising the fo
 
 A restore or a repartition appends a manifest with a new epoch, which names the one that it `replaces`.
 While it says `restoring`, the topics are incomplete. If it says `spare`, the state is in the spare topics.
+
+`retention` has the keep_days and history_days in force, and `shortened` the lower ones that an operator has
+allowed. A reset may leave a last record, which says `is_reset` and is no app's manifest. Its `cleared` tells
+a restore what the app had closed, and tells a new app which rejects are not its own.
 """
 
 import uuid
@@ -19,7 +23,7 @@ from aiokafka.admin import RecordsToDelete
 from adflow.engine.state.migrations import FORMAT
 from adflow.errors import UnavailableError, UserError
 from adflow.runtime.follow import read_range
-from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_producer
+from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import STATE_KINDS, describe, topic_name
 from adflow.settings import Settings
@@ -43,6 +47,12 @@ def _pinned(settings: Settings) -> dict[str, Any]:
 
 async def read_manifest(settings: Settings) -> Manifest | None:
     """None if no worker has stored one. The topic must exist. Raises UserError if the format is newer."""
+    newest = await last_record(settings)
+    return None if newest is None or newest.get("is_reset") else newest
+
+
+async def last_record(settings: Settings) -> Manifest | None:
+    """As `read_manifest`, but it may be what a reset has left."""
     return _newest(settings, await _read_records(settings))
 
 
@@ -73,9 +83,15 @@ def changed_settings(settings: Settings, stored: Manifest) -> Iterator[tuple[str
 
 async def check_pinned(settings: Settings, partition_counts: Mapping[str, int]) -> str:
     """Store the manifest of a new app, refuse settings that differ from it, and return the app's epoch."""
-    while (stored := await read_manifest(settings)) is None:
-        await _append(settings, {"format": FORMAT_VERSION, "epoch": uuid.uuid4().hex, **_pinned(settings)})
+    while (stored := await last_record(settings)) is None or stored.get("is_reset"):
+        manifest = {"format": FORMAT_VERSION, "epoch": uuid.uuid4().hex, **_pinned(settings)}
+        if stored:
+            count = partition_counts[topic_name(settings, "rejects")]
+            await _drop_rejects(settings, stored["cleared"]["reject_ends"][:count])
+            manifest["replaces"] = stored["epoch"]
+        await append_manifest(settings, manifest)
     require_whole(settings, stored)
+    _require_retention(settings, stored)
     for variable, value, pinned in changed_settings(settings, stored):
         other = f"run `adflow repartition {value}`" if variable == "ADFLOW_PARTITIONS" else _START_AGAIN
         raise UserError(
@@ -93,6 +109,41 @@ async def check_pinned(settings: Settings, partition_counts: Mapping[str, int]) 
     return str(stored["epoch"])
 
 
+async def _drop_rejects(settings: Settings, ends: list[int]) -> None:
+    """A new app reads its input afresh, so replaying an earlier app's reject would count it twice."""
+    partitions = [TopicPartition(topic_name(settings, "rejects"), number) for number in range(len(ends))]
+    async with connected(settings, new_admin(settings)) as admin, reading(settings) as reader:
+        # The topic is shorter if it was deleted by hand, and made again.
+        now = await reader.offsets(partitions, "end")
+        await admin.delete_records(
+            {p: RecordsToDelete(min(end, ends[p.partition])) for p, end in now.items()}
+        )
+
+
+def _require_retention(settings: Settings, stored: Manifest) -> None:
+    for name, days in stored.get("retention", {}).items():
+        value = getattr(settings, name)
+        if value < min(days, stored.get("shortened", {}).get(name, days)):
+            raise UserError(
+                f"ADFLOW_{name.upper()} is {value:.12g}, but the app {settings.app_id} runs with "
+                f"{days:.12g}, and a lower value ends days for good; set it back, or first run "
+                f"`adflow days shorten --{name.replace('_', '-')} {repr(value).removesuffix('.0')}`"
+            )
+
+
+async def claim_retention(settings: Settings) -> None:
+    """Store this worker's keep_days and history_days, or refuse them. Call it before it runs the calendar."""
+    if stored := await read_manifest(settings):
+        _require_retention(settings, stored)
+        retention = {"keep_days": settings.keep_days, "history_days": settings.history_days}
+        if stored.get("retention") != retention:
+            # Leave to lower a value is used up once the value has fallen that far.
+            unused = {
+                name: days for name, days in stored.get("shortened", {}).items() if days < retention[name]
+            }
+            await append_manifest(settings, stored | {"retention": retention, "shortened": unused})
+
+
 async def claim_format(settings: Settings, admin: Any, epoch: str) -> None:
     """Raise the manifest to this release's format, so that older workers refuse to start.
 
@@ -106,7 +157,8 @@ async def claim_format(settings: Settings, admin: Any, epoch: str) -> None:
         raise UnavailableError(_REPLACED)
     if next(iter(records.values()))["format"] == FORMAT_VERSION:
         return
-    await trim_manifests(settings, admin, await _append(settings, stored | {"format": FORMAT_VERSION}))
+    offset = await append_manifest(settings, stored | {"format": FORMAT_VERSION})
+    await trim_manifests(settings, admin, offset)
 
 
 async def trim_manifests(settings: Settings, admin: Any, offset: int) -> None:
@@ -152,7 +204,7 @@ async def _read_records(settings: Settings) -> dict[int, Manifest]:
     raise UserError(f"the topic {partition.topic} is not adflow's; check ADFLOW_APP_ID")
 
 
-async def _append(settings: Settings, manifest: Manifest) -> int:
+async def append_manifest(settings: Settings, manifest: Manifest) -> int:
     async with connected(settings, new_producer(settings)) as producer:
         sent = await producer.send_and_wait(_partition(settings).topic, orjson.dumps(manifest), partition=0)
     return int(sent.offset)

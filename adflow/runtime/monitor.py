@@ -12,13 +12,14 @@ from typing import Any
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import RecordsToDelete
 
-from adflow.runtime.fencing import transactional_id_of
+from adflow.engine.days.closer import CLOCK
+from adflow.runtime.clock import Clock
 from adflow.runtime.inputs import Inputs
 from adflow.runtime.kafka.reader import Reader
-from adflow.runtime.kafka.transactions import Transactions
 from adflow.runtime.membership import Membership
 from adflow.runtime.poll_loop import PollLoop
 from adflow.runtime.status import WorkerStatus
+from adflow.runtime.tasks import run_beside
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +29,17 @@ _TRIM_S = 30
 _STALL_S = 10
 # A producer with long transactions stalls its topic again and again, so the log says so only this often.
 _STALL_LOG_S = 600
-_CLOCK_CHECK_S = 60
-# This is far above the length of any transaction, whose start gives the brokers' time.
-_CLOCK_SKEW_MINUTES = 20
 
 
 class Monitor:
     def __init__(
-        self, poll_loop: PollLoop, membership: Membership, admin: Any, reader: Reader, status: WorkerStatus
+        self,
+        poll_loop: PollLoop,
+        membership: Membership,
+        admin: Any,
+        reader: Reader,
+        clock: Clock,
+        status: WorkerStatus,
     ) -> None:
         self._poll_loop = poll_loop
         self._membership = membership
@@ -43,6 +47,7 @@ class Monitor:
         # This reader fetches nothing, so its questions never queue behind a long poll. It must be
         # read_uncommitted: any other is told that a partition ends where its oldest open transaction begins.
         self._reader = reader
+        self._clock = clock
         self._status = status
         # By source stage, and for the shuffle topic: a time, and the end offsets as asked after it.
         self._goals: dict[str, tuple[int, dict[TopicPartition, int]]] = {}
@@ -50,20 +55,20 @@ class Monitor:
         # By partition: the offset where an open transaction holds it, and since when.
         self._stalls: dict[TopicPartition, tuple[int, float]] = {}
         self._stall_logged_at: dict[str, float] = {}
-        self._check_clock_at = 0.0
-        self._rounds_seen = status.rounds
         self._published: dict[TopicPartition, int] = {}
         self._trimmed: dict[TopicPartition, int] = {}
         self._may_trim = True
 
     async def run(self) -> None:
-        """Raises when Kafka does not answer in time."""
+        """Raises when Kafka does not answer in time, or when the clock jumps."""
+        await run_beside(self._tick(), self._clock.run())
+
+    async def _tick(self) -> None:
         trim_at = time.monotonic() + _TRIM_S
         while True:
             await asyncio.sleep(_TICK_S if self._poll_loop.committed else 0.05)
             if self._poll_loop.committed:
                 await self._measure()
-                await self._check_clock()
                 await self.publish_positions()
             if self._may_trim and time.monotonic() > trim_at:
                 await self._trim()
@@ -82,8 +87,9 @@ class Monitor:
         return dict(reversed(pairs))
 
     async def _measure(self) -> None:
-        asked_ms = int(time.time() * 1000)
-        poll_loop = self._poll_loop
+        asked_ms, poll_loop = self._clock.now_ms(), self._poll_loop
+        for shard in poll_loop.shards.values():
+            shard.caught_up_ms[CLOCK] = asked_ms if self._clock.agrees else 0
         ends = await self._reader.offsets(self._positions(), "end")
         self._status.saw_kafka()
         lag: Counter[str] = Counter()
@@ -109,7 +115,7 @@ class Monitor:
         committed = self._poll_loop.committed[inputs.reader]
         trusted = await inputs.trusted_positions()
         positions = {p: min(offset, committed[p]) for p, offset in trusted.items() if p in committed}
-        for topic in inputs.topics:
+        for topic in await inputs.whole_topics():
             stage, partitions = inputs.stage_of[topic], {p for p in inputs.partitions if p.topic == topic}
             if not partitions <= ends.keys():
                 continue  # The consumer has just taken on more partitions.
@@ -163,28 +169,6 @@ class Monitor:
             if now - self._stall_logged_at.get(topic, -math.inf) > _STALL_LOG_S:
                 self._stall_logged_at[topic] = now
                 log.warning("%s", warning)
-
-    async def _check_clock(self) -> None:
-        """Just after a commit, compare the clock with the time that Kafka noted for that transaction."""
-        has_committed, self._rounds_seen = self._status.rounds > self._rounds_seen, self._status.rounds
-        if not (has_committed and self._poll_loop.inputs) or time.monotonic() < self._check_clock_at:
-            return
-        self._check_clock_at = time.monotonic() + _CLOCK_CHECK_S
-        name = transactional_id_of(self._poll_loop.inputs[0].settings, min(self._poll_loop.shards))
-        try:
-            producer = await Transactions(self._admin).describe(name)
-        except (errors.KafkaError, NotImplementedError):
-            return
-        if producer is None or producer.start_ms <= 0:
-            return
-        minutes = (time.time() * 1000 - producer.start_ms) / 60_000
-        side, effect = (
-            ("ahead of", "Days close and expire too early, and their records are then rejected as late")
-            if minutes > 0
-            else ("behind", "Days close too late, and new records may be rejected as too_far_ahead")
-        )
-        warning = f"This machine's clock is {abs(minutes) / 60:.1f} hours {side} Kafka's. {effect}."
-        self._status.warn("clock", warning if abs(minutes) > _CLOCK_SKEW_MINUTES else None)
 
     async def _trim(self) -> None:
         positions = self._poll_loop.committed.get(self._poll_loop.repartition.reader, {})

@@ -12,7 +12,7 @@ from adflow.runtime.assignment import ActiveAssignment, WorkerContext
 from adflow.runtime.assignor import Assignor
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
 from adflow.runtime.kafka.topics import check_log_starts, ensure_internal_topics, topic_name
-from adflow.runtime.manifest import check_pinned, claim_format, find_manifest, require_whole
+from adflow.runtime.manifest import check_pinned, claim_format, claim_retention, find_manifest, require_whole
 from adflow.runtime.membership import Assignment, Membership
 from adflow.runtime.plan import Plan
 from adflow.runtime.repartition import encode_record
@@ -48,10 +48,10 @@ class GroupSession:
             connected(settings, new_producer(settings)) as self._producer,
         ):
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-                require_whole(settings, await find_manifest(self._admin, settings))
-                self._epoch = await check_pinned(
-                    settings, await ensure_internal_topics(self._admin, settings)
-                )
+                require_whole(settings, manifest := await find_manifest(self._admin, settings))
+                counts = await ensure_internal_topics(self._admin, settings)
+                self._epoch = await check_pinned(settings, counts)
+            self._worker.availability.borrowed = (manifest or {}).get("borrowed", {})
             self._worker.directory.wipe_replaced(self._epoch)
             self._worker.copies.survey(self._epoch)
             self._worker.status.phase = "rebalancing"
@@ -98,6 +98,8 @@ class GroupSession:
             # These are checked at every assignment, because they can change while a worker runs.
             await check_log_starts(self._settings, shards)
             await claim_format(self._settings, self._admin, self._epoch)
+        if 0 in active.assignment.shards:
+            await claim_retention(self._settings)
         await run_beside(
             active.run(self._membership, self._admin, self._epoch), self._limit_waits(active.assignment.plan)
         )

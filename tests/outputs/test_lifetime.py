@@ -36,6 +36,7 @@ async def test_redis_lets_an_expired_day_go_and_mysql_keeps_it(make_app):
     kept = in_mysql(app)
     worker.stop()
     worker.env["ADFLOW_HISTORY_DAYS"] = str(A_MOMENT)
+    app.run("days", "shorten", "--history-days", A_MOMENT, "--yes")
     worker.start()
     until_equal(lambda: in_redis(app), {})
     assert all(check.passed for check in await resync(app.settings(), print))

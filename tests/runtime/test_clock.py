@@ -1,4 +1,4 @@
-"""Days close by a worker's clock, so it warns when that is far from the brokers'."""
+"""A worker names a clock that is far from the brokers'."""
 
 import sys
 

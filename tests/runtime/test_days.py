@@ -36,6 +36,7 @@ def test_a_day_takes_what_came_during_an_outage_then_closes_and_expires_for_good
     # The deadline passes while no worker runs, with more than one round's worth waiting in Kafka.
     app.send_lines("click", clicks(150_000, user="bot", time_ms=OLD_MS) + clicks(4, time_ms=OLD_MS))
     worker.env["ADFLOW_KEEP_DAYS"] = str((time.time() * 1000 - since_ms) / DAY_MS)
+    app.run("days", "shorten", "--keep-days", worker.env["ADFLOW_KEEP_DAYS"], "--yes")
     worker.start()
     until_equal(lambda: table(worker, "calendar")["clicks", old]["step"], "final")
     expect(worker, 9, invalid=150_000)
@@ -50,6 +51,7 @@ def test_a_day_takes_what_came_during_an_outage_then_closes_and_expires_for_good
 
     shutil.rmtree(worker.datadir)
     worker.env["ADFLOW_HISTORY_DAYS"] = worker.env["ADFLOW_KEEP_DAYS"]
+    app.run("days", "shorten", "--history-days", worker.env["ADFLOW_KEEP_DAYS"], "--yes")
     worker.start()
     until_equal(lambda: top(old), None)
     until_equal(lambda: (days_in("user_ads"), days_in("counts")), ({today}, {today}))

@@ -5,7 +5,7 @@ from typing import Any
 
 from adflow.engine.batch import Batch
 from adflow.engine.channel import STEP_DONE, close_commands
-from adflow.engine.days.closer import THROUGH
+from adflow.engine.days.closer import CLOCK, RETRY_MS, THROUGH
 from adflow.engine.days.day_state import cut_off, day_states, set_day_state
 from adflow.engine.job import Stage
 from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
@@ -17,8 +17,6 @@ CLOSE_COMMANDS = Table(
     "A close command that a stage has not finished.",
     sharded_by=Spread.LOCAL,
 )
-
-_RETRY_MS = 500
 
 
 def run_close_commands(stage: Stage, batch: Batch) -> None:
@@ -34,7 +32,7 @@ def run_close_commands(stage: Stage, batch: Batch) -> None:
         # A paused job's own topics cannot be written to.
         is_paused = stage.archive and batch.job in batch.shard.paused_jobs and command["action"] == "close"
         if is_paused or not _begin(stage, batch, day, command):
-            batch.wake_at(batch.now_ms + _RETRY_MS)
+            batch.wake_at(batch.now_ms + RETRY_MS)
             continue
         if not batch.shard.may_sweep:
             continue
@@ -49,11 +47,10 @@ def run_close_commands(stage: Stage, batch: Batch) -> None:
 
 def _begin(stage: Stage, batch: Batch, day: str, command: dict[str, Any]) -> bool:
     """Do what the command asks, apart from deleting rows. Gives False if the command must wait."""
-    is_drained = stage.source is None or batch.shard.caught_up_ms[stage.name] >= command["deadline_ms"]
     if command["action"] == "drain":
-        return is_drained
+        return _is_drained(stage, batch, day, command)
     if command["action"] == "cut off":
-        if not is_drained:
+        if not _is_drained(stage, batch, day, command):
             return False
         cut_off(batch, day.removeprefix(THROUGH))
     elif command["action"] == "expire":
@@ -64,6 +61,19 @@ def _begin(stage: Stage, batch: Batch, day: str, command: dict[str, Any]) -> boo
         set_day_state(batch, day, "closed")
         if stage.on_close:
             stage.on_close(batch, day)
+    return True
+
+
+def _is_drained(stage: Stage, batch: Batch, day: str, command: dict[str, Any]) -> bool:
+    """Whether the stage has read all that was in Kafka at the deadline."""
+    if stage.source is None:
+        return True
+    # The deadline is by another worker's clock. If that is slow, the command's arrival is the safer time.
+    name, caught_up_ms = f"arrival of {day}", batch.shard.caught_up_ms
+    deadline_ms = max(command["deadline_ms"], batch.remember(name, lambda: batch.now_ms))
+    if min(caught_up_ms[stage.name], caught_up_ms[CLOCK]) < deadline_ms:
+        return False
+    batch.forget(name)
     return True
 
 

@@ -35,6 +35,9 @@ CLOSED_THROUGH = Table(
 )
 # A close command has this before its day when it is about every day through that one.
 THROUGH = "through "
+# Under this name, a shard's `caught_up_ms` has the last time at which its worker's clock agreed with Kafka's.
+CLOCK = "calendar"
+RETRY_MS = 500
 
 
 class _Step(NamedTuple):
@@ -122,8 +125,8 @@ def _advance(batch: Batch, job: Job, day: str, entry: dict[str, Any]) -> dict[st
     reached = {}
     for name in names[names.index(entry["step"]) + 1 :]:
         not_before_ms, stages = steps[name]
-        if batch.now_ms < not_before_ms:
-            batch.wake_at(not_before_ms)
+        if batch.shard.caught_up_ms[CLOCK] < not_before_ms:
+            batch.wake_at(not_before_ms if batch.now_ms < not_before_ms else batch.now_ms + RETRY_MS)
             break
         reached = {"step": name, "waiting": len(stages) * batch.settings.partitions}
         for stage in stages:
