@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -66,7 +66,7 @@ class App:
             raise error(self.settings.app_id)
         return len(group["members"])
 
-    async def read(self, starts: Offsets, ends: Offsets) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
+    async def read(self, starts: Offsets, ends: Offsets) -> AsyncGenerator[tuple[TopicPartition, list[Any]]]:
         """The committed records from each start up to its end."""
         if any(start < ends[partition] for partition, start in starts.items()):
             async with reading(self.settings) as reader:

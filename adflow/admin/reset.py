@@ -2,24 +2,31 @@
 
 import asyncio
 import shutil
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import orjson
 from aiokafka import errors
 
 from adflow.admin.app import App, open_app
-from adflow.admin.replica import Days, open_replica
+from adflow.admin.calendar import EXPIRED, Calendar, read_calendar
+from adflow.engine.access.tokens import TOKENS
+from adflow.engine.days.dates import name_days
 from adflow.engine.state.store import RocksStore
 from adflow.errors import UnavailableError, UserError
 from adflow.outputs.output import Output
 from adflow.outputs.ownership import Ownership
 from adflow.outputs.registry import OUTPUTS
+from adflow.registry import JOBS
 from adflow.runtime.epochs import succeeds
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
+from adflow.runtime.manifest import FORMAT_VERSION, Manifest, append_manifest, last_record, trim_manifests
 from adflow.runtime.state_directory import Checkpoint
 from adflow.settings import Settings
 
@@ -56,10 +63,12 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
         app = await stack.enter_async_context(open_app(settings, older_format=True))
         await require_stopped(app)
         plan = Plan(app)
-        days = await _days(app)
+        calendar = await stored_calendar(app)
         for kind in OUTPUTS:
             if kind.is_on(settings):
-                await _plan_output(plan, await stack.enter_async_context(kind.connect(app.settings)), days)
+                await _plan_output(
+                    plan, await stack.enter_async_context(kind.connect(app.settings)), calendar
+                )
             else:
                 plan.notes.append(f"{kind.name} is left alone, as {kind.variable()} is not set.")
         if app.epoch:
@@ -69,22 +78,83 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
             plan.add(
                 "Consumer group", [settings.app_id], partial(patches.delete_group, app.admin, settings.app_id)
             )
-            usual, spare = (internal_topics(settings.with_spare_topics(each)) for each in (False, True))
-            topics = [topic for topic in usual | spare if await app.partitions(topic)]
-            plan.add("Kafka topics", topics, partial(_delete_own_topics, app, topics))
+        if record := await find_last_record(app):
+            await _plan_topics(plan, record, calendar)
         yield plan
 
 
-async def _days(app: App) -> Days:
-    """The app's days. They are unknown if a log is missing, or has the wrong number of partitions."""
-    logs = [app.shards_of(kind) for kind in ("results", "changelog")]
-    if not app.epoch or any([await app.partitions(log[0].topic) != log for log in logs]):
-        return {}
-    async with open_replica(app, ()) as replica:
-        return replica.all_days()
+async def find_last_record(app: App) -> Manifest | None:
+    """The app's manifest, or what a reset has left."""
+    return (
+        await last_record(app.settings)
+        if await app.partitions(topic_name(app.settings, "settings"))
+        else None
+    )
 
 
-async def _plan_output(plan: Plan, output: Output, days: Days) -> None:
+async def stored_calendar(app: App) -> Calendar | None:
+    """None if Kafka holds no such app, or not its changelog."""
+    has_log = app.epoch and await app.partitions(topic_name(app.settings, "changelog"))
+    return await read_calendar(app.settings) if has_log else None
+
+
+async def _plan_topics(plan: Plan, record: Manifest, calendar: Calendar | None) -> None:
+    """A restore needs the rejects, the closed days and the revoked tokens, so a first reset leaves those."""
+    app, settings = plan.app, plan.app.settings
+    usual, spare = (internal_topics(settings.with_spare_topics(each)) for each in (False, True))
+    topics = [topic for topic in usual | spare if await app.partitions(topic)]
+    rejects, manifests = topic_name(settings, "rejects"), topic_name(settings, "settings")
+    partitions = await app.partitions(rejects)
+    ends = await app.ends(partitions)
+    has_rejects = False
+    async with aclosing(app.read(await app.starts(partitions), ends)) as runs:
+        async for _, records in runs:
+            if has_rejects := bool(records):
+                break
+    # A restore that has not finished still has the note of the reset before it.
+    note = (record.get("restoring") and record.get("cleared")) or {
+        "epoch": record["epoch"],
+        "calendar": calendar and asdict(calendar),
+        "revoked": await _revoked_tokens(app) if calendar else {},
+    }
+    closed = Calendar(**note["calendar"] or {}).closed_since(Calendar())
+    if record.get("is_reset") or not (has_rejects or closed or note["revoked"]):
+        plan.add("Kafka topics", topics, partial(_delete_own_topics, app, topics))
+        return
+    topics = [topic for topic in topics if topic not in (rejects, manifests)]
+    # `restoring` keeps the workers of earlier releases away.
+    left = {
+        "format": FORMAT_VERSION,
+        "epoch": uuid.uuid4().hex,
+        "replaces": record["epoch"],
+        "restoring": True,
+    }
+    left |= {"is_reset": True, "cleared": note | {"reject_ends": [ends[each] for each in partitions]}}
+
+    async def delete_and_leave_note() -> None:
+        await delete_topics(app, topics)
+        await trim_manifests(settings, app.admin, await append_manifest(settings, left))
+
+    plan.add("Kafka topics", topics or [manifests], delete_and_leave_note)
+    if closed:
+        plan.notes += ["These days will no longer be final, so their bills may change:", *closed]
+    plan.notes.append(
+        f"{rejects} and a list of closed days and revoked tokens stay, for `adflow restore`. A worker that "
+        "starts afresh drops them, and so does a second reset."
+    )
+
+
+async def _revoked_tokens(app: App) -> dict[str, Any]:
+    """By key of the table `tokens`, who revoked each and when."""
+    first_shard, revoked = app.shards_of("changelog")[:1], {}
+    async for _, records in app.read(await app.starts(first_shard), await app.ends(first_shard)):
+        for record in records:
+            if chr(record.key[0]) == TOKENS.code and (origin := orjson.loads(record.value)["revoked"]):
+                revoked[record.key[1:].decode()] = origin
+    return revoked
+
+
+async def _plan_output(plan: Plan, output: Output, calendar: Calendar | None) -> None:
     app = plan.app
     owners = await Ownership.read(output.offset_store, app.settings.app_id, app.epoch)
     # With no app in Kafka, the results under its name are what the operator means to delete.
@@ -93,9 +163,23 @@ async def _plan_output(plan: Plan, output: Output, days: Days) -> None:
         return
     if owners.other_apps:
         plan.notes.append(f"The results in {output.name} stay, as the app {owners.other_apps} writes there.")
-    if owners.ours or owners.other_instances:
-        contents = [] if owners.other_apps else await output.contents(days)
-        plan.add(output.name, contents, partial(output.clear, contents))
+        if owners.ours or owners.other_instances:
+            plan.add(output.name, [], partial(output.clear, [], {}))
+        return
+    if not owners.offsets:
+        return
+    known = calendar or Calendar()
+    keep = await output.only_copies({job: known.days(job) - known.days(job, EXPIRED) for job in JOBS})
+    if keep and not calendar:
+        plan.notes.append(f"{output.name} is left alone, as it is the only copy of its results.")
+        return
+    contents = await output.contents({job: known.days(job) for job in JOBS})
+    plan.add(
+        f"{output.name} rows in" if keep else output.name, contents, partial(output.clear, contents, keep)
+    )
+    for job, days in keep.items():
+        what = name_days(sorted(days)) or "the answers to tasks"
+        plan.notes.append(f"{output.name} keeps what only it holds of the {job}: {what}.")
 
 
 async def require_stopped(app: App) -> None:

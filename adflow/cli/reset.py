@@ -57,7 +57,7 @@ async def _reset(settings: Settings, stores: list[Path], yes: bool) -> Plan:
             for kind, names in plan.to_delete.items():
                 more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
                 warn(f"  {kind}: {', '.join(names[:_NAMED])}{more}")
-            warn("Bans, operators' commands and the history that only MySQL holds go with them.")
+            warn("Bans, rules, tokens and the audit go with them, unless you have run `adflow backup`.")
             warn(f"The input topics and {settings.enriched_topic} stay.")
         for note in plan.notes:
             warn(note)

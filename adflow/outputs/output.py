@@ -87,11 +87,16 @@ class Output(ABC):
         """The keys or tables that an app with these days has written."""
 
     @abstractmethod
-    async def drop(self, contents: Sequence[str]) -> None: ...
+    async def drop(self, contents: Sequence[str], keep: Days) -> None:
+        """`keep` is what `only_copies` gave."""
 
-    async def clear(self, contents: Sequence[str]) -> None:
+    async def only_copies(self, held: Days) -> Days:
+        """For each job with results that only the output still has, their days. `held` are the app's."""
+        return {}
+
+    async def clear(self, contents: Sequence[str], keep: Days) -> None:
         """Drop these, and then the app's offsets, so that a reset that was cut short can be run again."""
-        await self.drop(contents)
+        await self.drop(contents, keep)
         stored = await self.offset_store.all()
         await self.offset_store.delete([key for key in stored if key.app_id == self.settings.app_id])
 

@@ -46,22 +46,20 @@ class Ownership:
 
     @property
     def other_instances(self) -> list[OffsetKey]:
-        """The offsets of other states under this app's name, and of its earlier states under any name."""
-        named = [k for k in self.offsets if k.app_id == self.app_id and k.instance_id != self.instance_id]
-        return sorted({*named, *self._earlier})
+        """The offsets of other states under this app's name."""
+        return sorted(
+            k for k in self.offsets if k.app_id == self.app_id and k.instance_id != self.instance_id
+        )
 
     @property
     def is_inherited(self) -> bool:
         """Whether it has yet to be taken over from an earlier state, and holds no unrelated one."""
-        return not self.ours and bool(self._earlier) and set(self.other_instances) == self._earlier
-
-    @property
-    def _earlier(self) -> set[OffsetKey]:
-        return {key for key in self.offsets if succeeds(self.instance_id or "", key.instance_id)}
+        earlier = [succeeds(self.instance_id or "", key.instance_id) for key in self.other_instances]
+        return not self.ours and bool(earlier) and all(earlier)
 
     @property
     def other_apps(self) -> str:
-        return ", ".join(sorted({key.app_id for key in self.offsets.keys() - self._earlier} - {self.app_id}))
+        return ", ".join(sorted({key.app_id for key in self.offsets} - {self.app_id}))
 
     def foreign(self, *, sharing: bool = False) -> str | None:
         """Whose results these are, if this instance has never written here. `sharing` excuses other apps."""

@@ -73,10 +73,10 @@ def test_an_app_is_backed_up_repartitioned_and_set_back(make_app, tmp_path):
     assert app.redis.sismember(f"{app.redis_prefix}ads:blacklist", "too-late")
     stop(app)
     assert "is not empty" in app.run("restore", path, "--yes", check=False).stderr
-    twin = story.twin(partitions=2)
-    said = twin.run("restore", path, stdin="y\n").stdout
+    app.run("reset", "--yes", mysql_url=None, redis_url=None)
+    said = app.run("restore", path, stdin="y\n", partitions=2).stdout
     assert f"{app.topic('click')}: the same topic" in said
-    worker = twin.worker()
+    worker = start(app, 2)
     story.take_an_old_click_back(worker)
     story.check(worker)
 
@@ -149,7 +149,7 @@ def test_on_a_new_topic_of_the_same_name_later_results_go_and_older_days_stay(ma
     app.topics.delete([app.topic("click")])
     until(lambda: app.topic("click") not in app.topics.names())
     story.click(story.click_lines(900))
-    said = app.run("restore", path, "--yes").stdout
+    said = app.run("restore", path, "--yes", "--start-from", "earliest").stdout
     assert f"{app.topic('click')}: another topic" in said and "ADFLOW_START_FROM (earliest)" in said
     worker = start(app, 4)
     until_equal(lambda: differences(in_tables(worker, story.clicks, story.rejected)), [])

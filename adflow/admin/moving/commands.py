@@ -5,21 +5,34 @@ import uuid
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from adflow.admin.app import App, open_app
+from adflow.admin.calendar import FINAL, Calendar
 from adflow.admin.moving.backup_file import Backup, Header, drafting, open_backup, write_backup
 from adflow.admin.moving.capture import capture
-from adflow.admin.moving.inputs import compare_inputs, describe_inputs, follow_verdicts
+from adflow.admin.moving.inputs import (
+    compare_inputs,
+    describe_inputs,
+    existing_partitions,
+    follow_verdicts,
+    require_no_recount,
+    start_at,
+)
 from adflow.admin.moving.publish import Publisher, publishing
+from adflow.admin.moving.rejects import RejectTest, counted_by, keep_rejects
 from adflow.admin.moving.respread import respread
 from adflow.admin.moving.snapshot import Say, Snapshot, new_snapshot
-from adflow.admin.reset import require_stopped
+from adflow.admin.reset import find_last_record, require_stopped, stored_calendar
+from adflow.engine.access.tokens import TOKENS
+from adflow.engine.days.closer import CALENDAR, CLOSED_THROUGH
 from adflow.engine.state.table import split_key
 from adflow.engine.topology import build_topology
 from adflow.errors import UnavailableError, UserError
 from adflow.registry import declared
-from adflow.runtime.epochs import successor
-from adflow.runtime.kafka.topics import STATE_KINDS, ensure_topic, internal_topics, topic_name
+from adflow.runtime.epochs import are_related, renamed, successor
+from adflow.runtime.kafka.patches import topic_facts
+from adflow.runtime.kafka.topics import REPLICAS, STATE_KINDS, ensure_topic, internal_topics, topic_name
 from adflow.runtime.manifest import (
     FORMAT_VERSION,
     Manifest,
@@ -39,7 +52,7 @@ async def back_up(settings: Settings, path: Path, say: Say) -> str:
                 say("Reading the state from Kafka.")
                 await capture(app, snapshot)
                 # The format is read last, since workers may have raised it meanwhile.
-                manifest = await _stored_manifest(app)
+                manifest = await _stored_manifest(app) | {"start_from": _start_of(settings)}
                 header = Header(
                     settings.app_id, snapshot.time_ms, manifest, await describe_inputs(app, snapshot)
                 )
@@ -49,23 +62,42 @@ async def back_up(settings: Settings, path: Path, say: Say) -> str:
     return f"{path} holds the app {settings.app_id} as of {_when(settings, header.time_ms)}: {size}."
 
 
-async def restore(settings: Settings, path: Path, say: Say, confirm: Callable[[list[str]], None]) -> str:
-    """`confirm` is told what will happen, and raises UserError to stop it."""
-    with open_backup(path) as backup:
-        header = backup.header
+async def restore(
+    settings: Settings, path: Path, say: Say, confirm: Callable[[list[str]], None], has_start: bool = False
+) -> str:
+    """`confirm` is told what will happen, and raises UserError to stop it.
+
+    `has_start` says that a flag gave start_from. A variable counts too, unless the backup had that value.
+    """
+    with (
+        open_backup(path) as backup,
+        new_snapshot(backup.header.manifest["partitions"], backup.header.time_ms) as snapshot,
+    ):
+        header, topology = backup.header, build_topology(settings)
         _require_same_settings(settings, header.manifest)
+        has_start |= _start_of(settings) not in (None, header.manifest.get("start_from"))
         async with open_app(settings, older_format=True) as app:
-            await _require_empty(app, backup)
+            say("Reading the file.")
+            for page in backup.pages():
+                snapshot.add(page)
+            earlier = await _require_empty(app, backup, snapshot)
             await require_stopped(app)
             app.settings = settings
-            verdicts = await compare_inputs(app, build_topology(settings), header.inputs)
-            confirm(_restore_plan(settings, header, verdicts))
-            with new_snapshot(header.manifest["partitions"], header.time_ms) as snapshot:
-                say("Reading the file.")
-                for page in backup.pages():
-                    snapshot.add(page)
-                follow_verdicts(snapshot, verdicts)
-                await _load(app, backup, snapshot, say)
+            verdicts = await compare_inputs(app, topology, header.inputs)
+            if not has_start:
+                await require_no_recount(app, topology, snapshot, verdicts)
+            manifest = await _manifest_under_name(app, header)
+            # A reset's note tells nothing of a backup that was taken of an unrelated app with this name.
+            note = (earlier or {}).get("cleared") or {}
+            is_related = not note or are_related(note["epoch"], manifest["epoch"])
+            later = Calendar(**note["calendar"]) if is_related and note.get("calendar") else None
+            confirm(_restore_plan(settings, header, verdicts) + _days_plan(snapshot, later))
+            keeps = counted_by(snapshot) if is_related else lambda line: False
+            _revoke_tokens(snapshot, note.get("revoked", {}))
+            follow_verdicts(snapshot, verdicts)
+            if has_start:
+                await start_at(app, snapshot, verdicts, settings.start_from)
+            await _load(app, backup, manifest, snapshot, keeps, say)
     return f"The app {settings.app_id} is restored, in {settings.partitions} partition(s). Start its workers."
 
 
@@ -85,6 +117,10 @@ async def repartition(settings: Settings, count: int, say: Say) -> str:
 
 async def _move(app: App, publisher: Publisher, manifest: Manifest, count: int, say: Say) -> None:
     settings = app.settings.model_copy(update={"partitions": count})
+    facts = await topic_facts(app.admin, [topic_name(settings, kind) for kind in STATE_KINDS])
+    had = max(each.replicas for each in facts.values())
+    if settings.replication or had >= REPLICAS:
+        settings = settings.model_copy(update={"replication": max(had, settings.replication or 0)})
     with new_snapshot(manifest["partitions"]) as snapshot:
         say("Reading the state from Kafka.")
         await capture(app, snapshot)
@@ -99,15 +135,38 @@ async def _move(app: App, publisher: Publisher, manifest: Manifest, count: int, 
                 outputs = []
 
 
-async def _load(app: App, backup: Backup, snapshot: Snapshot, say: Say) -> None:
+def _revoke_tokens(snapshot: Snapshot, revoked: dict[str, Any]) -> None:
+    for key, origin in revoked.items():
+        if token := snapshot.shards[0].rows(TOKENS).get(key):
+            snapshot.put(TOKENS, 0, key, token | {"revoked": origin})
+
+
+async def _manifest_under_name(app: App, header: Header) -> Manifest:
+    """The backup's manifest. Under another name it is another app's, which owns nothing of the first one."""
+    if header.app_id == app.settings.app_id:
+        return header.manifest
+    topic = app.settings.enriched_topic
+    ends = await app.ends(await existing_partitions(app, topic))
+    borrowed = {topic: header.app_id} if any(ends.values()) else {}
+    return header.manifest | {
+        "epoch": renamed(header.manifest["epoch"], app.settings.app_id),
+        "borrowed": borrowed,
+    }
+
+
+async def _load(
+    app: App, backup: Backup, manifest: Manifest, snapshot: Snapshot, keeps: RejectTest, say: Say
+) -> None:
     settings = app.settings.with_spare_topics(False)
     log_of = _logs(settings, snapshot)
     with respread(snapshot, settings) as pages:
         topic = topic_name(settings, "settings")
         await ensure_topic(app.admin, settings, topic, *internal_topics(settings)[topic])
         async with publishing(app) as publisher:
-            restored = _next_manifest(backup.header.manifest, settings, snapshot)
-            earlier = await _require_empty(app, backup)
+            restored = _next_manifest(manifest, settings, snapshot)
+            earlier = await _require_empty(app, backup, snapshot)
+            # The note of a reset is kept for a second try.
+            restored["cleared"] = earlier and earlier.get("cleared")
             unfinished = {
                 "epoch": uuid.uuid4().hex,
                 "replaces": earlier and earlier["epoch"],
@@ -116,13 +175,18 @@ async def _load(app: App, backup: Backup, snapshot: Snapshot, say: Say) -> None:
             await publisher.switch(restored | unfinished)
             say(f"Writing {settings.partitions} partition(s) to Kafka.")
             ends = await publisher.fill(settings, pages(), log_of)
+            await keep_rejects(app, keeps)
             finished = {"replaces": unfinished["epoch"], "backup": backup.digest, "ends": ends}
             await publisher.switch(restored | finished, snapshot.outputs)
 
 
 def _next_manifest(manifest: Manifest, settings: Settings, snapshot: Snapshot) -> Manifest:
     """Rows of an earlier format say so themselves, and the workers migrate them."""
-    kept = {name: value for name, value in manifest.items() if name not in ("spare", "backup", "ends")}
+    kept = {
+        name: value
+        for name, value in manifest.items()
+        if name not in ("spare", "backup", "ends", "start_from", "cleared")
+    }
     return kept | {
         "format": FORMAT_VERSION,
         "epoch": successor(manifest["epoch"], int(time.time() * 1000)),
@@ -159,19 +223,24 @@ async def _stored_manifest(app: App) -> Manifest:
     return manifest
 
 
-async def _require_empty(app: App, backup: Backup) -> Manifest | None:
-    """Gives the manifest of an earlier try. That may have finished, if no worker has written since."""
-    manifest = await find_manifest(app.admin, app.settings)
+async def _require_empty(app: App, backup: Backup, snapshot: Snapshot) -> Manifest | None:
+    """Gives what a reset or an earlier try has left. A try may have finished, if no worker has run since."""
+    manifest = await find_last_record(app)
     if manifest is None or manifest.get("restoring"):
         return manifest
     if manifest.get("backup") == backup.digest:
         logs = [p for kind in STATE_KINDS for p in await app.partitions(topic_name(app.settings, kind))]
         if sum((await app.ends(logs)).values()) == manifest["ends"]:
             return manifest
-    raise UserError(
+    refusal = (
         f"the app {app.settings.app_id} on Kafka at {app.settings.kafka} is not empty; restore under another "
-        "ADFLOW_APP_ID, or first run `adflow reset`, with ADFLOW_MYSQL_URL empty to keep MySQL's older days"
+        "ADFLOW_APP_ID, or back this one up and run `adflow reset`."
     )
+    raise UserError("\n".join([refusal, *_days_plan(snapshot, await stored_calendar(app))]))
+
+
+def _start_of(settings: Settings) -> str | None:
+    return settings.start_from if "start_from" in settings.model_fields_set else None
 
 
 def _require_same_settings(settings: Settings, manifest: Manifest) -> None:
@@ -188,15 +257,35 @@ def _restore_plan(settings: Settings, header: Header, verdicts: dict[str, str]) 
     wording = {
         "same": "the same topic, so the workers go on from the backup's positions",
         "copy": "a copy of the topic, so the workers go on from the backup's positions",
-        "other": f"another topic, so the workers read it from ADFLOW_START_FROM ({settings.start_from}); "
-        "a record there that the backup has counted would count again",
+        "other": f"another topic, so the workers read it from ADFLOW_START_FROM ({settings.start_from})",
     }
     lines += [f"  {split_key(key)[1]}: {wording[verdict]}." for key, verdict in verdicts.items()]
-    lines.append(
-        "Where Redis or MySQL holds that app's results, the workers set them back to the backup, and keep "
-        "MySQL's older days. Stop any workers of that app that still write there."
-    )
+    lines.append("Commands that came after the backup are undone, so repeat any ban and any `adflow forget`.")
+    if header.app_id == settings.app_id:
+        lines.append(
+            "Where Redis or MySQL holds this app's results, the workers set them back to the backup, and "
+            "keep MySQL's older days. Stop any workers of this app that still write there."
+        )
+    else:
+        lines.append(f"The results of the app {header.app_id} in Redis, MySQL and Kafka stay untouched.")
     return lines
+
+
+def _days_plan(snapshot: Snapshot, later: Calendar | None) -> list[str]:
+    """The days that going back to the snapshot opens again. `later` is the app's last calendar, if known."""
+    calendar = Calendar()
+    for table in (CALENDAR, CLOSED_THROUGH):
+        for page in snapshot.rows(table.code):
+            calendar.add(page.keys, page.values)
+    effect = "They are counted again, so a bill that was issued for them may change:"
+    if later:
+        closed = later.closed_since(calendar)
+        return [f"These days have closed since the backup. {effect}", *closed] if closed else []
+    lines = []
+    for job in calendar.entries:
+        if days := sorted(calendar.days(job) - calendar.days(job, FINAL)):
+            lines.append(f"  {job}: {', '.join(days)}, and any later day")
+    return [f"These days may have closed since the backup. {effect}", *lines] if lines else []
 
 
 def _when(settings: Settings, time_ms: int) -> str:

@@ -1,7 +1,8 @@
 """Whether a backup's positions hold in the input topics at hand.
 
 They do in the very topic that they were taken from, which its id tells. They also do in a copy of it that has
-the same records at the same offsets. Any other topic, even of the same name, is read from ADFLOW_START_FROM.
+the same records at the same offsets. Any other topic may hold the counted records at other offsets, as a
+mirror does. So unless it is empty, the operator must say where reading starts.
 """
 
 import hashlib
@@ -17,8 +18,9 @@ from adflow.admin.moving.snapshot import Snapshot
 from adflow.engine.intake import INPUT_LOGS
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.engine.topology import FIRST_OFFSETS, POSITIONS, Topology
-from adflow.errors import UnavailableError
+from adflow.errors import UnavailableError, UserError
 from adflow.runtime.follow import read_range
+from adflow.runtime.inputs import first_offsets
 from adflow.runtime.kafka.log_identity import LogIdentity, compare_logs
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import describe
@@ -30,9 +32,9 @@ _SAMPLE_OFFSETS = 100
 async def describe_inputs(app: App, snapshot: Snapshot) -> dict[str, Any]:
     """By key of `positions`: the topic's id, and for each partition a digest of the last records read."""
     inputs = {}
-    logs = _by_partition(snapshot, INPUT_LOGS)
-    for key, positions in _by_partition(snapshot, POSITIONS).items():
-        partitions = await _partitions(app, split_key(key)[1])
+    logs = by_partition(snapshot, INPUT_LOGS)
+    for key, positions in by_partition(snapshot, POSITIONS).items():
+        partitions = await existing_partitions(app, split_key(key)[1])
         current_id = await _topic_id(app, partitions)
         # Release 1 stored no id.
         stored_ids = (InputLog(**entry).identity(positions.get(p)).topic_id for p, entry in logs[key].items())
@@ -56,6 +58,42 @@ async def compare_inputs(app: App, topology: Topology, inputs: Mapping[str, Any]
         elif topology.job_of[name] in app.settings.jobs:
             verdicts[key] = "other"
     return verdicts
+
+
+async def require_no_recount(
+    app: App, topology: Topology, snapshot: Snapshot, verdicts: Mapping[str, str]
+) -> None:
+    """Raises UserError if a topic may hold records that the snapshot has counted, at unknown offsets."""
+    read = {split_key(key)[0] for key, row in by_partition(snapshot, POSITIONS).items() if any(row.values())}
+    for key, verdict in verdicts.items():
+        stage, topic = split_key(key)
+        source = topology.stages[stage].source
+        # A record with no time, such as a profile, only replaces itself when it is read again.
+        if verdict == "other" and stage in read and source and source.time_field:
+            partitions = await app.partitions(topic)
+            if await app.starts(partitions) != await app.ends(partitions):
+                raise UserError(
+                    f"the topic {topic} is not the one that the backup has read, nor a copy with the same "
+                    "offsets, so its records could count twice. Say where to start with --start-from: for a "
+                    "mirror, the time of the first record that the backup lacks, and `earliest` for a topic "
+                    "that holds only new records"
+                )
+
+
+async def start_at(app: App, snapshot: Snapshot, verdicts: Mapping[str, str], start: str) -> None:
+    """Store the positions in the other topics, so that no worker's own setting decides them."""
+    count = len(snapshot.shards)
+    async with reading(app.settings) as reader:
+        for key in (key for key, verdict in verdicts.items() if verdict == "other"):
+            offsets = await first_offsets(
+                reader, await app.partitions(split_key(key)[1]), start, app.settings.zone
+            )
+            for shard in range(count) if offsets else ():
+                row = {
+                    str(p.partition): offset for p, offset in offsets.items() if p.partition % count == shard
+                }
+                snapshot.put(POSITIONS, shard, key, row)
+                snapshot.put(FIRST_OFFSETS, shard, key, row)
 
 
 def follow_verdicts(snapshot: Snapshot, verdicts: Mapping[str, str]) -> None:
@@ -106,7 +144,7 @@ async def _digests(app: App, starts: Offsets, ends: Offsets) -> dict[TopicPartit
     return {partition: digest.hexdigest() for partition, digest in digests.items()}
 
 
-async def _partitions(app: App, topic: str) -> list[TopicPartition]:
+async def existing_partitions(app: App, topic: str) -> list[TopicPartition]:
     """A topic that the app once read may be gone, or closed to this user."""
     count = 0 if " " in topic else (await describe(app.admin, [topic]))[topic]
     return [TopicPartition(topic, number) for number in range(count if isinstance(count, int) else 0)]
@@ -120,7 +158,7 @@ async def _topic_id(app: App, partitions: list[TopicPartition]) -> str:
     return next((log.current.topic_id for log in logs.values()), "")
 
 
-def _by_partition(snapshot: Snapshot, table: Table) -> defaultdict[str, dict[int, Any]]:
+def by_partition(snapshot: Snapshot, table: Table) -> defaultdict[str, dict[int, Any]]:
     found: defaultdict[str, dict[int, Any]] = defaultdict(dict)
     for key, row in (row for shard in snapshot.shards for row in shard.rows(table).scan()):
         found[key] |= {int(number): entry for number, entry in row.items()}

@@ -1,7 +1,12 @@
-"""The sink offsets in MySQL: a row of `adflow_places` for each app instance, log and shard."""
+"""The sink offsets in MySQL: a row of `adflow_places` for each app instance, log and shard.
+
+A row whose topic is `archived` is no offset. It names a job and a day that a reset has kept. The next app may
+get a stray record of that day, and must not replace the day's results with its count of that one record.
+"""
 
 from collections.abc import Collection
 
+from adflow.admin.replica import Days
 from adflow.outputs.mysql.connection import Database, placeholders
 from adflow.outputs.mysql.schema import OFFSETS_TABLE, existing_tables
 from adflow.outputs.sink import OffsetKey, OffsetsMovedError, SinkOffset, SinkOffsets, new_stamp
@@ -36,8 +41,22 @@ class MySQLOffsets:
     async def all(self) -> dict[OffsetKey, int]:
         if OFFSETS_TABLE not in await existing_tables(self._database):
             return {}
-        rows = await self._database.run("SELECT app_id, epoch, topic, shard, next_offset FROM adflow_places")
+        rows = await self._database.run(
+            "SELECT app_id, epoch, topic, shard, next_offset FROM adflow_places WHERE topic <> 'archived'"
+        )
         return {OffsetKey(*key): offset for *key, offset in rows}
+
+    async def archived(self) -> Days:
+        days: Days = {}
+        if OFFSETS_TABLE in await existing_tables(self._database):
+            for job, day in await self._database.run(
+                "SELECT app_id, epoch FROM adflow_places WHERE topic = 'archived'"
+            ):
+                days.setdefault(job, set()).add(day)
+        return days
+
+    async def archive(self, job: str, days: Collection[str]) -> None:
+        await self._database.insert(f"REPLACE {_INTO}", [(job, day, "archived", 0, 0, "") for day in days])
 
     async def put(self, keys: Collection[OffsetKey], offset: int) -> None:
         if OFFSETS_TABLE in await existing_tables(self._database):

@@ -1,5 +1,6 @@
 """The MySQL output, as the registry lists it."""
 
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from adflow.admin.checks.finding import Finding
 from adflow.admin.replica import ChangelogReplica, Days
+from adflow.engine.days.dates import DAY_MS, day_of
 from adflow.engine.state.table import Retention, split_key
 from adflow.outputs.mysql.check import check_mysql
 from adflow.outputs.mysql.connection import Database, SqlRow, connect_mysql, placeholders
@@ -25,6 +27,7 @@ class MySQLOutput(Output):
     name = "MySQL"
     switches: ClassVar[Mapping[str, str]] = {"mysql": "mysql_url", "mysql_user_counts": "mysql_user_counts"}
     sinks = staticmethod(mysql_sinks)
+    offset_store: MySQLOffsets
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings = settings
@@ -44,8 +47,8 @@ class MySQLOutput(Output):
         return check_mysql(self._database)
 
     def scan(self, replica: ChangelogReplica) -> "_Scan":
-        days = {t: replica.kept_days(job) for t, job in self._jobs.items() if job in self.settings.jobs}
-        return _Scan(self._database, replica, days)
+        jobs = {table: job for table, job in self._jobs.items() if job in self.settings.jobs}
+        return _Scan(self._database, replica, jobs)
 
     async def remove(self, cells: Sequence[Cell]) -> None:
         for table in self._jobs:
@@ -56,20 +59,46 @@ class MySQLOutput(Output):
         # The offsets go last, so that a reset that was cut short still finds the rest to be its own.
         return sorted(await existing_tables(self._database), key=lambda name: (name == OFFSETS_TABLE, name))
 
-    async def drop(self, contents: Sequence[str]) -> None:
-        for name in contents:
-            await self._database.run(f"DROP TABLE {name}")
+    async def only_copies(self, held: Days) -> Days:
+        existing, found = await existing_tables(self._database), await self.offset_store.archived()
+        for table, job in self._jobs.items():
+            if table.outlives_source and table.name in existing:
+                firsts = await self._database.run(f"SELECT DISTINCT `{table.key[0]}` FROM {table.name}")
+                if others := {first for (first,) in firsts} - held.get(job, set()):
+                    # A table that is not keyed by day holds answers to tasks, which nothing can give again.
+                    found.setdefault(job, set()).update(() if table.first_part else others)
+        return found
+
+    async def drop(self, contents: Sequence[str], keep: Days) -> None:
+        if not keep:
+            for name in contents:
+                await self._database.run(f"DROP TABLE {name}")
+            return
+        # A day that could still be open is left to the next app, whoever wrote its rows.
+        oldest_open = day_of(int(time.time() * 1000 - self.settings.keep_days * DAY_MS), self.settings.zone)
+        for job, days in keep.items():
+            await self.offset_store.archive(job, [day for day in days if day < oldest_open])
+        for table, job in exports(SqlTable, self.settings).items():
+            if table.name in contents and not table.first_part:
+                kept = sorted(keep.get(job, ())) if table.outlives_source else []
+                others = f" WHERE `{table.key[0]}` NOT IN ({placeholders(len(kept))})" if kept else ""
+                await self._database.run(f"DELETE FROM {table.name}{others}", kept)
 
 
 class _Scan:
-    def __init__(self, database: Database, replica: ChangelogReplica, days: dict[SqlTable, set[str]]) -> None:
+    def __init__(self, database: Database, replica: ChangelogReplica, jobs: dict[SqlTable, str]) -> None:
         self.notes: list[str] = []
         self._database = database
         self._replica = replica
-        self._days = days
+        self._jobs = jobs
+        self._days = {table: replica.kept_days(job) for table, job in jobs.items()}
 
     async def found(self) -> AsyncIterator[list[Cell]]:
         existing = await existing_tables(self._database)
+        archived = await MySQLOffsets(self._database).archived()
+        for table, job in self._jobs.items():
+            if table.outlives_source:
+                self._days[table] -= archived.get(job, set())
         other_days: set[str] = set()
         for table in (table for table in self._days if table.name in existing):
             select = f"SELECT {table.column_list} FROM {table.name} WHERE {table.ours}"

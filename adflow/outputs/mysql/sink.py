@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from adflow.admin.replica import Days
 from adflow.engine.state.table import split_key
 from adflow.outputs.mysql.connection import Database, SqlRow, connect_mysql
 from adflow.outputs.mysql.offsets import MySQLOffsets
@@ -27,7 +28,8 @@ _CONDITIONS = 250
 
 
 class MySQLSink:
-    def __init__(self, context: TaskContext, database: Database, log: Log) -> None:
+    def __init__(self, context: TaskContext, database: Database, log: Log, archived: Days) -> None:
+        self._archived = archived
         self.offset_store = MySQLOffsets(database)
         self._context = context
         self._database = database
@@ -80,6 +82,8 @@ class MySQLSink:
         return any(table.rows(*row) for source in sources for row in islice(source, _SAMPLED_ROWS))
 
     async def _write(self, table: SqlTable, updates: dict[str, Any]) -> None:
+        if table.outlives_source and (archived := self._archived.get(self._tables[table])):
+            updates = {key: row for key, row in updates.items() if split_key(key)[0] not in archived}
         partly = self._differences(table, updates)
         if table.scope:
             scopes = (table.scope_arguments(split_key(key)) for key in updates if key not in partly)
@@ -129,8 +133,12 @@ async def _delete_where(
 @asynccontextmanager
 async def _open(log: Log, context: TaskContext) -> AsyncIterator[MySQLSink]:
     async with connect_mysql(context.settings) as database:
-        await migrate(database)
-        yield MySQLSink(context, database, log)
+        offsets = MySQLOffsets(database)
+        apps = {key.app_id for key in await offsets.all()}
+        # Another app's workers may be of an earlier release, which cannot write to migrated tables.
+        if not apps or context.settings.app_id in apps:
+            await migrate(database)
+        yield MySQLSink(context, database, log, await offsets.archived())
 
 
 def mysql_sinks(settings: Settings) -> list[SinkSpec]:

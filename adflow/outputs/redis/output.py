@@ -60,7 +60,7 @@ class RedisOutput(Output):
     async def contents(self, days: Days) -> list[str]:
         return [name for name, key in self._keys(days).items() if await self._client.type(name) == key.kind]
 
-    async def drop(self, contents: Sequence[str]) -> None:
+    async def drop(self, contents: Sequence[str], keep: Days) -> None:
         if contents:
             await self._client.unlink(*contents)
 
