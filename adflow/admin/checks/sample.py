@@ -16,6 +16,7 @@ from adflow.formats.registry import RegistryDecoder
 from adflow.formats.rejects import mostly_rejected, quote
 from adflow.formats.schema import Chunk, Field, Schema
 from adflow.formats.suggest import advice, offer_further
+from adflow.runtime.decoding import framed_values
 from adflow.settings import Settings
 
 
@@ -28,7 +29,7 @@ async def judge_records(
         # A worker decodes only the fields that it reads, but a suggested mapping needs the others.
         decoder = RegistryDecoder(decoder.layout, settings, all_fields=True)
     for partition, records in by_partition.items():
-        values = [record.value for record in records]
+        values = framed_values(records)
         try:
             await decoder.prepare(values)
         except UnavailableError as error:
