@@ -174,12 +174,10 @@ async def _plan_output(plan: Plan, output: Output, calendar: Calendar | None) ->
         plan.notes.append(f"{output.name} is left alone, as it is the only copy of its results.")
         return
     contents = await output.contents({job: known.days(job) for job in JOBS})
-    plan.add(
-        f"{output.name} rows in" if keep else output.name, contents, partial(output.clear, contents, keep)
-    )
+    plan.add(output.name, contents, partial(output.clear, contents, keep))
     for job, days in keep.items():
         what = name_days(sorted(days)) or "the answers to tasks"
-        plan.notes.append(f"{output.name} keeps what only it holds of the {job}: {what}.")
+        plan.notes.append(f"{output.name} keeps its tables, with what only it holds of the {job}: {what}.")
 
 
 async def require_stopped(app: App) -> None:

@@ -85,6 +85,7 @@ async def check_pinned(settings: Settings, partition_counts: Mapping[str, int]) 
     """Store the manifest of a new app, refuse settings that differ from it, and return the app's epoch."""
     while (stored := await last_record(settings)) is None or stored.get("is_reset"):
         manifest = {"format": FORMAT_VERSION, "epoch": uuid.uuid4().hex, **_pinned(settings)}
+        manifest["retention"] = _retention(settings)
         if stored:
             count = partition_counts[topic_name(settings, "rejects")]
             await _drop_rejects(settings, stored["cleared"]["reject_ends"][:count])
@@ -120,6 +121,10 @@ async def _drop_rejects(settings: Settings, ends: list[int]) -> None:
         )
 
 
+def _retention(settings: Settings) -> dict[str, float]:
+    return {"keep_days": settings.keep_days, "history_days": settings.history_days}
+
+
 def _require_retention(settings: Settings, stored: Manifest) -> None:
     for name, days in stored.get("retention", {}).items():
         value = getattr(settings, name)
@@ -135,7 +140,7 @@ async def claim_retention(settings: Settings) -> None:
     """Store this worker's keep_days and history_days, or refuse them. Call it before it runs the calendar."""
     if stored := await read_manifest(settings):
         _require_retention(settings, stored)
-        retention = {"keep_days": settings.keep_days, "history_days": settings.history_days}
+        retention = _retention(settings)
         if stored.get("retention") != retention:
             # Leave to lower a value is used up once the value has fallen that far.
             unused = {
