@@ -20,6 +20,7 @@ class Source:
     # Whether a tombstone becomes a row that has only its key, as the first field. Otherwise it is a reject.
     takes_tombstones: bool = False
     # Whether its agent reads each chunk with `frame_of`. The chunks are then large, and may have no rows.
+    # Such a source's records need a time of their own, and it takes no tombstones.
     in_frames: bool = False
 
 

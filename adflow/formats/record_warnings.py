@@ -48,7 +48,7 @@ class RecordWarnings:
 
     def look_at_frame(self, frame: "pl.DataFrame", records: Sequence[Record]) -> None:
         """For records that come after the first ones. The frame's `index` says where each is in `records`."""
-        sample = frame[-self._accepted % _ONE_IN :: _ONE_IN]
+        sample = frame[list(range(-self._accepted % _ONE_IN, len(frame), _ONE_IN))]
         self._accepted += len(frame)
         for field in self._parser.mapping.fields:
             if field.kind == "address":

@@ -80,7 +80,7 @@ def text_lines(values: Sequence[Any]) -> pl.Series:
 
 def cut_delimited(parser: RecordParser, lines: pl.Series, separator: str, width: int) -> Columns | None:
     """The lines that have this separator and this many cells."""
-    if len(separator.encode()) > 1 or separator in '"_' or (separator == " " and parser.cells.pattern):
+    if len(separator.encode()) > 1 or separator in '"_\r\n' or (separator == " " and parser.cells.pattern):
         return None
     # A separator that comes earlier among the options would win, unless it is in quotes.
     options = parser.splitter.options
@@ -179,11 +179,8 @@ class _JsonShape:
 
 
 def _strings(pieces: pl.Series) -> pl.Series:
-    texts = pieces.fill_null("")
-    if texts.str.contains("\\", literal=True).any():
-        joined = texts.str.join('","').item()
-        return pl.Series(orjson.loads(f'["{joined}"]'), dtype=pl.String)
-    return texts
+    joined = pieces.str.join('","').cast(pl.Binary).item()
+    return pl.Series(orjson.loads(b'["%b"]' % joined), dtype=pl.String) if b"\\" in joined else pieces
 
 
 def _scalars(pieces: pl.Series) -> pl.Series | list[Any]:
@@ -217,6 +214,7 @@ def _split(
         skip_lines=1,
         separator=separator,
         quote_char=quote,
+        empty_string_is_null=False,
         schema={str(at): pl.String for at in range(width)},
         columns=list(wanted),
     )

@@ -17,6 +17,7 @@ from adflow.engine.intake import TopicChunk, needs_timestamp
 from adflow.engine.job import Source
 from adflow.errors import UserError
 from adflow.formats.decoder import TextDecoder, decoder_for
+from adflow.formats.frames import FrameLayout
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
 from adflow.formats.tombstones import Tombstones
@@ -164,7 +165,14 @@ class SourceDecoder:
     def decode(self, partition: int, generation: int, fetched: Fetched, now_ms: int) -> Iterator[Chunk]:
         """Lazy, so that it runs in the agent's thread, and only one chunk's rows exist at a time."""
         while fetched.pieces:
-            piece = fetched.pieces.popleft()
+            piece, layout = fetched.pieces.popleft(), self.decoder.layout
+            is_large = len(piece.values) > _CHUNK_RECORDS
+            if isinstance(layout, FrameLayout) and is_large and not layout.takes(len(piece.values)):
+                # A reader's first records become rows, so they make a chunk of their own.
+                fetched.pieces.appendleft(
+                    _Piece(piece.offsets[_CHUNK_RECORDS:], values=piece.values[_CHUNK_RECORDS:])
+                )
+                piece = _Piece(piece.offsets[:_CHUNK_RECORDS], values=piece.values[:_CHUNK_RECORDS])
             offsets, timestamps = piece.offsets, piece.timestamps.tolist()
             chunk = self.decoder.decode(self._topic, partition, offsets, piece.values, now_ms, timestamps)
             if self._tombstones and piece.keys:

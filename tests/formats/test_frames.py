@@ -4,14 +4,18 @@ import json
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 
+from adflow.engine.job import Source
 from adflow.formats import frames, record_warnings, shapes
 from adflow.formats.frames import FrameLayout, frame_of
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.schema import CLICK
+from adflow.runtime.decoding import Fetched, SourceDecoder
+from adflow.runtime.status import WorkerStatus
 from adflow.settings import Settings
 from tests.formats.samples import NOW, T
 from tests.formats.test_fuzz import (
@@ -249,3 +253,13 @@ def test_help_imports_no_polars():
     code += "main(['--help'], standalone_mode=False); print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "adflow.cli.main" in imported and "polars" not in imported.split()
+
+
+def test_a_worker_reads_only_its_first_records_as_rows():
+    source = Source("clicks", CLICK, in_frames=True)
+    decoder, fetched = SourceDecoder("clicks", source, Settings(), WorkerStatus()), Fetched(source)
+    offsets = [*range(3000), *range(3001, 9000)]
+    fetched.extend([SimpleNamespace(offset=at, value=b"%d,p,c,%d,a" % (T, at), headers=[]) for at in offsets])
+    first, second = decoder.decode(0, 0, fetched, NOW)
+    assert (len(first.rows), second.rows, [*first.offsets, *second.offsets]) == (2048, [], offsets)
+    assert frame_of(CLICK, second)["user"].cast(int).to_list() == offsets[2048:]
