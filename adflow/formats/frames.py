@@ -86,7 +86,10 @@ class FrameLayout(Layout):
         timestamps: Sequence[int] | None = None,
         values: Sequence[bytes | None] | None = None,
     ) -> Chunk:
-        if not self.takes(len(objects)):
+        count = len(objects)
+        if count < MIN_RECORDS:  # A few values may hold many lines.
+            count += sum(value.count(b"\n") for value in objects if isinstance(value, bytes))
+        if not self.takes(count):
             return super().parse_objects(source, partition, offsets, objects, now_ms, timestamps, values)
         chunk = Chunk(
             source, partition, offsets, as_json(objects) if values is None else values, records=objects

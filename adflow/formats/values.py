@@ -79,6 +79,8 @@ def split_lines(value: bytes) -> list[bytes]:
         return [value]
     if len(lines) > MAX_LINES_IN_VALUE:
         raise RejectError("too_large", f"the value has over {MAX_LINES_IN_VALUE:,} lines")
+    if b'"' not in value:
+        return lines
     records, start = [], 0
     while start < len(lines):
         has_open_quote = lines[start].count(b'"') % 2 and not lines[start].startswith(b"{")

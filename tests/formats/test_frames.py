@@ -236,6 +236,12 @@ def test_a_bad_record_costs_only_itself_the_fast_path(line):
     assert (chunk.odd, chunk.rows, len(chunk.frame)) == ([7, 8, 9, 11], [], 1997)
 
 
+def test_a_few_values_of_many_lines_become_a_frame():
+    value = b"\n".join(b"%d,p,c,%d,a" % (T, user) for user in range(500))
+    [chunk] = check_against_rows({}, [value], [[value, None, value, value + b"\nbad"]])
+    assert (chunk.odd, len(chunk.frame)) == ([500, 1501], 1500)
+
+
 def test_frames_give_the_warnings_of_rows(monkeypatch):
     monkeypatch.setattr(record_warnings, "_ONE_IN", 5)
     fields = {"click_fields": "ip=ip,cost=price"}
