@@ -1,6 +1,7 @@
 """The jobs. Each is a folder of `adflow/jobs/`, and no other module imports one.
 
-A job declares each of its sides in a module of a fixed name. Only `agents` is required.
+A job declares each of its sides in a module of a fixed name. Only `agents` is required. To put a side in
+another module, the job's package names that module in `SIDES`.
 
     agents    build(settings) gives its agents, tables and local queries
     outputs   its Redis keys and SQL tables
@@ -32,8 +33,12 @@ JOBS = (
 )
 
 
-def declared(module: str, name: str) -> dict[str, Any]:
-    """By job, the value of `name` in its `module`. A job that has no such module or name is left out."""
-    paths = {job: f"adflow.jobs.{job}.{module}" for job in JOBS}
-    modules = {job: import_module(path) for job, path in paths.items() if find_spec(path)}
-    return {job: getattr(found, name) for job, found in modules.items() if hasattr(found, name)}
+def declared(side: str, name: str) -> dict[str, Any]:
+    """By job, the value of `name` in its module for `side`. A job that has none is left out."""
+    values = {}
+    for job in JOBS:
+        package = import_module(f"adflow.jobs.{job}")
+        path = f"{package.__name__}.{getattr(package, 'SIDES', {}).get(side, side)}"
+        if find_spec(path) and hasattr(module := import_module(path), name):
+            values[job] = getattr(module, name)
+    return values

@@ -3,7 +3,7 @@
 import pytest
 
 from adflow.errors import UserError
-from adflow.jobs.clicks.bills.ads import read_ads
+from adflow.jobs.clicks.bills import read_ads
 
 
 @pytest.fixture

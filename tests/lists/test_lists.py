@@ -3,8 +3,7 @@
 import pytest
 
 from adflow.errors import UserError
-from adflow.jobs.clicks.rules.advice import warnings_about
-from adflow.jobs.clicks.rules.file import parse_rules
+from adflow.jobs.clicks.rules.file import parse_rules, warnings_about
 
 MATCH = '[rules.a]\nkind = "match"\nwhere.'
 BLOCK = "203.0.113.0/24"

@@ -3,7 +3,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from adflow.jobs.clicks.rules.disk import starting_rules
+from adflow.jobs.clicks.rules.file import starting_rules
 from adflow.local.click_traffic import ClickTraffic
 from adflow.local.traffic import Traffic
 from tests.recount.clicks import Recount

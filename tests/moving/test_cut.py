@@ -14,8 +14,8 @@ from adflow.admin.moving.respread import respread
 from adflow.admin.moving.snapshot import new_snapshot
 from adflow.engine.driver import Driver
 from adflow.engine.topology import POSITIONS, build_topology
-from adflow.jobs.clicks.queries.counts import counts
-from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.api.counts import counts
+from adflow.jobs.clicks.api.days import ledger
 from adflow.runtime.kafka.topics import ensure_internal_topics
 from adflow.runtime.manifest import check_pinned
 from tests.jobs.clicks.world import HOUR, every_row, random_clicks

@@ -7,8 +7,8 @@ import pytest
 from adflow.engine.access.audit_query import audit
 from adflow.engine.access.tokens import TOKEN_CHANGES, tokens_part
 from adflow.engine.channel import CLOSE_THROUGH
-from adflow.jobs.clicks.queries.commands import prepare_commands
-from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.api.days import ledger
+from adflow.jobs.clicks.api.operators import prepare_commands
 from adflow.jobs.clicks.rules.model import Rule, RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
 from tests.jobs.clicks.world import DAY, NOON, World, clicks, every_row, random_clicks

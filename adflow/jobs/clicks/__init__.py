@@ -1,1 +1,9 @@
 """Ad clicks: rules, bans, counts, top ads, the trend and bills. `verdict.py` says which are invalid."""
+
+# The modules that hold these sides of the job: see `adflow.registry`.
+SIDES = {
+    "cli": "api",
+    "routes": "api.routes",
+    "verify": "verify.compare",
+    **dict.fromkeys(("metrics", "audit", "privacy", "repartition", "demo"), "upkeep"),
+}

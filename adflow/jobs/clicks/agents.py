@@ -15,20 +15,25 @@ from adflow.engine.job import Job, Source, agent
 from adflow.engine.state.table import shard_of
 from adflow.formats.files import read_areas
 from adflow.jobs.clicks import blacklist, channels, passes, sightings, tables
-from adflow.jobs.clicks.areas import Areas
-from adflow.jobs.clicks.bills.ads import NO_ADS, Ads, read_ads
-from adflow.jobs.clicks.bills.pricing import follow_ads, is_priced
+from adflow.jobs.clicks.api import LOCAL_QUERIES
+from adflow.jobs.clicks.bills import NO_ADS, Ads, follow_ads, is_priced, read_ads
 from adflow.jobs.clicks.count import count_changes, is_held
-from adflow.jobs.clicks.leaders import follow_areas, is_ranked
 from adflow.jobs.clicks.listing import archive, kept_topic
 from adflow.jobs.clicks.migrations import with_earlier_messages
-from adflow.jobs.clicks.queries import LOCAL_QUERIES
-from adflow.jobs.clicks.rank import add_to_day, mark_final, merge_leaders, name_version
 from adflow.jobs.clicks.rules.rulebook import keep_book
 from adflow.jobs.clicks.rules.versions import take_versions, version_in_force
 from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.screen import finish_days, forget_day, judge_days, take_clicks, take_marks
 from adflow.jobs.clicks.store import USER_ADS
+from adflow.jobs.clicks.top import (
+    Areas,
+    add_to_day,
+    follow_areas,
+    is_ranked,
+    mark_final,
+    merge_leaders,
+    name_version,
+)
 from adflow.jobs.clicks.trend import add_to_minutes
 from adflow.settings import Settings
 

@@ -17,11 +17,8 @@ from adflow.engine.state.rows import Rows
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Table, join_key, shard_of, split_key
 from adflow.jobs.clicks import channels
-from adflow.jobs.clicks.areas import Areas
-from adflow.jobs.clicks.bills.ads import Ads
-from adflow.jobs.clicks.bills.pricing import Reasons, add_to_ads
+from adflow.jobs.clicks.bills import Ads, Reasons, add_to_ads
 from adflow.jobs.clicks.click import UNKNOWN
-from adflow.jobs.clicks.leaders import ValidClicks, update_leaders
 from adflow.jobs.clicks.tables import (
     AD_PUBLISHERS,
     AREA_ADS,
@@ -30,6 +27,7 @@ from adflow.jobs.clicks.tables import (
     PROVINCE_ADS,
     PUBLISHER_DAYS,
 )
+from adflow.jobs.clicks.top import Areas, ValidClicks, update_leaders
 from adflow.lazy import pl
 
 _HOLD_MS = 5000

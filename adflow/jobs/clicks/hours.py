@@ -53,3 +53,8 @@ def hour_of_minutes(day: str, zone: ZoneInfo) -> dict[int, str]:
 
 def name_minute(minute: int, zone: ZoneInfo) -> str:
     return datetime.fromtimestamp(minute * 60, zone).isoformat()
+
+
+@lru_cache(maxsize=128)
+def minute_label(minute: int, zone: ZoneInfo) -> str:
+    return f"{datetime.fromtimestamp(minute * 60, zone):%H:%M}"

@@ -21,8 +21,7 @@ from adflow.engine.job import Stage
 from adflow.engine.state.migrations import Step
 from adflow.engine.state.table import Spread, Table, join_key, split_key
 from adflow.jobs.clicks import channels, screen, tables
-from adflow.jobs.clicks.areas import Areas
-from adflow.jobs.clicks.bills.ads import NO_ADS, Ads
+from adflow.jobs.clicks.bills import NO_ADS, Ads
 from adflow.jobs.clicks.blacklist import index_command
 from adflow.jobs.clicks.changes import count, send_changes
 from adflow.jobs.clicks.click import MINUTE_ONLY, UNKNOWN, Fields
@@ -33,6 +32,7 @@ from adflow.jobs.clicks.rules.versions import STANDINGS
 from adflow.jobs.clicks.sightings import count_messages, send_sightings
 from adflow.jobs.clicks.store import USER_ADS
 from adflow.jobs.clicks.tables import JUDGED_BY
+from adflow.jobs.clicks.top import Areas
 from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, FIRST_DAY, BanState
 from adflow.lazy import np, pl
 

@@ -1,18 +1,25 @@
 """The click job's Redis keys and SQL tables. The files in tables/mysql create the tables."""
 
+import asyncio
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache, partial
+from time import time
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from adflow.engine.state.table import split_key
-from adflow.jobs.clicks.bills.ads import NO_TERMS, Terms
-from adflow.jobs.clicks.bills.amounts import Amounts
-from adflow.jobs.clicks.bills.pricing import REASONS, TERMS
+import orjson
+
+from adflow.admin.replica import ChangelogReplica
+from adflow.engine.days.dates import day_of_minute
+from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.formats.cells import parse_id
+from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.bills import NO_TERMS, REASONS, TERMS, Amounts, Terms
+from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.click import UNKNOWN
-from adflow.jobs.clicks.mysql_black_list import take_inserted_bans
-from adflow.jobs.clicks.redis_last_hour import LastHour
+from adflow.jobs.clicks.hours import minute_label
 from adflow.jobs.clicks.store import USER_ADS
 from adflow.jobs.clicks.tables import (
     AD_DAYS,
@@ -22,11 +29,23 @@ from adflow.jobs.clicks.tables import (
     TOP_ADS,
     TREND,
     USERS,
+    hour_key,
 )
-from adflow.outputs.mysql.connection import SqlRow
+from adflow.jobs.clicks.trend import read_series
+from adflow.jobs.clicks.verdict import FIRST_DAY
+from adflow.outputs.mysql.connection import Database, SqlRow, placeholders
 from adflow.outputs.mysql.tables import SqlTable
-from adflow.outputs.redis.keys import RedisKey, ranking
+from adflow.outputs.output import Cell
+from adflow.outputs.redis.keys import Entry, RedisKey, SlidingHash, ranking
+from adflow.outputs.status import log
+from adflow.runtime.task_context import TaskContext
 from adflow.settings import Settings
+
+_ROWS_BETWEEN_YIELDS = 2000
+
+_INTAKE_ROWS = 2000
+# A taken row that nothing has replaced by then was spelled differently, or was overruled by an unban.
+_TAKEN_S = 30
 
 
 def build(settings: Settings) -> list[RedisKey | SqlTable]:
@@ -182,3 +201,145 @@ def _changed_minutes(before: list[int], counts: list[int]) -> list[int] | None:
     if any(old and not new for old, new in zip(before, counts, strict=True)):
         return None
     return [0 if new == old else new for old, new in zip(before, counts, strict=True)]
+
+
+class LastHour(SlidingHash):
+    """The Redis hash of each ad's last 60 minutes. It is made from the trend's rows, which are hours."""
+
+    async def due(self, fields: Collection[str], context: TaskContext, minute: int) -> list[str]:
+        """One key for each of this worker's ads that the hash shows or should show."""
+        ads, hours = set(fields), _hours(minute, context.settings.zone)
+        for shard in context.shards:
+            for hour in hours:
+                for count, (key, _) in enumerate(context.view(shard).rows(TREND).scan(*hour), 1):
+                    ads.add(_ad_of(key))
+                    if count % _ROWS_BETWEEN_YIELDS == 0:
+                        await asyncio.sleep(0)
+        partitions = context.settings.partitions
+        return [join_key(*max(hours), ad) for ad in ads if shard_of(ad, partitions) in context.stores]
+
+    def changed(self, rows: Mapping[str, Any], context: TaskContext, minute: int) -> Iterator[Entry]:
+        """An ad's 60 minutes span rows that may not have changed, so they are read from the tables."""
+        settings = context.settings
+        shown = tuple(join_key(*hour, "") for hour in _hours(minute, settings.zone))
+        labels = [minute_label(each, settings.zone) for each in range(minute - 59, minute + 1)]
+        by_shard: dict[int, list[str]] = {}
+        for ad in {_ad_of(key) for key in rows if key.startswith(shown)}:
+            by_shard.setdefault(shard_of(ad, settings.partitions), []).append(ad)
+        for shard, ads in by_shard.items():
+            counts = dict(read_series(context.view(shard), minute, sorted(ads)))
+            for ad in ads:
+                minutes = zip(labels, counts[ad], strict=True) if ad in counts else ()
+                yield Entry("", ad, ranking([(label, clicks) for label, clicks in minutes if clicks]))
+
+    def found(self, name: str, field: str, text: str) -> list[Cell]:
+        """Each minute is compared by itself, since an ad's minutes come from rows that change separately."""
+        try:
+            cells = [_cell(name, field, *pair) for shown in orjson.loads(text) for pair in shown.items()]
+        except (ValueError, TypeError, AttributeError):
+            cells = []
+        return cells or super().found(name, field, text)
+
+    def allowed(self, replica: ChangelogReplica, minutes: tuple[int, int]) -> Iterator[Cell]:
+        settings, (earliest, latest) = replica.app.settings, minutes
+        for key, versions in replica.versions(TREND):
+            _, hour, ad = split_key(key)
+            for minute in range(max(earliest - 59, int(hour) * 60), min(latest + 1, int(hour) * 60 + 60)):
+                counts = {version[minute % 60] if version else 0 for version in versions}
+                # A minute at either end may or may not have been in the window when the hash was written.
+                if not latest - 59 <= minute <= earliest:
+                    counts.add(0)
+                if any(counts):
+                    label = minute_label(minute, settings.zone)
+                    yield from (_cell(settings.redis_prefix + self.name, ad, label, n) for n in counts)
+
+
+def _hours(last_minute: int, zone: ZoneInfo) -> set[tuple[str, str]]:
+    """The day and hour of each `trend` row that the sliding hour touches."""
+    minutes = range(last_minute - 59, last_minute + 1)
+    return {(day_of_minute(minute, zone), hour_key(minute // 60)) for minute in minutes}
+
+
+def _ad_of(key: str) -> str:
+    _, _, ad = split_key(key)
+    return ad
+
+
+def _cell(name: str, ad: str, label: str, clicks: int) -> Cell:
+    return Cell(name, {"field": ad, "minute": label}, {"clicks": clicks} if clicks else None)
+
+
+async def take_inserted_bans(database: Database, context: TaskContext) -> None:
+    """Turn each row that another program has inserted into `black_list` into one ban.
+
+    Such a row is `new` until its command is safe in Kafka, and `taken` until adflow's own row replaces it.
+    A crash in between sends the command again under the same id, which does nothing, even after an unban.
+    """
+    # New rows are found by their source and not by the highest id seen, since ids may commit out of order.
+    while rows := await database.run(
+        "SELECT id, userid, changed, TIMESTAMPDIFF(MICROSECOND, changed, NOW(6)) DIV 1000 FROM black_list "
+        f"WHERE source = 'new' ORDER BY id LIMIT {_INTAKE_ROWS}"
+    ):
+        # MySQL, unlike MariaDB, leaves an invisible column's time at zero if an INSERT names no columns.
+        if untimed := [id_ for id_, _, _, age_ms in rows if age_ms is None]:
+            await _mark(database, untimed, "new")
+        else:
+            await _take(database, context, rows)
+    replaced = await database.run(
+        "SELECT id FROM black_list AS taken WHERE source = 'taken' "
+        f"AND (changed < NOW(6) - INTERVAL {_TAKEN_S} SECOND "
+        "OR EXISTS (SELECT 1 FROM black_list WHERE userid = taken.userid AND source = 'adflow')) "
+        f"LIMIT {_INTAKE_ROWS}"
+    )
+    if ids := [id_ for (id_,) in replaced]:
+        await database.run(
+            f"DELETE FROM black_list WHERE source = 'taken' AND id IN ({placeholders(len(ids))})", ids
+        )
+
+
+async def _take(database: Database, context: TaskContext, rows: list[SqlRow]) -> None:
+    now_ms = int(time() * 1000)
+    commands: dict[int, list[Command]] = {}
+    outcomes: dict[str, list[int]] = {}
+    for id_, text, inserted, age_ms in rows:
+        user = _user(text)
+        outcomes.setdefault("taken" if user else "refused", []).append(id_)
+        if user:
+            command = Command(
+                # The id includes the time, since a table that was emptied or made again repeats its ids.
+                id=f"black_list {id_} {inserted}",
+                user=user,
+                action="ban",
+                reason="Inserted into MySQL's black_list",
+                time_ms=now_ms - max(age_ms, 0),  # MySQL's clock may differ from ours.
+                day=FIRST_DAY,
+                unless_banned=True,
+                bulk=True,
+                source="mysql",
+            )
+            commands.setdefault(shard_of(user, context.settings.partitions), []).append(command)
+    for shard, items in commands.items():
+        await context.send(channels.COMMANDS, shard, items)
+    for source, ids in outcomes.items():
+        await _mark(database, ids, source)
+    if refused := outcomes.get("refused"):
+        log.warning(
+            "%d rows inserted into black_list ban nobody, as their userid is empty or no usable id; "
+            "see them with SELECT userid FROM black_list WHERE source = 'refused'",
+            len(refused),
+        )
+
+
+async def _mark(database: Database, ids: list[int], source: str) -> None:
+    await database.run(
+        "UPDATE black_list SET source = %s, changed = NOW(6) "
+        f"WHERE source = 'new' AND id IN ({placeholders(len(ids))})",
+        (source, *ids),
+    )
+
+
+def _user(text: str) -> str:
+    try:
+        return parse_id(text)
+    except ValueError:
+        return ""

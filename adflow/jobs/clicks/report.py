@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -22,40 +23,48 @@ from adflow.cli.file_options import (
     top_option,
 )
 from adflow.cli.reading import Reading
-from adflow.cli.render import print_json, warn
-from adflow.engine.days.dates import MINUTE_MS
+from adflow.cli.render import print_json, print_table, show, warn
+from adflow.cli.rows import ledger_rows, top_rows, trend_rows, with_amounts
+from adflow.engine.batch import Batch
+from adflow.engine.days.dates import MINUTE_MS, frames_by_day
 from adflow.engine.driver import Driver
+from adflow.engine.frames import concat
+from adflow.engine.job import Job
 from adflow.engine.queries.parameters import Answer
 from adflow.engine.ranking import id_order
 from adflow.engine.state.table import split_key
 from adflow.engine.topology import Topology
 from adflow.errors import UserError
 from adflow.formats.files import read_areas
+from adflow.formats.frames import frame_of
 from adflow.formats.schema import Chunk
+from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.agents import build as click_job
-from adflow.jobs.clicks.bills.ads import NO_ADS, Ads, read_ads
-from adflow.jobs.clicks.cli.report_tables import print_report
-from adflow.jobs.clicks.cli.rules import RULES_FILE
+from adflow.jobs.clicks.api.apply import RULES_FILE
+from adflow.jobs.clicks.api.bans import banned_part
+from adflow.jobs.clicks.api.bill import EVERYONE, describe_lines, read_lines
+from adflow.jobs.clicks.api.days import ledger, read_rankings
+from adflow.jobs.clicks.api.rules import rules as rule_figures
+from adflow.jobs.clicks.api.trend import describe_hour
+from adflow.jobs.clicks.bills import NO_ADS, Ads, read_ads
 from adflow.jobs.clicks.listing import Listed, listed_clicks
-from adflow.jobs.clicks.no_retract import keep_earlier_clicks, numbering_lines
-from adflow.jobs.clicks.queries.bill import EVERYONE, describe_lines, read_lines
-from adflow.jobs.clicks.queries.blacklist import banned_part
-from adflow.jobs.clicks.queries.ledger import ledger
-from adflow.jobs.clicks.queries.rules import rules as rule_figures
-from adflow.jobs.clicks.queries.top import read_rankings
-from adflow.jobs.clicks.queries.trend import describe_hour, read_series
-from adflow.jobs.clicks.rules.advice import mapped_fields, require_mapped, warnings_about
-from adflow.jobs.clicks.rules.disk import list_path, read_rules
+from adflow.jobs.clicks.rules.file import list_path, mapped_fields, read_rules, require_mapped, warnings_about
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
 from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.screen import days_open, finish_days
 from adflow.jobs.clicks.store import Clicks, stored_days
 from adflow.jobs.clicks.tables import CLICK_FIELDS, COUNTS
+from adflow.jobs.clicks.trend import read_series
+from adflow.lazy import np, pl
 from adflow.settings import Settings, load_settings
 
 # A round costs a pass over the rows that it touches, so larger ones are faster.
 _ROUND_RECORDS = 500_000
 _PAGE_SHARE = 10
+
+# A table for people shows no more rows than this. --json has them all.
+_SHOWN_ROWS = {"blacklist": 100, "bill": 100, "counts": 20, "trend": 10}
 
 
 async def report_clicks(
@@ -244,3 +253,63 @@ def _write_verdicts(path: Path, listed: Iterable[Listed]) -> None:
 
 
 REPORT = clicks
+
+
+def numbering_lines(job: Job) -> Job:
+    """The job, with a column `line` that puts the clicks of all days in the order of the files."""
+    route, *later = job.stages
+    lines = 0
+
+    def number_and_route(batch: Batch) -> None:
+        nonlocal lines
+        for chunk in batch.chunks:
+            frame = frame_of(CLICK, chunk).with_columns(line=pl.int_range(pl.len()) + lines)
+            lines += len(frame)
+            batch.frames = frames_by_day(frame, "time", batch.settings.zone)
+        route.function(batch)
+
+    return replace(job, stages=(replace(route, function=number_and_route), *later))
+
+
+def keep_earlier_clicks(driver: Driver) -> None:
+    """For `--no-retract`: restore each offender's clicks from before the offending line."""
+    batch = Batch(driver.shards[0], driver.settings, driver.now_ms(), "clicks", "screen", False, [], ())
+    # Each offender's first offending line on the days so far.
+    first_lines = pl.DataFrame(schema={"user": pl.String, "first": pl.Int64})
+    for day in days_open(batch):
+        if not (parts := list(day.clicks.of_users(blacklist.bans(batch), ["user", "ad", "line"]))):
+            continue
+        clicks = concat(parts)
+        offending = clicks.filter(pl.int_range(pl.len()).over("user", "ad") == driver.settings.ban_threshold)
+        first_lines = concat([first_lines, offending.select("user", first="line")]).group_by("user").min()
+        kept = clicks.join(first_lines, on="user").filter(pl.col("line") < pl.col("first"))["n"].sort()
+        day.changes.set_standing(kept.to_numpy(), np.zeros(len(kept), np.int64), np.zeros(len(kept), bool))
+    finish_days(batch)
+    for record in batch.sent:
+        driver.deliver(record)
+    driver.settle()
+
+
+def print_report(answer: dict[str, Any]) -> None:
+    trend = answer["trend"]
+    tables = [
+        ("ledger", "Ledger", ledger_rows(answer["ledger"])),
+        ("days", "Days", answer["days"]),
+        *([("rules", "Rules", answer["rules"])] if len(answer["rules"]) > 1 else []),
+        ("blacklist", "Blacklist", _with_rule_column(answer["blacklist"])),
+        ("top", "Top ads", list(top_rows(answer["top"]))),
+        ("counts", "Largest counts", sorted(answer["counts"], key=lambda row: -row["gross"])),
+        *([("bill", "Bill", list(with_amounts(answer["bill"])))] if "bill" in answer else []),
+        ("trend", f"The hour to {trend['end']}", trend_rows(trend)),
+    ]
+    for index, (key, title, rows) in enumerate(tables):
+        if index:
+            show()
+        shown = rows[: _SHOWN_ROWS.get(key)]
+        print_table(shown, title=title)
+        if len(shown) < len(rows):
+            show(f"... and {len(rows) - len(shown):,} more, which --json lists.")
+
+
+def _with_rule_column(bans: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [ban | {"rule": ban.get("rule")} for ban in bans] if any("rule" in ban for ban in bans) else bans

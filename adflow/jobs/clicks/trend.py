@@ -1,9 +1,13 @@
-"""Counts valid clicks per ad and minute, and what the hours of a day need beside those."""
+"""Valid clicks per ad and minute: how they are counted, and how an hour of them is read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import merge
+from itertools import groupby
+from operator import itemgetter
 
 from adflow.engine.batch import Batch
+from adflow.engine.days.dates import day_of_minute
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
 from adflow.jobs.clicks.hours import DAY_HOURS, INVALID_HOURS, UNKNOWN_HOUR, hour_of_minutes
@@ -11,6 +15,9 @@ from adflow.jobs.clicks.tables import TREND, hour_key
 
 # ((ad, minute), clicks)
 MinuteSums = list[tuple[tuple[str, int], int]]
+
+# An ad, and its valid clicks in each of 60 minutes.
+Series = tuple[str, list[int]]
 
 
 def add_to_minutes(batch: Batch, sums: Mapping[str, MinuteSums], sign: int) -> int:
@@ -52,3 +59,35 @@ def _add_to_hours(batch: Batch, day: str, items: MinuteSums, *, invalid: bool) -
         by_ad.update(batch.rows(INVALID_HOURS).load(by_ad))
         batch.rows(INVALID_HOURS).update({key: clicks or None for key, clicks in by_ad.items()})
     return sum(by_hour.values())
+
+
+def read_series(view: View, last_minute: int, ads: Sequence[str] = (), after: str = "") -> Iterator[Series]:
+    """The hour up to `last_minute` for each ad beyond `after` that has a valid click in it, in key order.
+
+    It reads rows only as they are needed. An ad has at most three: one for each day and hour in the window.
+    """
+    first_minute, zone = last_minute - 59, view.settings.zone
+    hours = {(day_of_minute(minute, zone), minute // 60) for minute in range(first_minute, last_minute + 1)}
+    rows = merge(*(hour_rows(view, day, hour, ads, after) for day, hour in hours))
+    for ad, own_rows in groupby(rows, itemgetter(0)):
+        series: list[int] = []
+        for _, hour, counts in own_rows:
+            # This is where the hour's first minute falls in the window. It is negative if before the window.
+            shift = hour * 60 - first_minute
+            part = counts[-shift:] + [0] * -shift if shift < 0 else [0] * shift + counts[: 60 - shift]
+            series = list(map(int.__add__, series, part)) if series else part
+        if any(series):
+            yield ad, series
+
+
+def hour_rows(
+    view: View, day: str, hour: int, ads: Sequence[str], after: str
+) -> Iterator[tuple[str, int, list[int]]]:
+    """The ad, the hour and the 60 counts of each stored row beyond the ad `after`."""
+    table, prefix = view.rows(TREND), join_key(day, hour_key(hour), "")
+    rows: Iterable[tuple[str, list[int]]]
+    if ads:
+        rows = table.load([prefix + ad for ad in ads if ad > after]).items()
+    else:
+        rows = table.scan(day, hour_key(hour), after=prefix + after)
+    return ((key.removeprefix(prefix), hour, counts) for key, counts in rows)

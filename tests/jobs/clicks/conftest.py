@@ -39,7 +39,7 @@ def small_pages(monkeypatch):
 
     def set_size(rows):
         monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", rows)
-        monkeypatch.setattr("adflow.jobs.clicks.queries.what_if._STEP_ROWS", 20 * rows)
+        monkeypatch.setattr("adflow.jobs.clicks.api.what_if._STEP_ROWS", 20 * rows)
         monkeypatch.setattr("adflow.engine.queries.tables._SIZE_STEP_ROWS", rows)
         if rows < 1000:
             for name, size in _SMALL.items():

@@ -9,16 +9,14 @@ import pytest
 from adflow.engine.channel import CLOSE_THROUGH
 from adflow.engine.state.memory import MemoryStore
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.clicks import metrics
-from adflow.jobs.clicks.queries.blacklist import blacklist
-from adflow.jobs.clicks.queries.counts import counts
-from adflow.jobs.clicks.queries.ledger import ledger
-from adflow.jobs.clicks.queries.near_limit import near_limit
-from adflow.jobs.clicks.queries.top import top_ads
-from adflow.jobs.clicks.queries.trend import trend
-from adflow.jobs.clicks.queries.what_if import what_if
-from adflow.jobs.clicks.queries.why import why
-from adflow.jobs.clicks.routes import ROUTES
+from adflow.jobs.clicks import upkeep
+from adflow.jobs.clicks.api.bans import blacklist, near_limit
+from adflow.jobs.clicks.api.counts import counts
+from adflow.jobs.clicks.api.days import ledger, top_ads
+from adflow.jobs.clicks.api.routes import ROUTES
+from adflow.jobs.clicks.api.trend import trend
+from adflow.jobs.clicks.api.what_if import what_if
+from adflow.jobs.clicks.api.why import why
 from tests.jobs.clicks.world import (
     DAY,
     HOUR,
@@ -310,9 +308,9 @@ async def test_ten_times_the_pages_do_not_cost_ten_times_the_rows(
 
 
 def test_a_long_blacklist_is_counted_once_a_minute(make_world, monkeypatch, rows_read):
-    monkeypatch.setattr(metrics, "_MANY_USERS", 1)
-    monkeypatch.setattr(metrics, "_counted_bans", {})
-    [gauge] = [each for each in metrics.METRICS if each.name == "adflow_banned_users"]
+    monkeypatch.setattr(upkeep, "_MANY_USERS", 1)
+    monkeypatch.setattr(upkeep, "_counted_bans", {})
+    [gauge] = [each for each in upkeep.METRICS if each.name == "adflow_banned_users"]
     world = make_world(partitions=1)
 
     def scrape_after_banning(user, wait_ms):

@@ -9,8 +9,8 @@ import pytest
 
 from adflow.engine.ranking import id_order
 from adflow.errors import UserError
+from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.hours import HOUR_TABLES
-from adflow.jobs.clicks.queries.counts import counts
 from tests.jobs.clicks.world import DAY, HOUR, NOON, at, clicks, every_row, random_clicks
 from tests.moving.drivers import migrate
 

@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from adflow.jobs.clicks.rules.disk import starting_rules
-from adflow.jobs.clicks.rules.file import parse_rules
+from adflow.jobs.clicks.rules.file import parse_rules, starting_rules
 from adflow.jobs.clicks.rules.rulebook import apply_messages
 from adflow.local.click_traffic import CLICK_FIELDS, ClickTraffic
 from adflow.web.metrics import _shard_samples

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from adflow.jobs.clicks.queries.commands import outcomes
-from adflow.jobs.clicks.queries.ledger import ledger
-from adflow.jobs.clicks.queries.near_limit import near_limit
-from adflow.jobs.clicks.queries.what_if import what_if
-from adflow.jobs.clicks.queries.why import why
+from adflow.jobs.clicks.api.bans import near_limit
+from adflow.jobs.clicks.api.days import ledger
+from adflow.jobs.clicks.api.operators import outcomes
+from adflow.jobs.clicks.api.what_if import what_if
+from adflow.jobs.clicks.api.why import why
 from tests.jobs.clicks.world import DAY, HOUR, NOON, at, clicks, random_clicks, user_named
 
 # Each with a moment near which its days are unusual.

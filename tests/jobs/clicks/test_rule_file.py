@@ -10,9 +10,8 @@ import pytest
 
 from adflow.errors import UserError
 from adflow.jobs.clicks.click import Fields
-from adflow.jobs.clicks.rules import limits
-from adflow.jobs.clicks.rules.disk import read_rules, starting_rules
-from adflow.jobs.clicks.rules.file import parse_rules
+from adflow.jobs.clicks.rules import conditions
+from adflow.jobs.clicks.rules.file import MAX_FILE_BYTES, parse_rules, read_rules, starting_rules
 from adflow.jobs.clicks.rules.kinds import Sight
 from adflow.jobs.clicks.rules.model import Rule, RuleFile
 
@@ -294,11 +293,11 @@ def test_a_list_that_is_left_out_is_the_one_in_force():
 
 
 def test_the_limits_on_size(monkeypatch):
-    assert "over 1 MiB" in refusal("#" * (limits.MAX_FILE_BYTES + 1))
+    assert "over 1 MiB" in refusal("#" * (MAX_FILE_BYTES + 1))
     assert "nest too deeply" in refusal("a = " + "[" * 5000)
     text = MATCH + 'where.ad.in = "a"\nunless.ip.in_ranges = "r"'
-    assert "32 MiB" in refusal(text, {"a": "7" * (limits.MAX_LIST_BYTES + 1)})
-    monkeypatch.setattr(limits, "MAX_LIST_ITEMS", 4)
+    assert "32 MiB" in refusal(text, {"a": "7" * (conditions.MAX_LIST_BYTES + 1)})
+    monkeypatch.setattr(conditions, "MAX_LIST_ITEMS", 4)
     in_force = parse_rules(text, {"a": "7\n8", "r": "::1\n::3"})
     assert "line 4: a file's lists may have 4 items" in refusal(text, {"a": "7\n8\n9"}, in_force=in_force)
     assert "line 4: a file's lists may have 4 items" in refusal(

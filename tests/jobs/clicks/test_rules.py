@@ -6,10 +6,9 @@ import time
 import orjson
 import pytest
 
-from adflow.jobs.clicks.queries.counts import counts
-from adflow.jobs.clicks.queries.days import days
-from adflow.jobs.clicks.queries.ledger import ledger
-from adflow.jobs.clicks.queries.trend import trend
+from adflow.jobs.clicks.api.counts import counts
+from adflow.jobs.clicks.api.days import days, ledger
+from adflow.jobs.clicks.api.trend import trend
 from tests.jobs.clicks.world import DAY, HOUR, MINUTE, NOON, at, clicks
 
 YESTERDAY, TODAY = "2020-08-14", "2020-08-15"

@@ -5,9 +5,8 @@ from collections import Counter
 
 import pytest
 
-from adflow.jobs.clicks.queries.blacklist import blacklist
-from adflow.jobs.clicks.queries.preview import preview
-from adflow.jobs.clicks.queries.users import users
+from adflow.jobs.clicks.api.bans import blacklist, users
+from adflow.jobs.clicks.api.why import preview
 from tests.jobs.clicks.world import DAY, HOUR, NOON, clicks, random_clicks, user_named
 
 

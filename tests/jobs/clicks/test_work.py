@@ -8,8 +8,8 @@ import pytest
 from adflow.engine.state.memory import MemoryStore
 from adflow.engine.state.rows import Rows
 from adflow.formats.records import Layout
-from adflow.jobs.clicks.queries.commands import outcomes, progress
-from adflow.jobs.clicks.queries.what_if import what_if
+from adflow.jobs.clicks.api.operators import outcomes, progress
+from adflow.jobs.clicks.api.what_if import what_if
 from adflow.jobs.clicks.report import report_clicks
 from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
@@ -92,7 +92,7 @@ async def test_a_command_stores_many_final_days_in_a_small_row(make_world, monke
     assert (await world.command("u", "ban", final_days[3])())["final_days"] == final_days[3:]
     assert len(orjson.dumps(world.rows("commands"))) < 500
 
-    monkeypatch.setattr("adflow.jobs.clicks.queries.commands._MAX_FINAL_DAYS", 100)
+    monkeypatch.setattr("adflow.jobs.clicks.api.operators._MAX_FINAL_DAYS", 100)
     commands = world.command_many(["v", "w"], "ban", LONG_AGO)
     world.driver.settle()
     for done in await outcomes(world.driver, commands):

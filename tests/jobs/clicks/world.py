@@ -9,13 +9,11 @@ from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.agents import build as click_job
-from adflow.jobs.clicks.queries.blacklist import blacklist
-from adflow.jobs.clicks.queries.commands import outcomes, prepare_commands
-from adflow.jobs.clicks.queries.counts import counts
-from adflow.jobs.clicks.queries.days import days
-from adflow.jobs.clicks.queries.ledger import ledger
-from adflow.jobs.clicks.queries.top import top_ads
-from adflow.jobs.clicks.queries.trend import trend
+from adflow.jobs.clicks.api.bans import blacklist
+from adflow.jobs.clicks.api.counts import counts
+from adflow.jobs.clicks.api.days import days, ledger, top_ads
+from adflow.jobs.clicks.api.operators import outcomes, prepare_commands
+from adflow.jobs.clicks.api.trend import trend
 from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
 from tests.recount.clicks import Recount

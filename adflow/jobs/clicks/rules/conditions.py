@@ -1,18 +1,39 @@
-"""Reads the tests in a rule's `where` and `unless`, with the lists that they name."""
+"""Reads the tests in a rule's `where` and `unless`, with the values and the lists that they name."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from decimal import Decimal
+from difflib import get_close_matches
 from functools import partial
+from ipaddress import ip_address
 from itertools import islice
 from typing import Any, TypeVar
 
+from adflow.engine.queries.parameters import read_id
 from adflow.errors import UserError
+from adflow.formats.cells import Cells
 from adflow.formats.files.lists import at_line, read_column
+from adflow.formats.further import OWN_NAME
 from adflow.formats.rejects import quote
-from adflow.jobs.clicks.rules import limits, patterns
-from adflow.jobs.clicks.rules.model import FieldTest, RuleFile
+from adflow.jobs.clicks.click import subnet_of
+from adflow.jobs.clicks.rules import patterns
+from adflow.jobs.clicks.rules.model import FieldTest
 from adflow.jobs.clicks.rules.ranges import count_ranges, merge, parse_range, read_ranges
-from adflow.jobs.clicks.rules.source import KeyPath, Source, WrongKeyError, not_one_of
-from adflow.jobs.clicks.rules.values import read_field, read_listed
+from adflow.jobs.clicks.schema import CLICK
+from adflow.settings import Settings
+
+MIB = 1 << 20
+
+# docs/guide/fraud-rules.md states these limits too.
+# These two are for all of a file's lists together.
+MAX_LIST_BYTES = 32 * MIB
+MAX_LIST_ITEMS = 1_000_000
+
+MAX_PATTERN_CHARACTERS = 4000
+# For all of a file's patterns together. A plain character takes one instruction.
+MAX_PATTERN_INSTRUCTIONS = 5000
+
+# The keys that lead to a value, such as ("rules", "burst", "over").
+KeyPath = tuple[str, ...]
 
 T = TypeVar("T")
 
@@ -21,16 +42,39 @@ TESTS = ("in", "in_ranges", "matches", "known_bot", "missing")
 # Gives the text of the list of this name, or None if it was left out. It may raise UserError.
 ListSource = Callable[[str], str | None]
 
+FIELDS = ("user", "ad", "province", "city", "id", "ip", "subnet", "agent", "publisher", "cost")
+
+_CELLS = Cells(CLICK, Settings.model_construct())
+_FURTHER = {field.name: field for field in CLICK.further}
+
+
+class WrongKeyError(Exception):
+    """A key or its value is wrong. `Source.explain` adds the line."""
+
+    def __init__(self, path: KeyPath, problem: str, item: object = "") -> None:
+        super().__init__(problem)
+        self.path = path
+        # The item at fault, if the value is a list.
+        self.item = str(item)
+
+
+def not_one_of(given: object, what: str, known: Collection[str]) -> str:
+    """The complaint about an unknown word, with the word that was probably meant."""
+    close = get_close_matches(str(given)[:100].lower(), known, 1)
+    fix = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
+    return f"{quote(str(given))} is not {what}; {fix}"
+
 
 class Conditions:
     """One of these reads all of a file's tests, since some limits are on the whole file."""
 
-    def __init__(self, list_text: ListSource, in_force: RuleFile | None) -> None:
+    def __init__(self, list_text: ListSource, stored: dict[tuple[str, str, str], Any]) -> None:
+        """`stored` has the lists of the rules in force, by name, field and test."""
         self._list_text = list_text
-        self._stored = stored_lists(in_force) if in_force else {}
-        self._items_left = limits.MAX_LIST_ITEMS
-        self._bytes_left = limits.MAX_LIST_BYTES
-        self._instructions_left = limits.MAX_PATTERN_INSTRUCTIONS
+        self._stored = stored
+        self._items_left = MAX_LIST_ITEMS
+        self._bytes_left = MAX_LIST_BYTES
+        self._instructions_left = MAX_PATTERN_INSTRUCTIONS
 
     def read(self, path: KeyPath, table: Any) -> list[FieldTest]:
         """The tests in an order of their own, so that the order of lines makes no new version."""
@@ -96,16 +140,14 @@ class Conditions:
         self._bytes_left -= size_bytes
         if self._items_left < 0 or self._bytes_left < 0:
             raise ValueError(
-                f"a file's lists may have {limits.MAX_LIST_ITEMS:,} items and "
-                f"{limits.MAX_LIST_BYTES // limits.MIB} MiB in all, counted each time that a test names one; "
+                f"a file's lists may have {MAX_LIST_ITEMS:,} items and "
+                f"{MAX_LIST_BYTES // MIB} MiB in all, counted each time that a test names one; "
                 "drop their notes, or some items"
             )
 
     def _pattern(self, pattern: Any) -> str:
-        if not isinstance(pattern, str) or not 0 < len(pattern) <= limits.MAX_PATTERN_CHARACTERS:
-            raise ValueError(
-                f"a pattern is text of 1 to {limits.MAX_PATTERN_CHARACTERS:,} characters, in quotes"
-            )
+        if not isinstance(pattern, str) or not 0 < len(pattern) <= MAX_PATTERN_CHARACTERS:
+            raise ValueError(f"a pattern is text of 1 to {MAX_PATTERN_CHARACTERS:,} characters, in quotes")
         try:
             self._instructions_left -= patterns.size_of(pattern)
         except ValueError as error:
@@ -115,23 +157,10 @@ class Conditions:
             ) from None
         if self._instructions_left < 0:
             raise ValueError(
-                f"with {quote(pattern)} the file's patterns take over {limits.MAX_PATTERN_INSTRUCTIONS:,} "
+                f"with {quote(pattern)} the file's patterns take over {MAX_PATTERN_INSTRUCTIONS:,} "
                 "instructions; use fewer or smaller counts such as {100}, or list exact values with in"
             )
         return pattern
-
-
-def stored_lists(file: RuleFile) -> dict[tuple[str, str, str], Any]:
-    """What was read from each list file, by its name and the field and test that use it."""
-    tables = Source(file.text, "the rules in force").document.get("rules", {})
-    return {
-        (name, test.field, test.test): test.argument
-        for rule in file.rules
-        for part, tests in (("where", rule.where), ("unless", rule.unless))
-        for test in tests
-        if test.test in ("in", "in_ranges")
-        and isinstance(name := tables[rule.name][part][test.field][test.test], str)
-    }
 
 
 def count_items(test: str, argument: Any) -> int:
@@ -157,3 +186,41 @@ def _read_values(name: str, text: str, field: str) -> Iterator[str]:
             with at_line(name, row.number):
                 listed = read_listed(field, value)
             yield listed
+
+
+def read_field(value: object) -> str:
+    if isinstance(value, str) and (value in FIELDS or OWN_NAME.fullmatch(value)):
+        return value
+    raise ValueError(not_one_of(value, "a field of a click", (*FIELDS, "x_…")))
+
+
+def read_listed(field: str, value: object) -> str:
+    """An item of `in`, spelled as the field of a click is."""
+    if type(value) not in (str, int) and (field, type(value)) != ("cost", Decimal):
+        raise ValueError(f"{quote(str(value))} is neither text nor a whole number; put it in quotes")
+    text = str(value).strip()
+    if field == "ip":
+        return _ip(text)
+    if field == "subnet":
+        return _subnet(text)
+    if field not in ("cost", "agent"):
+        return read_id(text)
+    if not (spelled := _CELLS.read(_FURTHER[field], text, 0)):
+        raise ValueError(f"{quote(text)} is no value; test for that with missing = true")
+    return str(spelled)
+
+
+def _ip(text: str) -> str:
+    first, last = parse_range(text)
+    if first != last:
+        raise ValueError(f"{quote(text)} is a range; test it with in_ranges")
+    return str(ip_address(first))
+
+
+def _subnet(text: str) -> str:
+    subnet = subnet_of(str(ip_address(parse_range(text)[0])))
+    if parse_range(subnet) != parse_range(text):
+        raise ValueError(
+            f"{quote(text)} is not a /24 or a /64; write {subnet}, or test other ranges with ip.in_ranges"
+        )
+    return subnet

@@ -14,7 +14,7 @@ from adflow.engine.state.table import join_key
 from adflow.errors import UserError
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.click import Fields
-from adflow.jobs.clicks.rules.advice import require_mapped
+from adflow.jobs.clicks.rules.file import require_mapped
 from adflow.jobs.clicks.rules.kinds import Sight
 from adflow.jobs.clicks.rules.model import Mode, Rule, RuleFile
 from adflow.jobs.clicks.tables import RULE_VERSIONS, RULES_IN_FORCE

@@ -10,9 +10,8 @@ import pytest
 
 from adflow.engine.driver import Driver
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.clicks.queries import rule_changes
-from adflow.jobs.clicks.routes import ROUTES
-from adflow.jobs.clicks.rules import trial
+from adflow.jobs.clicks.api import what_if as what_if_module
+from adflow.jobs.clicks.api.routes import ROUTES
 from tests.cli.console import Console
 from tests.jobs.clicks.judging.generate import (
     FURTHER,
@@ -61,8 +60,8 @@ def stored(world):
 def after_history(random_world, monkeypatch, seed):
     """A world with a final day, open days, commands and rules, one of which bans."""
     rng = random.Random(seed)
-    for name in ("rule_changes._STEP_CLICKS", "rule_changes._STEP_USERS", "rule_activity._STEP_ROWS"):
-        monkeypatch.setattr(f"adflow.jobs.clicks.queries.{name}", rng.choice([2, 30, 1000]))
+    for name in ("what_if._STEP_CLICKS", "what_if._STEP_USERS", "rules._STEP_ROWS"):
+        monkeypatch.setattr(f"adflow.jobs.clicks.api.{name}", rng.choice([2, 30, 1000]))
     world = random_world(rng, keep_days=2)
     world.feed(recent_clicks(rng, world, 60))
     world.apply(random_rules(rng, recent_days(world)) | {"spread": SPREAD | {"over": 20}})
@@ -212,8 +211,8 @@ def between_pages(make_world, monkeypatch):
     """Gives a world, and runs a function once after a trial has taken its first clicks."""
 
     def make(then):
-        monkeypatch.setattr(rule_changes, "_STEP_CLICKS", 5)
-        world, waiting, judge = make_world(partitions=1), [then], trial._Scratch.judge
+        monkeypatch.setattr(what_if_module, "_STEP_CLICKS", 5)
+        world, waiting, judge = make_world(partitions=1), [then], what_if_module._Scratch.judge
         world.feed([click(time_ms=NOON + number) for number in range(16 + 15)])
         world.driver.settle()
 
@@ -223,7 +222,7 @@ def between_pages(make_world, monkeypatch):
                 waiting.pop()(world)
                 world.driver.settle()
 
-        monkeypatch.setattr(trial._Scratch, "judge", judge_and_disturb)
+        monkeypatch.setattr(what_if_module._Scratch, "judge", judge_and_disturb)
         return world
 
     return make
@@ -257,7 +256,7 @@ async def test_a_trial_that_is_given_up_stops_and_deletes_its_folder(between_pag
     task = asyncio.create_task(try_rules(world, {"twice": TWICE}))
     with pytest.raises(asyncio.CancelledError):
         await task
-    await trial._in_thread(Driver.now_ms, world.driver)
+    await what_if_module._in_thread(Driver.now_ms, world.driver)
     assert folders and not any(folder.exists() for folder in folders)
 
 

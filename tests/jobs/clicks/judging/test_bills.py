@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.clicks.bills.ads import read_ads
-from adflow.jobs.clicks.queries import bill as bill_module
-from adflow.jobs.clicks.queries.bill import COLUMNS, bill
+from adflow.jobs.clicks.api import bill as bill_module
+from adflow.jobs.clicks.api.bill import COLUMNS, bill
+from adflow.jobs.clicks.bills import read_ads
 from tests.jobs.clicks.judging.generate import ADS, USERS, random_clicks, random_rules
 from tests.jobs.clicks.test_properties import feed_in_pieces
 from tests.jobs.clicks.world import DAY, NOON, at, user_named

@@ -2,7 +2,7 @@
 
 import pytest
 
-from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.api.days import ledger
 from tests.jobs.clicks.world import DAY, HOUR, MINUTE, NOON, ZERO_ID, at
 
 TODAY, YESTERDAY = "2020-08-15", "2020-08-14"

@@ -8,9 +8,9 @@ from itertools import count
 import pytest
 
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.clicks.queries import open_clicks
-from adflow.jobs.clicks.queries.counts import counts
-from adflow.jobs.clicks.single_clicks import single_clicks
+from adflow.jobs.clicks.api import clicks as clicks_module
+from adflow.jobs.clicks.api.clicks import single_clicks
+from adflow.jobs.clicks.api.counts import counts
 from tests.jobs.clicks.judging.generate import hot_clicks, random_clicks, random_rules
 from tests.jobs.clicks.world import DAY, HOUR, NOON, every_page, every_row
 
@@ -57,7 +57,7 @@ def bag(clicks):
 async def test_every_click_is_listed_once_with_its_verdict(make_world, monkeypatch, seed):
     rng = random.Random(seed)
     world = filled_world(make_world, rng)
-    monkeypatch.setattr(open_clicks, "_STEP_ROWS", rng.choice([1, 5]))
+    monkeypatch.setattr(clicks_module, "_STEP_ROWS", rng.choice([1, 5]))
     if seed % 2:
         ticks = count(NOON, 3000)
         monkeypatch.setattr(world.driver, "now_ms", lambda: next(ticks))

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from adflow.engine.state.table import shard_of
-from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.api.days import ledger
 from tests.jobs.clicks.judging.generate import (
     USERS,
     changed_rules,

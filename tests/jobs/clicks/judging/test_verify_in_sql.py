@@ -8,9 +8,17 @@ from decimal import Decimal
 
 import pytest
 
-from adflow.jobs.clicks.recount_input import CLICK_TABLES, DOUBT_COPIES, Accepted, add_clicks
-from adflow.jobs.clicks.recount_rules import ADD_COSTS, JUDGE, RULE_TABLES, mark_day
 from adflow.jobs.clicks.rules.file import parse_rules
+from adflow.jobs.clicks.verify.recount import (
+    ADD_COSTS,
+    CLICK_TABLES,
+    DOUBT_COPIES,
+    JUDGE,
+    RULE_TABLES,
+    Accepted,
+    add_clicks,
+    mark_day,
+)
 from tests.jobs.clicks.judging.generate import as_toml, random_clicks, random_rules
 from tests.jobs.clicks.test_properties import ZONES
 from tests.jobs.clicks.world import DAY

@@ -3,11 +3,10 @@
 import pytest
 
 from adflow.errors import UserError
-from adflow.jobs.clicks.queries.bill import bill
-from adflow.jobs.clicks.queries.commands import outcomes, prepare_commands
-from adflow.jobs.clicks.queries.ledger import ledger
-from adflow.jobs.clicks.queries.rules import rules
-from adflow.jobs.clicks.wording import describe_many
+from adflow.jobs.clicks.api.bill import bill
+from adflow.jobs.clicks.api.days import ledger
+from adflow.jobs.clicks.api.operators import describe_many, outcomes, prepare_commands
+from adflow.jobs.clicks.api.rules import rules
 from tests.jobs.clicks.judging.test_examples import TODAY, YESTERDAY, click, times, where
 from tests.jobs.clicks.world import DAY
 

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from adflow.jobs.clicks.queries.ledger import ledger
+from adflow.jobs.clicks.api.days import ledger
 from adflow.jobs.clicks.store import Blocks
 from tests.jobs.clicks.world import HOUR, NOON
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from operator import itemgetter
 
 from adflow.engine.state.table import split_key
+from adflow.jobs.clicks.api.clicks import single_clicks
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.rulebook import apply_messages
-from adflow.jobs.clicks.single_clicks import single_clicks
 from tests.chaos.comparisons import differences
 from tests.jobs.clicks.judging.generate import FURTHER, as_toml
 from tests.jobs.clicks.world import World, every_row

@@ -1,0 +1,31 @@
+"""What can be asked of the click job. A subject's local queries, query and command share a file."""
+
+from adflow.jobs.clicks.api import (
+    apply,
+    bans,
+    bill,
+    clicks,
+    counts,
+    days,
+    operators,
+    rules,
+    shared,
+    trend,
+    what_if,
+    why,
+)
+
+__all__ = ["COMMANDS", "LOCAL_QUERIES", "apply", "operators", "why"]
+
+LOCAL_QUERIES = tuple(shared.LOCAL_QUERIES)
+COMMANDS = (
+    days.ledger_command,
+    days.top_ads_command,
+    counts.counts_command,
+    trend.trend_command,
+    clicks.clicks_command,
+    bill.bill_command,
+    what_if.what_if_command,
+    bans.blacklist_command,
+    rules.rules_command,
+)

@@ -1,0 +1,379 @@
+"""The rules in force with the clicks of each, the versions before them, and what they mark on one day."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Annotated, Any
+
+import click
+
+from adflow.cli.client import Client, connect
+from adflow.cli.listing import (
+    Form,
+    day_filter,
+    form_options,
+    from_option,
+    print_footer,
+    print_listing,
+    print_rows,
+    to_option,
+)
+from adflow.cli.render import Row, print_json, print_table, show, warn
+from adflow.cli.rows import local_time
+from adflow.engine.days.dates import next_day, start_of
+from adflow.engine.days.day_state import read_day_states
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.paging import Page
+from adflow.engine.queries.parameters import (
+    DEFAULT_LIMIT,
+    Answer,
+    Cursor,
+    Day,
+    Days,
+    Id,
+    Limit,
+    NotFoundError,
+    about,
+)
+from adflow.engine.ranking import top
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import shard_of, split_key
+from adflow.errors import UserError
+from adflow.formats.rejects import quote
+from adflow.jobs.clicks.api.days import days, require_unexpired
+from adflow.jobs.clicks.api.shared import FirstDay, LastDay, detail_gone, local_query
+from adflow.jobs.clicks.click import Fields
+from adflow.jobs.clicks.passes import is_judged
+from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT
+from adflow.jobs.clicks.rules.versions import version_in_force, version_key
+from adflow.jobs.clicks.sightings import FOR_NEW_RULES
+from adflow.jobs.clicks.store import Clicks
+from adflow.jobs.clicks.tables import (
+    MOVED_BY_RULES,
+    QUARTER_MS,
+    RETRACTIONS,
+    RULE_CLICKS,
+    RULE_MESSAGES,
+    RULE_VERSIONS,
+)
+from adflow.lazy import np
+
+FIGURES = ("rule", "mode", "marked", "invalid")
+
+_NO_RULES: dict[str, Any] = {"version": 0, "reason": None, "actor": None, "time_ms": None, "rules": []}
+
+# The fields by which a rule's marked clicks are ranked.
+_TOP_FIELDS = ("user", "ip", "publisher")
+# One call to a shard gives the values of about so many marked clicks.
+_STEP_ROWS = 500_000
+
+_TheDay = Annotated[Day, about("The day, such as 2020-08-15.")]
+
+
+@click.group("rules")
+def rules_command() -> None:
+    """Judge each click by the rules in a file."""
+
+
+async def rules(cluster: Cluster, *, day: Days = (), from_: FirstDay = None, to: LastDay = None) -> Answer:
+    """By default the clicks of the open days. A final day brings the rules under which it closed."""
+    covered = await days(cluster, day=day, from_=from_, to=to)
+    if not (day or from_ or to):
+        covered = {"days": [row for row in covered["days"] if not row["final"]], "expired": []}
+    number, judged = await judging_state(cluster)
+    rows = [
+        row | {"rules_version": row.get("rules_version", 0 if row["final"] else number)}
+        for row in covered["days"]
+    ]
+    numbers = sorted({row["rules_version"] for row in rows} or {number}, reverse=True)
+    newest, *versions = await cluster.ask(0, versions_part, [number, *numbers])
+    marked, invalid = await _sum_days(cluster, rows)
+    await require_unexpired(cluster, [row["day"] for row in rows])
+    return {
+        **{name: newest[name] for name in ("version", "reason", "actor", "time_ms")},
+        "judged": judged,
+        "rules": figures(modes_of(versions), marked, invalid),
+        "days": rows,
+        "expired": covered["expired"],
+    }
+
+
+def figures(modes: Mapping[str, str], marked: Counter[str], invalid: Counter[str]) -> list[dict[str, Any]]:
+    """The `rules` of an answer: those of `modes` in order, `resent` if it marks any, and the blacklist."""
+    built_in = [RESENT, BLACKLIST] if marked[RESENT] else [BLACKLIST]
+    return [
+        {"rule": name, "mode": mode, "marked": marked[name], "invalid": invalid[name]}
+        for name, mode in {**modes, **dict.fromkeys(built_in, "enforce")}.items()
+    ]
+
+
+def modes_of(versions: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """Each rule's mode in the first of these rows of `rule_versions` that has it."""
+    modes: dict[str, str] = {}
+    for version in versions:
+        for rule in version["rules"]:
+            modes.setdefault(rule["name"], rule["mode"])
+    return modes
+
+
+async def judging_state(cluster: Cluster) -> tuple[int, bool]:
+    """The version in force on shard 0, and whether every shard has judged its open days by it."""
+    # Shards are read one after another. If all that was sent by the end had arrived by the start, then no
+    # message was on its way while they were read.
+    arrived = sum(received for _, received in await cluster.gather(rule_messages_part))
+    parts = await cluster.gather(judging_part)
+    is_quiet = sum(sent for sent, _ in await cluster.gather(rule_messages_part)) <= arrived
+    return parts[0][0], is_quiet and all(
+        number == parts[0][0] and has_seen and not is_marking for number, has_seen, is_marking in parts
+    )
+
+
+@local_query
+def rule_messages_part(view: View) -> list[int]:
+    """How many sightings and marks new versions have made this shard send, and receive."""
+    return list(view.rows(RULE_MESSAGES).get(FOR_NEW_RULES, (0, 0)))
+
+
+@local_query
+def judging_part(view: View) -> tuple[int, bool, bool]:
+    """The version in force, whether it has seen every stored click, and whether some are yet to be moved."""
+    return version_in_force(view), is_judged(view), any(view.rows(RETRACTIONS).scan())
+
+
+@local_query
+def versions_part(view: View, numbers: list[int]) -> list[dict[str, Any]]:
+    return [view.rows(RULE_VERSIONS).get(version_key(number), _NO_RULES) for number in numbers]
+
+
+@local_query
+def rule_sums_part(view: View, wanted: Sequence[str]) -> tuple[Counter[str], Counter[str]]:
+    """By rule: the clicks of these days that it marks, and those whose reason it is."""
+    marked, invalid = Counter[str](), Counter[str]()
+    for day in wanted:
+        for key, row in view.rows(RULE_CLICKS).scan(day):
+            rule = split_key(key)[1]
+            marked[rule] += row[0]
+            invalid[rule] += row[1]
+    return marked, invalid
+
+
+async def _sum_days(cluster: Cluster, rows: list[dict[str, Any]]) -> tuple[Counter[str], Counter[str]]:
+    # A day that closed under no rules may date from release 1, which kept only its totals.
+    plain = {row["day"]: row["invalid"] for row in rows if row["final"] and not row["rules_version"]}
+    marked, invalid = Counter[str](), Counter[str]()
+    for part in await cluster.gather(rule_sums_part, list(plain)):
+        marked.update(part[0])
+        invalid.update(part[1])
+    unexplained = sum(plain.values()) - invalid.total()
+    marked[BLACKLIST] += unexplained
+    invalid[BLACKLIST] += unexplained
+    for part in await cluster.gather(rule_sums_part, [row["day"] for row in rows if row["day"] not in plain]):
+        marked.update(part[0])
+        invalid.update(part[1])
+    return marked, invalid
+
+
+async def history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
+    """The oldest version comes first."""
+    page = Page(limit, cursor)
+    rows, next_ = page.cut([await cluster.ask(0, history_part, page.after, page.fetch)])
+    moved = await moved_by(cluster, [row["version"] for _, row in rows])
+    return {"versions": [row | each for (_, row), each in zip(rows, moved, strict=True)], "next": next_}
+
+
+@local_query
+def history_part(view: View, after: str, limit: int) -> list[tuple[str, dict[str, Any]]]:
+    table = view.rows(RULE_VERSIONS)
+    before, rows = table.get(after, _NO_RULES), []
+    for key, version in islice(table.scan(after=after), limit):
+        old, new = (
+            {r["name"]: (r["digest"], r["mode"]) for r in each["rules"]} for each in (before, version)
+        )
+        row = {name: version[name] for name in ("version", "time_ms", "actor", "reason")} | {
+            "rules": [{"rule": name, "mode": mode} for name, (_, mode) in new.items()],
+            "added": [name for name in new if name not in old],
+            "changed": [name for name in new if old.get(name, new[name]) != new[name]],
+            "removed": [name for name in old if name not in new],
+        }
+        rows.append((key, row))
+        before = version
+    return rows
+
+
+async def moved_by(cluster: Cluster, numbers: list[int]) -> list[dict[str, int]]:
+    """For each version, the stored clicks that its rules' marks took back and restored when it came."""
+    parts = await cluster.gather(moved_part, numbers)
+    return [
+        {"taken_back": sum(row[0] for row in rows), "restored": sum(row[1] for row in rows)}
+        for rows in zip(*parts, strict=True)
+    ]
+
+
+@local_query
+def moved_part(view: View, numbers: list[int]) -> list[Sequence[int]]:
+    rows = view.rows(MOVED_BY_RULES).load([version_key(number) for number in numbers])
+    return [rows.get(version_key(number), (0, 0)) for number in numbers]
+
+
+@rules_command.command("show")
+@connect
+@day_filter
+@from_option
+@to_option
+@click.option("--toml", is_flag=True, help="Print the file that is in force instead.")
+@form_options
+def show_rules(client: Client, form: Form, toml: bool, **days: object) -> None:
+    """Show the rules in force, and the clicks of each: by default, on the open days."""
+    if toml:
+        if form != "table" or any(days.values()):
+            raise click.UsageError("--toml takes no days, and is neither --json nor --csv")
+        _print_file(client.get("/api/rules/file"))
+        return
+    answer = client.get("/api/rules", **days)
+    if form == "json":
+        print_json(answer)
+        return
+    say = show if form == "table" else warn
+    say(_describe_version(answer))
+    if not answer["judged"]:
+        say("The open days are still being judged, so these figures are partial.")
+    if not answer["days"]:
+        say(
+            "These days have no clicks." if any(days.values()) else "No day is open; --day shows a final one."
+        )
+    print_rows(form, answer["rules"], FIGURES)
+    if form == "table" and answer["days"]:
+        show()
+        print_table(answer["days"], ("day", "gross", "valid", "invalid", "final", "rules_version"))
+    print_footer(form, answer)
+
+
+def _print_file(answer: Answer) -> None:
+    if not answer["version"]:
+        raise UserError("no rules have been applied; `adflow rules init` prints a file to start from")
+    click.echo(answer["text"].encode(), nl=False)
+
+
+def _describe_version(answer: Answer) -> str:
+    if not answer["version"]:
+        return "No rules have been applied; `adflow rules init` prints a file to start from."
+    by = f" by {answer['actor']}" if answer["actor"] else ""
+    time = local_time(answer["time_ms"], answer["timezone"])
+    return f"Version {answer['version']} is in force, applied {time}{by}: {answer['reason']}"
+
+
+@rules_command.command("history")
+@connect
+@form_options
+def history_command(client: Client, form: Form) -> None:
+    """List the versions of the rules, the oldest first."""
+    columns = ("version", "time", "actor", "changes", "taken_back", "restored", "reason")
+    pages = client.pages("/api/rules/history")
+    empty = "No rules have been applied."
+    print_footer(form, print_listing(form, pages, "versions", columns, flatten=_with_changes, empty=empty))
+
+
+def _with_changes(versions: Iterable[Row]) -> Iterator[Row]:
+    for row in versions:
+        changes = [f"{verb} {', '.join(row[verb])}" for verb in ("added", "changed", "removed") if row[verb]]
+        yield {**row, "changes": "; ".join(changes) or "reordered"}
+
+
+async def rule_timeline(cluster: Cluster, *, day: _TheDay) -> Answer:
+    """Each rule's `marked` and `invalid` have a number for each of `quarters`."""
+    whole, zone = await rules(cluster, day=(day,)), cluster.settings.zone
+    quarters = (
+        range(start_of(day, zone) // QUARTER_MS, start_of(next_day(day), zone) // QUARTER_MS)
+        if whole["days"]
+        else ()
+    )
+    marked, invalid = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
+    for part in await cluster.gather(quarters_part, day):
+        for rule, quarter, row in part:
+            marked[rule, quarter] += row[0]
+            invalid[rule, quarter] += row[1]
+    await require_unexpired(cluster, [row["day"] for row in whole["days"]])
+    is_final = bool(whole["expired"]) or any(row["final"] for row in whole["days"])
+    is_untimed = is_final and not marked and any(row["marked"] for row in whole["rules"])
+    return {
+        "day": day,
+        "final": is_final,
+        "quarters": [quarter * QUARTER_MS for quarter in quarters],
+        "rules": [
+            row
+            | {
+                name: [sums[row["rule"], q] for q in quarters]
+                for name, sums in (("marked", marked), ("invalid", invalid))
+            }
+            for row in whole["rules"]
+        ],
+        "expired": whole["expired"],
+        "note": "This day kept no times of its invalid clicks." if is_untimed else None,
+    }
+
+
+@local_query
+def quarters_part(view: View, day: str) -> list[tuple[str, int, list[int]]]:
+    rows = view.rows(RULE_CLICKS).scan(day)
+    return [(rule, int(quarter), row) for key, row in rows for _, rule, quarter in [split_key(key)]]
+
+
+async def rule_top(
+    cluster: Cluster,
+    *,
+    day: _TheDay,
+    rule: Annotated[Id, about("A rule's name, or blacklist.")],
+    limit: Limit = 10,
+) -> Answer:
+    """For each field, the values with most marked clicks. `total` and `marked` cover all its values."""
+    marked = {row["rule"]: row["marked"] for row in (await rules(cluster, day=(day,)))["rules"]}
+    if rule not in marked:
+        raise NotFoundError(f"rule: {day} has no rule {quote(rule)}; `adflow rules show` names them")
+    shares = marked[rule] // (_STEP_ROWS * cluster.settings.partitions) + 1
+    tops = [await _top_of(cluster, day, rule, field, shares, limit) for field in _TOP_FIELDS]
+    # This is asked last, since a day that closed meanwhile may have given only a part.
+    gone = [day] if any(await cluster.gather(is_closed_part, day)) else []
+    return {
+        "day": day,
+        "rule": rule,
+        "top": [] if gone else tops,
+        "more": 0 if gone else sum(part["total"] - len(part["values"]) for part in tops),
+        **detail_gone(gone, "a rule's users, IPs and publishers cannot be ranked on them"),
+    }
+
+
+async def _top_of(
+    cluster: Cluster, day: str, rule: str, field: str, shares: int, limit: int
+) -> dict[str, Any]:
+    """The values are summed over the shards a share at a time, so that memory need not hold them all."""
+    leaders: list[Any] = []
+    total = marked = 0
+    for share in range(shares):
+        values: Counter[str] = Counter()
+        for part in await cluster.gather(marked_values_part, day, rule, field, share, shares):
+            values.update(part)
+        leaders = top(dict(leaders) | values, limit)
+        total, marked = total + len(values), marked + values.total()
+    rows = [{"value": value, "marked": clicks} for value, clicks in leaders]
+    return {"field": field, "values": rows, "total": total, "marked": marked}
+
+
+@local_query
+def marked_values_part(
+    view: View, day: str, rule: str, field: str, share: int, shares: int
+) -> dict[str, int]:
+    stored, found = Clicks(view.shard, day), Counter[str]()
+    for span in list(stored.spans) if field in stored.columns else ():
+        numbers = np.arange(span.first, span.end)
+        markings, which = stored.markings_of(numbers)
+        if len(numbers := numbers[np.array([rule in marking.verdict.marked for marking in markings])[which]]):
+            values = Fields(stored.take(numbers, [field]))[field].drop_nulls()
+            found.update(dict(values.value_counts(name="").iter_rows()))
+    return {value: clicks for value, clicks in found.items() if shard_of(value, shares) == share}
+
+
+@local_query
+def is_closed_part(view: View, day: str) -> bool:
+    return read_day_states(view, "screen").get(day, "open") != "open"

@@ -1,0 +1,521 @@
+"""What another threshold, or other rules, would do to the open days. It changes nothing.
+
+To try rules, the job's own agents judge the open days' clicks again, on a scratch driver.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from base64 import b64decode, b64encode
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
+from heapq import merge, nsmallest
+from itertools import islice
+from typing import Annotated, Any, TypeVar
+
+import click
+from pydantic import Field
+
+from adflow.cli.client import Client, connect
+from adflow.cli.listing import Form, filter_option, form_options, print_footer, print_rows
+from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
+from adflow.engine.channel import Message, RepartitionRecord
+from adflow.engine.driver import Driver
+from adflow.engine.frames import unpack
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, MAX_LIMIT, Answer, Days, Limit
+from adflow.engine.ranking import id_order, top
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.engine.topology import Topology
+from adflow.errors import UnavailableError
+from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.api.apply import RULES_FILE, Lists, Text, post_rules, read_request
+from adflow.jobs.clicks.api.bans import ban_day
+from adflow.jobs.clicks.api.days import days, name_ranking
+from adflow.jobs.clicks.api.rules import (
+    FIGURES,
+    figures,
+    is_closed_part,
+    judging_part,
+    modes_of,
+    rule_sums_part,
+    versions_part,
+)
+from adflow.jobs.clicks.api.shared import detail_gone, local_query, open_days_of, tally
+from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
+from adflow.jobs.clicks.passes import is_judged
+from adflow.jobs.clicks.rules.model import RuleFile
+from adflow.jobs.clicks.rules.rulebook import apply_messages
+from adflow.jobs.clicks.store import Clicks
+from adflow.jobs.clicks.tables import OFFENCES, PROVINCE_ADS, RULE_OFFENCES, USERS, WATCHED
+from adflow.jobs.clicks.top import areas_of
+from adflow.jobs.clicks.verdict import BanState, is_offence, standing_on, watched_from
+from adflow.lazy import np, pl
+
+_MAX_THRESHOLD = 10**12
+# Where every pair has to be counted, one call to a shard takes the users of about so many clicks.
+_STEP_ROWS = 500_000
+_CHANGES = ("banned", "freed", "earlier", "later")
+
+T = TypeVar("T")
+
+# Every figure comes from the agents before these, so these need do nothing.
+_IDLE_STAGES = ("count", "trend", "rank")
+# With one thread, a trial that was given up has ended before the next one starts.
+_THREAD = ThreadPoolExecutor(1, "adflow-trials")
+
+# One call to a shard gives about this many clicks, or this many users.
+_STEP_CLICKS = 200_000
+_STEP_USERS = 2000
+
+_USER_COLUMNS = ("user", "change", "clicks", "day", "day_after", "valid_change")
+_TABLE_ROWS = 50
+
+
+async def what_if(
+    cluster: Cluster,
+    *,
+    threshold: Annotated[int, Field(ge=0, le=_MAX_THRESHOLD, description="The threshold to try.")],
+    limit: Limit = DEFAULT_LIMIT,
+) -> Answer:
+    """`changes` counts every user. `users` lists the first `limit`, most clicks on one ad first."""
+    users: list[dict[str, Any]] = []
+    changes = dict.fromkeys(_CHANGES, 0)
+    # The change in valid clicks, by day and then by province and ad.
+    gains: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for shard in range(cluster.settings.partitions):
+        share = [0, 0]
+        while share[0] < max(1, share[1]):
+            part: dict[str, Any] = await cluster.ask(shard, changed_bans_part, threshold, *share)
+            for day, gain in part["gains"].items():
+                gains[day].update(gain)
+            for user in part["users"]:
+                changes[user["change"]] += 1
+            users = nsmallest(limit, users + part["users"], key=lambda u: (-u["clicks"], id_order(u["user"])))
+            share = [share[0] + 1, part["shares"]]
+    calendar = await days(cluster)
+    open_days = [row for row in calendar["days"] if not row["final"]]
+    gone = sorted([*calendar["expired"], *(row["day"] for row in calendar["days"] if row["final"])])
+    return {
+        "what_if": {
+            "threshold": threshold,
+            "current_threshold": cluster.settings.ban_threshold,
+            "changes": changes,
+            "users": users,
+            "more_users": sum(changes.values()) - len(users),
+            "days": [
+                {"day": d["day"], "valid": d["valid"], "valid_after": d["valid"] + gains[d["day"]].total()}
+                for d in open_days
+            ],
+            "top": [row for d in open_days for row in await _moves(cluster, d["day"], gains[d["day"]])],
+            **detail_gone(gone, "no other threshold can be tried on them"),
+        }
+    }
+
+
+@local_query
+def changed_bans_part(view: View, threshold: int, share: int, shares: int) -> dict[str, Any]:
+    """The users in a share whose ban would change. The first call gives 0 `shares`, and is told them."""
+    if not is_judged(view):
+        raise UnavailableError(
+            "the open days are being judged by a new threshold or new rules; ask again soon"
+        )
+    days = [Clicks(view.shard, day) for day in open_days_of(view)]
+    # Only a pair over the lower threshold can change a ban. If all such pairs are watched, no click is read.
+    lowest = min(threshold, view.settings.ban_threshold)
+    is_watched = lowest + 1 >= watched_from(view.settings.ban_threshold)
+    shares = shares or (1 if is_watched else sum(stored.rows for stored in days) // _STEP_ROWS + 1)
+    # Each user's most clicks on one ad, by day.
+    peaks: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for stored in days:
+        for user, clicks in (
+            _watched(view, stored.day) if is_watched else _pairs(stored, lowest, share, shares)
+        ):
+            if is_offence(user, clicks, lowest):
+                peaks[user][stored.day] = max(clicks, peaks[user].get(stored.day, 0))
+    open_days = {stored.day for stored in days}
+    users = {
+        user: change for user in peaks if (change := _judge(view, user, peaks[user], open_days, threshold))
+    }
+    gains = {stored.day: _gains(stored, users) for stored in days if users}
+    return {"users": list(users.values()), "gains": gains, "shares": shares}
+
+
+def _watched(view: View, day: str) -> Iterable[tuple[str, int]]:
+    return ((split_key(key)[1], clicks) for key, (clicks, _) in view.rows(WATCHED).scan(day))
+
+
+def _pairs(stored: Clicks, lowest: int, share: int, shares: int) -> Iterable[tuple[str, int]]:
+    blocks = [block.filter(pl.col("user").hash() % shares == share) for block in stored.read(["user", "ad"])]
+    if not blocks:
+        return ()
+    return pl.concat(blocks).group_by("user", "ad").len().filter(pl.col("len") > lowest).drop("ad").rows()
+
+
+def _judge(
+    view: View, user: str, peaks: dict[str, int], open_days: set[str], threshold: int
+) -> dict[str, Any] | None:
+    """How the user's ban would change, if at all."""
+    ban_state = ban_state_of(view, user)
+    offended = sorted(day for day, clicks in peaks.items() if is_offence(user, clicks, threshold))
+    # Offences on final days, and those against a rule, stand whatever the threshold is.
+    standing = offence_days(view, user, ban_state, {OFFENCES: open_days}) if ban_state.banned_from else ()
+    before, after = ban_state.banned_from, ban_state.ban_day(merge(offended, standing))
+    if before == after:
+        return None
+    if before and after:
+        change = "earlier" if after < before else "later"
+    else:
+        change = "banned" if after else "freed"
+    days = {"day": before, "day_after": after}
+    return {"user": user, "change": change, "clicks": max(peaks.values()), **days, "valid_change": 0}
+
+
+def _gains(stored: Clicks, users: dict[str, dict[str, Any]]) -> Counter[str]:
+    """What the new bans would do to the valid clicks, by province and ad. Each user is given their sum."""
+    gains: Counter[str] = Counter()
+    for clicks in stored.of_users(users, ["user", "province", "ad"]):
+        for (user, *place), marking, count in stored.tally(clicks, "user", "province", "ad"):
+            if gain := count * marking.gain(
+                standing_on(stored.day, users[user]["day_after"], is_allowed=False)
+            ):
+                gains[join_key(*place)] += gain
+                users[user]["valid_change"] += gain
+    return gains
+
+
+@local_query
+def moved_leaders_part(view: View, day: str, provinces: list[str], gain: dict[str, int]) -> dict[str, Any]:
+    """For the provinces and their areas: the leaders among this shard's ads, without the gain and with it."""
+    areas, size = areas_of(view), view.settings.top_n
+    leaders = {}
+    for area in {areas.area_of(province) for province in provinces}:
+        area_now: Counter[str] = Counter()
+        area_then: Counter[str] = Counter()
+        for province in areas.provinces_of(area):
+            rows = view.rows(PROVINCE_ADS).scan(day, province)
+            now = {split_key(key)[-1]: gross - invalid for key, (gross, invalid) in rows}
+            then = {ad: clicks + gain.get(f"{province}\t{ad}", 0) for ad, clicks in now.items()}
+            leaders[join_key("province", province)] = [top(now, size), top(then, size)]
+            area_now.update(now)
+            area_then.update(then)
+        leaders[join_key("area", area)] = [top(area_now, size), top(area_then, size)]
+    return leaders
+
+
+async def _moves(cluster: Cluster, day: str, gain: Counter[str]) -> list[dict[str, Any]]:
+    """The provinces and areas whose top ads would differ, in order or in clicks."""
+    if not gain:
+        return []
+    shards, size = cluster.settings.partitions, cluster.settings.top_n
+    by_shard: list[dict[str, int]] = [{} for _ in range(shards)]
+    for key, clicks in gain.items():
+        by_shard[shard_of(split_key(key)[1], shards)][key] = clicks
+    provinces = sorted({split_key(key)[0] for key in gain})
+    parts = [await cluster.ask(s, moved_leaders_part, day, provinces, own) for s, own in enumerate(by_shard)]
+    moves = []
+    for key in sorted({key for part in parts for key in part}):
+        by, place = split_key(key)
+        now, then = (
+            top(dict(ad for part in parts if key in part for ad in part[key][side]), size) for side in (0, 1)
+        )
+        if now != then:
+            rankings = {"ads": name_ranking(now), "ads_after": name_ranking(then)}
+            reordered = [ad for ad, _ in now] != [ad for ad, _ in then]
+            moves.append({"day": day, "by": by, "place": place, **rankings, "reordered": reordered})
+    return moves
+
+
+class _Scratch(Driver):
+    """One shard, which moves to a temporary folder as it grows."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        job = cluster.topology.jobs["clicks"]
+        stages = [replace(s, function=lambda _: None) if s.name in _IDLE_STAGES else s for s in job.stages]
+        settings = cluster.settings.model_copy(update={"partitions": 1})
+        super().__init__(Topology(settings, [replace(job, stages=tuple(stages))]), cluster.now_ms())
+        self.shards[0].page_share = 4
+        self.is_abandoned = False
+
+    def step(self, only: Collection[int] | None = None) -> None:
+        if self.is_abandoned:
+            raise CancelledError
+        super().step(only)
+
+    def add_users(self, users: dict[str, Any]) -> None:
+        shard = self.shards[0]
+        shard.rows(USERS).update(users)
+        shard.apply(shard.take_changes())
+
+    def start(self, file: RuleFile) -> None:
+        for message in apply_messages(file, "trial", "a trial", self.now_ms()):
+            self.send(*message)
+        self.settle()
+
+    def judge(self, day: str, blocks: list[tuple[int, str]]) -> None:
+        self.shards[0].is_backlogged = True
+        for skipped, packed in blocks:
+            message = Message(channels.CLICKS.kind, day, [None], unpack(b64decode(packed)).slice(skipped))
+            self.deliver(RepartitionRecord(channels.CLICKS.stage, 0, message))
+        self.step()
+
+    def finish(self) -> None:
+        self.shards[0].is_backlogged = False
+        self.settle()
+
+
+class _Figures:
+    """Some clicks by rule, and by day."""
+
+    def __init__(self) -> None:
+        self.marked, self.invalid = Counter[str](), Counter[str]()
+        self.day_gross, self.day_invalid = Counter[str](), Counter[str]()
+
+    def add(self, day: str, reason: str, marked: list[str], clicks: int) -> None:
+        self.marked.update(dict.fromkeys(marked, clicks))
+        self.day_gross[day] += clicks
+        if reason:
+            self.invalid[reason] += clicks
+            self.day_invalid[day] += clicks
+
+
+async def what_if_rules(cluster: Cluster, *, text: Text, lists: Lists = None, day: Days = ()) -> Answer:
+    """`rules` are the figures under the file, and `rules_now` those of the same clicks as they stand."""
+    file, warnings = await read_request(cluster, text, lists)
+    calendar = await days(cluster)
+    open_days = [row["day"] for row in calendar["days"] if not row["final"]]
+    closed = sorted([*calendar["expired"], *(row["day"] for row in calendar["days"] if row["final"])])
+    shown = [each for each in open_days if not day or each in day]
+    # An offence on an earlier day makes the clicks of a later one invalid.
+    can_ban = shown and any(rule.bans for rule in file.rules)
+    replayed = [each for each in open_days if each <= shown[-1]] if can_ban else shown
+    version = await _require_settled(cluster, replayed)
+    now, then = await _try(cluster, file, replayed, shown)
+    await _require_settled(cluster, replayed, version)
+    return {
+        "rules": figures({rule.name: rule.mode for rule in file.rules}, then.marked, then.invalid),
+        "rules_now": figures(
+            modes_of(await cluster.ask(0, versions_part, [version])), now.marked, now.invalid
+        ),
+        "days": [_compare(each, now, then) for each in shown],
+        "warnings": warnings,
+        **detail_gone(
+            [each for each in closed if not day or each in day], "no other rules can be tried on them"
+        ),
+    }
+
+
+async def _require_settled(cluster: Cluster, replayed: list[str], expected: int | None = None) -> int:
+    """The version in force. Raises UnavailableError if the stored clicks are not all there, under it."""
+    parts = await cluster.gather(judging_part)
+    version = parts[0][0] if expected is None else expected
+    if any(number != version or not is_judged for number, is_judged, _ in parts):
+        raise UnavailableError("The open days are being judged by new rules; ask again soon")
+    for day in replayed:
+        if any(await cluster.gather(is_closed_part, day)):
+            raise UnavailableError(f"{day} is becoming final; ask again soon")
+    return version
+
+
+async def _try(
+    cluster: Cluster, file: RuleFile, replayed: list[str], shown: list[str]
+) -> tuple[_Figures, _Figures]:
+    scratch, now, then = _Scratch(cluster), _Figures(), _Figures()
+    try:
+        async for users in _standings(cluster, replayed):
+            await _in_thread(scratch.add_users, users)
+        await _in_thread(scratch.start, file)
+        for day in replayed:
+            async for part in _clicks(cluster, day):
+                await _in_thread(scratch.judge, day, part["blocks"])
+                for verdict in part["verdicts"] if day in shown else ():
+                    now.add(day, *verdict)
+        await _in_thread(scratch.finish)
+        for day in shown:
+            marked, invalid = await _in_thread(rule_sums_part, scratch.view(0), [day])
+            then.marked.update(marked)
+            then.invalid.update(invalid)
+            then.day_invalid[day] = invalid.total()
+        return now, then
+    finally:
+        scratch.is_abandoned = True
+        _THREAD.submit(scratch.__exit__)
+
+
+async def _standings(cluster: Cluster, replayed: list[str]) -> AsyncIterator[dict[str, Any]]:
+    for shard in range(cluster.settings.partitions):
+        after: str | None = ""
+        while after is not None:
+            part: dict[str, Any] = await cluster.ask(shard, standings_part, replayed, after)
+            yield part["users"]
+            after = part["after"]
+
+
+async def _clicks(cluster: Cluster, day: str) -> AsyncIterator[dict[str, Any]]:
+    for shard in range(cluster.settings.partitions):
+        start = 0
+        while start is not None:
+            part = await cluster.ask(shard, stored_clicks_part, day, start)
+            yield part
+            start = part["next"]
+
+
+def _compare(day: str, now: _Figures, then: _Figures) -> dict[str, Any]:
+    gross, invalid_after = now.day_gross[day], then.day_invalid[day]
+    after = {"valid_after": gross - invalid_after, "invalid_after": invalid_after}
+    return {"day": day, **tally(gross, now.day_invalid[day]), **after}
+
+
+async def _in_thread(work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.wrap_future(_THREAD.submit(work, *arguments))
+
+
+@local_query
+def standings_part(view: View, replayed: list[str], after: str) -> dict[str, Any]:
+    """The next rows of `users`, as they would be with no rules and with no clicks on the `replayed` days."""
+    without = {OFFENCES: replayed, RULE_OFFENCES: open_days_of(view)}
+    users = {}
+    for user, row in islice(view.rows(USERS).scan(after=after), _STEP_USERS):
+        state = BanState(**row)
+        users[user] = vars(
+            replace(state, banned_from=state.ban_day(offence_days(view, user, state, without)))
+        )
+    return {"users": users, "after": next(reversed(users)) if len(users) == _STEP_USERS else None}
+
+
+@local_query
+def stored_clicks_part(view: View, day: str, start: int) -> dict[str, Any]:
+    """The day's next blocks as they are stored, and how many of their clicks have each verdict.
+
+    Each block comes with the number of its rows that lie before `start`. `next` is None after the last.
+    """
+    stored, blocks, end = Clicks(view.shard, day), [], start
+    while end < min(stored.rows, start + _STEP_CLICKS):
+        span, packed = stored.packed_at(end)
+        blocks.append((end - span.first, b64encode(packed).decode()))
+        end = span.end
+    markings, which = stored.markings_of(np.arange(start, end))
+    verdicts = [
+        (*marking.verdict, n) for marking, n in zip(markings, np.bincount(which).tolist(), strict=False)
+    ]
+    return {"blocks": blocks, "verdicts": verdicts, "next": end if end < stored.rows else None}
+
+
+@click.command("what-if")
+@connect
+@click.option("--threshold", metavar="N", type=click.IntRange(min=0), help="The threshold to try.")
+@click.option("--rules", metavar="FILE", type=RULES_FILE, help="The rules file to try.")
+@filter_option("--day", "With --rules: only this day.", "DAY")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1, MAX_LIMIT),
+    help=f"With --threshold: the most users to list.  [default: {_TABLE_ROWS} in a table, else {MAX_LIMIT}]",
+)
+@click.option("--by", type=click.Choice(["area", "province"]), default="area", help="The table's top ads.")
+@form_options
+def what_if_command(
+    client: Client,
+    form: Form,
+    threshold: int | None,
+    rules: str | None,
+    day: tuple[str, ...],
+    limit: int | None,
+    by: str,
+) -> None:
+    """Show what another threshold or other rules would change. Changes nothing."""
+    if rules and threshold is None and limit is None:
+        _try_rules(client, form, rules, day)
+    elif threshold is not None and not rules and not day:
+        _try_threshold(client, form, threshold, limit, by)
+    else:
+        raise click.UsageError("give either --threshold, which takes --limit, or --rules, which takes --day")
+
+
+def _try_rules(client: Client, form: Form, file: str, days: tuple[str, ...]) -> None:
+    # A trial judges every open click again, which has no bound in time. Ctrl-C stops it on the worker too.
+    client.answer_timeout_s = None
+    answer = post_rules(client, "/api/what-if", file, day=days)
+    if form == "json":
+        print_json(answer)
+        return
+    say = show if form == "table" else warn
+    if answer["note"]:
+        say(answer["note"])
+    if not answer["days"]:
+        say("No such day is open, so there is nothing to try the rules on.")
+    print_rows(form, _beside_now(answer), (*FIGURES, "marked_now", "invalid_now"))
+    if form == "table" and answer["days"]:
+        show()
+        print_table(day | {"change": day["valid_after"] - day["valid"]} for day in answer["days"])
+    print_footer(form, answer)
+
+
+def _beside_now(answer: Row) -> list[Row]:
+    """The file's rules, each with its figures now, and the rules in force that the file would remove."""
+    *tried, blacklist = answer["rules"]
+    now = {
+        row["rule"]: {"marked_now": row["marked"], "invalid_now": row["invalid"]}
+        for row in answer["rules_now"]
+    }
+    kept = {row["rule"] for row in answer["rules"]}
+    removed = [{"rule": name, "mode": "removed"} for name in now if name not in kept]
+    return [row | now.get(row["rule"], {}) for row in (*tried, *removed, blacklist)]
+
+
+def _try_threshold(client: Client, form: Form, threshold: int, limit: int | None, by: str) -> None:
+    limit = limit or (_TABLE_ROWS if form == "table" else MAX_LIMIT)
+    answer = client.get("/api/what-if", threshold=threshold, limit=limit)
+    result = answer["what_if"]
+    if form == "json":
+        print_json(answer)
+    elif form == "csv":
+        print_csv(_users(result), _USER_COLUMNS)
+    else:
+        _explain(result, by)
+    print_footer(form, answer)
+    if result["note"] and form == "csv":
+        warn(result["note"])
+    if result["more_users"]:
+        warn(f"Listed the {limit:,} users with most clicks, of {limit + result['more_users']:,}.")
+
+
+def _users(result: Row) -> list[Row]:
+    return [row | {name: ban_day(row[name]) for name in ("day", "day_after")} for row in result["users"]]
+
+
+def _explain(result: Row, by: str) -> None:
+    changes = result["changes"]
+    if result["note"]:
+        show(result["note"])
+    if not result["days"]:
+        show("No day is open, so there is nothing to try a threshold on.")
+        return
+    show(
+        f"With {result['threshold']:,} instead of {result['current_threshold']:,}: "
+        f"{changes['banned']:,} banned, {changes['freed']:,} freed, "
+        f"{changes['earlier']:,} banned from an earlier day and {changes['later']:,} from a later one.",
+        bold=True,
+    )
+    if not result["users"]:
+        return
+    show()
+    print_table(_users(result), _USER_COLUMNS, title="Users, with their most clicks on one ad in a day")
+    show()
+    days = (day | {"change": day["valid_after"] - day["valid"]} for day in result["days"])
+    print_table(days, title="Valid clicks on the open days")
+    show()
+    moves = (
+        {"day": row["day"], by: row["place"], "now": _spell(row["ads"]), "after": _spell(row["ads_after"])}
+        | {"reordered": row["reordered"]}
+        for row in result["top"]
+        if row["by"] == by
+    )
+    print_table(moves, title="Top ads that would move, as ad:clicks")
+
+
+def _spell(ads: list[Row]) -> str:
+    return "  ".join(f"{entry['ad']}:{entry['clicks']}" for entry in ads)

@@ -1,0 +1,352 @@
+"""One user: why they are banned or not, and what a ban, an unban or an allow would do to their clicks."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from heapq import nsmallest
+from operator import itemgetter
+from typing import Any, get_args
+
+import click
+
+from adflow.cli.client import Client, connect
+from adflow.cli.listing import Form, form_options, print_footer
+from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
+from adflow.cli.rows import local_time, sparkline, with_times
+from adflow.engine.days.dates import MINUTE_MS, day_of, name_days
+from adflow.engine.days.day_state import read_day_states
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.parameters import Answer
+from adflow.engine.ranking import id_order, top
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import shard_of, split_key
+from adflow.jobs.clicks.api.bans import User, blacklist_command, since
+from adflow.jobs.clicks.api.operators import describe_command, user_path
+from adflow.jobs.clicks.api.shared import detail_gone, local_query, tally
+from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
+from adflow.jobs.clicks.hours import name_minute
+from adflow.jobs.clicks.listing import add_evidence
+from adflow.jobs.clicks.rules.model import BLACKLIST
+from adflow.jobs.clicks.rules.versions import version_in_force
+from adflow.jobs.clicks.store import Clicks
+from adflow.jobs.clicks.tables import (
+    COMMANDS,
+    EVIDENCE,
+    OFFENCES,
+    RETRACTIONS,
+    RULE_OFFENCES,
+    UNSETTLED_COMMANDS,
+    USERS,
+)
+from adflow.jobs.clicks.verdict import FIRST_DAY, Action, BanState, is_shared, is_valid, standing_on
+
+_MAX_OFFENCES = 50
+_MAX_ROWS = 1000
+# For each command of the history.
+_MAX_FINAL_DAYS = 1000
+
+_UNITS = (("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
+
+CLICK_COLUMNS = ("day", "ad", "gross", "valid", "invalid", "final")
+
+
+async def why(cluster: Cluster, *, user: User) -> Answer:
+    """For any user, banned or not. The offence that bans them comes first."""
+    return await cluster.ask(shard_of(user, cluster.settings.partitions), why_part, user)
+
+
+@local_query
+def why_part(view: View, user: str) -> dict[str, Any]:
+    ban_state, day_states = ban_state_of(view, user), read_day_states(view, "screen")
+    offences = [
+        {"day": day, "ad": ad, **row, "forgiven": day <= ban_state.forgiven_through or is_shared(user)}
+        for key, row in view.rows(OFFENCES).scan(user)
+        for _, day, ad in [split_key(key)]
+    ]
+    offences.sort(key=lambda offence: (offence["forgiven"], offence["day"], id_order(offence["ad"])))
+    shown = {(offence["day"], offence["ad"]): offence for offence in offences[:_MAX_OFFENCES]}
+    for (day, _), offence in shown.items():
+        # The clicks and minutes are filled in below, unless the day has expired.
+        offence |= {"final": day_states.get(day) != "open", "clicks": None, "minutes": []}
+    broken = _rule_offences(view, user, ban_state, day_states)
+    totals: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    gone = []
+    # A final day keeps evidence only for the users who had an offence or a command when it closed.
+    readable = ("open", "closed") if view.rows(USERS).get(user) else ("open",)
+
+    def activity() -> Iterator[dict[str, Any]]:
+        for day, state in day_states.items():
+            by_ad = _evidence_on(view, day, user) if state in readable else {}
+            if state != "open" and not by_ad:
+                gone.append(day)
+            for ad, evidence in by_ad.items():
+                totals.update(gross=evidence["gross"], invalid=evidence["invalid"], rows=1)
+                reasons.update(evidence["reasons"])
+                if offence := shown.get((day, ad)):
+                    offence |= {"clicks": evidence["gross"], "minutes": _per_minute(view, evidence)}
+                counts = tally(evidence["gross"], evidence["invalid"])
+                yield {"day": day, "ad": ad, **counts, "final": state != "open"}
+
+    clicks = nsmallest(_MAX_ROWS, activity(), key=lambda r: (-r["invalid"], -r["gross"], r["day"], r["ad"]))
+    history = _history(view, user)
+    return {
+        "user": user,
+        "banned": ban_state.banned_from is not None,
+        "day": ban_state.banned_from,
+        "rule": _explain(view, user, ban_state, offences + broken, history),
+        "threshold": view.settings.ban_threshold,
+        "allowed": ban_state.allowed,
+        "manual_day": ban_state.manual_day,
+        "forgiven_through": ban_state.forgiven_through or None,
+        "changed_ms": ban_state.changed_ms or None,
+        "settled": view.rows(RETRACTIONS).get(user) is None,
+        "offences": list(shown.values()),
+        "more_offences": len(offences) - len(shown),
+        "rule_offences": broken[:_MAX_OFFENCES],
+        "more_rule_offences": len(broken[_MAX_OFFENCES:]),
+        "totals": tally(totals["gross"], totals["invalid"]),
+        "reasons": [{"reason": name, "clicks": n} for name, n in top(reasons, len(reasons))],
+        "clicks": clicks,
+        "more_clicks": totals["rows"] - len(clicks),
+        "history": history,
+        **detail_gone(gone, "any clicks of this user on them are left out"),
+    }
+
+
+def _rule_offences(
+    view: View, user: str, ban_state: BanState, day_states: dict[str, str]
+) -> list[dict[str, Any]]:
+    """Those that still count come first, and of these the oldest."""
+    offences = [
+        {
+            "day": day,
+            **row,
+            "forgiven": day <= ban_state.forgiven_through,
+            "final": day_states.get(day) != "open",
+        }
+        for key, row in view.rows(RULE_OFFENCES).scan(user)
+        for _, day, _ in [split_key(key)]
+    ]
+    return sorted(offences, key=itemgetter("forgiven", "day", "window_ms", "rule"))
+
+
+def _history(view: View, user: str) -> list[dict[str, Any]]:
+    """The user's commands, oldest first."""
+    unsettled = view.rows(UNSETTLED_COMMANDS).get(user, [])
+    history = [describe_command(row, unsettled, _MAX_FINAL_DAYS) for _, row in view.rows(COMMANDS).scan(user)]
+    history.sort(key=lambda command: (command["number"], command["ignored"], command["time_ms"]))
+    allowed = False
+    for command in history:
+        was_allowed, allowed = allowed, allowed if command["ignored"] else command["action"] == "allow"
+        command["ended_allow"] = was_allowed and not allowed
+    return history
+
+
+def _evidence_on(view: View, day: str, user: str) -> dict[str, Any]:
+    """By ad. While a day closes, part of it is still detail and part already evidence."""
+    evidence, stored = dict(view.rows(EVIDENCE).scan(day, user)), Clicks(view.shard, day)
+    for clicks in stored.of_users([user], ["time", "user", "ad"]):
+        add_evidence(evidence, stored, clicks)
+    return {split_key(key)[2]: row for key, row in evidence.items()}
+
+
+def _per_minute(view: View, evidence: dict[str, Any]) -> list[dict[str, Any]]:
+    minutes = sorted((int(minute), clicks) for minute, clicks in evidence["minutes"].items())
+    return [
+        {"minute": name_minute(minute, view.settings.zone), "time_ms": minute * MINUTE_MS, "clicks": clicks}
+        for minute, clicks in minutes
+    ]
+
+
+def _explain(
+    view: View,
+    user: str,
+    ban_state: BanState,
+    offences: list[dict[str, Any]],
+    history: list[dict[str, Any]],
+) -> str:
+    day = ban_state.banned_from
+    if ban_state.allowed:
+        return "Not banned: an operator has allowed this user, whatever they click."
+    if day is None and is_shared(user):
+        return "Not banned: this id stands for many people, so no threshold and no rule bans it."
+    if day is None and offences:
+        return f"Not banned: an operator forgave every offence up to {ban_state.forgiven_through}."
+    if day is None:
+        rules = ", and no rule bans them" if version_in_force(view) else ""
+        return f"Not banned: no day has more than {view.settings.ban_threshold:,} clicks on one ad{rules}."
+    if first := next((each for each in offences if each["day"] == day and not each["forgiven"]), None):
+        effect = "Every click of that day and later, on any ad, is invalid."
+        return f"Banned from {day}: {describe_offence(first)}. {effect}"
+    if day != ban_state.manual_day:
+        return f"Banned from {day} by an offence that no longer counts; the ban is being lifted."
+    ban = next(command for command in reversed(history) if not command["ignored"])
+    source = "a row inserted into MySQL's black_list" if ban["source"] == "mysql" else "an operator"
+    ended = ", which ended an allow" if ban["ended_allow"] else ""
+    days = "the days that were still open, and of later ones" if day == FIRST_DAY else "that day and later"
+    return f"Banned {since(day)} by {source}{ended}. Every click of {days}, on any ad, is invalid."
+
+
+def describe_offence(offence: Mapping[str, Any]) -> str:
+    """An offence against the threshold, or against a rule, as `why` gives it."""
+    if "rule" in offence:
+        return f"broke the rule {offence['rule']} that day, with {describe_limit(offence)}"
+    clicks = f"{offence['clicks']:,} clicks" if offence["clicks"] else "clicks"
+    return f"{clicks} on ad {offence['ad']} that day, over the limit of {offence['threshold']:,}"
+
+
+def describe_limit(offence: Mapping[str, Any]) -> str:
+    counted = f"distinct values of {offence['distinct']}" if offence["distinct"] else "clicks"
+    shared = " and ".join(field for field in offence["by"] if field != "user")
+    unit, unit_ms = next(each for each in _UNITS if not offence["per_ms"] % each[1])
+    window = f"{offence['per_ms'] // unit_ms}{unit}" if offence["per_ms"] else "the day"
+    return f"over {offence['over']:,} {counted}{shared and f' for one {shared}'} in {window}"
+
+
+@blacklist_command.command("why")
+@connect
+@click.argument("user")
+@form_options
+def why_command(client: Client, form: Form, user: str) -> None:
+    """Show the evidence and the history of a user, banned or not."""
+    answer = client.get(user_path(user))
+    if form == "json":
+        print_json(answer)
+        return
+    if form == "csv":
+        print_csv(answer["clicks"], CLICK_COLUMNS)
+        if answer["note"]:
+            warn(answer["note"])
+    else:
+        explain(answer)
+    print_footer(form, answer)
+    if answer["more_clicks"]:
+        warn(f"{answer['more_clicks']:,} smaller rows of clicks are left out, but count in the totals.")
+
+
+def explain(answer: Answer) -> None:
+    show(f"User {answer['user']}", bold=True)
+    show(answer["rule"])
+    if not answer["settled"]:
+        show("Their clicks are still being taken back or restored.")
+    if answer["offences"]:
+        show()
+        offences = (offence | _pace(offence["minutes"]) for offence in answer["offences"])
+        print_table(offences, ["day", "ad", "clicks", "threshold", "forgiven", "first", "last"], "Offences")
+        if answer["more_offences"]:
+            show(f"And {answer['more_offences']:,} more.")
+        _show_minutes(answer["offences"][0])
+    if answer["rule_offences"]:
+        show()
+        _show_rule_offences(answer)
+    if any(row["reason"] != BLACKLIST for row in answer["reasons"]):
+        show()
+        print_table(answer["reasons"], title="Why their clicks are invalid")
+    if answer["clicks"]:
+        totals = answer["totals"]
+        show()
+        title = f"Clicks: {totals['invalid']:,} of {totals['gross']:,} are invalid"
+        print_table(answer["clicks"], CLICK_COLUMNS, title)
+    if answer["note"]:
+        show()
+        show(answer["note"])
+    if answer["history"]:
+        show()
+        history = (
+            row | {"result": _result(row), "unchanged_final_days": name_days(row["final_days"])}
+            for row in with_times(answer["history"], answer["timezone"])
+        )
+        final = ["unchanged_final_days"] if any(row["final_days"] for row in answer["history"]) else []
+        print_table(
+            history,
+            ["time", "source", "action", "result", "taken_back", "restored", *final, "reason"],
+            "History",
+        )
+
+
+def _show_rule_offences(answer: Answer) -> None:
+    rows = (
+        row | {"window": local_time(row["window_ms"], answer["timezone"]), "limit": describe_limit(row)}
+        for row in answer["rule_offences"]
+    )
+    print_table(rows, ["day", "rule", "window", "forgiven", "limit"], "Offences against rules")
+    if answer["more_rule_offences"]:
+        show(f"And {answer['more_rule_offences']:,} more.")
+
+
+def _pace(minutes: list[Row]) -> Row:
+    return {"first": _clock(minutes[0]), "last": _clock(minutes[-1])} if minutes else {}
+
+
+def _show_minutes(offence: Row) -> None:
+    """Print an offence's clicks per minute, in a row for each stretch of up to an hour."""
+    stretches: list[list[Row]] = []
+    for minute in offence["minutes"]:
+        if not stretches or minute["time_ms"] - stretches[-1][0]["time_ms"] >= 60 * MINUTE_MS:
+            stretches.append([])
+        stretches[-1].append(minute)
+    rows = []
+    for stretch in stretches:
+        clicks = {(m["time_ms"] - stretch[0]["time_ms"]) // MINUTE_MS: m["clicks"] for m in stretch}
+        counts = [clicks.get(offset, 0) for offset in range(max(clicks) + 1)]
+        spelled = " ".join(map(str, counts)) if len(counts) <= 15 else sparkline(counts)
+        rows.append(
+            {"from": _clock(stretch[0]), "clicks": sum(counts), "peak": max(counts), "per_minute": spelled}
+        )
+    show()
+    title = f"Clicks per minute on ad {offence['ad']}, {offence['day']}"
+    print_table(rows, title=title, empty="No longer kept: the day is past ADFLOW_HISTORY_DAYS.")
+
+
+def _clock(minute: Row) -> str:
+    return str(minute["minute"][11:16])
+
+
+def _result(command: Row) -> str:
+    if command["ignored"]:
+        return f"skipped, as the id is {command['skipped']}" if command["skipped"] else "already banned"
+    verdict = f"banned {since(command['banned_from'])}" if command["banned_from"] else "not banned"
+    remarks = {
+        "ended an allow": command["ended_allow"],
+        "id never seen": command["seen"] is False,
+        "under way": not command["settled"],
+    }
+    return "; ".join([verdict, *(remark for remark, holds in remarks.items() if holds)])
+
+
+async def preview(cluster: Cluster, *, user: User) -> Answer:
+    return {"preview": await cluster.ask(shard_of(user, cluster.settings.partitions), preview_part, user)}
+
+
+@local_query
+def preview_part(view: View, user: str) -> list[Answer]:
+    states = {action: _state_after(view, user, action) for action in get_args(Action)}
+    days = read_day_states(view, "screen")
+    # By action, and by whether the clicks become valid.
+    moved: Counter[tuple[str, bool]] = Counter()
+    for stored in (Clicks(view.shard, day) for day, state in days.items() if state == "open"):
+        for clicks in stored.of_users([user], ["user"]):
+            for _, marking, count in stored.tally(clicks):
+                for action, state in states.items():
+                    if gain := marking.gain(standing_on(stored.day, state.banned_from, state.allowed)):
+                        moved[action, gain > 0] += count
+    before, closed = ban_state_of(view, user).banned_from, [day for day in days if days[day] == "closed"]
+    return [
+        {
+            "action": action,
+            "banned_from": state.banned_from,
+            "taken_back": moved[action, False],
+            "restored": moved[action, True],
+            "final_days": [
+                day for day in closed if is_valid(day, before) != is_valid(day, state.banned_from)
+            ],
+        }
+        for action, state in states.items()
+    ]
+
+
+def _state_after(view: View, user: str, action: Action) -> BanState:
+    state = ban_state_of(view, user)
+    state.apply_command(action, day_of(view.now_ms, view.settings.zone), None)
+    state.banned_from = state.ban_day(offence_days(view, user, state))
+    return state
