@@ -15,6 +15,7 @@ from adflow.jobs.clicks.api import (
     why,
 )
 
+# Importing a subject lists its local queries, and adds its subcommands to their group.
 __all__ = ["COMMANDS", "LOCAL_QUERIES", "apply", "operators", "why"]
 
 LOCAL_QUERIES = tuple(shared.LOCAL_QUERIES)

@@ -23,7 +23,7 @@ from adflow.errors import UnavailableError, UserError
 from adflow.jobs.clicks.api.days import ledger
 from adflow.jobs.clicks.api.operators import CommandId, Reason
 from adflow.jobs.clicks.api.rules import judging_state, moved_by, rules_command
-from adflow.jobs.clicks.api.shared import LiveCluster, local_query, open_days_of
+from adflow.jobs.clicks.api.shared import POLL_S, LiveCluster, local_query, open_days_of, wait_for
 from adflow.jobs.clicks.click import MINUTE_ONLY
 from adflow.jobs.clicks.rules.conditions import count_items
 from adflow.jobs.clicks.rules.file import (
@@ -45,7 +45,6 @@ from adflow.jobs.clicks.tables import RULE_REQUESTS, RULES_IN_FORCE
 _WAIT_S = 120
 # An answer waits this long for the open days to be judged, and then this long for the counts to follow.
 _JUDGE_S, _COUNT_S = 10, 2
-_POLL_S = 0.1
 
 Text = Annotated[str, about("The rules file.")]
 Lists = Annotated[
@@ -117,19 +116,14 @@ async def _store(cluster: LiveCluster, file: RuleFile, id_: str, reason: str) ->
             for channel, shard, items in messages:
                 await cluster.worker.send(channel, shard, items)
             state = "The rules are queued and will take effect, but no worker has reached them yet"
-            return await _wait_for_version(cluster, id_)
+            return await wait_for(lambda: _numbered_request(cluster, id_))
     except TimeoutError:
         raise UnavailableError(f"{state}; applying them again is harmless") from None
 
 
-async def _wait_for_version(cluster: Cluster, id_: str) -> dict[str, Any]:
-    while True:
-        # A request survives a rebalance, so the wait goes on through one.
-        with suppress(UnavailableError):
-            row: dict[str, Any] | None = (await cluster.ask(0, rule_request_part, id_))["request"]
-            if row and row["version"] is not None:
-                return row
-        await asyncio.sleep(_POLL_S)
+async def _numbered_request(cluster: Cluster, id_: str) -> dict[str, Any] | None:
+    row: dict[str, Any] | None = (await cluster.ask(0, rule_request_part, id_))["request"]
+    return row if row and row["version"] is not None else None
 
 
 async def _wait(cluster: Cluster) -> bool:
@@ -143,7 +137,7 @@ async def _wait(cluster: Cluster) -> bool:
                 break
             if judged:
                 deadline = min(deadline, monotonic() + _COUNT_S)
-        await asyncio.sleep(_POLL_S)
+        await asyncio.sleep(POLL_S)
     return judged
 
 

@@ -20,10 +20,9 @@ from adflow.cli.listing import (
     to_option,
     why_empty,
 )
-from adflow.cli.render import print_json, print_table, show, warn
+from adflow.cli.render import print_json, print_table, show
 from adflow.cli.rows import with_amounts
 from adflow.engine.days.dates import name_days
-from adflow.engine.queries.calendar import closed_through
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, AnyOf, Days, Id, about, read_day
 from adflow.engine.ranking import id_order
@@ -31,8 +30,8 @@ from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.errors import UnavailableError, UserError
 from adflow.formats.rejects import quote
-from adflow.jobs.clicks.api.days import days, describe_range, require_unexpired
-from adflow.jobs.clicks.api.shared import AdFilter, FirstDay, LastDay, ad_option, local_query
+from adflow.jobs.clicks.api.days import days, read_range, require_unexpired
+from adflow.jobs.clicks.api.shared import AdFilter, FirstDay, LastDay, ad_option, local_query, pages, remark
 from adflow.jobs.clicks.bills import NO_TERMS, TERMS, Amounts, has_changed, is_priced
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS
@@ -82,10 +81,7 @@ async def bill(
 ) -> Answer:
     """A bill comes in one piece, so that its lines add up to its total."""
     from_, to = _range(month, from_, to)
-    # Finality is read before the numbers, so that a day cannot change and then close between the two.
-    closed = await closed_through(cluster, "clicks")
-    covered = await days(cluster, from_=from_, to=to)
-    whole = describe_range(cluster, covered, closed, day=(), from_=from_, to=to)
+    covered, whole = await read_range(cluster, (), from_, to)
     wanted = [row["day"] for row in covered["days"]]
     periods = wanted if by == "day" else _in_months(wanted, from_, to, covered["expired"])
     lines = await read_lines(cluster, periods, Only(advertisers=advertiser, campaigns=campaign, ads=ad), by)
@@ -101,17 +97,11 @@ async def bill(
 async def read_lines(cluster: Cluster, periods: list[str], only: Only, by: Level) -> dict[Any, Amounts]:
     """The amounts of these days and months, by the values of the level's columns."""
     lines: defaultdict[Any, Amounts] = defaultdict(Amounts)
-    for shard in range(cluster.settings.partitions):
-        after: str | None = ""
-        while after is not None:
-            part: dict[str, Any] | None = await cluster.ask(shard, bill_part, periods, only, by, after)
-            if part is None:
-                raise UnavailableError("the open days are being priced by the ads file; ask again soon")
-            for key, packed in part["lines"]:
-                lines[tuple(key)].add_packed(packed)
-            if len(lines) > MAX_LINES:
-                raise UserError(f"the bill has over {MAX_LINES:,} lines; narrow it to an advertiser")
-            after = part["after"]
+    async for part in pages(cluster, bill_part, periods, only, by, start=""):
+        for key, packed in part["lines"]:
+            lines[tuple(key)].add_packed(packed)
+        if len(lines) > MAX_LINES:
+            raise UserError(f"the bill has over {MAX_LINES:,} lines; narrow it to an advertiser")
     return lines
 
 
@@ -131,10 +121,10 @@ def describe_lines(lines: dict[Any, Amounts], by: Level, largest: int | None = N
 
 
 @local_query
-def bill_part(view: View, periods: list[str], only: Only, by: Level, after: str) -> dict[str, Any] | None:
-    """The sums of the next rows beyond `after`, or None while another ads file is being taken up."""
+def bill_part(view: View, periods: list[str], only: Only, by: Level, after: str) -> dict[str, Any]:
+    """The sums of the next rows beyond `after`."""
     if not is_priced(view):
-        return None
+        raise UnavailableError("the open days are being priced by the ads file; ask again soon")
     advertisers, campaigns, width = set(only["advertisers"]), set(only["campaigns"]), len(COLUMNS[by])
     lines: defaultdict[Any, Amounts] = defaultdict(Amounts)
     count, key = 0, ""
@@ -225,7 +215,7 @@ def bill_command(client: Client, form: Form, **query: Any) -> None:
         show()
     state = "final" if answer["final"] else "not final"
     for line in (f"The bill from {answer['from']} to {answer['to']} is {state}.", *answer["notes"]):
-        (show if form == "table" else warn)(line)
+        remark(form, line)
 
 
 async def ad_names(

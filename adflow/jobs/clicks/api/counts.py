@@ -24,15 +24,14 @@ from adflow.cli.listing import (
     print_listing,
     to_option,
 )
-from adflow.engine.queries.calendar import closed_through
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page, bad_cursor
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Limit, about
-from adflow.engine.queries.sorting import Offset, Order, Sort, leaders, order_by, sorted_page
+from adflow.engine.queries.sorting import Offset, Order, Sort, check_paging, leaders, order_by, sorted_page
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.errors import UserError
-from adflow.jobs.clicks.api.days import days, describe_range, require_unexpired
+from adflow.jobs.clicks.api.days import read_range, require_unexpired
 from adflow.jobs.clicks.api.shared import (
     AdFilter,
     AreaFilter,
@@ -45,9 +44,7 @@ from adflow.jobs.clicks.api.shared import (
     ad_option,
     area_option,
     local_query,
-    needs_reasons,
     province_option,
-    provinces_on,
     publisher_option,
     reason_option,
     tally,
@@ -88,6 +85,11 @@ class _Question(NamedTuple):
         return [row["day"] for row in self.days], self.only, self.columns
 
 
+def _needs_reasons(only: Filters, by: Sequence[str]) -> bool:
+    """Whether counts must come from the tables by publisher and reason, which know no place and no hour."""
+    return bool(only.get("publishers") or only.get("reasons") or {"publisher", "reason"} & set(by))
+
+
 def split_commas(texts: Iterable[str]) -> list[str]:
     return [name.strip() for text in texts if text for name in text.split(",")]
 
@@ -124,14 +126,10 @@ async def counts(
             "by: hours are counted by ad and not by place, so leave out areas, provinces and cities"
         )
     only = Filters(areas=area, provinces=province, ads=ad, publishers=publisher, reasons=reason)
-    if needs_reasons(only, columns) and (area or province or {"province", "hour"} & set(columns)):
+    if _needs_reasons(only, columns) and (area or province or {"province", "hour"} & set(columns)):
         raise UserError("by: publishers and reasons are counted by day and ad, and not by hour or place")
-    if cursor if sort else offset:
-        raise UserError("offset: a listing with sort is paged by offset, and one without by cursor")
-    # Finality is read before the numbers, so that a day cannot change and then close between the two.
-    closed = await closed_through(cluster, "clicks")
-    covered = await days(cluster, day=day, from_=from_, to=to)
-    whole = describe_range(cluster, covered, closed, day=day, from_=from_, to=to)
+    check_paging(sort, offset, cursor)
+    covered, whole = await read_range(cluster, day, from_, to)
     final = {row["day"]: row["final"] for row in covered["days"]}
     if "hour" in columns:
         whole["valid_only"] = sorted(set(chain(*await cluster.gather(lacking_hours_part, list(final)))))
@@ -178,7 +176,7 @@ async def _sums(cluster: Cluster, question: _Question, after: str, limit: int | 
         return [(row["day"], row["gross"], row["invalid"]) for row in question.days if row["day"] > after]
     if limit and columns == list(COUNTS.key):
         parts = await cluster.gather(city_counts_part, names, only, after, limit)
-    elif limit and set(columns) <= {"day", "ad", "province"} and not needs_reasons(only, columns):
+    elif limit and set(columns) <= {"day", "ad", "province"} and not _needs_reasons(only, columns):
         parts = await cluster.gather(group_sums_part, names, only, columns, after, limit)
     else:
         parts = await cluster.gather(groups_part, names, only, columns, after, limit)
@@ -282,18 +280,30 @@ def _runs(
     resume_at: dict[str, str],
     limit: int,
 ) -> Iterable[Iterable[tuple[str, str, Any]]]:
-    """The day's rows of ad, province and [gross, invalid], in runs within which the groups never fall."""
+    """The day's rows of ad, province and [gross, invalid], in runs.
+
+    Each run is sorted by group, so the caller can leave it once a page is full.
+    """
     first_ad, first_province = resume_at.get("ad", ""), resume_at.get("province", "")
     if not by_ad:
-        found = provinces_on(view, day, first_province) if provinces is None else provinces
+        found = _provinces_on(view, day, first_province) if provinces is None else provinces
         return [chain.from_iterable(_ads_in(view, day, p, ads, "") for p in found if p >= first_province)]
     if provinces is None:
         # Each province is one run, and costs a look-up for every page. Past a few, the cities cost less.
         most = limit // _ROWS_PER_LOOKUP
-        provinces = list(islice(provinces_on(view, day), most + 1))
+        provinces = list(islice(_provinces_on(view, day), most + 1))
         if len(provinces) > most:
             return [_cities(view, day, ads, first_ad)]
     return (_ads_in(view, day, province, ads, first_ad) for province in provinces)
+
+
+def _provinces_on(view: View, day: str, first: str = "") -> Iterator[str]:
+    """The provinces from `first` on where this shard's ads were clicked. It skips over their ads' rows."""
+    after = first and join_key(day, first)
+    while row := next(view.rows(PROVINCE_ADS).scan(day, after=after), None):
+        _, province, _ = split_key(row[0])
+        yield province
+        after = join_key(day, province) + "\n"
 
 
 def _cities(view: View, day: str, ads: Sequence[str], first_ad: str) -> Iterator[tuple[str, str, Any]]:
@@ -378,7 +388,7 @@ def _groups(view: View, days: list[str], only: Filters, by: list[str], after: st
         if "hour" in by:
             yield from _hours(view, span[0], only["ads"], "ad" in by, resume_at)
         else:
-            of_day = _reasons if needs_reasons(only, by) else _places
+            of_day = _reasons if _needs_reasons(only, by) else _places
             yield from _add_days([of_day(view, day, only, by, resume_at.get("ad", "")) for day in span], by)
 
 

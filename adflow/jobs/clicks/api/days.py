@@ -22,7 +22,7 @@ from adflow.cli.render import print_json
 from adflow.cli.rows import ledger_rows, top_rows
 from adflow.engine.days.dates import day_of, next_day
 from adflow.engine.days.day_state import read_day_states
-from adflow.engine.queries.calendar import day_deadlines, expired_days
+from adflow.engine.queries.calendar import closed_through, day_deadlines, expired_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Days, Id, Limit, about
@@ -162,26 +162,27 @@ async def require_unexpired(cluster: Cluster, days_read: Collection[str]) -> Non
             raise UnavailableError(f"The results of {day} expired while they were read; try again")
 
 
-def describe_range(
-    cluster: Cluster, covered: Answer, closed_through: str, *, day: Days, from_: str | None, to: str | None
-) -> Answer:
-    """The days asked for that have no clicks, and whether the numbers of all the days asked for are final.
+async def read_range(cluster: Cluster, day: Days, from_: str | None, to: str | None) -> tuple[Answer, Answer]:
+    """The answer of `days`, and beside it the days with no clicks and whether the whole range is final.
 
-    `covered` is the answer of `days`. A day with no clicks takes a late one until an operator closes it.
+    A day with no clicks takes a late one until an operator closes it.
     """
+    # Finality is read before the numbers, so that a day cannot change and then close between the two.
+    closed = await closed_through(cluster, "clicks")
+    covered = await days(cluster, day=day, from_=from_, to=to)
     known = sorted([row["day"] for row in covered["days"]] + covered["expired"])
     # adflow takes no click from before the earliest day.
     earliest, today = (day_of(ms, cluster.settings.zone) for ms in (EARLIEST_MS, cluster.now_ms()))
     spans = [(each, each) for each in day] or ([(from_ or earliest, to or today)] if from_ or to else [])
     empty = [
-        {"first": start, "last": end, "final": end <= closed_through}
+        {"first": start, "last": end, "final": end <= closed}
         for first, last in spans
         for gap in _gaps(max(first, earliest), last, known)
-        for start, end in _split_after(closed_through, *gap)
+        for start, end in _split_after(closed, *gap)
     ]
     # With no last day the range takes in every new day, and with only expired days it has no numbers.
     may_be_final = bool(day or to) and bool(covered["days"] or not covered["expired"])
-    return {
+    return covered, {
         "empty_days": empty,
         "final": may_be_final and all(row["final"] for row in covered["days"] + empty),
     }

@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from time import monotonic
 from typing import Annotated, Any
 from uuid import uuid4
@@ -23,7 +22,7 @@ from adflow.errors import UnavailableError, UserError
 from adflow.formats.files import read_ban_list
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.api.bans import User, blacklist_command, since
-from adflow.jobs.clicks.api.shared import LiveCluster, local_query
+from adflow.jobs.clicks.api.shared import LiveCluster, local_query, wait_for
 from adflow.jobs.clicks.blacklist import final_days_of
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.tables import COMMANDS, RETRACTIONS, UNSETTLED_COMMANDS
@@ -33,7 +32,6 @@ _MAX_USERS = 10_000
 _WAIT_S = 30
 # An answer waits this long for the clicks to be taken back or restored, and then gives the figures so far.
 _SETTLE_S = 5
-_POLL_S = 0.1
 _MAX_REASON_CHARACTERS = 1000
 
 # The commands of one answer name at most this many final days between them.
@@ -117,22 +115,19 @@ async def _send(cluster: LiveCluster, id_: str, commands: dict[int, list[Command
             for shard, items in commands.items():
                 await cluster.worker.send(channels.COMMANDS, shard, items)
             state = "The command is queued and will take effect, but no worker has reached it yet"
-            return await _wait_for_outcomes(cluster, commands)
+            deadline = monotonic() + _SETTLE_S
+            return await wait_for(lambda: _outcomes_if_ready(cluster, commands, deadline))
     except TimeoutError:
         raise UnavailableError(f'{state}; a repeat with "id": "{id_}" is harmless') from None
 
 
-async def _wait_for_outcomes(
-    cluster: LiveCluster, commands: dict[int, list[Command]]
-) -> list[dict[str, Any]]:
-    deadline = monotonic() + _SETTLE_S
-    while True:
-        # A command survives a rebalance, so the wait goes on through one.
-        with suppress(UnavailableError):
-            applied, settled = await progress(cluster, commands)
-            if settled or (applied and monotonic() >= deadline):
-                return await outcomes(cluster, commands)
-        await asyncio.sleep(_POLL_S)
+async def _outcomes_if_ready(
+    cluster: Cluster, commands: dict[int, list[Command]], deadline: float
+) -> list[dict[str, Any]] | None:
+    applied, settled = await progress(cluster, commands)
+    if settled or (applied and monotonic() >= deadline):
+        return await outcomes(cluster, commands)
+    return None
 
 
 def prepare_commands(

@@ -1,4 +1,7 @@
-"""The click job's routes, and what each answers."""
+"""The click job's routes, and the shape of each answer.
+
+They lie apart from their queries, so that a command neither builds the shapes nor imports the web server.
+"""
 
 from datetime import date, datetime
 from decimal import Decimal
@@ -25,7 +28,7 @@ from adflow.web.route import Route, Shape
 
 # A command holds its slot until a worker has applied it, so commands must not take the slots of look-ups.
 _COMMANDS = ConcurrencyLimit("commands", running=64, waiting=256, scans=False)
-WHAT_IFS = ConcurrencyLimit("what-ifs", running=1, waiting=16, scans=True, wait_s=3)
+_WHAT_IFS = ConcurrencyLimit("what-ifs", running=1, waiting=16, scans=True, wait_s=3)
 
 _APPLICATIONS = ConcurrencyLimit("rule files", running=1, waiting=16, scans=False)
 
@@ -39,6 +42,186 @@ class Tally(Shape):
 class RankedAd(Shape):
     ad: str
     clicks: int
+
+
+# The ledger, days, top ads, counts, the trend, single clicks and bills.
+
+
+class Ledger(Shape):
+    """read = valid + invalid + rejected + skipped + duplicate + in_flight"""
+
+    read: int
+    valid: int
+    invalid: int
+    rejected: int
+    skipped: int
+    duplicate: int
+    in_flight: int
+
+
+class DayTotals(Tally):
+    day: date
+    final: bool
+    closes_ms: int | None
+    expires_ms: int | None
+    rules_version: int | None = None
+    """On a final day that closed under rules, their version."""
+
+
+class Days(Shape):
+    days: list[DayTotals]
+    """The days with clicks that the answer covers."""
+    expired: list[date]
+    """The days that it would cover, but whose results are gone."""
+
+
+class Page(Days):
+    next: str | None
+    """The cursor of the next page, or null on the last."""
+
+
+class Ranking(Shape):
+    day: date
+    area: str
+    province: str | None = None
+    ads: list[RankedAd]
+    final: bool
+
+
+class TopAds(Page):
+    top: list[Ranking]
+
+
+class Clicks(Shape):
+    """Only `valid` is known for the hours of a day in `valid_only`."""
+
+    gross: int | None
+    valid: int
+    invalid: int | None
+
+
+class Count(Clicks):
+    day: date | None = None
+    hour: datetime | None = None
+    ad: str | None = None
+    publisher: str | None = None
+    reason: str | None = None
+    """Null for the valid clicks."""
+    invalid_share: float | None = None
+    """By publisher: the invalid clicks as a part of the gross ones, from 0 to 1."""
+    province: str | None = None
+    city: str | None = None
+    final: bool
+
+
+class EmptyDays(Shape):
+    """Consecutive days with no clicks."""
+
+    first: date
+    last: date
+    final: bool
+    """Whether a click for these days would be rejected as late."""
+
+
+class Counts(Page):
+    counts: list[Count]
+    empty_days: list[EmptyDays]
+    final: bool
+    """Whether nothing can change the numbers of the days asked for."""
+    valid_only: list[date] | None = None
+    """By hour: the days that release 1 stored, which have no gross or invalid clicks by hour."""
+    total: int | None = None
+    """With `sort`: the rows of all pages. `more` counts those after this page, and `totals` sums them all."""
+    more: int | None = None
+    totals: Clicks | None = None
+
+
+class Hour(Shape):
+    start: datetime
+    end: datetime
+    end_ms: int
+    ads: dict[str, list[int]]
+    """By ad, the valid clicks in each of the 60 minutes."""
+
+
+class Trend(Page):
+    trend: Hour
+
+
+class SingleClick(Shape):
+    """The further fields of the answer's `fields` come before `valid`, each as text or null."""
+
+    model_config = ConfigDict(extra="allow")
+
+    time_ms: int
+    day: date
+    user: str
+    ad: str
+    province: str
+    city: str
+    valid: bool
+    reason: str | None
+    marked_by: list[str]
+    """Every rule that marks it, in shadow too, and `blacklist` if its user is banned."""
+
+
+class SingleClicks(Page):
+    clicks: list[SingleClick]
+    fields: list[str]
+    detail_gone: list[date]
+    """The final days that are left out, since their clicks were not kept."""
+    note: str | None
+
+
+class Amounts(Tally):
+    amount: Decimal
+    """The price of the valid clicks."""
+    waived: Decimal
+    """The price of the invalid clicks."""
+    unpriced: int
+    """The valid clicks that have no price."""
+
+
+class BillLine(Amounts):
+    advertiser: str
+    campaign: str | None = None
+    ad: str | None = None
+    name: str | None = None
+    day: date | None = None
+
+
+class Waived(Shape):
+    reason: str
+    invalid: int
+    waived: Decimal
+
+
+class Bill(Days):
+    bill: list[BillLine]
+    more: int
+    """The lines that `largest` has left out. `total` and `waived` cover them too."""
+    total: Amounts
+    waived: list[Waived]
+    from_: date = Field(alias="from")
+    to: date
+    empty_days: list[EmptyDays]
+    final: bool
+    notes: list[str]
+    """What keeps the bill open, and what it lacks."""
+
+
+class AdName(Shape):
+    ad: str
+    name: str | None
+    day: date
+    """The day whose name it is."""
+
+
+class AdNames(Shape):
+    ads: list[AdName]
+
+
+# Bans, and another threshold.
 
 
 class DetailGone(Shape):
@@ -225,39 +408,7 @@ class WhatIf(Shape):
     what_if: Changes
 
 
-_BAN_ROUTES = [
-    Route("GET", "/api/blacklist", "Who is banned, and from which day", blacklist, Blacklist),
-    Route(
-        "POST",
-        "/api/blacklist",
-        "Give one command for many users",
-        command_many,
-        ManyCommands,
-        limit=_COMMANDS,
-        writes=True,
-    ),
-    Route(
-        "GET", "/api/blacklist/{user}", "Why a user is banned or not: the evidence and the history", why, Why
-    ),
-    Route(
-        "POST",
-        "/api/blacklist/{user}/{action}",
-        "Ban, unban or allow a user",
-        command_one,
-        OneCommand,
-        limit=_COMMANDS,
-        writes=True,
-    ),
-    Route("GET", "/api/near-limit", "The users who are closest to a ban", near_limit, NearLimit),
-    Route(
-        "GET",
-        "/api/what-if",
-        "What another threshold would change on the open days",
-        what_if,
-        WhatIf,
-        limit=WHAT_IFS,
-    ),
-]
+# Rules.
 
 
 class NamedRule(Shape):
@@ -385,33 +536,7 @@ class TriedRules(DetailGone):
     warnings: list[str]
 
 
-_RULE_ROUTES = [
-    Route("GET", "/api/rules", "The rules in force, with the clicks of each", rules, Rules),
-    Route(
-        "POST",
-        "/api/rules",
-        "Put a rules file in force",
-        apply_rules,
-        AppliedRules,
-        limit=_APPLICATIONS,
-        writes=True,
-        max_body_bytes=MAX_REQUEST_BYTES,
-    ),
-    Route("GET", "/api/rules/file", "The text of the rules in force", rule_file, RulesText),
-    Route("GET", "/api/rules/history", "The versions of the rules", history, RulesHistory),
-    Route("GET", "/api/rules/timeline", "Each rule's clicks through a day", rule_timeline, RulesTimeline),
-    Route("GET", "/api/rules/top", "The users, IPs and publishers that a rule marks most", rule_top, RuleTop),
-    Route(
-        "POST",
-        "/api/what-if",
-        "What other rules would mark on the open days",
-        what_if_rules,
-        TriedRules,
-        limit=WHAT_IFS,
-        role="read",
-        max_body_bytes=MAX_REQUEST_BYTES,
-    ),
-]
+# Users.
 
 
 class FoundUser(Shape):
@@ -440,186 +565,6 @@ class Preview(Shape):
     preview: list[Effect]
 
 
-_USER_ROUTES = [
-    Route("GET", "/api/users", "Users by a part of their id, or the allowed ones", users, FoundUsers),
-    Route("GET", "/api/users/{user}/preview", "What a ban, unban or allow would do now", preview, Preview),
-]
-
-
-class Ledger(Shape):
-    """read = valid + invalid + rejected + skipped + duplicate + in_flight"""
-
-    read: int
-    valid: int
-    invalid: int
-    rejected: int
-    skipped: int
-    duplicate: int
-    in_flight: int
-
-
-class DayTotals(Tally):
-    day: date
-    final: bool
-    closes_ms: int | None
-    expires_ms: int | None
-    rules_version: int | None = None
-    """On a final day that closed under rules, their version."""
-
-
-class Days(Shape):
-    days: list[DayTotals]
-    """The days with clicks that the answer covers."""
-    expired: list[date]
-    """The days that it would cover, but whose results are gone."""
-
-
-class Page(Days):
-    next: str | None
-    """The cursor of the next page, or null on the last."""
-
-
-class Ranking(Shape):
-    day: date
-    area: str
-    province: str | None = None
-    ads: list[RankedAd]
-    final: bool
-
-
-class TopAds(Page):
-    top: list[Ranking]
-
-
-class Clicks(Shape):
-    """Only `valid` is known for the hours of a day in `valid_only`."""
-
-    gross: int | None
-    valid: int
-    invalid: int | None
-
-
-class Count(Clicks):
-    day: date | None = None
-    hour: datetime | None = None
-    ad: str | None = None
-    publisher: str | None = None
-    reason: str | None = None
-    """Null for the valid clicks."""
-    invalid_share: float | None = None
-    """By publisher: the invalid clicks as a part of the gross ones, from 0 to 1."""
-    province: str | None = None
-    city: str | None = None
-    final: bool
-
-
-class EmptyDays(Shape):
-    """Consecutive days with no clicks."""
-
-    first: date
-    last: date
-    final: bool
-    """Whether a click for these days would be rejected as late."""
-
-
-class Counts(Page):
-    counts: list[Count]
-    empty_days: list[EmptyDays]
-    final: bool
-    """Whether nothing can change the numbers of the days asked for."""
-    valid_only: list[date] | None = None
-    """By hour: the days that release 1 stored, which have no gross or invalid clicks by hour."""
-    total: int | None = None
-    """With `sort`: the rows of all pages. `more` counts those after this page, and `totals` sums them all."""
-    more: int | None = None
-    totals: Clicks | None = None
-
-
-class Hour(Shape):
-    start: datetime
-    end: datetime
-    end_ms: int
-    ads: dict[str, list[int]]
-    """By ad, the valid clicks in each of the 60 minutes."""
-
-
-class Trend(Page):
-    trend: Hour
-
-
-class SingleClick(Shape):
-    """The further fields of the answer's `fields` come before `valid`, each as text or null."""
-
-    model_config = ConfigDict(extra="allow")
-
-    time_ms: int
-    day: date
-    user: str
-    ad: str
-    province: str
-    city: str
-    valid: bool
-    reason: str | None
-    marked_by: list[str]
-    """Every rule that marks it, in shadow too, and `blacklist` if its user is banned."""
-
-
-class SingleClicks(Page):
-    clicks: list[SingleClick]
-    fields: list[str]
-    detail_gone: list[date]
-    """The final days that are left out, since their clicks were not kept."""
-    note: str | None
-
-
-class Amounts(Tally):
-    amount: Decimal
-    """The price of the valid clicks."""
-    waived: Decimal
-    """The price of the invalid clicks."""
-    unpriced: int
-    """The valid clicks that have no price."""
-
-
-class BillLine(Amounts):
-    advertiser: str
-    campaign: str | None = None
-    ad: str | None = None
-    name: str | None = None
-    day: date | None = None
-
-
-class Waived(Shape):
-    reason: str
-    invalid: int
-    waived: Decimal
-
-
-class Bill(Days):
-    bill: list[BillLine]
-    more: int
-    """The lines that `largest` has left out. `total` and `waived` cover them too."""
-    total: Amounts
-    waived: list[Waived]
-    from_: date = Field(alias="from")
-    to: date
-    empty_days: list[EmptyDays]
-    final: bool
-    notes: list[str]
-    """What keeps the bill open, and what it lacks."""
-
-
-class AdName(Shape):
-    ad: str
-    name: str | None
-    day: date
-    """The day whose name it is."""
-
-
-class AdNames(Shape):
-    ads: list[AdName]
-
-
 ROUTES = [
     Route(
         "GET",
@@ -643,7 +588,62 @@ ROUTES = [
     Route("GET", "/api/clicks", "Single clicks with their verdicts", single_clicks, SingleClicks),
     Route("GET", "/api/bill", "What the valid clicks of a month or of some days come to", bill, Bill),
     Route("GET", "/api/ads", "The names of some ads", ad_names, AdNames),
-    *_BAN_ROUTES,
-    *_RULE_ROUTES,
-    *_USER_ROUTES,
+    Route("GET", "/api/blacklist", "Who is banned, and from which day", blacklist, Blacklist),
+    Route(
+        "POST",
+        "/api/blacklist",
+        "Give one command for many users",
+        command_many,
+        ManyCommands,
+        limit=_COMMANDS,
+        writes=True,
+    ),
+    Route(
+        "GET", "/api/blacklist/{user}", "Why a user is banned or not: the evidence and the history", why, Why
+    ),
+    Route(
+        "POST",
+        "/api/blacklist/{user}/{action}",
+        "Ban, unban or allow a user",
+        command_one,
+        OneCommand,
+        limit=_COMMANDS,
+        writes=True,
+    ),
+    Route("GET", "/api/near-limit", "The users who are closest to a ban", near_limit, NearLimit),
+    Route(
+        "GET",
+        "/api/what-if",
+        "What another threshold would change on the open days",
+        what_if,
+        WhatIf,
+        limit=_WHAT_IFS,
+    ),
+    Route("GET", "/api/rules", "The rules in force, with the clicks of each", rules, Rules),
+    Route(
+        "POST",
+        "/api/rules",
+        "Put a rules file in force",
+        apply_rules,
+        AppliedRules,
+        limit=_APPLICATIONS,
+        writes=True,
+        max_body_bytes=MAX_REQUEST_BYTES,
+    ),
+    Route("GET", "/api/rules/file", "The text of the rules in force", rule_file, RulesText),
+    Route("GET", "/api/rules/history", "The versions of the rules", history, RulesHistory),
+    Route("GET", "/api/rules/timeline", "Each rule's clicks through a day", rule_timeline, RulesTimeline),
+    Route("GET", "/api/rules/top", "The users, IPs and publishers that a rule marks most", rule_top, RuleTop),
+    Route(
+        "POST",
+        "/api/what-if",
+        "What other rules would mark on the open days",
+        what_if_rules,
+        TriedRules,
+        limit=_WHAT_IFS,
+        role="read",
+        max_body_bytes=MAX_REQUEST_BYTES,
+    ),
+    Route("GET", "/api/users", "Users by a part of their id, or the allowed ones", users, FoundUsers),
+    Route("GET", "/api/users/{user}/preview", "What a ban, unban or allow would do now", preview, Preview),
 ]

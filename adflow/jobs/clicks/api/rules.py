@@ -20,7 +20,7 @@ from adflow.cli.listing import (
     print_rows,
     to_option,
 )
-from adflow.cli.render import Row, print_json, print_table, show, warn
+from adflow.cli.render import Row, print_json, print_table, show
 from adflow.cli.rows import local_time
 from adflow.engine.days.dates import next_day, start_of
 from adflow.engine.days.day_state import read_day_states
@@ -43,7 +43,7 @@ from adflow.engine.state.table import shard_of, split_key
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.jobs.clicks.api.days import days, require_unexpired
-from adflow.jobs.clicks.api.shared import FirstDay, LastDay, detail_gone, local_query
+from adflow.jobs.clicks.api.shared import FirstDay, LastDay, detail_gone, local_query, remark
 from adflow.jobs.clicks.click import Fields
 from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT
@@ -235,13 +235,15 @@ def show_rules(client: Client, form: Form, toml: bool, **days: object) -> None:
     if form == "json":
         print_json(answer)
         return
-    say = show if form == "table" else warn
-    say(_describe_version(answer))
+    remark(form, _describe_version(answer))
     if not answer["judged"]:
-        say("The open days are still being judged, so these figures are partial.")
+        remark(form, "The open days are still being judged, so these figures are partial.")
     if not answer["days"]:
-        say(
-            "These days have no clicks." if any(days.values()) else "No day is open; --day shows a final one."
+        remark(
+            form,
+            "These days have no clicks."
+            if any(days.values())
+            else "No day is open; --day shows a final one.",
         )
     print_rows(form, answer["rules"], FIGURES)
     if form == "table" and answer["days"]:

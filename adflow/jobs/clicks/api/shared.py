@@ -1,22 +1,27 @@
 """What the subjects of the API share: filters, as parameters and as flags, and ways to read the shards."""
 
-from collections.abc import Callable, Iterator, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Protocol, TypedDict, TypeVar
 
-from adflow.cli.listing import filter_option
+from adflow.cli.listing import Form, filter_option
+from adflow.cli.render import show, warn
 from adflow.engine.days.dates import name_days
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import AnyOf, Day, Id, about
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key, split_key
-from adflow.jobs.clicks.tables import PROVINCE_ADS
+from adflow.errors import UnavailableError
 from adflow.jobs.clicks.top import areas_of
 
 if TYPE_CHECKING:
     from adflow.runtime.worker import Worker
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+POLL_S = 0.1
 
 # It is whole once `adflow.jobs.clicks.api` has been imported.
 LOCAL_QUERIES: list[Callable[..., Any]] = []
@@ -52,11 +57,6 @@ class Filters(TypedDict):
 NO_FILTERS = Filters(areas=(), provinces=(), ads=())
 
 
-def needs_reasons(only: Filters, by: Sequence[str]) -> bool:
-    """Whether counts must come from the tables by publisher and reason, which know no place and no hour."""
-    return bool(only.get("publishers") or only.get("reasons") or {"publisher", "reason"} & set(by))
-
-
 def wanted_provinces(view: View, only: Filters) -> list[str] | None:
     """The provinces that pass the filters, sorted, or None if all do."""
     if not only["areas"]:
@@ -64,15 +64,6 @@ def wanted_provinces(view: View, only: Filters) -> list[str] | None:
     areas = areas_of(view)
     members = {province for area in only["areas"] for province in areas.provinces_of(area)}
     return sorted(members.intersection(only["provinces"] or members))
-
-
-def provinces_on(view: View, day: str, first: str = "") -> Iterator[str]:
-    """The provinces from `first` on where this shard's ads were clicked. It skips over their ads' rows."""
-    after = first and join_key(day, first)
-    while row := next(view.rows(PROVINCE_ADS).scan(day, after=after), None):
-        _, province, _ = split_key(row[0])
-        yield province
-        after = join_key(day, province) + "\n"
 
 
 def tally(gross: int, invalid: int) -> dict[str, int]:
@@ -94,6 +85,36 @@ def local_query(function: F) -> F:
     """Let a query run this function on the shards of any worker."""
     LOCAL_QUERIES.append(function)
     return function
+
+
+async def pages(cluster: Cluster, query: Callable[..., Any], *args: Any, start: Any) -> AsyncIterator[Any]:
+    """Each page of a long pass over the shards, so that no single call outlasts the timeout between workers.
+
+    The local query takes its position last, and gives the next one as `after`, or None at a shard's end.
+    """
+    for shard in range(cluster.settings.partitions):
+        after = start
+        while after is not None:
+            page = await cluster.ask(shard, query, *args, after)
+            yield page
+            after = page["after"]
+
+
+async def wait_for(read: Callable[[], Awaitable[T | None]]) -> T:
+    """Ask until the result is not None. A change survives a rebalance, so the wait goes on through one."""
+    while True:
+        with suppress(UnavailableError):
+            if (result := await read()) is not None:
+                return result
+        await asyncio.sleep(POLL_S)
+
+
+def remark(form: Form, line: str) -> None:
+    """Print a line under a table, or on standard error beside CSV."""
+    if form == "table":
+        show(line)
+    else:
+        warn(line)
 
 
 class LiveCluster(Cluster, Protocol):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 from base64 import b64decode, b64encode
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from heapq import merge, nsmallest
@@ -44,7 +44,7 @@ from adflow.jobs.clicks.api.rules import (
     rule_sums_part,
     versions_part,
 )
-from adflow.jobs.clicks.api.shared import detail_gone, local_query, open_days_of, tally
+from adflow.jobs.clicks.api.shared import detail_gone, local_query, open_days_of, pages, remark, tally
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
 from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.rules.model import RuleFile
@@ -86,19 +86,13 @@ async def what_if(
     changes = dict.fromkeys(_CHANGES, 0)
     # The change in valid clicks, by day and then by province and ad.
     gains: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for shard in range(cluster.settings.partitions):
-        share = [0, 0]
-        while share[0] < max(1, share[1]):
-            part: dict[str, Any] = await cluster.ask(shard, changed_bans_part, threshold, *share)
-            for day, gain in part["gains"].items():
-                gains[day].update(gain)
-            for user in part["users"]:
-                changes[user["change"]] += 1
-            users = nsmallest(limit, users + part["users"], key=lambda u: (-u["clicks"], id_order(u["user"])))
-            share = [share[0] + 1, part["shares"]]
-    calendar = await days(cluster)
-    open_days = [row for row in calendar["days"] if not row["final"]]
-    gone = sorted([*calendar["expired"], *(row["day"] for row in calendar["days"] if row["final"])])
+    async for part in pages(cluster, changed_bans_part, threshold, start=(0, 0)):
+        for day, gain in part["gains"].items():
+            gains[day].update(gain)
+        for user in part["users"]:
+            changes[user["change"]] += 1
+        users = nsmallest(limit, users + part["users"], key=lambda u: (-u["clicks"], id_order(u["user"])))
+    open_days, gone = await _open_and_gone(cluster)
     return {
         "what_if": {
             "threshold": threshold,
@@ -116,9 +110,17 @@ async def what_if(
     }
 
 
+async def _open_and_gone(cluster: Cluster) -> tuple[list[Answer], list[str]]:
+    """The rows of the open days, and the days whose detail is gone."""
+    calendar = await days(cluster)
+    final = [row["day"] for row in calendar["days"] if row["final"]]
+    return [row for row in calendar["days"] if not row["final"]], sorted(calendar["expired"] + final)
+
+
 @local_query
-def changed_bans_part(view: View, threshold: int, share: int, shares: int) -> dict[str, Any]:
-    """The users in a share whose ban would change. The first call gives 0 `shares`, and is told them."""
+def changed_bans_part(view: View, threshold: int, position: tuple[int, int]) -> dict[str, Any]:
+    """The users in a share whose ban would change. A position is the share and their number, at first 0."""
+    share, shares = position
     if not is_judged(view):
         raise UnavailableError(
             "the open days are being judged by a new threshold or new rules; ask again soon"
@@ -141,7 +143,8 @@ def changed_bans_part(view: View, threshold: int, share: int, shares: int) -> di
         user: change for user in peaks if (change := _judge(view, user, peaks[user], open_days, threshold))
     }
     gains = {stored.day: _gains(stored, users) for stored in days if users}
-    return {"users": list(users.values()), "gains": gains, "shares": shares}
+    after = (share + 1, shares) if share + 1 < shares else None
+    return {"users": list(users.values()), "gains": gains, "after": after}
 
 
 def _watched(view: View, day: str) -> Iterable[tuple[str, int]]:
@@ -285,9 +288,8 @@ class _Figures:
 async def what_if_rules(cluster: Cluster, *, text: Text, lists: Lists = None, day: Days = ()) -> Answer:
     """`rules` are the figures under the file, and `rules_now` those of the same clicks as they stand."""
     file, warnings = await read_request(cluster, text, lists)
-    calendar = await days(cluster)
-    open_days = [row["day"] for row in calendar["days"] if not row["final"]]
-    closed = sorted([*calendar["expired"], *(row["day"] for row in calendar["days"] if row["final"])])
+    rows, closed = await _open_and_gone(cluster)
+    open_days = [row["day"] for row in rows]
     shown = [each for each in open_days if not day or each in day]
     # An offence on an earlier day makes the clicks of a later one invalid.
     can_ban = shown and any(rule.bans for rule in file.rules)
@@ -325,11 +327,11 @@ async def _try(
 ) -> tuple[_Figures, _Figures]:
     scratch, now, then = _Scratch(cluster), _Figures(), _Figures()
     try:
-        async for users in _standings(cluster, replayed):
-            await _in_thread(scratch.add_users, users)
+        async for part in pages(cluster, standings_part, replayed, start=""):
+            await _in_thread(scratch.add_users, part["users"])
         await _in_thread(scratch.start, file)
         for day in replayed:
-            async for part in _clicks(cluster, day):
+            async for part in pages(cluster, stored_clicks_part, day, start=0):
                 await _in_thread(scratch.judge, day, part["blocks"])
                 for verdict in part["verdicts"] if day in shown else ():
                     now.add(day, *verdict)
@@ -343,24 +345,6 @@ async def _try(
     finally:
         scratch.is_abandoned = True
         _THREAD.submit(scratch.__exit__)
-
-
-async def _standings(cluster: Cluster, replayed: list[str]) -> AsyncIterator[dict[str, Any]]:
-    for shard in range(cluster.settings.partitions):
-        after: str | None = ""
-        while after is not None:
-            part: dict[str, Any] = await cluster.ask(shard, standings_part, replayed, after)
-            yield part["users"]
-            after = part["after"]
-
-
-async def _clicks(cluster: Cluster, day: str) -> AsyncIterator[dict[str, Any]]:
-    for shard in range(cluster.settings.partitions):
-        start = 0
-        while start is not None:
-            part = await cluster.ask(shard, stored_clicks_part, day, start)
-            yield part
-            start = part["next"]
 
 
 def _compare(day: str, now: _Figures, then: _Figures) -> dict[str, Any]:
@@ -390,7 +374,7 @@ def standings_part(view: View, replayed: list[str], after: str) -> dict[str, Any
 def stored_clicks_part(view: View, day: str, start: int) -> dict[str, Any]:
     """The day's next blocks as they are stored, and how many of their clicks have each verdict.
 
-    Each block comes with the number of its rows that lie before `start`. `next` is None after the last.
+    Each block comes with the number of its rows that lie before `start`.
     """
     stored, blocks, end = Clicks(view.shard, day), [], start
     while end < min(stored.rows, start + _STEP_CLICKS):
@@ -401,7 +385,7 @@ def stored_clicks_part(view: View, day: str, start: int) -> dict[str, Any]:
     verdicts = [
         (*marking.verdict, n) for marking, n in zip(markings, np.bincount(which).tolist(), strict=False)
     ]
-    return {"blocks": blocks, "verdicts": verdicts, "next": end if end < stored.rows else None}
+    return {"blocks": blocks, "verdicts": verdicts, "after": end if end < stored.rows else None}
 
 
 @click.command("what-if")
@@ -442,11 +426,10 @@ def _try_rules(client: Client, form: Form, file: str, days: tuple[str, ...]) -> 
     if form == "json":
         print_json(answer)
         return
-    say = show if form == "table" else warn
     if answer["note"]:
-        say(answer["note"])
+        remark(form, answer["note"])
     if not answer["days"]:
-        say("No such day is open, so there is nothing to try the rules on.")
+        remark(form, "No such day is open, so there is nothing to try the rules on.")
     print_rows(form, _beside_now(answer), (*FIGURES, "marked_now", "invalid_now"))
     if form == "table" and answer["days"]:
         show()
