@@ -54,7 +54,7 @@ def unpack(packed: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
 
 def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """A column that some of the frames lack is null in their rows."""
-    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=True)
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=False)
 
 
 def by_shard(frame: pl.DataFrame, ids: pl.Series, shards: int) -> Iterator[tuple[int, pl.DataFrame]]:
@@ -64,14 +64,24 @@ def by_shard(frame: pl.DataFrame, ids: pl.Series, shards: int) -> Iterator[tuple
     # Where ids recur much, as ads do, each is looked at only once.
     if len(ids) > 2000 and ids.head(1000).n_unique() < 500:
         distinct = ids.unique()
-        return by_value(frame, ids.replace_strict(distinct, pl.Series(_shards_of(distinct, shards))))
-    return by_value(frame, pl.Series(_shards_of(ids, shards)))
+        return by_value(frame, ids.replace_strict(distinct, _shards_of(distinct, shards)).to_numpy())
+    return by_value(frame, _shards_of(ids, shards))
 
 
-def by_value(frame: pl.DataFrame, values: pl.Series) -> Iterator[tuple[int, pl.DataFrame]]:
-    """The rows for each of the integers, which are not a part of the frame."""
-    parts = frame.hstack([values.alias("")]).partition_by("", as_dict=True, include_key=False)
-    return ((value, part) for (value,), part in parts.items())
+def by_value(frame: pl.DataFrame, values: np.ndarray) -> Iterator[tuple[int, pl.DataFrame]]:
+    """The rows for each of these small whole numbers, in order."""
+    sizes, first = np.bincount(values).tolist(), 0
+    if max(sizes, default=0) < len(frame):
+        frame = frame[values.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable")]
+    for value, size in enumerate(sizes):
+        if size:
+            yield value, frame.slice(first, size)
+        first += size
+
+
+def repeated(name: str, value: str | int, rows: int) -> pl.Series:
+    """This costs far less than an expression does."""
+    return pl.Series(name, [value]).new_from_index(0, rows)
 
 
 def _shards_of(ids: pl.Series, shards: int) -> np.ndarray:

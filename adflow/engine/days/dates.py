@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
-from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 from adflow.engine.frames import by_value
@@ -53,9 +52,14 @@ def group_by_day(rows: list[Row], time_index: int, zone: ZoneInfo) -> dict[str, 
 
 def frames_by_day(frame: pl.DataFrame, time_column: str, zone: ZoneInfo) -> dict[str, pl.DataFrame]:
     minutes = frame[time_column].to_numpy() // MINUTE_MS
-    distinct = pl.Series(minutes).unique().sort().to_numpy()
-    days, day_indexes = np.unique([day_of_minute(m, zone) for m in distinct.tolist()], return_inverse=True)
-    if len(days) <= 1:
-        return dict.fromkeys(days.tolist(), frame)
-    parts = by_value(frame, pl.Series(day_indexes[distinct.searchsorted(minutes)]))
-    return {str(days[index]): part for index, part in sorted(parts, key=itemgetter(0))}
+    if not len(minutes):
+        return {}
+    first = int(minutes.min())
+    offsets = minutes - first
+    is_dense = offsets.max() < len(offsets)
+    distinct = np.flatnonzero(np.bincount(offsets)) if is_dense else np.unique(offsets)
+    day_of_each = [day_of_minute(first + offset, zone) for offset in distinct.tolist()]
+    if len(days := sorted(set(day_of_each))) == 1:
+        return {days[0]: frame}
+    indexes = np.array(days).searchsorted(day_of_each)[distinct.searchsorted(offsets)]
+    return {days[index]: part for index, part in by_value(frame, indexes)}

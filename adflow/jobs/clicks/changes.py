@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
-from adflow.engine.frames import by_shard, concat
+from adflow.engine.frames import by_shard, concat, repeated
 from adflow.engine.state.table import join_key
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.rules.model import BLACKLIST
@@ -83,7 +83,7 @@ class Changes:
             columns = [name for name in _SUMMED if name in clicks.columns]
             new = clicks.read_whole(columns, self._counted, clicks.rows)
             changes.append(count(batch, clicks.day, new, *self._markings(self._bits(new["n"].to_numpy())), 1))
-        if self._pages:
+        if self._pages and self._counted:
             changes += self._count_again(batch)
         for index, page in self._pages.items():
             if (page.bits != page.counted).any() or (page.counted_by != self._version and page.bits.any()):
@@ -167,12 +167,9 @@ def count(
     add_to_sums(
         batch, RULE_TOTALS, {r: (size, 0) for r, size in by_reason.items() if r not in ("", BLACKLIST)}
     )
-    return clicks.select(
-        *(name for name in _SUMMED[1:] if name in clicks),
-        minute=pl.col("time") // MINUTE_MS,
-        reason=_reasons(markings, which),
-        clicks=pl.lit(sign, pl.Int64),
-    )
+    columns = [clicks[name] for name in _SUMMED[1:] if name in clicks]
+    minutes = pl.Series("minute", clicks["time"].to_numpy() // MINUTE_MS)
+    return pl.DataFrame([*columns, minutes, _reasons(markings, which), repeated("clicks", sign, len(clicks))])
 
 
 def send_changes(batch: Batch, day: str, changes: list[pl.DataFrame]) -> None:
@@ -203,7 +200,8 @@ def _count_by_rule(
 
 
 def _reasons(markings: list[Marking], which: np.ndarray) -> pl.Series:
-    return pl.Series([marking.verdict.reason for marking in markings], dtype=pl.String).gather(which)
+    reasons = [marking.verdict.reason for marking in markings]
+    return pl.Series("reason", reasons).gather(which) if any(reasons) else repeated("reason", "", len(which))
 
 
 def _is_invalid(markings: list[Marking], which: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from functools import lru_cache
 from ipaddress import IPv6Network
 
 from adflow.jobs.clicks.verdict import SHARED_ID
-from adflow.lazy import pl
+from adflow.lazy import np, pl
 
 STANDARD = ("time", "user", "ad", "province", "city")
 # This column is not null for a click of which only the minute is known. Its time is the minute's start.
@@ -21,6 +21,8 @@ MINUTE_ONLY = "minute_only"
 # The province, city or publisher of a click that has none.
 UNKNOWN = "unknown"
 MICROS = 1_000_000
+# An odd number with no pattern in its bits, by which hashes are combined.
+MIXER = 0x9E3779B97F4A7C15
 
 _FIRST_FURTHER = ("id", "ip", "agent", "publisher", "cost")
 
@@ -30,6 +32,7 @@ class Fields(dict[str, "pl.Series"]):
 
     def __init__(self, clicks: pl.DataFrame) -> None:
         self.clicks = clicks
+        self._hashes: dict[str, np.ndarray] = {}
 
     def __missing__(self, field: str) -> pl.Series:
         if field == "subnet":
@@ -43,6 +46,15 @@ class Fields(dict[str, "pl.Series"]):
         else:
             values = self.clicks[field]
         return self.setdefault(field, values.alias(field))
+
+    def hash_of(self, fields: Iterable[str]) -> np.ndarray:
+        """A hash of each click's values, only for use in memory: it changes with Polars' version."""
+        combined = np.zeros(len(self.clicks), np.uint64)
+        for field in fields:
+            if field not in self._hashes:
+                self._hashes[field] = (self.clicks if field in self.clicks else self)[field].hash().to_numpy()
+            combined = combined * np.uint64(MIXER) + self._hashes[field]
+        return combined
 
     def stored(self, *fields: str) -> pl.DataFrame:
         """These columns as they are. For the clicks that a rule sees, that is what it reads."""

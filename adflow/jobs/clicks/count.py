@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import admit
-from adflow.engine.frames import concat, cut, pack_to_fit, unpack
+from adflow.engine.frames import concat, cut, pack_to_fit, repeated, unpack
 from adflow.engine.state.rows import Rows
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Table, join_key, shard_of, split_key
@@ -30,11 +30,17 @@ from adflow.jobs.clicks.tables import (
 from adflow.jobs.clicks.top import Areas, ValidClicks, update_leaders
 from adflow.lazy import pl
 
-_HOLD_MS = 5000
+_HOLD_MS = 10_000
 _HELD_ROWS = 100_000
 # In pages of rows: the changes that are summed in one step, and the sums after which a batch stops.
 _STEP_PAGES, _SUM_PAGES = 20, 10
 
+# What the changes are summed by, and the sums.
+_GROUPS = (
+    (["ad", "province", "city"], ["gross", "invalid"]),
+    (["ad", "minute"], ["gross", "invalid"]),
+    (["ad", "publisher", "reason"], ["clicks", "priced", "micros"]),
+)
 # (ad, publisher, reason, clicks, those that have a cost, their cost in millionths)
 Tally = tuple[str, str, str, int, int, int]
 
@@ -108,29 +114,27 @@ class _Sums:
         return max(map(len, self._parts), default=0)
 
     def add(self, changes: pl.DataFrame) -> None:
-        clicks = pl.col("clicks")
-        counts = changes.with_columns(gross=clicks, invalid=clicks * (pl.col("reason") != ""))
-        publisher = pl.col("publisher").fill_null(UNKNOWN) if "publisher" in changes else pl.lit(UNKNOWN)
-        priced, micros = pl.lit(0, pl.Int64), pl.lit(0, pl.Int128)
+        clicks, publisher = pl.col("clicks"), repeated("publisher", UNKNOWN, len(changes))
+        if "publisher" in changes:
+            publisher = changes["publisher"].fill_null(UNKNOWN)
+        sums = [clicks.alias("gross"), (clicks * (pl.col("reason") != "")).alias("invalid")]
+        costs = [(clicks * 0).alias("priced"), (clicks * 0).cast(pl.Int128).alias("micros")]
         if "cost" in changes:
-            priced = clicks * pl.col("cost").is_not_null()
             micros = clicks * pl.col("cost").str.to_decimal(scale=6).to_physical()
-        bills = changes.select("ad", "reason", "clicks", publisher=publisher, priced=priced, micros=micros)
-        parts = [counts.select(*keys, "gross", "invalid") for keys in _KEYS[:2]] + [bills]
+            costs = [(clicks * pl.col("cost").is_not_null()).alias("priced"), micros.alias("micros")]
+        changes = changes.with_columns(publisher, *sums, *costs)
+        parts = [pl.DataFrame([changes[name] for name in keys + values]) for keys, values in _GROUPS]
         if self._parts:
             parts = [concat([old, new]) for old, new in zip(self._parts, parts, strict=True)]
-        self._parts = [part.group_by(keys).sum() for keys, part in zip(_KEYS, parts, strict=True)]
+        self._parts = [part.group_by(keys).sum() for (keys, _), part in zip(_GROUPS, parts, strict=True)]
 
     def write(self, batch: Batch, areas: Areas, ads: Ads, day: str) -> None:
         cities, minutes, bills = self._parts
         add_to_places(batch, areas, day, cities)
-        add_tallies(batch.shard, ads, day, bills.select(*_KEYS[2], "clicks", "priced", "micros").rows())
+        add_tallies(batch.shard, ads, day, bills.rows())
         rows = minutes.rows()
         batch.send(channels.GROSS_BY_MINUTE, batch.shard.index, [(r[:2], r[2]) for r in rows if r[2]], day)
         batch.send(channels.INVALID_BY_MINUTE, batch.shard.index, [(r[:2], r[3]) for r in rows if r[3]], day)
-
-
-_KEYS = (["ad", "province", "city"], ["ad", "minute"], ["ad", "publisher", "reason"])
 
 
 def add_to_places(batch: Batch, areas: Areas, day: str, cities: pl.DataFrame) -> None:

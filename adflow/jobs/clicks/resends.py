@@ -7,6 +7,7 @@ stored, and all but the earliest are marked as resent.
 from __future__ import annotations
 
 from adflow.engine.frames import concat
+from adflow.jobs.clicks.click import Fields
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.versions import RESENT_BIT
 from adflow.jobs.clicks.store import Clicks
@@ -36,7 +37,9 @@ class Resends:
     def sift(self, new: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
         """The clicks to append next, and the numbers of those, new or stored, that are resent."""
         first, resent = self._clicks.rows, np.empty(0, np.int64)
-        copies = _with_ids(new.select(_COPY).with_columns(n=np.arange(first, first + len(new))))
+        copies = _with_ids(
+            Fields(new).stored(*_COPY).hstack([pl.Series("n", np.arange(first, first + len(new)))])
+        )
         hashes = _hashes(copies, _KEY)
         copied, runs = self._find(hashes)
         if len(copied):
@@ -94,8 +97,9 @@ class Resends:
 
 def _with_ids(clicks: pl.DataFrame) -> pl.DataFrame:
     """An id that many clicks share, such as an unfilled macro, is none."""
-    return clicks.filter(~pl.col("id").str.contains(SHARED_ID))
+    is_shared = clicks["id"].str.contains(SHARED_ID)
+    return clicks.filter(~is_shared) if is_shared.has_nulls() or is_shared.any() else clicks
 
 
 def _hashes(clicks: pl.DataFrame, columns: list[str]) -> np.ndarray:
-    return clicks.select(columns).hash_rows().to_numpy().view(np.int64) & ~_RUN_MASK
+    return Fields(clicks).hash_of(columns).view(np.int64) & ~_RUN_MASK

@@ -28,7 +28,7 @@ from adflow.jobs.clicks.sightings import count_messages, send_sightings
 from adflow.jobs.clicks.store import PAGE_CLICKS, USER_ADS, Clicks, count_pairs, trim_cache
 from adflow.jobs.clicks.tables import CLICK_DAYS, CLICK_FIELDS, OFFENCES, WATCHED
 from adflow.jobs.clicks.verdict import watched_from
-from adflow.lazy import np, pl
+from adflow.lazy import pl
 
 # In pages of rows, for one batch: the clicks that are shown, times the rules; and the rows read again.
 _SHOWN_PAGES, _READ_PAGES = 40, 100
@@ -143,7 +143,8 @@ def take_clicks(batch: Batch, name: str, clicks: pl.DataFrame) -> None:
     if len(clicks):
         day.clicks.append(clicks)
         at, standing = blacklist.standings_of(batch, clicks["user"], name)
-        changes.set_standing(at + first, standing, np.zeros(len(at), bool))
+        for bits in set(standing.tolist()):
+            changes.mark(at[standing == bits] + first, bits)
     day.progress.clicks, day.clicked_ms = day.clicks.rows, batch.now_ms
     retraction_pace(batch).new_rows += len(clicks)
 

@@ -11,7 +11,7 @@ from typing import Any
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import start_of
 from adflow.engine.days.day_state import read_day_states
-from adflow.engine.frames import by_shard, by_value
+from adflow.engine.frames import by_shard, by_value, repeated
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.click import STANDARD, Fields, columns_for, further_fields
@@ -50,9 +50,8 @@ def send_sightings(
     keys = fields[rule.by[0]]
     for name in rule.by[1:]:
         keys = keys + "\t" + fields[name]
-    seen = fields.stored(*columns).with_columns(
-        click=fields.clicks["n"], home=pl.lit(batch.shard.index, pl.Int64)
-    )
+    origin = [fields.clicks["n"].alias("click"), repeated("home", batch.shard.index, len(keys))]
+    seen = fields.stored(*columns).hstack(origin)
     if not is_seen.all():
         seen, keys = seen.filter(is_seen), keys.filter(is_seen)
     about = channels.Sighted(
@@ -117,7 +116,7 @@ class _Sighted:
     def _send(self, batch: Batch, marked: pl.DataFrame | None) -> None:
         if marked is not None and len(marked):
             is_caused = self.row["caused"] > 0
-            for home, part in by_value(marked.select("click"), marked["home"]):
+            for home, part in by_value(marked["click"].to_frame(), marked["home"].to_numpy()):
                 batch.send_frame(channels.MARKS, home, (int(self.number), is_caused), part, self.day)
             count_messages(batch, len(marked), 0, is_caused)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from adflow.engine.batch import Batch
 from adflow.engine.frames import concat
-from adflow.jobs.clicks.click import MINUTE_ONLY, Fields, columns_for
+from adflow.jobs.clicks.click import MINUTE_ONLY, MIXER, Fields, columns_for
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.model import Rule
 from adflow.jobs.clicks.store import Blocks, Span
@@ -21,16 +21,16 @@ _TIME_BITS = 27
 _KEY_BITS = 63 - _TIME_BITS
 _FIRST_CELLS, _MOST_CELLS = 1 << 16, 1 << 22
 _RECENT_CODES = 64_000
-_MOST_SUSPECTS = 500_000
+_MOST_SUSPECTS = 1_000_000
 _MOST_BROKEN = 10_000
 # After a takeover, the counters take in so many stored rows in each round.
 _WARM_ROWS = 100_000
 
-# A look-back may read this many pages of rows, and this many rows for each one that has come since the last.
-_FREE_PAGES, _READS_PER_ROW = 5, 4
-# Beyond that, the next one waits a millisecond for so many rows: ten times what reading them takes.
+# So many pages of rows may always be read again, and one more row for each that has come since the last time.
+_FREE_PAGES = 5
+# Beyond that, the work waits a millisecond for so many rows.
 _ROWS_PER_MS = 2000
-_BACKLOG_ROWS_PER_MS = 200
+_BACKLOG_ROWS_PER_MS = 50
 
 
 class Pace:
@@ -38,18 +38,25 @@ class Pace:
 
     def __init__(self) -> None:
         self.new_rows = 0
-        self._debt = self._since_ms = 0
+        # The further rows that were read last time, when that was, and since when work has been waiting.
+        self._debt = self._since_ms = self._asked_ms = 0
 
     def allows(self, batch: Batch, rows: int) -> bool:
-        """Whether so many rows may be read now. If not, the agent will be woken."""
-        shard, debt = batch.shard, rows - _FREE_PAGES * batch.page_rows - _READS_PER_ROW * self.new_rows
-        if debt > 0:
-            rest_ms = self._debt / (_BACKLOG_ROWS_PER_MS if shard.is_backlogged else _ROWS_PER_MS)
-            if 0 <= batch.now_ms - self._since_ms < rest_ms if shard.has_clock else shard.is_backlogged:
-                batch.wake_at(batch.now_ms if shard.is_backlogged else self._since_ms + rest_ms)
+        """Whether so many rows may be read now. If not, the agent will be woken.
+
+        Under a backlog the wait comes first, since more work will gather. Otherwise it follows the work.
+        """
+        shard, now_ms = batch.shard, batch.now_ms
+        if (debt := rows - _FREE_PAGES * batch.page_rows - self.new_rows) > 0:
+            self._asked_ms = self._asked_ms or now_ms
+            if shard.is_backlogged and 0 <= now_ms - self._asked_ms < debt / _BACKLOG_ROWS_PER_MS:
+                batch.wake_at(now_ms)
                 return False
-            self._debt, self._since_ms = debt, batch.now_ms
-        self.new_rows = 0
+            if shard.has_clock and 0 <= now_ms - self._since_ms < self._debt / _ROWS_PER_MS:
+                batch.wake_at(self._since_ms + self._debt / _ROWS_PER_MS)
+                return False
+            self._debt, self._since_ms = debt, now_ms
+        self.new_rows = self._asked_ms = 0
         return True
 
 
@@ -139,9 +146,9 @@ class Judge:
 
     def _codes(self, fields: Fields) -> np.ndarray:
         rule, offsets = self._rule, fields.clicks["time"].to_numpy() - self._start_ms
-        hashes = fields.stored(*rule.by).hash_rows().to_numpy()
+        hashes = fields.hash_of(rule.by)
         if rule.kind == "limit" and rule.per_ms:
-            hashes = hashes + (offsets // rule.per_ms).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+            hashes = hashes + (offsets // rule.per_ms).astype(np.uint64) * np.uint64(MIXER)
         codes: np.ndarray = (hashes >> (64 - _KEY_BITS)).astype(np.int64) << _TIME_BITS | offsets
         return codes
 
