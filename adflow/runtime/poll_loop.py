@@ -1,6 +1,7 @@
 """The loop of rounds: take what Kafka has, hand each batch to its agent, commit."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -27,6 +28,8 @@ _PACE_S = 0.06
 _IDLE_WAIT_S = 1
 _CHECK_TOPICS_S = 10
 _BACKLOG_RECORDS = 20_000
+# Another worker's backlog comes in bursts, so one counts as over only after so long without such a round.
+_BACKLOG_S = 0.4
 
 
 class PollLoop:
@@ -51,6 +54,7 @@ class PollLoop:
         self._run_batch = run_batch
         self._status = status
         self._size = size
+        self._backlog_until = 0.0
         self._readers = [repartition.reader, *(each.reader for each in inputs)]
 
     async def run(
@@ -111,10 +115,14 @@ class PollLoop:
                 refused.append(error.args[0])
             offsets_read += max(0, sum(inputs.reader.positions.values()) - before)
         waiting = sum(inputs.reader.behind() for inputs in self.inputs)
-        self._context.backlogged = max(waiting, items) > _BACKLOG_RECORDS
+        if max(waiting, items) > _BACKLOG_RECORDS:
+            self._backlog_until = math.inf
+        elif self._backlog_until == math.inf:
+            self._backlog_until = began + _BACKLOG_S
+        self._context.backlogged = began < self._backlog_until
         records = items + offsets_read
         try:
-            ends = await self._run_and_commit(round_, waiting > _BACKLOG_RECORDS)
+            ends = await self._run_and_commit(round_, self._context.backlogged)
         except BaseException:
             size.failed(records, time.monotonic() - began)
             raise

@@ -143,13 +143,13 @@ def add_to_places(batch: Batch, areas: Areas, day: str, cities: pl.DataFrame) ->
     places = {"province": cities.group_by("province", "ad").agg(pl.sum("gross", "invalid"))}
     if areas.entries:
         area = pl.Series("area", map(areas.area_of, places["province"]["province"].to_list()), pl.String)
-        places["area"] = (
-            places["province"].hstack([area]).group_by("area", "ad").agg(pl.sum("gross", "invalid"))
-        )
+        by_area = places["province"].hstack([area]).group_by("area", "ad")
+        places["area"] = by_area.agg(pl.sum("gross", "invalid"))
     changed: ValidClicks = defaultdict(dict)
     for kind, sums in places.items():
         rows = _add_pairs(batch, PROVINCE_ADS if kind == "province" else AREA_ADS, day, sums)
-        for place, ad, (gross, invalid) in zip(sums[kind].to_list(), sums["ad"].to_list(), rows, strict=True):
+        for key, (gross, invalid) in rows.items():
+            _, place, ad = key.split("\t")
             changed[kind, place][ad] = gross - invalid
     if not areas.entries:
         changed |= {("area", province): clicks for (_, province), clicks in changed.items()}
@@ -158,17 +158,14 @@ def add_to_places(batch: Batch, areas: Areas, day: str, cities: pl.DataFrame) ->
     batch.send(channels.TOTALS, shard_of(day, batch.settings.partitions), [totals], day)
 
 
-def _add_pairs(batch: Batch, table: Table, day: str, sums: pl.DataFrame) -> list[tuple[int, int]]:
-    """Add to a table of [gross, invalid] whose key is the day and some of the columns. Gives the new rows."""
-    keys = sums.select(pl.concat_str(pl.lit(day), *table.key[1:], separator="\t")).to_series().to_list()
-    added = zip(
-        batch.rows(table).load_each(keys, (0, 0)),
-        sums["gross"].to_list(),
-        sums["invalid"].to_list(),
-        strict=True,
-    )
-    rows = [(old[0] + gross, old[1] + invalid) for old, gross, invalid in added]
-    batch.rows(table).update(dict(zip(keys, rows, strict=True)))
+def _add_pairs(batch: Batch, table: Table, day: str, sums: pl.DataFrame) -> dict[str, tuple[int, int]]:
+    """Add to a table of [gross, invalid] whose key is the day and some columns. Gives the new rows."""
+    sums = sums.select("gross", "invalid", key=pl.concat_str(pl.lit(day), *table.key[1:], separator="\t"))
+    # RocksDB reads and writes many keys far faster in their order.
+    gross, invalid, keys = (column.to_list() for column in (sums.sort("key") if len(sums) > 1000 else sums))
+    added = zip(keys, batch.rows(table).load_each(keys, (0, 0)), gross, invalid, strict=True)
+    rows = {key: (old[0] + more_gross, old[1] + more_invalid) for key, old, more_gross, more_invalid in added}
+    batch.rows(table).update(rows)
     return rows
 
 
