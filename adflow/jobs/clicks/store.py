@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import cramjam
 
+from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.frames import concat, cut, pack_to_fit, unpack
 from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import Retention, Table, join_key, split_key
@@ -25,7 +26,8 @@ from adflow.lazy import np, pl
 BLOCK_ROWS = 32_000
 # So many small blocks are merged into one.
 _MERGED_BLOCKS = 16
-_CACHED_ROWS = 120_000
+# A shard keeps its newest blocks in memory, up to so many rows times columns.
+_CACHED_CELLS = 2_000_000
 # One row of `click_marks` holds the marks of so many clicks.
 PAGE_CLICKS = 8192
 _FIRST_PAIRS, _MOST_PAIRS = 16_000, 500_000
@@ -39,11 +41,19 @@ class Span(NamedTuple):
     earliest_ms: int
     latest_ms: int
     columns: Sequence[str]
+    # A bit for each minute from the earliest on, set if the block has a row in it. Several input partitions
+    # are read at their own pace, so a block often has a few minutes that lie far apart.
+    minutes: int
 
 
 def span_of(key: str, row: Sequence[Any]) -> Span:
     first = int(split_key(key)[-1])
-    return Span(first, first + row[0], *row[1:])
+    return Span(first, first + row[0], row[1], row[2], row[3], int(row[4], 16))
+
+
+def as_bits(flags: np.ndarray) -> int:
+    """A number whose bit N is set if item N is."""
+    return int.from_bytes(np.packbits(flags > 0, bitorder="little").tobytes(), "little")
 
 
 class Blocks:
@@ -100,6 +110,9 @@ class Blocks:
             done = end
         return concat(parts).hstack([pl.Series("n", numbers, pl.Int64)])
 
+    def is_cached(self, span: Span) -> bool:
+        return (self._prefix, span.first) in self._cache
+
     def packed_at(self, number: int) -> tuple[Span, bytes]:
         """The block that holds this row, as it is stored."""
         for attempt in count():
@@ -131,9 +144,10 @@ class Blocks:
         for part in cut(frame, BLOCK_ROWS):
             for block, packed in pack_to_fit(part):
                 times = block["time"].to_numpy()
-                span = Span(first, first + len(block), int(times.min()), int(times.max()), block.columns)
-                self.spans.append(span)
-                self._span_rows.put(self._key(first), [len(block), *span[2:]])
+                minutes = as_bits(np.bincount(times // MINUTE_MS - times.min() // MINUTE_MS))
+                row = [len(block), int(times.min()), int(times.max()), block.columns, f"{minutes:x}"]
+                self.spans.append(span := span_of(self._key(first), row))
+                self._span_rows.put(self._key(first), row)
                 self._block_rows.put(self._key(first), packed)
                 self._cache[self._prefix, first] = block
                 first = span.end
@@ -161,9 +175,10 @@ def _cache_of(shard: Shard) -> dict[tuple[Sequence[str], int], pl.DataFrame]:
 def trim_cache(shard: Shard) -> None:
     """Call it at the end of a batch."""
     cache = _cache_of(shard)
-    surplus = sum(map(len, cache.values())) - _CACHED_ROWS
+    surplus = sum(block.height * block.width for block in cache.values()) - _CACHED_CELLS
     while surplus > 0:
-        surplus -= len(cache.pop(next(iter(cache))))
+        block = cache.pop(next(iter(cache)))
+        surplus -= block.height * block.width
 
 
 def _with_columns(block: pl.DataFrame, columns: Sequence[str] | None) -> pl.DataFrame:

@@ -34,7 +34,7 @@ CLICK_SPANS = Table(
     "click_spans",
     "z",
     ("day", "first"),
-    "Of each block: [its rows, its earliest time, its latest, its columns].",
+    "Of each block: [its rows, its earliest time, its latest, its columns, its minutes as bits].",
     Retention.OPEN,
     sharded_by=Spread.LOCAL,
     weigh=lambda span: span[0],

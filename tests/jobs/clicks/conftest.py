@@ -4,7 +4,7 @@ from tests.jobs.clicks.world import World
 
 _SMALL = {
     "store.BLOCK_ROWS": lambda rows: 4 * rows,
-    "store._CACHED_ROWS": lambda rows: 5 * rows,
+    "store._CACHED_CELLS": lambda rows: 50 * rows,
     "store._FIRST_PAIRS": lambda rows: 20 * rows,
     "resends._RUN_CLICKS": lambda rows: rows,
     "rules.counters._FIRST_CELLS": lambda rows: 1 << rows % 7,

@@ -9,24 +9,29 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from adflow.engine.batch import Batch
+from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.frames import concat
 from adflow.jobs.clicks.click import MINUTE_ONLY, MIXER, Fields, columns_for
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.model import Rule
-from adflow.jobs.clicks.store import Blocks, Span
+from adflow.jobs.clicks.store import Blocks, Span, as_bits
 from adflow.lazy import np, pl
 
 # A click's code is the hash of its key, and below that its time within the day in so many bits.
 _TIME_BITS = 27
 _KEY_BITS = 63 - _TIME_BITS
+_TIME_MASK = (1 << _TIME_BITS) - 1
+_MINUTES = _TIME_MASK // MINUTE_MS + 1
 _FIRST_CELLS, _MOST_CELLS = 1 << 16, 1 << 22
 _RECENT_CODES = 64_000
 _MOST_SUSPECTS = 1_000_000
+# A block in memory is read so many times as fast as a stored one.
+_CACHE_SPEEDUP = 4
 _MOST_BROKEN = 10_000
 # After a takeover, the counters take in so many stored rows in each round.
 _WARM_ROWS = 100_000
 
-# So many pages of rows may always be read again, and one more row for each that has come since the last time.
+# One row may be read again for each that has come since the last time, and with no backlog so many pages.
 _FREE_PAGES = 5
 # Beyond that, the work waits a millisecond for so many rows.
 _ROWS_PER_MS = 2000
@@ -47,7 +52,8 @@ class Pace:
         Under a backlog the wait comes first, since more work will gather. Otherwise it follows the work.
         """
         shard, now_ms = batch.shard, batch.now_ms
-        if (debt := rows - _FREE_PAGES * batch.page_rows - self.new_rows) > 0:
+        free = self.new_rows + (0 if shard.is_backlogged else _FREE_PAGES * batch.page_rows)
+        if (debt := rows - free) > 0:
             self._asked_ms = self._asked_ms or now_ms
             if shard.is_backlogged and 0 <= now_ms - self._asked_ms < debt / _BACKLOG_ROWS_PER_MS:
                 batch.wake_at(now_ms)
@@ -106,8 +112,8 @@ class Judge:
         # The windows that have passed the limit. Each later click than `after_ms` in one is marked.
         self._broken: pl.DataFrame | None = None
         self._suspects: list[np.ndarray] = []
-        # The times within the day at which a click may matter to a suspect.
-        self._reach = (0, 0)
+        # For each minute of the day, whether a click in it may matter to a suspect.
+        self._reach = np.zeros(_MINUTES, bool)
         self._pace = Pace()
 
     def note(self, fields: Fields) -> pl.DataFrame | None:
@@ -134,14 +140,17 @@ class Judge:
         """The marks that the suspects lead to, unless it is too soon to look. Also gives the rows read."""
         if not self._suspects:
             return None, 0
-        low_ms, high_ms = (self._start_ms + offset for offset in self._reach)
-        spans = [s for s in self._blocks.spans if s.earliest_ms <= high_ms and s.latest_ms >= low_ms]
-        stored_end = self.noted - len(self._recent)
-        cost = sum(min(span.end, stored_end) - span.first for span in spans if span.first < stored_end)
+        reach, stored_end, spans, cost = as_bits(self._reach), self.noted - len(self._recent), [], 0
+        for span in self._blocks.spans:
+            if reach >> (span.earliest_ms - self._start_ms) // MINUTE_MS & span.minutes:
+                spans.append(span)
+                rows = max(0, min(span.end, stored_end) - span.first)
+                cost += rows // _CACHE_SPEEDUP if self._blocks.is_cached(span) else rows
         if sum(map(len, self._suspects)) < _MOST_SUSPECTS and not self._pace.allows(batch, cost):
             return None, 0
         suspects, self._suspects, self.judged = np.sort(np.concatenate(self._suspects)), [], self.noted
         numbers, is_tied = self._candidates(suspects, spans)
+        self._reach[:] = False
         return self._judge(numbers, is_tied) if len(numbers) else None, cost + len(numbers)
 
     def _codes(self, fields: Fields) -> np.ndarray:
@@ -165,14 +174,15 @@ class Judge:
         return not self._uncounted
 
     def _suspect(self, codes: np.ndarray) -> None:
-        rule, offsets = self._rule, codes & ((1 << _TIME_BITS) - 1)
-        low, high = int(offsets.min()), int(offsets.max())
+        rule, starts = self._rule, np.flatnonzero(np.bincount((codes & _TIME_MASK) // MINUTE_MS)) * MINUTE_MS
+        ends = starts + MINUTE_MS - 1
         if rule.kind == "repeat":
-            low, high = low - rule.within_ms, high + rule.within_ms
+            starts, ends = np.maximum(0, starts - rule.within_ms), ends + rule.within_ms
         else:
             length = rule.per_ms or kinds.WHOLE_DAY_MS
-            low, high = low - low % length, high - high % length + length - 1
-        self._reach = (min(low, self._reach[0]), max(high, self._reach[1])) if self._suspects else (low, high)
+            starts, ends = starts - starts % length, ends - ends % length + length - 1
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+            self._reach[start // MINUTE_MS : end // MINUTE_MS + 1] = True
         self._suspects.append(codes)
 
     def _candidates(self, suspects: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
@@ -202,8 +212,7 @@ class Judge:
         found_codes, found_numbers = [], []
         for first, codes in self._codes_in(spans):
             at = np.flatnonzero(sieve[codes >> _TIME_BITS & mask])
-            offsets = codes[at] & ((1 << _TIME_BITS) - 1)
-            at = at[(offsets >= self._reach[0]) & (offsets <= self._reach[1])]
+            at = at[self._reach[(codes[at] & _TIME_MASK) // MINUTE_MS]]
             found_codes.append(codes[at])
             found_numbers.append(at + first)
         return np.concatenate(found_codes), np.concatenate(found_numbers)

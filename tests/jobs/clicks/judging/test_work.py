@@ -50,7 +50,7 @@ def clicks_of(field, size, rng):
 async def test_ten_times_the_clicks_of_one_key_cost_about_ten_times_the_reads(
     make_world, monkeypatch, reads, field, rules_come
 ):
-    monkeypatch.setattr("adflow.jobs.clicks.rules.counters._FREE_PAGES", 0)
+    monkeypatch.setattr("adflow.jobs.clicks.store._CACHED_CELLS", 0)
     monkeypatch.setattr("adflow.jobs.clicks.rules.counters._RECENT_CODES", 1)
     costs = []
     for size in (10 * _PIECE, 100 * _PIECE):
