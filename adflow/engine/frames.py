@@ -57,6 +57,13 @@ def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=False)
 
 
+def sum_by(frame: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """The sums of the other columns. The streaming engine is twice as fast, but takes longer to start."""
+    if len(frame) < 10_000:
+        return frame.group_by(keys).sum()
+    return frame.lazy().group_by(keys).sum().collect(engine="streaming")
+
+
 def by_shard(frame: pl.DataFrame, ids: pl.Series, shards: int) -> Iterator[tuple[int, pl.DataFrame]]:
     """The rows for each shard, as `shard_of` places their ids. They keep their order."""
     if shards == 1:

@@ -65,6 +65,7 @@ class Inputs:
             source.topic: SourceDecoder(topology.job_of[stage], source, self.settings, status)
             for stage, source in sources.items()
         }
+        self._in_frames = {source.topic for source in sources.values() if source.in_frames}
         self._stored: dict[TopicPartition, StoredPosition] = {}
         self._must_reopen = False
 
@@ -99,7 +100,7 @@ class Inputs:
             await self._feed_replays(round_, topic, max_records, max_bytes)
         before = dict(self.reader.positions)
         try:
-            taken = await self.reader.take_into(self._new_fetched, max_records, max_bytes)
+            taken = await self.reader.take_into(self._new_fetched, max_records, max_bytes, self._in_frames)
         except errors.OffsetOutOfRangeError:
             await self._reopen()
             return

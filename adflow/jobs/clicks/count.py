@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import admit
-from adflow.engine.frames import concat, cut, pack_to_fit, repeated, unpack
+from adflow.engine.frames import concat, cut, pack_to_fit, repeated, sum_by, unpack
 from adflow.engine.state.rows import Rows
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Table, join_key, shard_of, split_key
@@ -33,7 +33,7 @@ from adflow.lazy import pl
 _HOLD_MS = 10_000
 _HELD_ROWS = 100_000
 # In pages of rows: the changes that are summed in one step, and the sums after which a batch stops.
-_STEP_PAGES, _SUM_PAGES = 20, 10
+_STEP_PAGES, _SUM_PAGES = 30, 10
 
 # What the changes are summed by, and the sums.
 _GROUPS = (
@@ -126,7 +126,7 @@ class _Sums:
         parts = [pl.DataFrame([changes[name] for name in keys + values]) for keys, values in _GROUPS]
         if self._parts:
             parts = [concat([old, new]) for old, new in zip(self._parts, parts, strict=True)]
-        self._parts = [part.group_by(keys).sum() for (keys, _), part in zip(_GROUPS, parts, strict=True)]
+        self._parts = [sum_by(part, keys) for (keys, _), part in zip(_GROUPS, parts, strict=True)]
 
     def write(self, batch: Batch, areas: Areas, ads: Ads, day: str) -> None:
         cities, minutes, bills = self._parts
@@ -140,11 +140,10 @@ class _Sums:
 def add_to_places(batch: Batch, areas: Areas, day: str, cities: pl.DataFrame) -> None:
     """`cities` has the `gross` and `invalid` clicks to add, once for each ad, province and city."""
     _add_pairs(batch, COUNTS, day, cities)
-    places = {"province": cities.group_by("province", "ad").agg(pl.sum("gross", "invalid"))}
+    places = {"province": sum_by(cities.drop("city"), ["province", "ad"])}
     if areas.entries:
         area = pl.Series("area", map(areas.area_of, places["province"]["province"].to_list()), pl.String)
-        by_area = places["province"].hstack([area]).group_by("area", "ad")
-        places["area"] = by_area.agg(pl.sum("gross", "invalid"))
+        places["area"] = sum_by(places["province"].drop("province").hstack([area]), ["area", "ad"])
     changed: ValidClicks = defaultdict(dict)
     for kind, sums in places.items():
         rows = _add_pairs(batch, PROVINCE_ADS if kind == "province" else AREA_ADS, day, sums)

@@ -110,9 +110,6 @@ class Blocks:
             done = end
         return concat(parts).hstack([pl.Series("n", numbers, pl.Int64)])
 
-    def is_cached(self, span: Span) -> bool:
-        return (self._prefix, span.first) in self._cache
-
     def packed_at(self, number: int) -> tuple[Span, bytes]:
         """The block that holds this row, as it is stored."""
         for attempt in count():

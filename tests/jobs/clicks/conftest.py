@@ -9,6 +9,7 @@ _SMALL = {
     "resends._RUN_CLICKS": lambda rows: rows,
     "rules.counters._FIRST_CELLS": lambda rows: 1 << rows % 7,
     "rules.counters._RECENT_CODES": lambda rows: rows,
+    "rules.counters._RECENT_ROUNDS": lambda rows: rows % 2,
     "rules.counters._MOST_BROKEN": lambda rows: rows // 2,
     "rules.counters._MOST_SUSPECTS": lambda rows: 20 * rows,
     "rules.counters._WARM_ROWS": lambda rows: 3 * rows,

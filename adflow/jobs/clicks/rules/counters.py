@@ -23,10 +23,11 @@ _KEY_BITS = 63 - _TIME_BITS
 _TIME_MASK = (1 << _TIME_BITS) - 1
 _MINUTES = _TIME_MASK // MINUTE_MS + 1
 _FIRST_CELLS, _MOST_CELLS = 1 << 16, 1 << 22
-_RECENT_CODES = 64_000
+# A judge keeps the codes of so many rows, or of so many rounds if that is more.
+_RECENT_CODES, _RECENT_ROUNDS = 64_000, 12
 _MOST_SUSPECTS = 1_000_000
-# A block in memory is read so many times as fast as a stored one.
-_CACHE_SPEEDUP = 4
+# Rows whose codes are at hand are looked at so many times as fast as others.
+_RECENT_SPEEDUP = 2
 _MOST_BROKEN = 10_000
 # After a takeover, the counters take in so many stored rows in each round.
 _WARM_ROWS = 100_000
@@ -35,7 +36,7 @@ _WARM_ROWS = 100_000
 _FREE_PAGES = 5
 # Beyond that, the work waits a millisecond for so many rows.
 _ROWS_PER_MS = 2000
-_BACKLOG_ROWS_PER_MS = 50
+_BACKLOG_ROWS_PER_MS = 30
 
 
 class Pace:
@@ -119,7 +120,9 @@ class Judge:
     def note(self, fields: Fields) -> pl.DataFrame | None:
         """Take in the next rows. Gives those in a window that is known to be over its limit."""
         first, codes, is_suspect = self.noted, self._codes(fields), self._sight(fields)
-        self._recent = np.concatenate([self._recent[-_RECENT_CODES:], codes])
+        self._recent = np.concatenate(
+            [self._recent[-max(_RECENT_CODES, _RECENT_ROUNDS * len(codes)) :], codes]
+        )
         self.noted += len(codes)
         self._pace.new_rows += len(codes)
         marked = None
@@ -144,8 +147,7 @@ class Judge:
         for span in self._blocks.spans:
             if reach >> (span.earliest_ms - self._start_ms) // MINUTE_MS & span.minutes:
                 spans.append(span)
-                rows = max(0, min(span.end, stored_end) - span.first)
-                cost += rows // _CACHE_SPEEDUP if self._blocks.is_cached(span) else rows
+                cost += (span.end - span.first) // (_RECENT_SPEEDUP if span.first >= stored_end else 1)
         if sum(map(len, self._suspects)) < _MOST_SUSPECTS and not self._pace.allows(batch, cost):
             return None, 0
         suspects, self._suspects, self.judged = np.sort(np.concatenate(self._suspects)), [], self.noted

@@ -52,6 +52,7 @@ async def test_ten_times_the_clicks_of_one_key_cost_about_ten_times_the_reads(
 ):
     monkeypatch.setattr("adflow.jobs.clicks.store._CACHED_CELLS", 0)
     monkeypatch.setattr("adflow.jobs.clicks.rules.counters._RECENT_CODES", 1)
+    monkeypatch.setattr("adflow.jobs.clicks.rules.counters._RECENT_ROUNDS", 0)
     costs = []
     for size in (10 * _PIECE, 100 * _PIECE):
         world = make_world(partitions=1, ban_threshold=size)
