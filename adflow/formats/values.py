@@ -40,7 +40,7 @@ def is_json(text: str) -> bool:
     return text.lstrip(" \t\r\n").startswith("{")
 
 
-def frame_of(value: bytes) -> bytes:
+def framing_of(value: bytes) -> bytes:
     """The start of a value in Confluent's framing, which names its schema. Empty for any other value."""
     if len(value) >= FRAME_BYTES and value[0] == 0:
         return value[:FRAME_BYTES]
@@ -56,7 +56,7 @@ def schema_id(frame: bytes) -> int | UUID:
 
 def unframe(value: bytes) -> bytes:
     """The JSON inside a value in Confluent's framing, or any other value as it is. Raises RejectError."""
-    if not (frame := frame_of(value)):
+    if not (frame := framing_of(value)):
         return value
     if _JSON_BODY.match(value, len(frame)):
         return value[len(frame) :]
@@ -72,7 +72,7 @@ def split_lines(value: bytes) -> list[bytes]:
 
     Empty lines are dropped, and a quoted CSV cell keeps its line breaks. Raises RejectError past the limit.
     """
-    if frame_of(value) or not _LINE_END.search(value.rstrip(b"\r\n")):
+    if framing_of(value) or not _LINE_END.search(value.rstrip(b"\r\n")):
         return [value]
     lines = [line for line in value.splitlines() if line.strip()]
     if not lines or _is_one_json_value(value, lines):

@@ -21,7 +21,7 @@ from adflow.formats.frames import FrameLayout
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
 from adflow.formats.tombstones import Tombstones
-from adflow.formats.values import frame_of
+from adflow.formats.values import framing_of
 from adflow.runtime.status import WorkerStatus
 from adflow.settings import Settings
 
@@ -54,7 +54,7 @@ def framed_values(records: Iterable[Any]) -> list[bytes | None]:
 
 def _framed(body: bytes, headers: Sequence[tuple[str, bytes | None]], name: str) -> bytes:
     frame = dict(headers).get(name)
-    return frame + body if frame and frame_of(frame) else body
+    return frame + body if frame and framing_of(frame) else body
 
 
 @dataclass

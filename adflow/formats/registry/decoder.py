@@ -22,7 +22,7 @@ from adflow.formats.registry.protobuf import ProtobufReader
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
 from adflow.formats.shapes import Columns, cut_json, sample_of, text_lines
-from adflow.formats.values import FRAME_BYTES, MAX_RECORD_BYTES, frame_of, schema_id, unframe
+from adflow.formats.values import FRAME_BYTES, MAX_RECORD_BYTES, framing_of, schema_id, unframe
 from adflow.lazy import pl
 from adflow.settings import Settings
 
@@ -76,19 +76,19 @@ class RegistryDecoder:
         ]
         new = [
             frame
-            for frame in set(map(frame_of, others)) - self._readers.keys()
+            for frame in set(map(framing_of, others)) - self._readers.keys()
             if frame and not _is_negative(frame)
         ]
         if not new:
             return
-        frames = Counter([frame_of(value) for value in values if value])
+        frames = Counter([framing_of(value) for value in values if value])
         for known in (self._readers, self._misses):
             for frame in list(known)[:-MAX_SCHEMAS]:
                 if frame not in frames:
                     del known[frame]
         # Real ids recur and are small, so they come before the made-up ones.
         new.sort(key=lambda frame: (-frames[frame], frame))
-        examples = {frame_of(value): value for value in values if value}
+        examples = {framing_of(value): value for value in values if value}
         misses, forbidden = 0, {}
         for start in range(0, min(len(new), MAX_SCHEMAS), _AT_ONCE):
             group = new[start : start + _AT_ONCE]
@@ -125,7 +125,7 @@ class RegistryDecoder:
             objects = self.objects(values)
             return layout.parse_objects(source, partition, offsets, objects, now_ms, timestamps, values)
         chunk = Chunk(source, partition, offsets, values, records=OnDemand(self._object, values))
-        if frames := {frame_of(value or b"") for value in sample_of(values)} & self._readers.keys():
+        if frames := {framing_of(value or b"") for value in sample_of(values)} & self._readers.keys():
             return layout.parse_chunk(chunk, now_ms, decoded=self._columns(values, sorted(frames)))
         return layout.parse_chunk(chunk, now_ms, text_lines(values))
 
@@ -134,7 +134,7 @@ class RegistryDecoder:
         return list(map(self._object, values))
 
     def _object(self, value: bytes | None) -> Record:
-        if not (value and (frame := frame_of(value))):
+        if not (value and (frame := framing_of(value))):
             return value
         if (reader := self._readers.get(frame)) is None:
             return self._unknown(frame)
