@@ -15,6 +15,7 @@ from aiokafka import errors
 
 from adflow.admin.app import App, open_app
 from adflow.admin.calendar import EXPIRED, Calendar, read_calendar
+from adflow.engine.access.forget import Request, request_in
 from adflow.engine.access.tokens import TOKENS
 from adflow.engine.days.dates import name_days
 from adflow.engine.state.store import RocksStore
@@ -25,7 +26,8 @@ from adflow.outputs.registry import OUTPUTS
 from adflow.registry import JOBS
 from adflow.runtime.epochs import succeeds
 from adflow.runtime.kafka import patches
-from adflow.runtime.kafka.topics import describe, internal_topics, topic_name
+from adflow.runtime.kafka.clients import connected, new_producer
+from adflow.runtime.kafka.topics import describe, ensure_topic, internal_topics, topic_name
 from adflow.runtime.manifest import FORMAT_VERSION, Manifest, append_manifest, last_record, trim_manifests
 from adflow.runtime.state_directory import Checkpoint
 from adflow.settings import Settings
@@ -99,10 +101,12 @@ async def stored_calendar(app: App) -> Calendar | None:
 
 
 async def _plan_topics(plan: Plan, record: Manifest, calendar: Calendar | None) -> None:
-    """A restore needs the rejects, the closed days and the revoked tokens, so a first reset leaves those."""
+    """A first reset leaves what a restore needs: rejects, closed days, revoked tokens and forgotten users."""
     app, settings = plan.app, plan.app.settings
     usual, spare = (internal_topics(settings.with_spare_topics(each)) for each in (False, True))
-    topics = [topic for topic in usual | spare if await app.partitions(topic)]
+    forgotten = topic_name(settings, "forgotten")
+    topics = [topic for topic in [*usual | spare, forgotten] if await app.partitions(topic)]
+    revoked, requests = await _revoked_and_forgotten(app) if calendar else ({}, [])
     rejects, manifests = topic_name(settings, "rejects"), topic_name(settings, "settings")
     partitions = await app.partitions(rejects)
     ends = await app.ends(partitions)
@@ -115,13 +119,14 @@ async def _plan_topics(plan: Plan, record: Manifest, calendar: Calendar | None) 
     note = (record.get("restoring") and record.get("cleared")) or {
         "epoch": record["epoch"],
         "calendar": calendar and asdict(calendar),
-        "revoked": await _revoked_tokens(app) if calendar else {},
+        "revoked": revoked,
     }
     closed = Calendar(**note["calendar"] or {}).closed_since(Calendar())
-    if record.get("is_reset") or not (has_rejects or closed or note["revoked"]):
+    has_forgotten = requests or forgotten in topics
+    if record.get("is_reset") or not (has_rejects or closed or note["revoked"] or has_forgotten):
         plan.add("Kafka topics", topics, partial(_delete_own_topics, app, topics))
         return
-    topics = [topic for topic in topics if topic not in (rejects, manifests)]
+    topics = [topic for topic in topics if topic not in (rejects, manifests, forgotten)]
     # `restoring` keeps the workers of earlier releases away.
     left = {
         "format": FORMAT_VERSION,
@@ -132,6 +137,7 @@ async def _plan_topics(plan: Plan, record: Manifest, calendar: Calendar | None) 
     left |= {"is_reset": True, "cleared": note | {"reject_ends": [ends[each] for each in partitions]}}
 
     async def delete_and_leave_note() -> None:
+        await _leave_requests(app, requests)
         await delete_topics(app, topics)
         await trim_manifests(settings, app.admin, await append_manifest(settings, left))
 
@@ -142,16 +148,30 @@ async def _plan_topics(plan: Plan, record: Manifest, calendar: Calendar | None) 
         f"{rejects} and a list of closed days and revoked tokens stay, for `adflow restore`. A worker that "
         "starts afresh drops them, and so does a second reset."
     )
+    if has_forgotten:
+        plan.notes.append(f"{forgotten} keeps the ids of the forgotten users, until a second reset.")
 
 
-async def _revoked_tokens(app: App) -> dict[str, Any]:
-    """By key of the table `tokens`, who revoked each and when."""
-    first_shard, revoked = app.shards_of("changelog")[:1], {}
-    async for _, records in app.read(await app.starts(first_shard), await app.ends(first_shard)):
-        for record in records:
-            if chr(record.key[0]) == TOKENS.code and (origin := orjson.loads(record.value)["revoked"]):
-                revoked[record.key[1:].decode()] = origin
-    return revoked
+async def _revoked_and_forgotten(app: App) -> tuple[dict[str, Any], list[Request]]:
+    """By key of the table `tokens`, who revoked each and when. And every request to forget a user."""
+    revoked, requests = {}, []
+    async for record in app.read_topic(topic_name(app.settings, "changelog")):
+        if chr(record.key[0]) == TOKENS.code and (origin := orjson.loads(record.value)["revoked"]):
+            revoked[record.key[1:].decode()] = origin
+        elif request := request_in(record.key, record.value):
+            requests.append(request)
+    return revoked, requests
+
+
+async def _leave_requests(app: App, requests: list[Request]) -> None:
+    """They get a topic, since there may be too many for the one record of the note."""
+    if not requests:
+        return
+    settings, topic = app.settings, topic_name(app.settings, "forgotten")
+    _, config = internal_topics(settings)[topic_name(settings, "settings")]
+    await ensure_topic(app.admin, settings, topic, 1, config)
+    async with connected(settings, new_producer(settings)) as producer:
+        await asyncio.gather(*[await producer.send(topic, orjson.dumps(each)) for each in requests])
 
 
 async def _plan_output(plan: Plan, output: Output, calendar: Calendar | None) -> None:

@@ -37,7 +37,7 @@ def test_a_change_of_any_byte_or_of_the_length_is_refused(tmp_path):
     flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(len(whole))]
     for damaged in [*flipped, *(whole[:size] for size in range(len(whole))), whole + b"\n", whole * 2]:
         path.write_bytes(damaged)
-        with pytest.raises(UserError, match="damaged"), open_backup(path):
+        with pytest.raises(UserError, match=r"damaged|file version 3"), open_backup(path):
             pass
 
 
@@ -54,7 +54,7 @@ def test_a_newer_version_or_format_is_named(tmp_path, monkeypatch):
 def test_a_backup_that_fails_leaves_the_earlier_file(tmp_path):
     path = write(tmp_path / "b")
     with pytest.raises(UserError, match="did not write"):
-        write(path, pages=[Page(0, [b"U"], [b"1\n2"])])
+        write(path, pages=[Page(0, [b"U\n"], [b"1"])])
     assert read(path) == (HEADER, PAGES)
     assert list(tmp_path.iterdir()) == [path]
     with pytest.raises(UserError, match="cannot write"):

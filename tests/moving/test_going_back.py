@@ -1,5 +1,6 @@
 """A restore or a reset changes only what the operator has been told of."""
 
+import json
 import time
 
 import pytest
@@ -133,6 +134,68 @@ def test_going_back_names_the_days_closed_since_and_keeps_the_earlier_rejects(ap
     assert len(app.topics.read(f"{app.id}-rejects")) == 1
     assert [token["name"] for token in worker.get("/api/tokens")["tokens"]] == ["kept"]
     app.run("verify", time_format="%d~%m~%Y")
+
+
+def reject_values(app):
+    return sorted(json.loads(line)["value"] or "" for line in app.topics.read(f"{app.id}-rejects"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("partitions", [2, 3])
+def test_going_back_forgets_again_whoever_was_forgotten_since(make_app, partitions):
+    app = make_app(partitions=2, jobs="clicks,sessions", redis_url=None, mysql_url=None)
+
+    def introduce(*users):
+        app.send("user", [f"{user},a,b,30,p,c,male" for user in users])
+        app.send("click", [f"15~08~2020,p,c,{user},1" for user in users])
+
+    def stored():
+        table = app.run("table", "scan", "profiles").stdout
+        return [user for user in ("early", "late", "kept") if user in table], set(reject_values(app))
+
+    def line(user):
+        return f"15~08~2020,p,c,{user},1"
+
+    introduce("early", "kept")
+    expect(worker := app.worker(), 0, rejected=2)
+    until_equal(lambda: stored()[0], ["early", "kept"])
+    app.run("backup", "backup")
+    # The backup lacks this user, whose records are read again.
+    introduce("late")
+    expect(worker, 0, rejected=3)
+    until_equal(lambda: stored()[0], ["early", "late", "kept"])
+    for user in ("early", "late"):
+        assert worker.post(f"/api/users/{user}/forget")["forgotten"]["done"]
+    worker.stop()
+
+    app.run("reset", "--yes", "--datadir", ".")
+    app.values["partitions"] = partitions
+    app.run("restore", "backup", "--yes")
+    assert reject_values(app) == ["", line("kept")]
+    worker.env = app.env()
+    expect(worker.start(), 0, rejected=3)
+    until(lambda: "late" not in app.run("table", "scan", "to_forget_again").stdout)
+    until_equal(stored, (["kept"], {"", line("kept")}))
+    assert app.run("audit").stdout.count("forget") == 2
+
+
+@pytest.mark.slow
+def test_the_rejects_move_with_a_backup(app, make_app):
+    lines = [f"15~08~2020,p,c,{user},1" for user in ("ann", "bob", "gone")]
+    app.send("click", lines, partitions=2)
+    expect(worker := app.worker(), 0, rejected=3)
+    assert worker.post("/api/users/gone/forget")["forgotten"]["done"]
+    worker.stop()
+    app.run("backup", "backup")
+
+    moved = make_app(redis_url=None, mysql_url=None)
+    moved.values = app.values | {"app_id": moved.id, "partitions": 1, "time_format": "%d~%m~%Y"}
+    for _ in range(2):
+        moved.run("restore", app.folder / "backup", "--yes")
+        assert reject_values(moved) == ["", *lines[:2]]
+    worker = moved.worker()
+    moved.run("rejects", "replay")
+    expect(worker, 2, rejected=1)
 
 
 def test_a_fresh_start_after_a_reset_has_none_of_the_old_rejects(app):

@@ -75,6 +75,8 @@ def write_backup(path):
 def test_an_earlier_backup_restores(file, make_app, tmp_path):
     app = make_app(partitions=3, resource_dir=tmp_path, **SETTINGS)
     assert "ADFLOW_START_FROM" in app.run("restore", file, "--yes").stdout
+    rejects = [json.loads(line)["value"] for line in app.topics.read(f"{app.id}-rejects")]
+    assert rejects == ([] if file.stem == "version-1" else ["no click"])
     # Each of these takes stored clicks back: by the threshold, and by the rule.
     later = [click("near", "2"), click("carl", "3", "192.0.2.1")]
     app.send("click", later)

@@ -32,7 +32,7 @@ VERSION = 2
 _FIRST_LINE = re.compile(rb"adflow backup (\d{1,6})\n")
 # The shard, whether it holds messages, and the bytes of the keys and of the values. All zeros end the pages.
 # Each key ends with a line feed but the last, and so did each value in version 1. From version 2 on, the
-# values follow their lengths, as 32-bit numbers.
+# values follow their lengths, as 32-bit numbers, and a page whose shard is `REJECTS` holds rejects.
 _PAGE = struct.Struct(">H?II")
 _DIGEST_BYTES = 32
 _READ_BYTES = 1 << 20

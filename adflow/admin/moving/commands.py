@@ -4,8 +4,11 @@ import time
 import uuid
 from collections.abc import Callable
 from datetime import datetime
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from adflow.admin.app import App, open_app
 from adflow.admin.calendar import FINAL, Calendar
@@ -20,14 +23,17 @@ from adflow.admin.moving.inputs import (
     start_at,
 )
 from adflow.admin.moving.publish import Publisher, publishing
-from adflow.admin.moving.rejects import RejectTest, counted_by, keep_rejects
-from adflow.admin.moving.respread import respread
+from adflow.admin.moving.rejects import RejectTest, capture_rejects, counted_by, keep_rejects, restore_rejects
+from adflow.admin.moving.respread import enqueue, respread
 from adflow.admin.moving.snapshot import Say, Snapshot, new_snapshot
 from adflow.admin.reset import find_last_record, require_stopped, stored_calendar
+from adflow.engine.access.forget import REQUESTS, TO_FORGET_AGAIN, Request, has_arrived
+from adflow.engine.access.forgotten_rejects import user_column
 from adflow.engine.access.tokens import TOKENS
 from adflow.engine.days.closer import CALENDAR, CLOSED_THROUGH
-from adflow.engine.state.table import split_key
-from adflow.engine.topology import build_topology
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.engine.topology import Topology, build_topology
 from adflow.errors import UnavailableError, UserError
 from adflow.registry import declared
 from adflow.runtime.epochs import are_related, renamed, successor
@@ -51,13 +57,14 @@ async def back_up(settings: Settings, path: Path, say: Say) -> str:
             with new_snapshot(app.settings.partitions) as snapshot:
                 say("Reading the state from Kafka.")
                 await capture(app, snapshot)
+                await capture_rejects(app, snapshot)
                 # The format is read last, since workers may have raised it meanwhile.
                 manifest = await _stored_manifest(app) | {"start_from": _start_of(settings)}
                 header = Header(
                     settings.app_id, snapshot.time_ms, manifest, await describe_inputs(app, snapshot)
                 )
                 say("Writing the file.")
-                rows = write_backup(file, header, snapshot.pages())
+                rows = write_backup(file, header, chain(snapshot.pages(), snapshot.rejects()))
     size = f"{rows:,} rows in {path.stat().st_size:,} bytes"
     return f"{path} holds the app {settings.app_id} as of {_when(settings, header.time_ms)}: {size}."
 
@@ -91,9 +98,10 @@ async def restore(
             note = (earlier or {}).get("cleared") or {}
             is_related = not note or are_related(note["epoch"], manifest["epoch"])
             later = Calendar(**note["calendar"]) if is_related and note.get("calendar") else None
-            confirm(_restore_plan(settings, header, verdicts) + _days_plan(snapshot, later))
+            confirm(_restore_plan(settings, header, verdicts, bool(note)) + _days_plan(snapshot, later))
             keeps = counted_by(snapshot) if is_related else lambda line: False
             _revoke_tokens(snapshot, note.get("revoked", {}))
+            await _forget_again(app, topology, snapshot, verdicts)
             follow_verdicts(snapshot, verdicts)
             if has_start:
                 await start_at(app, snapshot, verdicts, settings.start_from)
@@ -141,6 +149,22 @@ def _revoke_tokens(snapshot: Snapshot, revoked: dict[str, Any]) -> None:
             snapshot.put(TOKENS, 0, key, token | {"revoked": origin})
 
 
+async def _forget_again(app: App, topology: Topology, snapshot: Snapshot, verdicts: dict[str, str]) -> None:
+    """Have the workers forget whoever was forgotten since: at once, and again behind each input."""
+    stages = [
+        stage
+        for stage, _ in map(split_key, verdicts)
+        if (source := topology.stages[stage].source) and user_column(source.schema) is not None
+    ]
+    async for record in app.read_topic(topic_name(app.settings, "forgotten")):
+        request: Request = orjson.loads(record.value)
+        home = snapshot.shards[shard_of(request["user"], len(snapshot.shards))]
+        if not has_arrived(View(home, app.settings, snapshot.time_ms), request):
+            enqueue(snapshot, REQUESTS.record(home.index, [request]))
+            for shard, stage in product(snapshot.shards, stages):
+                snapshot.put(TO_FORGET_AGAIN, shard.index, join_key(stage, request["user"]), request)
+
+
 async def _manifest_under_name(app: App, header: Header) -> Manifest:
     """The backup's manifest. Under another name it is another app's, which owns nothing of the first one."""
     if header.app_id == app.settings.app_id:
@@ -176,6 +200,7 @@ async def _load(
             say(f"Writing {settings.partitions} partition(s) to Kafka.")
             ends = await publisher.fill(settings, pages(), log_of)
             await keep_rejects(app, keeps)
+            await restore_rejects(app, snapshot)
             finished = {"replaces": unfinished["epoch"], "backup": backup.digest, "ends": ends}
             await publisher.switch(restored | finished, snapshot.outputs)
 
@@ -248,7 +273,7 @@ def _require_same_settings(settings: Settings, manifest: Manifest) -> None:
         raise UserError(f"{variable} is {value!r}, but the backup was stored with {pinned!r}; set it to that")
 
 
-def _restore_plan(settings: Settings, header: Header, verdicts: dict[str, str]) -> list[str]:
+def _restore_plan(settings: Settings, header: Header, verdicts: dict[str, str], has_note: bool) -> list[str]:
     lines = [
         f"The backup holds the app {header.app_id} as of {_when(settings, header.time_ms)}, in "
         f"{header.manifest['partitions']} partition(s). It becomes the app {settings.app_id} on Kafka at "
@@ -260,7 +285,8 @@ def _restore_plan(settings: Settings, header: Header, verdicts: dict[str, str]) 
         "other": f"another topic, so the workers read it from ADFLOW_START_FROM ({settings.start_from})",
     }
     lines += [f"  {split_key(key)[1]}: {wording[verdict]}." for key, verdict in verdicts.items()]
-    lines.append("Commands that came after the backup are undone, so repeat any ban and any `adflow forget`.")
+    undone = "any ban" if has_note else "any ban, `adflow forget` and `adflow token revoke`"
+    lines.append(f"Commands that came after the backup are undone, so repeat {undone}.")
     if header.app_id == settings.app_id:
         lines.append(
             "Where Redis or MySQL holds this app's results, the workers set them back to the backup, and "

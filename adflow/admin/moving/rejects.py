@@ -1,4 +1,4 @@
-"""Takes the rejects topic back to the moment of a backup.
+"""Copies the rejects topic into a backup, and takes the topic back to that moment.
 
 The input that came later is read again, and may be usable by then. Replaying its old reject would count it
 twice. Kafka cannot delete the end of a topic, so the earlier rejects are appended anew, and the rest go.
@@ -6,6 +6,7 @@ twice. Kafka cannot delete the end of a topic, so the earlier rejects are append
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 
 import orjson
@@ -13,7 +14,8 @@ from aiokafka.admin import RecordsToDelete
 
 from adflow.admin.app import App
 from adflow.admin.moving.inputs import by_partition
-from adflow.admin.moving.snapshot import Snapshot
+from adflow.admin.moving.snapshot import REJECTS, Page, Snapshot
+from adflow.engine.access.forgotten_rejects import blanked
 from adflow.engine.intake import INPUT_LOGS
 from adflow.engine.rejects import rejects_topic
 from adflow.engine.state.table import join_key
@@ -40,6 +42,37 @@ def counted_by(snapshot: Snapshot) -> RejectTest:
             return True  # Anyone can write to a topic, and a replay skips such a line.
 
     return is_counted
+
+
+async def capture_rejects(app: App, snapshot: Snapshot) -> None:
+    """Add the rejects that the snapshot has counted."""
+    is_counted = counted_by(snapshot)
+    partitions = await app.partitions(rejects_topic(app.settings))
+    async for _, records in app.read(await app.starts(partitions), await app.ends(partitions)):
+        kept = [record for record in records if record.value and is_counted(record.value)]
+        times = [b"%d" % record.timestamp for record in kept]
+        snapshot.add(Page(REJECTS, times, [record.value for record in kept], is_messages=True))
+
+
+async def restore_rejects(app: App, snapshot: Snapshot) -> None:
+    """Append the snapshot's rejects that the topic lacks. One that `forget` has blanked is not lacking."""
+    topic = rejects_topic(app.settings)
+    there = {_identity(record.value or b"") async for record in app.read_topic(topic)}
+    async with connected(app.settings, new_producer(app.settings)) as producer:
+        for page in snapshot.rejects():
+            sent = []
+            async with asyncio.timeout(4 * REQUEST_TIMEOUT_S):
+                for time_ms, line in zip(page.keys, page.values, strict=True):
+                    if (identity := _identity(line)) not in there:
+                        there.add(identity)
+                        sent.append(await producer.send(topic, line, None, 0, int(time_ms)))
+                await asyncio.gather(*sent)
+
+
+def _identity(line: bytes) -> bytes:
+    with suppress(ValueError, AttributeError):  # Anyone can write to a topic.
+        line = orjson.dumps(blanked(orjson.loads(line)), option=orjson.OPT_SORT_KEYS)
+    return sha256(line).digest()
 
 
 async def keep_rejects(app: App, keeps: RejectTest) -> None:

@@ -43,7 +43,7 @@ def respread(old: Snapshot, settings: Settings) -> Iterator[Pages]:
     ):
         _commit(old.shards)
         for record in sent:
-            _enqueue(old, record)
+            enqueue(old, record)
         sent.clear()
     topology = _old_topology(old, settings)
     with new_snapshot(count) as new:
@@ -87,7 +87,7 @@ def _run_round(old: Snapshot, shard: Shard, topology: Topology, new: Snapshot) -
     for key, value in zip(page.keys, page.values, strict=True) if page else ():
         record = decode_record(shard.index, key, value)
         if record.stage == _CALENDAR:
-            _enqueue(new, record)
+            enqueue(new, record)
         else:
             round_.deliver(record)
     has_run = False
@@ -96,12 +96,12 @@ def _run_round(old: Snapshot, shard: Shard, topology: Topology, new: Snapshot) -
         has_run = True
     _commit([shard])
     for record in round_.outbox:
-        _enqueue(old, record)
+        enqueue(old, record)
     old.outputs += round_.outputs
     return has_run or page is not None
 
 
-def _enqueue(snapshot: Snapshot, record: RepartitionRecord) -> None:
+def enqueue(snapshot: Snapshot, record: RepartitionRecord) -> None:
     keys, values = zip(*encode_record(record), strict=True)
     snapshot.add(Page(record.shard, keys, values, is_messages=True))
 

@@ -1,4 +1,4 @@
-"""A copy of an app's state at one moment: each shard's rows, and the messages that it has not read."""
+"""An app's state at one moment: each shard's rows, the messages that it has not read, and the rejects."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -20,10 +20,12 @@ _MAX_PAGE_ROWS = 8192
 # A message's key sorts before every table's code.
 _MESSAGE, _FIRST_ROW, _END = b"\1", b"\2", b"\xff"
 _NUMBER_DIGITS = 16
+# In place of a shard, it marks a page of the rejects topic. The keys are the records' timestamps.
+REJECTS = 0xFFFF
 
 
 class Page(NamedTuple):
-    """Rows, or else shuffle records, as Kafka holds them."""
+    """Rows, or else records of the shuffle or rejects topic, as Kafka holds them."""
 
     shard: int
     keys: Sequence[bytes]
@@ -38,6 +40,7 @@ class Snapshot:
         self.time_ms = time_ms
         self.stores = [MemoryStore(_MEMORY_ROWS // count) for _ in range(count)]
         self.shards = [Shard(index, store) for index, store in enumerate(self.stores)]
+        self._rejects = MemoryStore(_MEMORY_ROWS)
         # What the stages have emitted since the copy was taken.
         self.outputs: list[TopicRecords] = []
         self._queued = 0
@@ -45,13 +48,13 @@ class Snapshot:
         self._first_unread = [_MESSAGE] * count
 
     def add(self, page: Page) -> None:
-        """Messages go behind those that wait."""
+        """Messages and rejects go behind those that wait."""
         keys = page.keys
         if page.is_messages:
             numbered = enumerate(keys, self._queued)
             keys = [b"%b%0*d%b" % (_MESSAGE, _NUMBER_DIGITS, number, key) for number, key in numbered]
             self._queued += len(keys)
-        self.stores[page.shard].write(keys, page.values)
+        (self._rejects if page.shard == REJECTS else self.stores[page.shard]).write(keys, page.values)
 
     def take_messages(self, shard: int) -> Page | None:
         """Remove the shard's oldest messages. None if it has none."""
@@ -65,6 +68,10 @@ class Snapshot:
         for shard, store in enumerate(self.stores):
             for keys, values in scan_pages(store, self._first_unread[shard], _FIRST_ROW):
                 yield _messages(shard, keys, values)
+
+    def rejects(self) -> Iterator[Page]:
+        for keys, values in scan_pages(self._rejects, _MESSAGE, _FIRST_ROW):
+            yield _messages(REJECTS, keys, values)
 
     def rows(self, code: str) -> Iterator[Page]:
         for shard, store in enumerate(self.stores):
@@ -82,7 +89,7 @@ class Snapshot:
         return sorted(found)
 
     def pages(self) -> Iterator[Page]:
-        """Everything. A page of rows holds only one table's."""
+        """All but the rejects. A page of rows holds only one table's."""
         for code in self.codes():
             yield from self.rows(code)
         yield from self.messages()
@@ -98,7 +105,7 @@ class Snapshot:
             self.put(POSITIONS, shard.index, SHUFFLE_KEY, None)
 
     def close(self) -> None:
-        for store in self.stores:
+        for store in (*self.stores, self._rejects):
             store.close()
 
 

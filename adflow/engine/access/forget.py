@@ -10,6 +10,8 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypedDict
 
+import orjson
+
 from adflow.engine.access.audit import AUDIT_INDEX, Entry, Origin, add_to_index, is_in_index, read_index
 from adflow.engine.access.forgotten_rejects import (
     FORGET_REJECTS,
@@ -20,11 +22,12 @@ from adflow.engine.access.forgotten_rejects import (
 )
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
+from adflow.engine.days.closer import RETRY_MS
 from adflow.engine.days.dates import day_of
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.job import agent
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Table, split_key
+from adflow.engine.state.table import Spread, Table, shard_of, split_key
 from adflow.registry import declared
 
 FORGOTTEN = Table(
@@ -33,6 +36,13 @@ FORGOTTEN = Table(
     ("user",),
     "The last request to forget a user, how far it has come, and how many rows it has deleted.",
     sharded_by="user",
+)
+TO_FORGET_AGAIN = Table(
+    "to_forget_again",
+    "_",
+    ("stage", "user"),
+    "After a restore, the requests to repeat once a source has read its input again.",
+    sharded_by=Spread.COPIED,
 )
 
 _SOURCE = "forget"
@@ -47,6 +57,7 @@ class Request(TypedDict):
 
 
 REQUESTS: Channel[Request] = Channel("forget", "requests")
+_REPEATS: Channel[Request] = Channel("forget", "repeats")
 
 # Is given some of the shard's users, and the key after which to go on. Gives the user of each thing that it
 # has deleted, and the key for its next call, or "" when it is done.
@@ -63,27 +74,53 @@ class Remnant(NamedTuple):
 
 
 @agent(
-    REQUESTS, FORGET_REJECTS, TOPIC_ERASED, tables=(FORGOTTEN, AUDIT_INDEX, FORGOTTEN_IDS, REJECTS_TO_ERASE)
+    REQUESTS,
+    _REPEATS,
+    FORGET_REJECTS,
+    TOPIC_ERASED,
+    tables=(FORGOTTEN, AUDIT_INDEX, FORGOTTEN_IDS, REJECTS_TO_ERASE, TO_FORGET_AGAIN),
 )
 def forget(batch: Batch) -> None:
     """Delete what each job holds of a user who is to be forgotten."""
     forget_rejects(batch)
-    table = batch.rows(FORGOTTEN)
+    _repeat_behind_input(batch)
     waiting = batch.remember("waiting", lambda: _resume(batch))
     for request in batch.received(REQUESTS).get("", ()):
         user, id_, origin = request["user"], request["id"], request["origin"]
-        if not _has_arrived(batch, request):
-            # A repeat starts again, and keeps the count of a pass that it interrupts.
-            deleted = waiting.get(user, {}).get("deleted") or dict.fromkeys(_erasers(), 0)
-            through = day_of(origin["time_ms"], batch.settings.zone)
-            row = {"through": through, "left": list(_erasers()), "after": "", "deleted": deleted}
-            waiting[user] = row
-            table.put(user, row)
+        if not has_arrived(batch, request):
+            _begin(batch, waiting, request)
             add_to_index(batch.shard, _SOURCE, origin["time_ms"], user, id_, origin)
             batch.broadcast(FORGET_REJECTS, [(user, origin["time_ms"])])
+    repeats = batch.received(_REPEATS).get("", ())
+    for request in repeats:
+        _begin(batch, waiting, request)
+    batch.broadcast(FORGET_REJECTS, [(request["user"], batch.now_ms) for request in repeats])
     if waiting:
         _erase_a_page(batch, waiting)
         batch.wake_at(batch.now_ms)
+
+
+def _begin(batch: Batch, waiting: dict[str, Any], request: Request) -> None:
+    """A repeat starts again, and keeps the count of a pass that it interrupts."""
+    user, table = request["user"], batch.rows(FORGOTTEN)
+    deleted = waiting.get(user, {}).get("deleted") or dict.fromkeys(_erasers(), 0)
+    through = day_of(request["origin"]["time_ms"], batch.settings.zone)
+    through = max(through, table.get(user, {}).get("through", ""))
+    waiting[user] = {"through": through, "left": list(_erasers()), "after": "", "deleted": deleted}
+    table.put(user, waiting[user])
+
+
+def _repeat_behind_input(batch: Batch) -> None:
+    """The input that a restored app reads again holds records that a request had deleted."""
+    table = batch.rows(TO_FORGET_AGAIN)
+    stages = batch.remember("reading", lambda: {split_key(key)[0] for key, _ in table.scan()})
+    for stage in [stage for stage in stages if batch.shard.caught_up_ms[stage]]:
+        stages.remove(stage)
+        for key, request in list(table.scan(stage)):
+            table.delete(key)
+            batch.send(_REPEATS, shard_of(request["user"], batch.settings.partitions), [request])
+    if stages:
+        batch.wake_at(batch.now_ms + RETRY_MS)
 
 
 def _resume(batch: Batch) -> dict[str, Any]:
@@ -94,8 +131,16 @@ def _resume(batch: Batch) -> dict[str, Any]:
     return {user: row for user, row in rows.items() if row["left"]}
 
 
-def _has_arrived(view: View, request: Request) -> bool:
+def has_arrived(view: View, request: Request) -> bool:
     return is_in_index(view, _SOURCE, request["origin"]["time_ms"], request["user"], request["id"])
+
+
+def request_in(key: bytes, value: bytes | None) -> Request | None:
+    """The request that a record of the changelog tells of, if any."""
+    if not (value and key.startswith(f"{AUDIT_INDEX.code}{_SOURCE}\t".encode())):
+        return None
+    _, _, user, id_ = split_key(key.decode())
+    return Request(id=id_, user=user, origin=orjson.loads(value))
 
 
 def _erase_a_page(batch: Batch, waiting: dict[str, Any]) -> None:
@@ -145,7 +190,7 @@ def forgotten_through(view: View, users: Collection[str]) -> dict[str, str]:
 
 def forget_progress_part(view: View, request: Request) -> dict[str, Any] | None:
     """None until the request has arrived."""
-    if not _has_arrived(view, request):
+    if not has_arrived(view, request):
         return None
     row = view.rows(FORGOTTEN).get(request["user"])
     return {"done": not row["left"], "deleted": row["deleted"]}
