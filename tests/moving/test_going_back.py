@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.outputs.contents import in_mysql, in_redis, sink_state
-from tests.runtime.clicks import clicks, expect
+from tests.runtime.clicks import clicks, expect, wait_until_level
 from tests.support import until, until_equal
 
 DAY_MS = 86_400_000
@@ -172,8 +172,13 @@ def test_going_back_forgets_again_whoever_was_forgotten_since(make_app, partitio
     app.values["partitions"] = partitions
     app.run("restore", "backup", "--yes")
     assert reject_values(app) == ["", line("kept")]
-    worker.env = app.env()
+    # The profiles wait, as behind a long backlog, until the first erasing is over.
+    worker.env = app.env(jobs="clicks")
     expect(worker.start(), 0, rejected=3)
+    until_equal(lambda: stored()[0], ["kept"])
+    worker.stop()
+    worker.env = app.env()
+    wait_until_level(worker.start())
     until(lambda: "late" not in app.run("table", "scan", "to_forget_again").stdout)
     until_equal(stored, (["kept"], {"", line("kept")}))
     assert app.run("audit").stdout.count("forget") == 2
