@@ -32,6 +32,7 @@ from adflow.lazy import pl
 
 _HOLD_MS = 10_000
 _HELD_ROWS = 100_000
+_MOST_STEP_ROWS = 1_000_000
 # In pages of rows: the changes that are summed in one step, and the sums after which a batch stops.
 _STEP_PAGES, _SUM_PAGES = 30, 10
 
@@ -95,7 +96,7 @@ def _take_held(batch: Batch, held: _Held, sums: dict[str, _Sums]) -> Iterator[tu
     """The oldest changes by day, some at a time, until they have made enough sums for one transaction."""
     table = batch.rows(HELD_CHANGES)
     while held.keys and sum(map(len, sums.values())) < _SUM_PAGES * batch.page_rows:
-        by_day, room = defaultdict(list), _STEP_PAGES * batch.page_rows
+        by_day, room = defaultdict(list), min(_STEP_PAGES * batch.page_rows, _MOST_STEP_ROWS)
         while held.keys and room > 0:
             key = held.keys.pop(0)
             by_day[split_key(key)[0]].append(changes := unpack(table.get(key)))

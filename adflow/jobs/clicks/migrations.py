@@ -26,12 +26,11 @@ from adflow.jobs.clicks.blacklist import index_command
 from adflow.jobs.clicks.changes import count, send_changes
 from adflow.jobs.clicks.click import MINUTE_ONLY, UNKNOWN, Fields
 from adflow.jobs.clicks.count import Tally, add_tallies, add_to_places
-from adflow.jobs.clicks.hours import DAY_HOURS, UNKNOWN_HOUR
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import STANDINGS
 from adflow.jobs.clicks.sightings import count_messages, send_sightings
 from adflow.jobs.clicks.store import USER_ADS
-from adflow.jobs.clicks.tables import JUDGED_BY
+from adflow.jobs.clicks.tables import DAY_HOURS, JUDGED_BY, UNKNOWN_HOUR
 from adflow.jobs.clicks.top import Areas
 from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, FIRST_DAY, BanState
 from adflow.lazy import np, pl

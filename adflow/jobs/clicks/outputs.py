@@ -19,7 +19,6 @@ from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.bills import NO_TERMS, REASONS, TERMS, Amounts, Terms
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.click import UNKNOWN
-from adflow.jobs.clicks.hours import minute_label
 from adflow.jobs.clicks.store import USER_ADS
 from adflow.jobs.clicks.tables import (
     AD_DAYS,
@@ -31,7 +30,7 @@ from adflow.jobs.clicks.tables import (
     USERS,
     hour_key,
 )
-from adflow.jobs.clicks.trend import read_series
+from adflow.jobs.clicks.trend import minute_label, read_series
 from adflow.jobs.clicks.verdict import FIRST_DAY
 from adflow.outputs.mysql.connection import Database, SqlRow, placeholders
 from adflow.outputs.mysql.tables import SqlTable

@@ -60,8 +60,8 @@ from adflow.lazy import np, pl
 from adflow.settings import Settings, load_settings
 
 # A round costs a pass over the rows that it touches, so larger ones are faster.
-_ROUND_RECORDS = 500_000
-_PAGE_SHARE = 10
+_ROUND_RECORDS = 300_000
+_PAGE_SHARE = 5
 
 # A table for people shows no more rows than this. --json has them all.
 _SHOWN_ROWS = {"blacklist": 100, "bill": 100, "counts": 20, "trend": 10}

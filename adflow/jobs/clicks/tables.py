@@ -7,7 +7,6 @@ from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Retention, Spread, Table, join_key
-from adflow.jobs.clicks.hours import HOUR_TABLES
 from adflow.settings import Settings
 
 QUARTER_MS = 15 * MINUTE_MS
@@ -290,6 +289,23 @@ TREND = Table(
     result=True,
     sharded_by="ad",
 )
+INVALID_HOURS = Table(
+    "invalid_hours",
+    "h",
+    ("day", "hour", "ad"),
+    "An ad's invalid clicks in a local hour. Its valid ones are in `trend`.",
+    Retention.HISTORY,
+    sharded_by="ad",
+)
+DAY_HOURS = Table(
+    "day_hours",
+    "g",
+    ("day", "hour"),
+    "[gross, invalid] of all ads in a local hour. The hour `unknown` marks a day that lacks some.",
+    Retention.HISTORY,
+    sharded_by=Spread.SUMMED,
+)
+UNKNOWN_HOUR = "unknown"
 
 # The kind of a place is "province" or "area".
 CONTENDERS = Table(
@@ -375,7 +391,7 @@ OF_COUNT = (
     LEADERS,
     JUDGED_BY,
 )
-OF_TREND = (TREND, *HOUR_TABLES, LEDGER)
+OF_TREND = (TREND, INVALID_HOURS, DAY_HOURS, LEDGER)
 OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
 
 

@@ -1,17 +1,23 @@
-"""Valid clicks per ad and minute: how they are counted, and how an hour of them is read."""
+"""Valid clicks per ad and minute: how they are counted, and how an hour of them is read.
+
+A local hour is known by its first minute since the epoch. So the hour that daylight saving repeats is two
+hours, and a zone that is half an hour off UTC still has hours that start on the hour.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
 from heapq import merge
 from itertools import groupby
 from operator import itemgetter
+from zoneinfo import ZoneInfo
 
 from adflow.engine.batch import Batch
-from adflow.engine.days.dates import day_of_minute
+from adflow.engine.days.dates import MINUTE_MS, day_of_minute, next_day, start_of
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
-from adflow.jobs.clicks.hours import DAY_HOURS, INVALID_HOURS, UNKNOWN_HOUR, hour_of_minutes
-from adflow.jobs.clicks.tables import TREND, hour_key
+from adflow.jobs.clicks.tables import DAY_HOURS, INVALID_HOURS, TREND, UNKNOWN_HOUR, hour_key
 
 # ((ad, minute), clicks)
 MinuteSums = list[tuple[tuple[str, int], int]]
@@ -91,3 +97,31 @@ def hour_rows(
     else:
         rows = table.scan(day, hour_key(hour), after=prefix + after)
     return ((key.removeprefix(prefix), hour, counts) for key, counts in rows)
+
+
+@lru_cache(maxsize=1024)
+def hours_of(day: str, zone: ZoneInfo) -> dict[str, range]:
+    """The minutes of each of the day's hours, by the hour's key, in order."""
+
+    def on_the_clock(minute: int) -> tuple[str, str]:
+        text = name_minute(minute, zone)
+        return text[:13], text[19:]
+
+    # A clock that is put back just after midnight returns to the day for another hour.
+    minutes = range(start_of(day, zone) // MINUTE_MS, start_of(next_day(day), zone) // MINUTE_MS + 120)
+    runs = (list(run) for (hour, _), run in groupby(minutes, on_the_clock) if hour.startswith(day))
+    return {f"{run[0]:08}": range(run[0], run[-1] + 1) for run in runs}
+
+
+@lru_cache(maxsize=64)
+def hour_of_minutes(day: str, zone: ZoneInfo) -> dict[int, str]:
+    return {minute: hour for hour, minutes in hours_of(day, zone).items() for minute in minutes}
+
+
+def name_minute(minute: int, zone: ZoneInfo) -> str:
+    return datetime.fromtimestamp(minute * 60, zone).isoformat()
+
+
+@lru_cache(maxsize=128)
+def minute_label(minute: int, zone: ZoneInfo) -> str:
+    return f"{datetime.fromtimestamp(minute * 60, zone):%H:%M}"

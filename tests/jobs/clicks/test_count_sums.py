@@ -10,7 +10,7 @@ import pytest
 from adflow.engine.ranking import id_order
 from adflow.errors import UserError
 from adflow.jobs.clicks.api.counts import counts
-from adflow.jobs.clicks.hours import HOUR_TABLES
+from adflow.jobs.clicks.tables import DAY_HOURS, INVALID_HOURS
 from tests.jobs.clicks.world import DAY, HOUR, NOON, at, clicks, every_row, random_clicks
 from tests.moving.drivers import migrate
 
@@ -94,7 +94,7 @@ async def test_a_day_that_release_1_began_gives_only_its_valid_clicks_by_hour(ma
     world.command("bot", "ban")
     world.driver.settle()
     for shard in world.driver.shards.values():
-        for table in HOUR_TABLES:
+        for table in (DAY_HOURS, INVALID_HOURS):
             shard.rows(table).update({key: None for key, _ in shard.rows(table).scan()})
         shard.apply(shard.take_changes())
     migrate(world.driver, from_format=2)

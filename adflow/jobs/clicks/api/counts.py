@@ -51,9 +51,16 @@ from adflow.jobs.clicks.api.shared import (
     wanted_provinces,
 )
 from adflow.jobs.clicks.bills import REASONS
-from adflow.jobs.clicks.hours import DAY_HOURS, INVALID_HOURS, hours_of, name_minute
-from adflow.jobs.clicks.tables import AD_DAYS, AD_PUBLISHERS, COUNTS, PROVINCE_ADS, PUBLISHER_DAYS
-from adflow.jobs.clicks.trend import lacks_hours, read_series
+from adflow.jobs.clicks.tables import (
+    AD_DAYS,
+    AD_PUBLISHERS,
+    COUNTS,
+    DAY_HOURS,
+    INVALID_HOURS,
+    PROVINCE_ADS,
+    PUBLISHER_DAYS,
+)
+from adflow.jobs.clicks.trend import hours_of, lacks_hours, name_minute, read_series
 
 # Unless it is sorted, a listing is in the order of these columns.
 Column = Literal["day", "hour", "ad", "publisher", "reason", "province", "city"]

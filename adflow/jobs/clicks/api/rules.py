@@ -160,7 +160,7 @@ def rule_sums_part(view: View, wanted: Sequence[str]) -> tuple[Counter[str], Cou
 
 
 async def _sum_days(cluster: Cluster, rows: list[dict[str, Any]]) -> tuple[Counter[str], Counter[str]]:
-    # A day that closed under no rules may date from release 1, which kept only its totals.
+    # A day that closed under no rules may have kept only its totals, whose one reason was the blacklist.
     plain = {row["day"]: row["invalid"] for row in rows if row["final"] and not row["rules_version"]}
     marked, invalid = Counter[str](), Counter[str]()
     for part in await cluster.gather(rule_sums_part, list(plain)):

@@ -26,8 +26,7 @@ from adflow.formats.rejects import quote
 from adflow.formats.times import EARLIEST_MS, parse_time
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.shared import AdFilter, ad_option, local_query
-from adflow.jobs.clicks.hours import name_minute
-from adflow.jobs.clicks.trend import Series, hour_rows, read_series
+from adflow.jobs.clicks.trend import Series, hour_rows, name_minute, read_series
 from adflow.jobs.clicks.verdict import FIRST_DAY
 
 _HOUR_MS = 60 * MINUTE_MS

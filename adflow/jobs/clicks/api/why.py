@@ -23,7 +23,6 @@ from adflow.jobs.clicks.api.bans import User, blacklist_command, since
 from adflow.jobs.clicks.api.operators import describe_command, user_path
 from adflow.jobs.clicks.api.shared import detail_gone, local_query, tally
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
-from adflow.jobs.clicks.hours import name_minute
 from adflow.jobs.clicks.listing import add_evidence
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import version_in_force
@@ -37,6 +36,7 @@ from adflow.jobs.clicks.tables import (
     UNSETTLED_COMMANDS,
     USERS,
 )
+from adflow.jobs.clicks.trend import name_minute
 from adflow.jobs.clicks.verdict import FIRST_DAY, Action, BanState, is_shared, is_valid, standing_on
 
 _MAX_OFFENCES = 50

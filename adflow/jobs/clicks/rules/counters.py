@@ -24,7 +24,7 @@ _TIME_MASK = (1 << _TIME_BITS) - 1
 _MINUTES = _TIME_MASK // MINUTE_MS + 1
 _FIRST_CELLS, _MOST_CELLS = 1 << 16, 1 << 22
 # A judge keeps the codes of so many rows, or of so many rounds if that is more.
-_RECENT_CODES, _RECENT_ROUNDS = 64_000, 12
+_RECENT_CODES, _RECENT_ROUNDS, _MOST_RECENT = 64_000, 12, 1_000_000
 _MOST_SUSPECTS = 1_000_000
 # Rows whose codes are at hand are looked at so many times as fast as others.
 _RECENT_SPEEDUP = 2
@@ -120,9 +120,8 @@ class Judge:
     def note(self, fields: Fields) -> pl.DataFrame | None:
         """Take in the next rows. Gives those in a window that is known to be over its limit."""
         first, codes, is_suspect = self.noted, self._codes(fields), self._sight(fields)
-        self._recent = np.concatenate(
-            [self._recent[-max(_RECENT_CODES, _RECENT_ROUNDS * len(codes)) :], codes]
-        )
+        kept = min(max(_RECENT_CODES, _RECENT_ROUNDS * len(codes)), _MOST_RECENT)
+        self._recent = np.concatenate([self._recent[-kept:], codes])
         self.noted += len(codes)
         self._pace.new_rows += len(codes)
         marked = None

@@ -16,7 +16,6 @@ from adflow.admin.replica import ChangelogReplica
 from adflow.engine.rejects import INTAKE
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.jobs.clicks.bills import read_ads
-from adflow.jobs.clicks.hours import minute_label
 from adflow.jobs.clicks.tables import (
     AD_DAYS,
     AD_MONTHS,
@@ -32,6 +31,7 @@ from adflow.jobs.clicks.tables import (
     TREND,
     USERS,
 )
+from adflow.jobs.clicks.trend import minute_label
 from adflow.jobs.clicks.verdict import BanState, is_shared
 from adflow.jobs.clicks.verify.recount import ADD_COSTS, JUDGE, MAX_COST, RULE_TABLES, load_clicks, mark_day
 from adflow.jobs.clicks.verify.snapshot import RULES_TABLES, SNAPSHOT_TABLES, OffsetSnapshot, RulesSnapshot
