@@ -6,12 +6,13 @@ from tests.jobs.clicks.world import HOUR, MINUTE, user_named
 
 USERS = 12
 # Some are two spellings of one value, and some have one order as text and another as numbers.
+LOGGED_IPS = ("10.0.0.9:443", "[2001:db8::1]:80", "10.0.0.10, 192.0.2.1", "0.0.0.0", "::")
 FURTHER = {
     "id": [None, None, "9", "10", "a", "{click_id}"],
     "ip": [
         *(None, "no address", "10.0.0.9", "10.0.0.10", "::ffff:10.0.0.9", "10.0.1.9", "192.0.2.1"),
         *("2001:db8::1", "2001:DB8:0::1", "2001:db8::a:1", "2001:db8:0:1::1"),
-        *("10.0.0.9:443", "[2001:db8::1]:80", "10.0.0.10, 192.0.2.1", "0.0.0.0", "::"),
+        *LOGGED_IPS,
     ],
     "agent": [None, "Mozilla/5.0 (X11)", "Mozilla/5.0 (iPhone)", "Googlebot/2.1", "curl/8.4.0"],
     "publisher": [None, "p", "p 1", "p1", "P", "媒体", "unknown"],

@@ -9,7 +9,14 @@ import pytest
 
 from adflow.engine.channel import Channel
 from adflow.engine.state.table import shard_of
-from tests.jobs.clicks.judging.generate import ADS, PROVINCES, hot_clicks, random_clicks, random_rules
+from tests.jobs.clicks.judging.generate import (
+    ADS,
+    LOGGED_IPS,
+    PROVINCES,
+    hot_clicks,
+    random_clicks,
+    random_rules,
+)
 from tests.jobs.clicks.test_properties import feed_in_pieces
 from tests.jobs.clicks.world import DAY, HOUR, MINUTE, NOON, user_named
 from tests.moving.drivers import migrate
@@ -184,12 +191,14 @@ def history_of_release_2(seed):
     partitions, days = rng.choice([2, 3]), ["2020-08-14", "2020-08-15"]
     rows = random_clicks(rng, 120, NOON - DAY, NOON) + hot_clicks(rng, 70, NOON - HOUR, HOUR, ip="10.0.0.9")
     rows += hot_clicks(rng, 40, NOON - HOUR, HOUR, user="hot", ad="1")
-    # Release 2 took a macro for an id, and so has not kept its copies.
-    rows = [row for row in rows if (row[5]["id"] or "a").isalnum()]
+    # Release 2 took a macro for an id, and so has not kept its copies. Nor did it read logged addresses.
+    rows = [row for row in rows if (row[5]["id"] or "a").isalnum() and row[5]["ip"] not in LOGGED_IPS]
     if is_closing:
         # A day that has begun to close keeps release 2's verdicts, so these are clicks on which both agree.
         rows = [
-            (ms, "p", "c", *own[2:], more | {"id": None}) for ms, *own, more in rows if own[2][:1] in "uh"
+            (ms, "p", "c", *own[2:], more | {"id": None, "publisher": more["publisher"] or "p"})
+            for ms, *own, more in rows
+            if own[2][:1] in "uh"
         ]
         rows = [row for row in rows if row[3] != "unknown"]
     rng.shuffle(rows)
