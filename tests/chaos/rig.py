@@ -125,7 +125,7 @@ class Rig(ExitStack):
         self.app = self.enter_context(app)
         # With small pages, retractions and closing days span several commits.
         self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or "", "CHAOS_PAGE_ROWS": "64"}
-        self._env["CHAOS_PASS_PAGES"] = "10"
+        self._env["CHAOS_PASS_PAGES"] = "15"
         # The state then counts as large, so a worker that joins warms up first.
         self._env |= {"CHAOS_WARM_OFFSETS": "600", "CHAOS_KEEP_UNWANTED_S": "20"}
         self.traffic = Traffic(app, self._seed, self._rate)

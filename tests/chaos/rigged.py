@@ -4,7 +4,7 @@ A file `trap-PID` in the working folder names a point and an action, such as `be
 worker next passes that point it renames the file to `sprung-PID` and acts. CHAOS_WITHOUT takes one of
 `SAFEGUARDS` out, CHAOS_PAGE_ROWS sizes the pages of long work, and CHAOS_TRIM_S is the time between trims of
 the shuffle topic. CHAOS_TOMBSTONE_MS is the least delete.retention.ms that the worker accepts. A pass under
-new rules takes CHAOS_PASS_PAGES times as many pages in a round.
+new rules takes CHAOS_PASS_PAGES pages in a round.
 CHAOS_WARM_OFFSETS is what a warm folder may lack, and CHAOS_KEEP_UNWANTED_S how long an unwanted shard stays.
 """
 
@@ -35,7 +35,7 @@ _TRAP, _SPRUNG = (Path(f"{name}-{os.getpid()}") for name in ("trap", "sprung"))
 _worker = app.worker
 if "CHAOS_PAGE_ROWS" in os.environ:
     store.BLOCK_ROWS = 40 * batch.ROUND_ROWS
-screen._SHOWN_PAGES *= int(os.environ.get("CHAOS_PASS_PAGES", 1))
+screen._SHOWN_PAGES = int(os.environ.get("CHAOS_PASS_PAGES", screen._SHOWN_PAGES))
 monitor._TRIM_S = float(os.environ.get("CHAOS_TRIM_S", monitor._TRIM_S))
 plan.WARM_OFFSETS = int(os.environ.get("CHAOS_WARM_OFFSETS", plan.WARM_OFFSETS))
 copies._KEEP_UNWANTED_S = float(os.environ.get("CHAOS_KEEP_UNWANTED_S", copies._KEEP_UNWANTED_S))

@@ -225,7 +225,7 @@ def test_long_work_shows_progress_on_standard_error(adflow, monkeypatch):
 
 @pytest.mark.parametrize("line", ["clicks many", "clicks many --no-retract"])
 def test_no_room_for_scratch_files_is_one_line(tmp_path, line):
-    (tmp_path / "many").write_text("".join(f"1597492800000,p,c,{user},1\n" for user in range(60_000)))
+    (tmp_path / "many").write_text("".join(f"1597492800000,p,c,1,{ad}\n" for ad in range(60_000)))
     (scratch := tmp_path / "scratch").mkdir()
     result = subprocess.run(
         [Path(sys.executable).with_name("adflow"), "report", *line.split()],

@@ -18,7 +18,7 @@ DOCKERFILE = (DOCKER / "Dockerfile").read_text()
 def test_the_workers_settings_are_valid_and_name_the_services():
     services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
     values = {
-        name.removeprefix("ADFLOW_").lower(): re.sub(r"\$\{.*?\}", "word", value)
+        name.removeprefix("ADFLOW_").lower(): re.sub(r"\$\{.*?\}", "a-long-enough-word", value)
         for name, value in services["worker"]["environment"].items()
     }
     assert values.keys() <= Settings.model_fields.keys()

@@ -122,7 +122,8 @@ def test_a_token_is_made_listed_and_revoked_on_every_worker(app, workers, tokens
 
 def test_the_audit_names_who_changed_what(app, workers, tokens):
     app.send("click", ["2020-08-15 09:00,河北,唐山,=bot,2"] * 3)
-    app.send("user", [f"{user},a,b,30,p,c,male" for user in ("=bot", "left", "stays")])
+    for user in ("=bot", "left", "stays"):
+        app.topics.send(app.topic("user"), [f"{user},a,b,30,p,c,male"], key=user.encode())
     app.topics.send(app.topic("user"), [None], key=b"left")
     until_equal(lambda: workers[0].get("/api/ledger")["ledger"]["valid"], 3)
 

@@ -53,7 +53,7 @@ class DriverWorker:
     def __init__(self, driver, readers, owner=None):
         self.settings, self.topology = driver.settings, driver.topology
         self._driver, self._readers, self._owner = driver, readers, owner
-        self.keys = _KEYS
+        self.keys, self.stands_by = _KEYS, False
 
     def owners(self):
         return dict.fromkeys(self._driver.shards, self._owner)
