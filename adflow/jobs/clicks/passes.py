@@ -29,8 +29,9 @@ from adflow.jobs.clicks.tables import (
 from adflow.jobs.clicks.verdict import is_shared, is_valid
 from adflow.lazy import pl
 
-# A retraction reads the users of so many pages of clicks in one batch.
-_READ_PAGES = 25
+# A retraction reads the users of so many pages of clicks in one batch. On large days it reads more, to be
+# done in so many batches, since days cannot close and rules cannot change while it waits behind slow rounds.
+_READ_PAGES, _PASS_BATCHES = 25, 6
 # Judging a user again takes about as long as reading this many rows.
 _USER_ROWS = 8
 _STEPS = ("clicks", OFFENCES.name, RULE_OFFENCES.name, None)
@@ -42,6 +43,8 @@ class _Position:
 
     day: str = ""
     click: int = 0
+    # All the clicks that it reads.
+    rows: int = 0
 
 
 def retract(batch: Batch) -> None:
@@ -53,11 +56,11 @@ def retract(batch: Batch) -> None:
     if not running:
         users = dict(islice(waiting.items(), batch.page_rows))
         position.day, position.click = min(users.values()), 0
-        rows = sum(day.progress.clicks for day in days_open(batch) if day.name >= position.day)
-        if not retraction_pace(batch).allows(batch, rows):
+        position.rows = sum(day.progress.clicks for day in days_open(batch) if day.name >= position.day)
+        if not retraction_pace(batch).allows(batch, position.rows):
             return
         running |= users
-    budget = _READ_PAGES * batch.page_rows
+    budget = max(_READ_PAGES * batch.page_rows, int(position.rows * batch.shard.page_share / _PASS_BATCHES))
     # For each user who has a click: the clicks taken back by day, negative if they were restored.
     taken_back: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for day in (day for day in days_open(batch) if day.name >= position.day):

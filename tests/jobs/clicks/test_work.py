@@ -59,6 +59,17 @@ async def test_9000_bans_over_900_open_days_cost_their_sum_and_not_their_product
     assert sum((await world.valid()).values()) == 900
 
 
+async def test_a_retraction_takes_few_rounds_however_large_the_day(make_world, small_pages):
+    world = make_world(partitions=1)
+    world.feed(history(1, lambda age: [f"u{number}" for number in range(5000)]))
+    world.driver.settle()
+    small_pages(2)
+    world.command_many(["u4999"], "ban")
+    for _ in range(10):
+        world.driver.step()
+    assert dict(world.rows("day_totals"))[TODAY]["invalid"] == 1
+
+
 async def test_a_long_retraction_takes_many_rounds_and_other_work_goes_on_meanwhile(make_world, small_pages):
     world = make_world(partitions=1, ban_threshold=3)
     world.feed(history(20, lambda age: [f"a{number}" for number in range(10)]))
