@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TEST_TOOLS := java redis mariadb kcat git curl
 
-.PHONY: run quick test lint chaos bench clean
+.PHONY: run quick test lint chaos hosts bench clean
 
 run: $(VENV)/.installed
 	@sh scripts/install-tools.sh --optional java redis mariadb
@@ -18,11 +18,12 @@ test: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh --optional helm
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
 
-lint: $(VENV)/.installed-dev
+lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	npm run --silent lint
 
 # With no ARGS, the tests that are marked slow follow the faults.
 chaos: $(VENV)/.installed-dev
@@ -31,12 +32,17 @@ chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m slow)
 
+# It needs root, for network namespaces.
+hosts: $(VENV)/.installed-dev
+	@sh scripts/install-tools.sh $(TEST_TOOLS)
+	$(BIN)/python -m tests.hosts $(ARGS)
+
 bench: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf $(VENV) dist .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) node_modules dist .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -51,3 +57,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+# Only the checks of the dashboard's JavaScript need Node.js.
+node_modules/.package-lock.json: package-lock.json
+	@sh scripts/install-tools.sh npm
+	npm ci --silent --ignore-scripts

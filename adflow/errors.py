@@ -9,6 +9,16 @@ class UnavailableError(UserError):
     """A whole answer cannot be given right now; asking again later may work."""
 
 
+class ConflictError(UserError):
+    """A change was made from a version that another has replaced since."""
+
+    def __init__(self, message: str, version: int, difference: list[str]) -> None:
+        """`version` is the one in force, and `difference` the lines by which it differs."""
+        super().__init__(message)
+        self.version = version
+        self.difference = difference
+
+
 class UnknownMessageError(UserError):
     """The shuffle topic holds what this version cannot read. The worker must stop before it commits."""
 

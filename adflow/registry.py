@@ -31,6 +31,8 @@ JOBS = (
     "enrichment",
     "sessions",
 )
+# The click job's further source stages. Each has a ledger and rejects of its own, under its name.
+OWN_INPUTS = ("impressions", "conversions")
 
 
 def declared(side: str, name: str) -> dict[str, Any]:

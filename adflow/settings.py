@@ -201,9 +201,35 @@ class Settings(BaseSettings):
         100, ge=0, description="The most clicks allowed to one user on one ad in one day."
     )
     areas: Path | None = Field(None, description="A two-column file of province and area.")
-    ads: Path | None = Field(None, description="A file of each ad's name, campaign, advertiser and price.")
+    ads: Path | None = Field(
+        None,
+        description="A file of each ad's name, campaign, advertiser and price, applied whenever it changes.",
+    )
     keep_clicks: bool = Field(
         False, description="A closing day writes each click, with its verdict, to the topic <app id>-clicks."
+    )
+    geoip: Path | None = Field(
+        None, description="A MaxMind DB file of cities, for clicks that have an ip and no place."
+    )
+    geoip_language: str = Field("en", description="The language of those places' names, such as zh-CN.")
+
+    # Impressions and conversions
+    impression_topic: _Topic | None = Field(
+        None, description="Switches impressions on: their topic, which may be that of the clicks."
+    )
+    impression_fields: str | None = _fields("an impression")
+    impression_where: str | None = _where("impressions")
+    impression_unwrap: str | None = _unwrap("an impression")
+    impression_format: _Format = _format("impressions")
+    conversion_topic: _Topic | None = Field(
+        None, description="Switches conversions on: their topic, which may be that of the clicks."
+    )
+    conversion_fields: str | None = _fields("a conversion")
+    conversion_where: str | None = _where("conversions")
+    conversion_unwrap: str | None = _unwrap("a conversion")
+    conversion_format: _Format = _format("conversions")
+    conversion_days: float = Field(
+        7, gt=0, le=3650, description="The most days from a click to a conversion that counts for it."
     )
 
     # Searches

@@ -76,15 +76,15 @@ class Cache:
             with draft.open("w", encoding="utf-8") as file:
                 file.writelines(f"{line}\n" for line in lines())
 
-        return self._make(f"{name}.txt", write)
+        return self.make(f"{name}.txt", write)
 
     def value(self, name: str, compute: Callable[[], _T]) -> _T:
-        path = self._make(f"{name}.pickle", lambda draft: draft.write_bytes(pickle.dumps(compute())))
+        path = self.make(f"{name}.pickle", lambda draft: draft.write_bytes(pickle.dumps(compute())))
         return pickle.loads(path.read_bytes())
 
     def batches_of(self, file: Path) -> Path:
         values = map(str.encode, read_lines(file))
-        return self._make(f"{file.stem}.batches", lambda draft: write_batches(draft, values))
+        return self.make(f"{file.stem}.batches", lambda draft: write_batches(draft, values))
 
     def table(self, workload: Workload, count: int, seed: int = 1) -> Path:
         def write(draft: Path) -> None:
@@ -92,7 +92,7 @@ class Cache:
                 database.execute(draw_macro(seed))
                 database.sql(workload(count)).write_parquet(str(draft))
 
-        return self._make(f"{workload.__name__}-{count}-{_digest(workload(count), seed)}.parquet", write)
+        return self.make(f"{workload.__name__}-{count}-{_digest(workload(count), seed)}.parquet", write)
 
     def text(self, table: Path, spelling: Spelling) -> Path:
         """A file with a record on each line."""
@@ -102,7 +102,7 @@ class Cache:
                 query = f"SELECT {spelling.text} FROM '{table}'"
                 database.execute(f"COPY ({query}) TO '{draft}' (FORMAT csv, HEADER false, QUOTE '')")
 
-        return self._make(f"{table.stem}-{spelling.name}-{_digest(spelling.text)}.txt", write)
+        return self.make(f"{table.stem}-{spelling.name}-{_digest(spelling.text)}.txt", write)
 
     def batches(self, table: Path, spelling: Spelling = LINES, *, shuffled: bool = False) -> Path:
         order = f"ORDER BY n >= {WARM_UP_LINES}, hash(n)" if shuffled else ""
@@ -115,7 +115,7 @@ class Cache:
                     yield from [spelling.frame(text) if spelling.frame else text for (text,) in rows]
 
         name = f"{table.stem}-{spelling.name}-{_digest(spelling.text, order)}.batches"
-        return self._make(name, lambda draft: write_batches(draft, values()))
+        return self.make(name, lambda draft: write_batches(draft, values()))
 
     def recount(
         self, tables: list[Path], threshold: int, rules: Rules, where: str = "true", is_bad: str = "false"
@@ -147,7 +147,7 @@ class Cache:
         batches = self.batches(table, spelling, shuffled=shuffled)
         return Clicks(batches, records, warm, whole, table, threshold, rules, spelling)
 
-    def _make(self, name: str, write: Callable[[Path], object]) -> Path:
+    def make(self, name: str, write: Callable[[Path], object]) -> Path:
         path = self.folder / "inputs" / name
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

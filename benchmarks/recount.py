@@ -90,23 +90,30 @@ def recount(lines: Callable[[], Iterable[str]], threshold: int, rules: Rules | N
 def recount_query(clicks: str, threshold: int, rules: Rules) -> Recount:
     """The query gives each click a number `n` of its own, and the fields that the rules name."""
     with duckdb.connect() as database:
-        database.execute(f"""
-            SET enable_progress_bar = false;
-            SET preserve_insertion_order = false;
-            CREATE VIEW clicks AS SELECT *, time // 60000 AS minute, time // 86400000 AS day FROM ({clicks});
-            CREATE TABLE pairs AS SELECT day, user, count(*) AS clicks FROM clicks GROUP BY day, user, ad;
-            CREATE TABLE bans AS SELECT user, min(day) AS since FROM pairs WHERE clicks > {threshold}
-                GROUP BY user;
-            CREATE TABLE marks (n BIGINT, rule INT, enforced BOOL)""")
-        for number, rule in enumerate(rules.values()):
-            enforced = rule.get("mode") != "shadow"
-            database.execute(f"INSERT INTO marks SELECT n, {number}, {enforced} FROM ({_marked_by(rule)})")
+        judge(database, clicks, threshold, rules)
         database.execute("""
-            CREATE TABLE reasons AS SELECT n, min(rule) AS rule FROM marks WHERE enforced GROUP BY n;
             CREATE TABLE judged AS SELECT day, minute, province, city, ad, user, since IS NOT NULL AS bot,
                     rule IS NULL AND NOT coalesce(day >= since, false) AS valid
                 FROM clicks LEFT JOIN reasons USING (n) LEFT JOIN bans USING (user)""")
         return _collect(database, list(rules))
+
+
+def judge(database: duckdb.DuckDBPyConnection, clicks: str, threshold: int, rules: Rules) -> None:
+    """Make the view `clicks`, and the tables `pairs`, `bans`, `marks` and `reasons`."""
+    database.execute(f"""
+        SET enable_progress_bar = false;
+        SET preserve_insertion_order = false;
+        CREATE VIEW clicks AS SELECT *, time // 60000 AS minute, time // 86400000 AS day FROM ({clicks});
+        CREATE TABLE pairs AS SELECT day, user, count(*) AS clicks FROM clicks GROUP BY day, user, ad;
+        CREATE TABLE bans AS SELECT user, min(day) AS since FROM pairs WHERE clicks > {threshold}
+            GROUP BY user;
+        CREATE TABLE marks (n BIGINT, rule INT, enforced BOOL)""")
+    for number, rule in enumerate(rules.values()):
+        enforced = rule.get("mode") != "shadow"
+        database.execute(f"INSERT INTO marks SELECT n, {number}, {enforced} FROM ({_marked_by(rule)})")
+    database.execute(
+        "CREATE TABLE reasons AS SELECT n, min(rule) AS rule FROM marks WHERE enforced GROUP BY n"
+    )
 
 
 def _marked_by(rule: dict[str, Any]) -> str:

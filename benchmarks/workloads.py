@@ -7,6 +7,7 @@ START_MS = 1_790_000_000_000
 SPAN_MS = 2 * 3_600_000
 BILL_DAYS = 31
 BILL_MONTH = "2026-08"
+NETWORKS = 1 << 16
 
 FIELDS = ("time", "province", "city", "user", "ad")
 FURTHER_FIELDS = ("id", "ip", "agent", "publisher", "cost")
@@ -56,7 +57,7 @@ def _fifty_rules() -> Rules:
 
 FIFTY_RULES = _fifty_rules()
 
-_BILL_START_MS = 1_785_542_400_000
+_BILL_START_MS, _DAY_MS = 1_785_542_400_000, 86_400_000
 # Odd, so that multiplying by it shuffles the numbers below 2**32 without repeating one.
 _SCATTER = 2_654_435_761
 _STRANGER = f"n * {_SCATTER} % 4294967296"
@@ -81,10 +82,27 @@ def draw_macro(seed: int) -> str:
     return f"CREATE MACRO draw(n, k) AS hash(n * 8 + k + {seed << 40}) / 2 ** 64"
 
 
-def mixed(count: int) -> str:
+def mixed(count: int, time: str = "") -> str:
     """A million users, the lower ids busier, and one click in a hundred from one of 50 bots."""
     user = "if(draw(n, 2) < 0.01, 9000000 + floor(draw(n, 3) * 50), 1 + floor(draw(n, 3) ** 1.5 * 1000000))"
-    return _clicks(count, user, _BOT_AD)
+    return _clicks(count, user, _BOT_AD, time=time)
+
+
+def thirty_days(count: int) -> str:
+    return mixed(count, f"{_BILL_START_MS} + n * {30 * _DAY_MS} // {count}")
+
+
+def last_day(count: int) -> str:
+    """The day after those thirty."""
+    return mixed(count, f"{_BILL_START_MS + 30 * _DAY_MS} + n * {_DAY_MS} // {count}")
+
+
+def placed_by_address(count: int) -> str:
+    """Each user has an address, and each network of 16 addresses a place."""
+    address = "concat_ws('.', 10, host // 65536, host // 256 % 256, host % 256)"
+    return f"""SELECT n, time, user, ad, {address} AS ip,
+            '省' || host // 16 % 340 // 10 AS province, '市' || host // 16 % 340 AS city
+        FROM (SELECT *, user::BIGINT % {16 * NETWORKS} AS host FROM ({mixed(count)}))"""
 
 
 def strangers(count: int) -> str:

@@ -1,12 +1,14 @@
 # Build from the top of the checkout: docker build -f docker/Dockerfile -t adflow .
-FROM python:3.13-slim AS build
+# BASE may be any image in which `python` is 3.11 to 3.14, with venv.
+ARG BASE=python:3.13-slim
+FROM ${BASE} AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY adflow adflow
 COPY tables tables
 RUN python -m venv /opt/adflow && /opt/adflow/bin/pip install --no-cache-dir '.[all]'
 
-FROM python:3.13-slim
+FROM ${BASE}
 RUN useradd --uid 10001 --no-create-home adflow && install -d -o adflow /data
 COPY --from=build /opt/adflow /opt/adflow
 ENV PATH=/opt/adflow/bin:$PATH PYTHONUNBUFFERED=1

@@ -39,6 +39,7 @@ package() {
         apt-get:redis | apt-get:mariadb) echo "$1-server" ;;
         apt-get:venv) "${PYTHON:-python3}" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])' ;;
         *mamba:helm | conda:helm) echo kubernetes-helm ;;
+        brew:npm) echo node ;;
         brew:java) echo temurin ;;
         brew:promtool) echo prometheus ;;
         *) echo "$1" ;;

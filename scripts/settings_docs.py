@@ -1,5 +1,6 @@
 """Writes .env.example and the tables of docs/reference/settings.md from adflow/settings.py."""
 
+import re
 from pathlib import Path
 
 from adflow.settings import Settings
@@ -13,12 +14,15 @@ _HEADINGS = {
     "schema_registry": "Schema registry",
     "jobs": "All jobs",
     "click_topic": "Clicks",
+    "impression_topic": "Impressions and conversions",
     "search_topic": "Searches",
     "measurement_topic": "Enrichment",
     "action_topic": "Sessions",
     "redis_url": "Outputs",
     "url": "The worker and the commands",
 }
+# The four settings that every input has. The page explains those of clicks, and only names the others.
+_OTHER_LAYOUT = re.compile(r"(ADFLOW_(?!CLICK|TIME|LOG)[A-Z]+)_(FIELDS|WHERE|UNWRAP|FORMAT)")
 
 
 def _settings():
@@ -40,6 +44,11 @@ def settings_page():
     text = (ROOT / "docs/reference/settings.md").read_text().partition(MARK)[0] + MARK
     for heading, variable, default, description in _settings():
         text += f"\n## {heading}\n\n| Variable | Default | Meaning |\n|---|---|---|\n" if heading else ""
+        if layout := _OTHER_LAYOUT.fullmatch(variable):
+            if layout[2] == "FIELDS":
+                names = ", ".join(f"`{layout[1]}_{part}`" for part in ("FIELDS", "WHERE", "UNWRAP", "FORMAT"))
+                text += f"| {names} |  | As for clicks. |\n"
+            continue
         text += f"| `{variable}` | {f'`{default}`' if default else ''} | {description} |\n"
     return text
 

@@ -4,7 +4,7 @@ import pytest
 
 from adflow.engine.topology import build_topology
 from adflow.errors import UserError
-from adflow.runtime.assignor import shared_settings
+from adflow.runtime.membership import shared_settings
 from adflow.settings import Settings, load_settings
 from scripts.settings_docs import ROOT, env_example, settings_page
 

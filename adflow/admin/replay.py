@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from aiokafka import TopicPartition, errors
 
-from adflow.engine.access.forgotten_rejects import FORGOTTEN_DETAIL, value_of
+from adflow.engine.access.forget import FORGOTTEN_DETAIL, value_of
 from adflow.engine.channel import replays
 from adflow.engine.intake import needs_timestamp
 from adflow.engine.job import Source
@@ -18,19 +18,19 @@ from adflow.engine.topology import build_topology
 from adflow.errors import UnavailableError, UserError
 from adflow.formats.rejects import RejectError
 from adflow.formats.values import MAX_RECORD_BYTES, split_lines
-from adflow.runtime import failures
-from adflow.runtime.decoding import framed_values
-from adflow.runtime.follow import read_range
+from adflow.registry import OWN_INPUTS
+from adflow.runtime import tasks
+from adflow.runtime.inputs import framed_values
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_consumer, new_producer
-from adflow.runtime.kafka.reader import reading
-from adflow.runtime.kafka.topics import describe, topic_name
+from adflow.runtime.kafka.reader import read_range, reading
+from adflow.runtime.kafka.topics import describe_one, partitions_of, topic_name
 from adflow.runtime.manifest import find_manifest, require_whole
 from adflow.runtime.repartition import encode_record
 from adflow.settings import Settings
 
 _BATCH_RECORDS = 2000
 # The optional fields of a reject that its stage needs too.
-_EXTRAS = ("index", "generation", "timestamp_ms")
+_EXTRAS = ("index", "generation", "timestamp_ms", "record_ms")
 
 
 class _SkipError(Exception):
@@ -51,14 +51,17 @@ class Replay:
 async def replay_rejects(settings: Settings, jobs: Collection[str], reasons: Collection[str]) -> Replay:
     """Send what the rejects topic holds now. An empty filter keeps all. It is safe to repeat."""
     try:
-        return await _replay(settings, {"job": jobs, "reason": reasons})
+        return await _replay(settings, {"input": jobs, "reason": reasons})
     except errors.KafkaError as error:
-        raise UnavailableError(f"{failures.explain(error)}; it is safe to replay again") from None
+        raise UnavailableError(f"{tasks.explain(error)}; it is safe to replay again") from None
 
 
 async def _replay(settings: Settings, only: Mapping[str, Collection[str]]) -> Replay:
     replay = Replay()
-    sources = {name: stage.source for name, stage in build_topology(settings).stages.items() if stage.source}
+    topology = build_topology(settings)
+    sources = {
+        name: stage.source for name, stage in topology.stages.items() if replays(name) in topology.channels
+    }
     async with (
         connected(settings, new_admin(settings)) as admin,
         connected(settings, new_producer(settings)) as producer,
@@ -89,7 +92,7 @@ async def _replay(settings: Settings, only: Mapping[str, Collection[str]]) -> Re
 
 
 async def _partitions(admin: Any, topic: str) -> int:
-    count = (await describe(admin, [topic]))[topic]
+    count = await describe_one(admin, topic)
     if isinstance(count, str):
         raise UserError(f"the topic {topic} is {count}; check ADFLOW_APP_ID and the Kafka settings")
     return count
@@ -116,15 +119,21 @@ def _parse(line: bytes | None) -> dict[str, Any]:
             b64decode(reject["value"], validate=True)
     except (ValueError, TypeError, KeyError):
         return {}
-    return reject if whole and (reject["partition"] is None or reject["topic"].isprintable()) else {}
+    if not whole or not (reject["partition"] is None or reject["topic"].isprintable()):
+        return {}
+    return {**reject, "input": reject["stage" if reject["stage"] in OWN_INPUTS else "job"]}
 
 
-async def _item(admin: Any, inputs: Any, sources: Mapping[str, Source], reject: dict[str, Any]) -> list[Any]:
+async def _item(
+    admin: Any, inputs: Any, sources: Mapping[str, Source | None], reject: dict[str, Any]
+) -> list[Any]:
     """The item of a replay message. What the rejects topic lacks is fetched from the input topic."""
     if reject and reject["partition"] is None:
         raise _SkipError("from a file; correct the file, and it loads again")
     if reject.get("stage") not in sources:
         raise _SkipError("not written by adflow")
+    if not (source := sources[reject["stage"]]):
+        raise _SkipError(f"{reject['stage']}, whose topic is not set")
     if reject["reason"] == "late":
         raise _SkipError("late, for a day that is final for good")
     if reject["value"] is None:
@@ -133,7 +142,7 @@ async def _item(admin: Any, inputs: Any, sources: Mapping[str, Source], reject: 
         )
     value = value_of(reject)
     extras = {name: reject[name] for name in _EXTRAS if name in reject}
-    lacks_timestamp = needs_timestamp(sources[reject["stage"]]) and "timestamp_ms" not in reject
+    lacks_timestamp = needs_timestamp(source) and "timestamp_ms" not in reject
     if reject.get("truncated") or lacks_timestamp:
         partition = TopicPartition(reject["topic"], reject["partition"])
         record = await _fetch(admin, inputs, partition, reject["offset"])
@@ -158,8 +167,7 @@ def _line_of(value: bytes, index: int | None) -> bytes:
 
 async def _fetch(admin: Any, inputs: Any, partition: TopicPartition, offset: int) -> Any:
     """The record at the offset, or None if Kafka no longer has it."""
-    count = (await describe(admin, [partition.topic]))[partition.topic]
-    if isinstance(count, str) or partition.partition >= count:
+    if partition not in await partitions_of(admin, partition.topic, may_be_hidden=True):
         return None
     inputs.assign([partition])
     start, end = await inputs.beginning_offsets([partition]), await inputs.end_offsets([partition])

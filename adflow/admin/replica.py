@@ -17,11 +17,11 @@ import orjson
 
 from adflow.admin.app import App, Offsets
 from adflow.engine.days.closer import CALENDAR
-from adflow.engine.state.table import Table, split_key
+from adflow.engine.state.table import Table, join_key, split_key
 from adflow.errors import UserError
 from adflow.registry import JOBS
-from adflow.runtime.follow import read_on
-from adflow.runtime.kafka.reader import Reader, reading
+from adflow.runtime.kafka.reader import Reader, read_on, reading
+from adflow.runtime.manifest import no_such_app
 
 # By job, the days that it has had.
 Days = dict[str, set[str]]
@@ -86,14 +86,16 @@ class ChangelogReplica:
         """Forget the values that rows had before now, and keep all from now on."""
         self.sql.executescript(_WATCH)
 
-    def rows(self, table: Table) -> Iterator[tuple[str, Any]]:
-        """The latest rows. A key comes once for each shard that has it."""
-        return ((key, value) for key, _, value in self.shard_rows(table))
+    def rows(self, table: Table, *prefix: str) -> Iterator[tuple[str, Any]]:
+        """The latest rows whose keys go on after `prefix`, in order. A key comes once for each shard."""
+        return ((key, value) for key, _, value in self.shard_rows(table, *prefix))
 
-    def shard_rows(self, table: Table) -> Iterator[tuple[str, int, Any]]:
+    def shard_rows(self, table: Table, *prefix: str) -> Iterator[tuple[str, int, Any]]:
         """As `rows`, with the shard of each."""
-        query = "SELECT key, shard, value FROM latest WHERE code = ? AND value NOT NULL"
-        for key, shard, value in self.sql.execute(query, [ord(table.code)]):
+        bounds = [join_key(*prefix, ""), join_key(*prefix) + "\n"] if prefix else []
+        within = "AND key >= ? AND key < ?" if prefix else ""
+        query = f"SELECT key, shard, value FROM latest WHERE code = ? {within} AND value NOT NULL"
+        for key, shard, value in self.sql.execute(f"{query} ORDER BY key", [ord(table.code), *bounds]):
             yield key, shard, value if table.is_binary else orjson.loads(value)
 
     def changed(self, table: Table) -> set[str]:
@@ -126,10 +128,7 @@ class ChangelogReplica:
 async def open_replica(app: App, tables: Collection[Table]) -> AsyncIterator[ChangelogReplica]:
     """A replica of `tables` and of the calendar, which has read all that is committed."""
     if app.epoch is None:
-        raise UserError(
-            f"Kafka at {app.settings.kafka} holds no app named {app.settings.app_id}; "
-            "give this command the workers' settings, such as ADFLOW_KAFKA and ADFLOW_APP_ID"
-        )
+        raise no_such_app(app.settings)
     logs = [p for kind in ("results", "changelog") for p in app.shards_of(kind)]
     # An empty name is a file that SQLite deletes by itself.
     with closing(sqlite3.connect("")) as sql:

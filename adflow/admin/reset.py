@@ -13,16 +13,15 @@ from typing import Any
 import orjson
 from aiokafka import errors
 
-from adflow.admin.app import App, open_app
-from adflow.admin.calendar import EXPIRED, Calendar, read_calendar
+from adflow.admin.app import EXPIRED, App, Calendar, open_app, read_calendar
 from adflow.engine.access.forget import Request, request_in
 from adflow.engine.access.tokens import TOKENS
 from adflow.engine.days.dates import name_days
 from adflow.engine.state.store import RocksStore
 from adflow.errors import UnavailableError, UserError
 from adflow.outputs.output import Output
-from adflow.outputs.ownership import Ownership
 from adflow.outputs.registry import OUTPUTS
+from adflow.outputs.sink import Ownership
 from adflow.registry import JOBS
 from adflow.runtime.epochs import succeeds
 from adflow.runtime.kafka import patches
@@ -87,11 +86,8 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
 
 async def find_last_record(app: App) -> Manifest | None:
     """The app's manifest, or what a reset has left."""
-    return (
-        await last_record(app.settings)
-        if await app.partitions(topic_name(app.settings, "settings"))
-        else None
-    )
+    has_topic = await app.partitions(topic_name(app.settings, "settings"))
+    return await last_record(app.settings) if has_topic else None
 
 
 async def stored_calendar(app: App) -> Calendar | None:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from adflow.admin.app import open_app
+from adflow.admin.findings import Check
 from adflow.admin.replica import ChangelogReplica, open_replica
 from adflow.errors import UserError
 from adflow.outputs.compare import compare, repair
-from adflow.outputs.findings import Check
 from adflow.outputs.registry import OUTPUTS, sink_specs
 from adflow.registry import declared
 from adflow.settings import Settings

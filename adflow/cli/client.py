@@ -1,9 +1,11 @@
 """How a command asks a worker."""
 
+import os
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import wraps
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -11,7 +13,7 @@ import click
 import orjson
 
 from adflow.cli.render import printable
-from adflow.engine.queries.paging import require_same_days
+from adflow.engine.queries.paging import INCOMPLETE, LEFT_OUT_HEADER, require_same_days
 from adflow.engine.queries.parameters import MAX_LIMIT, Answer
 from adflow.errors import UnavailableError, UserError
 from adflow.settings import Settings, load_settings
@@ -19,6 +21,7 @@ from adflow.settings import Settings, load_settings
 _CONNECT_TIMEOUT_S = 5
 # A what-if over every open row may take minutes.
 _ANSWER_TIMEOUT_S = 600
+_TAIL_BYTES = 2000
 
 
 class Client:
@@ -43,33 +46,81 @@ class Client:
 
     def get(self, path: str, /, **parameters: Any) -> Answer:
         """A parameter of None is left out, a list is repeated, and `from_` is sent as `from`."""
-        given = {name.rstrip("_"): value for name, value in parameters.items() if value is not None}
-        return self._exchange("GET", f"{path}?{urlencode(given, doseq=True)}".rstrip("?"), None)
+        return self._receive(self._send("GET", _with_query(path, parameters), None))
 
     def post(self, path: str, body: Any) -> Answer:
-        return self._exchange("POST", path, orjson.dumps(body))
+        return self._receive(self._send("POST", path, orjson.dumps(body)))
 
     def pages(self, path: str, /, **parameters: Any) -> Iterator[Answer]:
-        """Each page of a listing. `limit` is the size of a page."""
-        parameters = {"limit": MAX_LIMIT} | parameters
-        return follow_pages(lambda cursor: self.get(path, **parameters, cursor=cursor))
+        """Each page of a listing. `limit` is the size of a page. The next is made while one is used."""
+        parameters, asked = {"limit": MAX_LIMIT} | parameters, list[HTTPConnection]()
 
-    def _exchange(self, method: str, path: str, body: bytes | None) -> Answer:
-        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
+        def ask(cursor: str | None) -> HTTPConnection:
+            return self._send("GET", _with_query(path, parameters | {"cursor": cursor}), None)
+
+        def fetch(cursor: str | None) -> Answer:
+            page = self._receive(asked.pop() if asked else ask(cursor))
+            if page.get("next"):
+                # A failure will be named when that page is needed.
+                with suppress(UnavailableError):
+                    asked.append(ask(page["next"]))
+            return page
+
         try:
-            with closing(kind(self._url.hostname or "", self._port, timeout=_CONNECT_TIMEOUT_S)) as link:
-                link.connect()
-                link.sock.settimeout(self.answer_timeout_s)
-                link.request(method, self._url.path.rstrip("/") + path, body, self._headers)
-                response = link.getresponse()
-                status, content = response.status, response.read()
+            yield from follow_pages(fetch)
+        finally:
+            for link in asked:
+                link.close()
+
+    def download(self, file: Path, path: str, /, **parameters: Any) -> str | None:
+        """Write a download to a file, which changes only once all has come. Gives the days that it lacks."""
+        partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
+        if file.exists() and not file.is_file():
+            raise UserError(f"cannot write {file}: it is not a plain file")
+        try:
+            with (
+                partial.open("wb") as out,
+                closing(self._send("GET", _with_query(path, parameters), None)) as link,
+            ):
+                with self._naming_failures():
+                    response = link.getresponse()
+                    if not response.getheader("Content-Disposition"):
+                        self._read(max(response.status, 300), response.read())
+                for data in _read_whole(response):
+                    out.write(data)
+            partial.replace(file)
+        except OSError as error:
+            raise UserError(f"cannot write {file}: {error.strerror}") from None
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+        return response.getheader(LEFT_OUT_HEADER)
+
+    def _send(self, method: str, path: str, body: bytes | None) -> HTTPConnection:
+        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
+        with self._naming_failures(), ExitStack() as on_failure:
+            link = kind(self._url.hostname or "", self._port, timeout=_CONNECT_TIMEOUT_S)
+            on_failure.enter_context(closing(link)).connect()
+            link.sock.settimeout(self.answer_timeout_s)
+            link.request(method, self._url.path.rstrip("/") + path, body, self._headers)
+            on_failure.pop_all()
+        return link
+
+    def _receive(self, link: HTTPConnection) -> Answer:
+        with closing(link), self._naming_failures():
+            response = link.getresponse()
+            return self._read(response.status, response.read())
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             raise UnavailableError(
                 f"cannot reach a worker at {self.url} ({printable(cause[:100])}); "
                 "start one (`adflow up`), or name one with --url or ADFLOW_URL"
             ) from None
-        return self._read(status, content)
 
     def _read(self, status: int, content: bytes) -> Answer:
         try:
@@ -86,6 +137,24 @@ class Client:
         if status >= 300:
             raise (UnavailableError if status in (429, 503) else UserError)(printable(str(answer["error"])))
         return answer
+
+
+def _with_query(path: str, parameters: dict[str, Any]) -> str:
+    given = {name.rstrip("_"): value for name, value in parameters.items() if value is not None}
+    return f"{path}?{urlencode(given, doseq=True)}".rstrip("?")
+
+
+def _read_whole(response: HTTPResponse) -> Iterator[bytes]:
+    """Raises UserError if the body was broken off, with the cause that the worker put at its end."""
+    tail = b""
+    try:
+        while data := response.read1(1 << 20):
+            tail = (tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+            yield data
+    except (OSError, HTTPException):
+        _, found, cause = tail.decode(errors="replace").rpartition(INCOMPLETE)
+        cause = printable(cause.rstrip('"\r\n')) if found else "the worker hung up"
+        raise UserError(f"the download broke off, so no file was written: {cause}") from None
 
 
 def follow_pages(fetch: Callable[[str | None], Answer]) -> Iterator[Answer]:

@@ -1,23 +1,24 @@
-"""`adflow days`: make days final ahead of their deadline, or allow earlier deadlines."""
+"""`adflow days`: make days final, clear a wrong load, or allow earlier deadlines."""
 
 import asyncio
 from contextlib import closing
+from uuid import uuid4
 
 import click
 
-from adflow.admin import calendar
+from adflow.admin import app
 from adflow.cli.client import Client, connect
 from adflow.cli.listing import json_flag
-from adflow.cli.render import print_json, show
-from adflow.engine.queries.parameters import read_day
-from adflow.errors import UserError
+from adflow.cli.render import print_json, show, warn
+from adflow.engine.queries.parameters import Answer, read_day
+from adflow.errors import UnavailableError, UserError
 from adflow.registry import JOBS
 from adflow.settings import load_settings
 
 
 @click.group()
 def days() -> None:
-    """Make days final ahead of their deadline, or allow earlier deadlines."""
+    """Make days final, clear a wrong load, or allow earlier deadlines."""
 
 
 @days.command()
@@ -32,9 +33,11 @@ def close(
 ) -> None:
     """Make every day through DAY final, those with no records too.
 
-    What is in Kafka now is still counted. Any later record for these days is rejected as late, their per-user
-    detail is deleted, and no ban changes them. It cannot be undone.
+    It first shows what is unpriced, and what waits. What is in Kafka now is still counted. Any later record
+    for these days is rejected as late, and no ban, rule or price changes them. It cannot be undone.
     """
+    if "clicks" in job or not job:
+        _show_preview(client.get("/api/days/close", through=through), as_json)
     if not yes:
         jobs = ", ".join(job) or "every job"
         click.confirm(f"Make every day through {through} final for {jobs}, for good?", abort=True, err=True)
@@ -48,6 +51,40 @@ def close(
             f"still closing: {', '.join(unfinished)}. It goes on by itself once the input is read; "
             "`adflow status` names what holds a job up, and running this again is harmless"
         )
+
+
+@days.command()
+@connect
+@click.argument("day", type=read_day)
+@click.option("--reason", metavar="TEXT", required=True, help="Why. It is kept in the audit.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@json_flag
+def clear(client: Client, day: str, reason: str, yes: bool, as_json: bool) -> None:
+    """Remove the clicks that Kafka holds so far for an open DAY, as if they had never been sent.
+
+    Their marks and offences go with them, and operators' bans stay. The day can then be fed again.
+    """
+    if not yes:
+        _show_preview(client.get("/api/days/clear", day=day), as_json)
+        click.confirm(f"Remove the clicks of {day}, for good?", abort=True, err=True)
+    request = {"day": day, "reason": reason, "id": uuid4().hex}
+    try:
+        answer = client.post("/api/days/clear", request)
+    except UnavailableError as error:
+        raise UnavailableError(f"{str(error).rstrip('.')}. Run this again before you feed {day}.") from None
+    while not answer["cleared"]["settled"]:
+        warn(f"Removed so far: {answer['cleared']['removed']:,}. Ctrl-C only ends the wait.")
+        answer = client.post("/api/days/clear", request)
+    if as_json:
+        print_json(answer)
+    else:
+        for line in answer["summary"]:
+            show(line)
+
+
+def _show_preview(answer: Answer, as_json: bool) -> None:
+    for line in answer["preview"]["summary"]:
+        (warn if as_json else show)(line)
 
 
 @days.command()
@@ -68,6 +105,6 @@ def shorten(yes: bool, **options: float | None) -> None:
 
     # With asyncio.run, Ctrl-C would not interrupt the question.
     with closing(asyncio.new_event_loop()) as loop:
-        loop.run_until_complete(calendar.shorten(load_settings(**values), values, confirm))
+        loop.run_until_complete(app.shorten(load_settings(**values), values, confirm))
     variables = " and ".join(f"ADFLOW_{name.upper()}={value}" for name, value in values.items())
     show(f"It takes hold once the workers run with {variables}.")

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from adflow.cli.client import Client
-from adflow.cli.foreground import count_workers, say, stack_options, until_stopped, watch
 from adflow.cli.render import print_table, show
+from adflow.cli.worker import count_workers, say, stack_options, until_stopped, watch
 from adflow.errors import UnavailableError
 from adflow.local.feeder import demo_settings, feeding
 from adflow.local.stack import Ports, run_stack
@@ -21,7 +21,7 @@ _TOP_ADS_EVERY_S = 10
 
 
 class _Ticker:
-    """Prints each ban once, and each rule's clicks and the top ads every few seconds."""
+    """Prints each ban once, and each rule's clicks, the suspects and the top ads every few seconds."""
 
     def __init__(self, settings: Settings) -> None:
         self._client = Client(settings)
@@ -50,6 +50,7 @@ class _Ticker:
         totals += ", {in_flight:,} in flight" if ledger["in_flight"] else ""
         show(f"{self._clock()}  {totals.format(**ledger)}")
         self._show_rules()
+        self._show_suspects()
         ranked = (
             {
                 "area": row["area"],
@@ -65,6 +66,12 @@ class _Ticker:
         for mode, title, figure in (("enforce", "Invalid", "invalid"), ("shadow", "In shadow", "marked")):
             if parts := [f"{row['rule']} {row[figure]:,}" for row in rules if row["mode"] == mode]:
                 show(f"{title}: {', '.join(parts)}")
+
+    def _show_suspects(self) -> None:
+        if findings := sorted(
+            {row["finding"] for row in self._client.get("/api/suspects/latest")["suspects"]}
+        ):
+            show(f"Suspects: {', '.join(findings)}. The evidence: adflow suspects")
 
     def _clock(self) -> str:
         return f"{datetime.now(self._zone):%H:%M:%S}"

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -16,22 +17,22 @@ import orjson
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import DefaultPartitioner
 
-from adflow.admin.calendar import CalendarReader, following_calendar
+from adflow.admin.app import CalendarReader, following_calendar
 from adflow.cli.file_options import FORMATS_HELP, file_options, files_argument, layout_options
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, show, warn
 from adflow.engine.days.dates import day_of, group_by_day, name_days
-from adflow.engine.job import Source
+from adflow.engine.job import Source, admit_any
 from adflow.engine.rejects import Reject
 from adflow.errors import UserError
 from adflow.formats.further import as_fed
 from adflow.formats.schema import Chunk, Row
 from adflow.registry import JOBS, declared
-from adflow.runtime.failures import explain
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
 from adflow.runtime.kafka.patches import topic_facts
 from adflow.runtime.kafka.topics import ensure_topic, topic_name
 from adflow.runtime.manifest import find_manifest
+from adflow.runtime.tasks import explain
 from adflow.settings import Settings, load_settings
 
 # aiokafka retries a dead broker for ever.
@@ -42,28 +43,30 @@ _CHUNK_TIMEOUT_S = 4 * REQUEST_TIMEOUT_S
 def feed() -> None:
     """Send files to a job's Kafka topic.
 
-    Feeding a file twice counts it twice, unless it holds clicks whose id is mapped. So try a new layout with
-    `adflow report` first. Records of a day that is final are not sent, and the command then exits with 1.
+    Feeding a file twice counts it twice, unless it holds conversions, or clicks whose id is mapped. So try a
+    new layout with `adflow report` first. Records that are late, since their day is final, are not sent, and
+    the command then exits with 1.
     """
     # aiokafka logs each retry as an error, many a second; the command says what failed, once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
 
 def _sources(job: str, settings: Settings) -> dict[str, Source]:
-    """The job's input topics, by the name of their kind of record."""
-    # Sending needs no file of areas or ads, which may exist only where the workers run.
-    stages = declared("agents", "build")[job](settings.model_copy(update={"areas": None, "ads": None})).stages
+    """The job's inputs, on or off, by their kind of record. Each `topic` is the name of its setting."""
+    topics = {name: name for name in Settings.model_fields if name.endswith("_topic")}
+    # Sending needs none of these files, which may exist only where the workers run.
+    files = dict.fromkeys(["areas", "ads", "geoip"])
+    stages = declared("agents", "build")[job](settings.model_copy(update=topics | files)).stages
     return {stage.source.schema.name: stage.source for stage in stages if stage.source}
 
 
 def _add_command(job: str, name: str, default: Source) -> None:
-    prefix = default.schema.prefix
+    has_setting = default.topic in Settings.model_fields
+    variable = f"ADFLOW_{default.topic.upper()}"
 
-    @feed.command(
-        name, help=f"Send {name} to {default.schema.variable('topic') if prefix else default.topic}."
-    )
+    @feed.command(name, help=f"Send {name} to {variable if has_setting else default.topic}.")
     @files_argument
-    @layout_options(prefix)
+    @layout_options(default.schema.prefix)
     @file_options
     @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
     def command(
@@ -71,6 +74,10 @@ def _add_command(job: str, name: str, default: Source) -> None:
     ) -> None:
         settings = load_settings(**overrides)
         source = _sources(job, settings)[name]
+        if has_setting:
+            source = replace(source, topic=getattr(settings, source.topic))
+        if not source.topic:
+            raise UserError(f"{name} are off; set {variable}, here and on the workers")
         with Reading(settings, encoding, rejects) as reading:
             sender = _Sender(settings, job, source, reading)
             try:
@@ -104,6 +111,7 @@ class _Sender:
         self._names = [field.name for field in source.schema.fields]
         # A record with no day, such as a profile, replaces the last one that had the same first field.
         self._is_keyed = source.time_field is None
+        self._can_be_late = not self._is_keyed and source.admits is not admit_any
         self._sent_through = ""
         self._unconfirmed = 0
         self._job = job
@@ -121,7 +129,7 @@ class _Sender:
         async with AsyncExitStack() as stack:
             async with connected(settings, new_admin(settings)) as admin:
                 partitions = await ensure_topic(admin, settings, self.topic)
-                if not self._is_keyed and await self._find_app(admin):
+                if self._can_be_late and await self._find_app(admin):
                     self._calendar = await stack.enter_async_context(following_calendar(settings))
             producer = await stack.enter_async_context(
                 connected(settings, new_producer(settings, compression_type="lz4"))

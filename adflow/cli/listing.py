@@ -114,6 +114,7 @@ def _footer(answer: Answer) -> Iterator[str]:
         yield describe_expired(expired)
     if valid_only := answer.get("valid_only"):
         yield f"Stored by release 1, so only valid clicks are known by hour: {name_days(valid_only)}."
+    yield from answer.get("notes", ())
     as_of = answer.get("as_of")
     fresh = f"Input is counted up to {as_of}." if as_of else "The workers have not caught up with the input."
     yield f"Times are in {zone}. {fresh}"

@@ -11,12 +11,17 @@ from adflow.cli.client import Client, connect
 from adflow.cli.listing import Form, filter_option, form_options, json_flag, print_footer, print_listing
 from adflow.cli.render import print_json, print_table, show, warn
 from adflow.errors import UnavailableError
-from adflow.registry import JOBS
+from adflow.registry import JOBS, OWN_INPUTS
 
 _REPLAY_WAIT_S = 120
 _POLL_S = 0.2
 
-_job = click.option("--job", type=click.Choice(JOBS), multiple=True, help="Only this job's. May be repeated.")
+_job = click.option(
+    "--job",
+    type=click.Choice([*JOBS, *OWN_INPUTS]),
+    multiple=True,
+    help="Only those of this job or input. May be repeated.",
+)
 
 
 @click.group(invoke_without_command=True)
@@ -50,7 +55,7 @@ def rejects(client: Client, form: Form, job: tuple[str, ...], limit: int | None)
         print_table(answer["reasons"], title="Over all time")
     for row in answer["intake"] if form == "table" else ():
         if row["skipped"]:
-            show(f"The {row['job']} job skipped {row['skipped']:,} records that did not meet its condition.")
+            show(f"{row['job'].capitalize()}: skipped {row['skipped']:,} records that failed the condition.")
     print_footer(form, answer)
 
 

@@ -92,7 +92,7 @@ def print_table(
 def print_csv(rows: Iterable[Row], columns: Sequence[str]) -> None:
     out, rows = sys.stdout.buffer, iter(rows)
     out.write(csv_header(columns))
-    while lines := csv_rows(islice(rows, 1000), columns):
+    while lines := csv_rows(islice(rows, 10_000), columns):
         out.write(lines)
     out.flush()
 
@@ -102,6 +102,8 @@ def _as_text(value: Any) -> str:
         return printable(value)
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, float) and abs(value) < 1:
+        return format(Decimal(f"{value:.4g}"), "f")
     if isinstance(value, int | float | Decimal):
         return f"{value:,}"
     return "" if value is None else printable(orjson.dumps(value).decode())

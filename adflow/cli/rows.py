@@ -13,12 +13,8 @@ _BARS = "·▁▂▃▄▅▆▇█"
 
 
 def ledger_rows(ledger: Row) -> list[Row]:
-    return [
-        {
-            name: ledger[name]
-            for name in ("read", "valid", "invalid", "rejected", "skipped", "duplicate", "in_flight")
-        }
-    ]
+    names = ("read", "valid", "invalid", "rejected", "skipped", "duplicate", "removed", "in_flight")
+    return [{name: ledger[name] for name in names}]
 
 
 def top_rows(top: Iterable[Row]) -> Iterator[Row]:
@@ -66,5 +62,6 @@ def with_times(rows: Iterable[Row], timezone: str) -> Iterator[dict[str, Any]]:
 
 def with_amounts(rows: Iterable[Row]) -> Iterator[Row]:
     """JSON has money as text, and a table or a spreadsheet should have it as a number."""
+    names = ("amount", "waived", "adjusted", "net", "cost", "price", "billed")
     for row in rows:
-        yield {**row, **{name: Decimal(row[name]) for name in ("amount", "waived", "cost") if row.get(name)}}
+        yield {**row, **{name: Decimal(row[name]) for name in names if row.get(name)}}

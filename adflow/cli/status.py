@@ -70,4 +70,6 @@ def _notices(worker: Row) -> Iterator[str]:
         behind = f"{sum(copies.values()):,} records behind"
         yield f"{worker['url']} keeps copies of partition(s) {', '.join(copies)}, {behind}."
     yield from worker.get("warnings", {}).values()
+    if problem := worker.get("notes", {}).get("ads", {}).get("problem"):
+        yield problem
     yield from worker.get("notes", {}).get("resources", {}).get("problems", [])

@@ -1,7 +1,10 @@
 """`adflow table` and `faust -A adflow table`: look into the tables of live workers or of a stopped one."""
 
 import asyncio
+import fcntl
+import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
@@ -10,25 +13,79 @@ import click
 from click.core import ParameterSource
 
 from adflow.cli.client import Client, connect, follow_pages, segment
-from adflow.cli.group import Group
 from adflow.cli.listing import Form, form_options, print_listing
+from adflow.cli.main import Group
 from adflow.cli.render import Row, warn
 from adflow.cli.rows import local_time
-from adflow.cli.stopped import StoppedWorker, has_tables, is_in_use
-from adflow.engine.queries import tables
+from adflow.engine.queries.builtin import list_tables, table_get, table_scan, table_stats
+from adflow.engine.queries.cluster import LocalQuery, P, T
 from adflow.engine.queries.parameters import MAX_LIMIT, Answer
+from adflow.engine.state.shard import Shard, View
+from adflow.engine.state.store import RocksStore
+from adflow.engine.state.table import Table
 from adflow.engine.topology import Topology, build_topology
-from adflow.errors import UnavailableError
+from adflow.errors import UnavailableError, UserError
+from adflow.runtime.state_directory import SHARD_FOLDERS, Checkpoint
+from adflow.settings import Settings
 
 # For each subcommand: the end of its route, and the query that answers it from a folder.
 _QUERIES: dict[str, tuple[str, Callable[..., Any]]] = {
-    "stats": ("/stats", tables.table_stats),
-    "get": ("/row", tables.table_get),
-    "scan": ("", tables.table_scan),
+    "stats": ("/stats", table_stats),
+    "get": ("/row", table_get),
+    "scan": ("", table_scan),
 }
 
 
-class _Folder(StoppedWorker):
+def has_tables(folder: Path) -> bool:
+    return any(folder.glob(SHARD_FOLDERS))
+
+
+def is_in_use(folder: Path) -> bool:
+    with suppress(FileNotFoundError), (folder / "lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+class StoppedWorker:
+    """A `Cluster` of only the shards in the folder."""
+
+    actor = None
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        if not has_tables(folder):
+            inner = ", ".join(sorted({str(path.parents[2]) for path in folder.glob(f"*/{SHARD_FOLDERS}")}))
+            fix = f"name one worker's folder: {inner}" if inner else "name a worker's folder with --datadir"
+            raise UserError(f"{folder} holds no tables; {fix}")
+        self.settings = settings
+        self.stores: dict[int, RocksStore] = {}
+        paths = {path.name.removeprefix("shard-"): path for path in folder.glob(SHARD_FOLDERS)}
+        for number in sorted(filter(str.isdecimal, paths), key=int):
+            try:
+                self.stores[int(number)] = RocksStore(paths[number], settings.cache_mb, read_only=True)
+            except Exception as error:  # rocksdict has no narrower class
+                raise UserError(f"cannot read {paths[number]} ({error}); ask a worker instead") from None
+
+    def saved_ms(self) -> dict[int, int | None]:
+        """By shard, the time of its last saved change. None if a kill came before any was saved."""
+        checkpoints = {shard: Checkpoint.read(store) for shard, store in self.stores.items()}
+        return {shard: saved.time_ms if saved else None for shard, saved in checkpoints.items()}
+
+    def now_ms(self) -> int:
+        return int(time.time() * 1000)
+
+    async def gather(self, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+        return [await self.ask(shard, query, *args, **kwargs) for shard in self.stores]
+
+    async def ask(self, shard: int, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return query(View(Shard(shard, self.stores[shard]), self.settings, self.now_ms()), *args, **kwargs)
+
+    async def fetch(self, table: Table, shard: int, key: str, offset: int | None) -> bytes | None:
+        """A folder holds no archived value."""
+        return None
+
     @cached_property
     def topology(self) -> Topology:
         return build_topology(self.settings)
@@ -39,7 +96,7 @@ class _Tables:
 
     def __init__(self, client: Client, folder: Path | None) -> None:
         self._client = client
-        self._stopped: _Folder | None = None
+        self._stopped: StoppedWorker | None = None
         if folder and is_in_use(folder):
             warn(f"A live worker has {folder}, and its newest rows are in memory; asking {client.url}.")
         elif folder:
@@ -65,8 +122,8 @@ class _Tables:
         return next((table["key"] for table in self.listing["tables"] if table["name"] == name), [])
 
     def _open(self, folder: Path) -> None:
-        self._stopped = _Folder(self._client.settings, folder)
-        self.listing = asyncio.run(tables.list_tables(self._stopped))
+        self._stopped = StoppedWorker(self._client.settings, folder)
+        self.listing = asyncio.run(list_tables(self._stopped))
         zone = self._client.settings.timezone
         saved = (
             f"{n} ({local_time(ms, zone) or 'nothing saved'})" for n, ms in self._stopped.saved_ms().items()

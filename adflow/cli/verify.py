@@ -1,20 +1,42 @@
-"""`adflow verify`: compare the outputs with the tables, and the tables with the click topic."""
+"""`adflow check` tries the settings, `verify` checks the results, and `resync` repairs the outputs."""
 
 import asyncio
+import logging
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 from adflow.admin import verify as admin
+from adflow.admin.check import run_checks
+from adflow.admin.findings import Check
 from adflow.cli.client import Client, connect
 from adflow.cli.listing import json_flag
 from adflow.cli.render import print_json, print_table, show, warn
 from adflow.errors import UserError
-from adflow.outputs.findings import Check
 from adflow.outputs.registry import OUTPUTS, sink_specs
 from adflow.runtime.kafka.topics import SPARE, topic_name
+from adflow.settings import load_settings
+
+
+@click.command()
+@json_flag
+def check(as_json: bool) -> None:
+    """Try every connection, right and topic, and a sample of the input.
+
+    It changes no data, and may run beside workers. It exits with 1 if anything would stop a job or an output.
+    """
+    # The findings say what aiokafka would log.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    findings = asyncio.run(run_checks(load_settings()))
+    if as_json:
+        print_json({"checks": [asdict(finding) for finding in findings]})
+    else:
+        print_table({"result": f.level, "check": f.subject, "found": f.text} for f in findings)
+    if failures := sum(finding.level == "failure" for finding in findings):
+        raise UserError(f"{failures} of {len(findings)} checks failed")
 
 
 @click.command()
@@ -79,3 +101,23 @@ def _verdict(check: Check) -> str:
 
 def _words(values: dict[str, Any] | None) -> str:
     return "nothing" if values is None else " ".join(f"{name}={value}" for name, value in values.items())
+
+
+@click.command()
+@connect
+@click.option("--yes", "-y", is_flag=True, help="Replace results that are not this app's without asking.")
+@json_flag
+def resync(client: Client, yes: bool, as_json: bool) -> None:
+    """Have the workers fill Redis and MySQL again, and check the result. Needs their settings."""
+    require_workers_outputs(client)
+    confirm = warn if yes else _ask if sys.stdin.isatty() else admin.refuse
+    # Under asyncio.run, Ctrl-C would leave the question waiting for its answer.
+    with closing(asyncio.new_event_loop()) as loop:
+        checks = loop.run_until_complete(admin.resync(client.settings, warn, confirm))
+    report(checks, as_json)
+
+
+def _ask(question: str) -> None:
+    warn(question)
+    if not click.confirm("Go on?", err=True):
+        raise UserError("nothing was changed")

@@ -8,10 +8,10 @@ import orjson
 from adflow.engine.batch import TopicRecords
 from adflow.engine.channel import Channel, Item, RepartitionRecord
 from adflow.engine.queries.cluster import LocalQuery, P, T
-from adflow.engine.round import Round
-from adflow.engine.state.memory import MemoryStore
 from adflow.engine.state.shard import Shard, View
-from adflow.engine.topology import Topology
+from adflow.engine.state.store import MemoryStore
+from adflow.engine.state.table import Table
+from adflow.engine.topology import Round, Topology
 from adflow.formats.schema import Chunk
 
 _MEMORY_ROWS = 50_000
@@ -102,6 +102,9 @@ class Driver:
 
     def view(self, shard: int) -> View:
         return View(self.shards[shard], self.settings, self._now_ms)
+
+    async def fetch(self, table: Table, shard: int, key: str, offset: int | None) -> bytes | None:
+        return self.shards[shard].fetch(table, key)
 
     async def gather(self, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
         return [await self.ask(shard, query, *args, **kwargs) for shard in self.shards]

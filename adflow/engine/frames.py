@@ -1,9 +1,16 @@
-"""Frames as they are stored and sent. A frame's columns are text, or 64-bit integers with no nulls."""
+"""Frames and JSON values as they are stored and sent, many at a time.
+
+A frame's columns are text, or 64-bit integers with no nulls.
+
+One call for many JSON values takes less time and memory than a call each. What `orjson.dumps` returns
+holds at least 4 KiB, however short it is. So do not keep many of those.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from io import BytesIO
+from typing import Any
 from zlib import crc32
 
 import orjson
@@ -15,6 +22,8 @@ _MAX_BYTES = 800_000
 # Parquet costs a millisecond and some kilobytes however few the rows are, so up to this many are JSON.
 _JSON_ROWS = 200
 
+_LINE_BREAK = orjson.Fragment(b"\n")
+
 
 def pack(frame: pl.DataFrame) -> bytes:
     if len(frame) <= _JSON_ROWS:
@@ -24,14 +33,14 @@ def pack(frame: pl.DataFrame) -> bytes:
     return file.getvalue()
 
 
-def pack_to_fit(frame: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, bytes]]:
+def pack_to_fit(frame: pl.DataFrame, most_bytes: int = _MAX_BYTES) -> Iterator[tuple[pl.DataFrame, bytes]]:
     """The frame in order, in parts that each fit into a Kafka record, with the bytes of each."""
     packed = pack(frame)
-    if len(packed) <= _MAX_BYTES or len(frame) == 1:
+    if len(packed) <= most_bytes or len(frame) == 1:
         yield frame, packed
         return
-    for part in cut(frame, len(frame) * _MAX_BYTES * 4 // (5 * len(packed)) + 1):
-        yield from pack_to_fit(part)
+    for part in cut(frame, len(frame) * most_bytes * 4 // (5 * len(packed)) + 1):
+        yield from pack_to_fit(part, most_bytes)
 
 
 def cut(frame: pl.DataFrame, most_rows: int) -> Iterator[pl.DataFrame]:
@@ -79,11 +88,16 @@ def by_value(frame: pl.DataFrame, values: np.ndarray) -> Iterator[tuple[int, pl.
     """The rows for each of these small whole numbers, in order."""
     sizes, first = np.bincount(values).tolist(), 0
     if max(sizes, default=0) < len(frame):
-        frame = frame[values.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable")]
+        frame = take_rows(frame, values.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable"))
     for value, size in enumerate(sizes):
         if size:
             yield value, frame.slice(first, size)
         first += size
+
+
+def take_rows(frame: pl.DataFrame, indexes: np.ndarray) -> pl.DataFrame:
+    """Polars takes a tenth of a millisecond to check indexes of any other type."""
+    return frame[pl.Series(indexes.astype(np.uint32))]
 
 
 def repeated(name: str, value: str | int, rows: int) -> pl.Series:
@@ -93,3 +107,18 @@ def repeated(name: str, value: str | int, rows: int) -> pl.Series:
 
 def _shards_of(ids: pl.Series, shards: int) -> np.ndarray:
     return np.fromiter(map(crc32, ids.cast(pl.Binary).to_list()), np.uint32, len(ids)) % shards
+
+
+def dump_all(values: Sequence[Any]) -> list[bytes]:
+    """Compact JSON has a line break nowhere, so one is put between each two values, to cut there."""
+    if not values:
+        return []
+    spaced: list[Any] = [_LINE_BREAK] * (2 * len(values) - 1)
+    spaced[::2] = values
+    return orjson.dumps(spaced)[1:-1].split(b",\n,")
+
+
+def load_all(texts: Iterable[bytes]) -> list[Any]:
+    """Decode texts that are known to be JSON values. A broken one could be misread with its neighbours."""
+    values: list[Any] = orjson.loads(b"[%b]" % b",".join(texts))
+    return values

@@ -1,4 +1,4 @@
-"""A source's first step: sort parsed records into days, and refuse those whose day is final.
+"""A source's first step: sort parsed records into days, and refuse those whose day is final or cleared.
 
 A replayed reject first waits in a table, because only the runtime may fetch the schema that decodes it.
 """
@@ -6,23 +6,25 @@ A replayed reject first waits in a table, because only the runtime may fetch the
 from __future__ import annotations
 
 from base64 import b64decode
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from adflow.engine.access.forgotten_rejects import has_forgotten_user
+from adflow.engine.access.forget import has_forgotten_user
 from adflow.engine.batch import Batch
 from adflow.engine.channel import replays
 from adflow.engine.days.dates import day_of, frames_by_day, group_by_day
-from adflow.engine.days.day_state import admit_input
 from adflow.engine.job import Source
-from adflow.engine.rejects import Reject, add_to_intake, count_records, reject_key
+from adflow.engine.rejects import Reject, add_to_day, add_to_intake, count_records, reject_key
 from adflow.engine.state.shard import Shard
-from adflow.engine.state.table import Spread, Table
+from adflow.engine.state.table import Spread, Table, join_key
 from adflow.formats.decoder import Decoder
 from adflow.formats.frames import frame_of
 from adflow.formats.schema import Chunk
+from adflow.lazy import pl
 
 REPLAYED = Table(
     "replayed",
@@ -43,6 +45,13 @@ QUEUED_REPLAYS = Table(
     "q",
     ("stage", "topic", "partition", "offset"),
     "The rejects that a replay has sent, until they are decoded.",
+    sharded_by=Spread.INPUT_PARTITION,
+)
+CLEARED_INPUT = Table(
+    "cleared_input",
+    "\x1c",
+    ("stage", "topic", "day"),
+    "For each partition, the [generation, offset] before which the day's records count as never sent.",
     sharded_by=Spread.INPUT_PARTITION,
 )
 
@@ -68,10 +77,12 @@ class QueuedReplay(NamedTuple):
     reason: str
     value: bytes
     timestamp_ms: int
+    generation: int = 0
+    record_ms: int | None = None
 
 
 @dataclass(kw_only=True)
-class _ReplayChunk(Chunk):
+class _ReplayChunk(TopicChunk):
     replay: QueuedReplay
 
 
@@ -87,6 +98,7 @@ def take_in(source: Source, batch: Batch, chunk: Chunk) -> dict[str, Any]:
     open_days, late = _sort_into_days(source, batch, chunk)
     rejects = [_reject(chunk, *refused) for refused in sorted(chunk.rejects + late)]
     count_records(batch, len(chunk.values), rejects, chunk.skipped)
+    _count_rejects(batch, chunk, chunk.reject_times, 1)
     return open_days
 
 
@@ -97,6 +109,7 @@ def queue_replays(batch: Batch) -> None:
         for topic, partition, offset, reason, value, *more in items:
             reject = {"topic": topic, "partition": partition, "offset": offset, **(more[0] if more else {})}
             row = [topic, partition, offset, reason, value, reject.get("timestamp_ms", _LOST_TIMESTAMP)]
+            row += [reject.get("generation", 0), reject.get("record_ms")]
             batch.rows(QUEUED_REPLAYS).put(reject_key(batch.stage, reject), row)
         _queue(batch.shard, batch.stage).is_empty = False
         batch.wake_at(batch.now_ms)
@@ -122,8 +135,8 @@ def next_replays(shard: Shard, stage: str, max_records: int, max_bytes: int) -> 
     while not (found or queue.is_empty):
         rows = shard.rows(QUEUED_REPLAYS).scan(stage, after=queue.after)
         for key, row in islice(rows, min(max_records, _REPLAYS_AT_ONCE)):
-            topic, partition, offset, reason, value, timestamp_ms = row
-            found.append(QueuedReplay(key, topic, partition, offset, reason, b64decode(value), timestamp_ms))
+            topic, partition, offset, reason, value, *more = row
+            found.append(QueuedReplay(key, topic, partition, offset, reason, b64decode(value), *more))
             if (max_bytes := max_bytes - len(value)) <= 0:
                 break
         if not found:
@@ -142,7 +155,7 @@ def take_replays(
         chunk = decoder.decode(
             each.topic, each.partition, [each.offset], [each.value], now_ms, [each.timestamp_ms]
         )
-        chunks.append(_ReplayChunk(**vars(chunk), replay=each))
+        chunks.append(_ReplayChunk(**vars(chunk), generation=each.generation, replay=each))
     return chunks
 
 
@@ -161,13 +174,15 @@ def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[s
     amounts = {"read": len(chunk.values) - 1, "skipped": chunk.skipped, "rejected": -1, "replayed": 1}
     reasons = add_to_intake(batch.shard, batch.stage, **amounts)["reasons"]
     reasons[chunk.replay.reason] = reasons.get(chunk.replay.reason, 0) - 1
+    if chunk.replay.record_ms is not None:
+        _count_rejects(batch, chunk, {0: chunk.replay.record_ms}, -1)
     return open_days
 
 
 def _sort_into_days(
     source: Source, batch: Batch, chunk: Chunk
 ) -> tuple[dict[str, Any], list[tuple[int, str, str]]]:
-    """The chunk's rows by open day, and the others as late rejects."""
+    """The chunk's rows by open day, and the others as late rejects. Removed ones are in neither."""
     if source.time_field is None:
         return {"": chunk.rows}, []
     zone, by_day = batch.settings.zone, dict[str, Any]()
@@ -177,19 +192,60 @@ def _sort_into_days(
     else:
         time_index = [field.name for field in source.schema.fields].index(source.time_field)
         by_day |= group_by_day(chunk.rows, time_index, zone)
-    open_days = {day: rows for day, rows in by_day.items() if admit_input(batch, day)}
-    if len(open_days) == len(by_day):
+    open_days = {day: rows for day, rows in by_day.items() if source.admits(batch, day)}
+    final_days = by_day.keys() - open_days.keys()
+    if final_days and isinstance(chunk, _ReplayChunk):
+        return {}, [(0, "late", "")]
+    if source.in_frames:
+        _remove_cleared(batch, chunk, frame[source.time_field], open_days)
+    if not final_days:
         return open_days, []
+    for day in final_days:
+        add_to_day(batch.shard, batch.stage, day, late=len(by_day[day]))
     times = (
         frame[source.time_field].to_list() if source.in_frames else [row[time_index] for row in chunk.rows]
     )
     days = ((int(index), day_of(time_ms, zone)) for index, time_ms in zip(chunk.accepted, times, strict=True))
-    return open_days, [(index, "late", f"{day} is final") for index, day in days if day not in open_days]
+    return open_days, [(index, "late", f"{day} is final") for index, day in days if day in final_days]
+
+
+def _remove_cleared(batch: Batch, chunk: Chunk, times: pl.Series, by_day: dict[str, pl.DataFrame]) -> None:
+    """Offsets rise within a chunk, so the records that a clear has removed are the first of their day."""
+    for day, frame in list(by_day.items()):
+        if not (cut := _cut_of(batch, chunk, day)):
+            continue
+        before_cut = times.head(bisect_left(chunk.accepted, cut))
+        if removed := len(frames_by_day(before_cut.to_frame(), times.name, batch.settings.zone).get(day, ())):
+            add_to_intake(batch.shard, batch.stage, removed=removed)
+            add_to_day(batch.shard, batch.stage, day, removed=removed)
+            by_day[day] = frame.slice(removed)
+            if removed == len(frame):
+                del by_day[day]
+
+
+def _cut_of(batch: Batch, chunk: Chunk, day: str) -> int:
+    """How many of the chunk's records were in Kafka when the day was last cleared."""
+    cuts = batch.rows(CLEARED_INPUT).get(join_key(batch.stage, chunk.source, day), {})
+    cut_generation, cut_offset = cuts.get(str(chunk.partition), (0, 0))
+    generation = chunk.generation if isinstance(chunk, TopicChunk) else 0
+    if generation == cut_generation:
+        return bisect_left(chunk.offsets, cut_offset)
+    return len(chunk.offsets) if generation < cut_generation else 0
+
+
+def _count_rejects(batch: Batch, chunk: Chunk, times: Mapping[int, int], sign: int) -> None:
+    """Count the rejects whose time could be read by their day. `times` are by index in the chunk."""
+    days = {index: day_of(time_ms, batch.settings.zone) for index, time_ms in times.items()}
+    cuts = {day: _cut_of(batch, chunk, day) for day in set(days.values())}
+    kinds = Counter((day, "cleared" if index < cuts[day] else "waiting") for index, day in days.items())
+    for (day, kind), rejects in kinds.items():
+        add_to_day(batch.shard, batch.stage, day, **{kind: sign * rejects})
 
 
 def _reject(chunk: Chunk, index: int, reason: str, detail: str) -> Reject:
     offset = chunk.offsets[index]
     reject = Reject(chunk.source, chunk.partition, offset, chunk.values[index], reason, detail)
+    reject = reject._replace(record_ms=chunk.reject_times.get(index))
     # The value holds several records if this one or the next is not the first of its value.
     if any(chunk.lines[index : index + 2]):
         reject = reject._replace(line_index=chunk.lines[index])

@@ -7,8 +7,14 @@ from typing import Any, Self
 
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
+from adflow.engine.days.day_state import admit_input
 from adflow.engine.state.table import Table
 from adflow.formats.schema import Schema
+
+
+def admit_any(batch: Batch, day: str) -> bool:
+    """For a source whose records are never late."""
+    return True
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class Source:
     # Whether its agent reads each chunk with `frame_of`. The chunks are then large, and may have no rows.
     # Such a source's records need a time of their own, and it takes no tombstones.
     in_frames: bool = False
+    # Says whether a day still takes this source's records. The others are rejected as late.
+    admits: Callable[[Batch, str], bool] = admit_input
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Stage:
     settled: Callable[[Batch, str], bool] | None = None
     # Is called once on each shard when a day has closed here. Later stages still take its messages.
     on_close: Callable[[Batch, str], None] | None = None
-    # Is shown each page of a closed day's rows of a Retention.OPEN table, before they are deleted.
+    # Is shown each page of a closed or expired day's rows, before they are deleted.
     archive: Callable[[Batch, Table, list[tuple[str, Any]]], None] | None = None
 
     def reading(self, source: Source) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from adflow.engine.batch import Batch
-from adflow.engine.bulk_json import dump_all
+from adflow.engine.frames import dump_all
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Spread, Table, join_key
 from adflow.settings import Settings
@@ -15,6 +15,13 @@ INTAKE = Table(
     "i",
     ("stage",),
     "Records read, skipped and rejected, by reason, and those that Kafka lost.",
+    sharded_by=Spread.SUMMED,
+)
+DAY_INTAKE = Table(
+    "day_intake",
+    "\x14",
+    ("stage", "day"),
+    "How many of a day's records came late, wait as rejects, are duplicates, or were removed.",
     sharded_by=Spread.SUMMED,
 )
 RECENT_REJECTS = Table(
@@ -46,6 +53,8 @@ class Reject(NamedTuple):
     generation: int | None = None
     # The Kafka timestamp, kept where a record may take its time from that.
     timestamp_ms: int | None = None
+    # The record's own time, if that could be read.
+    record_ms: int | None = None
 
 
 class RecordId(NamedTuple):
@@ -82,13 +91,20 @@ def rejects_topic(settings: Settings) -> str:
 def add_to_intake(shard: Shard, stage: str, **amounts: int) -> dict[str, Any]:
     """Add to the stage's counters, and give its row, which the caller may still change.
 
-    A row has `skipped`, `duplicate` and `truncated` only once they are above zero.
+    A row has `skipped`, `duplicate`, `removed` and `truncated` only once they are above zero.
     """
     empty = {"read": 0, "rejected": 0, "replayed": 0, "lost": 0, "reasons": {}}
     intake: dict[str, Any] = shard.rows(INTAKE).get(stage, empty)
     intake |= {name: intake.get(name, 0) + amount for name, amount in amounts.items() if amount}
     shard.rows(INTAKE).put(stage, intake)
     return intake
+
+
+def add_to_day(shard: Shard, stage: str, day: str, **amounts: int) -> None:
+    """Add to the day's counters, such as `late` and `waiting`. `cleared` are rejects that no longer wait."""
+    key = join_key(stage, day)
+    row = shard.rows(DAY_INTAKE).get(key, {})
+    shard.rows(DAY_INTAKE).put(key, row | {name: row.get(name, 0) + n for name, n in amounts.items()})
 
 
 def count_records(batch: Batch, read: int, rejects: Sequence[Reject], skipped: int = 0) -> None:
@@ -122,6 +138,7 @@ def describe(reject: Reject, limit_bytes: int = _VALUE_LIMIT_BYTES) -> dict[str,
         "index": reject.line_index,
         "generation": reject.generation,
         "timestamp_ms": reject.timestamp_ms,
+        "record_ms": reject.record_ms,
     }
     report |= {name: value for name, value in optional.items() if value is not None}
     if reject.partition is None:

@@ -6,35 +6,86 @@ they commit, and can end a recovery early: see docs/internals/architecture.md.
 
 import asyncio
 import gc
+import ipaddress
 import logging
+import os
+import socket
+import sys
 from collections.abc import AsyncIterable, Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn, cast
 
 import faust
 from faust.app.base import BootStrategy
 from faust.exceptions import ImproperlyConfigured
 from faust.types import Message
+from mode.utils.logging import level_number
 
+from adflow import logs
 from adflow.engine.batch import Batch
 from adflow.engine.job import Stage
 from adflow.errors import UserError
 from adflow.faust import patches
 from adflow.faust.tables import declare_table
 from adflow.faust.user_app import UserApp
-from adflow.faust.worker import FaustWorker
-from adflow.runtime import watchdog
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.tasks import cancel, run_in_thread
-from adflow.runtime.worker import Worker
+from adflow.runtime.worker import Worker, exit_now, limit_exit
 
 log = logging.getLogger(__name__)
 
 _STOP_TIMEOUT_S = 6
+# The partitions are given up by then, so a request that is still open can no longer be answered.
+_REQUEST_GRACE_S = 0.25
 # What a user declares or sends through these methods of the app goes to `UserApp`.
 _USER_METHODS = ("topic", "channel", "send", "task", "timer", "crontab", "service", "is_leader")
 _OWN_APP = "declare it on a faust.App of your own and run that as a second worker"
 _TABLE_METHODS = ("Table", "GlobalTable", "SetTable", "SetGlobalTable")
+
+
+class FaustWorker(patches.WorkerWithOwnLogging):
+    app: Any
+    # Faust logs each start and stop, which would show by default under adflow's logger.
+    logger = faust.Worker.logger
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.spinner = None
+        conf = self.app.conf
+        try:
+            # Faust learns of --datadir only after it has configured an app that it found through -A.
+            conf.datadir = Path(os.environ.get("F_DATADIR") or conf.datadir).absolute()
+            self.app.worker.claim_folder(conf.datadir)
+            if conf.web_enabled:
+                self.app.on_worker_start(self.app)
+                _check_port(conf.web_bind, conf.web_port)
+        except UserError as error:
+            sys.exit(f"Error: {error}")
+        # Faust gives the other workers this host's name even where it listens on only one address.
+        if conf.web_host == socket.gethostname() and not _is_any_address(conf.web_bind):
+            host = f"[{conf.web_bind}]" if ":" in conf.web_bind else conf.web_bind
+            conf.canonical_url = f"http://{host}:{conf.web_port}"
+
+    def set_up_logging(self) -> None:
+        file = self.logfile if isinstance(self.logfile, str) else None
+        logs.configure(self.app.worker.settings, level_number(self.loglevel or "warn"), file)
+
+
+def _is_any_address(bind: str) -> bool:
+    try:
+        return ipaddress.ip_address(bind).is_unspecified
+    except ValueError:
+        return False
+
+
+def _check_port(bind: str, port: int) -> None:
+    """Refuse a port that is taken. Faust would report that from its web thread, in tracebacks."""
+    try:
+        socket.create_server((bind, port), family=socket.AF_INET6 if ":" in bind else socket.AF_INET).close()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        raise UserError(f"cannot listen on {bind}:{port} ({cause}); choose another with --web-port") from None
 
 
 class _Rounds(faust.Service):
@@ -62,7 +113,7 @@ class _Rounds(faust.Service):
         if self._running:
             await asyncio.wait([self._running], timeout=_STOP_TIMEOUT_S)
             await cancel([self._running])
-        watchdog.limit_exit(int(self._app.crashed))
+        limit_exit(int(self._app.crashed))
 
     async def _run(self) -> None:
         try:
@@ -70,7 +121,7 @@ class _Rounds(faust.Service):
         except Exception as error:
             log.critical("%s", error, exc_info=not isinstance(error, UserError))
             # The worker has closed all that matters. Faust's own exit would bury the cause under tracebacks.
-            watchdog.exit_now(1)
+            exit_now(1)
 
     async def _run_batch(self, batch: Batch) -> None:
         app, done = self._app, self.loop.create_future()
@@ -143,6 +194,7 @@ class App(faust.App):
         self.worker = worker
         self.on_worker_start = on_worker_start
         self.web.blueprints = type(self.web.blueprints)([])  # Faust's own views have no token check.
+        patches.limit_web_shutdown(self.web, _REQUEST_GRACE_S)
         for table in worker.topology.tables.values():
             declare_table(self, worker, table)
         for stage in worker.topology.stages.values():

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 import faust
+from aiohttp.web import AppRunner
 from faust.transport.drivers import aiokafka as driver
 
 from adflow.runtime.kafka.clients import connection_options
@@ -21,6 +22,11 @@ def channel_of(agent: Any) -> Any:
 
 def set_store(table: faust.Table[Any, Any], store: Any) -> None:
     table._data = store
+
+
+def limit_web_shutdown(web: Any, seconds: float) -> None:
+    """Faust leaves aiohttp's default, by which one open request holds up the exit for a minute or two."""
+    web._runner = AppRunner(web.web_app, access_log=None, shutdown_timeout=seconds)
 
 
 class WorkerWithOwnLogging(faust.Worker):

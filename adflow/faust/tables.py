@@ -17,13 +17,13 @@ from faust.stores import base
 from rocksdict import DbClosedError
 
 from adflow.cli.client import Client
+from adflow.engine.access.tokens import CALLER_HEADER, WORKER_KEY_HEADER
 from adflow.engine.state.table import Spread, Table, join_key, split_key
 from adflow.errors import UnavailableError
 from adflow.faust import patches
 from adflow.faust.user_app import is_user_thread
 from adflow.runtime.kafka.topics import topic_name
 from adflow.runtime.worker import Worker
-from adflow.runtime.worker_keys import CALLER_HEADER, WORKER_KEY_HEADER
 
 _T = TypeVar("_T")
 _Key = str | tuple[str, ...]

@@ -19,7 +19,7 @@ from faust.exceptions import DecodeError
 from faust.types import Message
 
 from adflow.faust import patches
-from adflow.runtime import failures
+from adflow.runtime import tasks
 from adflow.runtime.kafka.clients import connected, new_consumer
 from adflow.settings import Settings
 
@@ -82,7 +82,7 @@ class UserApp(patches.AppWithOurLogin):
             try:
                 await (self._consume() if self.agents else asyncio.sleep(_POLL_MS / 1000))
             except Exception as error:
-                log.warning("Your own agents wait: %s", failures.explain(failures.root_cause(error)))
+                log.warning("Your own agents wait: %s", tasks.explain(tasks.root_cause(error)))
                 await asyncio.sleep(_RETRY_S)
         if self.crashed:
             log.error("Your own agents have stopped (%r); restart the worker to run them", self.crash_reason)

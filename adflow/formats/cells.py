@@ -270,7 +270,7 @@ class Cells:
 def _missing(schema: Schema, field: Field, settings: Settings) -> frozenset[str]:
     is_text = field.is_free_text or field.kind in ("text", "value")
     usual = (_DATABASE_NULLS if is_text else _ALL_NULLS) | schema.nulls
-    return schema.missing.union([""], usual if settings.nulls is None else settings.nulls)
+    return schema.missing.union([""], field.missing, usual if settings.nulls is None else settings.nulls)
 
 
 def _as_json(cell: Any) -> Any:

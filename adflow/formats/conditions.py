@@ -16,9 +16,14 @@ _EVENT_NAMES = ("event", "eventtype", "eventname")
 KIND_NAMES = [*_EVENT_NAMES, "eventaction", "type", "action", "actiontype", "kind", "op"]
 KIND_NAMES += ["e", "ev", "evt", "en", "ea", "et"]
 _NESTED_EVENTS = ("type", "name", "action")
-OTHER_EVENTS = re.compile(
-    r"impression|pageview|(?<![a-z])(imp|view|conversion|install|purchase|scroll|hover)(s|ed)?(?![a-z])"
-)
+_WHOLE_WORD = "(?<![a-z])({})(s|ed)?(?![a-z])"
+# The well-known words for each kind of event.
+_EVENT_WORDS = {
+    "click": re.compile(_WHOLE_WORD.format("click|clk")),
+    "impression": re.compile("impression|" + _WHOLE_WORD.format("imp|view")),
+    "conversion": re.compile(_WHOLE_WORD.format("conversion|install|purchase")),
+    "browsing": re.compile("pageview|page_view|" + _WHOLE_WORD.format("scroll|hover")),
+}
 # What Debezium and Maxwell call a new row, and what they call the other changes.
 CHANGES = {"op": ("c|r", {"u", "d"}), "type": ("insert|bootstrap-insert", {"update", "delete"})}
 _WORD = re.compile(r"[A-Za-z][A-Za-z_.:-]+")
@@ -64,14 +69,24 @@ def is_get_or_post(text: str) -> bool:
     return _OTHER_METHOD.match(text) is None
 
 
+def names_other_event(event: str, words: str) -> bool:
+    """Whether lowercase text has a well-known word for another kind of event than this one."""
+    # A search is often logged as the click of a button.
+    own = (event, "click") if event == "search" else (event,)
+    return any(pattern.search(words) for kind, pattern in _EVENT_WORDS.items() if kind not in own)
+
+
 @lru_cache(maxsize=256)
 def _is_other_event(event: str, name: str, text: str) -> bool:
     """Whether the field `name`, which is one of KIND_NAMES, says that a record is not such an `event`."""
     words = re.sub("(?<=[a-z])(?=[A-Z])", "_", text).lower()
     if event in words:
         return False
-    if OTHER_EVENTS.search(words):
+    if names_other_event(event, words):
         return True
+    # A conversion goes by any name that the advertiser likes, such as signup.
+    if event == "conversion" or (event == "impression" and _EVENT_WORDS[event].search(words)):
+        return False
     return name in _EVENT_NAMES and bool(_WORD.fullmatch(text)) and not _WANTED_EVENTS.search(words)
 
 

@@ -20,7 +20,7 @@ from adflow.formats.further import MAX_NOTE_CHARACTERS, PLAIN_ADDRESS, further_f
 from adflow.formats.mapping import Binding, Names
 from adflow.formats.paths import Getter, Part, step_into
 from adflow.formats.record import SKIPPED, Record, RecordParser
-from adflow.formats.records import SLICE, Layout, as_json, split_values
+from adflow.formats.records import SLICE, Layout, split_values
 from adflow.formats.schema import Chunk, Field, Row, Schema
 from adflow.formats.shapes import Columns, cut_delimited, cut_json, text_lines
 from adflow.formats.times import MAX_AHEAD_MS, NO_TIMESTAMP
@@ -76,25 +76,13 @@ class FrameLayout(Layout):
         """Whether so many records become a frame. The first never do, since the warnings learn from them."""
         return count >= MIN_RECORDS and self.watcher.has_seen_first_records
 
-    def parse_objects(
-        self,
-        source: str,
-        partition: int | None,
-        offsets: Sequence[int],
-        objects: Sequence[Record],
-        now_ms: int,
-        timestamps: Sequence[int] | None = None,
-        values: Sequence[bytes | None] | None = None,
-    ) -> Chunk:
-        count = len(objects)
+    def _parse(self, chunk: Chunk, now_ms: int, timestamps: Sequence[int] | None) -> Chunk:
+        records, count = chunk.records, len(chunk.records)
         if count < MIN_RECORDS:  # A few values may hold many lines.
-            count += sum(value.count(b"\n") for value in objects if isinstance(value, bytes))
+            count += sum(value.count(b"\n") for value in records if isinstance(value, bytes))
         if not self.takes(count):
-            return super().parse_objects(source, partition, offsets, objects, now_ms, timestamps, values)
-        chunk = Chunk(
-            source, partition, offsets, as_json(objects) if values is None else values, records=objects
-        )
-        return self.parse_chunk(chunk, now_ms, text_lines(objects) if objects is values else None)
+            return super()._parse(chunk, now_ms, timestamps)
+        return self.parse_chunk(chunk, now_ms, text_lines(records) if records is chunk.values else None)
 
     def parse_chunk(
         self, chunk: Chunk, now_ms: int, lines: pl.Series | None = None, decoded: Iterable[Columns] = ()
@@ -125,6 +113,7 @@ class FrameLayout(Layout):
             rest.records = _picked(chunk.records, left)
             self._fill(rest, now_ms, [NO_TIMESTAMP] * len(left), may_split=False)
             chunk.rejects = [(left[at], reason, detail) for at, reason, detail in rest.rejects]
+            chunk.reject_times = {left[at]: time_ms for at, time_ms in rest.reject_times.items()}
             chunk.skipped += rest.skipped
             if rest.rows:
                 indexes = pl.Series("index", _picked(left, rest.accepted), pl.UInt32)

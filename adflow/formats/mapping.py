@@ -191,6 +191,9 @@ class Mapping:
         if self.unwrap and not (is_unwrapped or passes):
             inside = (self.unwrap.locate(find),)
             conditions = _bind(self._envelope_where, find) + self._built_in.bind(by_key, inside)
+            if not inside[0].parts:
+                # With nothing at that path, the conditions below it fail too.
+                conditions += _bind(self._record_where, lambda name: None)
             return Binding(conditions, inside, is_envelope=True)
         conditions = _bind(self._record_where, find)
         if passes:

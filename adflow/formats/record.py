@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from adflow.errors import UserError
@@ -112,11 +113,20 @@ class RecordParser:
             except RejectError as error:
                 mapped = self.mapping.own_names.get(len(row))
                 where = f" at {quote(mapped, 100)}" if mapped and error.reason == "missing_field" else ""
-                raise RejectError(error.reason, f"{field.name}: {error}{where}") from None
+                reject = RejectError(error.reason, f"{field.name}: {error}{where}")
+                reject.time_ms = self._time_in(cells, now_ms)
+                raise reject from None
             row.append(value)
         standard = len(self.schema.fields)
         further = {cells[at][0].name: row[at] for at in range(standard, len(row))}
         return (*row[:standard], further) if further else tuple(row)
+
+    def _time_in(self, cells: _Found, now_ms: int) -> int | None:
+        with suppress(RejectError):
+            return next(
+                (self.cells.read(each, cell, now_ms) for each, cell in cells if each.kind == "time"), None
+            )
+        return None
 
     def _read_text(self, text: str, *, is_unwrapped: bool) -> _Found | None:
         """The cell of each field, or None if the record is skipped."""

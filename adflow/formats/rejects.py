@@ -26,6 +26,9 @@ Reason = Literal[
 class RejectError(ValueError):
     """An unusable record or value. The message says what was wrong."""
 
+    # The record's time, if only another field is at fault.
+    time_ms: int | None = None
+
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason

@@ -37,6 +37,8 @@ class Field:
     recurs: bool = False
     # People type the value, as they do a keyword, so "null" and "None" are words and not missing values.
     is_free_text: bool = False
+    # Spellings of a missing value that hold for this field, whatever ADFLOW_NULLS says.
+    missing: frozenset[str] = frozenset()
     # How one source writes the value, as its mapping or its names say. For a time: "local" if a number counts
     # the wall clock, or "utc" if no other zone is given. For an amount: "micros", "cents" or "per_thousand".
     unit: str = ""
@@ -85,6 +87,8 @@ class Chunk:
     accepted: Sequence[int] = ()
     # The index in `values`, the reason (one of a few fixed words) and the detail of each unusable record.
     rejects: list[tuple[int, str, str]] = field(default_factory=list)
+    # By that index: the time of each unusable record in which only another field is at fault.
+    reject_times: dict[int, int] = field(default_factory=dict)
     # How many records did not meet --where, or are requests other than GET and POST.
     skipped: int = 0
     # Each record's index within its Kafka value. Empty if no value was split.

@@ -10,6 +10,8 @@ from typing import Any
 
 import orjson
 
+from adflow.formats.further import PLAIN_ADDRESS
+
 _READ_BACK_THE_SAME = re.compile(r"0|-?[1-9][0-9]{0,10}|[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r\n])")
 _NUMBER_OR_DATE = re.compile(
@@ -25,13 +27,24 @@ def csv_header(columns: Sequence[str]) -> bytes:
 
 def csv_rows(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> bytes:
     """An int, a float or a Decimal is written as a number, and all else as text."""
-    return _lines([_cell(row.get(name)) for name in columns] for row in rows).encode()
+    rows = list(rows)
+    return _lines(zip(*(_cells([row.get(name) for row in rows]) for name in columns), strict=True)).encode()
 
 
 def _lines(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO(newline="")
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return text.getvalue()
+
+
+def _cells(values: list[Any]) -> Iterable[Any]:
+    """A column at a time is far quicker, since most need no work or have few distinct values."""
+    types = set(map(type, values))
+    if types <= {int, float, Decimal}:
+        return values
+    if types <= {str, bool, type(None)}:
+        return map({value: _cell(value) for value in set(values)}.__getitem__, values)
+    return map(_cell, values)
 
 
 def _cell(value: Any) -> Any:
@@ -49,6 +62,8 @@ def _cell(value: Any) -> Any:
 
 def _is_address(text: str) -> bool:
     """An IP address or a subnet, which must stay as it is for a program's filter to match it."""
+    if PLAIN_ADDRESS.fullmatch(text.removesuffix("/24")):
+        return True  # The usual case, without the cost of `ip_network`.
     try:
         ip_network(text, strict=False)
     except ValueError:

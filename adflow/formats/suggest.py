@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 from adflow.formats.cells import as_text
-from adflow.formats.conditions import CHANGES, KIND_NAMES, OTHER_EVENTS
+from adflow.formats.conditions import CHANGES, KIND_NAMES, names_other_event
 from adflow.formats.delimited import COMBINED_NAMES, Splitter, split, split_combined
 from adflow.formats.further import parse_address
 from adflow.formats.mapping import fold
@@ -37,6 +37,7 @@ _OTHER_NAMES = {
     "keyword": "q term searchterm searchquery search",
     "session_id": "session sid",
     "id": "clickid eventid messageid requestid uuid",
+    "click": "clid gclid msclkid fbclid subid",
     "ip": "clientip ipaddress userip remoteaddr remoteip cip",
     "agent": "useragent ua httpuseragent csuseragent",
     "publisher": "publisherid pubid pub siteid site affiliateid channel",
@@ -142,11 +143,15 @@ def gather(objects: Iterable[dict[str, Any]]) -> Values:
     return values
 
 
+def likely_names(field: Field) -> list[str]:
+    """The field's own names, and then those that other systems use. All are folded."""
+    return [*map(fold, (field.name, *field.aliases)), *_OTHER_NAMES.get(field.name, "").split()]
+
+
 def misplaced_column(fields: Iterable[Field], columns: Iterable[int | None], names: list[str]) -> str | None:
     """A name in an unknown header that other systems use for a required field, which is read elsewhere."""
     for field, column in zip(fields, columns, strict=True):
-        usual = [fold(field.name), *_OTHER_NAMES.get(field.name, "").split()]
-        fitting = [at for at, name in enumerate(names) if fold(name) in usual]
+        fitting = [at for at, name in enumerate(names) if fold(name) in likely_names(field)]
         if field.required and fitting and column not in fitting:
             return names[fitting[0]]
     return None
@@ -168,7 +173,7 @@ def find_kinds(schema: Schema, values: Values) -> Iterator[Kind]:
             continue
         wanted = [text for text in found if str(schema.event) in text.lower()]
         others = [text for text in found if text not in wanted]
-        if wanted or any(OTHER_EVENTS.search(text.lower()) for text in others):
+        if wanted or any(names_other_event(str(schema.event), text.lower()) for text in others):
             yield Kind(path, "|".join(wanted) or str(schema.event), next(iter(others), None))
 
 
@@ -238,7 +243,7 @@ def _may_hold(field: Field, path: str, example: str) -> bool:
 
 
 def _best_path(field: Field, paths: list[str], values: Values, parent: str) -> str | None:
-    names = [*map(fold, (field.name, *field.aliases)), *_OTHER_NAMES.get(field.name, "").split()]
+    names = likely_names(field)
 
     def rank(path: str) -> int:
         return min((names.index(name) for name in _last_names(path) if name in names), default=len(names))

@@ -1,4 +1,5 @@
-"""The demo's clicks: honest ones, and each pattern that the starting rules or the threshold catch.
+"""The demo's clicks, impressions and conversions: honest ones, each pattern that the starting rules or the
+threshold catch, and a case of each finding of `adflow suspects`.
 
 All addresses are in the ranges that are set aside for documentation.
 """
@@ -35,6 +36,10 @@ _MOST_BOT_CLICKS_PER_S = 5000
 _RESENDS = 120
 # Each pattern numbers its users from a million of its own, so that a user's first digit tells the pattern.
 _BOTS, _CAREFUL_BOTS, _BURSTS, _ROTATING, _CRAWLING, _HOSTED, _BOUGHT = range(10**6, 8 * 10**6, 10**6)
+_METRONOME, _RIVAL = 8 * 10**6, 9 * 10**6
+_HOSTED_PUBLISHER, _INJECTOR, _POP_UPS = "mirror.example", "toolbar.example", "popups.example"
+_IMPRESSIONS_PER_CLICK = 20
+_EARLIER_DAYS, _EARLIER_CLICKS = 14, 300
 
 
 class Click(NamedTuple):
@@ -84,12 +89,28 @@ class ClickTraffic:
             "crawler": self._crawler,
             "data_centre": self._data_centre,
             "bad_publisher": self._bad_publisher,
+            "injected": self._injected,
+            "pop_up": self._pop_up,
+            "metronome": self._metronome,
+            "rival": self._rival,
         }
         found = [(name, click) for name, pattern in patterns.items() for click in pattern(random, time_s)]
         records = [(name, click._replace(id=f"{time_s:x}-{at}")) for at, (name, click) in enumerate(found)]
         # A tracker that gets no answer sends one honest click again and again.
         resends = _RESENDS if (time_s - self._start_s) % 300 == 6 else 0
         return records + [("resend", records[0][1])] * resends
+
+    def earlier_days(self) -> Iterator[tuple[str, Click]]:
+        """A little of each day before the start, so that a user who returns every day stands out."""
+        for time_s in range(self._start_s - _EARLIER_DAYS * 86_400, self._start_s, 86_400):
+            random = Random(f"{self._seed}:earlier:{time_s}")
+            yield (
+                "rival",
+                _click(random, time_s + random.randrange(7200), _RIVAL, 0)._replace(id=f"{time_s:x}-rival"),
+            )
+            for at in range(_EARLIER_CLICKS):
+                click = _click(random, time_s + random.randrange(80_000), random.randint(1, USERS))
+                yield "honest", click._replace(id=f"{time_s:x}-earlier{at}")
 
     def _honest(self, random: Random, time_s: int) -> Iterator[Click]:
         for _ in range(random.randint(_CLICKS_PER_S - 5, _CLICKS_PER_S + 5)):
@@ -138,12 +159,46 @@ class ClickTraffic:
     def _data_centre(self, random: Random, time_s: int) -> Iterator[Click]:
         if random.random() < 0.3:
             ip = f"{_DATA_CENTRE}{random.randint(1, 254)}"
-            yield _click(random, time_s, _user(_HOSTED, time_s))._replace(ip=ip)
+            yield _click(random, time_s, _user(_HOSTED, time_s))._replace(ip=ip, publisher=_HOSTED_PUBLISHER)
 
     def _bad_publisher(self, random: Random, time_s: int) -> Iterator[Click]:
         """Bought clicks, which look honest one by one. Their publisher also sends the bots."""
         if random.random() < 0.5:
             yield _click(random, time_s, _user(_BOUGHT, time_s))._replace(publisher=_BAD_PUBLISHER)
+
+    def _injected(self, random: Random, time_s: int) -> Iterator[Click]:
+        """A toolbar clicks for a user who is about to buy anyway."""
+        if random.random() < 0.1:
+            yield _click(random, time_s, random.randint(1, USERS))._replace(publisher=_INJECTOR)
+
+    def _pop_up(self, random: Random, time_s: int) -> Iterator[Click]:
+        """The ad covers the page, so whoever sees it clicks it."""
+        if random.random() < 0.2:
+            yield _click(random, time_s, random.randint(1, USERS))._replace(publisher=_POP_UPS)
+
+    def _metronome(self, random: Random, time_s: int) -> Iterator[Click]:
+        """A script clicks too slowly for any rule, but by the clock."""
+        if time_s % 90 == 0:
+            yield _click(random, time_s, _METRONOME)
+
+    def _rival(self, random: Random, time_s: int) -> Iterator[Click]:
+        """A competitor clicks the same ad every day."""
+        if (time_s - self._start_s) % 86_400 == 0:
+            yield _click(random, time_s, _RIVAL, 0)
+
+
+def impressions_of(pattern: str, click: Click) -> list[str]:
+    """Bots and pop-ups need only one impression for a click."""
+    count = {"bot": 1, "careful_bot": 1, "pop_up": 1, "resend": 0}.get(pattern, _IMPRESSIONS_PER_CLICK)
+    return [f"{click.time},{click.ad},{click.publisher}"] * count
+
+
+def conversions_of(pattern: str, click: Click, random: Random) -> list[str]:
+    """Only people buy. The record is sent with its click, so it may lie a little in the future."""
+    if random.random() >= {"honest": 0.05, "pop_up": 0.04, "injected": 0.3}.get(pattern, 0):
+        return []
+    wait_ms = random.randint(1000, 6000) if pattern == "injected" else random.randint(9000, 120_000)
+    return [f"{click.time + wait_ms},{click.id}"]
 
 
 def _user(first: int, number: int) -> int:

@@ -17,7 +17,7 @@ from adflow.local.click_traffic import CLICK_FIELDS
 from adflow.local.traffic import Record, Traffic, areas_file
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_producer
 from adflow.settings import Settings
-from adflow.supervisor.process import writing_to
+from adflow.supervisor import writing_to
 
 # A first run sends this much of the past too, so that the trend has a shape from the start.
 _PAST_S = 3600
@@ -40,6 +40,8 @@ def demo_settings(settings: Settings, folder: Path) -> Settings:
         "resource_dir": resources,
         "join_wait": 30,
         "click_fields": CLICK_FIELDS,
+        "impression_topic": "ad-impressions",
+        "conversion_topic": "ad-conversions",
     }
     return settings.model_copy(update=undone | own)
 
@@ -64,6 +66,8 @@ async def _feed(settings: Settings, seed: int, stop: threading.Event) -> None:
     next_s = start_s if any(folder.iterdir()) else start_s - _PAST_S
     async with connected(settings, new_producer(settings, linger_ms=20)) as producer:
         await _send(producer, settings, traffic.profiles())
+        if next_s < start_s:
+            await _send(producer, settings, traffic.earlier_days())
         while not stop.is_set():
             # After the machine has slept, the missed hours stay empty.
             next_s = max(next_s, int(time.time()) - 2 * _PAST_S)

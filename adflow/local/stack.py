@@ -12,12 +12,10 @@ from typing import Any, TypeVar
 from pydantic import SecretStr
 
 from adflow.errors import UserError
+from adflow.local.databases import MySQL, Redis
 from adflow.local.kafka import KAFKA_VERSION, Kafka, find_java
-from adflow.local.mysql import MySQL
-from adflow.local.redis import Redis
 from adflow.settings import Settings
-from adflow.supervisor.process import HOST, Server, require_free, writing_to
-from adflow.supervisor.workers import Workers
+from adflow.supervisor import HOST, Server, Workers, require_free, writing_to
 
 _Output = TypeVar("_Output", Redis, MySQL)
 

@@ -1,13 +1,22 @@
 """Made-up traffic for all four jobs. It follows from the seed and the start time alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, tzinfo
 from random import Random
 from typing import Any
 
 import orjson
 
-from adflow.local.click_traffic import AREAS, PLACES, USERS, ClickTraffic, popular
+from adflow.local.click_traffic import (
+    AREAS,
+    PLACES,
+    USERS,
+    Click,
+    ClickTraffic,
+    conversions_of,
+    impressions_of,
+    popular,
+)
 
 _KEYWORDS = ["火锅", "蛋糕", "北京烤鸭", "温泉", "日本料理", "咖啡", "coffee", "烧烤", "电影票", "健身房"]
 _CATEGORIES, _CELLS, _SHOPPERS = 20, 200, 500
@@ -18,6 +27,17 @@ Record = tuple[str, bytes]
 
 def _json(topic: str, **fields: Any) -> Record:
     return topic, orjson.dumps(fields)
+
+
+def _with_events(clicks: Iterable[tuple[str, Click]], random: Random) -> Iterator[Record]:
+    """Impressions are many, so one value has up to a thousand, a line each."""
+    impressions: list[str] = []
+    for pattern, click in clicks:
+        yield "click_topic", click.line()
+        yield from (("conversion_topic", line.encode()) for line in conversions_of(pattern, click, random))
+        impressions += impressions_of(pattern, click)
+    for at in range(0, len(impressions), 1000):
+        yield "impression_topic", "\n".join(impressions[at : at + 1000]).encode()
 
 
 def areas_file() -> str:
@@ -45,6 +65,9 @@ class Traffic:
                 sex=random.choice(["female", "male"]),
             )
 
+    def earlier_days(self) -> Iterator[Record]:
+        return _with_events(self._clicks.earlier_days(), Random(self._seed))
+
     def day_of(self, time_s: int) -> date:
         return datetime.fromtimestamp(time_s, self._zone).date()
 
@@ -58,7 +81,7 @@ class Traffic:
         age_s = time_s - self._start_s
         random = Random(f"{self._seed}:{age_s}")
         time_ms = time_s * 1000
-        yield from (("click_topic", click.line()) for _, click in self._clicks.second(time_s))
+        yield from _with_events(self._clicks.second(time_s), random)
         if age_s % 45 == 20 and age_s > 0:
             yield "click_topic", b"a line that is no click"
         keyword, city = _KEYWORDS[popular(random, len(_KEYWORDS))], random.choice(PLACES)[1]

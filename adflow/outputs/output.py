@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
-from adflow.admin.checks.finding import Finding
+from adflow.admin.findings import Finding
 from adflow.admin.replica import ChangelogReplica, Days
 from adflow.outputs.sink import OffsetStore, SinkSpec
 from adflow.registry import declared

@@ -2,13 +2,13 @@
 
 from functools import partial
 
+from adflow.outputs.compare import take_over
 from adflow.outputs.mysql.output import MySQLOutput
 from adflow.outputs.output import Output
 from adflow.outputs.redis.output import RedisOutput
 from adflow.outputs.runner import SinkService
 from adflow.outputs.sink import SinkSpec
-from adflow.outputs.takeover import take_over
-from adflow.runtime.task_context import Service
+from adflow.runtime.context import Service
 from adflow.settings import Settings
 
 OUTPUTS: tuple[type[Output], ...] = (

@@ -2,23 +2,41 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
+import orjson
 from aiokafka import TopicPartition, errors
 
-from adflow.errors import UnavailableError, UserError
-from adflow.outputs.buffer import MAX_ROWS, CommitListener, WriteBuffer
-from adflow.outputs.ownership import AHEAD, AHEAD_FOR_GOOD, Ownership, refusal
-from adflow.outputs.sink import OffsetsMovedError, Sink, SinkOffset, SinkOffsets, SinkSpec, Updates, new_stamp
-from adflow.outputs.status import SinkStatus
-from adflow.runtime import failures
-from adflow.runtime.follow import read_on
-from adflow.runtime.kafka.reader import reading
+from adflow.engine.state.shard import Changes
+from adflow.engine.state.table import Table
+from adflow.errors import UserError
+from adflow.outputs.sink import (
+    AHEAD,
+    AHEAD_FOR_GOOD,
+    OffsetsMovedError,
+    Ownership,
+    Sink,
+    SinkOffset,
+    SinkOffsets,
+    SinkSpec,
+    SinkStatus,
+    Updates,
+    new_stamp,
+    refusal,
+)
+from adflow.runtime.context import TaskContext
+from adflow.runtime.kafka.reader import read_on, reading
 from adflow.runtime.kafka.topics import topic_name
-from adflow.runtime.task_context import TaskContext
+from adflow.runtime.tasks import explain
 from adflow.settings import Settings
+
+# A full buffer takes about 120 MB of memory.
+MAX_ROWS = 700_000
+# A write of this many rows holds the event loop, and a transaction, for some tens of milliseconds.
+_STEP_ROWS = 8000
 
 _TICK_S = 1
 _BACKLOG_POLL_S = 0.2
@@ -29,6 +47,86 @@ _REBALANCE_WAIT_S = 30
 _FLUSH_ROWS = MAX_ROWS // 2
 
 Offsets = dict[int, int]
+
+
+class WriteBuffer:
+    """The newest value of each row, still encoded. A row that changes a thousand times costs one write."""
+
+    def __init__(self, spec: SinkSpec) -> None:
+        self._spec = spec
+        self._rows: dict[Table, dict[bytes, bytes | None]] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self._rows.values()))
+
+    def add(self, table: Table, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
+        if table not in self._spec.tables:
+            return
+        rows = zip(keys, values, strict=True)
+        if table in self._spec.tombstones or None not in values:
+            self._rows.setdefault(table, {}).update(rows)
+        else:
+            self._rows.setdefault(table, {}).update((key, value) for key, value in rows if value is not None)
+
+    def steps(self) -> Iterator[Updates]:
+        """The rows, decoded, in parts that are each small enough for one write."""
+        step: Updates = {}
+        room = _STEP_ROWS
+        for table, rows in self._rows.items():
+            weight = self._spec.tables[table]
+            # The keys are sorted, so that one write touches few pages of the server's index.
+            keys, start = sorted(rows), 0
+            while part := keys[start : start + max(1, room // weight)]:
+                step[table] = {key[1:].decode(): (value := rows[key]) and orjson.loads(value) for key in part}
+                start += len(part)
+                room -= len(part) * weight
+                if room < weight:
+                    yield step
+                    step, room = {}, _STEP_ROWS
+        if step:
+            yield step
+
+
+class CommitListener:
+    """Buffers the worker's commits while its block runs, which costs far less than reading them from Kafka.
+
+    If the output is too slow, the buffer is dropped and `overflowed` is set. The sink then reads the log.
+    """
+
+    def __init__(self, spec: SinkSpec, context: TaskContext) -> None:
+        self.buffer = WriteBuffer(spec)
+        self.overflowed = False
+        self._spec = spec
+        self._context = context
+        self._has_rows = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        self._context.commit_listeners.append(self._on_commit)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._context.commit_listeners.remove(self._on_commit)
+
+    async def wait_for_rows(self, timeout_s: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await self._has_rows.wait()
+
+    def take(self) -> WriteBuffer:
+        taken, self.buffer = self.buffer, WriteBuffer(self._spec)
+        self._has_rows.clear()
+        return taken
+
+    def _on_commit(self, shard: int, changes: list[Changes]) -> None:
+        if self.overflowed:
+            return
+        for change in changes:
+            self.buffer.add(*change)
+        if len(self.buffer) > MAX_ROWS:
+            self.overflowed = True
+            self.take()
+        elif self.buffer:
+            self._has_rows.set()
 
 
 def _committed(spec: SinkSpec, context: TaskContext) -> Offsets:
@@ -60,7 +158,8 @@ class SinkService:
                 failed = 0 if status.current_at > began + _TICK_S else failed + 1
                 if not isinstance(error, OffsetsMovedError):
                     # A connection that worked may only have gone stale, so its failure is not logged.
-                    status.failing(error, quietly=not failed)
+                    is_kafkas = isinstance(error, errors.KafkaError)
+                    status.failing(UserError(explain(error)) if is_kafkas else error, quietly=not failed)
             await asyncio.sleep(_RETRY_S[min(failed, len(_RETRY_S) - 1)])
 
     async def _admit(self, context: TaskContext, sink: Sink, restored: Offsets | None) -> SinkOffsets:
@@ -94,11 +193,8 @@ class SinkService:
 
     async def _log_ends_before(self, context: TaskContext, offsets: Offsets) -> bool:
         topic = topic_name(context.settings, self._spec.log)
-        try:
-            async with reading(context.settings, isolation_level="read_uncommitted") as reader:
-                ends = await reader.offsets([TopicPartition(topic, shard) for shard in offsets], "end")
-        except errors.KafkaError as error:
-            raise UnavailableError(failures.explain(error)) from None
+        async with reading(context.settings, isolation_level="read_uncommitted") as reader:
+            ends = await reader.offsets([TopicPartition(topic, shard) for shard in offsets], "end")
         return any(end < offsets[partition.partition] for partition, end in ends.items())
 
 
@@ -127,10 +223,7 @@ class SinkRunner:
     async def run(self) -> None:
         while True:
             with CommitListener(self._spec, self._context) as listener:
-                try:
-                    await self._catch_up(self._committed)
-                except errors.KafkaError as error:
-                    raise UnavailableError(failures.explain(error)) from None
+                await self._catch_up(self._committed)
                 await self._follow(listener)
 
     async def _catch_up(self, ends: Offsets) -> None:

@@ -6,16 +6,15 @@ again, with the user's blanked, and are then deleted. A failure in between leave
 
 import asyncio
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import orjson
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import RecordsToDelete
 
-from adflow.engine.access.forgotten_rejects import (
+from adflow.engine.access.forget import (
     REJECTS_TO_ERASE,
     TOPIC_ERASED,
     blanked,
@@ -28,12 +27,11 @@ from adflow.engine.rejects import rejects_topic
 from adflow.engine.topology import Topology
 from adflow.errors import UserError
 from adflow.formats.decoder import decoder_for
-from adflow.runtime import failures
-from adflow.runtime.follow import read_range
-from adflow.runtime.kafka.clients import connected, new_admin, new_producer
-from adflow.runtime.kafka.reader import reading
+from adflow.runtime import tasks
+from adflow.runtime.context import TaskContext
+from adflow.runtime.kafka.clients import connected, new_admin, new_producer, send_again
+from adflow.runtime.kafka.reader import read_range, reading
 from adflow.runtime.kafka.topics import ensure_topic
-from adflow.runtime.task_context import TaskContext
 from adflow.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -57,7 +55,7 @@ async def erase_rejects(context: TaskContext) -> None:
                 await _rewrite(context.settings, RejectMatcher(context.topology, due))
                 await context.send(TOPIC_ERASED, 0, list(due.items()))
             except (UserError, errors.KafkaError, TimeoutError) as error:
-                log.warning("The rejects topic still holds forgotten users: %s", failures.explain(error))
+                log.warning("The rejects topic still holds forgotten users: %s", tasks.explain(error))
                 await asyncio.sleep(_RETRY_S)
 
 
@@ -113,18 +111,6 @@ async def _rewrite(settings: Settings, matcher: RejectMatcher) -> None:
             await admin.delete_records({partition: RecordsToDelete(starts[partition])})
             start, end = {partition: starts[partition]}, {partition: cut}
             async for _, records in read_range(reader, start, end, _RECORDS_AT_ONCE):
-                await _write_again(producer, partition, records, matcher)
+                again = [(await matcher.blank(r.value) or r.value, r.key, r.timestamp) for r in records]
+                await send_again(producer, partition, [record for record in again if record[0]])
             await admin.delete_records({partition: RecordsToDelete(cut)})
-
-
-async def _write_again(
-    producer: Any, partition: TopicPartition, records: Sequence[Any], matcher: RejectMatcher
-) -> None:
-    sends = []
-    for record in records:
-        if line := await matcher.blank(record.value) or record.value:
-            # With its first timestamp, a reject's retention does not start again.
-            sends.append(
-                await producer.send(partition.topic, line, record.key, partition.partition, record.timestamp)
-            )
-    await asyncio.gather(*sends)

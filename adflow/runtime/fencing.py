@@ -82,10 +82,10 @@ class Writer:
         self._unconfirmed = written
         await self.client.commit_transaction()
 
-    async def keep_alive(self, partition: TopicPartition) -> None:
+    async def keep_alive(self, *partitions: TopicPartition) -> None:
         """Commit an empty transaction, because Kafka forgets an id that has had none for some days."""
         await self.confirm()
-        await self._transactions.send_markers(self._producer, [partition], commit=True)
+        await self._transactions.send_markers(self._producer, partitions, commit=True)
 
     async def confirm(self) -> None:
         """Wait for the last commit's markers. Raises UnavailableError if Kafka dropped one.

@@ -22,10 +22,9 @@ from aiokafka.admin import RecordsToDelete
 
 from adflow.engine.state.migrations import FORMAT
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.follow import read_range
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
-from adflow.runtime.kafka.reader import reading
-from adflow.runtime.kafka.topics import STATE_KINDS, describe, topic_name
+from adflow.runtime.kafka.reader import read_range, reading
+from adflow.runtime.kafka.topics import STATE_KINDS, partitions_of, topic_name
 from adflow.settings import Settings
 
 # The format of table rows, log records and shuffle records alike.
@@ -58,12 +57,17 @@ async def last_record(settings: Settings) -> Manifest | None:
 
 async def find_manifest(admin: Any, settings: Settings) -> Manifest | None:
     """As `read_manifest`, but the topic may be missing. `settings` then names the topics of that state."""
-    topic = topic_name(settings, "settings")
-    stored = (
-        await read_manifest(settings) if isinstance((await describe(admin, [topic]))[topic], int) else None
-    )
+    has_topic = await partitions_of(admin, topic_name(settings, "settings"), may_be_hidden=True)
+    stored = await read_manifest(settings) if has_topic else None
     settings.use_spare_topics(bool(stored and stored.get("spare")))
     return stored
+
+
+def no_such_app(settings: Settings) -> UserError:
+    return UserError(
+        f"Kafka at {settings.kafka} holds no app named {settings.app_id}; "
+        "give this command the workers' settings, such as ADFLOW_KAFKA and ADFLOW_APP_ID"
+    )
 
 
 def require_whole(settings: Settings, stored: Manifest | None) -> None:

@@ -1,35 +1,45 @@
 """A worker as HTTP and Faust see it, and the loop that restarts its group session after a failure."""
 
 import asyncio
+import faulthandler
 import logging
 import math
+import os
+import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from aiokafka import errors
 from rocksdict import DbClosedError
 
+from adflow.engine.access.tokens import WorkerKeys
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel, Item
 from adflow.engine.state.shard import View
+from adflow.engine.state.table import Table
 from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError, UnknownMessageError, UserError
 from adflow.logs import Redactor
-from adflow.runtime import failures, watchdog
-from adflow.runtime.assignment import ActiveAssignment, WorkerContext
-from adflow.runtime.assignor import Assignor
-from adflow.runtime.availability import Availability
-from adflow.runtime.copies import Copies
-from adflow.runtime.session import GroupSession
+from adflow.runtime.context import Service, WorkerStatus
+from adflow.runtime.membership import Assignor
+from adflow.runtime.poll_loop import Availability
+from adflow.runtime.restore import Copies
+from adflow.runtime.session import ActiveAssignment, GroupSession, WorkerContext
 from adflow.runtime.state_directory import StateDirectory
-from adflow.runtime.status import WorkerStatus
-from adflow.runtime.task_context import Service
-from adflow.runtime.worker_keys import WorkerKeys
+from adflow.runtime.tasks import explain, is_bug, is_corruption, is_passing, refused_topics, root_cause
 
 log = logging.getLogger(__name__)
+
+_BEAT_S = 5.0
+# The main loop may be blocked for this long, or the process stopped by a signal.
+_BLOCKED_S = 120.0
+# Every wait for Kafka ends well within this time, and is then begun again.
+_IDLE_S = 300.0
+# Faust's own shutdown takes about 2 s.
+_EXIT_S = 4.0
 
 _MAX_BACKOFF_S = 5
 # The worker exits after this many failures that are not transient, each within _CALM_S of the last.
@@ -40,6 +50,45 @@ _KAFKA_SILENT_S = 8
 _OTHER_VERSION = (
     "the group has workers of another version of adflow; this one takes over when the last of them stops"
 )
+
+
+def watch(signs_of_life: Callable[[], object], on_beat: Callable[[], None]) -> None:
+    """From now on, exit with 1 if the running loop is blocked, or if `signs_of_life` stays the same."""
+    loop = asyncio.get_running_loop()
+
+    def beat(last_signs: object, idle_s: float) -> None:
+        # This timer runs in a thread of C, so it fires even while a library holds the GIL. It prints
+        # "Timeout" and each thread's stack to standard error.
+        faulthandler.dump_traceback_later(_BLOCKED_S, exit=True, file=2)
+        on_beat()
+        signs = signs_of_life()
+        # Counting beats leaves out any time for which the process was stopped.
+        idle_s = idle_s + _BEAT_S if signs == last_signs else 0
+        if idle_s >= _IDLE_S:
+            waits = sorted({str(task.get_stack()[-1:]) for task in asyncio.all_tasks()})
+            log.critical("Exiting, as the worker has done nothing for %.0f s. It waits at %s", idle_s, waits)
+            exit_now(1)
+        loop.call_later(_BEAT_S, beat, signs, idle_s)
+
+    beat(None, 0)
+
+
+def limit_exit(code: int) -> None:
+    """End the process soon, even if a library's shutdown waits. Call it once all that matters is closed."""
+
+    def end() -> None:
+        log.warning("Exiting, though some thread has not finished")
+        exit_now(code)
+
+    timer = threading.Timer(_EXIT_S, end)
+    timer.daemon = True
+    timer.start()
+
+
+def exit_now(code: int) -> NoReturn:
+    """Flush the log and end the process, with no other clean-up."""
+    logging.shutdown()
+    os._exit(code)
 
 
 class Worker:
@@ -78,7 +127,7 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         copies = Copies(self.settings, self._directory, self._status)
         self._assignor = Assignor(self.topology, url, self.keys, copies)
-        watchdog.watch(self._signs_of_life, self._note_loop_alive)
+        watch(self._signs_of_life, self._note_loop_alive)
         status = self._status
         availability = Availability(self.topology, status)
         context = WorkerContext(
@@ -91,12 +140,12 @@ class Worker:
                 await self._session.run(stop)
                 return
             except Exception as raised:
-                error = failures.root_cause(raised)
+                error = root_cause(raised)
             finally:
                 self._session, status.busy = None, None
                 self._close_stores(self._directory)
-            cause = failures.explain(error)
-            if failures.is_bug(error):
+            cause = explain(error)
+            if is_bug(error):
                 cause = self._redact(cause)
             if time.monotonic() - failed_at > _CALM_S:
                 lasting = 0
@@ -104,10 +153,10 @@ class Worker:
                 backoff_s = 0
             if isinstance(error, errors.InconsistentGroupProtocolError):
                 cause = _OTHER_VERSION
-            elif refused := [topic for topic in failures.refused_topics(error) if availability.covers(topic)]:
+            elif refused := [topic for topic in refused_topics(error) if availability.covers(topic)]:
                 for topic in refused:
                     availability.refuse(topic)
-            elif not failures.is_passing(error):
+            elif not is_passing(error):
                 failed_at, lasting = time.monotonic(), lasting + 1
                 # A worker that has run had the right settings, so it tries again even after a refusal.
                 if isinstance(error, UnknownMessageError if status.rounds else UserError):
@@ -116,8 +165,8 @@ class Worker:
                     log.debug("The last failure", exc_info=error)
                     raise UserError(f"giving up after {lasting} failures in a row: {cause}") from error
             if cause != status.failure:
-                log.warning("Restarting: %s", cause, exc_info=error if failures.is_bug(error) else None)
-            if failures.is_corruption(error):
+                log.warning("Restarting: %s", cause, exc_info=error if is_bug(error) else None)
+            if is_corruption(error):
                 log.warning("Rebuilding the tables in %s from Kafka", self._directory.path)
                 for shard in range(self.settings.partitions):
                     self._directory.wipe(shard)
@@ -169,7 +218,17 @@ class Worker:
                 asyncio.run_coroutine_threadsafe(session.send(channel.record(shard, items, day)), loop)
             )
         except (errors.KafkaError, TimeoutError) as error:
-            raise UnavailableError(failures.explain(error)) from None
+            raise UnavailableError(explain(error)) from None
+
+    async def fetch(self, table: Table, shard: int, key: str, offset: int | None) -> bytes | None:
+        """As `Cluster.fetch`. Any worker can read any shard's archive."""
+        session, loop = self._session, self._loop
+        if session is None or session.active is None or loop is None:
+            raise UnavailableError(self._why_not_running())
+        if offset is None:
+            return None
+        fetching = session.fetch(shard, (table.code + key).encode(), offset)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(fetching, loop))
 
     def status(self) -> dict[str, Any]:
         fields = {

@@ -1,13 +1,19 @@
 """Every route of the API: those that the jobs declare, and those that all jobs share."""
 
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
-from adflow.engine.queries import tables
-from adflow.engine.queries.rejects import rejects
+from pydantic import Field
+
+from adflow.engine.queries import builtin
+from adflow.engine.queries.builtin import rejects
+from adflow.engine.queries.parameters import Answer, about
 from adflow.registry import declared
 from adflow.web import audit_routes, close_days, token_routes
-from adflow.web.limits import LOOKUPS
+from adflow.web.change_tokens import current_token
+from adflow.web.cluster import WorkerCluster
+from adflow.web.departures import DEPARTURES
+from adflow.web.limits import LOOKUPS, ConcurrencyLimit
 from adflow.web.route import Route, Shape
 from adflow.web.status import Status, cluster_status
 
@@ -95,6 +101,39 @@ class TableStats(Shape):
     stats: list[TableSize]
 
 
+class Absence(Shape):
+    url: str
+    since_ms: int
+    back_ms: int | None
+    in_group: bool
+    """Whether partitions or copies are still assigned to it."""
+
+
+class App(Shape):
+    jobs: list[str]
+    absences: list[Absence]
+    """Each other worker's last time of not answering, within 24 hours."""
+
+
+class ChangeTokens(Shape):
+    tokens: list[str]
+
+
+async def describe_app(cluster: WorkerCluster) -> Answer:
+    return {"jobs": cluster.settings.jobs, "absences": DEPARTURES.absences(cluster.worker.others())}
+
+
+async def current_tokens(
+    cluster: WorkerCluster,
+    *,
+    tokens: Annotated[list[str], Field(max_length=1000), about("The Change-Token headers of some answers.")],
+) -> Answer:
+    return {"tokens": [await current_token(cluster.worker, cluster.peers, token) for token in tokens]}
+
+
+# These wait for no other worker, so they must not queue behind requests that do.
+_HEARTBEATS = ConcurrencyLimit("requests", running=8, waiting=256, scans=False)
+
 ROUTES = [
     *chain.from_iterable(declared("routes", "ROUTES").values()),
     Route(
@@ -113,12 +152,31 @@ ROUTES = [
         Status,
         under="status",
         limit=LOOKUPS,
+        is_live=True,
+    ),
+    Route(
+        "GET",
+        "/api/app",
+        "The jobs that run, and the workers that have not answered",
+        describe_app,
+        App,
+        under="app",
+        limit=_HEARTBEATS,
+    ),
+    Route(
+        "POST",
+        "/api/change-tokens",
+        "What some answers' change tokens are now",
+        current_tokens,
+        ChangeTokens,
+        limit=LOOKUPS,
+        role="read",
     ),
     close_days.ROUTE,
     *audit_routes.ROUTES,
     *token_routes.ROUTES,
-    Route("GET", "/api/tables", "The stored tables", tables.list_tables, Tables, limit=LOOKUPS),
-    Route("GET", "/api/tables/{name}", "A table's rows in key order", tables.table_scan, TableRows),
-    Route("GET", "/api/tables/{name}/row", "One row of a table", tables.table_get, TableRows, limit=LOOKUPS),
-    Route("GET", "/api/tables/{name}/stats", "A table's exact size", tables.table_stats, TableStats),
+    Route("GET", "/api/tables", "The stored tables", builtin.list_tables, Tables, limit=LOOKUPS),
+    Route("GET", "/api/tables/{name}", "A table's rows in key order", builtin.table_scan, TableRows),
+    Route("GET", "/api/tables/{name}/row", "One row of a table", builtin.table_get, TableRows, limit=LOOKUPS),
+    Route("GET", "/api/tables/{name}/stats", "A table's exact size", builtin.table_stats, TableStats),
 ]

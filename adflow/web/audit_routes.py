@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from decimal import Decimal
 from time import monotonic
 from typing import Annotated, Any
 from uuid import uuid4
 
 from adflow.engine.access.audit import Action
 from adflow.engine.access.audit_query import audit
-from adflow.engine.access.forget import REQUESTS, Request, forget_progress_part, remains_part
-from adflow.engine.access.forgotten_rejects import rejects_forgotten_part
-from adflow.engine.queries.calendar import day_deadlines
+from adflow.engine.access.forget import (
+    REQUESTS,
+    Request,
+    forget_progress_part,
+    rejects_forgotten_part,
+    remains_part,
+)
+from adflow.engine.queries.builtin import day_deadlines
 from adflow.engine.queries.parameters import Answer, Id, about
 from adflow.engine.state.table import shard_of
 from adflow.settings import Settings
@@ -29,11 +35,15 @@ class AuditEntry(Shape):
     reason: str | None
     action: Action
     target: str
-    """The user, the day, the version of the rules or the token's name."""
+    """The user, the day, the version, the adjustment's number or the token's name."""
     detail: str
     taken_back: int | None
     """The clicks that it made invalid. Null if it moves no clicks, or the release did not count them."""
     restored: int | None
+    clicks: int | None
+    """The clicks whose verdict, price or net it changed."""
+    amount: Decimal | None
+    """The change in money that it made."""
     settled: bool
     """False while its work goes on."""
 
@@ -53,6 +63,8 @@ class Forgotten(Shape):
     done: bool
     """False while the deleting goes on by itself."""
     deleted: dict[str, int]
+    blanked: int
+    """The clicks of final days that lost the user's fields."""
     remains: list[Remaining]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from adflow.engine.channel import CLOSE_THROUGH
 from adflow.engine.days.dates import day_of
-from adflow.engine.queries.calendar import closed_through
+from adflow.engine.queries.builtin import closed_through
 from adflow.engine.queries.parameters import Answer, AnyOf, Day, about
 from adflow.errors import UnavailableError, UserError
 from adflow.web.changes import Reason, origin

@@ -10,7 +10,9 @@ from typing import Any
 import orjson
 
 from adflow.engine.queries.cluster import LocalQuery, P, T
+from adflow.engine.state.table import Table
 from adflow.runtime.worker import Worker
+from adflow.web.change_tokens import Reads
 from adflow.web.local_queries import QueryCall, run_locally
 from adflow.web.peers import LOCAL_QUERY_PATH, Peers
 from adflow.web.roles import ANYONE, Caller
@@ -30,6 +32,7 @@ class WorkerCluster:
         self.settings = worker.settings
         self.topology = worker.topology
         self.actor = caller.name
+        self.reads = Reads()
         self._scans = scans
         # For each call to a worker: it had read all that was in Kafka at this time, or 0 if it never had.
         self._caught_up_ms: set[int] = set()
@@ -51,6 +54,9 @@ class WorkerCluster:
     async def ask(self, shard: int, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         result: T = (await self._run([shard], query.__name__, args, kwargs))[0]
         return result
+
+    async def fetch(self, table: Table, shard: int, key: str, offset: int | None) -> bytes | None:
+        return await self.worker.fetch(table, shard, key, offset)
 
     async def _run(
         self, shards: Sequence[int], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -82,6 +88,7 @@ class WorkerCluster:
         else:
             reply = await self.peers.post(url, LOCAL_QUERY_PATH, call, _LOOKUP_TIMEOUT_S)
         self.note_freshness(reply["caught_up_ms"])
+        self.reads.add(call["shards"], reply["reads"])
         return zip(call["shards"], reply["results"], strict=True)
 
 

@@ -1,6 +1,6 @@
-"""The workers that held partitions and hold none now, so that a failure leaves a trace once it is mended.
+"""The workers that have left or have not answered, so that a failure leaves a trace once it is mended.
 
-Each worker keeps its own list in memory, of those that left while it ran.
+Each worker keeps its own lists in memory, of what it saw while it ran.
 """
 
 import asyncio
@@ -14,14 +14,18 @@ from aiohttp import web
 from adflow.engine.days.dates import DAY_MS
 from adflow.errors import UnavailableError
 from adflow.runtime.worker import Worker
+from adflow.web.peers import STATUS_PATH, Peers
 
-_LOOK_EVERY_S = 1
+_LOOK_EVERY_S = 0.5
+_SILENT_S = 2
 
 
 class Departures:
     def __init__(self) -> None:
         self._present: set[str] = set()
         self._left_ms: dict[str, int] = {}
+        self._answering: set[str] = set()
+        self._absences: dict[str, dict[str, Any]] = {}
 
     def see(self, urls: Collection[str], now_ms: int) -> None:
         """Take in who holds partitions now."""
@@ -33,18 +37,45 @@ class Departures:
         """Those who left in the last 24 hours, the newest first."""
         return [{"url": url, "left_ms": ms} for url, ms in self._left_ms.items()]
 
-    async def watch(self, worker: Worker, web_app: web.Application) -> AsyncIterator[None]:
+    def absences(self, members: Collection[str]) -> list[dict[str, Any]]:
+        """Each worker's last time of not answering, if that began in the last 24 hours."""
+        return [
+            {"url": url, **absence, "in_group": url in members}
+            for url, absence in self._absences.items()
+            if _now_ms() - absence["since_ms"] < DAY_MS
+        ]
+
+    async def _ping(self, peers: Peers, url: str) -> None:
+        asked_ms = _now_ms()
+        try:
+            await peers.post(url, STATUS_PATH, {}, _SILENT_S)
+        except UnavailableError:
+            # A worker that is only joining may refuse too, so it must have answered before.
+            if url in self._answering:
+                self._answering.remove(url)
+                self._absences[url] = {"since_ms": asked_ms, "back_ms": None}
+            return
+        if url in self._absences and url not in self._answering:
+            self._absences[url]["back_ms"] = _now_ms()
+        self._answering.add(url)
+
+    async def watch(self, worker: Worker, peers: Peers, web_app: web.Application) -> AsyncIterator[None]:
         """For aiohttp's `cleanup_ctx`."""
 
         async def look() -> None:
             while True:
                 with suppress(UnavailableError):
-                    self.see(other_workers(worker), time.time_ns() // 1_000_000)
+                    self.see(other_workers(worker), _now_ms())
+                await asyncio.gather(*(self._ping(peers, url) for url in worker.others()))
                 await asyncio.sleep(_LOOK_EVERY_S)
 
         task = asyncio.create_task(look())
         yield
         task.cancel()
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def other_workers(worker: Worker) -> list[str]:

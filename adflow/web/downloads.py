@@ -1,42 +1,74 @@
-"""Any list in a GET route's answer as CSV: `?csv=counts` gives the rows under `counts` from every page.
+"""Any list in a GET route's answer as a file: `?csv=counts` or `?parquet=counts` gives all its rows.
 
 A route declares nothing for it. Its shape tells which lists there are, and each page is served as its JSON
 would be, with the same checks and limits. A download is whole, or else it is refused or visibly broken.
 """
 
+from __future__ import annotations
+
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from datetime import datetime
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, get_args, get_origin
+from importlib import import_module
+from io import BytesIO
+from typing import Any, cast, get_args, get_origin
 from zoneinfo import ZoneInfo
 
 import orjson
 from aiohttp import web
 
-from adflow.engine.queries.paging import require_same_days
+from adflow.engine.days.dates import name_days
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.paging import INCOMPLETE, LEFT_OUT_HEADER, require_same_days
 from adflow.engine.queries.parameters import Answer
 from adflow.errors import UnavailableError, UserError
 from adflow.formats.rejects import quote
 from adflow.formats.spreadsheet import csv_header, csv_rows
+from adflow.lazy import pl
 from adflow.runtime.worker import Worker
+from adflow.web.cluster import WorkerCluster
+from adflow.web.limits import ConcurrencyLimit
 from adflow.web.peers import Peers
+from adflow.web.responses import unless_abandoned
 from adflow.web.route import Route, Shape, serve
 
 _log = logging.getLogger(__name__)
 
 Fetch = Callable[..., Awaitable[Answer]]
 
+# Jobs add to these two. By a column of ids: a function that gives their names on some days, or on any.
+NAMERS: dict[str, Callable[[Cluster, Sequence[str], Sequence[str]], Awaitable[Mapping[str, str]]]] = {}
+# By a route's path and list: a query that is far quicker than its pages are for Parquet. Its answer says
+# which days are left out as the route's does, and has the rows as an async iterator of `frames`.
+EXPORTS: dict[tuple[str, str], Route] = {}
+
+_RUNNING_EXPORTS = ConcurrencyLimit("exports", running=2, waiting=8, scans=True)
+_ROW_GROUP_ROWS = 100_000
+_CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
+_OF_DOWNLOADS = (*_CONTENT_TYPES, "where", "cursor", "offset", "limit")
+
 
 async def serve_or_download(
     route: Route, worker: Worker, peers: Peers, request: web.Request
 ) -> web.StreamResponse:
-    if route.method != "GET" or not request.query.get("csv"):
+    names = {suffix: name for suffix in _CONTENT_TYPES if (name := request.query.get(suffix))}
+    if route.method != "GET" or not names:
         return await serve(route, worker, peers, request)
+    if len(names) > 1:
+        raise UserError("csv: give either csv or parquet")
+    cluster, where = WorkerCluster(worker, peers, scans=True), request.query.getall("where", [])
+    if not where and (export := EXPORTS.get((route.path, names.get("parquet", "")))):
+        found = {name: request.query.getall(name) for name in request.query if name not in _OF_DOWNLOADS}
+        given = {name: each if each[1:] else each[0] for name, each in found.items() if any(each)}
+        async with _RUNNING_EXPORTS.slot():
+            about = await export.answer(cluster, given)
+            return await _send(request, names["parquet"], "parquet", about, _parquet(about["frames"]))
     limit = route.parameters.model_json_schema()["properties"].get("limit", {}).get("maximum")
 
     async def fetch(*, cursor: str | None = None, sorted_: bool = True) -> Answer:
-        left_out = {"csv", "cursor", "offset", "limit", *([] if sorted_ else ["sort"])}
+        left_out = {*_OF_DOWNLOADS, *([] if sorted_ else ["sort"])}
         query = [(name, value) for name, value in request.query.items() if name not in left_out]
         query += [(name, value) for name, value in (("limit", limit), ("cursor", cursor)) if value]
         page = await serve(route, worker, peers, request.clone(rel_url=request.rel_url.with_query(query)))
@@ -44,7 +76,7 @@ async def serve_or_download(
         answer: Answer = orjson.loads(page.body)
         return answer
 
-    return await download(request, Listing(route, request.query["csv"]), fetch)
+    return await download(request, Listing(route, next(iter(names.values())), where, cluster), fetch)
 
 
 def listings_of(route: Route) -> dict[str, type[Shape]]:
@@ -71,9 +103,12 @@ def _kinds(annotation: Any) -> Sequence[Any]:
 
 
 class Listing:
-    """Turns the pages of one list into flat rows."""
+    """Turns the pages of one list into flat rows. Each of `where` is COLUMN:VALUE, which a row must have."""
 
-    def __init__(self, route: Route, name: str) -> None:
+    def __init__(
+        self, route: Route, name: str, where: Sequence[str] = (), cluster: Cluster | None = None
+    ) -> None:
+        self._where, self._cluster = [each.partition(":")[::2] for each in where], cluster
         shapes = listings_of(route)
         if name not in shapes:
             raise UserError(
@@ -84,9 +119,42 @@ class Listing:
         # A click's cost is one of its further fields, which no shape declares.
         self._amounts.add("cost")
 
-    def rows(self, page: Answer) -> list[Answer]:
-        zone = ZoneInfo(page["timezone"])
-        return [dict(self._cells(row, zone)) for row in _descend(page, self._keys, None)]
+    async def rows(self, page: Answer) -> list[Answer]:
+        """With the names that a screen shows beside ids, and with the page's `final` unless they have one."""
+        zone, rows = ZoneInfo(page["timezone"]), list(_descend(page, self._keys, None))
+        for column, value in self._where:
+            if rows and column not in rows[0]:
+                raise UserError(f"where: {quote(column)} is not one of {', '.join(rows[0])}")
+            rows = [row for row in rows if str(row.get(column)) == value]
+        days = [row["day"] for row in page["days"]] if "expired" in page and "days" in page else []
+        for column, read_names in NAMERS.items():
+            if self._cluster and rows and column in rows[0] and "name" not in rows[0]:
+                names = await read_names(self._cluster, list({row[column] for row in rows} - {None}), days)
+                rows = [row | {"name": names.get(row[column])} for row in rows]
+        if "final" in page and rows and "final" not in rows[0]:
+            rows = [row | {"final": page["final"]} for row in rows]
+        return await asyncio.to_thread(lambda: [dict(self._cells(row, zone)) for row in rows])
+
+    def frame(self, rows: Sequence[Answer], columns: Sequence[str]) -> pl.DataFrame:
+        """A column has the type that its shape declares, or else is text."""
+        types: dict[Any, Any] = {
+            int: pl.Int64,
+            float: pl.Float64,
+            bool: pl.Boolean,
+            Decimal: pl.Decimal(38, 6),
+            date: pl.Date,
+        }
+        types[datetime], found = pl.Datetime("ms", "UTC"), []
+        for name in columns:
+            kinds = _kinds(self._fields[name].annotation) if name in self._fields else ()
+            kind = next((kind for kind in kinds if kind in types), {"final": bool, "position": int}.get(name))
+            values = [row.get(name) for row in rows]
+            if kind in (date, datetime):
+                values = [value and kind.fromisoformat(value) for value in values]
+            elif kind is None:
+                values = [v if v is None or type(v) is str else orjson.dumps(v, str).decode() for v in values]
+            found.append(pl.Series(name, values, types.get(kind, pl.String)))
+        return pl.DataFrame(found)
 
     def columns(self, rows: Sequence[Answer]) -> list[str]:
         required = [name for name, field in self._fields.items() if field.is_required()]
@@ -111,7 +179,7 @@ class Listing:
 
 
 def _descend(holder: Answer, keys: Sequence[str], outer: Mapping[str, Any] | None) -> Iterator[Answer]:
-    """A row of a list within a list starts with the plain values of the outer row, and its own position."""
+    """A row of a list within a list starts with what names the outer row, not with that row's figures."""
     found = holder.get(keys[0]) or []
     if isinstance(found, dict):
         yield from _descend(found, keys[1:], outer)
@@ -119,8 +187,8 @@ def _descend(holder: Answer, keys: Sequence[str], outer: Mapping[str, Any] | Non
     for position, row in enumerate(found, 1):
         flat = row if outer is None else {**outer, "position": position, **row}
         if keys[1:]:
-            plain = {name: value for name, value in flat.items() if not isinstance(value, list | dict)}
-            yield from _descend(row, keys[1:], plain)
+            names = {name: value for name, value in flat.items() if isinstance(value, str | bool)}
+            yield from _descend(row, keys[1:], names)
         else:
             yield flat
 
@@ -136,23 +204,87 @@ async def download(request: web.Request, listing: Listing, fetch: Fetch) -> web.
         raise UserError(f"csv: the task is {first['state']}, so it has no rows")
     # A search may take several pages to find its first row, which gives the columns.
     page = first
-    while not (rows := listing.rows(page)) and page.get("next"):
+    while not (rows := await listing.rows(page)) and page.get("next"):
         page = await fetch(cursor=page["next"], sorted_=False)
     columns = listing.columns(rows)
-    name = listing.name.replace(".", "-") + ("-without-expired-days" if first.get("expired") else "")
-    name += "-without-final-days" if first.get("detail_gone") else ""
-    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"', "Cache-Control": "no-store"}
-    response = web.StreamResponse(headers={**headers, "Content-Type": "text/csv; charset=utf-8"})
-    await response.prepare(request)
-    try:
-        await response.write(csv_header(columns) + csv_rows(rows, columns))
+
+    async def pages(page: Answer) -> AsyncIterator[list[Answer]]:
+        yield rows
         while page.get("next"):
             page = await fetch(cursor=page["next"], sorted_=False)
-            rows = listing.rows(page)
             require_same_days(first, page)
-            if rows and not set(listing.columns(rows)) <= set(columns):
+            if (further := await listing.rows(page)) and not set(listing.columns(further)) <= set(columns):
                 raise UserError("the columns changed while the rows were listed")
-            await response.write(csv_rows(rows, columns))
+            yield further
+
+    async def lines() -> AsyncIterator[bytes]:
+        yield csv_header(columns)
+        async for some in pages(page):
+            yield await asyncio.to_thread(csv_rows, some, columns)
+
+    if request.query.get("parquet"):
+        frames = (await asyncio.to_thread(listing.frame, some, columns) async for some in pages(page))
+        return await _send(request, listing.name, "parquet", first, _parquet(frames))
+    return await _send(request, listing.name, "csv", first, lines())
+
+
+async def _parquet(frames: AsyncIterator[pl.DataFrame]) -> AsyncIterator[bytes]:
+    """The frames, of which there must be one, as one file. Each is written while the next is being read."""
+    parquet, file, writer = await asyncio.to_thread(import_module, "pyarrow.parquet"), _Outflow(), None
+
+    def write(frames: list[pl.DataFrame]) -> bytes:
+        nonlocal writer
+        table = pl.concat(frames).to_arrow()
+        writer = writer or parquet.ParquetWriter(file, table.schema, compression="zstd", compression_level=1)
+        writer.write_table(table)
+        return file.drain()
+
+    waiting: list[pl.DataFrame] = []
+    writing = None
+    async for frame in frames:
+        if sum(map(len, waiting)) >= _ROW_GROUP_ROWS:
+            yield await writing if writing else b""
+            writing, waiting = asyncio.ensure_future(asyncio.to_thread(write, waiting)), []
+        waiting.append(frame)
+    yield await writing if writing else b""
+    yield await asyncio.to_thread(write, waiting)
+    # Only now does the file get the footer without which no program reads it.
+    await asyncio.to_thread(cast(Any, writer).close)
+    yield file.drain()
+
+
+class _Outflow(BytesIO):
+    """A file whose bytes are taken away as they come."""
+
+    def drain(self) -> bytes:
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return data
+
+
+async def _send(
+    request: web.Request, name: str, suffix: str, about: Answer, body: AsyncIterator[bytes]
+) -> web.StreamResponse:
+    """The file's name and a header say which days it lacks."""
+    name = name.replace(".", "-") + ("-without-expired-days" if about.get("expired") else "")
+    name += "-without-final-days" if about.get("detail_gone") else ""
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}.{suffix}"',
+        "Content-Type": _CONTENT_TYPES[suffix],
+        "Cache-Control": "no-store",
+    }
+    if left_out := sorted([*(about.get("expired") or ()), *(about.get("detail_gone") or ())]):
+        headers[LEFT_OUT_HEADER] = name_days(left_out)
+    response = web.StreamResponse(headers=headers)
+    await response.prepare(request)
+
+    async def write_all() -> None:
+        async for data in body:
+            await response.write(data)
+
+    try:
+        await unless_abandoned(request, write_all())
     except Exception as error:
         await _break_off(request, response, error)
     return response
@@ -167,5 +299,5 @@ async def _break_off(request: web.Request, response: web.StreamResponse, error: 
         _log.error("Failed to finish a download of %s", request.rel_url.raw_path, exc_info=error)
         cause = "the worker failed; its log has the cause"
     transport = request.transport
-    await response.write(csv_rows([{"row": f"INCOMPLETE, so download it again: {cause}"}], ["row"]))
+    await response.write(csv_rows([{"row": INCOMPLETE + cause}], ["row"]))
     transport.close()

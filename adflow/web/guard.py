@@ -12,9 +12,9 @@ from ipaddress import ip_address
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from adflow.engine.access.tokens import CALLER_HEADER, TOKENS, WORKER_KEY_HEADER
 from adflow.errors import UserError
 from adflow.runtime.worker import Worker
-from adflow.runtime.worker_keys import CALLER_HEADER, WORKER_KEY_HEADER
 from adflow.settings import Settings
 from adflow.web.known_tokens import KnownTokens
 from adflow.web.peers import NOT_A_WORKER
@@ -26,7 +26,7 @@ CALLER = web.RequestKey("caller", Caller)
 _WORKER = Caller("a worker", "metrics")
 
 # These describe the workers, hold no user's data and need no partition.
-MONITORING_PATHS = ("/metrics", "/api/status", "/api/caller")
+MONITORING_PATHS = ("/metrics", "/api/status", "/api/caller", "/api/app")
 
 
 def is_loopback(host: str) -> bool:
@@ -93,6 +93,8 @@ class Guard:
     def _authorize(self, request: web.Request, caller: Caller) -> None:
         method = "GET" if request.method == "HEAD" else request.method
         role = self._roles.get((method, request.match_info.route.resource))
+        if role and request.path.startswith("/api/tables/") and request.match_info["name"] == TOKENS.name:
+            role = "operate"
         if role is None:
             if caller is not _WORKER:
                 raise web.HTTPForbidden(text=NOT_A_WORKER)

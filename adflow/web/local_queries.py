@@ -19,6 +19,7 @@ from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.store import Store
 from adflow.errors import UnavailableError, UserError
 from adflow.runtime.worker import Worker
+from adflow.web.change_tokens import ReadLog
 from adflow.web.responses import json_response, read_body, unless_abandoned
 
 T = TypeVar("T")
@@ -59,14 +60,16 @@ async def run_locally(worker: Worker, call: QueryCall, *, scans: bool) -> dict[s
         raise UnavailableError("it runs another version of adflow; finish the upgrade")
     # This is read before the rows, so they are at least this fresh.
     caught_up_ms = worker.status()["caught_up_ms"]
+    reads = ReadLog()
+
+    def read(view: View) -> Any:
+        return query(reads.watch(view), *call["args"], **call["kwargs"])
+
     try:
-        results = [
-            await read_shard(worker, shard, lambda view: query(view, *call["args"], **call["kwargs"]), scans)
-            for shard in call["shards"]
-        ]
+        results = [await read_shard(worker, shard, read, scans) for shard in call["shards"]]
     except DbClosedError:
         raise UnavailableError("A partition moved to another worker while it was read; try again") from None
-    return {"results": results, "caught_up_ms": caught_up_ms}
+    return {"results": results, "caught_up_ms": caught_up_ms, "reads": reads.report()}
 
 
 async def read_shard(worker: Worker, shard: int, read: Callable[[View], T], scans: bool) -> T:

@@ -19,7 +19,7 @@ from adflow.engine.rejects import INTAKE
 from adflow.engine.state.shard import View
 from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError
-from adflow.registry import declared
+from adflow.registry import OWN_INPUTS, declared
 from adflow.runtime.worker import Worker
 from adflow.web.limits import LOOKUPS
 from adflow.web.local_queries import read_shard
@@ -44,6 +44,16 @@ class ShardGauge(NamedTuple):
     label: str | None = None
 
 
+class WorkerMetric(NamedTuple):
+    """A job's metric that belongs to no shard. It is read on the web server's loop, and must not wait."""
+
+    name: str
+    help: str
+    # Gives a number for each of the label's values, or with no label for "". A worker may have none.
+    read: Callable[[Worker], Mapping[str, float]]
+    label: str | None = None
+
+
 # Prometheus keeps the label `job` for itself, so adflow's jobs are labelled `input`. A number that is stored
 # with a shard has the label `partition`, because a worker's total would leap at each rebalance.
 _STORED = ("partition", "input")
@@ -52,6 +62,7 @@ _SHARED = {
     "adflow_records_rejected_total": Definition("counter", _STORED, "Input records rejected."),
     "adflow_records_skipped_total": Definition("counter", _STORED, "Input records left out on purpose."),
     "adflow_records_duplicate_total": Definition("counter", _STORED, "Input records that were resends."),
+    "adflow_records_removed_total": Definition("counter", _STORED, "Records that `days clear` removed."),
     "adflow_records_lost_total": Definition("counter", _STORED, "Records that Kafka deleted unread."),
     "adflow_records_truncated_total": Definition("counter", _STORED, "Counted offsets that Kafka then lost."),
     "adflow_rejects": Definition("gauge", (*_STORED, "reason"), "Rejects by reason, less those replayed."),
@@ -83,16 +94,18 @@ Sample = tuple[str, float, *tuple[str, ...]]
 
 
 @cache
-def _job_gauges() -> list[ShardGauge]:
+def _job_metrics() -> list[ShardGauge | WorkerMetric]:
     return list(chain.from_iterable(declared("metrics", "METRICS").values()))
 
 
 def definitions() -> dict[str, Definition]:
     """Every metric by its name: those that all jobs share, and those that the jobs declare."""
-    return _SHARED | {
-        gauge.name: Definition("gauge", ("partition", *filter(None, [gauge.label])), gauge.help)
-        for gauge in _job_gauges()
-    }
+    found = dict(_SHARED)
+    for metric in _job_metrics():
+        labels = filter(None, ["partition" if isinstance(metric, ShardGauge) else None, metric.label])
+        kind: Literal["counter", "gauge"] = "counter" if metric.name.endswith("_total") else "gauge"
+        found[metric.name] = Definition(kind, tuple(labels), metric.help)
+    return found
 
 
 async def serve_metrics(worker: Worker, request: web.Request) -> web.Response:
@@ -152,20 +165,26 @@ def _worker_samples(worker: Worker, status: dict[str, Any]) -> Iterator[Sample]:
         yield "adflow_sink_delay_seconds", note["delay_s"], sink
         yield "adflow_sink_lag_records", note["behind"], sink
         yield "adflow_sink_up", note["state"] != "failing", sink
+    for metric in _job_metrics():
+        for value, number in metric.read(worker).items() if isinstance(metric, WorkerMetric) else ():
+            yield (metric.name, number, value) if metric.label else (metric.name, number)
 
 
 def _shard_samples(topology: Topology, view: View) -> list[Sample]:
     partition = str(view.shard.index)
     samples: list[Sample] = []
-    for gauge in _job_gauges():
+    for gauge in (metric for metric in _job_metrics() if isinstance(metric, ShardGauge)):
         if isinstance(found := gauge.read(view), Mapping):
             samples += [(gauge.name, number, partition, value) for value, number in found.items()]
         else:
             samples.append((gauge.name, found, partition))
-    intakes = dict(view.rows(INTAKE).scan())
+    intakes, inputs = dict(view.rows(INTAKE).scan()), dict[str, list[Any]]()
     for name, job in topology.jobs.items():
-        own = [intakes[stage.name] for stage in job.stages if stage.name in intakes]
-        for counter in ("read", "rejected", "skipped", "duplicate", "lost", "truncated"):
+        for stage in (stage for stage in job.stages if stage.source or stage.name not in OWN_INPUTS):
+            own = inputs.setdefault(stage.name if stage.name in OWN_INPUTS else name, [])
+            own += [intakes[stage.name]] if stage.name in intakes else []
+    for name, own in inputs.items():
+        for counter in ("read", "rejected", "skipped", "duplicate", "removed", "lost", "truncated"):
             total = sum(intake.get(counter, 0) for intake in own)
             if counter == "rejected":  # A replay lowers the stored number, but a counter must never fall.
                 total += sum(intake["replayed"] for intake in own)

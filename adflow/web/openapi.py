@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from adflow.web.change_tokens import HEADER
 from adflow.web.downloads import listings_of
 from adflow.web.route import Route, Shape
 
@@ -18,9 +19,14 @@ _ERRORS = {
     "401": "The token is missing, wrong or revoked.",
     "403": "The token's role is not enough. With no token: another site's page, or another host name.",
     "404": "There is no such thing.",
+    "409": "Another version has come since the one that the change names.",
     "413": "The body is over the route's limit, which is 1 MiB for most.",
     "429": "The worker already has as many requests of this kind as it may take. Ask again.",
     "503": "A whole answer cannot be given now. Ask again.",
+}
+_CHANGE_TOKEN = {
+    "description": "It changes when the answer may have: see /api/change-tokens.",
+    "schema": {"type": "string"},
 }
 
 
@@ -96,17 +102,23 @@ def _operation(route: Route, answer: dict[str, Any]) -> dict[str, Any]:
             for name in outside_body
         ],
         "responses": {
-            "200": {"description": "The answer.", **_json(answer)},
+            "200": {"description": "The answer.", "headers": {HEADER: _CHANGE_TOKEN}, **_json(answer)},
             **{code: {"$ref": f"#/components/responses/{code}"} for code in _ERRORS},
         },
     }
     if listings := listings_of(route):
-        about = "Give every row of this list of the answer as CSV."
         choices = {"type": "string", "enum": list(listings)}
-        operation["parameters"].append(
-            {"name": "csv", "in": "query", "description": about, "schema": choices}
-        )
-        operation["responses"]["200"]["content"]["text/csv"] = {"schema": {"type": "string"}}
+        texts = {"type": "array", "items": {"type": "string"}}
+        for name, about, kind in [
+            ("csv", "Give every row of this list of the answer as CSV.", choices),
+            ("parquet", "Give every row of this list of the answer as Parquet.", choices),
+            ("where", "With csv or parquet: only the rows with this COLUMN:VALUE.", texts),
+        ]:
+            operation["parameters"].append(
+                {"name": name, "in": "query", "description": about, "schema": kind}
+            )
+        for media_type in ("text/csv", "application/vnd.apache.parquet"):
+            operation["responses"]["200"]["content"][media_type] = {"schema": {"type": "string"}}
     if route.method == "POST":
         del schema["title"]
         operation["requestBody"] = _json(schema | {"required": [n for n in required if n not in in_path]})

@@ -8,8 +8,9 @@ import aiohttp
 import orjson
 from aiohttp import web
 
+from adflow.engine.access.tokens import CALLER_HEADER, WORKER_KEY_HEADER
+from adflow.engine.queries.paging import LEFT_OUT_HEADER
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.worker_keys import CALLER_HEADER, WORKER_KEY_HEADER
 from adflow.web.roles import Caller
 
 LOCAL_QUERY_PATH = "/internal/probe"
@@ -17,7 +18,14 @@ STATUS_PATH = "/internal/status"
 NOT_A_WORKER = "Only the workers of this app may use this route"
 
 _CONNECT_TIMEOUT_S = 3
-_PASSED_HEADERS = ("Cache-Control", "Content-Disposition", "Content-Type", "Retry-After")
+_PASSED_HEADERS = (
+    "Cache-Control",
+    "Change-Token",
+    "Content-Disposition",
+    "Content-Type",
+    "Retry-After",
+    LEFT_OUT_HEADER,
+)
 
 
 class Peers:

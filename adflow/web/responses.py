@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from rocksdict import DbClosedError
 
 from adflow.engine.queries.parameters import NotFoundError
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import ConflictError, UnavailableError, UserError
 
 _log = logging.getLogger(__name__)
 
@@ -81,6 +81,9 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return _error(503, "A partition is moving to another worker; try again", {"Retry-After": "1"})
     except NotFoundError as error:
         return _error(404, str(error))
+    except ConflictError as error:
+        details = {"version": error.version, "difference": error.difference}
+        return json_response({"error": str(error), **details}, 409)
     except UserError as error:
         return _error(400, str(error))
     except web.HTTPError as error:

@@ -18,6 +18,7 @@ from adflow.errors import UserError
 from adflow.formats.objects import parse_json
 from adflow.formats.rejects import quote
 from adflow.runtime.worker import Worker
+from adflow.web.change_tokens import HEADER
 from adflow.web.cluster import WorkerCluster
 from adflow.web.guard import CALLER
 from adflow.web.limits import LISTINGS, ConcurrencyLimit
@@ -28,6 +29,18 @@ from adflow.web.roles import Role
 _MAX_BODY_BYTES = 1 << 20
 # A request that may have a larger body waits here before it is read, so that only a few are in memory.
 _UPLOADS = ConcurrencyLimit("uploads", running=2, waiting=16, scans=False)
+
+# By the start of the type of Pydantic's error, what was expected. Its own words describe its parser.
+_EXPECTED = {
+    "date_": "a day such as 2020-08-15",
+    "datetime_": "a time such as 2020-08-15T09:30",
+    "int_": "a whole number",
+    "float_": "a number",
+    "decimal_parsing": "a number",
+    "bool_": "true or false",
+    "uuid_": "an id that adflow gave",
+    "string_pattern": "of the form that this route takes",
+}
 
 
 class Shape(BaseModel):
@@ -62,6 +75,10 @@ class Route:
     # The least role that may call it. By default a GET needs `read`, and anything else needs `operate`.
     role: Role | None = None
     max_body_bytes: int = _MAX_BODY_BYTES
+    # Whether the answer can change from one minute to the next with no table changing.
+    follows_clock: bool = False
+    # Whether it can change at any moment with no table changing. Its answer then has no change token.
+    is_live: bool = False
 
     @property
     def least_role(self) -> Role:
@@ -98,9 +115,15 @@ async def _respond(route: Route, worker: Worker, peers: Peers, request: web.Requ
         )
         given = _merge(given, body)
     cluster = WorkerCluster(worker, peers, scans=route.limit.scans, caller=request[CALLER])
-    work = route.answer(cluster, _merge(given, request.match_info))
+    given = _merge(given, request.match_info)
+    work = route.answer(cluster, given)
     answer = await (work if route.writes else unless_abandoned(request, work))
-    return json_response({**answer, "timezone": worker.settings.timezone, "as_of": cluster.as_of()})
+    response = json_response({**answer, "timezone": worker.settings.timezone, "as_of": cluster.as_of()})
+    if not (route.writes or route.is_live):
+        checked = {} if route.body else dict(_check(route.parameters, given))
+        if token := await cluster.reads.token(worker, peers, checked, route.follows_clock):
+            response.headers[HEADER] = token
+    return response
 
 
 def _merge(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,5 +175,9 @@ def _check(model: type[BaseModel], given: Mapping[str, Any]) -> BaseModel:
     elif problem["type"] == "missing":
         message = "required"
     elif isinstance(problem["input"], str):
-        message = message.replace("Input should", f"{quote(problem['input'])} should")
+        text = quote(problem["input"])
+        message = message.replace("Input should", f"{text} should").replace("String should", f"{text} should")
+        for kind, expected in _EXPECTED.items():
+            if problem["type"].startswith(kind):
+                message = f"{text} is not {expected}"
     raise UserError(f"{problem['loc'][0] if problem['loc'] else 'parameters'!s:.100}: {message}")

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from aiohttp import web
 
+from adflow.engine.access.tokens import WORKER_KEY_HEADER
 from adflow.errors import UnavailableError
 from adflow.runtime.worker import Worker
-from adflow.runtime.worker_keys import WORKER_KEY_HEADER
 from adflow.web.api import ROUTES
+from adflow.web.change_tokens import WRITES_PATH, serve_last_writes
 from adflow.web.departures import DEPARTURES, other_workers
 from adflow.web.downloads import serve_or_download
 from adflow.web.guard import CALLER, MONITORING_PATHS, Guard, check_bind
@@ -33,7 +34,7 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
     guard = Guard(worker, named_tokens)
     if worker.settings.api_token:
         web_app.cleanup_ctx.append(named_tokens.keep_fresh)
-    web_app.cleanup_ctx.append(partial(DEPARTURES.watch, worker))
+    web_app.cleanup_ctx.append(partial(DEPARTURES.watch, worker, peers))
     web_app.middlewares.extend([errors_as_json, guard.middleware])
     web_app.on_response_prepare.append(add_headers)
     web_app.on_cleanup.append(lambda _: peers.close())
@@ -49,6 +50,7 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
     guard.allow(router.add_get("/api/openapi.json", _openapi), "read")
     router.add_post(LOCAL_QUERY_PATH, partial(serve_local_query, worker))
     router.add_post(STATUS_PATH, partial(serve_own_status, worker))
+    router.add_post(WRITES_PATH, partial(serve_last_writes, worker))
     for route in ROUTES:
         # aiohttp's own pattern for a path's part refuses braces, which an id may hold.
         path = route.path.replace("}", ":[^/]+}")

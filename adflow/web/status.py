@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from aiohttp import web
 
-from adflow.engine.queries.rejects import rejects
+from adflow.engine.queries.builtin import rejects
 from adflow.errors import UnavailableError
 from adflow.runtime.worker import Worker
 from adflow.web.cluster import WorkerCluster

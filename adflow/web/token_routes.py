@@ -79,13 +79,17 @@ async def create_token(
         )
     secret = TOKEN_PREFIX + secrets.token_urlsafe(32)
     change = TokenChange(name=name, hash=hash_token(secret), role=role, origin=origin(cluster, reason))
-    token = await _in_force(cluster, name)
+    # In the audit, `Ana` and `ana` would read as one person.
+    tokens = await cluster.ask(0, tokens_part)
+    token = next((each for each in tokens if each["name"].casefold() == name.casefold()), None)
     if token is None:
         async with confirmed("The token may still be made, with a secret that nobody has; if so, revoke it"):
             await cluster.worker.send(TOKEN_CHANGES, 0, [change])
             token = await wait_for(lambda: _in_force(cluster, name))
     if token["hash"] != change["hash"]:
-        raise UserError(f"name: there is already a token {name}; revoke it first, or choose another name")
+        raise UserError(
+            f"name: there is already a token {token['name']}; revoke it first, or choose another name"
+        )
     return _describe(token) | {"secret": secret}
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from adflow.supervisor.process import MissingProgramError, find_program
+from adflow.supervisor import MissingProgramError, find_program
 
 _SHOWN = 30
 # A thread that waits for work. py-spy takes it for busy while it also waits for a core.

@@ -20,7 +20,7 @@ from typing import Any, Self
 import orjson
 
 from adflow.local.kafka import find_java
-from adflow.supervisor.process import MissingProgramError, find_program
+from adflow.supervisor import MissingProgramError, find_program
 from benchmarks.harness.drain import wait_at_rest
 from benchmarks.harness.engine import require_equal
 from benchmarks.harness.kafka import PARTITIONS, Admin, Tail, create_topics

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from benchmarks.harness.rig import Figures, Rig
 from benchmarks.inputs import Cache, Workload
 from benchmarks.peers.flink import build_flink
-from benchmarks.scenarios import other_jobs, steady
+from benchmarks.scenarios import events, month, other_jobs, steady
 from benchmarks.scenarios.answers import answer_times, prepare_answers
 from benchmarks.scenarios.backup import backup_and_restore
 from benchmarks.scenarios.bill import bill_time, prepare_bill
@@ -174,6 +174,38 @@ SCENARIOS = {
             Row("The same: p99", "latency_p99_ms", "ms"),
             Row("The same: one worker's CPU", "core_percent", "%"),
             Row("The same: pause when another joins", "join_pause_s", "s"),
+        ],
+        1,
+    ),
+    "impressions": Scenario(
+        {
+            "clicks": Side(35, _plain, click_rate),
+            "adflow": Side(25, events.prepare_impressions, events.impression_rate),
+        },
+        [Row("Impressions: speed against clicks with no rules", "per_s", over="clicks")],
+    ),
+    "places": Scenario(
+        {
+            "clicks": Side(25, events.prepare_placed, click_rate),
+            "adflow": Side(30, events.prepare_lookups, events.lookup_rate),
+        },
+        [Row("Places looked up: speed against places given", "per_s", over="clicks")],
+    ),
+    "month": Scenario(
+        {"adflow": Side(300, month.prepare_month, month.month_end)},
+        [
+            Row("30 final days: bytes kept for a click", "click_bytes", "bytes"),
+            Row("One ad's clicks on one of them", "ad_s", "s"),
+            Row("One user's month", "user_s", "s"),
+            Row("`counts --by publisher,subnet`", "counts_s", "s"),
+            Row("The same in DuckDB", "counts_duckdb_s", "s"),
+            Row("`clicks --parquet`", "parquet_s", "s"),
+            Row("A copy of that file in DuckDB", "parquet_duckdb_s", "s"),
+            Row("`adjust credit` by five rules", "credit_s", "s"),
+            Row("Their marks in DuckDB", "credit_duckdb_s", "s"),
+            Row("`suspects`", "suspects_s", "s"),
+            Row("The worker's memory in all these", "worker_peak_mib", "MiB"),
+            Row("A takeover: time against the app without those days", "takeover_ratio"),
         ],
         1,
     ),

@@ -2,7 +2,7 @@
 groups:
   - name: adflow
     rules:
-      # The last three alerts compare these two series with their own past.
+      # The last four alerts compare these series with their own past.
       - record: job:adflow_clicks:rate10m
         expr: >-
           sum by (job) (rate(adflow_records_read_total{input="clicks"}[10m]))
@@ -13,6 +13,9 @@ groups:
       - record: job:adflow_invalid_share:ratio10m
         expr: >-
           clamp(sum by (job) (delta(adflow_invalid_clicks[10m])) / 600 / (job:adflow_clicks:rate10m > 0.2), 0, 1)
+
+      - record: job:adflow_bans:delta10m
+        expr: clamp_min(sum by (job) (delta(adflow_banned_users[10m])), 0)
 
       - alert: AdflowWorkerDown
         expr: up{job=~"adflow.*"} == 0 or absent(up{job=~"adflow.*"})
@@ -116,6 +119,45 @@ groups:
           summary: "The worker {{ $labels.instance }} keeps restarting its work"
           description: "Its log gives the cause each time that it changes."
 
+      - alert: AdflowAdsFileWrong
+        expr: adflow_ads_file_wrong == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The ads file of {{ $labels.instance }} cannot be applied"
+          description: "The earlier prices stay, and no day closes. `adflow status` gives the line and the cause."
+
+      - alert: AdflowUnpricedClicks
+        expr: sum by (job) (adflow_unpriced_clicks) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanize }} valid clicks of {{ $labels.job }} have no price"
+          description: "`adflow bill` names their ads. Add those to the ads file before the days close."
+
+      - alert: AdflowNewSuspect
+        # The counter starts again with each worker, so the gauge catches what comes in between.
+        expr: >-
+          sum by (job, finding) (increase(adflow_new_suspects_total[2h])) > 0
+          or (
+            max by (job, finding) (adflow_suspects) > 0
+            unless max by (job, finding) (adflow_suspects)
+              <= max by (job, finding) (last_over_time(adflow_suspects[1d] offset 2h))
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} has a new suspect: {{ $labels.finding }}"
+          description: "`adflow suspects` gives the evidence, and a rule or a credit."
+
+      - alert: AdflowBanJump
+        expr: >-
+          job:adflow_bans:delta10m >= 10
+          unless job:adflow_bans:delta10m <= 5 * avg_over_time(job:adflow_bans:delta10m[6h] offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} banned {{ $value | humanize }} users in ten minutes, far more than usual"
+          description: "It may be an attack, a new rule or an imported list. `adflow blacklist` gives the causes."
+
       - alert: AdflowInvalidShareJump
         expr: >-
           job:adflow_invalid_share:ratio10m
@@ -127,10 +169,11 @@ groups:
           description: "`adflow counts --by reason` and `--by publisher` show where. A ban or a changed rule also takes back earlier clicks."
 
       - alert: AdflowTrafficSpike
+        # It takes 60 clicks in ten minutes, so that chance alone does not treble a small network's rate.
         # The last line waits for an hour of history, since the first rates after a start are too low.
         expr: >-
           job:adflow_clicks:rate10m > 3 * avg_over_time(job:adflow_clicks:rate10m[1h] offset 15m)
-          and job:adflow_clicks:rate10m > 1
+          and job:adflow_clicks:rate10m > 0.1
           and job:adflow_clicks:rate10m offset 1h
         for: 5m
         labels: { severity: warning }

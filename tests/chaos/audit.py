@@ -15,8 +15,10 @@ from tests.chaos.comparisons import (
     stored_rows,
     table,
 )
-from tests.chaos.traffic import ADS, BAD_CLICK
-from tests.chaos.verdicts import in_bills, in_single_clicks
+from tests.chaos.events import recount_events
+from tests.chaos.traffic import BAD_CLICK
+from tests.chaos.verdicts import in_adjustments, in_bills, in_single_clicks
+from tests.jobs.clicks.event_answers import in_events
 from tests.jobs.enrichment.workload import as_rejoin, rejoin
 from tests.jobs.searches import workload as keywords
 from tests.jobs.sessions import recount as sessions
@@ -44,7 +46,7 @@ def audit(rig, patience_s):
         # No click is added from here on, and each comparison asks the same of it.
         for name in ("user_counts", "blacklist", "counts", "rule_offences"):
             setattr(recount, name, cache(getattr(recount, name)))
-        for compare in (_clicks, _other_jobs):
+        for compare in (_clicks, partial(_month_end, *rig.operator.books(recount)), _other_jobs):
             before, since = None, 0
             while found := rig.wait(lambda: [differences(compare(rig, recount))], "answers")[0]:  # noqa: B023
                 if found != before:
@@ -57,9 +59,11 @@ def audit(rig, patience_s):
 def _recount(rig):
     """Timing decides under which version a day closes, so the app is asked, and held to what can be."""
     recount, by_day = Recount(timezone=rig.zone), defaultdict(list)
-    for line in rig.traffic.sent["click"]:
+    for number, line in enumerate(rig.traffic.sent["click"]):
         if line != BAD_CLICK:
-            by_day[recount.day_of(json.loads(line)["time"])].append(line)
+            day = recount.day_of(json.loads(line)["time"])
+            by_day["removed" if day == rig.today and number < rig.traffic.cleared else day].append(line)
+    recount.add(by_day.pop("removed", [])).clear(rig.today)
     today = by_day.pop(rig.today)
 
     def closed_days():
@@ -70,13 +74,13 @@ def _recount(rig):
         }
         return final.keys() >= by_day.keys() and rig.workers[0].get("/api/rules")["judged"] and final
 
-    rig.wait(rig.rules.is_confirmed, "the last rules")
+    rig.wait_for_operator()
     versions = rig.wait(closed_days, "the pass to end and the past days to close", timeout_s=400)
     for day, least in zip(sorted(by_day, reverse=True), rig.least_versions, strict=True):
-        if not least <= versions[day] <= len(rig.rules.texts):
+        if not least <= versions[day] <= len(rig.operator.texts):
             raise InexactError(f"{day} names version {versions[day]}, and was sent under {least}")
     # A past day's users click on no other day, so the order in which the days closed does not matter.
-    for version, text in enumerate(["", *rig.rules.texts]):
+    for version, text in enumerate(["", *rig.operator.texts]):
         recount.apply(text)
         for day in (day for day in by_day if versions[day] == version):
             recount.add(by_day[day]).close(day)
@@ -93,9 +97,15 @@ def _clicks(rig, recount):
     ]
     yield from in_rule_tables(partial(stored_rows, rig.workers[0]), listed, recount)
     yield from in_single_clicks(rig.app, rig.workers[0], recount)
-    yield from in_bills(rig.app, rig.workers[0], recount, ADS)
+    yield from in_bills(rig.app, rig.workers[0], recount, rig.operator.ads, rig.operator.closed_with)
     yield from in_redis(rig.app, recount)
     yield from in_mysql(rig.app, recount)
+    yield from in_events(rig.app, rig.workers[0], recount_events(rig.traffic.sent["impression"], recount))
+
+
+def _month_end(books, answers, rig, recount):
+    yield "answers to adjustments", answers, {each[0]: each for each in books.adjustments}
+    yield from in_adjustments(rig.app, rig.workers[0], books, min(recount.final), max(recount.final))
 
 
 def _other_jobs(rig, recount):

@@ -44,7 +44,9 @@ def in_tables(worker, recount, rejected=0):
     yield "table user_ads", pairs, _open_user_counts(recount)
     bans = {user: row["banned_from"] for (user,), row in table(worker, "users").items()}
     yield "table users", bans, recount.blacklist()
-    counts = {key: (gross, gross - invalid) for key, (gross, invalid) in table(worker, "counts").items()}
+    # A row that `days clear` has emptied stays.
+    rows = ((key, row) for key, row in stored_rows(worker, "counts") if any(row))
+    counts = {key: (gross, gross - invalid) for key, (gross, invalid) in rows}
     yield "table counts", counts, recount.counts("day", "ad", "province", "city")
     minutes = {
         (int(hour) * 60 + minute, ad): clicks

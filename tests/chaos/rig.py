@@ -16,11 +16,11 @@ import redis
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
-from tests.chaos.rule_changes import RuleChanges
-from tests.chaos.traffic import ADS, BEACON, CLICK_FIELDS, CLICK_PARTITIONS, Traffic, midday_zone
+from tests.chaos.changes import Operator
+from tests.chaos.events import switch_on
+from tests.chaos.traffic import BEACON, CLICK_FIELDS, CLICK_PARTITIONS, Traffic, midday_zone
 from tests.chaos.traps import rig_workers
 from tests.jobs.enrichment.workload import write_file
-from tests.recount.bills import as_csv
 from tests.support import App, own_kafka, own_mysql, own_redis, until
 
 # Two workers then share them unevenly, and hand messages over both directly and through Kafka.
@@ -83,7 +83,7 @@ class Rig(ExitStack):
         self.zone = midday_zone()
         self.today = datetime.now(ZoneInfo(self.zone)).date().isoformat()
         self.workers = []
-        self.rules = RuleChanges(self.workers)
+        self.operator = Operator(self.workers, folder / "ads.csv")
         # For each day of long ago, from the latest back, the version that was in force before it was sent.
         self.least_versions = []
         self.blows = []
@@ -103,7 +103,6 @@ class Rig(ExitStack):
         for server in (self.kafka, self.redis, self.mysql):
             server.start()
         (resources := self.folder / "resources").mkdir()
-        (ads := self.folder / "ads.csv").write_text(as_csv(ADS))
         app = App(
             self.folder / "app",
             self.kafka.address,
@@ -114,7 +113,7 @@ class Rig(ExitStack):
             timezone=self.zone,
             input_timezone="UTC",
             click_fields=CLICK_FIELDS,
-            ads=ads,
+            ads=self.folder / "ads.csv",
             keep_clicks=True,
             keep_days=_OPEN_S / 86_400,
             mysql_user_counts=True,
@@ -123,6 +122,7 @@ class Rig(ExitStack):
             restart_wait=1,
         )
         self.app = self.enter_context(app)
+        switch_on(app)
         # With small pages, retractions and closing days span several commits.
         self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or "", "CHAOS_PAGE_ROWS": "64"}
         self._env["CHAOS_PASS_PAGES"] = "15"
@@ -138,15 +138,30 @@ class Rig(ExitStack):
         app.topics.admin(lambda client: client.alter_configs(eager))
         self.wait(self._files_loaded, "the resource files")
         self.enter_context(self.traffic.flowing())
-        self.callback(self.rules.end)
+        self.callback(self.operator.end)
 
-    def change_rules(self):
-        """Send the next version of the rules, without waiting for it."""
-        self.wait(self.rules.is_confirmed, "the last rules")
-        self.rules.send_next()
+    def wait_for_operator(self):
+        self.wait(self.operator.is_confirmed, "the operator's last change")
+
+    def final_days(self):
+        """The days of long ago, once all are final and the operator is idle."""
+
+        def all_final():
+            days = [row["day"] for row in self.workers[0].get("/api/days")["days"] if row["final"]]
+            return len(days) == self.traffic.past_days and days
+
+        self.wait_for_operator()
+        return self.wait(all_final, "the past days to close", timeout_s=400)
+
+    def adjust(self, action, days):
+        """Send an adjustment of the earliest days, which came last, without waiting for it."""
+        if action == "undo":
+            self.operator.undo(self.random)
+        else:
+            getattr(self.operator, action)(days[0], days[:8][-1])
 
     def send_past_day(self):
-        self.least_versions.append(len(self.rules.texts))
+        self.least_versions.append(len(self.operator.texts))
         self.traffic.send_past_day()
 
     def wait(self, condition, what, timeout_s=180):

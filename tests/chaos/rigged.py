@@ -27,18 +27,20 @@ from adflow.engine.state.store import RocksStore
 batch.ROUND_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.ROUND_ROWS))
 
 from adflow.jobs.clicks import screen, store  # noqa: E402
-from adflow.runtime import assignment, copies, membership, monitor, plan, watchdog, worker  # noqa: E402
+from adflow.runtime import membership, monitor, plan, restore, session, worker  # noqa: E402
 from adflow.runtime.kafka import topics  # noqa: E402
 from adflow.worker import app  # noqa: E402
 
 _TRAP, _SPRUNG = (Path(f"{name}-{os.getpid()}") for name in ("trap", "sprung"))
 _worker = app.worker
+# The agents that have read a message in this round, other than one that closes a day.
+_reading = set()
 if "CHAOS_PAGE_ROWS" in os.environ:
     store.BLOCK_ROWS = 40 * batch.ROUND_ROWS
 screen._SHOWN_PAGES = int(os.environ.get("CHAOS_PASS_PAGES", screen._SHOWN_PAGES))
 monitor._TRIM_S = float(os.environ.get("CHAOS_TRIM_S", monitor._TRIM_S))
 plan.WARM_OFFSETS = int(os.environ.get("CHAOS_WARM_OFFSETS", plan.WARM_OFFSETS))
-copies._KEEP_UNWANTED_S = float(os.environ.get("CHAOS_KEEP_UNWANTED_S", copies._KEEP_UNWANTED_S))
+restore._KEEP_UNWANTED_S = float(os.environ.get("CHAOS_KEEP_UNWANTED_S", restore._KEEP_UNWANTED_S))
 if "CHAOS_TOMBSTONE_MS" in os.environ:
     topics.TOMBSTONE_RETENTION_MS = int(os.environ["CHAOS_TOMBSTONE_MS"])
 for _name, _module in list(sys.modules.items()):
@@ -57,8 +59,8 @@ def _hang():
 
 def _wedge():
     """Once the watchdog has set its timer with a shorter limit, block in a call that keeps the GIL."""
-    watchdog._BLOCKED_S = 15
-    asyncio.get_running_loop().call_later(watchdog._BEAT_S + 1, ctypes.PyDLL(None).sleep, 3600)
+    worker._BLOCKED_S = 15
+    asyncio.get_running_loop().call_later(worker._BEAT_S + 1, ctypes.PyDLL(None).sleep, 3600)
 
 
 _ACTIONS = {
@@ -93,6 +95,13 @@ def _is_judging():
     return any(state.get("step") == "clicks" for state in passes)
 
 
+def _is_clearing():
+    """Whether a `days clear` is committed in part."""
+    table = _worker.topology.tables["clears"]
+    views = (_worker.view(shard) for shard in _worker.status()["shards"])
+    return any(row["step"] for view in views for _, row in view.rows(table).scan())
+
+
 def _is_restoring():
     return _worker.status()["to_restore"] > 0
 
@@ -118,13 +127,21 @@ async def _commit(commit, producer):
     _pass("before-commit")
     _pass("retraction", _is_retracting)
     _pass("pass", _is_judging)
+    _pass("clear", _is_clearing)
+    agents = [_reading.pop() for _ in range(len(_reading))]
+    for agent in agents:
+        _pass(f"{agent}-before-commit")
     await commit(producer)
+    for agent in agents:
+        _pass(f"{agent}-after-commit")
     _pass("after-commit")
 
 
 @_around(_worker.topology, "run")
 def _run(run, batch):
     run(batch)
+    if any(message.kind != "order" for message in batch.messages):
+        _reading.add(batch.stage)
     if batch.stage == "count" and batch.messages:
         _pass("agent")
 
@@ -135,7 +152,7 @@ def _write(write, *args):
     _pass("restore", _is_restoring)
 
 
-@_around(copies.Replay, "write")
+@_around(restore.Replay, "write")
 def _replay(write, replay, partition, records, next_offset):
     write(replay, partition, records, next_offset)
     if records and partition.partition not in _worker.status()["shards"]:
@@ -149,7 +166,7 @@ def _rebalance(rebalance, member):
     _pass("warm")
 
 
-@_around(assignment, "restore")
+@_around(session, "restore")
 async def _restore(restore, *args):
     _pass("fenced")
     return await restore(*args)

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from random import Random
 
-from tests.chaos import handover_faults, input_faults, output_faults, rule_faults
+from tests.chaos import change_faults, handover_faults, input_faults, output_faults
 from tests.chaos import server_faults as servers
 from tests.chaos import worker_faults as workers
 from tests.chaos.audit import audit
@@ -46,12 +46,13 @@ FAULTS = {
     **servers.FAULTS,
     **input_faults.FAULTS,
     **output_faults.FAULTS,
-    **rule_faults.FAULTS,
+    **change_faults.FAULTS,
 }
 # Emptying an output would hide what earlier faults did to it, so one audit at the end is not enough.
 _AUDIT_EVERY = 15
-# The rules change as every so many faults begin. The first fault meets none.
+# The rules change as every so many faults begin. The first fault meets none. Adjustments come in between.
 _RULES_EVERY = 6
+_ADJUSTMENTS = ("credit", "reprice", "undo")
 _TAKEOVER_S = 20
 _STANDBY_S = 15
 _STOP_S = 10
@@ -77,9 +78,12 @@ def run(rig, kinds, patience_s=60):
         told = len(rig.blows)
         inject, _ = FAULTS[kind]
         with time_limit(STEP_LIMIT_S, f"the fault {kind}"):
+            if number % _RULES_EVERY == 5:
+                rig.adjust(_ADJUSTMENTS[number // _RULES_EVERY % len(_ADJUSTMENTS)], rig.final_days())
             rig.send_past_day()
             if number % _RULES_EVERY == 2:
-                rig.change_rules()
+                rig.wait_for_operator()
+                rig.operator.change_rules()
             inject(rig, kind)
             rig.scale_to(2)
         for count, blow in enumerate(rig.blows[told:], told + 1):
@@ -117,7 +121,9 @@ def summary(rig):
         lines.append(f"The slowest of {len(rig.stops_s)} stops by SIGTERM took {max(rig.stops_s):.1f} s.")
     sent = ", ".join(f"{len(records):,} {kind} records" for kind, records in rig.traffic.sent.items())
     lines.append(f"Exact after {len(rig.blows)} faults: {sent}; {rig.traffic.past_days} days closed.")
+    operator = rig.operator
     lines.append(
-        f"{len(rig.rules.texts)} versions of the rules were applied, and every verdict was compared."
+        f"Versions of the rules: {len(operator.texts)}; of the ads: {operator.ads_version}. Clears: "
+        f"{operator.clears}. Adjustments: {len(operator.adjustments)}. Every verdict and net was compared."
     )
     return "\n".join(lines)

@@ -15,7 +15,7 @@ def test_faults_leave_every_number_exact_until_a_safeguard_is_taken_out(tmp_path
         rig.start()
         run(rig, KINDS)
         assert [blow.kind for blow in rig.blows] == KINDS
-        assert len(rig.rules.texts) == 2
+        assert len(rig.operator.texts) == 2
 
         for worker in rig.workers:
             worker.env["CHAOS_WITHOUT"] = "restore"

@@ -1,4 +1,4 @@
-"""Seeded records for all four jobs, sent at a steady rate from a thread.
+"""Seeded records for all four jobs, with impressions and conversions, sent at a steady rate from a thread.
 
 The steady stream falls in the last hours of today, which stays open. Each call of `send_past_day` brings one
 more day of long ago, which closes a few seconds later.
@@ -16,6 +16,7 @@ from random import Random
 
 from aiokafka import AIOKafkaProducer
 
+from tests.chaos.events import events_of
 from tests.jobs.clicks.judging.planted import BROWSER, HOUR, Planter
 from tests.jobs.enrichment.workload import measurements, resource_files
 from tests.jobs.searches.workload import searches
@@ -27,10 +28,6 @@ BEACON = "beacon"
 CLICK_PARTITIONS = 5
 BAD_CLICK = "not a click"
 CLICK_FIELDS = ",".join(f"{name}={name}" for name in ("id", "ip", "agent", "publisher", "cost", "x_slot"))
-# The rows of the ads file. The other ads have no price.
-ADS = [
-    (str(ad), f"ad {ad}", f"campaign {ad % 3}", f"advertiser {ad % 2}", f"0.0{ad}", None) for ad in range(8)
-]
 _TICK_S = 0.05
 _SPAN_MS = 3 * 3_600_000
 _DAY_MS = 86_400_000
@@ -55,6 +52,7 @@ class Traffic:
     def __init__(self, app, seed, rate):
         self._app = app
         self._random = Random(seed)
+        self._events_random = Random(f"{seed} events")
         self._clicks_a_tick = round(rate * _TICK_S)
         self._now_ms = int(time.time()) // 600 * 600_000
         start_ms, days = self._now_ms - _SPAN_MS, _SPAN_MS / _DAY_MS
@@ -70,13 +68,15 @@ class Traffic:
             ),
         }
         self._clicks = self._mixed_clicks(Random(f"{seed} steady"))
-        # What was handed to Kafka, by kind. At a pause, Kafka has confirmed all of it.
-        self.sent = {kind: [] for kind in ("click", *self._streams)}
-        # How many of those clicks are bad or are resends.
-        self.uncounted = 0
+        # What was handed to Kafka, by kind. At a pause, Kafka has confirmed all of it. The
+        # conversions are among the impressions.
+        self.sent = {kind: [] for kind in ("click", "impression", *self._streams)}
+        # How many of those clicks are bad, resends or removed, and how many came before the last clear.
+        self.uncounted = self.cleared = 0
+        self._counted = set()
         self._beacons = 0
         self._unsent_beacons = deque()
-        self.past_days = 0
+        self.past_days = self._past_clicks = 0
         self._wanted = threading.Event()
         self._resting = threading.Event()
         self._ended = False
@@ -124,28 +124,38 @@ class Traffic:
             for number, pair in enumerate(pairs)
         ]
         partition = random.randrange(CLICK_PARTITIONS)
+        events = [event for line in lines for event in events_of(random, line, self._now_ms)]
 
-        async def send():
+        async def send(kind, records, partition):
             async with self._producer() as producer:
                 batch = producer.create_batch()
-                assert all(batch.append(key=None, value=line.encode(), timestamp=None) for line in lines)
-                await (await producer.send_batch(batch, self._app.topic("click"), partition=partition))
+                assert all(batch.append(key=None, value=line.encode(), timestamp=None) for line in records)
+                await (await producer.send_batch(batch, self._app.topic(kind), partition=partition))
+            self.sent[kind] += records
 
-        asyncio.run(send())
-        self.sent["click"] += lines
+        # The first click starts the day's clock, so the impressions go before it.
+        asyncio.run(send("impression", events, 0))
+        asyncio.run(send("click", lines, partition))
+        self._past_clicks += len(lines)
+
+    def forget_today(self):
+        """Call it at a pause, once today has been cleared."""
+        self.cleared = len(self.sent["click"])
+        self.uncounted = self.cleared - self._past_clicks
+        self._counted.clear()
+        self._beacons = 0
 
     def _mixed_clicks(self, random):
         """The steady clicks, a fifth as many planted ones, and now and then a bad record or a resend."""
         steady, planted, earlier = self._steady_clicks(random), self._planted_clicks(random), []
-        counted = set()
         while True:
             lines = [next(planted if random.random() < 1 / 6 else steady)]
             earlier += lines
             copy = random.choice(earlier)
             lines += random.choices([[], [BAD_CLICK], [copy], [_stamped_anew(copy)]], [96, 1, 2, 1])[0]
             for line in lines:
-                self.uncounted += line == BAD_CLICK or line in counted
-                counted.add(line)
+                self.uncounted += line == BAD_CLICK or line in self._counted
+                self._counted.add(line)
                 yield line
 
     def _planted_clicks(self, random):
@@ -183,6 +193,8 @@ class Traffic:
             yield self._unsent_beacons.popleft()
         for line in islice(self._clicks, self._clicks_a_tick):
             yield "click", line, None
+            for event in events_of(self._events_random, line, self._now_ms):
+                yield "impression", event, None
         for kind, stream in self._streams.items():
             yield kind, next(stream), None
 

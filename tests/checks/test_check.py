@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from aiokafka.protocol.api import Request
 
-from adflow.admin.checks.run import run_checks
+from adflow.admin.check import run_checks
 from tests.support import free_port, until, until_equal
 from tests.support.app import run_sql
 

@@ -94,10 +94,15 @@ def live(make_module_app):
     ("command", "key", "line", "cells"),
     [
         ("status", "status", "Ready.", {"phase": "running"}),
-        ("ledger", "ledger", "read valid invalid rejected skipped duplicate in flight", {"in_flight": "0"}),
+        (
+            "ledger",
+            "ledger",
+            "read valid invalid rejected skipped duplicate removed in flight",
+            {"in_flight": "0"},
+        ),
         ("top-ads --area 上海", "top", "上海 1 007 2 no", {"area": "上海", "position": "3"}),
         ("top-ads --province 上海", "top", "上海 上海 3 =1+1 2 no", {"province": "上海", "clicks": "2"}),
-        ("counts --ad 广告", "counts", "广告 上海 上海 2 2 0 no", {"city": "上海", "valid": "2"}),
+        ("counts --ad 广告", "counts", "上海 上海 2 2 0 0.00 0.00 no", {"city": "上海", "valid": "2"}),
         (f"trend --ad 广告 --end {NOW_MS - DAY_MS}", "trend", "广告 2 2 ····", {"ad": "广告", "clicks": "2"}),
         ("keywords", "days", "2 1 火锅 2 no", {"keyword": "火锅", "users": "2"}),
         ("what-if --threshold 1", "what_if", "buyer banned 2", {"user": "buyer", "valid_change": "-8"}),
@@ -121,9 +126,9 @@ def test_every_listing_is_a_table_json_or_csv(live, command, key, line, cells):
 
 def test_a_bill_keeps_ids_as_text_and_names_the_open_days(live, monkeypatch):
     monkeypatch.setattr("adflow.cli.client.MAX_LIMIT", 3)
-    bill = ["counts", "--from", live.yesterday, "--to", live.yesterday, "--by", "ad"]
+    bill = ["counts", "--from", live.yesterday, "--to", live.yesterday, "--by", "ad", "--brief"]
     assert live.console.csv(*bill) == [
-        {"ad": ad, "gross": "2", "valid": "2", "invalid": "0", "final": "false"}
+        {"ad": ad, "gross": "2", "valid": "2", "invalid": "0", "final": "false", "name": ""}
         for ad in ("\t007", f"\t{LONG_ID}", "'=1+1", "广告")
     ]
     assert [row["ad"] for row in live.console.json(*bill)["counts"]] == ["007", LONG_ID, "=1+1", "广告"]
@@ -197,7 +202,7 @@ def test_a_list_is_imported_as_saved_and_only_once(live, tmp_path, monkeypatch):
     ("command", "words"),
     [
         ("counts --day 15/08/2020 --csv", "day: '15/08/2020' is not a day"),
-        ("counts --by user --json", "by: 'user' should be 'day', 'hour', 'ad', 'publisher', 'reason'"),
+        ("counts --by users --json", "by: 'users' is not a field to sum by; did you mean user?"),
         ("trend --end soon", "end: 'soon' is not a time"),
         ("blacklist ban u --reason r --day 2999-01-01", "is after today"),
         ("blacklist import missing.txt --reason r", "cannot read missing.txt"),

@@ -15,6 +15,7 @@ FILES = {
     "clicks.csv": _CLICKS,
     "export.csv.gz": ["ip,app,click_time", "1001,3,2020-08-15 09:00:00"],
     "areas.csv": ["河北,华北"],
+    "ads.csv": ["ad,name,advertiser,cpc", "7,Red Shoes,Acme,0.40"],
     "bans.txt": ["9001", "9002"],
     "searches.tsv": [f"2020-08-15\t火锅\t{user}\t北京" for user in (1001, 1002)],
     "measurements.csv": _EVENTS,

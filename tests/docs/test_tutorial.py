@@ -8,7 +8,7 @@ from tests.support import until_equal
 
 _TIME = re.compile(r"(?!2020)\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
 # These change something, so they run once. Any other is asked again until the worker has caught up.
-_WRITES = re.compile(r"\b(feed|unban)\b|>")
+_WRITES = re.compile(r"\b(feed|unban|apply|close|adjust)\b|>")
 
 
 def test_each_command_prints_what_the_tutorial_shows(app):

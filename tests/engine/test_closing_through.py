@@ -5,7 +5,7 @@ import random
 import pytest
 
 from adflow.engine.channel import CLOSE_THROUGH
-from adflow.engine.queries.calendar import closed_through
+from adflow.engine.queries.builtin import closed_through
 from adflow.jobs.clicks.api.days import days, ledger
 from tests.jobs.clicks.world import DAY, NOON, World, clicks, random_clicks
 from tests.support import until

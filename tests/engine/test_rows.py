@@ -6,10 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from adflow.engine.bulk_json import dump_all, load_all
-from adflow.engine.state.memory import MemoryStore
+from adflow.engine.frames import dump_all, load_all
 from adflow.engine.state.shard import Shard
-from adflow.engine.state.store import RocksStore
+from adflow.engine.state.store import MemoryStore, RocksStore
 from adflow.engine.state.table import Table, join_key
 
 TABLES = [Table(code, code, ("first", "second"), "", sharded_by="first") for code in "ab"]

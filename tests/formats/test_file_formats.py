@@ -16,7 +16,7 @@ import pyarrow.orc
 import pytest
 
 from adflow.errors import UserError
-from adflow.formats.files import lines, opening, read_areas, read_ban_list, read_file, workbook
+from adflow.formats.files import lines, opening, read_areas, read_ban_list, read_file
 from adflow.settings import Settings
 from tests.formats.samples import CLICKS, NOW, T
 from tests.formats.saving import (
@@ -254,6 +254,6 @@ def avro_with(kind, value):
 )
 def test_what_expands_past_a_limit_is_refused(monkeypatch, make, message):
     monkeypatch.setattr(opening, "_FREE_BYTES", 2 * opening.MIB)
-    monkeypatch.setattr(workbook, "_MAX_HELD_BYTES", 1000)
+    monkeypatch.setattr("adflow.formats.files.tables._MAX_HELD_BYTES", 1000)
     with pytest.raises(UserError, match=message):
         read(save(make()))

@@ -13,7 +13,7 @@ import pytest
 from adflow.formats import frames
 from adflow.formats.files import lines, read_file
 from adflow.formats.frames import frame_of
-from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import NOW, T
 

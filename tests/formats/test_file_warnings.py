@@ -34,6 +34,11 @@ def warnings(tmp_path, caplog):
         ("用户\n1001\n1002", read_ban_list, "line 1, '用户', looks like a title or a header"),
         ("Export 2020\n1,-95\n2,-80", EVENTS, "line 1, 'Export 2020', looks like a title"),
         ("时间,省,市,人,广告\n" + GOOD, CLICKS, "line 1, '时间,省,市,人,广告', names no known column"),
+        (
+            "time,province,city,user,spot\n" + GOOD,
+            CLICKS,
+            "its header names no ad, so 'spot' is read as that",
+        ),
         (GOOD + f"{T},p,c,1001,7,more", CLICKS, "line 4 has 6 columns where most have 5"),
         (f"1,-95,{T}\nTotal,-95,", EVENTS, "line 2 has no time"),
         (f'{{"time":{T},"user":"Al","user_id":1,"ad":2}}', CLICKS, "'user' and 'user_id' both fit user"),

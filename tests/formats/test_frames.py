@@ -10,12 +10,12 @@ import polars as pl
 import pytest
 
 from adflow.engine.job import Source
-from adflow.formats import frames, record_warnings, shapes
+from adflow.formats import frames, shapes
 from adflow.formats.frames import FrameLayout, frame_of
 from adflow.formats.records import Layout
-from adflow.jobs.clicks.schema import CLICK
-from adflow.runtime.decoding import Fetched, SourceDecoder
-from adflow.runtime.status import WorkerStatus
+from adflow.jobs.clicks.click import CLICK
+from adflow.runtime.context import WorkerStatus
+from adflow.runtime.inputs import Fetched, SourceDecoder
 from adflow.settings import Settings
 from tests.formats.samples import NOW, T
 from tests.formats.test_fuzz import (
@@ -243,7 +243,7 @@ def test_a_few_values_of_many_lines_become_a_frame():
 
 
 def test_frames_give_the_warnings_of_rows(monkeypatch):
-    monkeypatch.setattr(record_warnings, "_ONE_IN", 5)
+    monkeypatch.setattr("adflow.formats.records._ONE_IN", 5)
     fields = {"click_fields": "ip=ip,cost=price"}
     event = {"time": T, "user": 1, "ad": 2, "ip": "192.0.2.1", "meta": {"type": "click"}}
     later = event | {"ip": "a host", "meta": {"type": "impression"}}

@@ -16,7 +16,7 @@ from adflow.formats.files import read_file
 from adflow.formats.further import as_fed
 from adflow.formats.records import Layout
 from adflow.formats.suggest import describe_sample
-from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import LOG_LINE, NOW, T, parse, read, to_bytes
 from tests.formats.saving import as_parquet

@@ -20,7 +20,7 @@ from adflow.formats.records import Layout
 from adflow.formats.rejects import RejectError
 from adflow.formats.suggest import advice
 from adflow.formats.values import split_lines
-from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import CLICKS, EVENTS, NOTES, NOW, ORDERS, T
 

@@ -8,9 +8,9 @@ import pytest
 from adflow.errors import UserError
 from adflow.formats.files import lines, read_areas, read_file
 from adflow.formats.further import as_fed
-from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.click import CLICK
 from adflow.jobs.enrichment.layouts import measurement_schema
-from adflow.jobs.sessions.schema import PROFILE
+from adflow.jobs.sessions.tables import PROFILE
 from adflow.settings import Settings
 from tests.formats.samples import EVENTS, NOW, T, parse, read, to_bytes
 

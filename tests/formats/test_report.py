@@ -102,7 +102,7 @@ def test_tables_for_people(adflow):
         return [line.split() for line in adflow(command, files()).stdout.splitlines()]
 
     clicks = lines("report clicks clicks --threshold 2")
-    assert ["5", "2", "3", "0", "0", "0", "0"] in clicks
+    assert ["5", "2", "3", "0", "0", "0", "0", "0"] in clicks
     assert ["2020-08-16", "北京", "1", "2", "1"] in clicks
     assert ["2020-08-15", "3", "1", "火锅", "2"] in lines("report searches searches")
     assert ["30m", "1"] in [line[:2] for line in lines("report sessions --actions actions")]

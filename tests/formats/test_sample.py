@@ -4,8 +4,8 @@ import json
 import shlex
 from types import SimpleNamespace
 
-from adflow.admin.checks.sample import judge_records
-from adflow.jobs.clicks.schema import CLICK
+from adflow.admin.check_inputs import judge_records
+from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import T
 

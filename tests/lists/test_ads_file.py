@@ -3,7 +3,7 @@
 import pytest
 
 from adflow.errors import UserError
-from adflow.jobs.clicks.bills import read_ads
+from adflow.jobs.clicks.ads import read_ads
 
 
 @pytest.fixture
@@ -64,6 +64,11 @@ def test_an_earlier_row_holds_again_only_if_it_names_a_later_day(read, end, afte
 )
 def test_the_order_of_a_date(read, dates, time_format):
     assert prices(read(f"ad,cpc,from,to\n7,1,{dates}", time_format), "02-28", "03-01") == [None, "1"]
+
+
+def test_a_comment_is_no_ad(read):
+    ads = read("# Prices, by Ana, for May\nad,cpc\n7,1\n# Agreed, at last, by phone\n#\n#8,2\n")
+    assert list(ads) == ["#8", "7"]
 
 
 def test_a_column_that_is_not_read_is_named_once(read, caplog):

@@ -5,7 +5,7 @@
 import pytest
 from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 
-from adflow.jobs.clicks.rules.patterns import bot_patterns, finder
+from adflow.jobs.clicks.rules.matchers import bot_patterns, finder
 
 WEBKIT = "AppleWebKit/537.36 (KHTML, like Gecko)"
 ANDROID = (

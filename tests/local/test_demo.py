@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import redis
 
-from adflow.supervisor.process import is_free
+from adflow.supervisor import is_free
 from tests.support import free_port, until_equal
 from tests.support.app import clean_environment, run_sql
 from tests.support.command import Command
@@ -40,6 +40,7 @@ def test_the_demo_runs_every_job_shows_its_bans_and_keeps_its_data(tmp_path, ins
         # Every starting rule and the blacklist find their pattern, and a resend is no click.
         demo.until(lambda: [row["marked"] > 0 for row in web.get("/api/rules")["rules"]] == [True] * 7)
         demo.until(lambda: ledger(web)["duplicate"] >= 120 and "In shadow: data_centres" in demo.stdout)
+        demo.until(lambda: len({row["finding"] for row in web.get("/api/suspects")["suspects"]}) == 7)
         user = min(shown)
         hint = f". '{demo.datadir}/env' && adflow blacklist why {user} --json"
         assert user in subprocess.check_output(["/bin/sh", "-c", hint], cwd=tmp_path, env={}, text=True)
@@ -58,6 +59,7 @@ def test_the_demo_runs_every_job_shows_its_bans_and_keeps_its_data(tmp_path, ins
         assert demo.interrupt() == 0
         # Had Kafka or an output gone first, the workers would have said so.
         assert not re.search("WARNING|ERROR|CRITICAL|Traceback", demo.stderr)
+        assert demo.stderr.count("Banned for an offence") >= len(shown)
 
     with Command(tmp_path, "demo", bin_folder=installs.from_git) as demo:
         demo.until(lambda: "clicks read" in demo.stdout)

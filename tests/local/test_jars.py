@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from adflow.errors import UserError
-from adflow.local import jars
+from adflow.local import kafka
 
 
 @pytest.mark.parametrize(("fault", "raised"), [(KeyboardInterrupt, KeyboardInterrupt), (OSError, UserError)])
@@ -19,9 +19,9 @@ def test_a_download_that_was_cut_off_is_repeated_and_a_whole_one_is_not(tmp_path
             raise fault
         return scratch / "jars"
 
-    monkeypatch.setattr(jars, "_download", download)
+    monkeypatch.setattr(kafka, "_download", download)
     with pytest.raises(raised):
-        jars.fetch_kafka("1.0")
+        kafka.fetch_kafka("1.0")
     for _ in range(2):
-        assert Path(jars.fetch_kafka("1.0")).parent == tmp_path / "adflow/kafka-1.0"
+        assert Path(kafka.fetch_kafka("1.0")).parent == tmp_path / "adflow/kafka-1.0"
     assert [path.name for path in tmp_path.rglob("*.jar")] == ["attempt-2.jar"]

@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from adflow.errors import UserError
-from adflow.supervisor.process import is_free
+from adflow.supervisor import is_free
 from tests.support import own_mysql, own_redis, until
 from tests.support.app import run_sql
 
@@ -54,7 +54,7 @@ def test_a_server_ends_when_its_owner_is_killed(tmp_path):
     port = own_redis(tmp_path).port
     script = f"""
 import pathlib, time
-from adflow.local.redis import Redis
+from adflow.local.databases import Redis
 print(Redis(pathlib.Path.cwd(), {port}).start().pid, flush=True)
 time.sleep(120)
 """

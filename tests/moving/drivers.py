@@ -1,9 +1,8 @@
 """Moves a driver to another number of shards, as `adflow repartition` moves an app."""
 
-from adflow.admin.moving.respread import respread
-from adflow.admin.moving.snapshot import Page, new_snapshot, scan_pages
-from adflow.engine.state.memory import MemoryStore
+from adflow.admin.moving.snapshot import Page, new_snapshot, respread, scan_pages
 from adflow.engine.state.migrations import FORMATS, migrate_page
+from adflow.engine.state.store import MemoryStore
 from adflow.engine.topology import Topology
 from adflow.runtime.repartition import decode_record, encode_record
 

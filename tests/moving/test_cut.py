@@ -10,8 +10,7 @@ from aiokafka import AIOKafkaProducer
 
 from adflow.admin.app import open_app
 from adflow.admin.moving import capture as capturing
-from adflow.admin.moving.respread import respread
-from adflow.admin.moving.snapshot import new_snapshot
+from adflow.admin.moving.snapshot import new_snapshot, respread
 from adflow.engine.driver import Driver
 from adflow.engine.topology import POSITIONS, build_topology
 from adflow.jobs.clicks.api.counts import counts
@@ -47,7 +46,7 @@ async def write(app, producer, shard, text):
 
 async def captured(app):
     with new_snapshot(2) as snapshot:
-        await capturing.capture(app, snapshot)
+        await capturing.capture(app, snapshot, print)
         pages = list(snapshot.pages())
     return [[value for p in pages if p.is_messages == kind for value in p.values] for kind in (False, True)]
 
@@ -107,7 +106,7 @@ async def test_each_snapshot_of_three_busy_workers_settles_to_the_recount_of_its
         for _ in range(25):
             with new_snapshot(6) as snapshot:
                 async with open_app(app.settings()) as stored:
-                    await capturing.capture(stored, snapshot)
+                    await capturing.capture(stored, snapshot, print)
                 with_messages += any(snapshot.messages())
                 await assert_equals_a_recount(app, snapshot, sent)
     finally:

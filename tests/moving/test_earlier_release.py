@@ -9,7 +9,7 @@ from tests.promises import test_stored_state as promise
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("partitions", [4, 7])
 def test_a_backup_of_format_1_restores(partitions, make_app, tmp_path_factory):
-    history = promise.History(make_app, tmp_path_factory.mktemp("history"))
+    history = promise.History(make_app, tmp_path_factory.mktemp("history"), 1)
     promise.write_state(history, promise.unpack(promise.FORMATS[1], tmp_path_factory.mktemp("release")))
     app = history.app
     app.run("backup", "state.adflow")

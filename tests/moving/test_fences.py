@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from adflow.admin.moving import capture
-from adflow.admin.moving.cut import Cut
+from adflow.admin.moving.capture import Cut
 
 
 @pytest.mark.parametrize(

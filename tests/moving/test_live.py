@@ -56,7 +56,7 @@ def test_an_app_is_backed_up_repartitioned_and_set_back(make_app, tmp_path):
 
     assert "ADFLOW_PARTITIONS=3" in app.run("repartition", 3).stdout
     assert sorted(t for t in app.topics.names() if t.startswith(app.id)) == [
-        f"{app.id}-{kind}" for kind in ("changelog", "rejects", "results", "settings", "shuffle")
+        f"{app.id}-{kind}" for kind in ("archive", "changelog", "rejects", "results", "settings", "shuffle")
     ]
     worker = start(app, 3)
     story.check(worker)

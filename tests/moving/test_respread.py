@@ -10,8 +10,7 @@ import pytest
 from adflow.engine.channel import CLOSE_THROUGH
 from adflow.engine.driver import Driver
 from adflow.engine.intake import REPLAYED
-from adflow.engine.queries.calendar import closed_through
-from adflow.engine.queries.rejects import rejects
+from adflow.engine.queries.builtin import closed_through, rejects
 from adflow.engine.repartition import rules_of
 from adflow.engine.state.table import Spread, Table, shard_of, split_key
 from adflow.engine.topology import POSITIONS, Topology, build_topology
@@ -20,8 +19,8 @@ from adflow.formats.records import Layout
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.rulebook import apply_messages
 from adflow.jobs.enrichment.tables import LAST_RESOURCES, WAITING
-from adflow.jobs.searches.queries import keywords as top_keywords
-from adflow.jobs.searches.schema import SEARCH
+from adflow.jobs.searches.agents import SEARCH
+from adflow.jobs.searches.agents import keywords as top_keywords
 from adflow.settings import Settings
 from tests.jobs.clicks.world import DAY, NOON, World, clicks, random_clicks, user_named
 from tests.jobs.enrichment import rig as enrichment
@@ -37,7 +36,7 @@ from tests.moving.drivers import migrate, repartition, stumble
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch):
     monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", 25)
-    monkeypatch.setattr("adflow.engine.state.spread._BUFFERED_ROWS", 7)
+    monkeypatch.setattr("adflow.engine.repartition._BUFFERED_ROWS", 7)
 
 
 def test_every_table_has_a_rule_or_a_key_that_names_its_shard():

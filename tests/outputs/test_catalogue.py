@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from adflow.engine.topology import build_topology
-from adflow.outputs.mysql.schema import migrations
+from adflow.outputs.mysql.tables import migrations
 from adflow.outputs.output import exports
 from adflow.outputs.redis.keys import RedisKey
-from adflow.outputs.redis.offsets import OFFSETS_KEY
+from adflow.outputs.redis.sink import OFFSETS_KEY
 from adflow.runtime.kafka.topics import internal_topics
 from adflow.settings import Settings
 
@@ -21,9 +21,13 @@ def listed(page, heading):
     return [row.replace("`", "").split(" | ") for row in re.findall(r"^\| (`.*) \|$", section, re.MULTILINE)]
 
 
+def shown(code):
+    return code if code.isprintable() else hex(ord(code))
+
+
 def test_rocksdb_tables():
     assert sorted(row[:5] for row in listed("tables/README.md", "RocksDB tables")) == [
-        [name, table.code, ", ".join(table.key), table.keep.value, "results" if table.result else "changelog"]
+        [name, shown(table.code), ", ".join(table.key), table.keep.value, table.log]
         for name, table in sorted(build_topology(SETTINGS).tables.items())
     ]
 

@@ -6,8 +6,7 @@ import pytest
 from redis import Redis
 
 from adflow.errors import UserError
-from adflow.outputs.mysql.check import unfit_server
-from adflow.outputs.mysql.output import MySQLOutput
+from adflow.outputs.mysql.output import MySQLOutput, unfit_server
 from adflow.outputs.redis.output import RedisOutput
 from adflow.settings import Settings
 from tests.support import free_port, own_mysql, own_redis, until

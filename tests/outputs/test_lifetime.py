@@ -76,7 +76,7 @@ def test_reset_asks_and_clears_only_the_apps_own_things(app):
 
     done = app.run("reset", "--datadir", ".", "--json", stdin="y\n", timezone="Asia/Shanghai", partitions=2)
     assert "adflow_places" in json.loads(done.stdout)["deleted"]["MySQL"]
-    kinds = ("settings", "shuffle", "changelog", "results", "rejects")
+    kinds = ("settings", "shuffle", "changelog", "results", "archive", "rejects")
     assert topics() == before - {f"{app.id}-{kind}" for kind in kinds}
     assert (app.sql("SHOW TABLES"), in_redis(app)) == ([("invoices",)], others)
     assert app.id not in [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from adflow.engine.state.memory import MemoryStore
+from adflow.engine.state.store import MemoryStore
 from adflow.engine.state.table import Retention, Table
 from adflow.engine.topology import build_topology
 from adflow.outputs import output
@@ -10,7 +10,7 @@ from adflow.outputs.mysql.tables import SqlTable
 from adflow.outputs.redis.keys import RedisKey
 from adflow.outputs.registry import sink_specs
 from adflow.outputs.sink import SinkOffset, new_stamp
-from adflow.runtime.task_context import TaskContext
+from adflow.runtime.context import TaskContext
 from tests.outputs.contents import in_redis
 
 INSTALLS = Table("installs", "~", ("day", "ad"), "", Retention.HISTORY, result=True, sharded_by="ad")

@@ -5,10 +5,9 @@ import shutil
 
 import pytest
 
-from adflow.admin.checks.run import run_checks
+from adflow.admin.check import run_checks
 from adflow.admin.verify import resync, verify
-from adflow.outputs.ownership import AHEAD_FOR_GOOD, Ownership
-from adflow.outputs.sink import OffsetKey
+from adflow.outputs.sink import AHEAD_FOR_GOOD, OffsetKey, Ownership
 from tests.outputs.contents import both_catch_up, in_mysql, in_redis, now_ms, send, sink_state
 from tests.recount.clicks import Recount
 from tests.support import until, until_equal

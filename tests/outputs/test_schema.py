@@ -6,7 +6,7 @@ from string import Template
 import pytest
 
 from adflow.errors import UserError
-from adflow.outputs.mysql import schema
+from adflow.outputs.mysql import tables
 from adflow.outputs.mysql.connection import connect_mysql
 
 
@@ -17,7 +17,7 @@ def app(make_app):
 
 async def migrate(app):
     async with connect_mysql(app.settings()) as database:
-        await schema.migrate(database)
+        await tables.migrate(database)
 
 
 def listed(app, source, columns, condition="TRUE"):
@@ -29,9 +29,9 @@ def listed(app, source, columns, condition="TRUE"):
 async def test_many_workers_make_the_tables_at_once_each_with_a_key_and_exact_text(app):
     app.sql("CREATE TABLE invoices (n INT)")
     await asyncio.gather(*(migrate(app) for _ in range(3)))
-    tables = {name for (name,) in listed(app, "tables", "table_name")} - {"invoices"}
-    assert len(tables) == 15
-    assert {name for (name,) in listed(app, "statistics", "table_name", "index_name = 'PRIMARY'")} == tables
+    made = {name for (name,) in listed(app, "tables", "table_name")} - {"invoices"}
+    assert len(made) == 17
+    assert {name for (name,) in listed(app, "statistics", "table_name", "index_name = 'PRIMARY'")} == made
     assert listed(app, "columns", "DISTINCT data_type", "column_name = 'date'") == [("date",)]
     [(collation,)] = listed(app, "columns", "DISTINCT collation_name", "collation_name IS NOT NULL")
     assert collation.startswith("utf8mb4") and collation.endswith("_bin")
@@ -52,7 +52,7 @@ async def test_a_new_migration_runs_once_keeps_the_rows_and_locks_the_older_rele
     app.sql("INSERT INTO adflow_places VALUES ('app', 'instance', 'results', 0, 5, 'stamp')")
     statement = Template("ALTER TABLE ad_day ADD cost INT NOT NULL DEFAULT 9, COMMENT='adflow 900'")
     with monkeypatch.context() as later:
-        later.setattr(schema, "_FILES", [*schema._FILES, schema.Migration(900, "ad_day", statement)])
+        later.setattr(tables, "_FILES", [*tables._FILES, tables.Migration(900, "ad_day", statement)])
         await migrate(app)
         # The new column is filled, since the sinks start over. They do so only once.
         assert app.sql("SELECT next_offset FROM adflow_places") == [(0,)]

@@ -9,15 +9,14 @@ from adflow.engine.driver import Driver
 from adflow.engine.state.shard import Changes
 from adflow.engine.topology import build_topology
 from adflow.formats.records import Layout
-from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.click import CLICK
 from adflow.jobs.clicks.tables import COUNTS, TOP_ADS, TREND, USERS
 from adflow.outputs.mysql.sink import mysql_sinks
 from adflow.outputs.redis import sink as redis_sink
 from adflow.outputs.runner import SinkRunner
-from adflow.outputs.sink import OffsetsMovedError, SinkOffset, new_stamp
-from adflow.outputs.status import SinkStatus
+from adflow.outputs.sink import OffsetsMovedError, SinkOffset, SinkStatus, new_stamp
+from adflow.runtime.context import TaskContext
 from adflow.runtime.state_directory import Checkpoint
-from adflow.runtime.task_context import TaskContext
 from tests.outputs.contents import in_redis
 
 MINUTE_MS = 60_000

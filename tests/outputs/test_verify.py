@@ -19,8 +19,8 @@ from tests.support import until
 
 # Its outputs overflow and write in many steps, as under a vast backlog.
 CRAMPED = """
-from adflow.outputs import buffer, runner
-buffer.MAX_ROWS, runner._FLUSH_ROWS, buffer._STEP_ROWS = 100, 200, 400
+from adflow.outputs import runner
+runner.MAX_ROWS, runner._FLUSH_ROWS, runner._STEP_ROWS = 100, 200, 400
 from faust.cli.faust import cli
 cli()
 """

@@ -1,12 +1,15 @@
 """`verify` recounts the rules: beside traffic, on final days, and over tables that are wrong."""
 
+import json
 import threading
+from base64 import b64encode
 from contextlib import contextmanager
 from random import Random
 
 import pytest
 
 from adflow.engine.rejects import INTAKE
+from adflow.jobs.clicks.adjustments import ADJUSTMENT_PARTS, ADJUSTMENTS
 from adflow.jobs.clicks.tables import AD_DAYS, AD_PUBLISHERS, DAY_TOTALS, RULE_OFFENCES
 from tests.chaos.comparisons import table
 from tests.chaos.traffic import CLICK_FIELDS, click_record, midday_zone
@@ -56,6 +59,9 @@ class Scene:
             self.recount.close(day)
         self.command(*self.recount.allowed(), "ban")
         self.apply(_SECOND_RULES)
+        self.send(_HOUR_MS, self._planter.fraud[:3])
+        self.worker.post("/api/days/clear", {"day": self.days[0], "reason": "a test"})
+        self.recount.clear(self.days[0])
         self.send(_HOUR_MS)
         self.catch_up()
 
@@ -116,6 +122,30 @@ async def test_right_tables_pass_at_rest_and_beside_traffic(scene):
     assert any("were changing" in note for note in check.notes)
 
 
+async def test_a_wrong_amount_and_a_credit_of_other_clicks_are_found(scene):
+    app, yesterday = scene.app, scene.days[1]
+    request = {"from": yesterday, "to": yesterday, "reason": "a test"}
+    scene.worker.post("/api/adjustments/credit", request | {"ad": ["1"]})
+    scene.worker.post("/api/ads", {"text": "ad,advertiser,cpc\n1,B,0.25\n2,B,0.75\n", "reason": "a test"})
+    scene.worker.post("/api/adjustments/reprice", request)
+    scene.worker.post("/api/adjustments/1/undo", {"reason": "a test"})
+    assert (await recounted(app)).differences == []
+
+    [(number, row), *_] = table(scene.worker, "adjustments").items()
+    key, text = next(row for row in table(scene.worker, "adjustment_parts").items() if row[0][2] == "clicks")
+    other_clicks = b64encode(json.dumps({"block": [0, 0], "row": [0, 0]}).encode()).decode()
+    # The id "4" lives in shard 0.
+    await forge(app, ADJUSTMENTS, *number, "4", row | {"amount": "-0.01"})
+    await forge(app, ADJUSTMENT_PARTS, "\t".join(key), "4", other_clicks)
+    found = {(each.where, *each.expected) for each in (await recounted(app)).differences}
+    assert found >= {
+        ("adjustments", "amount"),
+        *(("adjustment_parts", n) for n in ("clicks", "credited twice")),
+    }
+    await forge(app, ADJUSTMENTS, *number, "4", row)
+    await forge(app, ADJUSTMENT_PARTS, "\t".join(key), "4", text)
+
+
 async def test_wrong_reasons_amounts_offences_resends_and_versions_are_found(scene):
     scene.catch_up()
     app, (today, yesterday, _) = scene.app, scene.days
@@ -130,7 +160,7 @@ async def test_wrong_reasons_amounts_offences_resends_and_versions_are_found(sce
         await forge(app, *forgery)
         return (await recounted(app)).differences
 
-    swapped = {"crawlers" if reason == "burst" else reason: clicks for reason, clicks in reasons.items()}
+    swapped = reasons | {"burst": reasons.get("crawlers", 0), "crawlers": reasons["burst"]}
     found = await found_with(AD_PUBLISHERS, "\t".join(key), key[1], swapped)
     assert {(each.where, each.row["reason"]) for each in found} == {
         ("ad_publishers", r) for r in ("burst", "crawlers")
@@ -161,5 +191,6 @@ async def test_wrong_reasons_amounts_offences_resends_and_versions_are_found(sce
     # The day with no further fields has a record that would have been a resend.
     resends = scene.recount.duplicates
     assert [each.expected for each in found if each.where == "intake"] == [
-        {"duplicate": f"{resends} to {resends + 1}"}
+        {"duplicate": f"{resends} to {resends + 1}"},
+        {"removed": scene.recount.removed},
     ]

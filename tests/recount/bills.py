@@ -11,17 +11,19 @@ def as_csv(ads):
     return "".join(",".join(cell or "" for cell in row) + "\n" for row in [COLUMNS, *ads])
 
 
+def terms_of(ads, ad, day):
+    rows = [row for row in ads if row[0] == ad and (row[5] or "") <= day]
+    terms = dict(zip(COLUMNS, max(rows, key=lambda row: row[5] or ""), strict=True)) if rows else {}
+    return terms | {"advertiser": terms.get("advertiser") or "unknown"}
+
+
 def bill(verdicts, ads_on, by=("advertiser", "campaign", "ad", "name")):
     """`ads_on` gives the rows of the file that a day is priced by. The result is as `comparable` gives it."""
     lines = defaultdict(
         lambda: dict.fromkeys(("gross", "invalid", "valid", "amount", "waived", "unpriced"), 0)
     )
     for click in verdicts:
-        rows = [
-            row for row in ads_on(click["day"]) if row[0] == click["ad"] and (row[5] or "") <= click["day"]
-        ]
-        terms = dict(zip(COLUMNS, max(rows, key=lambda row: row[5] or ""), strict=True)) if rows else {}
-        terms["advertiser"] = terms.get("advertiser") or "unknown"
+        terms = terms_of(ads_on(click["day"]), click["ad"], click["day"])
         price = click.get("cost") or terms.get("cpc")
         line = lines[tuple((terms | click).get(name) for name in by)]
         line["gross"] += 1

@@ -29,7 +29,8 @@ class Recount:
         self.top_n = top_n
         self.clicks = Counter()  # (day, minute, province, city, user, ad)
         self.singles = defaultdict(list)  # day -> each click with all its fields
-        self.duplicates = 0
+        self.duplicates = self.removed = 0
+        self._duplicates_on = Counter()
         self.rules, self.version = {}, 0
         self.commands = defaultdict(list)
         self.final = {}  # day -> what held when it closed
@@ -53,6 +54,7 @@ class Recount:
         if series := series_of(click):
             if (series, time_ms) in self._with_id:
                 self.duplicates += 1
+                self._duplicates_on[day] += 1
                 return True
             self._with_id.add((series, time_ms))
         self.clicks[_key(click)] += 1
@@ -81,6 +83,15 @@ class Recount:
 
     def command(self, user, action, time_ms, day=None):
         self.commands[user].append((action, self.day_of(time_ms), day))
+
+    def clear(self, day):
+        """As if the day's records so far had never been sent."""
+        duplicates = self._duplicates_on.pop(day, 0)
+        self.duplicates -= duplicates
+        self.removed += duplicates + len(self.singles.pop(day, []))
+        self.clicks = Counter({key: clicks for key, clicks in self.clicks.items() if key[0] != day})
+        self._with_id = {(series, ms) for series, ms in self._with_id if self.day_of(ms) != day}
+        self._marked.pop(day, None)
 
     def close(self, day):
         if day not in self.final:
@@ -181,7 +192,7 @@ class Recount:
     def ledger(self, rejected=0):
         gross = self.clicks.total()
         valid = sum(valid for _, _, valid in self.judged(expired_too=True))
-        read = gross + rejected + self.duplicates
+        read = gross + rejected + self.duplicates + self.removed
         return {
             "read": read,
             "valid": valid,
@@ -189,6 +200,7 @@ class Recount:
             "rejected": rejected,
             "skipped": 0,
             "duplicate": self.duplicates,
+            "removed": self.removed,
             "in_flight": 0,
         }
 

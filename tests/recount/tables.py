@@ -4,12 +4,15 @@ from collections import Counter
 from decimal import Decimal
 
 _QUARTER_MS = 900_000
+# What a listed click has from the ads file and the adjustments.
+PRICING = ("price", "credited", "billed", "name", "campaign", "advertiser")
+_OTHERS = ("marked_by", *PRICING)
 
 
 def as_verdicts(listed):
     """The rows of `adflow clicks`, as `Recount.verdicts` gives them."""
     for click in listed:
-        fields = {name: value for name, value in click.items() if value is not None and name != "marked_by"}
+        fields = {name: value for name, value in click.items() if value is not None and name not in _OTHERS}
         yield fields | {"reason": click["reason"]}
 
 
@@ -39,8 +42,10 @@ def _stored_sums(rows):
         for reason, (clicks, priced, micros) in reasons.items():
             _add(sums, ("ad_days", *key, reason), clicks=clicks, priced=priced, micros=int(micros))
     for key, reasons in rows("ad_publishers"):
-        for reason, clicks in reasons.items():
-            _add(sums, ("ad_publishers", *key, reason), clicks=clicks)
+        for reason, stored in reasons.items():
+            _add(
+                sums, ("ad_publishers", *key, reason), clicks=stored if isinstance(stored, int) else stored[0]
+            )
     for (day, rule, quarter), (marked, invalid) in rows("rule_clicks"):
         _add(sums, ("rule_clicks", day, rule, int(quarter)), marked=marked, invalid=invalid)
     return sums
@@ -48,11 +53,12 @@ def _stored_sums(rows):
 
 def _expected_sums(recount):
     sums = Counter()
-    for click, names, reason in recount.marks():
+    # The sums of a bill outlast their day.
+    for click, names, reason in recount.marks(recount.singles.keys()):
         day, ad, micros = click["day"], click["ad"], int(Decimal(click.get("cost", 0)) * 1_000_000)
         _add(sums, ("ad_days", day, ad, reason or ""), clicks=1, priced="cost" in click, micros=micros)
         _add(sums, ("ad_publishers", day, ad, click.get("publisher", "unknown"), reason or ""), clicks=1)
-        for name in names:
+        for name in names if day not in recount.expired else ():
             _add(
                 sums,
                 ("rule_clicks", day, name, click["time_ms"] // _QUARTER_MS),

@@ -1,7 +1,7 @@
 """Shorthand for the tests of the registry's decoder."""
 
 from adflow.formats.decoder import decoder_for
-from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 
 # 2020-08-15 09:00:00.123 UTC

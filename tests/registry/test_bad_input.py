@@ -11,7 +11,6 @@ from fastavro import schemaless_writer
 
 from adflow.errors import UnavailableError
 from adflow.formats.registry import decoder as limits
-from adflow.formats.registry import descriptors
 from tests.registry.decoding import TIME_MS, decoder, read, record, rejects
 from tests.support.json_server import JsonService
 from tests.support.registry import message_classes
@@ -176,7 +175,7 @@ async def test_an_unusable_schema_rejects_only_its_own_values(registry, schema, 
 
 
 async def test_a_missing_compiler_pauses_and_names_the_extra(registry, monkeypatch):
-    monkeypatch.setattr(descriptors, "find_spec", lambda _: None)
+    monkeypatch.setattr("adflow.formats.registry.protobuf.find_spec", lambda _: None)
     with pytest.raises(UnavailableError, match=re.escape("pip install '.[all]'")):
         await decoder(registry.url).prepare([frame(2, b"\0")])
 

@@ -6,7 +6,8 @@ from random import Random
 import pytest
 
 from adflow.formats.decoder import decoder_for
-from adflow.jobs.clicks.schema import CLICK
+from adflow.formats.frames import frame_of
+from adflow.jobs.clicks.click import CLICK, CONVERSION, IMPRESSION
 from adflow.settings import Settings
 from tests.formats.test_frames import check_equal
 from tests.registry.decoding import TIME_MS, record
@@ -121,3 +122,25 @@ async def test_frames_equal_rows(kind, settings, is_in_columns):
             check_equal(*chunks)
     assert not is_in_columns or kind == "JSON" or len(chunks[0].odd) < 400
     assert chunks[0].frame is not None or kind == "JSON"
+
+
+async def test_impressions_and_conversions_share_a_topic_of_avro():
+    schema = record("Event", kind="string", time="long", ad=["null", "long"], click_id=["null", "string"])
+    seen = frame(3, avro(schema, {"kind": "view", "time": TIME_MS, "ad": 7, "click_id": None}))
+    made = frame(3, avro(schema, {"kind": "sale", "time": TIME_MS, "ad": None, "click_id": "c"}))
+    values = [seen] * 20_000 + [made]
+    with StandIn() as registry:
+        registry.schemas[3] = {"schema": json.dumps(schema), "schemaType": "AVRO"}
+        settings = Settings(
+            schema_registry=registry.url, impression_where="kind=view", conversion_where="kind=sale"
+        )
+        for kind, rows in (
+            (IMPRESSION, [(TIME_MS, "7", "unknown")] * 20_000),
+            (CONVERSION, [(TIME_MS, "c")]),
+        ):
+            decoder = decoder_for(kind, settings, in_frames=True)
+            await decoder.prepare(values)
+            first, second = (decoder.decode("t", 0, range(len(values)), values, TIME_MS) for _ in range(2))
+            assert frame_of(kind, first).rows() == frame_of(kind, second).rows() == rows
+            # Even the rare kind is soon read in frames.
+            assert second.frame is not None

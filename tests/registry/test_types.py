@@ -13,7 +13,7 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from adflow.formats.files import read_file
-from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.registry.decoding import TIME_MS, costs, decoder, read, record, rejects
 from tests.registry.test_bad_input import StandIn, avro, frame

@@ -13,7 +13,7 @@ def clicks(count, user="u", ad="1", time_ms=NOW_MS):
 
 def expect(worker, valid, invalid=0, rejected=0):
     ledger = {"valid": valid, "invalid": invalid, "rejected": rejected, "in_flight": 0}
-    ledger |= {"skipped": 0, "duplicate": 0}
+    ledger |= {"skipped": 0, "duplicate": 0, "removed": 0}
     until_equal(lambda: worker.get("/api/ledger")["ledger"], ledger | {"read": valid + invalid + rejected})
 
 

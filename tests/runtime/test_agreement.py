@@ -5,7 +5,7 @@ import json
 import pytest
 
 from adflow.engine.topology import build_topology
-from adflow.runtime.assignor import shared_settings
+from adflow.runtime.membership import shared_settings
 from adflow.settings import Settings
 from tests.runtime.clicks import clicks, expect, status
 from tests.support import until, until_equal

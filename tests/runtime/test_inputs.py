@@ -164,7 +164,7 @@ RIGGED = """
 import asyncio, os, time
 from adflow.errors import UnavailableError
 from adflow.formats.decoder import TextDecoder
-from adflow.runtime import decoding
+from adflow.runtime import inputs
 
 async def prepare(decoder, values):
     if decoder.layout.schema.prefix == "click" and os.path.exists("down"):
@@ -173,7 +173,7 @@ async def prepare(decoder, values):
 
 TextDecoder.prepare = prepare
 # A worker would skip the preparing of plain text.
-decoding.TextDecoder = ()
+inputs.TextDecoder = ()
 time.time = lambda real=time.time: real() - 3 * 3600
 from faust.cli.faust import cli
 cli()

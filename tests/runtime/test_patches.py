@@ -9,14 +9,14 @@ from aiokafka import ConsumerRecord, TopicPartition, errors
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import PartitionRecords
 
+from adflow.connections import client_context
 from adflow.engine.job import Source
-from adflow.jobs.clicks.schema import CLICK
-from adflow.runtime.decoding import Fetched
+from adflow.jobs.clicks.click import CLICK
+from adflow.runtime.inputs import Fetched
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
 from adflow.runtime.kafka.reader import reading, wait_for_records
 from adflow.runtime.kafka.transactions import Transactions, retrying
-from adflow.tls import client_context
 
 
 @pytest.fixture(scope="module")

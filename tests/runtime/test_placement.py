@@ -3,8 +3,7 @@
 from collections import Counter
 from random import Random
 
-from adflow.runtime.placement import Candidate, place
-from adflow.runtime.plan import WARM_OFFSETS, Held, Member, make_plan
+from adflow.runtime.plan import WARM_OFFSETS, Candidate, Held, Member, make_plan, place
 
 WARM, COLD = 100, 10_000
 

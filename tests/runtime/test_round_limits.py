@@ -8,17 +8,16 @@ import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.types import Array, Boolean, Float64, Int16, Int32, Schema, String
 
-from adflow.engine.round import Round
 from adflow.engine.state.shard import Shard
-from adflow.engine.topology import build_topology
+from adflow.engine.topology import Round, build_topology
 from adflow.errors import UnavailableError
 from adflow.runtime import commit
 from adflow.runtime.fencing import writing
 from adflow.runtime.inputs import ROUND_RECORDS
-from adflow.runtime.kafka import batch_limits, patches
+from adflow.runtime.kafka import patches, topics
 from adflow.runtime.kafka.clients import connected, new_admin
 from adflow.runtime.kafka.transactions import Transactions
-from adflow.runtime.round_size import RoundSize
+from adflow.runtime.poll_loop import RoundSize
 from adflow.runtime.tasks import run_in_thread
 from tests.chaos.traps import rig_workers
 from tests.runtime.clicks import NOW_MS, clicks, expect, status
@@ -72,7 +71,7 @@ async def test_a_rule_in_a_thread_ends_before_its_cancellation_does():
 def set_limit(app, topic, max_bytes):
     resource = ConfigResource(ConfigResourceType.TOPIC, topic, {"max.message.bytes": str(max_bytes)})
     app.topics.admin(lambda admin: admin.alter_configs([resource]))
-    until_equal(lambda: app.topics.admin(partial(batch_limits._read_limit, topic=topic)), max_bytes)
+    until_equal(lambda: app.topics.admin(partial(topics._read_limit, topic=topic)), max_bytes)
 
 
 async def commit_outputs(app, limits, values):
@@ -90,9 +89,9 @@ async def test_a_limit_that_this_user_may_not_read_is_learned_from_refusals(clic
     async def forbidden(admin, topic):
         return None
 
-    app, limits, values = click_app(), batch_limits.BatchLimits(), [b"%0100d" % n for n in range(1000)]
+    app, limits, values = click_app(), topics.BatchLimits(), [b"%0100d" % n for n in range(1000)]
     app.topics.create(app.topic("enriched"), configs={"max.message.bytes": "40000"})
-    monkeypatch.setattr(batch_limits, "_read_limit", forbidden)
+    monkeypatch.setattr(topics, "_read_limit", forbidden)
     for _ in range(2):
         with pytest.raises(UnavailableError, match=f"{app.topic('enriched')} refused a batch"):
             await commit_outputs(app, limits, values)
@@ -102,9 +101,9 @@ async def test_a_limit_that_this_user_may_not_read_is_learned_from_refusals(clic
 
 async def test_an_idle_worker_keeps_its_transactional_id_in_use(click_app, monkeypatch):
     app = click_app()
-    app.topics.create(f"{app.id}-shuffle")
+    app.topics.create(f"{app.id}-archive")
     assert (await commit_outputs(app, None, [])).state == "Empty"
-    monkeypatch.setattr(commit, "_KEEP_ALIVE_S", 0)
+    monkeypatch.setattr(commit, "_KEEP_ALIVE_S", 1e-6)
     assert (await commit_outputs(app, None, [])).state == "CompleteCommit"
 
 

@@ -11,10 +11,10 @@ from tests.chaos.worker_faults import small_disk
 
 WATCHED = """
 import asyncio, ctypes, time
-from adflow.runtime import watchdog
-watchdog._BEAT_S, watchdog._BLOCKED_S, watchdog._IDLE_S = 0.05, {blocked_s}, 0.5
+from adflow.runtime import worker
+worker._BEAT_S, worker._BLOCKED_S, worker._IDLE_S = 0.05, {blocked_s}, 0.5
 async def main():
-    watchdog.watch({signs}, lambda: None)
+    worker.watch({signs}, lambda: None)
     print(flush=True)
     {body}
 asyncio.run(main())

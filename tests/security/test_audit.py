@@ -7,6 +7,7 @@ import pytest
 from adflow.engine.access.audit_query import audit
 from adflow.engine.access.tokens import TOKEN_CHANGES, tokens_part
 from adflow.engine.channel import CLOSE_THROUGH
+from adflow.errors import UserError
 from adflow.jobs.clicks.api.days import ledger
 from adflow.jobs.clicks.api.operators import prepare_commands
 from adflow.jobs.clicks.rules.model import Rule, RuleFile
@@ -104,3 +105,6 @@ async def test_a_repeated_message_makes_no_second_token_or_entry(tmp_path):
         ("bo", "create_token", "ana"),
     ]
     assert await world.driver.ask(0, tokens_part) == []
+    assert await entries(world, "actor", actor=("BO", "Ana")) == [("bo",)]
+    with pytest.raises(UserError, match="no 'Anna'; did you mean 'ana'"):
+        await audit(world.driver, actor=("Anna",))

@@ -10,10 +10,8 @@ from adflow.engine.state.table import shard_of, split_key
 from adflow.engine.topology import build_topology
 from adflow.formats.records import Layout
 from adflow.formats.tombstones import Tombstones
-from adflow.jobs.sessions import channels
 from adflow.jobs.sessions.results import read_task, split_answer
-from adflow.jobs.sessions.schema import PROFILE
-from adflow.jobs.sessions.tables import PROFILES, SESSION_DAYS, SESSIONS
+from adflow.jobs.sessions.tables import ANSWER_PARTS, PROFILE, PROFILES, SESSION_DAYS, SESSIONS
 from adflow.settings import Settings
 from tests.jobs.clicks.world import DAY, NOON, World, clicks, random_clicks
 from tests.jobs.sessions import generate
@@ -36,7 +34,7 @@ def tables_naming(driver, user):
         for table in driver.topology.tables.values()
         for shard in driver.shards
         for key, value in driver.view(shard).rows(table).scan()
-        if user in split_key(key) or repr(user) in repr(value)
+        if user in split_key(key) or repr(user) in repr(value) or f'"{user}"' in repr(value)
     }
 
 
@@ -52,9 +50,13 @@ async def test_evidence_goes_and_every_total_stays(tmp_path):
     world.driver.settle()
     bot, _ = forget(world.driver, "bot"), forget(world.driver, "person")
     await world.check()
-    assert await bot() == {"done": True, "deleted": {"evidence": 1, "profile": 0, "sessions": 0}}
+    assert await bot() == {
+        "done": True,
+        "deleted": {"evidence": 1, "profile": 0, "sessions": 0},
+        "blanked": 30,
+    }
     remains = await world.driver.ask(shard_of("bot", 2), remains_part, "bot")
-    assert [each["open_days"] for each in remains] == [["2020-08-17"], []]
+    assert [each["open_days"] for each in remains] == [["2020-08-17"], [], [], []]
 
     world.wait(2 * DAY)
     await world.check()
@@ -76,7 +78,7 @@ async def test_sessions_go_page_by_page_across_restarts(seed):
         rig.act(actions)
         rig.introduce(profiles)
         before = await rig.answer(sampleSize=200)
-        rig.send(channels.ANSWER_PARTS, shard_of("t", 2), split_answer(before))
+        rig.send(ANSWER_PARTS, shard_of("t", 2), split_answer(before))
         summaries = [split_key(key)[2] for key, row in rig.stored(SESSIONS) if row[2]]
         progress = {}
         for user in users:
@@ -93,7 +95,7 @@ async def test_sessions_go_page_by_page_across_restarts(seed):
             assert counted(await rig.answer(**task)) == recount(*kept, task, "UTC")
         for user in users:
             deleted = {"evidence": 0, "profile": 1, "sessions": summaries.count(user)}
-            assert await progress[user]() == {"done": True, "deleted": deleted}
+            assert await progress[user]() == {"done": True, "deleted": deleted, "blanked": 0}
         assert sum(rows for _, rows in rig.stored(SESSION_DAYS)) == len(rig.stored(SESSIONS))
 
         stored = await read_task(rig, "t")

@@ -6,10 +6,10 @@ from base64 import b64encode
 import orjson
 import pytest
 
-from adflow.engine.access.forgotten_rejects import FORGOTTEN_IDS
+from adflow.engine.access.forget import FORGOTTEN, FORGOTTEN_IDS
 from adflow.engine.channel import replays
 from adflow.engine.intake import next_replays, take_replays
-from adflow.engine.queries.rejects import rejects
+from adflow.engine.queries.builtin import rejects
 from adflow.engine.rejects import Reject, describe
 from adflow.engine.topology import build_topology
 from adflow.formats.decoder import decoder_for
@@ -71,6 +71,9 @@ async def test_no_shard_shows_the_user_or_takes_the_user_in_at_a_replay(by_relea
             chunk.partition = shard.index
             rig.feed(stage, chunk)
             shard.rows(FORGOTTEN_IDS).delete("42")
+            if row := shard.rows(FORGOTTEN).get("42"):
+                del row["shards"], row["blanked"]
+                shard.rows(FORGOTTEN).put("42", row)
         rig.settle()
         if by_release_2:
             rig.restart()

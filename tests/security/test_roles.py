@@ -27,6 +27,7 @@ EXCEPTIONS = {
     "GET /api/caller": "metrics",
     "GET /api/tokens": "operate",
     "POST /api/what-if": "read",
+    "POST /api/change-tokens": "read",
     "POST /api/sessions": "read",
     "POST /api/sessions/start": "read",
 }
@@ -154,7 +155,7 @@ def test_a_worker_that_cannot_read_the_tokens_lets_only_monitoring_in(workers, t
     owner, other = workers
     revoked = owner.post("/api/tokens", {"name": "gone", "role": "read"})["token"]["secret"]
     owner.post("/api/tokens/gone/revoke")
-    until_equal(lambda: ask(other, revoked).status, 401)
+    until_equal(lambda: [ask(worker, revoked).status for worker in workers], [401, 401])
     owner.signal(signal.SIGKILL)
 
     # This route needs no partition, so only the check of the token can fail it.

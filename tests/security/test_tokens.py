@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.kafka.oauth import TokenProvider
+from adflow.runtime.kafka.clients import TokenProvider
 from adflow.settings import Settings
 from tests.support.secured import Certificates
 from tests.support.tokens import TokenServer

@@ -18,7 +18,10 @@ from tests.support.topics import Topics
 from tests.support.waiting import TIMEOUT_S
 from tests.support.worker import Worker
 
-_TOPIC_SETTINGS = [name for name in Settings.model_fields if name.endswith("_topic")]
+# A topic with no default switches something on, so a test has to ask for it.
+_TOPIC_SETTINGS = [
+    name for name, field in Settings.model_fields.items() if name.endswith("_topic") and field.default
+]
 
 
 def clean_environment():

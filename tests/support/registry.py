@@ -23,7 +23,7 @@ from google.type import datetime_pb2, money_pb2, month_pb2
 from jgo.maven import MavenContext
 
 from adflow.local.kafka import find_java
-from adflow.supervisor.process import HOST, Server
+from adflow.supervisor import HOST, Server
 from tests.support.servers import free_port
 
 _VERSION = "2.3.1.Final"

@@ -10,10 +10,9 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
+from adflow.local.databases import MySQL, Redis
 from adflow.local.kafka import KAFKA_VERSION, Kafka
-from adflow.local.mysql import MySQL
-from adflow.local.redis import Redis
-from adflow.supervisor.process import is_free
+from adflow.supervisor import is_free
 
 _BLOCK = 10
 # Below the range of outgoing connections, one of which could take a port while its server restarts.
@@ -51,7 +50,7 @@ class Servers(ExitStack):
 
     def __init__(self, folder):
         super().__init__()
-        self._folder = Path(folder)
+        self.folder = Path(folder)
 
     @cached_property
     def kafka(self):
@@ -66,4 +65,4 @@ class Servers(ExitStack):
         return os.environ.get("ADFLOW_TEST_MYSQL") or self._start(own_mysql).url
 
     def _start(self, make):
-        return self.enter_context(make(self._folder / make.__name__))
+        return self.enter_context(make(self.folder / make.__name__))

@@ -25,9 +25,12 @@ class Http:
     """A worker's web server."""
 
     def __init__(self, port, env=None):
-        self.port = port
-        self.url = f"http://127.0.0.1:{port}"
+        self.host, self.port = "127.0.0.1", port
         self.env = env or {}
+
+    @property
+    def url(self):
+        return f"http://{self.host}:{self.port}"
 
     def is_ready(self):
         try:
@@ -41,9 +44,7 @@ class Http:
         defaults = {"Authorization": f"Bearer {token}"} if token else {}
         if body is not None and not isinstance(body, bytes):
             body, defaults["Content-Type"] = json.dumps(body).encode(), "application/json"
-        with contextlib.closing(
-            http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_S)
-        ) as link:
+        with contextlib.closing(http.client.HTTPConnection(self.host, self.port, timeout=TIMEOUT_S)) as link:
             link.request(method, quote(path, safe="/%?&=:+,"), body, defaults | (headers or {}))
             response = link.getresponse()
             return Response(response.status, response.headers, response.read())

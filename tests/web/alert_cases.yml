@@ -83,3 +83,63 @@ tests:
       - { series: 'adflow_invalid_clicks{job="adflow", partition="0"}', values: 0x120 5+5x19 100x39 }
     promql_expr_test:
       - { expr: "count(count_over_time(ALERTS[3h]))", eval_time: 3h, exp_samples: [] }
+
+  - name: a network with 3,000 clicks a day has a wave, and later four times its usual clicks
+    interval: 1m
+    input_series:
+      - *up
+      - *none_skipped
+      - series: adflow_records_read_total{job="adflow", partition="0", input="clicks"}
+        values: 0+2x79 163+5x19 260+2x29 328+10x50
+    promql_expr_test:
+      - *quiet_before
+      - expr: ALERTS
+        eval_time: 2h28m
+        exp_samples:
+          - labels: ALERTS{alertname="AdflowTrafficSpike", alertstate="firing", job="adflow", severity="warning"}
+            value: 1
+
+  - name: two bans a minute are usual, also through a rebalance, and twenty are a jump
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'adflow_banned_users{job="adflow", instance="a", partition="0"}', values: 5000x20 5000+2x60 stale }
+      - { series: 'adflow_banned_users{job="adflow", instance="b", partition="0"}', values: _x83 5124+2x67 5280+20x29 }
+    promql_expr_test:
+      - { expr: "count(count_over_time(ALERTS[80m]))", eval_time: 2h30m, exp_samples: [] }
+      - expr: ALERTS
+        eval_time: 2h40m
+        exp_samples:
+          - labels: ALERTS{alertname="AdflowBanJump", alertstate="firing", job="adflow", severity="warning"}
+            value: 1
+
+  - name: a wrong ads file and unpriced clicks are told once they last
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'adflow_ads_file_wrong{job="adflow"}', values: 0x30 1x2 0x90 1x60 }
+      - { series: 'adflow_unpriced_clicks{job="adflow", partition="0"}', values: 0x30 9x8 0x84 9x60 }
+    promql_expr_test:
+      - { expr: 'count(count_over_time(ALERTS{alertstate="firing"}[2h]))', eval_time: 2h, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 2h30m
+        exp_samples:
+          - { labels: '{alertname="AdflowAdsFileWrong"}', value: 1 }
+          - { labels: '{alertname="AdflowUnpricedClicks"}', value: 1 }
+
+  - name: a suspect is told at first, when it takes another's place, and when it comes during a restart
+    interval: 10m
+    input_series:
+      - { series: 'adflow_suspects{job="adflow", finding="crowd"}', values: 1x41 stale _ 1x9 }
+      - { series: 'adflow_new_suspects_total{job="adflow", finding="crowd"}', values: 0x20 1x20 stale _ 0x9 }
+      - { series: 'adflow_suspects{job="adflow", finding="metronome"}', values: 0x41 stale _ 1x9 }
+      - { series: 'adflow_new_suspects_total{job="adflow", finding="metronome"}', values: 0x41 stale _ 0x9 }
+    promql_expr_test:
+      - &crowd
+        expr: count by (finding) (ALERTS{alertname="AdflowNewSuspect"})
+        eval_time: 1h
+        exp_samples: [{ labels: '{finding="crowd"}', value: 1 }]
+      - { <<: *crowd, eval_time: 3h, exp_samples: [] }
+      - { <<: *crowd, eval_time: 4h }
+      - { <<: *crowd, eval_time: 6h30m, exp_samples: [] }
+      - { <<: *crowd, eval_time: 8h, exp_samples: [{ labels: '{finding="metronome"}', value: 1 }] }

@@ -6,7 +6,7 @@ from random import Random
 from tests.recount import bills
 from tests.recount.clicks import Recount
 from tests.support import until_equal
-from tests.web.traffic import MARKUP, THRESHOLD, ZONE, at
+from tests.web.traffic import AREAS, MARKUP, THRESHOLD, ZONE, at
 
 DAYS = ["2020-08-01", "2020-08-14", "2020-08-15", "2020-08-31"]
 # Its clicks are on no bill of August.
@@ -77,21 +77,24 @@ def _records():
 class Month:
     """An app with a worker that has read the month, and its recount."""
 
-    def __init__(self, make_app, folder, **settings):
+    def __init__(self, make_app, folder, more=(), **settings):
         self.ads, self.file, self.rules = (folder / name for name in ("ads.csv", "clicks.json", "rules.toml"))
-        lines = [json.dumps(record) for record in _records()]
+        lines = [json.dumps(record) for record in [*_records(), *more]]
         for path, text in ((self.ads, bills.as_csv(ADS)), (self.file, "\n".join(lines)), (self.rules, RULES)):
             path.write_text(text, "utf-8")
         own = {"timezone": ZONE, "ban_threshold": THRESHOLD, "click_fields": FIELDS, "ads": self.ads}
-        self.app = make_app(jobs="clicks", **own, **settings)
+        self.app = make_app(**{"jobs": "clicks"} | own | settings)
         self.app.send_lines("click", lines)
         self.worker = self.app.worker()
         self.worker.post("/api/rules", {"text": RULES, "reason": "the first"})
-        self.recount = Recount(THRESHOLD, ZONE).add(lines).apply(RULES)
+        self.recount = (
+            Recount(THRESHOLD, ZONE, AREAS if "areas" in settings else None).add(lines).apply(RULES)
+        )
+        self.rejected = 0
         self.settle()
 
     def settle(self):
-        until_equal(lambda: self.worker.get("/api/ledger")["ledger"], self.recount.ledger())
+        until_equal(lambda: self.worker.get("/api/ledger")["ledger"], self.recount.ledger(self.rejected))
 
     def bill(self, by=("advertiser", "campaign", "ad", "name"), days=DAYS):
         return bills.bill(self.recount.verdicts(days), lambda _: ADS, by)
@@ -107,8 +110,10 @@ class Month:
 
 
 def comparable(clicks):
-    """Clicks in one order, without their empty fields."""
-    return sorted(
-        json.dumps({name: value for name, value in click.items() if value is not None}, sort_keys=True)
+    """Clicks in one order, without their empty fields and their terms."""
+    terms = ("price", "credited", "billed", "name", "campaign", "advertiser")
+    kept = (
+        {key: value for key, value in click.items() if value is not None and key not in terms}
         for click in clicks
     )
+    return sorted(json.dumps(click, sort_keys=True) for click in kept)

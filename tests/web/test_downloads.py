@@ -1,16 +1,20 @@
 """A download over real HTTP, from pages that the test gives."""
 
 import asyncio
+from contextlib import asynccontextmanager
 from decimal import Decimal
 from http.client import IncompleteRead
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import polars as pl
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from adflow.errors import UnavailableError
+from adflow.cli.client import Client
+from adflow.errors import UnavailableError, UserError
+from adflow.settings import Settings
 from adflow.web.downloads import Listing, download
 from adflow.web.responses import errors_as_json
 from adflow.web.route import Route, Shape
@@ -30,9 +34,9 @@ class Orders(Shape):
     orders: list[Order]
 
 
-async def fetch_csv(pages, query="csv=orders"):
-    """Gives the file's lines, and how each page was asked for."""
-    pages, asked = iter(pages), []
+@asynccontextmanager
+async def serving(pages, asked):
+    pages = iter(pages)
 
     async def fetch(**how):
         asked.append(how)
@@ -41,16 +45,26 @@ async def fetch_csv(pages, query="csv=orders"):
         return {"timezone": "Asia/Shanghai", **page}
 
     async def handler(request):
-        return await download(
-            request, Listing(Route("GET", "/", "", fetch, Orders), request.query["csv"]), fetch
-        )
+        name, where = request.query.get("csv") or request.query["parquet"], request.query.getall("where", [])
+        return await download(request, Listing(Route("GET", "/", "", fetch, Orders), name, where), fetch)
 
     app = web.Application(middlewares=[errors_as_json])
     app.router.add_get("/", handler)
     async with TestServer(app) as server:
-        url = f"{server.make_url('/')}?{query}"
-        body = await asyncio.to_thread(lambda: build_opener(ProxyHandler({})).open(url).read())
+        yield str(server.make_url("/"))
+
+
+async def fetch_csv(pages, query="csv=orders"):
+    """Gives the file's lines, and how each page was asked for."""
+    async with serving(pages, asked := []) as url:
+        body = await asyncio.to_thread(lambda: build_opener(ProxyHandler({})).open(f"{url}?{query}").read())
     return body.decode().split("\r\n")[:-1], asked
+
+
+async def save_parquet(pages, file):
+    async with serving(pages, []) as url:
+        client = Client(Settings(_env_file=None, url=url))
+        return await asyncio.to_thread(client.download, file, "/", parquet="orders.lines")
 
 
 def page(name, **more):
@@ -64,9 +78,9 @@ async def test_every_page_comes_with_text_as_text_and_amounts_as_numbers():
     ]
     found, asked = await fetch_csv(pages, "csv=orders.lines")
     assert found[:3] == [
-        '\ufeff"name","at","at_ms","position","ad","amount"',
-        '"甲","1970-01-01T08:00:01+08:00",1000,1,"\'=A1",0.100000',
-        '"甲","1970-01-01T08:00:01+08:00",1000,2,"\t007",""',
+        '\ufeff"name","position","ad","amount"',
+        '"甲",1,"\'=A1",0.100000',
+        '"甲",2,"\t007",""',
     ]
     assert (len(found), asked[1]["cursor"]) == (5, "甲")
 
@@ -102,3 +116,25 @@ async def test_a_cut_or_unknown_list_is_refused(first, query, message):
     with pytest.raises(HTTPError, match="400") as refused:
         await fetch_csv([first], query)
     assert message in refused.value.read().decode()
+
+
+async def test_one_outer_rows_lines_come_without_its_figures_and_say_whether_they_are_final():
+    orders = [{"name": name, "total": 9, "lines": [{"ad": name, "amount": "1.50"}]} for name in "ab"]
+    found, _ = await fetch_csv([{"orders": orders, "final": False}], "csv=orders.lines&where=name:b")
+    assert found == ['\ufeff"name","position","ad","amount","final"', '"b",1,"b",1.50,"false"']
+
+
+async def test_a_parquet_file_is_typed_and_appears_only_when_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("adflow.web.downloads._ROW_GROUP_ROWS", 1)
+    file, about = tmp_path / "lines.parquet", {"expired": ["2020-08-01"]}
+    pages = [
+        {"orders": [{"name": "a", "lines": [{"ad": "007", "amount": amount}]}], "next": amount, **about}
+        for amount in ("0.000001", "2.50", "3.00", None)
+    ]
+    with pytest.raises(UserError, match=r"no file was written: a worker is down$"):
+        await save_parquet([*pages[:3], UnavailableError("a worker is down")], file)
+    assert not list(tmp_path.iterdir())
+    assert await save_parquet(pages, file) == "2020-08-01"
+    assert pl.read_parquet(file).rows() == [
+        ("a", 1, "007", amount) for amount in (Decimal("0.000001"), Decimal("2.5"), 3, None)
+    ]

@@ -9,10 +9,10 @@ import orjson
 import pytest
 from aiohttp import web
 
+from adflow.engine.access.tokens import WorkerKeys
 from adflow.engine.state.shard import Shard
 from adflow.jobs.clicks.tables import TREND
-from adflow.runtime.status import WorkerStatus
-from adflow.runtime.worker_keys import WorkerKeys
+from adflow.runtime.context import WorkerStatus
 from adflow.web.limits import ConcurrencyLimit
 from adflow.web.server import install
 from tests.jobs.clicks.world import World, clicks
@@ -32,6 +32,9 @@ class EndlessTrend:
 
     def __init__(self, store, readers):
         self.get_many, self._store, self._readers = store.get_many, store, readers
+
+    def last_write_ns(self, *part):
+        return 0
 
     def scan(self, start, stop, limit):
         if not start.startswith(TREND.code.encode()) or self._readers.stopped:
@@ -53,7 +56,7 @@ class DriverWorker:
     def __init__(self, driver, readers, owner=None):
         self.settings, self.topology = driver.settings, driver.topology
         self._driver, self._readers, self._owner = driver, readers, owner
-        self.keys, self.stands_by = _KEYS, False
+        self.keys, self.stands_by, self.notes = _KEYS, False, {}
 
     def owners(self):
         return dict.fromkeys(self._driver.shards, self._owner)

@@ -33,7 +33,7 @@ QUERIES |= {
 @pytest.mark.parametrize("name", QUERIES)
 def test_a_query_names_real_metrics_and_their_labels(name):
     query, text = QUERIES[name]
-    not_metrics = r"\w+ by \(.*?\)|{.*?}|\[.*?\]|\w+\(|\b(?:and|or|offset)\b"
+    not_metrics = r"\w+ by \(.*?\)|{.*?}|\[.*?\]|\w+\(|\b(?:and|or|unless|offset)\b"
     metrics = re.findall(r"\b[a-z][\w:]*", re.sub(not_metrics, " ", query))
     assert metrics
     assert set(metrics) <= set(LABELS)

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from playwright.sync_api import expect
 
 from tests.cli.console import Console
@@ -128,12 +129,15 @@ def test_closing_keeps_the_bill_and_each_click(month, console, page):
 
 
 def test_a_trimmed_topic_gives_an_error(month, console, page):
-    topic = f"{month.app.id}-clicks"
+    topic = f"{month.app.id}-archive"
+    # Kafka trims no topic that is only compacted.
+    policy = ConfigResource(ConfigResourceType.TOPIC, topic, {"cleanup.policy": "compact,delete"})
+    month.app.topics.admin(lambda admin: admin.alter_configs([policy]))
     [described] = month.app.topics.admin(lambda admin: admin.describe_topics([topic]))
     for partition in described["partitions"]:
         trim = {TopicPartition(topic, partition["partition"]): RecordsToDelete(-1)}
         month.app.topics.admin(lambda admin, trim=trim: admin.delete_records(trim))
-    message = f"holds 0 clicks of {DAYS[0]}, not the {len(month.clicks(DAYS[:1]))} that were written"
+    message = "Kafka has lost"
     until(lambda: message in console.error("clicks", "--day", DAYS[0]))
     visit(page, month.worker, page="clicks", day=DAYS[0])
     expect(panel(page, "Single clicks").get_by_role("alert")).to_contain_text(message)

@@ -10,40 +10,48 @@ from typing import Any
 
 import orjson
 
-from adflow.admin.app import App, open_app
-from adflow.admin.calendar import FINAL, Calendar
+from adflow.admin.app import FINAL, App, Calendar, open_app
 from adflow.admin.moving.backup_file import Backup, Header, drafting, open_backup, write_backup
 from adflow.admin.moving.capture import capture
 from adflow.admin.moving.inputs import (
+    RejectTest,
+    capture_rejects,
     compare_inputs,
+    counted_by,
     describe_inputs,
-    existing_partitions,
     follow_verdicts,
+    keep_rejects,
     require_no_recount,
+    restore_rejects,
     start_at,
 )
 from adflow.admin.moving.publish import Publisher, publishing
-from adflow.admin.moving.rejects import RejectTest, capture_rejects, counted_by, keep_rejects, restore_rejects
-from adflow.admin.moving.respread import enqueue, respread
-from adflow.admin.moving.snapshot import Say, Snapshot, new_snapshot
+from adflow.admin.moving.snapshot import Say, Snapshot, enqueue, new_snapshot, respread
 from adflow.admin.reset import find_last_record, require_stopped, stored_calendar
-from adflow.engine.access.forget import REQUESTS, TO_FORGET_AGAIN, Request, has_arrived
-from adflow.engine.access.forgotten_rejects import user_column
+from adflow.engine.access.forget import REQUESTS, TO_FORGET_AGAIN, Request, has_arrived, user_column
 from adflow.engine.access.tokens import TOKENS
 from adflow.engine.days.closer import CALENDAR, CLOSED_THROUGH
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key, shard_of, split_key
+from adflow.engine.state.table import Table, join_key, shard_of, split_key
 from adflow.engine.topology import Topology, build_topology
 from adflow.errors import UnavailableError, UserError
 from adflow.registry import declared
 from adflow.runtime.epochs import are_related, renamed, successor
 from adflow.runtime.kafka.patches import topic_facts
-from adflow.runtime.kafka.topics import REPLICAS, STATE_KINDS, ensure_topic, internal_topics, topic_name
+from adflow.runtime.kafka.topics import (
+    REPLICAS,
+    STATE_KINDS,
+    ensure_topic,
+    internal_topics,
+    partitions_of,
+    topic_name,
+)
 from adflow.runtime.manifest import (
     FORMAT_VERSION,
     Manifest,
     changed_settings,
     find_manifest,
+    no_such_app,
     require_whole,
 )
 from adflow.settings import Settings
@@ -55,8 +63,7 @@ async def back_up(settings: Settings, path: Path, say: Say) -> str:
         async with open_app(settings, older_format=True) as app:
             await _stored_manifest(app)
             with new_snapshot(app.settings.partitions) as snapshot:
-                say("Reading the state from Kafka.")
-                await capture(app, snapshot)
+                await capture(app, snapshot, say)
                 await capture_rejects(app, snapshot)
                 # The format is read last, since workers may have raised it meanwhile.
                 manifest = await _stored_manifest(app) | {"start_from": _start_of(settings)}
@@ -130,14 +137,13 @@ async def _move(app: App, publisher: Publisher, manifest: Manifest, count: int, 
     if settings.replication or had >= REPLICAS:
         settings = settings.model_copy(update={"replication": max(had, settings.replication or 0)})
     with new_snapshot(manifest["partitions"]) as snapshot:
-        say("Reading the state from Kafka.")
-        await capture(app, snapshot)
-        log_of = _logs(settings, snapshot)
+        await capture(app, snapshot, say)
+        tables = _known_tables(settings, snapshot)
         with respread(snapshot, settings) as pages:
             outputs = snapshot.outputs
             for spare in (False,) if manifest.get("spare") else (True, False):
                 say(f"Writing {count} partition(s) to the {'spare' if spare else 'usual'} topics.")
-                await publisher.fill(settings.with_spare_topics(spare), pages(), log_of)
+                await publisher.fill(settings.with_spare_topics(spare), pages(), tables)
                 manifest = _next_manifest(manifest, settings, snapshot) | {"spare": spare}
                 await publisher.switch(manifest, outputs)
                 outputs = []
@@ -170,7 +176,7 @@ async def _manifest_under_name(app: App, header: Header) -> Manifest:
     if header.app_id == app.settings.app_id:
         return header.manifest
     topic = app.settings.enriched_topic
-    ends = await app.ends(await existing_partitions(app, topic))
+    ends = await app.ends(await partitions_of(app.admin, topic, may_be_hidden=True))
     borrowed = {topic: header.app_id} if any(ends.values()) else {}
     return header.manifest | {
         "epoch": renamed(header.manifest["epoch"], app.settings.app_id),
@@ -182,7 +188,7 @@ async def _load(
     app: App, backup: Backup, manifest: Manifest, snapshot: Snapshot, keeps: RejectTest, say: Say
 ) -> None:
     settings = app.settings.with_spare_topics(False)
-    log_of = _logs(settings, snapshot)
+    tables = _known_tables(settings, snapshot)
     with respread(snapshot, settings) as pages:
         topic = topic_name(settings, "settings")
         await ensure_topic(app.admin, settings, topic, *internal_topics(settings)[topic])
@@ -198,7 +204,7 @@ async def _load(
             }
             await publisher.switch(restored | unfinished)
             say(f"Writing {settings.partitions} partition(s) to Kafka.")
-            ends = await publisher.fill(settings, pages(), log_of)
+            ends = await publisher.fill(settings, pages(), tables)
             await keep_rejects(app, keeps)
             await restore_rejects(app, snapshot)
             finished = {"replaces": unfinished["epoch"], "backup": backup.digest, "ends": ends}
@@ -221,27 +227,24 @@ def _next_manifest(manifest: Manifest, settings: Settings, snapshot: Snapshot) -
     }
 
 
-def _logs(settings: Settings, snapshot: Snapshot) -> dict[str, str]:
-    """By each table's code, its log. Raises UserError if the snapshot has a table that is unknown here."""
+def _known_tables(settings: Settings, snapshot: Snapshot) -> dict[str, Table]:
+    """By their codes. Raises UserError if the snapshot has a table that is unknown here."""
     migrated = [step.table for steps in declared("migrations", "STEPS").values() for step in steps]
     tables = [*migrated, *build_topology(settings).tables.values()]
-    logs = {table.code: "results" if table.result else "changelog" for table in tables}
-    if unknown := [code for code in snapshot.codes() if code not in logs]:
+    by_code = {table.code: table for table in tables}
+    if unknown := [code for code in snapshot.codes() if code not in by_code]:
         raise UserError(
             f"the state has tables that this adflow does not know (codes {' '.join(unknown)}); "
             "use the version that the workers ran"
         )
-    return logs
+    return by_code
 
 
 async def _stored_manifest(app: App) -> Manifest:
     settings = app.settings
     manifest = await find_manifest(app.admin, settings)
     if manifest is None:
-        raise UserError(
-            f"Kafka at {settings.kafka} holds no app named {settings.app_id}; "
-            "give this command the workers' settings, such as ADFLOW_KAFKA and ADFLOW_APP_ID"
-        )
+        raise no_such_app(settings)
     require_whole(settings, manifest)
     if manifest["epoch"] != app.epoch:
         raise UnavailableError("the app's state was replaced meanwhile; run the command again")

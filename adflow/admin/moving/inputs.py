@@ -1,32 +1,43 @@
-"""Whether a backup's positions hold in the input topics at hand.
+"""What a backup needs of the input topics and of the rejects topic.
 
-They do in the very topic that they were taken from, which its id tells. They also do in a copy of it that has
-the same records at the same offsets. Any other topic may hold the counted records at other offsets, as a
-mirror does. So unless it is empty, the operator must say where reading starts.
+Its positions hold in the very topic that they were taken from, which its id tells. They also hold in a copy
+of it that has the same records at the same offsets. Any other topic may hold the counted records at other
+offsets, as a mirror does. So unless it is empty, the operator must say where reading starts.
+
+A backup copies the rejects topic, and a restore takes that topic back to the backup's moment. The input that
+came later is read again, and may be usable by then. Replaying its old reject would count it twice. Kafka
+cannot delete the end of a topic, so the earlier rejects are appended anew, and the rest go.
 """
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
+from hashlib import sha256
 from typing import Any
 
+import orjson
 from aiokafka import TopicPartition, errors
+from aiokafka.admin import RecordsToDelete
 
 from adflow.admin.app import App, Offsets
-from adflow.admin.moving.snapshot import Snapshot
+from adflow.admin.moving.snapshot import REJECTS, Page, Snapshot
+from adflow.engine.access.forget import blanked
 from adflow.engine.intake import INPUT_LOGS
+from adflow.engine.rejects import rejects_topic
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.engine.topology import FIRST_OFFSETS, POSITIONS, Topology
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.follow import read_range
 from adflow.runtime.inputs import first_offsets
-from adflow.runtime.kafka.log_identity import LogIdentity, compare_logs
-from adflow.runtime.kafka.reader import reading
-from adflow.runtime.kafka.topics import describe
-from adflow.runtime.positions import InputLog
+from adflow.runtime.kafka.clients import connected, new_producer, send_again
+from adflow.runtime.kafka.reader import read_range, reading
+from adflow.runtime.kafka.topics import partitions_of
+from adflow.runtime.positions import InputLog, LogIdentity, compare_logs
 
 _SAMPLE_OFFSETS = 100
+
+RejectTest = Callable[[bytes], bool]
 
 
 async def describe_inputs(app: App, snapshot: Snapshot) -> dict[str, Any]:
@@ -34,7 +45,7 @@ async def describe_inputs(app: App, snapshot: Snapshot) -> dict[str, Any]:
     inputs = {}
     logs = by_partition(snapshot, INPUT_LOGS)
     for key, positions in by_partition(snapshot, POSITIONS).items():
-        partitions = await existing_partitions(app, split_key(key)[1])
+        partitions = await _existing_partitions(app, split_key(key)[1])
         current_id = await _topic_id(app, partitions)
         # Release 1 stored no id.
         stored_ids = (InputLog(**entry).identity(positions.get(p)).topic_id for p, entry in logs[key].items())
@@ -52,8 +63,12 @@ async def compare_inputs(app: App, topology: Topology, inputs: Mapping[str, Any]
     verdicts = {}
     for name, stage in topology.stages.items():
         if not stage.source:
-            continue
-        if (key := join_key(name, stage.source.topic)) in inputs:
+            # An input that is off may be switched on again, and then goes on from its positions.
+            for key in inputs:
+                reader, topic = split_key(key)
+                if reader == name and " " not in topic:
+                    verdicts[key] = await _compare(app, topic, **inputs[key])
+        elif (key := join_key(name, stage.source.topic)) in inputs:
             verdicts[key] = await _compare(app, stage.source.topic, **inputs[key])
         elif topology.job_of[name] in app.settings.jobs:
             verdicts[key] = "other"
@@ -69,7 +84,7 @@ async def require_no_recount(
         stage, topic = split_key(key)
         source = topology.stages[stage].source
         # A record with no time, such as a profile, only replaces itself when it is read again.
-        if verdict == "other" and stage in read and source and source.time_field:
+        if verdict == "other" and stage in read and (not source or source.time_field):
             partitions = await app.partitions(topic)
             if await app.starts(partitions) != await app.ends(partitions):
                 raise UserError(
@@ -144,10 +159,9 @@ async def _digests(app: App, starts: Offsets, ends: Offsets) -> dict[TopicPartit
     return {partition: digest.hexdigest() for partition, digest in digests.items()}
 
 
-async def existing_partitions(app: App, topic: str) -> list[TopicPartition]:
+async def _existing_partitions(app: App, topic: str) -> list[TopicPartition]:
     """A topic that the app once read may be gone, or closed to this user."""
-    count = 0 if " " in topic else (await describe(app.admin, [topic]))[topic]
-    return [TopicPartition(topic, number) for number in range(count if isinstance(count, int) else 0)]
+    return [] if " " in topic else await partitions_of(app.admin, topic, may_be_hidden=True)
 
 
 async def _topic_id(app: App, partitions: list[TopicPartition]) -> str:
@@ -163,3 +177,74 @@ def by_partition(snapshot: Snapshot, table: Table) -> defaultdict[str, dict[int,
     for key, row in (row for shard in snapshot.shards for row in shard.rows(table).scan()):
         found[key] |= {int(number): entry for number, entry in row.items()}
     return found
+
+
+def counted_by(snapshot: Snapshot) -> RejectTest:
+    """A test of whether the snapshot has counted a reject. Make it before the positions are changed."""
+    positions, logs = by_partition(snapshot, POSITIONS), by_partition(snapshot, INPUT_LOGS)
+
+    def is_counted(line: bytes) -> bool:
+        try:
+            reject = orjson.loads(line)
+            key, partition = join_key(reject["stage"], reject["topic"]), reject["partition"]
+            if partition is None:
+                return bool(reject["time_ms"] <= snapshot.time_ms)
+            position = (InputLog(**logs[key].get(partition, {})).generation, positions[key].get(partition, 0))
+            return (reject.get("generation", 0), reject["offset"]) < position
+        except (ValueError, TypeError, KeyError):
+            return True  # Anyone can write to a topic, and a replay skips such a line.
+
+    return is_counted
+
+
+async def capture_rejects(app: App, snapshot: Snapshot) -> None:
+    """Add the rejects that the snapshot has counted."""
+    is_counted = counted_by(snapshot)
+    partitions = await app.partitions(rejects_topic(app.settings))
+    async for _, records in app.read(await app.starts(partitions), await app.ends(partitions)):
+        kept = [record for record in records if record.value and is_counted(record.value)]
+        times = [b"%d" % record.timestamp for record in kept]
+        snapshot.add(Page(REJECTS, times, [record.value for record in kept], is_messages=True))
+
+
+async def restore_rejects(app: App, snapshot: Snapshot) -> None:
+    """Append the snapshot's rejects that the topic lacks. One that `forget` has blanked is not lacking."""
+    topic = rejects_topic(app.settings)
+    there = {_identity(record.value or b"") async for record in app.read_topic(topic)}
+    async with connected(app.settings, new_producer(app.settings)) as producer:
+        for page in snapshot.rejects():
+            lacking = []
+            for time_ms, line in zip(page.keys, page.values, strict=True):
+                if (identity := _identity(line)) not in there:
+                    there.add(identity)
+                    lacking.append((line, None, int(time_ms)))
+            await send_again(producer, TopicPartition(topic, 0), lacking)
+
+
+def _identity(line: bytes) -> bytes:
+    with suppress(ValueError, AttributeError):  # Anyone can write to a topic.
+        line = orjson.dumps(blanked(orjson.loads(line)), option=orjson.OPT_SORT_KEYS)
+    return sha256(line).digest()
+
+
+async def keep_rejects(app: App, keeps: RejectTest) -> None:
+    """No worker may run. If it is cut short, a second call finishes the work."""
+    partitions = await app.partitions(rejects_topic(app.settings))
+    starts, ends = await app.starts(partitions), await app.ends(partitions)
+    stale = set()
+    async for partition, records in app.read(starts, ends):
+        if not all(keeps(record.value) for record in records):
+            stale.add(partition)
+    if not stale:
+        return
+    ends, copied = {partition: ends[partition] for partition in stale}, set()
+    async with connected(app.settings, new_producer(app.settings)) as producer:
+        async for partition, records in app.read({p: starts[p] for p in stale}, ends):
+            kept = []
+            for record in records:
+                digest = sha256(record.value or b"").digest()
+                if record.value and keeps(record.value) and digest not in copied:
+                    copied.add(digest)
+                    kept.append((record.value, record.key, record.timestamp))
+            await send_again(producer, partition, kept)
+    await app.admin.delete_records({partition: RecordsToDelete(end) for partition, end in ends.items()})

@@ -6,10 +6,8 @@ or a second command, fences it. From then on it can neither commit nor, as it ch
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
 
 import orjson
 from aiokafka import TopicPartition, errors
@@ -18,12 +16,14 @@ from adflow.admin.app import App, Offsets
 from adflow.admin.moving.snapshot import Page
 from adflow.admin.reset import delete_topics, require_stopped
 from adflow.engine.batch import TopicRecords
+from adflow.engine.state.shard import Changes
+from adflow.engine.state.table import Table
 from adflow.engine.topology import build_topology
 from adflow.errors import UnavailableError
+from adflow.runtime.commit import send_records
 from adflow.runtime.fencing import Writer, fence_all, writing
-from adflow.runtime.kafka.batch_limits import BatchLimits
-from adflow.runtime.kafka.patches import Records, build_batches
-from adflow.runtime.kafka.topics import STATE_KINDS, describe, ensure_internal_topics, topic_name
+from adflow.runtime.kafka.patches import Records
+from adflow.runtime.kafka.topics import STATE_KINDS, BatchLimits, describe, ensure_internal_topics, topic_name
 from adflow.runtime.manifest import Manifest, trim_manifests
 from adflow.settings import Settings
 
@@ -39,8 +39,8 @@ class Publisher:
         self._writer = writer
         self._limits = BatchLimits()
         self._manifests = TopicPartition(topic_name(app.settings, "settings"), 0)
-        # The batches of the open transaction, each as its answer to come and its number of records.
-        self._sent: defaultdict[TopicPartition, list[tuple[Any, int]]] = defaultdict(list)
+        # The offsets that the open transaction has written.
+        self._written: dict[TopicPartition, range] = {}
 
     async def delete_state(self, settings: Settings) -> None:
         """Delete the topics of state that these settings name, which must not be the manifest's."""
@@ -49,8 +49,8 @@ class Publisher:
             await self._writer.keep_alive(self._manifests)
         await delete_topics(self._app, [topic for topic, state in found.items() if state != "missing"])
 
-    async def fill(self, settings: Settings, pages: Iterable[Page], log_of: Mapping[str, str]) -> int:
-        """Make those topics anew, and give the sum of their ends. `log_of` has each table code's log."""
+    async def fill(self, settings: Settings, pages: Iterable[Page], tables: Mapping[str, Table]) -> int:
+        """Make those topics anew, and give the sum of their ends. `tables` are by their codes."""
         await self.delete_state(settings)
         await ensure_internal_topics(self._app.admin, settings)
         for kind in STATE_KINDS:
@@ -58,9 +58,13 @@ class Publisher:
         ends: Offsets = {}
         commit_at = time.monotonic() + _TRANSACTION_S
         for page in pages:
-            kind = "shuffle" if page.is_messages else log_of[chr(page.keys[0][0])]
-            partition = TopicPartition(topic_name(settings, kind), page.shard)
-            await self._send(partition, zip(page.keys, page.values, strict=True), compress=True)
+            table = None if page.is_messages else tables[chr(page.keys[0][0])]
+            partition = TopicPartition(topic_name(settings, table.log if table else "shuffle"), page.shard)
+            span = await self._send(partition, zip(page.keys, page.values, strict=True), compress=True)
+            if table and table.is_archived:
+                _, keys, offsets = Changes(table, list(page.keys), list(page.values)).offsets(span.start)
+                changelog = TopicPartition(topic_name(settings, "changelog"), page.shard)
+                await self._send(changelog, zip(keys, offsets, strict=True), compress=True)
             if time.monotonic() > commit_at:
                 ends |= await self._commit()
                 commit_at = time.monotonic() + _TRANSACTION_S
@@ -72,39 +76,27 @@ class Publisher:
         for topic, shard, records in outputs:
             count = len(await self._writer.client.partitions_for(topic))
             await self._send(TopicPartition(topic, shard % count), records)
-        await self._send(self._manifests, [(None, orjson.dumps(manifest))])
-        answer, _ = self._sent[self._manifests][0]
+        span = await self._send(self._manifests, [(None, orjson.dumps(manifest))])
         await self._commit()
-        await trim_manifests(self._app.settings, self._app.admin, answer.result().offset)
+        await trim_manifests(self._app.settings, self._app.admin, span.start)
 
-    async def _send(self, partition: TopicPartition, records: Records, compress: bool = False) -> None:
+    async def _send(self, partition: TopicPartition, records: Records, compress: bool = False) -> range:
         async with asyncio.timeout(_TIMEOUT_S):
-            if not self._sent:
+            if not self._written:
                 await self._writer.begin()
-            limit = await self._limits.limit(self._app.admin, partition.topic)
-            for batch in build_batches(records, limit, compress):
-                answer = await self._writer.client.send_batch(
-                    batch, partition.topic, partition=partition.partition
-                )
-                self._sent[partition].append((answer, batch.record_count()))
-        await asyncio.sleep(0)
+            span = await send_records(
+                self._writer, self._limits, self._app.admin, partition, records, compress
+            )
+        self._written[partition] = range(self._written.get(partition, span).start, span.stop)
+        return span
 
     async def _commit(self) -> Offsets:
         """Gives the end of each partition that was written, which lies behind the transaction's marker."""
-        sent, self._sent = self._sent, defaultdict(list)
-        if not sent:
-            return {}
-        async with asyncio.timeout(_TIMEOUT_S):
-            # aiokafka would commit even if the broker refused a record, so every send is awaited first.
-            await asyncio.gather(*(answer for batches in sent.values() for answer, _ in batches))
-            written = {
-                partition: range(
-                    batches[0][0].result().offset, batches[-1][0].result().offset + batches[-1][1]
-                )
-                for partition, batches in sent.items()
-            }
-            await self._writer.commit(written)
-            await self._writer.confirm()
+        written, self._written = self._written, {}
+        if written:
+            async with asyncio.timeout(_TIMEOUT_S):
+                await self._writer.commit(written)
+                await self._writer.confirm()
         return {partition: span.stop + 1 for partition, span in written.items()}
 
     async def _await_partitions(self, topic: str, count: int) -> None:

@@ -19,7 +19,19 @@ AUDIT_INDEX = Table(
 )
 
 Action = Literal[
-    "ban", "unban", "allow", "close_days", "apply_rules", "forget", "create_token", "revoke_token"
+    "ban",
+    "unban",
+    "allow",
+    "close_days",
+    "clear_day",
+    "apply_rules",
+    "apply_ads",
+    "credit",
+    "reprice",
+    "undo",
+    "forget",
+    "create_token",
+    "revoke_token",
 ]
 
 _END_OF_TIME_MS = 10**14 - 1
@@ -38,7 +50,7 @@ class Entry(NamedTuple):
     actor: str | None
     reason: str | None
     action: Action
-    # A user, a day, a version of the rules or a token's name.
+    # A user, a day, a version of a file, an adjustment's number or a token's name.
     target: str
     # Tells apart the entries of one time and target.
     id: str
@@ -48,6 +60,9 @@ class Entry(NamedTuple):
     restored: int | None = None
     # False while its work goes on, and the figures may grow.
     settled: bool = True
+    # All the clicks that it moved, and the change in what is owed, as exact text. None where not counted.
+    clicks: int | None = None
+    amount: str | None = None
 
     @property
     def position(self) -> str:

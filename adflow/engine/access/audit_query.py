@@ -1,8 +1,10 @@
 """The audit: every source's entries on every shard, merged, newest first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from difflib import get_close_matches
 from heapq import merge
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any
 
@@ -15,6 +17,8 @@ from adflow.engine.queries.paging import Page
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Limit, about
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
+from adflow.errors import UserError
+from adflow.formats.rejects import quote
 from adflow.registry import declared
 
 
@@ -41,28 +45,50 @@ def _closings(view: View, after: str) -> list[Entry]:
     return in_order(entries, after)
 
 
-def audit_part(view: View, after: str, limit: int, filters: dict[str, list[str]]) -> list[Any]:
+def audit_part(view: View, after: str, limit: int, filters: dict[str, list[str]]) -> dict[str, Any]:
+    """The entries that pass, and the `people` of all those that were looked at. Actors are given folded."""
     sources: list[Source] = [_closings, token_changes, forgettings]
     sources += chain.from_iterable(declared("audit", "SOURCES").values())
-    entries = merge(*(source(view, after) for source in sources), key=attrgetter("position"))
-    wanted = (e for e in entries if all(getattr(e, name) in values for name, values in filters.items()))
-    return [(entry.position, entry._asdict()) for entry in islice(wanted, limit)]
+    found: list[Any] = []
+    people: set[str | None] = set()
+    for entry in merge(*(source(view, after) for source in sources), key=attrgetter("position")):
+        people |= {entry.actor, entry.target if entry.action == "create_token" else None}
+        fields = {"action": entry.action, "actor": (entry.actor or "").casefold(), "target": entry.target}
+        if all(fields[name] in values for name, values in filters.items()):
+            found.append((entry.position, entry._asdict()))
+            if len(found) == limit:
+                break
+    return {"entries": found, "people": list(filter(None, people))}
 
 
 async def audit(
     cluster: Cluster,
     *,
     action: Annotated[AnyOf[Action], about("Only these actions.")] = (),
-    actor: Annotated[AnyOf[str], about("Only what was done with the tokens of these names.")] = (),
+    actor: Annotated[
+        AnyOf[str], about("Only what was done with the tokens of these names, in any case.")
+    ] = (),
     target: Annotated[AnyOf[str], about("Only these users, days, versions or tokens' names.")] = (),
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
 ) -> Answer:
-    page, given = Page(limit, cursor), {"action": action, "actor": actor, "target": target}
+    page = Page(limit, cursor)
+    given = {"action": action, "actor": [name.casefold() for name in actor], "target": target}
     filters = {name: list(map(str, values)) for name, values in given.items() if values}
     parts = await cluster.gather(audit_part, page.after, page.fetch, filters)
-    rows, next_ = page.cut([_add_up(parts)])
+    rows, next_ = page.cut([_add_up([part["entries"] for part in parts])])
+    if not (cursor or next_):
+        # Every entry has been looked at.
+        _require_known(actor, {name.casefold(): name for part in parts for name in part["people"]})
     return {"audit": [entry for _, entry in rows], "next": next_}
+
+
+def _require_known(actors: Iterable[str], known: dict[str, str]) -> None:
+    for actor in actors:
+        if actor.casefold() not in known:
+            nearest = [quote(known[name]) for name in get_close_matches(actor.casefold()[:100], known)]
+            offer = f"; did you mean {' or '.join(nearest)}?" if nearest else ""
+            raise UserError(f"actor: the audit knows no {quote(actor)}{offer}")
 
 
 def _add_up(parts: list[list[Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -70,8 +96,17 @@ def _add_up(parts: list[list[Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
     for position, rows in groupby(merge(*parts, key=itemgetter(0)), key=itemgetter(0)):
         entry, *others = (entry for _, entry in rows)
         for other in others:
-            entry["taken_back"] += other["taken_back"]
-            entry["restored"] += other["restored"]
+            for name in ("taken_back", "restored", "clicks"):
+                if other[name] is not None:
+                    entry[name] = (entry[name] or 0) + other[name]
+            if other["amount"] is not None:
+                entry["amount"] = _add_money(entry["amount"] or "0", other["amount"])
             entry["settled"] &= other["settled"]
         del entry["id"]
         yield position, entry
+
+
+def _add_money(first: str, second: str) -> str:
+    """With two decimal places, or as many more as it takes."""
+    whole, _, part = f"{Decimal(first) + Decimal(second):f}".partition(".")
+    return f"{whole}.{part.rstrip('0'):0<2}"

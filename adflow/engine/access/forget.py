@@ -1,33 +1,36 @@
 """Forgetting a user: the agent on the user's shard runs each job's erasers in turn, a page in each round.
 
 A job declares `ERASERS` and `remains` in its `privacy` module. An eraser must change no total, so what an
-open day still needs stays until that day closes, and `remains` says so.
+open day still needs stays until that day closes, and `remains` says so. `BLANKERS` are erasers that every
+shard runs, for rows that hold many users and may lie anywhere.
+
+Rejects lie on any shard, and have no user that is known. So every shard blanks the recent ones that may be
+the user's, and keeps the id so that no replay takes the user in again. Shard 0 notes that the rejects topic
+is due, and `runtime/erase_rejects.py` rewrites that.
 """
 
+import re
+from base64 import b64decode
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypedDict
+from urllib.parse import unquote_plus
 
 import orjson
 
 from adflow.engine.access.audit import AUDIT_INDEX, Entry, Origin, add_to_index, is_in_index, read_index
-from adflow.engine.access.forgotten_rejects import (
-    FORGET_REJECTS,
-    FORGOTTEN_IDS,
-    REJECTS_TO_ERASE,
-    TOPIC_ERASED,
-    forget_rejects,
-)
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.days.closer import RETRY_MS
 from adflow.engine.days.dates import day_of
-from adflow.engine.days.day_state import read_day_states
+from adflow.engine.days.day_state import DAY_STATES, read_day_states
 from adflow.engine.job import agent
+from adflow.engine.rejects import RECENT_REJECTS
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Spread, Table, shard_of, split_key
+from adflow.formats.schema import Row, Schema
 from adflow.registry import declared
 
 FORGOTTEN = Table(
@@ -36,6 +39,13 @@ FORGOTTEN = Table(
     ("user",),
     "The last request to forget a user, how far it has come, and how many rows it has deleted.",
     sharded_by="user",
+)
+TO_BLANK = Table(
+    "to_blank",
+    "\x1e",
+    ("user",),
+    "The forgotten users whom this partition has yet to blank in what it keeps, and how far it has come.",
+    sharded_by=Spread.LOCAL,
 )
 TO_FORGET_AGAIN = Table(
     "to_forget_again",
@@ -49,6 +59,29 @@ _SOURCE = "forget"
 # Few enough that their ids fit in one message.
 _USERS_AT_ONCE = 500
 
+FORGOTTEN_IDS = Table(
+    "forgotten_ids",
+    "(",
+    ("user",),
+    "When a user was last forgotten. No replay takes in a record of theirs.",
+    sharded_by=Spread.COPIED,
+)
+REJECTS_TO_ERASE = Table(
+    "rejects_to_erase",
+    ")",
+    ("user",),
+    "The forgotten users whose records may still be in the rejects topic.",
+    sharded_by=Spread.FIRST_SHARD,
+)
+
+# An item of either is a user and the time of the request. The first goes to every shard.
+FORGET_REJECTS: Channel[tuple[str, int]] = Channel("forget", "rejects")
+TOPIC_ERASED: Channel[tuple[str, int]] = Channel("forget", "topic_erased")
+
+FORGOTTEN_DETAIL = "(forgotten)"
+
+_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/])+')
+
 
 class Request(TypedDict):
     id: str
@@ -58,6 +91,9 @@ class Request(TypedDict):
 
 REQUESTS: Channel[Request] = Channel("forget", "requests")
 _REPEATS: Channel[Request] = Channel("forget", "repeats")
+# To every shard, a user. Back to the user's shard: the user, the requests answered, and the things blanked.
+_BLANK: Channel[str] = Channel("forget", "blank")
+_BLANKED: Channel[tuple[str, int, int]] = Channel("forget", "blanked")
 
 # Is given some of the shard's users, and the key after which to go on. Gives the user of each thing that it
 # has deleted, and the key for its next call, or "" when it is done.
@@ -76,9 +112,11 @@ class Remnant(NamedTuple):
 @agent(
     REQUESTS,
     _REPEATS,
+    _BLANK,
+    _BLANKED,
     FORGET_REJECTS,
     TOPIC_ERASED,
-    tables=(FORGOTTEN, AUDIT_INDEX, FORGOTTEN_IDS, REJECTS_TO_ERASE, TO_FORGET_AGAIN),
+    tables=(FORGOTTEN, TO_BLANK, AUDIT_INDEX, FORGOTTEN_IDS, REJECTS_TO_ERASE, TO_FORGET_AGAIN),
 )
 def forget(batch: Batch) -> None:
     """Delete what each job holds of a user who is to be forgotten."""
@@ -86,28 +124,62 @@ def forget(batch: Batch) -> None:
     _repeat_behind_input(batch)
     waiting = batch.remember("waiting", lambda: _resume(batch))
     for request in batch.received(REQUESTS).get("", ()):
-        user, id_, origin = request["user"], request["id"], request["origin"]
+        origin = request["origin"]
         if not has_arrived(batch, request):
-            _begin(batch, waiting, request)
-            add_to_index(batch.shard, _SOURCE, origin["time_ms"], user, id_, origin)
-            batch.broadcast(FORGET_REJECTS, [(user, origin["time_ms"])])
-    repeats = batch.received(_REPEATS).get("", ())
-    for request in repeats:
-        _begin(batch, waiting, request)
-    batch.broadcast(FORGET_REJECTS, [(request["user"], batch.now_ms) for request in repeats])
-    if waiting:
-        _erase_a_page(batch, waiting)
-        batch.wake_at(batch.now_ms)
+            _begin(batch, waiting, request, origin["time_ms"])
+            add_to_index(batch.shard, _SOURCE, origin["time_ms"], request["user"], request["id"], origin)
+    for request in batch.received(_REPEATS).get("", ()):
+        _begin(batch, waiting, request, batch.now_ms)
+    for user, requests, count in batch.received(_BLANKED).get("", ()):
+        row = waiting.get(user) or batch.rows(FORGOTTEN).get(user)
+        row |= {"shards": row["shards"] - requests, "blanked": row["blanked"] + count}
+        batch.rows(FORGOTTEN).put(user, row)
+    _erase_a_page(batch, FORGOTTEN, waiting, _declared("ERASERS"))
+    _blank_a_page(batch)
 
 
-def _begin(batch: Batch, waiting: dict[str, Any], request: Request) -> None:
-    """A repeat starts again, and keeps the count of a pass that it interrupts."""
-    user, table = request["user"], batch.rows(FORGOTTEN)
-    deleted = waiting.get(user, {}).get("deleted") or dict.fromkeys(_erasers(), 0)
-    through = day_of(request["origin"]["time_ms"], batch.settings.zone)
-    through = max(through, table.get(user, {}).get("through", ""))
-    waiting[user] = {"through": through, "left": list(_erasers()), "after": "", "deleted": deleted}
-    table.put(user, waiting[user])
+def _begin(batch: Batch, waiting: dict[str, Any], request: Request, time_ms: int) -> None:
+    """A repeat starts again, and keeps the counts of a pass that it interrupts."""
+    user, erasers = request["user"], _declared("ERASERS")
+    last = waiting.get(user) or batch.rows(FORGOTTEN).get(user, {})
+    interrupted = {} if _is_done(last) else last
+    # A producer whose clock is fast may have opened tomorrow already.
+    days = [split_key(key)[1] for key, state in batch.rows(DAY_STATES).scan() if state == "open"]
+    days += [day_of(request["origin"]["time_ms"], batch.settings.zone), last.get("through", "")]
+    waiting[user] = {
+        "through": max(days),
+        "left": list(erasers),
+        "after": "",
+        "deleted": interrupted.get("deleted") or dict.fromkeys(erasers, 0),
+        "blanked": interrupted.get("blanked", 0),
+        "shards": interrupted.get("shards", 0),
+    }
+    _tell_every_shard(batch, user, waiting[user], time_ms)
+
+
+def _tell_every_shard(batch: Batch, user: str, row: dict[str, Any], time_ms: int) -> None:
+    """`shards` is how many answers the row waits for."""
+    row |= {"shards": row.get("shards", 0) + batch.settings.partitions, "blanked": row.get("blanked", 0)}
+    batch.rows(FORGOTTEN).put(user, row)
+    batch.broadcast(FORGET_REJECTS, [(user, time_ms)])
+    batch.broadcast(_BLANK, [user])
+
+
+def _is_done(row: dict[str, Any]) -> bool:
+    return not (row.get("left") or row.get("shards"))
+
+
+def _blank_a_page(batch: Batch) -> None:
+    table, blankers = batch.rows(TO_BLANK), _declared("BLANKERS")
+    waiting = batch.remember("to blank", lambda: dict(table.scan()))
+    for user in batch.received(_BLANK).get("", ()):
+        row = waiting.setdefault(user, {"requests": 0, "deleted": dict.fromkeys(blankers, 0)})
+        row |= {"requests": row["requests"] + 1, "left": list(blankers), "after": ""}
+        table.put(user, row)
+    for user, row in _erase_a_page(batch, TO_BLANK, waiting, blankers).items():
+        table.delete(user)
+        answer = (user, row["requests"], sum(row["deleted"].values()))
+        batch.send(_BLANKED, shard_of(user, batch.settings.partitions), [answer])
 
 
 def _repeat_behind_input(batch: Batch) -> None:
@@ -124,10 +196,11 @@ def _repeat_behind_input(batch: Batch) -> None:
 
 
 def _resume(batch: Batch) -> dict[str, Any]:
-    """The rows of the users who wait. Release 2 forgot no rejects, so that is begun for its users."""
+    """The rows of the users who wait. Release 2 forgot no rejects or kept clicks, so that is begun here."""
     rows = dict(batch.rows(FORGOTTEN).scan())
-    known = batch.rows(FORGOTTEN_IDS).load(rows)
-    batch.broadcast(FORGET_REJECTS, [(user, batch.now_ms) for user in rows if user not in known])
+    for user, row in rows.items():
+        if "shards" not in row:
+            _tell_every_shard(batch, user, row, batch.now_ms)
     return {user: row for user, row in rows.items() if row["left"]}
 
 
@@ -143,27 +216,36 @@ def request_in(key: bytes, value: bytes | None) -> Request | None:
     return Request(id=id_, user=user, origin=orjson.loads(value))
 
 
-def _erase_a_page(batch: Batch, waiting: dict[str, Any]) -> None:
-    """The users who have got as far as the first go on together, so a table is read once for them all."""
+def _erase_a_page(
+    batch: Batch, table: Table, waiting: dict[str, Any], erasers: Mapping[str, Eraser]
+) -> dict[str, Any]:
+    """Gives the rows of the users who are now done.
+
+    The users who have got as far as the first go on together, so a table is read once for them all.
+    """
+    if not waiting:
+        return {}
     first = next(iter(waiting.values()))
     (name, *later), after = first["left"], first["after"]
     level = (user for user, row in waiting.items() if (row["left"], row["after"]) == (first["left"], after))
     users = dict.fromkeys(islice(level, _USERS_AT_ONCE))
-    erased, after = _erasers()[name](batch, users, after)
-    counts = Counter(erased)
+    erased, after = erasers[name](batch, users, after)
+    counts, done = Counter(erased), {}
     for user in users:
         row = waiting[user]
         row["deleted"][name] += counts[user]
         row |= {"after": after, "left": [name, *later] if after else later}
-        batch.rows(FORGOTTEN).put(user, row)
+        batch.rows(table).put(user, row)
         if not row["left"]:
-            del waiting[user]
+            done[user] = waiting.pop(user)
+    batch.wake_at(batch.now_ms)
+    return done
 
 
 @cache
-def _erasers() -> dict[str, Eraser]:
+def _declared(name: str) -> dict[str, Eraser]:
     """By what they delete. These names are stored."""
-    return dict(chain.from_iterable(each.items() for each in declared("privacy", "ERASERS").values()))
+    return dict(chain.from_iterable(each.items() for each in declared("privacy", name).values()))
 
 
 def erase_rows(batch: Batch, table: Table, users: Collection[str], after: str) -> tuple[dict[str, Any], str]:
@@ -183,9 +265,9 @@ def days_with_rows(view: View, stage: str, table: Table, user: str) -> list[str]
     return [day for day in read_day_states(view, stage) if any(view.rows(table).scan(day, user))]
 
 
-def forgotten_through(view: View, users: Collection[str]) -> dict[str, str]:
-    """For those of the users who were forgotten, the last day of which nothing more may be kept."""
-    return {user: row["through"] for user, row in view.rows(FORGOTTEN).load(users).items()}
+def forgotten_through(view: View) -> dict[str, str]:
+    """For the shard's users who were forgotten, the last day of which nothing more may be kept."""
+    return {user: row["through"] for user, row in view.rows(FORGOTTEN).scan()}
 
 
 def forget_progress_part(view: View, request: Request) -> dict[str, Any] | None:
@@ -193,7 +275,7 @@ def forget_progress_part(view: View, request: Request) -> dict[str, Any] | None:
     if not has_arrived(view, request):
         return None
     row = view.rows(FORGOTTEN).get(request["user"])
-    return {"done": not row["left"], "deleted": row["deleted"]}
+    return {"done": _is_done(row), "deleted": row["deleted"], "blanked": row["blanked"]}
 
 
 def remains_part(view: View, user: str) -> list[dict[str, Any]]:
@@ -206,5 +288,72 @@ def remains_part(view: View, user: str) -> list[dict[str, Any]]:
 
 def forgettings(view: View, after: str) -> Iterator[Entry]:
     for user, id_, origin in read_index(view, _SOURCE, after):
-        is_done = not view.rows(FORGOTTEN).get(user)["left"]
+        is_done = _is_done(view.rows(FORGOTTEN).get(user))
         yield Entry(**origin, action="forget", target=user, id=id_, settled=is_done)
+
+
+def forget_rejects(batch: Batch) -> None:
+    ids, to_erase = batch.rows(FORGOTTEN_IDS), batch.rows(REJECTS_TO_ERASE)
+    for user, time_ms in batch.received(TOPIC_ERASED).get("", ()):
+        if to_erase.get(user) == time_ms:
+            to_erase.delete(user)
+    users = set()
+    for user, time_ms in batch.received(FORGET_REJECTS).get("", ()):
+        users.add(user)
+        ids.put(user, max(time_ms, ids.get(user, 0)))
+        if batch.shard.index == 0:
+            to_erase.put(user, ids.get(user))
+    if not users:
+        return
+    for key, reject in batch.rows(RECENT_REJECTS).scan():
+        # These are only examples, so one that cannot be searched goes too.
+        if reject.get("truncated") or is_binary(reject) or mentioned(reject, users):
+            batch.rows(RECENT_REJECTS).put(key, blanked(reject))
+
+
+def blanked(reject: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in reject.items() if name not in ("base64", "truncated")}
+    return kept | {"value": None, "detail": FORGOTTEN_DETAIL}
+
+
+def value_of(reject: Mapping[str, Any]) -> bytes:
+    value: str = reject["value"] or ""
+    return b64decode(value) if reject.get("base64") else value.encode()
+
+
+def is_binary(reject: Mapping[str, Any]) -> bool:
+    """Whether a search as text may miss an id. Avro and Protobuf start with a byte of 0 or 1."""
+    return bool(reject.get("base64")) or value_of(reject).startswith((b"\0", b"\1"))
+
+
+def mentioned(reject: Mapping[str, Any], users: Collection[str]) -> list[str]:
+    """The users whose id is a whole word of the value, as it is or escaped for JSON or a URL."""
+    text = value_of(reject).decode(errors="replace")
+    text = "\n".join([text, unquote_plus(text), _JSON_ESCAPES.sub(_unescape, text)])
+    return [
+        user
+        for user in users
+        if user in text and re.search(f"(?<![A-Za-z0-9]){re.escape(user)}(?![A-Za-z0-9])", text)
+    ]
+
+
+def _unescape(escapes: re.Match[str]) -> str:
+    try:
+        return str(orjson.loads(f'"{escapes[0]}"'))
+    except orjson.JSONDecodeError:  # Half of a surrogate pair.
+        return ""
+
+
+def user_column(schema: Schema) -> int | None:
+    names = [field.name for field in schema.fields]
+    return next((names.index(name) for name in ("user", "user_id") if name in names), None)
+
+
+def has_forgotten_user(view: View, schema: Schema, rows: Sequence[Row]) -> bool:
+    column = user_column(schema)
+    return column is not None and bool(view.rows(FORGOTTEN_IDS).load([row[column] for row in rows]))
+
+
+def rejects_forgotten_part(view: View, user: str, time_ms: int) -> bool:
+    """Whether this shard has done all that the request of that time asks for."""
+    return view.rows(FORGOTTEN_IDS).get(user, 0) >= time_ms and not view.rows(REJECTS_TO_ERASE).get(user)

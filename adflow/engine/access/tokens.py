@@ -1,5 +1,13 @@
-"""Named tokens. Only a token's hash is stored, and a revoked one's row stays for the audit."""
+"""Named tokens, and the keys by which workers know each other over HTTP with no secret to set up.
 
+Only a token's hash is stored, and a revoked one's row stays for the audit.
+
+Each worker makes a random key and sends its hash when it joins the group. Every assignment lists the
+members' hashes. So a key proves that Kafka let its holder join, and describing the group reveals no key.
+"""
+
+import secrets
+from collections.abc import Collection
 from hashlib import sha256
 from typing import Any, TypedDict
 
@@ -17,6 +25,10 @@ TOKENS = Table(
     "A token's role, and who made it and who revoked it.",
     sharded_by=Spread.FIRST_SHARD,
 )
+
+WORKER_KEY_HEADER = "Adflow-Worker-Key"
+# In a request that a worker makes for someone else: that caller's name and role, as a JSON list.
+CALLER_HEADER = "Adflow-Caller"
 
 
 class TokenChange(TypedDict):
@@ -69,3 +81,14 @@ def token_changes(view: View, after: str) -> list[Entry]:
         if row[event]
     )
     return in_order(entries, after)
+
+
+class WorkerKeys:
+    def __init__(self) -> None:
+        self.own = secrets.token_urlsafe(32)
+        self.own_hash = hash_token(self.own)
+        # As of the last assignment.
+        self.member_hashes: Collection[str] = ()
+
+    def is_of_a_member(self, key: str) -> bool:
+        return hash_token(key) in self.member_hashes

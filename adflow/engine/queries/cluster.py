@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar
 
 from adflow.engine.state.shard import View
+from adflow.engine.state.table import Table
 from adflow.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,3 +39,6 @@ class Cluster(Protocol):
 
     async def ask(self, shard: int, query: LocalQuery[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """The local query's result on one shard."""
+
+    async def fetch(self, table: Table, shard: int, key: str, offset: int | None) -> bytes | None:
+        """The value of an archived table's row, by its `Shard.offset_of`. None if it is not there."""

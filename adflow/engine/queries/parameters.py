@@ -1,7 +1,6 @@
 """The types of the queries' parameters. pydantic checks them, and the OpenAPI document shows them."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
 from typing import Annotated, Any, TypeVar
@@ -45,9 +44,9 @@ def read_id(text: str) -> str:
     return id_
 
 
-def _without_empty(values: Iterable[Any]) -> list[Any]:
-    # A form sends an empty value for a field that was left blank.
-    return [value for value in values if value != ""]
+def _without_empty(values: object) -> list[Any]:
+    """A JSON body may give one value by itself. A form sends an empty one for a field that was left blank."""
+    return [value for value in (values if isinstance(values, list | tuple) else [values]) if value != ""]
 
 
 Day = Annotated[str, AfterValidator(read_day), Field(json_schema_extra={"format": "date"})]

@@ -8,13 +8,11 @@ from zlib import crc32
 
 
 class Retention(Enum):
-    """How long rows stay. The key of an OPEN or HISTORY table starts with the day.
-
-    A HISTORY table's may start with the month instead. Its rows then go with the month's first expired day.
-    """
+    """How long rows stay. The key of an OPEN or HISTORY table starts with the day."""
 
     OPEN = "until the day closes"
     HISTORY = "for the days of history"
+    GOOD = "for good"
     ALWAYS = "until an agent deletes them"
 
 
@@ -49,6 +47,9 @@ class Table:
     # For a table whose rows differ much in size: how many plain rows' work it is to handle a row.
     weigh: Callable[[Any], int] = field(default=lambda row: 1, kw_only=True)
     is_binary: bool = field(default=False, kw_only=True)
+    # Whether its values go to the archive topic alone. A worker then stores only the offset of each, and
+    # has no rows to scan: read a value with `Shard.fetch` or `Cluster.fetch`.
+    is_archived: bool = field(default=False, kw_only=True)
     # For a table whose rows are worked out from other tables when someone looks at it. Given a view, the
     # first parts of a key and a key to start after, it gives what `View.inspect` does.
     derive: Callable[[Any, Sequence[str], str], Iterator[tuple[str, Any]]] | None = field(
@@ -57,6 +58,11 @@ class Table:
 
     def __post_init__(self) -> None:
         DECLARED[self.code] = self
+
+    @property
+    def log(self) -> str:
+        """The kind of topic that its rows are written to."""
+        return "archive" if self.is_archived else "results" if self.result else "changelog"
 
     def shard_for(self, key: Sequence[str], shards: int) -> int | None:
         """The one shard that can hold the row with these key parts, or None if any may."""

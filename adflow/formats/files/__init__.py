@@ -4,7 +4,7 @@
 their columns and parses them.
 """
 
-from adflow.formats.files.ban_list import read_ban_list
+from adflow.formats.files.lists import read_ban_list
 from adflow.formats.files.opening import name_of
 from adflow.formats.files.reader import FileChunk, read_areas, read_file, read_text
 

@@ -8,14 +8,14 @@ from statistics import mode
 from typing import Any
 
 from adflow.errors import UserError
-from adflow.formats.files.header import how_to_map
+from adflow.formats.files.header import Header, how_to_map, lacking_columns
 from adflow.formats.files.lines import Block
 from adflow.formats.files.sections import Section
 from adflow.formats.mapping import fold
 from adflow.formats.objects import parse_json
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk, Field, Row
-from adflow.formats.suggest import misplaced_column
+from adflow.formats.suggest import likely_names, misplaced_column
 from adflow.formats.values import is_json
 
 _SAMPLE = 200
@@ -85,6 +85,8 @@ class Warnings:
                         f"its header has {field.name} in column {named + 1}, but {mapping.setting} reads "
                         f"column {placed + 1}"
                     )
+            if not mapping.by_position:
+                yield from self._unnamed_columns(header)
             return
         found = zip(mapping.fields, mapping.find(self._section.names_with_folders), strict=True)
         absent = [field.name for field, at in found if at is None]
@@ -96,6 +98,18 @@ class Warnings:
             and header.known < len(list(filter(None, header.names)))
         ):
             yield f"the header names no {' or '.join(absent)}; if it has them, {how_to_map(self._parser)}"
+
+    def _unnamed_columns(self, header: Header) -> Iterator[str]:
+        """A header that agrees with the standard order, but lacks a required field, is read by position."""
+        mapping, fix = self._parser.mapping, how_to_map(self._parser)
+        if not (mapping.columns and (problem := lacking_columns(self._parser, header))):
+            return
+        if name := misplaced_column(mapping.fields, mapping.columns, header.names):
+            raise UserError(f"{self._section.table.name}: {problem}, which may need {quote(name)}")
+        for field, named, at in zip(mapping.fields, header.columns, mapping.columns, strict=False):
+            name = header.names[at] if at is not None and at < len(header.names) else None
+            if field.required and named is None and name and fold(name) not in likely_names(field):
+                yield f"its header names no {field.name}, so {quote(name)} is read as that; if not, {fix}"
 
     def _rival_columns(self, first: dict[str, Any], top: list[str]) -> Iterator[str]:
         """Such as `Ad` beside `Ad ID`, of which only one is read."""

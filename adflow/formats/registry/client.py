@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlencode, urlsplit
 from uuid import UUID
 
+from adflow.connections import Answer, JsonServer, OAuthClient, client_context
 from adflow.errors import UnavailableError, UserError
 from adflow.formats import rejects
 from adflow.formats.registry.encryption import encrypting_rules
-from adflow.http_client import Answer, JsonServer
-from adflow.oauth import OAuthClient
 from adflow.settings import Settings
-from adflow.tls import client_context
 
 _SETTING = "ADFLOW_SCHEMA_REGISTRY"
 _MAX_REFERENCES = 200

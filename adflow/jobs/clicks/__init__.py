@@ -5,5 +5,9 @@ SIDES = {
     "cli": "api",
     "routes": "api.routes",
     "verify": "verify.compare",
-    **dict.fromkeys(("metrics", "audit", "privacy", "repartition", "demo"), "upkeep"),
+    "audit": "upkeep",
+    "privacy": "upkeep",
+    "repartition": "upkeep",
+    "check": "services",
+    "demo": "metrics",
 }

@@ -3,7 +3,7 @@
              by user   by a rule's key   by user    by ad      by day
 topic ─ route ─▶ screen ───▶ judge ───▶ mark ─┬─▶ count ─▶ rank
                   ▲ ▲ └───────────────────────┴─▶ trend
-  ban, unban, allow └ rulebook ◀─ a rules file
+  ban, unban, allow └ rulebook ◀─ rules, and ads for `count`
 """
 
 from collections.abc import Mapping
@@ -14,37 +14,51 @@ from adflow.engine.frames import by_shard
 from adflow.engine.job import Job, Source, agent
 from adflow.engine.state.table import shard_of
 from adflow.formats.files import read_areas
-from adflow.jobs.clicks import blacklist, channels, passes, sightings, tables
-from adflow.jobs.clicks.api import LOCAL_QUERIES
-from adflow.jobs.clicks.bills import NO_ADS, Ads, follow_ads, is_priced, read_ads
-from adflow.jobs.clicks.count import count_changes, is_held
-from adflow.jobs.clicks.listing import archive, kept_topic
-from adflow.jobs.clicks.migrations import with_earlier_messages
-from adflow.jobs.clicks.rules.rulebook import keep_book
-from adflow.jobs.clicks.rules.versions import take_versions, version_in_force
-from adflow.jobs.clicks.schema import CLICK
-from adflow.jobs.clicks.screen import finish_days, forget_day, judge_days, take_clicks, take_marks
-from adflow.jobs.clicks.store import USER_ADS
-from adflow.jobs.clicks.top import (
-    Areas,
-    add_to_day,
-    follow_areas,
-    is_ranked,
-    mark_final,
-    merge_leaders,
-    name_version,
+from adflow.jobs.clicks import (
+    adjustments,
+    blacklist,
+    channels,
+    clearing,
+    history,
+    passes,
+    pricing,
+    sightings,
+    tables,
+    top,
 )
+from adflow.jobs.clicks.ads import Ads
+from adflow.jobs.clicks.api import LOCAL_QUERIES
+from adflow.jobs.clicks.click import CLICK
+from adflow.jobs.clicks.count import count_changes
+from adflow.jobs.clicks.events import event_stages, note_ads_version
+from adflow.jobs.clicks.keeping import archive, kept_topic
+from adflow.jobs.clicks.migrations import with_earlier_messages
+from adflow.jobs.clicks.places import PLACED_BY, Places, read_places
+from adflow.jobs.clicks.rules.rulebook import keep_books
+from adflow.jobs.clicks.rules.versions import take_versions, version_in_force
+from adflow.jobs.clicks.screen import finish_days, forget_day, judge_days, take_marks
+from adflow.jobs.clicks.store import USER_ADS, held_in
 from adflow.jobs.clicks.trend import add_to_minutes
 from adflow.settings import Settings
 
 
-@agent(tables=(tables.DAY_MAPPINGS,))
-def route(batch: Batch) -> None:
-    """Check each click and send it to its user's partition."""
+@agent(
+    channels.ADS_LOOKED,
+    clearing.REQUESTS,
+    clearing.MARKERS,
+    settled=pricing.has_looked,
+    tables=(tables.DAY_MAPPINGS, tables.CLEARS),
+)
+def route(places: Places | None, batch: Batch) -> None:
+    """Check each click, give it a place if it has none, and send it to its user's partition."""
+    pricing.take_looks(batch)
+    clearing.follow_clears(batch)
+    read_by = tables.mapping_key(batch.settings) + (PLACED_BY + places.key if places else "")
     for day, clicks in batch.frames.items():
-        for shard, part in by_shard(clicks, clicks["user"], batch.settings.partitions):
-            batch.send_frame(channels.CLICKS, shard, None, part, day)
-        tables.count_read_by(batch.shard, day, tables.mapping_key(batch.settings), len(clicks))
+        placed = places.fill(clicks) if places else clicks
+        for shard, part in by_shard(placed, placed["user"], batch.settings.partitions):
+            batch.send_frame(channels.CLICKS, shard, clearing.times_cleared(batch, day), part, day)
+        tables.count_read_by(batch.shard, day, read_by, len(clicks))
 
 
 def _name_version(batch: Batch, day: str) -> None:
@@ -58,16 +72,16 @@ def _name_version(batch: Batch, day: str) -> None:
     channels.COMMANDS,
     channels.VERSION_PARTS,
     channels.VERSIONS,
-    tables=tables.OF_SCREEN,
+    tables=(*tables.OF_SCREEN, tables.HELD_CLICKS),
     settled=passes.has_screened,
     on_close=_name_version,
 )
 def screen(batch: Batch) -> None:
     """Store each user's clicks, apply the rules, ban offenders and take their clicks back."""
+    passes.empty_cleared_days(batch)
     if take_versions(batch) or batch.woken:
         passes.start_judging(batch)
-    for day, _, clicks in batch.received_frames(channels.CLICKS):
-        take_clicks(batch, day, clicks)
+    passes.take_new_clicks(batch)
     judge_days(batch)
     passes.finish_judging(batch)
     for commands in batch.received(channels.COMMANDS).values():
@@ -77,9 +91,11 @@ def screen(batch: Batch) -> None:
 
 
 @agent(channels.RULE_REQUESTS, channels.FILE_PARTS, tables=tables.OF_RULEBOOK)
-def rulebook(batch: Batch) -> None:
-    """Number each version of the rules, and send it to every partition."""
-    keep_book(batch)
+def rulebook(ads: Ads | None, batch: Batch) -> None:
+    """Number each version of the rules and of the ads, and send it to every partition."""
+    if ads:
+        pricing.apply_given_ads(batch, ads)
+    keep_books(batch)
 
 
 @agent(
@@ -93,7 +109,9 @@ def judge(batch: Batch) -> None:
     sightings.judge_sightings(batch)
 
 
-@agent(channels.MARKS, tables=(*tables.OF_MARK, USER_ADS), on_close=forget_day, archive=archive)
+@agent(
+    channels.MARKS, tables=(*tables.OF_MARK, USER_ADS, *history.TABLES), on_close=forget_day, archive=archive
+)
 def mark(batch: Batch) -> None:
     """Take back the clicks that `judge` has marked."""
     take_marks(batch)
@@ -101,16 +119,25 @@ def mark(batch: Batch) -> None:
 
 
 def _has_counted(batch: Batch, day: str) -> bool:
-    return is_ranked(batch, day) and is_priced(batch) and not is_held(batch, day)
+    is_held = held_in(batch, tables.HELD_CHANGES).under(day)
+    return top.is_ranked(batch, day) and pricing.may_close(batch, day) and not is_held
 
 
-@agent(channels.CHANGES, tables=tables.OF_COUNT, settled=_has_counted)
-def count(areas: Areas, ads: Ads, batch: Batch) -> None:
+@agent(
+    channels.CHANGES,
+    channels.ADS_PARTS,
+    channels.ADS_VERSIONS,
+    channels.ADS_WATCHED,
+    tables=tables.OF_COUNT,
+    settled=_has_counted,
+    on_close=note_ads_version,
+)
+def count(areas: top.Areas, batch: Batch) -> None:
     """Count clicks per day and ad: by province and city, by publisher and by reason."""
     if batch.woken:
-        follow_areas(batch, areas)
-        follow_ads(batch, ads)
-    count_changes(batch, areas, ads)
+        top.follow_areas(batch, areas)
+    pricing.follow_ads(batch)
+    count_changes(batch, areas)
 
 
 @agent(channels.GROSS_BY_MINUTE, channels.INVALID_BY_MINUTE, tables=tables.OF_TREND)
@@ -121,33 +148,43 @@ def trend(batch: Batch) -> None:
     tables.add_to_ledger(batch, gross, invalid)
 
 
-@agent(channels.LEADERS, channels.TOTALS, channels.FINAL_VERSION, tables=tables.OF_RANK, on_close=mark_final)
+@agent(
+    channels.LEADERS, channels.TOTALS, channels.FINAL_VERSION, tables=tables.OF_RANK, on_close=top.mark_final
+)
 def rank(batch: Batch) -> None:
     """Keep the top ads of each province and area, and each day's totals."""
     for leaders in batch.received(channels.LEADERS).values():
-        merge_leaders(batch, leaders)
+        top.merge_leaders(batch, leaders)
     for day, totals in batch.received(channels.TOTALS).items():
-        add_to_day(batch, day, totals)
+        top.add_to_day(batch, day, totals)
     for day, [version] in batch.received(channels.FINAL_VERSION).items():
-        name_version(batch, day, version)
+        top.name_version(batch, day, version)
 
 
 def build(settings: Settings, areas: Mapping[str, str] | None = None, ads: Ads | None = None) -> Job:
-    """`areas` and `ads` replace the files that the settings name."""
+    """`areas` replaces the file of the settings. `ads` is for the driver, since only a worker watches one."""
     if areas is None:
         areas = read_areas(settings.areas) if settings.areas else {}
-    if ads is None:
-        ads = read_ads(settings.ads, time_format=settings.time_format) if settings.ads else NO_ADS
-    area_map = Areas(areas)
+    area_map = top.Areas(areas)
     source = Source(settings.click_topic, CLICK, in_frames=True)
-    digests = {"areas": area_map.digest, "ads": ads.digest}
     kept = {"cleanup.policy": "delete", "retention.ms": int(max(settings.history_days, 1) * DAY_MS)}
-    stages = (route.reading(source), screen, rulebook, judge, mark, count.given(area_map, ads), trend, rank)
+    stages = (
+        route.reading(source).given(read_places(settings)),
+        *event_stages(settings),
+        screen,
+        rulebook.given(ads),
+        judge,
+        mark,
+        count.given(area_map),
+        trend,
+        rank,
+        adjustments.adjust,
+    )
     return Job(
         "clicks",
-        with_earlier_messages(stages, area_map, ads),
-        LOCAL_QUERIES,
+        with_earlier_messages(stages, area_map),
+        (*LOCAL_QUERIES, *adjustments.LOCAL_QUERIES, history.kept_part),
         outputs=(kept_topic(settings),) if settings.keep_clicks else (),
         topic_configs={kept_topic(settings): kept},
-        file_digests={name: digest for name, digest in digests.items() if getattr(settings, name)},
+        file_digests={"areas": area_map.digest} if settings.areas else {},
     )

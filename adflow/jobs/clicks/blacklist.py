@@ -16,16 +16,9 @@ from adflow.engine.days.dates import day_of, start_of
 from adflow.engine.days.day_state import day_states
 from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import Table, join_key, split_key
+from adflow.jobs.clicks import tables
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.rules.versions import STANDINGS, ActiveRule
-from adflow.jobs.clicks.tables import (
-    COMMANDS,
-    OFFENCES,
-    RETRACTIONS,
-    RULE_OFFENCES,
-    UNSETTLED_COMMANDS,
-    USERS,
-)
 from adflow.jobs.clicks.verdict import BanState, is_shared, standing_on
 from adflow.lazy import np, pl
 
@@ -39,7 +32,7 @@ _SIEVE_CELLS = 1 << 20
 def bans(batch: Batch) -> dict[str, str | None]:
     """The ban day of each of this shard's users who has a ban state."""
     return batch.remember(
-        "bans", lambda: {user: row["banned_from"] for user, row in batch.rows(USERS).scan()}
+        "bans", lambda: {user: row["banned_from"] for user, row in batch.rows(tables.USERS).scan()}
     )
 
 
@@ -49,7 +42,7 @@ def standing_of(batch: Batch, user: str, day: str) -> int:
 
 def _allowed(batch: Batch) -> set[str]:
     return batch.remember(
-        "allowed", lambda: {user for user, row in batch.rows(USERS).scan() if row.get("allowed")}
+        "allowed", lambda: {user for user, row in batch.rows(tables.USERS).scan() if row.get("allowed")}
     )
 
 
@@ -86,7 +79,7 @@ def _known_users(batch: Batch) -> _KnownUsers:
 
 def awaiting_retraction(batch: Batch) -> dict[str, str]:
     """The `retractions` table. It is kept in memory, as a scan would step over every deleted row."""
-    return batch.remember("retractions", lambda: dict(batch.rows(RETRACTIONS).scan()))
+    return batch.remember("retractions", lambda: dict(batch.rows(tables.RETRACTIONS).scan()))
 
 
 def in_retraction(batch: Batch) -> dict[str, str]:
@@ -95,7 +88,7 @@ def in_retraction(batch: Batch) -> dict[str, str]:
 
 
 def ban_state_of(view: View, user: str) -> BanState:
-    return BanState(**view.rows(USERS).get(user, {}))
+    return BanState(**view.rows(tables.USERS).get(user, {}))
 
 
 def offence_days(
@@ -110,13 +103,13 @@ def offence_days(
             days = (split_key(key)[1] for key, _ in view.rows(table).scan(user, after=after))
             return (day for day in days if day not in (without or {}).get(table, ()))
 
-        yield from merge(days_in(OFFENCES), days_in(RULE_OFFENCES))
+        yield from merge(days_in(tables.OFFENCES), days_in(tables.RULE_OFFENCES))
 
 
 def add_offence(batch: Batch, day: str, user: str, ad: str) -> None:
     """Store that the user has passed the threshold on this ad, and ban them."""
     offence = {"threshold": batch.settings.ban_threshold, "time_ms": batch.now_ms}
-    batch.rows(OFFENCES).put(join_key(user, day, ad), offence)
+    batch.rows(tables.OFFENCES).put(join_key(user, day, ad), offence)
     _follow_offence(batch, day, user)
 
 
@@ -134,7 +127,7 @@ def add_rule_offence(
     window_ms = start_of(day, batch.settings.zone)
     if rule.per_ms:
         window_ms += (click_ms - window_ms) // rule.per_ms * rule.per_ms
-    known = batch.rows(RULE_OFFENCES).get(key)
+    known = batch.rows(tables.RULE_OFFENCES).get(key)
     if known and still_counts(batch, known) and known["window_ms"] <= window_ms:
         return
     offence = {
@@ -143,7 +136,7 @@ def add_rule_offence(
         "window_ms": window_ms,
         "time_ms": known["time_ms"] if known else batch.now_ms,
     }
-    batch.rows(RULE_OFFENCES).put(key, offence)
+    batch.rows(tables.RULE_OFFENCES).put(key, offence)
     _follow_offence(batch, day, user, cause)
 
 
@@ -158,7 +151,7 @@ def _follow_offence(batch: Batch, day: str, user: str, cause: int = 0) -> None:
             _start_retraction(batch, user, day)
 
 
-def judge_again(batch: Batch, user: str, cause: int = 0) -> None:
+def judge_again(batch: Batch, user: str, cause: int | str = 0) -> None:
     """Work out the user's ban day from their stored offences, after some have ceased to count."""
     ban_state = ban_state_of(batch, user)
     after = ban_state.ban_day(offence_days(batch, user, ban_state))
@@ -180,16 +173,16 @@ def apply_commands(batch: Batch, commands: Sequence[Command]) -> None:
 
     for command in commands:
         key = join_key(command["user"], command["id"])
-        if not batch.rows(COMMANDS).get(key):
+        if not batch.rows(tables.COMMANDS).get(key):
             effect = _apply_command(batch, command)
             effect |= final_days(effect["banned_before"], effect["banned_from"])
-            batch.rows(COMMANDS).put(key, {**command, **effect})
+            batch.rows(tables.COMMANDS).put(key, {**command, **effect})
             index_command(batch.shard, key, command)
 
 
 def index_command(shard: Shard, key: str, command: Command) -> None:
     user, id_ = split_key(key)
-    add_to_index(shard, COMMANDS.name, command["time_ms"], user, id_)
+    add_to_index(shard, tables.COMMANDS.name, command["time_ms"], user, id_)
 
 
 def final_days_of(command: dict[str, Any]) -> list[str]:
@@ -226,11 +219,11 @@ def _apply_command(batch: Batch, command: Command) -> dict[str, Any]:
         after = ban_state.ban_day(offence_days(batch, user, ban_state) if is_known else ())
         _store(batch, user, ban_state, after)
         # Even if the ban day stays, the user's rows are read once, to tell whether the id was ever seen.
-        unsettled = batch.rows(UNSETTLED_COMMANDS).get(user, []) if is_known else []
+        unsettled = batch.rows(tables.UNSETTLED_COMMANDS).get(user, []) if is_known else []
         has_changed = (after, ban_state.allowed) != (before, was_allowed)
         if has_changed or not (unsettled and user in awaiting_retraction(batch)):
             _start_retraction(batch, user)
-        batch.rows(UNSETTLED_COMMANDS).put(user, [*unsettled, command["id"]])
+        batch.rows(tables.UNSETTLED_COMMANDS).put(user, [*unsettled, command["id"]])
     return {
         "number": ban_state.commands,
         "ignored": ignored,
@@ -241,7 +234,11 @@ def _apply_command(batch: Batch, command: Command) -> dict[str, Any]:
         "began_allow": ban_state.allowed and not was_allowed,
         "taken_back": 0,
         "restored": 0,
-        "seen": is_known and any(any(batch.rows(table).scan(user)) for table in (OFFENCES, RULE_OFFENCES)),
+        # In millionths, as text, since JSON's numbers cannot hold every sum.
+        "taken_back_amount": "0",
+        "restored_amount": "0",
+        "seen": is_known
+        and any(any(batch.rows(table).scan(user)) for table in (tables.OFFENCES, tables.RULE_OFFENCES)),
     }
 
 
@@ -261,7 +258,9 @@ def _is_ignored(command: Command, ban_state: BanState, today: str) -> bool:
     return not (command.get("move_earlier") and (command.get("day") or today) < ban_state.banned_from)
 
 
-def _store(batch: Batch, user: str, ban_state: BanState, banned_from: str | None, cause: int = 0) -> None:
+def _store(
+    batch: Batch, user: str, ban_state: BanState, banned_from: str | None, cause: int | str = 0
+) -> None:
     ban_state.cause = cause
     if banned_from != ban_state.banned_from:
         ban_state.banned_from, ban_state.changed_ms = banned_from, batch.now_ms
@@ -271,7 +270,7 @@ def _store(batch: Batch, user: str, ban_state: BanState, banned_from: str | None
         _allowed(batch).add(user)
     else:
         _allowed(batch).discard(user)
-    batch.rows(USERS).put(user, dict(vars(ban_state)))
+    batch.rows(tables.USERS).put(user, dict(vars(ban_state)))
 
 
 def _start_retraction(batch: Batch, user: str, first_day: str = "") -> None:
@@ -279,7 +278,7 @@ def _start_retraction(batch: Batch, user: str, first_day: str = "") -> None:
     waiting = awaiting_retraction(batch)
     in_retraction(batch).pop(user, None)
     waiting[user] = min(first_day, waiting.pop(user, first_day))
-    batch.rows(RETRACTIONS).put(user, waiting[user])
+    batch.rows(tables.RETRACTIONS).put(user, waiting[user])
 
 
 def known_among(batch: Batch, clicks: pl.DataFrame) -> pl.DataFrame:

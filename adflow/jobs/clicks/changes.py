@@ -1,18 +1,25 @@
 """Sets the marks of a day's clicks, and sends on the difference from what was counted.
 
 New clicks, a rule's marks, a ban, an unban and a new version of the rules all end in `Changes.send`.
+
+The audit tells which clicks a version or a clear has moved, and their price. That is a click's cost, or else
+its ad's price on its day when it moved. With neither, it adds nothing.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.frames import by_shard, concat, repeated
+from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
 from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.ads import NO_TERMS, Terms
+from adflow.jobs.clicks.click import MICROS, in_micros, to_micros
+from adflow.jobs.clicks.pricing import ads_of
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import MOVED_BIT, STANDING_BITS, Marking, version_key
 from adflow.jobs.clicks.store import PAGE_CLICKS, Clicks, by_page
@@ -109,26 +116,30 @@ class Changes:
         has_moved = (_reasons(*before) != _reasons(*after)).to_numpy()
         columns = [name for name in _SUMMED if name in self._clicks.columns] if has_moved.any() else ["time"]
         clicks, day = self._clicks.take(numbers, columns), self._clicks.day
-        self._audit(batch, numbers, _is_invalid(*after) - _is_invalid(*before), is_caused)
+        self._audit(batch, clicks, _is_invalid(*after) - _is_invalid(*before), is_caused)
         return [
             count(batch, day, clicks, *after, 1, has_moved),
             count(batch, day, clicks, *before, -1, has_moved),
         ]
 
     def _audit(
-        self, batch: Batch, numbers: np.ndarray, taken_back: np.ndarray, is_caused: np.ndarray
+        self, batch: Batch, clicks: pl.DataFrame, taken_back: np.ndarray, is_caused: np.ndarray
     ) -> None:
         """Count the clicks that the version has moved. One that it moves back has not moved at all."""
-        at = np.flatnonzero((taken_back != 0) & (numbers < self._stored))
+        numbers = clicks["n"].to_numpy()
+        if not len(at := np.flatnonzero((taken_back != 0) & (numbers < self._stored))):
+            return
         numbers, is_taken, is_caused = numbers[at], taken_back[at] > 0, is_caused[at]
         was_moved = self._bits(numbers) & MOVED_BIT != 0
         moves, returns = is_caused & ~was_moved, is_caused & was_moved
         for index, part in by_page(numbers):
             bits, within = self.page(index).bits, numbers[part] % PAGE_CLICKS
             bits[within] = bits[within] & ~MOVED_BIT | moves[part] * MOVED_BIT
-        taken = int((moves & is_taken).sum() - (returns & ~is_taken).sum())
-        restored = int((moves & ~is_taken).sum() - (returns & is_taken).sum())
-        add_to_sums(batch, MOVED_BY_RULES, {version_key(self._version): (taken, restored)})
+        if is_caused.any():
+            taken = (moves & is_taken).astype(np.int64) - (returns & ~is_taken)
+            restored = (moves & ~is_taken).astype(np.int64) - (returns & is_taken)
+            prices = prices_of(batch, self._clicks.day, clicks[at])
+            add_moved(batch, version_key(self._version), prices, taken, restored)
 
     def _bits(self, numbers: np.ndarray) -> np.ndarray:
         bits = np.zeros(len(numbers), np.int64)
@@ -172,6 +183,15 @@ def count(
     return pl.DataFrame([*columns, minutes, _reasons(markings, which), repeated("clicks", sign, len(clicks))])
 
 
+def take_off(batch: Batch, stored: Clicks, start: int, cause: str) -> None:
+    """Take the clicks from this number on out of every sum, as they were counted."""
+    clicks = stored.read_whole([name for name in _SUMMED if name in stored.columns], start, stored.rows)
+    markings = stored.markings_of(clicks["n"].to_numpy())
+    send_changes(batch, stored.day, [count(batch, stored.day, clicks, *markings, -1)])
+    is_valid = 1 - _is_invalid(*markings)
+    add_moved(batch, cause, prices_of(batch, stored.day, clicks), is_valid, is_valid * 0)
+
+
 def send_changes(batch: Batch, day: str, changes: list[pl.DataFrame]) -> None:
     if changes := [part for part in changes if len(part)]:
         whole = concat(changes)
@@ -207,3 +227,50 @@ def _reasons(markings: list[Marking], which: np.ndarray) -> pl.Series:
 def _is_invalid(markings: list[Marking], which: np.ndarray) -> np.ndarray:
     is_invalid: np.ndarray = np.array([not marking.verdict.is_valid for marking in markings], np.int64)[which]
     return is_invalid
+
+
+class Moved(TypedDict):
+    """The amounts are in millionths."""
+
+    taken_back: int
+    restored: int
+    taken_back_amount: int
+    restored_amount: int
+
+
+def prices_of(view: View, day: str, clicks: pl.DataFrame) -> np.ndarray:
+    """In millionths. `clicks` has the column `ad`, and `cost` if the day has any."""
+    ads, distinct, cpcs = ads_of(view), clicks["ad"].unique(), []
+    for ad in distinct:
+        cpcs.append(to_micros(Terms(*ads.terms_of(ad, day) or NO_TERMS).cpc or "0"))
+    prices = clicks["ad"].replace_strict(distinct, cpcs, return_dtype=pl.Int64)
+    if "cost" in clicks:
+        prices = clicks.select(in_micros(pl.col("cost"))).to_series().fill_null(prices)
+    return prices.to_numpy()
+
+
+def total(prices: np.ndarray) -> int:
+    """The sum may not fit in 64 bits, so whole units and millionths are added apart."""
+    return int((prices // MICROS).sum()) * MICROS + int((prices % MICROS).sum())
+
+
+def add_moved(batch: Batch, cause: str, prices: np.ndarray, taken: np.ndarray, restored: np.ndarray) -> None:
+    """Each click counts 1, 0 or -1 times as taken back, and as restored."""
+    sums = {
+        cause: (int(taken.sum()), int(restored.sum())),
+        f"{cause} taken back": divmod(total(prices * taken), MICROS),
+        f"{cause} restored": divmod(total(prices * restored), MICROS),
+    }
+    add_to_sums(batch, MOVED_BY_RULES, sums)
+
+
+def moved(view: View, cause: str) -> Moved:
+    """This shard's share. The cause is a `version_key`, or the name of a clear."""
+    keys = [cause, f"{cause} taken back", f"{cause} restored"]
+    clicks, taken, restored = view.rows(MOVED_BY_RULES).load_each(keys, (0, 0))
+    return Moved(
+        taken_back=clicks[0],
+        restored=clicks[1],
+        taken_back_amount=taken[0] * MICROS + taken[1],
+        restored_amount=restored[0] * MICROS + restored[1],
+    )

@@ -29,19 +29,6 @@ class Command(TypedDict):
     actor: NotRequired[str | None]
 
 
-class RuleRequest(TypedDict):
-    """An operator's request to apply a rules file. The file follows in `parts` parts."""
-
-    id: str
-    reason: str
-    time_ms: int
-    actor: str | None
-    digest: str
-    # The name, mode and digest of each.
-    rules: list[dict[str, Any]]
-    parts: int
-
-
 class Sighted(NamedTuple):
     """What a frame of sightings is about."""
 
@@ -52,24 +39,33 @@ class Sighted(NamedTuple):
     is_caused: bool
     # The part of the rule that counts.
     rule: dict[str, Any]
+    # How often the day had been cleared.
+    clears: int = 0
 
 
-# To shard 0. An item of FILE_PARTS is (the request's id, the part's index, its text).
-RULE_REQUESTS: Channel[RuleRequest] = Channel("rulebook", "requests")
+# To shard 0: a request to apply a file, and then its parts as (the request's id, index, text).
+RULE_REQUESTS: Channel[dict[str, Any]] = Channel("rulebook", "requests")
 FILE_PARTS: Channel[tuple[str, int, str]] = Channel("rulebook", "parts")
 # To every shard: the parts as (version, index, text), and then the row of `rule_versions`.
 VERSION_PARTS: Channel[tuple[int, int, str]] = Channel("screen", "version_parts")
 VERSIONS: Channel[dict[str, Any]] = Channel("screen", "versions")
+# The same for the ads, and what shard 0 knows of ADFLOW_ADS: see `pricing.last_watched`.
+ADS_PARTS: Channel[tuple[int, int, str]] = Channel("count", "ads_parts")
+ADS_VERSIONS: Channel[dict[str, Any]] = Channel("count", "ads_versions")
+ADS_WATCHED: Channel[dict[str, Any]] = Channel("count", "ads_watched")
+# From a worker to its own shards. An item is a day that may close, since ADFLOW_ADS is in force.
+ADS_LOOKED: Channel[str] = Channel("route", "ads_looked")
 
-# To the shard of the user. The clicks are frames: see `click.py`.
-CLICKS: Channel[None] = Channel("screen", "click_frames")
+# To the shard of the user: frames of clicks (see `click.py`), about how often their day has been cleared.
+CLICKS: Channel[int | None] = Channel("screen", "click_frames")
 COMMANDS: Channel[Command] = Channel("screen", "commands")
 
 # To the shard of a rule's key: frames about a `Sighted`, with the fields that the rule counts, and each
 # click's shard and number as `home` and `click`.
 SIGHTINGS: Channel[tuple[Any, ...]] = Channel("judge", "sighting_frames")
-# Back to the user's shard: frames of `click`, about the rule's number and whether a version is the cause.
-MARKS: Channel[tuple[int, bool]] = Channel("mark", "mark_frames")
+# Back to the user's shard: frames of `click`, about the rule's number, whether a version is the cause, and
+# how often the day has been cleared.
+MARKS: Channel[tuple[Any, ...]] = Channel("mark", "mark_frames")
 
 # To the shard of the ad: frames of ad, province, city, minute, reason ("" for a valid click) and any
 # publisher and cost. `clicks` is 1 for a click that is counted so, and -1 for one that no longer is.

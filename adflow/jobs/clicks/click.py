@@ -1,4 +1,4 @@
-"""The columns of a frame of clicks, and its fields as the rules read them.
+"""The fields of a click, an impression and a conversion, and a frame of clicks as the rules read it.
 
 Every frame has `time`, in epoch milliseconds, and `user`, `ad`, `province` and `city`. A further field is a
 column of text only where the mapping names it: id, ip, agent, publisher, cost and those named x_…. An empty
@@ -12,8 +12,49 @@ from decimal import Decimal
 from functools import lru_cache
 from ipaddress import IPv6Network
 
+from adflow.formats.mapping import Mapping as FieldMapping
+from adflow.formats.schema import Field, Schema
 from adflow.jobs.clicks.verdict import SHARED_ID
 from adflow.lazy import np, pl
+from adflow.settings import Settings
+
+CLICK = Schema(
+    "clicks",
+    (
+        Field("time", "time", aliases=("timestamp",)),
+        Field("province", required=False, default="unknown", recurs=True),
+        Field("city", required=False, default="unknown", recurs=True),
+        Field("user", aliases=("userid", "user_id")),
+        Field("ad", aliases=("advid", "adid", "ad_id"), recurs=True),
+    ),
+    prefix="click",
+    event="click",
+    further=(
+        Field("id", required=False, aliases=("click_id",)),
+        Field("ip", "address", required=False),
+        Field("agent", "note", required=False, recurs=True),
+        Field("publisher", required=False, recurs=True),
+        Field("cost", "amount", required=False),
+    ),
+)
+
+IMPRESSION = Schema(
+    "impressions",
+    (
+        Field("time", "time", aliases=("timestamp",)),
+        Field("ad", aliases=("advid", "adid", "ad_id"), recurs=True),
+        Field("publisher", required=False, default="unknown", recurs=True, missing=frozenset("-")),
+    ),
+    prefix="impression",
+    event="impression",
+)
+
+CONVERSION = Schema(
+    "conversions",
+    (Field("time", "time", aliases=("timestamp",)), Field("click", aliases=("click_id",))),
+    prefix="conversion",
+    event="conversion",
+)
 
 STANDARD = ("time", "user", "ad", "province", "city")
 # This column is not null for a click of which only the minute is known. Its time is the minute's start.
@@ -27,6 +68,10 @@ MIXER = 0x9E3779B97F4A7C15
 _FIRST_FURTHER = ("id", "ip", "agent", "publisher", "cost")
 
 
+def mapped_fields(settings: Settings) -> set[str]:
+    return {field.name for field in FieldMapping(CLICK, settings).fields}
+
+
 class Fields(dict[str, "pl.Series"]):
     """Each click's value of a field, or null where a rule finds none. Each is worked out once."""
 
@@ -36,7 +81,7 @@ class Fields(dict[str, "pl.Series"]):
 
     def __missing__(self, field: str) -> pl.Series:
         if field == "subnet":
-            values = _subnets(self["ip"])
+            values = subnets_of(self["ip"])
         elif field not in self.clicks:
             values = pl.repeat(None, len(self.clicks), dtype=pl.String, eager=True)
         elif field == "user":
@@ -89,10 +134,30 @@ def to_micros(amount: str) -> int:
     return int(Decimal(amount) * MICROS)
 
 
-def _subnets(addresses: pl.Series) -> pl.Series:
-    distinct = addresses.drop_nulls().unique()
-    subnets = pl.Series(map(subnet_of, distinct.to_list()), dtype=pl.String)
-    return addresses.replace_strict(distinct, subnets, default=None, return_dtype=pl.String)
+def in_micros(amounts: pl.Expr) -> pl.Expr:
+    """As `to_micros`, for a column. A sum of these may need 128 bits."""
+    return amounts.str.to_decimal(scale=6).to_physical().cast(pl.Int64)
+
+
+def as_money_texts(micros: pl.Expr) -> pl.Expr:
+    """As `bills.as_money`, for a column in which no amount is negative."""
+    part = (micros % MICROS).cast(pl.Int32).cast(pl.String).str.zfill(6).str.strip_chars_end("0")
+    return pl.concat_str(micros // MICROS, part.str.pad_end(2, "0"), separator=".")
+
+
+def subnets_of(addresses: pl.Series) -> pl.Series:
+    """As `subnet_of`, for a column."""
+    subnets = addresses.str.strip_chars_end("0123456789") + "0/24"
+    distinct = addresses.filter(addresses.str.contains(":", literal=True)).unique()
+    if distinct.is_empty():
+        return subnets
+    # The first four groups are written out, or end in a "::" that reaches the fifth. Few are neither.
+    written = distinct.str.extract(r"^((?:\w+:){4})")
+    heads = written.fill_null(distinct.str.extract(r"^((?:\w+:){1,3}):(?:\w+:){0,3}\w*$"))
+    networks = heads.str.replace(r"(:0)*:$", "::/64")
+    rest = networks.is_null().arg_true()
+    networks = networks.scatter(rest, [subnet_of(ip) for ip in distinct.gather(rest)])
+    return addresses.replace_strict(distinct, networks, default=None).fill_null(subnets)
 
 
 def _without(values: pl.Series, is_none: pl.Series) -> pl.Series:

@@ -6,26 +6,32 @@ Format 1 kept a user's clicks on an ad as sums by minute. Format 2 kept each cli
 
 from __future__ import annotations
 
+from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from adflow.engine.access.forget import FORGOTTEN_IDS
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel, Message
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.days.day_state import DAY_STATES, admit, day_states, open_days, read_day_states
-from adflow.engine.frames import concat
+from adflow.engine.frames import concat, unpack
 from adflow.engine.job import Stage
 from adflow.engine.state.migrations import Step
 from adflow.engine.state.table import Spread, Table, join_key, split_key
 from adflow.jobs.clicks import channels, screen, tables
-from adflow.jobs.clicks.bills import NO_ADS, Ads
+from adflow.jobs.clicks.ads import NO_ADS
+from adflow.jobs.clicks.bills import note_unbilled_days
 from adflow.jobs.clicks.blacklist import index_command
 from adflow.jobs.clicks.changes import count, send_changes
 from adflow.jobs.clicks.click import MINUTE_ONLY, UNKNOWN, Fields
 from adflow.jobs.clicks.count import Tally, add_tallies, add_to_places
+from adflow.jobs.clicks.history import LAST_WRITTEN, PUBLIC_TOPIC, TO_TAKE_OVER
+from adflow.jobs.clicks.keeping import blanked, put_blocks
+from adflow.jobs.clicks.pricing import ads_of
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import STANDINGS
 from adflow.jobs.clicks.sightings import count_messages, send_sightings
@@ -37,7 +43,7 @@ from adflow.lazy import np, pl
 
 Page = list[tuple[str, Any]]
 
-_CLICK_IDS, _RULE_WINDOWS, _RELEASED_WINDOWS, _RULE_TOPS, _DEFERRED_SUMS = (
+_CLICK_IDS, _RULE_WINDOWS, _RELEASED_WINDOWS, _RULE_TOPS, _DEFERRED_SUMS, _KEPT_CLICKS = (
     Table(name, code, (), "", sharded_by=Spread.LOCAL)
     for name, code in {
         "click_ids": "I",
@@ -45,6 +51,7 @@ _CLICK_IDS, _RULE_WINDOWS, _RELEASED_WINDOWS, _RULE_TOPS, _DEFERRED_SUMS = (
         "released": "M",
         "tops": "X",
         "deferred": ";",
+        "kept_clicks": "!",
     }.items()
 )
 # Format 2 moved so many of a pair's clicks to a further row, whose key ends in the number of the last.
@@ -53,6 +60,12 @@ _PAGE_CLICKS = 16
 _AWAITED = "awaited shards"
 
 _MIGRATED: Channel[bool] = Channel("judge", "migrated")
+# To shard 0, the keys of a shard's rows of `kept_clicks`, and last the time at which it was migrated.
+_KEPT_MINUTES: Channel[str] = Channel("mark", "kept_minutes")
+_KEPT_BEFORE: Channel[int] = Channel("mark", "kept_before")
+# From `services.py`: a partition of the public topic with some of its clicks in base64; then the end.
+EARLIER_CLICKS: Channel[tuple[int, str]] = Channel("mark", "earlier_clicks")
+TAKEN_OVER: Channel[bool] = Channel("mark", "taken_over")
 _CLICK_ROWS: Channel[Any] = Channel("screen", "clicks")
 _SIGHTINGS: Channel[Any] = Channel("judge", "sightings")
 _MARKS: Channel[Any] = Channel("mark", "marks")
@@ -148,7 +161,9 @@ def _take_in_again(batch: Batch, day: screen.Day, clicks: pl.DataFrame, versions
     day.progress.stored = day.progress.recounted = day.progress.clicks
     screen.finish_days(batch)
     markings = day.clicks.versions.markings(versions, bits)
-    send_changes(batch, day.name, [count(batch, day.name, clicks, *markings, -1)])
+    # `count` leaves these out of the publishers' costs, which release 2 did not sum.
+    taken_off = count(batch, day.name, clicks, *markings, -1).with_columns(earlier=pl.lit("yes"))
+    send_changes(batch, day.name, [taken_off])
 
 
 def _keep_as_counted(batch: Batch, day: screen.Day, clicks: pl.DataFrame, versions: Any, bits: Any) -> None:
@@ -168,7 +183,7 @@ def _keep_as_counted(batch: Batch, day: screen.Day, clicks: pl.DataFrame, versio
 
 
 def _delete(table: Table) -> Step:
-    return Step(3, table, lambda batch, page: batch.rows(table).update({key: None for key, _ in page}))
+    return _rewrite(table, lambda row: None)
 
 
 def _rewrite(table: Table, change: Callable[[Any], Any]) -> Step:
@@ -223,6 +238,19 @@ def _start_judging(batch: Batch, page: Page) -> None:
             batch.rows(JUDGED_BY).put(_AWAITED, batch.settings.partitions)
 
 
+def _report_kept_days(batch: Batch, page: Page) -> None:
+    """A row said how many of a day's clicks went to the public topic in a minute of the clock."""
+    batch.send(_KEPT_MINUTES, 0, [key for key, _ in page])
+    batch.rows(_KEPT_CLICKS).update({key: None for key, _ in page})
+    if page:
+        batch.rows(PUBLIC_TOPIC).put(LAST_WRITTEN, batch.now_ms)
+        return
+    batch.send(_KEPT_BEFORE, 0, [batch.now_ms])
+    if batch.shard.index == 0:
+        plan = {"shards": batch.settings.partitions, "before_ms": batch.now_ms, "days": {}, "offsets": {}}
+        batch.rows(PUBLIC_TOPIC).put(TO_TAKE_OVER, plan)
+
+
 STEPS = [
     Step(2, USER_ADS, _list_each_click, weight=4),
     Step(2, tables.PROVINCE_ADS, _tally_ads),
@@ -241,19 +269,21 @@ STEPS = [
     Step(3, USER_ADS, partial(_make_blocks, True)),
     Step(3, USER_ADS, partial(_make_blocks, False)),
     Step(3, JUDGED_BY, _start_judging),
+    Step(3, DAY_STATES, note_unbilled_days),
+    Step(3, _KEPT_CLICKS, _report_kept_days),
 ]
 
 
 # Messages that were still unread.
 
 
-def with_earlier_messages(stages: Sequence[Stage], areas: Areas, ads: Ads) -> tuple[Stage, ...]:
+def with_earlier_messages(stages: Sequence[Stage], areas: Areas) -> tuple[Stage, ...]:
     """The stages, able to read what an earlier release has sent them."""
     readers: dict[str, tuple[Callable[..., None], list[Channel[Any]]]] = {
         "screen": (_screen, [_CLICK_ROWS]),
         "judge": (_judge, [_SIGHTINGS, _MIGRATED]),
-        "mark": (_mark, [_MARKS]),
-        "count": (partial(_count, areas, ads), list(_TO_COUNT.values())),
+        "mark": (_mark, [_MARKS, _KEPT_MINUTES, _KEPT_BEFORE, EARLIER_CLICKS, TAKEN_OVER]),
+        "count": (partial(_count, areas), list(_TO_COUNT.values())),
     }
     changed = {stage.name: stage for stage in stages}
     for name, (read, earlier) in readers.items():
@@ -303,10 +333,34 @@ def _mark(run: Callable[[Batch], None], batch: Batch) -> None:
             )
             if bit := day.clicks.versions[day.progress.version].bits.get(number):
                 day.changes.mark(clicks.filter(reference.is_in(references))["n"].to_numpy(), bit)
+    if batch.messages and (plan := batch.rows(PUBLIC_TOPIC).get(TO_TAKE_OVER)):
+        _take_over(batch, plan)
     run(batch)
 
 
-def _count(areas: Areas, ads: Ads, run: Callable[[Batch], None], batch: Batch) -> None:
+def _take_over(batch: Batch, plan: dict[str, Any]) -> None:
+    """On shard 0: learn which days the public topic has, and then keep their clicks as they come."""
+    for day, minute in map(split_key, batch.received(_KEPT_MINUTES).get("", ())):
+        times = [*plan["days"].get(day, ()), int(minute) * MINUTE_MS]
+        plan["days"][day] = [min(times), max(times)]
+    for time_ms in batch.received(_KEPT_BEFORE).get("", ()):
+        plan |= {"shards": plan["shards"] - 1, "before_ms": min(time_ms, plan["before_ms"])}
+    frames = []
+    for partition, packed in batch.received(EARLIER_CLICKS).get("", ()):
+        frame = unpack(b64decode(packed))
+        position = plan["offsets"].get(str(partition), 0)
+        frames.append(frame.filter(pl.col("offset") >= position))
+        plan["offsets"][str(partition)] = max(position, frame["offset"][-1] + 1)
+    if frames:
+        clicks = blanked(concat(frames), [user for user, _ in batch.rows(FORGOTTEN_IDS).scan()])
+        for (day,), of_day in clicks.group_by("day", maintain_order=True):
+            if day_states(batch).get(day) != "expired":
+                put_blocks(batch, day, of_day.drop("day", "offset"), user_shard=0, user_shards=1)
+    is_done = batch.received(TAKEN_OVER) or not (plan["shards"] or plan["days"])
+    batch.rows(PUBLIC_TOPIC).put(TO_TAKE_OVER, None if is_done else plan)
+
+
+def _count(areas: Areas, run: Callable[[Batch], None], batch: Batch) -> None:
     """Sums were (the key of ad, province and city; clicks). Format 2 sent tallies beside them."""
     run(batch)
     found = [(each.kind, each.day, each.items) for each in batch.messages if each.kind in _TO_COUNT]
@@ -318,7 +372,10 @@ def _count(areas: Areas, ads: Ads, run: Callable[[Batch], None], batch: Batch) -
     for kind, day, items in found:
         if kind == "tallies":
             add_tallies(
-                batch.shard, ads, day, [(a, p, r, n, priced, int(cost)) for a, p, r, n, priced, cost in items]
+                batch.shard,
+                ads_of(batch),
+                day,
+                [(a, p, r, n, priced, int(cost)) for a, p, r, n, priced, cost in items],
             )
         elif kind != "marked":
             admit(batch, day)
@@ -328,4 +385,4 @@ def _count(areas: Areas, ads: Ads, run: Callable[[Batch], None], batch: Batch) -
             sums = pl.DataFrame(rows, ["ad", "province", "city", "gross", "invalid"], orient="row")
             add_to_places(batch, areas, day, sums.group_by("ad", "province", "city").sum())
             for ad, _, _, gross, invalid in rows if kind in ("gross", "invalid") else ():
-                add_tallies(batch.shard, ads, day, _tallies_of_format_1(ad, gross, invalid))
+                add_tallies(batch.shard, ads_of(batch), day, _tallies_of_format_1(ad, gross, invalid))

@@ -15,8 +15,10 @@ from adflow.admin.replica import ChangelogReplica
 from adflow.engine.days.dates import day_of_minute
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.formats.cells import parse_id
-from adflow.jobs.clicks import channels
-from adflow.jobs.clicks.bills import NO_TERMS, REASONS, TERMS, Amounts, Terms
+from adflow.jobs.clicks import channels, events
+from adflow.jobs.clicks.adjustments import ADJUSTMENT_LINES
+from adflow.jobs.clicks.ads import NO_TERMS
+from adflow.jobs.clicks.bills import REASONS, TERMS, amounts_of, as_money, with_costs
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.store import USER_ADS
@@ -36,8 +38,8 @@ from adflow.outputs.mysql.connection import Database, SqlRow, placeholders
 from adflow.outputs.mysql.tables import SqlTable
 from adflow.outputs.output import Cell
 from adflow.outputs.redis.keys import Entry, RedisKey, SlidingHash, ranking
-from adflow.outputs.status import log
-from adflow.runtime.task_context import TaskContext
+from adflow.outputs.sink import log
+from adflow.runtime.context import TaskContext
 from adflow.settings import Settings
 
 _ROWS_BETWEEN_YIELDS = 2000
@@ -45,6 +47,13 @@ _ROWS_BETWEEN_YIELDS = 2000
 _INTAKE_ROWS = 2000
 # A taken row that nothing has replaced by then was spelled differently, or was overruled by an unban.
 _TAKEN_S = 30
+
+_BILLED = ("gross", "valid", "invalid", "amount", "waived", "unpriced")
+_ABOUT_ADJUSTMENT = ("kind", "made_utc", "actor", "reason")
+_ADD_OWN_COSTS = (
+    "ALTER TABLE ad_publisher ADD COLUMN own_cost_count BIGINT NOT NULL DEFAULT 0, "
+    "ADD COLUMN own_cost DECIMAL(30, 6) NOT NULL DEFAULT 0"
+)
 
 
 def build(settings: Settings) -> list[RedisKey | SqlTable]:
@@ -73,8 +82,9 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
             "ad_bill",
             AD_DAYS,
             ("date", "ad_id"),
-            ("advertiser", "campaign", "name", "gross", "valid", "invalid", "amount", "waived", "unpriced"),
+            ("advertiser", "campaign", "name", *_BILLED, "cpc"),
             _bill,
+            migrations=["ALTER TABLE ad_bill ADD COLUMN cpc DECIMAL(30, 6)"],
         ),
         SqlTable(
             "ad_reason",
@@ -88,8 +98,26 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
             "ad_publisher",
             AD_PUBLISHERS,
             ("date", "ad_id", "publisher"),
-            ("click_count", "invalid_count"),
+            ("click_count", "invalid_count", "own_cost_count", "own_cost"),
             _publisher,
+            migrations=[_ADD_OWN_COSTS],
+        ),
+        SqlTable(
+            "ad_adjustment",
+            ADJUSTMENT_LINES,
+            ("number", "date", "line"),
+            ("ad_id", "advertiser", "campaign", "name", "clicks", "amount", *_ABOUT_ADJUSTMENT),
+            _adjustment,
+        ),
+        SqlTable(
+            "ad_impression",
+            events.IMPRESSIONS,
+            ("date", "ad_id", "publisher", "utc_hour"),
+            ("hour", "impression_count"),
+            partial(_impressions, settings.zone),
+            scope="`date` = %s AND ad_id = %s AND publisher = %s",
+            difference=_changed_hours,
+            weight=8,
         ),
         SqlTable("ad_day", DAY_TOTALS, ("date",), ("gross", "valid", "invalid", "final"), _day),
         SqlTable(
@@ -128,25 +156,21 @@ def _user_ad(key: str, row: list[Any]) -> list[SqlRow]:
 
 def _count(key: str, row: list[int]) -> list[SqlRow]:
     gross, invalid = row
-    return [(*split_key(key), gross - invalid, invalid)]
+    return [(*split_key(key), gross - invalid, invalid)] if gross else []
 
 
 def _bill(key: str, row: list[Any]) -> list[SqlRow]:
-    advertiser, campaign, name, _ = row[TERMS] or NO_TERMS
-    line = _amounts(row).describe()
+    if not row[REASONS]:
+        return []
+    advertiser, campaign, name, cpc = row[TERMS] or NO_TERMS
+    line, names = amounts_of(row).describe(), (advertiser or UNKNOWN, campaign, name)
     numbers = (line["gross"], line["valid"], line["invalid"], _money(line["amount"]), _money(line["waived"]))
-    return [(*split_key(key), advertiser or UNKNOWN, campaign, name, *numbers, line["unpriced"])]
+    return [(*split_key(key), *names, *numbers, line["unpriced"], cpc and _money(cpc))]
 
 
 def _reasons(key: str, row: list[Any]) -> list[SqlRow]:
-    lines = _amounts(row).describe_reasons()
+    lines = amounts_of(row).describe_reasons()
     return [(*split_key(key), line["reason"], line["invalid"], _money(line["waived"])) for line in lines]
-
-
-def _amounts(row: list[Any]) -> Amounts:
-    amounts = Amounts()
-    amounts.add_clicks(row[REASONS], Terms(*row[TERMS] or NO_TERMS).cpc)
-    return amounts
 
 
 def _money(amount: str) -> Decimal:
@@ -154,12 +178,26 @@ def _money(amount: str) -> Decimal:
     return Decimal(f"{Decimal(amount):.6f}")
 
 
-def _publisher(key: str, reasons: dict[str, int]) -> list[SqlRow]:
-    valid = reasons.get("", 0)
-    return [(*split_key(key), valid, sum(reasons.values()) - valid)]
+def _publisher(key: str, row: dict[str, Any]) -> list[SqlRow]:
+    reasons = with_costs(row)
+    valid, with_cost, micros = reasons.pop("", (0, 0, "0"))
+    invalid = sum(clicks for clicks, _, _ in reasons.values())
+    return [(*split_key(key), valid, invalid, with_cost, Decimal(micros).scaleb(-6))] if row else []
+
+
+def _adjustment(key: str, row: dict[str, Any]) -> list[SqlRow]:
+    number, day, first = split_key(key)
+    made_utc = f"{datetime.fromtimestamp(row['time_ms'] // 1000, UTC):%Y-%m-%d %H:%M:%S}"
+    about = (row["kind"], made_utc, row["actor"], row["reason"])
+    lines = enumerate(row["lines"], int(first) + 1)
+    return [
+        (int(number), day, n, *cells, _money(as_money(int(micros))), *about) for n, (*cells, micros) in lines
+    ]
 
 
 def _day(day: str, row: Any) -> list[SqlRow]:
+    if not row["gross"]:
+        return []
     return [(day, row["gross"], row["gross"] - row["invalid"], row["invalid"], int(row["final"]))]
 
 
@@ -193,6 +231,17 @@ def _trend(zone: ZoneInfo, key: str, counts: list[int]) -> list[SqlRow]:
 def _trend_scope(parts: list[str]) -> SqlRow:
     day, hour, ad = parts
     return day, ad, _utc_text(int(hour) * 60), _utc_text(int(hour) * 60 + 59)
+
+
+def _impressions(zone: ZoneInfo, key: str, hours: dict[str, int]) -> list[SqlRow]:
+    return [
+        (*split_key(key), _utc_text(int(minute)), datetime.fromtimestamp(int(minute) * 60, zone).hour, count)
+        for minute, count in hours.items()
+    ]
+
+
+def _changed_hours(before: dict[str, int], hours: dict[str, int]) -> dict[str, int]:
+    return {minute: count for minute, count in hours.items() if before.get(minute) != count}
 
 
 def _changed_minutes(before: list[int], counts: list[int]) -> list[int] | None:

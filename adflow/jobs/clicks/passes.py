@@ -1,11 +1,11 @@
-"""The passes over the open days that a changed ban, a new threshold or new rules set off.
+"""The passes over the open days that a changed ban, a new threshold, new rules or a clear set off.
 
 Each round does a bounded share of the work, so clicks keep flowing meanwhile.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,20 +14,27 @@ from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import open_days
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table, join_key, split_key
-from adflow.jobs.clicks import blacklist
+from adflow.jobs.clicks import blacklist, channels, clearing, screen
+from adflow.jobs.clicks.changes import add_moved, prices_of, take_off, total
 from adflow.jobs.clicks.rules.versions import STANDINGS, in_force, version_in_force
-from adflow.jobs.clicks.screen import Day, day_named, days_open, follow_rules, retraction_pace
+from adflow.jobs.clicks.store import USER_ADS, Clicks, held_in
 from adflow.jobs.clicks.tables import (
+    CLEARS,
+    CLICK_DAYS,
+    CLICK_FIELDS,
+    CLICK_MARKS,
     COMMANDS,
+    HELD_CLICKS,
     JUDGED_BY,
     OFFENCES,
     RETRACTIONS,
     RULE_OFFENCES,
     UNSETTLED_COMMANDS,
     USERS,
+    WATCHED,
 )
 from adflow.jobs.clicks.verdict import is_shared, is_valid
-from adflow.lazy import pl
+from adflow.lazy import np, pl
 
 # A retraction reads the users of so many pages of clicks in one batch. On large days it reads more, to be
 # done in so many batches, since days cannot close and rules cannot change while it waits behind slow rounds.
@@ -35,6 +42,12 @@ _READ_PAGES, _PASS_BATCHES = 25, 6
 # Judging a user again takes about as long as reading this many rows.
 _USER_ROWS = 8
 _STEPS = ("clicks", OFFENCES.name, RULE_OFFENCES.name, None)
+# A clear takes off so many pages of clicks in one batch, and then lets in as many of those that have waited.
+_CLEARED_PAGES = 10
+_CLEARED_TABLES = {t.name: t for t in (CLICK_MARKS, CLICK_FIELDS, WATCHED, USER_ADS, OFFENCES, RULE_OFFENCES)}
+
+# For each user who has a click, and each day: the clicks taken back and their price, negative if restored.
+_TakenBack = dict[str, dict[str, tuple[int, int]]]
 
 
 @dataclass
@@ -56,14 +69,15 @@ def retract(batch: Batch) -> None:
     if not running:
         users = dict(islice(waiting.items(), batch.page_rows))
         position.day, position.click = min(users.values()), 0
-        position.rows = sum(day.progress.clicks for day in days_open(batch) if day.name >= position.day)
-        if not retraction_pace(batch).allows(batch, position.rows):
+        position.rows = sum(
+            day.progress.clicks for day in screen.days_open(batch) if day.name >= position.day
+        )
+        if not screen.retraction_pace(batch).allows(batch, position.rows):
             return
         running |= users
     budget = max(_READ_PAGES * batch.page_rows, int(position.rows * batch.shard.page_share / _PASS_BATCHES))
-    # For each user who has a click: the clicks taken back by day, negative if they were restored.
-    taken_back: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for day in (day for day in days_open(batch) if day.name >= position.day):
+    taken_back: _TakenBack = {}
+    for day in (day for day in screen.days_open(batch) if day.name >= position.day):
         start = position.click if day.name == position.day else 0
         position.day, position.click = day.name, min(day.progress.clicks, start + budget)
         for clicks in day.clicks.of_users(running, ["user"], start, position.click):
@@ -81,29 +95,50 @@ def retract(batch: Batch) -> None:
         batch.wake_at(batch.now_ms)
 
 
-def _set_standings(batch: Batch, day: Day, clicks: pl.DataFrame, taken_back: dict[str, Counter[str]]) -> None:
-    users = clicks["user"].unique()
-    ban_states = batch.rows(USERS).load(users.to_list())
-    standings = [STANDINGS[blacklist.standing_of(batch, user, day.name)] for user in users]
-    causes = [bool(ban_states.get(user, {}).get("cause")) for user in users]
-    standing, is_caused = (
-        clicks["user"].replace_strict(users, each).to_numpy() for each in (standings, causes)
-    )
-    moved = day.changes.set_standing(clicks["n"].to_numpy(), standing, is_caused)
-    for user, count in clicks.with_columns(moved=moved).group_by("user").agg(pl.sum("moved")).iter_rows():
-        taken_back[user][day.name] += count
+def _set_standings(batch: Batch, day: screen.Day, clicks: pl.DataFrame, taken_back: _TakenBack) -> None:
+    users, numbers = clicks["user"].unique(), clicks["n"].to_numpy()
+    ids = users.to_list()
+    which = clicks["user"].replace_strict(users, np.arange(len(ids))).to_numpy()
+    causes = {user: row.get("cause") for user, row in batch.rows(USERS).load(ids).items()}
+    standings = np.array([STANDINGS[blacklist.standing_of(batch, user, day.name)] for user in ids])
+    by_rules = np.array([isinstance(causes.get(user), int) and causes[user] > 0 for user in ids])
+    moved = day.changes.set_standing(numbers, standings[which], by_rules[which])
+    # The audit wants the clicks that a command or a clear has moved, with their prices.
+    commanded = batch.rows(UNSETTLED_COMMANDS).load(ids)
+    for user in commanded:
+        taken_back.setdefault(user, {})
+    is_audited = np.array([user in commanded or isinstance(causes.get(user), str) for user in ids])
+    if not len(at := np.flatnonzero(is_audited[which] & (moved != 0))):
+        return
+    prices = prices_of(batch, day.name, day.clicks.take(numbers[at], ["ad", "cost"]))
+    which, moved = which[at], moved[at]
+    order = which.argsort()
+    for own in np.split(order, np.flatnonzero(np.diff(which[order])) + 1):
+        user = ids[which[own[0]]]
+        if isinstance(cause := causes.get(user), str):
+            add_moved(batch, cause, prices[own], moved[own] > 0, moved[own] < 0)
+        else:
+            count, micros = taken_back[user].get(day.name, (0, 0))
+            taken_back[user][day.name] = (
+                count + int(moved[own].sum()),
+                micros + total(prices[own] * moved[own]),
+            )
 
 
-def _update_commands(batch: Batch, users: list[str], taken_back: dict[str, Counter[str]]) -> None:
+def _update_commands(batch: Batch, users: list[str], taken_back: _TakenBack) -> None:
     """Add the clicks to the figures of the commands that moved them. An offence may have moved others."""
     for user, ids in batch.rows(UNSETTLED_COMMANDS).load(users).items():
         keys = [join_key(user, id_) for id_ in ids]
         commands = batch.rows(COMMANDS).load(keys)
         newest_first = [commands[key] for key in reversed(keys)]
-        for day, clicks in taken_back.get(user, Counter()).items():
+        for day, (clicks, micros) in taken_back.get(user, {}).items():
             command = next((command for command in newest_first if _changed(command, day)), None)
             if command and _changed(command, day) * clicks > 0:
-                command["restored" if clicks < 0 else "taken_back"] += abs(clicks)
+                name = "restored" if clicks < 0 else "taken_back"
+                command[name] += abs(clicks)
+                # Release 2 counted no money, and a part of it would mislead.
+                if amount := command.get(f"{name}_amount"):
+                    command[f"{name}_amount"] = str(int(amount) + abs(micros))
         if user in taken_back or any(command["seen"] for command in newest_first):
             for command in newest_first:
                 command["seen"] = True
@@ -133,18 +168,19 @@ def start_judging(batch: Batch) -> None:
         batch.rows(JUDGED_BY).put("screen", wanted | {"step": _STEPS[0], "after": ""})
         # `judge` drops what it holds for the rules that have gone.
         batch.shard.wake_ms["judge"] = 0
-        for day in days_open(batch):
-            follow_rules(batch, day)
+        for day in screen.days_open(batch):
+            screen.follow_rules(batch, day)
 
 
 def finish_judging(batch: Batch) -> None:
     """Old offences go only after the clicks are judged, so a user who breaks the new rules stays banned."""
     state = batch.rows(JUDGED_BY).get("screen")
-    if state["step"] is None or not all(day.progress.has_caught_up for day in days_open(batch)):
+    if state["step"] is None or not all(day.progress.has_caught_up for day in screen.days_open(batch)):
         return
     for table in (OFFENCES, RULE_OFFENCES):
         if _STEPS.index(state["step"]) <= _STEPS.index(table.name):
-            last = _drop_offences(batch, table, state["after"])
+            cause = in_force(batch).version if table is RULE_OFFENCES else 0
+            last = _drop_offences(batch, table, state["after"], _is_outdated(batch, table), cause)
             state |= {"step": table.name if last else _STEPS[_STEPS.index(table.name) + 1], "after": last}
             if last:
                 batch.wake_at(batch.now_ms)
@@ -152,24 +188,113 @@ def finish_judging(batch: Batch) -> None:
     batch.rows(JUDGED_BY).put("screen", state)
 
 
-def _drop_offences(batch: Batch, table: Table, after: str) -> str:
-    """Go through a page of offences. Gives the key of the last, or "" if that was all."""
+def _is_outdated(batch: Batch, table: Table) -> Callable[[str, Any], bool]:
     days, keys = set(open_days(batch)), {active.key for active in in_force(batch).rules}
+
+    def test(key: str, offence: Any) -> bool:
+        _, day, rule = split_key(key)
+        has_lost_rule = table is RULE_OFFENCES and rule not in keys
+        return day in days and (has_lost_rule or not blacklist.still_counts(batch, offence))
+
+    return test
+
+
+def _drop_offences(
+    batch: Batch, table: Table, after: str, is_gone: Callable[[str, Any], bool], cause: int | str
+) -> str:
+    """Go through a page of offences. Gives the key of the last, or "" if that was all."""
     size = max(1, batch.page_rows // _USER_ROWS)
     page, users = list(islice(batch.rows(table).scan(after=after), size)), set()
     for key, offence in page:
-        user, day, rule = split_key(key)
-        is_gone = not blacklist.still_counts(batch, offence) or (table is RULE_OFFENCES and rule not in keys)
-        if day in days and is_gone:
+        user = split_key(key)[0]
+        if is_gone(key, offence):
             batch.rows(table).delete(key)
             users.add(user)
         elif is_shared(user):
             users.add(user)
     for user in sorted(users):
-        blacklist.judge_again(batch, user, in_force(batch).version if table is RULE_OFFENCES else 0)
+        blacklist.judge_again(batch, user, cause)
     return page[-1][0] if len(page) == size else ""
 
 
+def empty_cleared_days(batch: Batch) -> None:
+    """Go on with each clear, after any earlier one of its day. Call it before anything else reads a day."""
+    busy = set()
+    for key, row in clearing.running_before(batch, "count").items():
+        if (day := split_key(key)[0]) not in busy:
+            while row["step"] != "count" and _do_step(batch, day, row, clearing.name_of(key)):
+                clearing.finish_step(batch, key, row)
+            batch.rows(CLEARS).put(key, row)
+        if row["step"] != "count":
+            batch.wake_at(batch.now_ms)
+            if row["step"] != "bans":
+                busy.add(day)
+
+
+def _do_step(batch: Batch, day: str, row: dict[str, Any], cause: str) -> bool:
+    """Do a page of a clear's step. Gives whether that has finished it."""
+    if row["step"] == "clicks":
+        screen.forget_day(batch, day)
+        batch.rows(CLICK_DAYS).delete(day)
+        return _take_off_blocks(batch, Clicks(batch.shard, day), cause)
+    if row["step"] == "bans":
+        waiting = batch.rows(USERS).load(blacklist.awaiting_retraction(batch))
+        return not any(ban_state.get("cause") == cause for ban_state in waiting.values())
+    table, after = _CLEARED_TABLES[row["step"]], row["after"]
+    if table in (OFFENCES, RULE_OFFENCES):
+        row["after"] = _drop_offences(batch, table, after, lambda key, _: split_key(key)[1] == day, cause)
+    else:
+        keys = [key for key, _ in islice(batch.rows(table).scan(day, after=after), batch.page_rows)]
+        batch.rows(table).update(dict.fromkeys(keys))
+        row["after"] = keys[-1] if len(keys) == batch.page_rows else ""
+    return not row["after"]
+
+
+def _take_off_blocks(batch: Batch, stored: Clicks, cause: str) -> bool:
+    """The last blocks go first, so the others keep their numbers. Gives whether none is left."""
+    last = [span for span in stored.spans if span.end > stored.rows - _CLEARED_PAGES * batch.page_rows]
+    if last:
+        take_off(batch, stored, last[0].first, cause)
+        clearing.count_removed(batch, stored.day, stored.rows - last[0].first)
+        stored.drop_last(len(last))
+    return not stored.spans
+
+
+def take_new_clicks(batch: Batch) -> None:
+    """Those that were sent on after a clear wait in a table until this shard has emptied their day."""
+    held, emptied = held_in(batch, HELD_CLICKS), clearing.days_being_emptied(batch)
+    room = _CLEARED_PAGES * batch.page_rows
+
+    def must_wait(day: str, clears: int) -> bool:
+        known = clearing.times_cleared(batch, day)
+        return clears > known or (clears == known and day in emptied)
+
+    for day, about, clicks in batch.received_frames(channels.CLICKS):
+        clears = about or 0
+        if must_wait(day, clears) or held.under(day, str(clears)):
+            held.add(clicks, day, str(clears))
+            room += len(clicks)
+        else:
+            _take_unless_cleared(batch, day, clears, clicks)
+    for day, number in dict.fromkeys(tuple(split_key(key)[:2]) for key in held.keys):
+        if not must_wait(day, int(number)):
+            for clicks in held.take(room, day, number).values():
+                _take_unless_cleared(batch, day, int(number), clicks)
+                room -= len(clicks)
+            if held.under(day, number):
+                batch.wake_at(batch.now_ms)
+
+
+def _take_unless_cleared(batch: Batch, day: str, clears: int, clicks: pl.DataFrame) -> None:
+    if clears < clearing.times_cleared(batch, day):
+        clearing.count_removed(batch, day, len(clicks))
+    else:
+        screen.take_clicks(batch, day, clicks)
+
+
 def has_screened(batch: Batch, day: str) -> bool:
-    """Whether nothing that waits in `screen` could change the day."""
-    return is_judged(batch) and is_retracted(batch, day) and not day_named(batch, day).progress.waiting
+    """Whether nothing that waits in `screen` could change the day. A clear of any day may lift a ban."""
+    if clearing.running_before(batch, "count") or held_in(batch, HELD_CLICKS).keys:
+        return False
+    screen.day_named(batch, day).is_closing = True
+    return is_judged(batch) and is_retracted(batch, day) and not screen.day_named(batch, day).progress.waiting

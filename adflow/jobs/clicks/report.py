@@ -24,7 +24,7 @@ from adflow.cli.file_options import (
 )
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, print_table, show, warn
-from adflow.cli.rows import ledger_rows, top_rows, trend_rows, with_amounts
+from adflow.cli.rows import ledger_rows, top_rows, trend_rows
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS, frames_by_day
 from adflow.engine.driver import Driver
@@ -39,24 +39,29 @@ from adflow.formats.files import read_areas
 from adflow.formats.frames import frame_of
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks import blacklist
+from adflow.jobs.clicks.ads import NO_ADS, Ads, read_ads
 from adflow.jobs.clicks.agents import build as click_job
 from adflow.jobs.clicks.api.apply import RULES_FILE
 from adflow.jobs.clicks.api.bans import banned_part
-from adflow.jobs.clicks.api.bill import EVERYONE, describe_lines, read_lines
-from adflow.jobs.clicks.api.days import ledger, read_rankings
+from adflow.jobs.clicks.api.bill import EVERYONE, bill_rows, describe_lines, read_lines
+from adflow.jobs.clicks.api.counts import counts
+from adflow.jobs.clicks.api.days import read_rankings
+from adflow.jobs.clicks.api.events import conversions as conversions_by_day
+from adflow.jobs.clicks.api.events import ledgers
 from adflow.jobs.clicks.api.rules import rules as rule_figures
+from adflow.jobs.clicks.api.suspects import print_suspects, suspects_report
 from adflow.jobs.clicks.api.trend import describe_hour
-from adflow.jobs.clicks.bills import NO_ADS, Ads, read_ads
-from adflow.jobs.clicks.listing import Listed, listed_clicks
-from adflow.jobs.clicks.rules.file import list_path, mapped_fields, read_rules, require_mapped, warnings_about
+from adflow.jobs.clicks.click import CLICK, CONVERSION, IMPRESSION, mapped_fields
+from adflow.jobs.clicks.rules.file import list_path, read_rules, require_mapped, warnings_about
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages
-from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.screen import days_open, finish_days
-from adflow.jobs.clicks.store import Clicks, stored_days
+from adflow.jobs.clicks.store import Clicks, Listed, listed_clicks, stored_days
 from adflow.jobs.clicks.tables import CLICK_FIELDS, COUNTS
 from adflow.jobs.clicks.trend import read_series
+from adflow.jobs.clicks.verdict import FIRST_DAY
 from adflow.lazy import np, pl
+from adflow.registry import OWN_INPUTS
 from adflow.settings import Settings, load_settings
 
 # A round costs a pass over the rows that it touches, so larger ones are faster.
@@ -64,7 +69,8 @@ _ROUND_RECORDS = 300_000
 _PAGE_SHARE = 5
 
 # A table for people shows no more rows than this. --json has them all.
-_SHOWN_ROWS = {"blacklist": 100, "bill": 100, "counts": 20, "trend": 10}
+_SHOWN_ROWS = {"blacklist": 100, "bill": 100, "counts": 20, "ads": 20, "publishers": 20, "trend": 10}
+_RATES = ("impressions", "ctr", "conversions", "cvr")
 
 
 async def report_clicks(
@@ -77,16 +83,29 @@ async def report_clicks(
     ads: Ads | None = None,
     rules: RuleFile | None = None,
     on_verdicts: Callable[[Iterator[Listed]], None] | None = None,
+    impressions: Iterable[Chunk] | None = None,
+    conversions: Iterable[Chunk] | None = None,
+    suspects: bool = False,
 ) -> Answer:
-    """`on_verdicts` is given every click. It and `rules` need `retract`."""
-    settings = settings.model_copy(update={"partitions": 1, "mysql_user_counts": False})
+    """`on_verdicts` is given every click. It, `rules` and `suspects` need `retract`."""
+    own = {
+        "partitions": 1,
+        "mysql_user_counts": False,
+        # The files stand in for the topics, so an input is on just if it has files.
+        "click_topic": "clicks",
+        "impression_topic": None if impressions is None else "impressions",
+        "conversion_topic": None if conversions is None else "conversions",
+    }
+    settings = settings.model_copy(update=own)
     job = click_job(settings, areas, ads or NO_ADS)
     with Driver(Topology(settings, [job if retract else numbering_lines(job)]), now_ms) as driver:
         if rules:
             for message in apply_messages(rules, "report", "a report", now_ms):
                 driver.send(*message)
             driver.settle()
-        _feed(driver, iter(chunks))
+        _feed(driver, "route", chunks)
+        _feed(driver, "impressions", impressions or ())
+        _feed(driver, "conversions", conversions or ())
         if not retract:
             keep_earlier_clicks(driver)
         days = [Clicks(driver.shards[0], day) for day in stored_days(driver.view(0))]
@@ -96,7 +115,10 @@ async def report_clicks(
             )
         newest_ms = max((span.latest_ms for day in days for span in day.spans), default=0)
         report = await _read_results(driver, newest_ms)
-        return report | await _read_bill(driver, [row["day"] for row in report["days"]], ads)
+        report |= await _read_bill(driver, [row["day"] for row in report["days"]], ads)
+        if settings.impression_topic or settings.conversion_topic:
+            report |= await _read_rates(driver, report)
+        return report | (await suspects_report(driver) if suspects else {})
 
 
 async def _read_results(driver: Driver, newest_ms: int) -> Answer:
@@ -105,7 +127,7 @@ async def _read_results(driver: Driver, newest_ms: int) -> Answer:
     names = [row["day"] for row in totals]
     banned = [row for _, row in banned_part(view, "", maxsize)]
     report: Answer = {
-        "ledger": await ledger(driver),
+        **await ledgers(driver),
         "days": totals,
         "rules": figures["rules"],
         "blacklist": [
@@ -115,7 +137,7 @@ async def _read_results(driver: Driver, newest_ms: int) -> Answer:
         "counts": [_name_count(key, *row) for key, row in view.rows(COUNTS).scan()],
     }
     for key, by in (("top", "area"), ("top_by_province", "province")):
-        rows = [row for _, row in read_rankings(view, names, by)]
+        rows = [row for _, row in read_rankings(view, names, by, {})]
         report[key] = sorted(rows, key=lambda row: (row["day"], id_order(row[by])))
     if not newest_ms:
         return report | {"trend": {"start": None, "end": None, "end_ms": None, "ads": {}}}
@@ -133,8 +155,28 @@ async def _read_bill(driver: Driver, days: list[str], ads: Ads | None) -> Answer
     return {"bill": describe_lines(await read_lines(driver, days, EVERYONE, "ad"), "ad")["bill"]}
 
 
-def _feed(driver: Driver, chunks: Iterator[Chunk]) -> None:
-    """Run the job over the chunks, as a worker would over a backlog."""
+async def _read_rates(driver: Driver, report: Answer) -> Answer:
+    """The report's days and counts with impressions and conversions, and the same by ad and by publisher."""
+
+    async def summed(*by: str) -> list[Answer]:
+        rows = (await counts(driver, by=by, limit=maxsize))["counts"]
+        return [{name: row[name] for name in (*by, "gross", "valid", "invalid", *_RATES)} for row in rows]
+
+    rates: Answer = {f"{name}s": await summed(name) for name in ("day", "ad", "publisher")}
+    if not driver.settings.conversion_topic:
+        # An impression has no place.
+        return rates | {"counts": [row | dict.fromkeys(_RATES) for row in report["counts"]]}
+    days = (await conversions_by_day(driver, from_=FIRST_DAY))["conversions"]
+    matched = {name: sum(row[name] for row in days) for name in ("with_click", "no_click")}
+    by_city = await summed("day", "province", "city", "ad")
+    for row in by_city:
+        del row["invalid"]
+    return rates | {"counts": by_city, "conversions": report["conversions"] | matched}
+
+
+def _feed(driver: Driver, stage: str, parsed: Iterable[Chunk]) -> None:
+    """Run the job over a source's chunks, as a worker would over a backlog."""
+    chunks = iter(parsed)
 
     def one_round(first: Chunk) -> Iterator[Chunk]:
         records = 0
@@ -146,7 +188,7 @@ def _feed(driver: Driver, chunks: Iterator[Chunk]) -> None:
     shard = driver.shards[0]
     shard.is_backlogged, shard.page_share = True, _PAGE_SHARE
     for first in chunks:
-        driver.feed_lazily("route", 0, one_round(first))
+        driver.feed_lazily(stage, 0, one_round(first))
         driver.step()
     shard.is_backlogged = False
     driver.settle()
@@ -171,23 +213,32 @@ def _name_count(key: str, gross: int, invalid: int) -> dict[str, Any]:
 )
 @click.option("--areas", type=FILE, help="A two-column file of province and area.")
 @click.option("--ads", type=FILE, help="A file of ads with their advertisers and prices, for a bill.")
+@click.option("--geoip", type=click.Path(exists=True, dir_okay=False), help="A MaxMind DB file of cities.")
+@click.option("--impressions", type=FILE, multiple=True, help="A file of impressions. May be repeated.")
+@click.option("--conversions", type=FILE, multiple=True, help="A file of conversions. May be repeated.")
 @click.option("--rules", type=RULES_FILE, help="Judge each click by this rules file.")
 @click.option(
     "--verdicts",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write each click here with its verdict, as a line of JSON.",
 )
+@click.option("--suspects", is_flag=True, help="Also list what stands out among the valid clicks.")
 @click.option("--no-retract", is_flag=True, help="Keep an offender's earlier clicks, as the Spark jobs do.")
 @top_option
 @layout_options("click")
+@layout_options("impression", "impression-")
+@layout_options("conversion", "conversion-")
 @file_options
 @json_option
 def clicks(
     files: tuple[str, ...],
     areas: str | None,
     ads: str | None,
+    impressions: tuple[str, ...],
+    conversions: tuple[str, ...],
     rules: str | None,
     verdicts: Path | None,
+    suspects: bool,
     no_retract: bool,
     as_json: bool,
     encoding: str,
@@ -195,13 +246,21 @@ def clicks(
     **overrides: Any,
 ) -> None:
     """Bans, counts, top ads and the last hour of click files."""
-    if no_retract and (rules or verdicts):
+    if no_retract and (rules or verdicts or suspects):
         raise UserError(
-            "--no-retract depends on the order of the lines, so it takes neither --rules nor --verdicts"
+            "--no-retract depends on the order of the lines, so it takes neither --rules nor --verdicts, "
+            "nor --suspects"
         )
     settings = load_settings(**overrides)
     with Reading(settings, encoding, rejects, {"--verdicts": verdicts} if verdicts else {}) as reading:
         chunks = reading.chunks(files, CLICK, in_frames=True)
+        further = {
+            schema.name: reading.chunks(paths, schema, needed=False, in_frames=True)
+            for schema, paths in ((IMPRESSION, impressions), (CONVERSION, conversions))
+            if paths
+        }
+        if settings.geoip:
+            reading.protect(settings.geoip)
         area_of = {}
         if areas_file := areas or settings.areas:
             reading.protect(areas_file)
@@ -227,6 +286,9 @@ def clicks(
                 ads=prices,
                 rules=rule_file,
                 on_verdicts=write,
+                impressions=further.get("impressions"),
+                conversions=further.get("conversions"),
+                suspects=suspects,
             )
         )
     if areas_file and answer["counts"] and not any(row["province"] in area_of for row in answer["counts"]):
@@ -294,21 +356,31 @@ def print_report(answer: dict[str, Any]) -> None:
     trend = answer["trend"]
     tables = [
         ("ledger", "Ledger", ledger_rows(answer["ledger"])),
+        *[(name, name.capitalize(), [answer[name]]) for name in OWN_INPUTS if name in answer],
         ("days", "Days", answer["days"]),
         *([("rules", "Rules", answer["rules"])] if len(answer["rules"]) > 1 else []),
         ("blacklist", "Blacklist", _with_rule_column(answer["blacklist"])),
         ("top", "Top ads", list(top_rows(answer["top"]))),
-        ("counts", "Largest counts", sorted(answer["counts"], key=lambda row: -row["gross"])),
-        *([("bill", "Bill", list(with_amounts(answer["bill"])))] if "bill" in answer else []),
+        *[
+            (key, f"Largest {key}", sorted(answer[key], key=lambda row: -row["gross"]))
+            for key in ("counts", "ads", "publishers")
+            if key in answer
+        ],
+        *([("bill", "Bill", list(bill_rows(answer["bill"])))] if "bill" in answer else []),
         ("trend", f"The hour to {trend['end']}", trend_rows(trend)),
     ]
     for index, (key, title, rows) in enumerate(tables):
         if index:
             show()
         shown = rows[: _SHOWN_ROWS.get(key)]
-        print_table(shown, title=title)
+        # A table leaves out a figure that none of its rows can give.
+        lacking = {name for name in _RATES if all(row.get(name) is None for row in shown)}
+        print_table([{name: row[name] for name in row if name not in lacking} for row in shown], title=title)
         if len(shown) < len(rows):
             show(f"... and {len(rows) - len(shown):,} more, which --json lists.")
+    if "suspects" in answer:
+        show()
+        print_suspects(answer)
 
 
 def _with_rule_column(bans: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -2,6 +2,9 @@
 
 A `match`, and a rule that counts by user, are judged here. For any other rule a narrow copy of each click
 that it sees goes to the shard of its key: see `sightings.py`.
+
+A copy of a click with the same id, user, ad and time is a duplicate, and is never stored. One with another
+time is stored, and all but the earliest are marked as resent.
 """
 
 from __future__ import annotations
@@ -13,13 +16,14 @@ from functools import cached_property
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import start_of
 from adflow.engine.days.day_state import admit, open_days
-from adflow.engine.rejects import add_to_intake
+from adflow.engine.frames import concat
+from adflow.engine.rejects import add_to_day, add_to_intake
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import blacklist, channels
 from adflow.jobs.clicks.changes import Changes
+from adflow.jobs.clicks.clearing import days_being_emptied, times_cleared
 from adflow.jobs.clicks.click import MINUTE_ONLY, Fields, columns_for, further_fields
-from adflow.jobs.clicks.resends import Resends
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.counters import Judge, Pace
 from adflow.jobs.clicks.rules.model import Rule
@@ -27,14 +31,25 @@ from adflow.jobs.clicks.rules.versions import RESENT_BIT, ActiveRule, in_force
 from adflow.jobs.clicks.sightings import count_messages, send_sightings
 from adflow.jobs.clicks.store import PAGE_CLICKS, USER_ADS, Clicks, count_pairs, trim_cache
 from adflow.jobs.clicks.tables import CLICK_DAYS, CLICK_FIELDS, OFFENCES, WATCHED
-from adflow.jobs.clicks.verdict import watched_from
-from adflow.lazy import pl
+from adflow.jobs.clicks.verdict import SHARED_ID, watched_from
+from adflow.lazy import np, pl
 
-# In pages of rows, for one batch: the clicks that are shown, times the rules; and the rows read again.
-_SHOWN_PAGES, _READ_PAGES = 40, 100
+# A batch shows the rules as many clicks as it has taken in, up to so many clicks times rules.
+_MOST_SHOWN = 1_000_000
+# In pages of rows, for one batch: the further clicks that are shown, times the rules; the rows read again.
+_SHOWN_PAGES, _READ_PAGES = 25, 100
+# Showing the rules a few clicks costs about as much as a thousand. So while fewer wait, the shards show
+# them together, once in each such span of the clock. A click is counted at once all the same.
+_FEW_CLICKS, _JUDGE_EVERY_MS = 1000, 300
 # A day's counters and index are dropped after it has had no click for this long, and a millisecond more for
 # so many clicks, since they cost that much more to make again.
 _IDLE_MS, _IDLE_CLICKS_PER_MS = 10_000, 10
+
+_KEY = list(kinds.RESENT_RULE.by)
+_COPY = [*_KEY, "time"]
+# An entry of the index is a hash, and in its last bits a run of clicks.
+_RUN_BITS, _RUN_CLICKS = 20, 4096
+_RUN_MASK = (1 << _RUN_BITS) - 1
 
 
 @dataclass
@@ -72,6 +87,10 @@ class Day:
         self._saved = repr(self.progress)
         self.judges: dict[str, Judge] = {}
         self.clicked_ms = 0
+        # The clicks that have been stored since the last look at the day, and when the next is due for a few.
+        self.new_clicks = self.due_ms = 0
+        # Days share the work that waits: a closing one first, and then the one whose last turn is oldest.
+        self.is_closing, self.turn = False, 0
 
     @cached_property
     def clicks(self) -> Clicks:
@@ -110,7 +129,9 @@ def day_named(batch: Batch, name: str) -> Day:
 
 
 def days_open(batch: Batch) -> list[Day]:
-    return [day_named(batch, name) for name in open_days(batch)]
+    """Without those that a clear is emptying."""
+    emptied = days_being_emptied(batch)
+    return [day_named(batch, name) for name in open_days(batch) if name not in emptied]
 
 
 def finish_days(batch: Batch) -> None:
@@ -140,12 +161,14 @@ def take_clicks(batch: Batch, name: str, clicks: pl.DataFrame) -> None:
         changes.mark(resent, RESENT_BIT)
     if duplicates := received - len(clicks):
         add_to_intake(batch.shard, "route", duplicate=duplicates)
+        add_to_day(batch.shard, "route", name, duplicate=duplicates)
     if len(clicks):
         day.clicks.append(clicks)
         at, standing = blacklist.standings_of(batch, clicks["user"], name)
         for bits in set(standing.tolist()):
             changes.mark(at[standing == bits] + first, bits)
     day.progress.clicks, day.clicked_ms = day.clicks.rows, batch.now_ms
+    day.new_clicks += len(clicks)
     retraction_pace(batch).new_rows += len(clicks)
 
 
@@ -155,10 +178,12 @@ def note_fields(batch: Batch, day: str, columns: list[str], known: list[str]) ->
 
 
 def take_marks(batch: Batch) -> None:
-    """Apply the marks that `judge` has sent. Those of a rule that has gone since are dropped."""
-    for name, (number, is_caused), marks in batch.received_frames(channels.MARKS):
-        day = day_named(batch, name)
+    """Apply the marks that `judge` has sent. Those whose rule or whose clicks have gone are dropped."""
+    for name, (number, is_caused, clears), marks in batch.received_frames(channels.MARKS):
         count_messages(batch, 0, len(marks), is_caused)
+        if clears < times_cleared(batch, name):
+            continue
+        day = day_named(batch, name)
         if bit := day.clicks.versions[day.progress.version].bits.get(number):
             day.changes.mark(marks["click"].to_numpy(), bit, is_caused=is_caused)
 
@@ -172,7 +197,7 @@ def rules_for(batch: Batch, day: str) -> list[ActiveRule]:
         return ActiveRule(f"threshold {threshold}", 0, rule, kinds.Sight(rule))
 
     rules = [batch.remember("threshold", make), *in_force(batch).rules]
-    return [each for each in rules if (each.rule.first_day or day) <= day <= (each.rule.last_day or day)]
+    return [each for each in rules if each.rule.covers(day)]
 
 
 def follow_rules(batch: Batch, day: Day) -> None:
@@ -187,21 +212,38 @@ def follow_rules(batch: Batch, day: Day) -> None:
 
 
 def judge_days(batch: Batch) -> None:
-    """Do a bounded share of the work that waits. The days with new clicks come first."""
+    """Keep up with the new clicks, and do a bounded share of the other work that waits."""
+    days, for_new = days_open(batch), int(_MOST_SHOWN * batch.shard.page_share)
     to_show, to_read = _SHOWN_PAGES * batch.page_rows, _READ_PAGES * batch.page_rows
-    for day in sorted(days_open(batch), key=lambda day: -day.clicked_ms):
+    for day in sorted(days, key=lambda day: (not day.is_closing, day.turn)):
         progress = day.progress
         if batch.settings.mysql_user_counts and progress.copied < progress.clicks:
             progress.copied = copy_counts(batch.shard, day.clicks, progress.copied, 5 * batch.page_rows)
             batch.wake_at(batch.now_ms)
         if not progress.waiting:
             continue
-        if to_show > 0 and to_read > 0:
-            to_show -= _recount(day, to_show) + _show(batch, day, to_show)
-            to_read -= _look_back(batch, day, to_read)
+        if _may_wait(batch, day):
+            batch.wake_at(day.due_ms)
+            continue
+        own, shown, read = min(day.new_clicks * len(progress.judged), for_new), 0, 0
+        day.new_clicks, day.due_ms = 0, (batch.now_ms // _JUDGE_EVERY_MS + 1) * _JUDGE_EVERY_MS
+        if (budget := own + max(0, to_show)) > 0:
+            shown = max(0, _recount(day, budget) + _show(batch, day, budget) - own)
+        if to_read > 0:
+            read = _look_back(batch, day, to_read)
+        if shown or read:
+            day.turn = 1 + max(other.turn for other in days)
+        for_new, to_show, to_read = for_new - own, to_show - shown, to_read - read
         is_shown = all(_shown(day, key) == progress.clicks for key in progress.judged)
         if to_read <= 0 or not is_shown or progress.recounted < progress.stored:
             batch.wake_at(batch.now_ms)
+
+
+def _may_wait(batch: Batch, day: Day) -> bool:
+    progress = day.progress
+    is_early = batch.shard.has_clock and 0 < day.due_ms - batch.now_ms <= _JUDGE_EVERY_MS
+    is_few = all(progress.clicks - _shown(day, key) < _FEW_CLICKS for key in progress.judged)
+    return is_early and is_few and progress.has_caught_up
 
 
 def _shown(day: Day, key: str) -> int:
@@ -261,7 +303,8 @@ def _show_to(batch: Batch, day: Day, active: ActiveRule, fields: Fields, *, is_c
 
 def _look_back(batch: Batch, day: Day, budget: int) -> int:
     spent, judged = 0, day.progress.judged
-    for active in rules_for(batch, day.name):
+    # The rule that is furthest behind comes first, so that each has its turn.
+    for active in sorted(rules_for(batch, day.name), key=lambda active: judged[active.key]):
         if spent < budget and (judge := day.judges.get(active.key)):
             marked, rows = judge.look_back(batch)
             _apply(batch, day, active, marked, judged[active.key] < day.progress.stored)
@@ -286,13 +329,13 @@ def _watch(batch: Batch, day: str, marked: pl.DataFrame) -> None:
 
     A judge may give a click twice, but it skips none of a pair. So a row names the last click that it counts.
     """
-    pairs = marked.group_by("user", "ad").agg(pl.col("n").sort()).rows()
-    numbers_of = {join_key(day, user, ad): numbers for user, ad, numbers in pairs}
-    rows, offences = batch.rows(WATCHED).load(numbers_of), []
-    for key, numbers in numbers_of.items():
-        clicks, last = rows.get(key, (0, -1))
-        clicks += sum(number > last for number in numbers)
-        rows[key] = [clicks, max(last, numbers[-1])]
+    pairs = marked.group_by("user", "ad").agg("n")
+    keys = [join_key(day, user, ad) for user, ad in pairs.select("user", "ad").iter_rows()]
+    rows, offences = batch.rows(WATCHED).load(keys), []
+    for key, own in zip(keys, pairs["n"], strict=True):
+        (clicks, last), numbers = rows.get(key, (0, -1)), own.to_numpy()
+        clicks += int((numbers > last).sum())
+        rows[key] = [clicks, max(last, int(numbers.max()))]
         if clicks > batch.settings.ban_threshold:
             _, user, ad = split_key(key)
             offences.append(join_key(user, day, ad))
@@ -315,3 +358,88 @@ def copy_counts(shard: Shard, clicks: Clicks, start: int, most: int) -> int:
 
 def progress_of(shard: Shard) -> Iterator[Progress]:
     return (Progress(**row) for _, row in shard.rows(CLICK_DAYS).scan())
+
+
+class Resends:
+    """An index of one day's ids, which says in which blocks to look. It takes 8 bytes for each click.
+
+    A resent click is entered with its time. So an id that a broken sender puts on every click costs no more
+    than any other.
+    """
+
+    def __init__(self, clicks: Clicks) -> None:
+        self._clicks = clicks
+        self._levels: list[np.ndarray] = []
+        for block in map(_with_ids, clicks.read(_COPY) if "id" in clicks.columns else ()):
+            is_resent = clicks.bits_of(block["n"].to_numpy())[1] & RESENT_BIT != 0
+            self._add(block, _hashes(block, _KEY), is_resent)
+
+    def sift(self, new: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
+        """The clicks to append next, and the numbers of those, new or stored, that are resent."""
+        first, resent = self._clicks.rows, np.empty(0, np.int64)
+        copies = _with_ids(
+            Fields(new).stored(*_COPY).hstack([pl.Series("n", np.arange(first, first + len(new)))])
+        )
+        hashes = _hashes(copies, _KEY)
+        copied, runs = self._find(hashes)
+        if len(copied):
+            is_suspect = np.isin(hashes, copied)
+            suspects = copies.filter(is_suspect)
+            stored = self._read(runs | self._find(_hashes(suspects, _COPY))[1], suspects)
+            is_first = concat([stored, suspects]).select(pl.struct(_COPY).is_first_distinct()).to_series()
+            duplicates = suspects["n"].filter(~is_first[len(stored) :]).to_numpy()
+            # The clicks that stay move up, so that the numbers have no gap.
+            numbers = copies["n"].to_numpy()
+            is_kept = ~np.isin(numbers, duplicates)
+            copies = copies.with_columns(n=numbers - duplicates.searchsorted(numbers))
+            seen = concat([stored, copies.filter(is_suspect & is_kept)])
+            resent, copies = kinds.marked(kinds.RESENT_RULE, seen, 0)["n"].to_numpy(), copies.filter(is_kept)
+            hashes = hashes[is_kept]
+            new = new.filter(~np.isin(np.arange(first, first + len(new)), duplicates))
+        self._add(copies, hashes, np.isin(copies["n"].to_numpy(), resent))
+        return new, resent
+
+    def _find(self, hashes: np.ndarray) -> tuple[np.ndarray, set[int]]:
+        """Those of the hashes that come twice or are in the index, and the runs that the index names."""
+        hashes, runs = np.sort(hashes), set[int]()
+        found = [hashes[1:][hashes[1:] == hashes[:-1]]]
+        for level in self._levels:
+            starts = level.searchsorted(hashes)
+            is_hit = level[np.minimum(starts, len(level) - 1)] & ~_RUN_MASK == hashes
+            if is_hit.any():
+                found.append(hashes[is_hit])
+                starts, ends = starts[is_hit], level.searchsorted(hashes[is_hit] | _RUN_MASK, "right")
+                while len(starts):
+                    runs.update(np.unique(level[starts] & _RUN_MASK).tolist())
+                    starts, ends = starts[starts + 1 < ends] + 1, ends[starts + 1 < ends]
+        return np.concatenate(found), runs
+
+    def _read(self, runs: set[int], suspects: pl.DataFrame) -> pl.DataFrame:
+        """The stored clicks of these runs that have a suspect's id."""
+        found, hashes = [suspects.clear()], np.sort(_hashes(suspects, _KEY))
+        for span in self._clicks.spans:
+            if not runs.isdisjoint(range(span.first // _RUN_CLICKS, (span.end - 1) // _RUN_CLICKS + 1)):
+                block = self._clicks.read_whole(_COPY, span.first, span.end)
+                found.append(block.filter(np.isin(_hashes(block, _KEY), hashes)))
+        return concat(found)
+
+    def _add(self, clicks: pl.DataFrame, hashes: np.ndarray, is_resent: np.ndarray) -> None:
+        if is_resent.any():
+            hashes = np.where(is_resent, _hashes(clicks, _COPY), hashes)
+        entries = hashes | clicks["n"].to_numpy() // _RUN_CLICKS
+        # Levels of about the same size are merged, so there are few.
+        while self._levels and len(self._levels[-1]) <= 2 * len(entries):
+            entries = np.concatenate([self._levels.pop(), entries])
+        if len(entries):
+            entries.sort()
+            self._levels.append(entries)
+
+
+def _with_ids(clicks: pl.DataFrame) -> pl.DataFrame:
+    """An id that many clicks share, such as an unfilled macro, is none."""
+    is_shared = clicks["id"].str.contains(SHARED_ID)
+    return clicks.filter(~is_shared) if is_shared.has_nulls() or is_shared.any() else clicks
+
+
+def _hashes(clicks: pl.DataFrame, columns: list[str]) -> np.ndarray:
+    return Fields(clicks).hash_of(columns).view(np.int64) & ~_RUN_MASK

@@ -14,6 +14,7 @@ from adflow.engine.days.day_state import read_day_states
 from adflow.engine.frames import by_shard, by_value, repeated
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.clearing import times_cleared
 from adflow.jobs.clicks.click import STANDARD, Fields, columns_for, further_fields
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.counters import Judge
@@ -33,8 +34,8 @@ from adflow.lazy import np, pl
 FOR_ALL, FOR_NEW_RULES = "all", "for new rules"
 # The part of a rule that counts travels with the sightings, so a shard need not have the version yet.
 _COUNTING = ("name", "kind", "by", "within_ms", "over", "per_ms", "distinct", "void")
-# In pages of rows, for one batch.
-_SHOWN_PAGES, _READ_PAGES = 40, 100
+# In pages of rows, for one batch: the sightings shown beyond as many as came, and the rows read again.
+_SHOWN_PAGES, _READ_PAGES = 25, 100
 _IDLE_MS = 300_000
 
 
@@ -54,9 +55,8 @@ def send_sightings(
     seen = fields.stored(*columns).hstack(origin)
     if not is_seen.all():
         seen, keys = seen.filter(is_seen), keys.filter(is_seen)
-    about = channels.Sighted(
-        active.key, version, is_caused, {name: getattr(rule, name) for name in _COUNTING}
-    )
+    counting = {name: getattr(rule, name) for name in _COUNTING}
+    about = channels.Sighted(active.key, version, is_caused, counting, times_cleared(batch, day))
     for shard, part in by_shard(seen, keys, batch.settings.partitions):
         batch.send_frame(channels.SIGHTINGS, shard, tuple(about), part, day)
     count_messages(batch, len(seen), 0, is_caused)
@@ -113,11 +113,18 @@ class _Sighted:
         add_to_sums(batch, RULE_MESSAGES, {FOR_ALL: (0, judged - row["judged"]), FOR_NEW_RULES: (0, caused)})
         row["judged"], row["caused"] = judged, row["caused"] - caused
 
+    def delete(self, batch: Batch) -> None:
+        self.advance(batch, self.row["sightings"])
+        self.blocks.clear()
+        batch.rows(SIGHTED_RULES).delete(self.key)
+        del _in_memory(batch)[self.key]
+
     def _send(self, batch: Batch, marked: pl.DataFrame | None) -> None:
         if marked is not None and len(marked):
             is_caused = self.row["caused"] > 0
+            about = (int(self.number), is_caused, self.row["clears"])
             for home, part in by_value(marked["click"].to_frame(), marked["home"].to_numpy()):
-                batch.send_frame(channels.MARKS, home, (int(self.number), is_caused), part, self.day)
+                batch.send_frame(channels.MARKS, home, about, part, self.day)
             count_messages(batch, len(marked), 0, is_caused)
 
 
@@ -135,14 +142,25 @@ def _in_memory(batch: Batch) -> dict[str, _Sighted]:
 def judge_sightings(batch: Batch) -> None:
     """The `judge` agent's work."""
     sighted, is_new = _in_memory(batch), False
-    for day, (number, version, is_caused, rule), sightings in batch.received_frames(channels.SIGHTINGS):
-        if (key := join_key(day, number)) not in sighted:
-            counts = dict.fromkeys(("sightings", "judged", "caused", "caused_until"), 0)
-            sighted[key], is_new = _Sighted(batch, key, {"rule": rule, "version": version, **counts}), True
-        sighted[key].append(batch, sightings, is_caused)
-    if is_new or batch.woken:
-        _drop_old_rules(batch, sighted)
     to_show, to_read = _SHOWN_PAGES * batch.page_rows, _READ_PAGES * batch.page_rows
+    for day, about, sightings in batch.received_frames(channels.SIGHTINGS):
+        number, version, is_caused, rule, clears = about
+        # Another shard may hear of a clear sooner than this one does, or later.
+        if (key := join_key(day, number)) in sighted and sighted[key].row["clears"] < clears:
+            sighted[key].delete(batch)
+        if key not in sighted:
+            row = {"rule": rule, "version": version, "clears": clears}
+            row |= dict.fromkeys(("sightings", "judged", "caused", "caused_until"), 0)
+            sighted[key], is_new = _Sighted(batch, key, row), True
+        if sighted[key].row["clears"] == clears:
+            sighted[key].append(batch, sightings, is_caused)
+            to_show += len(sightings)
+        else:
+            count_messages(batch, 0, len(sightings), is_caused)
+    if is_new or batch.woken:
+        for each in [s for s in sighted.values() if s.row["clears"] < times_cleared(batch, s.day)]:
+            each.delete(batch)
+        _drop_old_rules(batch, sighted)
     # Those that have waited longest come first, so that each has its turn.
     for each in list(sighted.values()):
         if not each.is_waiting:
@@ -166,10 +184,7 @@ def _drop_old_rules(batch: Batch, sighted: dict[str, _Sighted]) -> None:
     states = read_day_states(batch, "screen") if gone else {}
     for each in gone:
         if states.get(each.day, "open") == "open":
-            each.advance(batch, each.row["sightings"])
-            each.blocks.clear()
-            batch.rows(SIGHTED_RULES).delete(each.key)
-            del sighted[each.key]
+            each.delete(batch)
 
 
 def has_judged(batch: Batch, day: str) -> bool:

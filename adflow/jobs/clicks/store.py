@@ -7,6 +7,7 @@ the agents know of a day can be made again by showing its blocks to the rules.
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from operator import attrgetter
@@ -14,11 +15,13 @@ from typing import Any, NamedTuple
 
 import cramjam
 
+from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
-from adflow.engine.frames import concat, cut, pack_to_fit, unpack
+from adflow.engine.frames import concat, cut, pack_to_fit, take_rows, unpack
 from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import Retention, Table, join_key, split_key
 from adflow.errors import UnavailableError
+from adflow.jobs.clicks.click import further_fields
 from adflow.jobs.clicks.rules.versions import Marking, Versions
 from adflow.jobs.clicks.tables import CLICK_BLOCKS, CLICK_MARKS, CLICK_SPANS
 from adflow.lazy import np, pl
@@ -31,6 +34,13 @@ _CACHED_CELLS = 2_000_000
 # One row of `click_marks` holds the marks of so many clicks.
 PAGE_CLICKS = 8192
 _FIRST_PAIRS, _MOST_PAIRS = 16_000, 500_000
+_HOLD_MS, _HELD_ROWS = 10_000, 100_000
+
+Listed = dict[str, Any]
+# The further fields come between these.
+FIRST_COLUMNS = ("time_ms", "day", "user", "ad", "province", "city")
+LAST_COLUMNS = ("valid", "reason", "marked_by")
+VERDICT_COLUMNS = ("reason", "marked_by", "standing")
 
 
 class Span(NamedTuple):
@@ -77,12 +87,12 @@ class Blocks:
         last = self.spans[-_MERGED_BLOCKS:]
         first, size = last[0].first, last[-1].end - last[0].first
         if len(last) == _MERGED_BLOCKS and (last[0].end - first) * 8 <= size <= BLOCK_ROWS:
-            merged = concat([self._read(span, None) for span in last])
-            self._delete(_MERGED_BLOCKS)
+            merged = concat([self._block_at(span.first, None)[1] for span in last])
+            self.drop_last(_MERGED_BLOCKS)
             self._write(first, merged)
 
     def clear(self) -> None:
-        self._delete(len(self.spans))
+        self.drop_last(len(self.spans))
 
     def read(
         self, columns: Sequence[str] | None, start: int = 0, end: int | None = None
@@ -106,7 +116,7 @@ class Blocks:
         while done < len(numbers):
             first, block = self._block_at(int(numbers[done]), columns)
             end = int(numbers.searchsorted(first + len(block)))
-            parts.append(block[numbers[done:end] - first])
+            parts.append(take_rows(block, numbers[done:end] - first))
             done = end
         return concat(parts).hstack([pl.Series("n", numbers, pl.Int64)])
 
@@ -122,9 +132,7 @@ class Blocks:
             if packed and self._span_rows.get(key, [0])[0] == span.end - span.first:
                 return span, packed
             self.spans = self._load_spans()
-        raise UnavailableError(
-            f"{self._prefix[0]} is closing, and its clicks are being deleted; ask again soon"
-        )
+        raise UnavailableError(f"{self._prefix[0]} is closing or being cleared; ask again soon")
 
     def _block_at(self, number: int, columns: Sequence[str] | None) -> tuple[int, pl.DataFrame]:
         at = bisect_right(self.spans, number, key=attrgetter("first")) - 1
@@ -133,9 +141,6 @@ class Blocks:
         span, packed = self.packed_at(number)
         stored = None if columns is None else [name for name in columns if name in span.columns] or ["time"]
         return span.first, _with_columns(unpack(packed, stored), columns)
-
-    def _read(self, span: Span, columns: Sequence[str] | None) -> pl.DataFrame:
-        return self._block_at(span.first, columns)[1]
 
     def _write(self, first: int, frame: pl.DataFrame) -> None:
         for part in cut(frame, BLOCK_ROWS):
@@ -149,8 +154,8 @@ class Blocks:
                 self._cache[self._prefix, first] = block
                 first = span.end
 
-    def _delete(self, last: int) -> None:
-        for _ in range(last):
+    def drop_last(self, blocks: int) -> None:
+        for _ in range(blocks):
             first = self.spans.pop().first
             self._span_rows.delete(self._key(first))
             self._block_rows.delete(self._key(first))
@@ -184,6 +189,51 @@ def _with_columns(block: pl.DataFrame, columns: Sequence[str] | None) -> pl.Data
     if lacking := [name for name in columns if name not in block]:
         block = block.with_columns(pl.lit(None, pl.String).alias(name) for name in lacking)
     return pl.DataFrame([block.get_column(name) for name in columns])
+
+
+class HeldFrames:
+    """Frames that wait in a table. They are stored as they came, so a crash loses none.
+
+    A key is the day, any further parts, and a running number.
+    """
+
+    def __init__(self, shard: Shard, table: Table) -> None:
+        self._rows, self._since_ms = shard.rows(table), 0
+        # The oldest comes first.
+        self.keys = sorted((key for key, _ in self._rows.scan()), key=lambda key: split_key(key)[-1])
+
+    def under(self, *prefix: str) -> list[str]:
+        start = join_key(*prefix, "")
+        return [key for key in self.keys if key.startswith(start)]
+
+    def is_due(self, batch: Batch) -> bool:
+        """Under a backlog they gather for some seconds, and then stay due until none is left."""
+        if not self.keys:
+            self._since_ms = batch.now_ms
+        return not (batch.shard.is_backlogged and 0 <= batch.now_ms - self._since_ms < _HOLD_MS)
+
+    def add(self, frame: pl.DataFrame, *prefix: str) -> None:
+        for part in cut(frame, _HELD_ROWS):
+            for _, packed in pack_to_fit(part):
+                number = int(split_key(self.keys[-1])[-1]) + 1 if self.keys else 0
+                self.keys.append(join_key(*prefix, f"{number:012}"))
+                self._rows.put(self.keys[-1], packed)
+
+    def take(self, rows: int, *prefix: str) -> dict[str, pl.DataFrame]:
+        """Remove the oldest frames until they have so many rows, and give them by day."""
+        by_day = defaultdict(list)
+        for key in self.under(*prefix):
+            if rows <= 0:
+                break
+            by_day[split_key(key)[0]].append(frame := unpack(self._rows.get(key)))
+            self._rows.delete(key)
+            self.keys.remove(key)
+            rows -= len(frame)
+        return {day: concat(frames) for day, frames in by_day.items()}
+
+
+def held_in(batch: Batch, table: Table) -> HeldFrames:
+    return batch.remember(table.name, lambda: HeldFrames(batch.shard, table))
 
 
 def by_page(numbers: np.ndarray) -> Iterator[tuple[int, slice]]:
@@ -249,18 +299,20 @@ class Clicks(Blocks):
     ) -> Iterator[pl.DataFrame]:
         """These users' clicks among the rows from `start` to `end`. It reads the `user` of every such row."""
         end, wanted = self.rows if end is None else end, pl.Series(list(users), dtype=pl.String).implode()
+        # To open a block again costs more than to read a few further columns of it.
+        names = ["user", *(name for name in columns if name != "user")] if len(columns) <= 4 else ["user"]
         # Polars makes a set of the users in each call, so a call is given many blocks.
         for first in range(start, end, 8 * BLOCK_ROWS):
-            if blocks := list(self.read(["user"], first, min(end, first + 8 * BLOCK_ROWS))):
+            if blocks := list(self.read(names, first, min(end, first + 8 * BLOCK_ROWS))):
                 found = pl.concat(blocks).filter(pl.col("user").is_in(wanted))
                 if len(found):
-                    yield found if list(columns) == ["user"] else self.take(found["n"].to_numpy(), columns)
+                    yield found if set(columns) <= set(names) else self.take(found["n"].to_numpy(), columns)
 
 
-def stored_days(view: View) -> Iterator[str]:
-    """The days that have blocks here, oldest first."""
-    after = ""
-    while row := next(view.rows(CLICK_SPANS).scan(after=after), None):
+def stored_days(view: View, table: Table = CLICK_SPANS, first: str = "", last: str = "") -> Iterator[str]:
+    """The days or months that have rows of the table here, oldest first. By default, days with blocks."""
+    after = first
+    while row := next(view.rows(table).scan(after=after, before=last and last + "\n"), None):
         yield (day := split_key(row[0])[0])
         after = day + "\n"
 
@@ -304,3 +356,31 @@ USER_ADS = Table(
     sharded_by="user",
     derive=_user_ads,
 )
+
+
+def with_verdicts(stored: Clicks, clicks: pl.DataFrame) -> pl.DataFrame:
+    """Some of the stored clicks, in order, with the columns of their verdicts as a kept block has them."""
+    markings, which = stored.markings_of(clicks["n"].to_numpy())
+    reasons = pl.Series("reason", [marking.verdict.reason for marking in markings])
+    marks = pl.Series("marked_by", [",".join(marking.verdict.marked) for marking in markings])
+    standings = pl.Series("standing", [marking.standing for marking in markings])
+    return clicks.hstack([column.gather(which) for column in (reasons, marks, standings)])
+
+
+def as_listed(clicks: pl.DataFrame, *others: str) -> pl.DataFrame:
+    """Clicks with their day and verdict, in the columns that users see."""
+    is_valid, marks = pl.col("reason") == "", pl.col("marked_by")
+    return clicks.select(
+        pl.col("time").alias("time_ms"),
+        *FIRST_COLUMNS[1:],
+        *further_fields(clicks.columns),
+        is_valid.alias("valid"),
+        pl.when(~is_valid).then("reason"),
+        pl.when(marks != "").then(marks.str.split(",")).otherwise([]),
+        *others,
+    )
+
+
+def listed_clicks(stored: Clicks, clicks: pl.DataFrame) -> list[Listed]:
+    """`clicks` are some of the stored ones, in order, with all their columns."""
+    return as_listed(with_verdicts(stored, clicks).with_columns(day=pl.lit(stored.day))).to_dicts()

@@ -64,14 +64,6 @@ CLICK_FIELDS = Table(
     Retention.HISTORY,
     sharded_by=Spread.SUMMED,
 )
-KEPT_CLICKS = Table(
-    "kept_clicks",
-    "!",
-    ("day", "minute"),
-    "How many of the day's clicks were written to the topic of kept clicks in a minute of the clock.",
-    Retention.HISTORY,
-    sharded_by=Spread.SUMMED,
-)
 WATCHED = Table(
     "watched",
     "W",
@@ -126,6 +118,21 @@ RETRACTIONS = Table(
     ("user",),
     "The first day on which the user's clicks have yet to follow a changed ban.",
     sharded_by="user",
+)
+CLEARS = Table(
+    "clears",
+    "\x15",
+    ("day", "number"),
+    "Each `days clear`: who gave it, when and why, and the step that it has reached here.",
+    sharded_by=Spread.COPIED,
+)
+HELD_CLICKS = Table(
+    "held_clicks",
+    "\x16",
+    ("day", "clears", "number"),
+    "New clicks that wait until their day has been cleared, as compressed columns.",
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
 )
 
 SIGHTED_RULES = Table(
@@ -191,22 +198,36 @@ RULEBOOK = Table(
     "rulebook",
     "%",
     ("part",),
-    "The newest version of the rules, and the requests that wait.",
+    "The newest version of the rules and of the ads, and the requests that wait.",
     sharded_by=Spread.FIRST_SHARD,
 )
 RULE_REQUESTS = Table(
     "rule_requests",
     "&",
     ("id",),
-    "Each request to apply a rules file, and the version that came of it.",
+    "Each request to apply rules or ads, and the version that came of it.",
     sharded_by=Spread.FIRST_SHARD,
 )
 RULE_FILES = Table(
     "rule_files",
     "*",
     ("id", "part"),
-    "A request's packed file, until the days that it judged have expired.",
+    "A request's packed file. That of a version is kept for good.",
     sharded_by=Spread.FIRST_SHARD,
+)
+FILE_SOURCES = replace(
+    RULE_FILES, name="file_sources", code="\x07", help="The same file as it was written, with its lists."
+)
+AD_VERSIONS = replace(
+    RULE_VERSIONS, name="ad_versions", code="\x05", help="Who applied each ads file, when and why."
+)
+ADS_IN_FORCE = replace(RULES_IN_FORCE, name="ads_in_force", code="\x06")
+MOVED_BY_ADS = Table(
+    "moved_by_ads",
+    "\x08",
+    ("version",),
+    "The ads that a version changed, the valid clicks that it priced again, and the change in their amount.",
+    sharded_by=Spread.SUMMED,
 )
 
 AD_DAYS = Table(
@@ -215,7 +236,7 @@ AD_DAYS = Table(
     ("day", "ad"),
     '[By reason, where "" is valid: [clicks, those that have a cost, their cost in millionths as text]; '
     "the ad's advertiser, campaign, name and price].",
-    Retention.HISTORY,
+    Retention.GOOD,
     result=True,
     sharded_by="ad",
 )
@@ -224,7 +245,7 @@ AD_MONTHS = Table(
     "~",
     ("month", "ad"),
     "The sums of a month's rows of `ad_days`, one for each of its terms. They make a month's bill quick.",
-    Retention.HISTORY,
+    Retention.GOOD,
     sharded_by="ad",
 )
 PUBLISHER_DAYS = Table(
@@ -239,10 +260,17 @@ AD_PUBLISHERS = Table(
     "ad_publishers",
     "=",
     ("day", "ad", "publisher"),
-    'Clicks by reason, where "" is valid.',
-    Retention.HISTORY,
+    'By reason, where "" is valid: the clicks, or if some have a known cost, the same sums as in `ad_days`.',
+    Retention.GOOD,
     result=True,
     sharded_by="ad",
+)
+UNBILLED_DAYS = Table(
+    "unbilled_days",
+    "\x0f",
+    ("day",),
+    "Marks a day that expired under release 1 or 2, which deleted the sums behind its bill.",
+    sharded_by=Spread.SUMMED,
 )
 COUNTS = Table(
     "counts",
@@ -366,7 +394,7 @@ OF_SCREEN = (
     JUDGED_BY,
     LEDGER,
 )
-OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES)
+OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES, FILE_SOURCES)
 OF_JUDGE = (SIGHTED_RULES, SIGHTING_SPANS, SIGHTING_BLOCKS, RULE_MESSAGES)
 # The spans come first, since each block is archived as its span is deleted.
 OF_MARK = (
@@ -374,7 +402,6 @@ OF_MARK = (
     CLICK_BLOCKS,
     CLICK_MARKS,
     CLICK_DAYS,
-    KEPT_CLICKS,
     RULE_CLICKS,
     RULE_TOTALS,
     MOVED_BY_RULES,
@@ -386,6 +413,10 @@ OF_COUNT = (
     AD_MONTHS,
     AD_PUBLISHERS,
     PUBLISHER_DAYS,
+    UNBILLED_DAYS,
+    AD_VERSIONS,
+    ADS_IN_FORCE,
+    MOVED_BY_ADS,
     PROVINCE_ADS,
     AREA_ADS,
     LEADERS,

@@ -5,7 +5,7 @@ exact. `rank` also keeps each day's totals.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 from weakref import WeakValueDictionary
@@ -58,6 +58,11 @@ class Areas:
     def provinces_of(self, area: str) -> list[str]:
         return self._members.get(area, []) + ([] if area in self.entries else [area])
 
+    def provinces_in(self, areas: Sequence[str], provinces: Sequence[str] = ()) -> list[str]:
+        """The provinces of the areas, or those of `provinces` that lie in one, sorted."""
+        members = {province for area in areas for province in self.provinces_of(area)}
+        return sorted(members.intersection(provinces or members))
+
 
 def areas_of(view: View) -> Areas:
     """The map that the open days are ranked by."""
@@ -75,6 +80,9 @@ def update_leaders(batch: Batch, areas: Areas, day: str, changed: ValidClicks) -
     new = {}
     for key, (kind, place) in keys.items():
         leaders, clicks = dict(old.get(key, ())), changed[kind, place]
+        is_full = len(leaders) == batch.settings.top_n
+        if is_full and leaders.keys().isdisjoint(clicks) and max(clicks.values()) < min(leaders.values()):
+            continue
         if any(clicks.get(ad, before) < before for ad, before in leaders.items()):
             # A leader has lost clicks, so any other ad may now be ahead of it.
             rows = batch.rows(AREA_ADS if kind == "area" and areas.entries else PROVINCE_ADS).scan(day, place)

@@ -1,4 +1,4 @@
-"""The click job's part in running an app: metrics, the audit, forgetting, repartitioning and the demo."""
+"""The click job's part in running an app: its entries in the audit, forgetting a user, and repartitioning."""
 
 from __future__ import annotations
 
@@ -6,28 +6,28 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from adflow.cli.client import Client
-from adflow.cli.render import show
 from adflow.engine.access.audit import Entry, in_order, read_index
 from adflow.engine.access.forget import Remnant, erase_rows, user_of
 from adflow.engine.batch import Batch
 from adflow.engine.days.closer import CALENDAR
-from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.frames import by_shard
 from adflow.engine.ranking import top
+from adflow.engine.repartition import Move, Rule, expect_none, leave_behind
 from adflow.engine.state.shard import View
-from adflow.engine.state.spread import Move, Rule, expect_none
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.errors import UserError
 from adflow.formats.files import read_areas
-from adflow.jobs.clicks import tables
+from adflow.jobs.clicks import adjustments, clearing, tables
 from adflow.jobs.clicks.api.operators import describe_command
-from adflow.jobs.clicks.bills import NO_ADS, read_ads
-from adflow.jobs.clicks.listing import kept_topic
+from adflow.jobs.clicks.api.rules import moved_by_rules_part
+from adflow.jobs.clicks.bills import as_money
+from adflow.jobs.clicks.click import to_micros
+from adflow.jobs.clicks.events import HELD_IMPRESSIONS
+from adflow.jobs.clicks.history import ID_STEP, KEPT_BLOCKS, KEPT_SPANS, LAST_WRITTEN, PUBLIC_TOPIC
+from adflow.jobs.clicks.keeping import blank_kept_clicks, kept_topic
 from adflow.jobs.clicks.passes import is_judged
-from adflow.jobs.clicks.rules.file import starting_rules
-from adflow.jobs.clicks.rules.model import BLACKLIST
+from adflow.jobs.clicks.pricing import ads_version, is_priced, moved_by_ads
 from adflow.jobs.clicks.rules.versions import version_in_force
 from adflow.jobs.clicks.screen import Progress, copy_counts
 from adflow.jobs.clicks.store import BLOCK_ROWS, Clicks, stored_days, trim_cache
@@ -35,64 +35,40 @@ from adflow.jobs.clicks.tables import (
     AREA_ADS,
     COMMANDS,
     EVIDENCE,
+    HELD_CLICKS,
     JUDGED_BY,
     LEADERS,
-    LEDGER,
-    MOVED_BY_RULES,
     PROVINCE_ADS,
-    RETRACTIONS,
-    RULE_TOTALS,
-    RULE_VERSIONS,
-    SIGHTED_RULES,
-    UNSETTLED_COMMANDS,
     USERS,
 )
 from adflow.jobs.clicks.top import Areas
 from adflow.settings import Settings
-from adflow.web.metrics import ShardGauge
-
-# Counting the bans reads every user who has a ban state. Past this many, it is done at most once a minute.
-_MANY_USERS = 10_000
-# By shard: until when a count may be given again, and that count.
-_counted_bans: dict[int, tuple[int, int]] = {}
-
-
-def _invalid_clicks(view: View) -> int:
-    _gross, invalid = view.rows(LEDGER).get("screen", (0, 0))
-    return int(invalid)
-
-
-def _invalid_by_reason(view: View) -> dict[str, int]:
-    by_rule = {rule: gained - lost for rule, (gained, lost) in view.rows(RULE_TOTALS).scan()}
-    return by_rule | {BLACKLIST: _invalid_clicks(view) - sum(by_rule.values())}
-
-
-def _banned_users(view: View) -> int:
-    until_ms, count = _counted_bans.get(view.shard.index, (0, 0))
-    if view.now_ms >= until_ms:
-        banned = [bool(row["banned_from"]) for _, row in view.rows(USERS).scan()]
-        count = sum(banned)
-        if len(banned) > _MANY_USERS:
-            _counted_bans[view.shard.index] = (view.now_ms + MINUTE_MS, count)
-    return count
-
-
-METRICS = [
-    ShardGauge("adflow_invalid_clicks", "Clicks refused or taken back.", _invalid_clicks),
-    ShardGauge(
-        "adflow_invalid_clicks_by_reason", "Invalid clicks by their reason.", _invalid_by_reason, "reason"
-    ),
-    ShardGauge("adflow_banned_users", "Users on the blacklist.", _banned_users),
-]
 
 
 def _commands(view: View, after: str) -> Iterator[Entry]:
-    for user, id_, _ in read_index(view, COMMANDS.name, after):
+    for user, id_, _ in read_index(view, tables.COMMANDS.name, after):
         # This is read first, so that a command is never called settled beside figures from before that.
-        unsettled = view.rows(UNSETTLED_COMMANDS).get(user, [])
-        command = describe_command(view.rows(COMMANDS).get(join_key(user, id_)), unsettled, 1)
+        unsettled = view.rows(tables.UNSETTLED_COMMANDS).get(user, [])
+        command = describe_command(view.rows(tables.COMMANDS).get(join_key(user, id_)), unsettled, 1)
         names = ("time_ms", "actor", "reason", "action", "id", "taken_back", "restored", "settled")
-        yield Entry(**{name: command[name] for name in names}, target=user, detail=_describe(command))
+        yield Entry(
+            **{name: command[name] for name in names},
+            target=user,
+            detail=_describe(command),
+            **_moved(command),
+        )
+
+
+def _moved(command: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases counted no money, and release 1 no clicks."""
+    figures: dict[str, Any] = {}
+    if command["taken_back"] is not None:
+        figures["clicks"] = command["taken_back"] + command["restored"]
+    if command["taken_back_amount"] is not None:
+        figures["amount"] = as_money(
+            to_micros(command["restored_amount"]) - to_micros(command["taken_back_amount"])
+        )
+    return figures
 
 
 def _describe(command: dict[str, Any]) -> str:
@@ -104,45 +80,62 @@ def _describe(command: dict[str, Any]) -> str:
 
 
 def _has_followed_rules(view: View) -> bool:
-    retracting = view.rows(USERS).load([user for user, _ in view.rows(RETRACTIONS).scan()])
+    retracting = view.rows(tables.USERS).load([user for user, _ in view.rows(tables.RETRACTIONS).scan()])
     is_banning = any(row.get("cause") for row in retracting.values())
     return (
         is_judged(view)
         and not is_banning
-        and not any(row["caused"] for _, row in view.rows(SIGHTED_RULES).scan())
+        and not any(row["caused"] for _, row in view.rows(tables.SIGHTED_RULES).scan())
     )
 
 
 def _rule_versions(view: View, after: str) -> list[Entry]:
     newest, is_done = version_in_force(view), _has_followed_rules(view)
-    moved, entries = dict(view.rows(MOVED_BY_RULES).scan()), []
-    for key, row in view.rows(RULE_VERSIONS).scan():
+    entries = []
+    for _, row in view.rows(tables.RULE_VERSIONS).scan():
         names = ", ".join(rule["name"] + " (shadow)" * (rule["mode"] == "shadow") for rule in row["rules"])
-        taken_back, restored = moved.get(key, (0, 0))
         entries.append(
             Entry(
                 **{name: row[name] for name in ("time_ms", "actor", "reason", "id")},
                 action="apply_rules",
                 target=str(row["version"]),
                 detail=f"Rules: {names or 'none'}.",
-                taken_back=taken_back,
-                restored=restored,
+                **moved_by_rules_part(view, [row["version"]])[0],
                 settled=is_done or row["version"] < newest,
             )
         )
     return in_order(entries, after)
 
 
-SOURCES = (_commands, _rule_versions)
+def _ads_versions(view: View, after: str) -> list[Entry]:
+    entries = []
+    for _, row in view.rows(tables.AD_VERSIONS).scan():
+        moved = moved_by_ads(view, row["version"])
+        entries.append(
+            Entry(
+                **{name: row[name] for name in ("time_ms", "actor", "reason", "id")},
+                action="apply_ads",
+                target=str(row["version"]),
+                detail=f"Ads: {row['ads']:,}.",
+                clicks=moved["clicks"],
+                amount=as_money(moved["micros"]),
+                settled=is_priced(view) or row["version"] < ads_version(view),
+            )
+        )
+    return in_order(entries, after)
+
+
+SOURCES = (_commands, _rule_versions, _ads_versions, adjustments.audit_entries, clearing.audit_entries)
 
 
 def _erase_evidence(batch: Batch, users: Collection[str], after: str) -> tuple[list[str], str]:
-    """`keep_evidence` adds no more for the days that are still open."""
+    """No more is added when the days that are still open close."""
     rows, after = erase_rows(batch, EVIDENCE, users, after)
     return [user_of(EVIDENCE, key) for key in rows], after
 
 
 ERASERS = {"evidence": _erase_evidence}
+BLANKERS = {"clicks": blank_kept_clicks}
 
 
 def remains(view: View, user: str) -> Iterator[Remnant]:
@@ -150,19 +143,31 @@ def remains(view: View, user: str) -> Iterator[Remnant]:
         yield Remnant("The clicks of open days, with any IP and agent, and what rules noted of them", days)
     if view.rows(USERS).get(user) or any(view.rows(COMMANDS).scan(user)):
         yield Remnant(
-            "The ban state, offences and commands, and a ban's copy in Redis and MySQL",
+            "The ban state, offences and commands, and a ban's copy in Redis, MySQL and the workers' logs",
             until="for good, since verdicts rest on them",
         )
-    if view.settings.keep_clicks:
-        until = f"for about {view.settings.history_days:g} days after their day closes"
-        yield Remnant(f"Any clicks in the topic {kept_topic(view.settings)}", until=until)
+    settings = view.settings
+    yield Remnant(
+        "On final days, each click's time, ad, place, publisher, cost and verdict, and a one-way digest of "
+        "its id, with no user",
+        until=f"for the {settings.history_days:g} days of history",
+    )
+    yield Remnant(
+        f"The clicks as they were before blanking, in Kafka's {settings.app_id}-archive",
+        until="until compaction: about a day, while a worker runs",
+    )
+    if settings.keep_clicks or view.rows(PUBLIC_TOPIC).get(LAST_WRITTEN):
+        yield Remnant(
+            f"Any clicks of days that had closed, with all their fields, in the topic {kept_topic(settings)}",
+            until="for as long as that topic keeps them; adflow never changes it",
+        )
 
 
 def stored_settings(view: View) -> dict[str, Any]:
     """The settings that the open days follow. Work under way is finished with these, not a command's own."""
     stored = dict(view.rows(JUDGED_BY).scan())
     if any(entry["step"] == "close count" for _, entry in view.rows(CALENDAR).scan("clicks")):
-        _require_same_files(view.settings, stored)
+        _require_same_areas(view.settings, stored)
     settings: dict[str, Any] = {}
     if "screen" in stored:
         settings["ban_threshold"] = stored["screen"]["threshold"]
@@ -171,19 +176,14 @@ def stored_settings(view: View) -> dict[str, Any]:
     return settings
 
 
-def _require_same_files(settings: Settings, stored: dict[str, Any]) -> None:
-    """The workers rank and price an open day again by their own files. A closing day keeps what it has."""
+def _require_same_areas(settings: Settings, stored: dict[str, Any]) -> None:
+    """The workers rank an open day again by their own file. A closing day keeps what it has."""
     areas = Areas(read_areas(settings.areas) if settings.areas else {})
-    ads = read_ads(settings.ads, time_format=settings.time_format) if settings.ads else NO_ADS
-    for variable, digest, last_digest in (
-        ("ADFLOW_AREAS", areas.digest, stored.get("count", {}).get("areas_digest")),
-        ("ADFLOW_ADS", ads.digest, stored.get("ads", {}).get("digest")),
-    ):
-        if last_digest not in (digest, None):
-            raise UserError(
-                f"a day is just closing, and this command's {variable} is not the one that the workers last "
-                "ran with; give it that one, and change the file afterwards"
-            )
+    if stored.get("count", {}).get("areas_digest") not in (areas.digest, None):
+        raise UserError(
+            "a day is just closing, and this command's ADFLOW_AREAS is not the one that the workers last "
+            "ran with; give it that one, and change the file afterwards"
+        )
 
 
 def _judge_again(move: Move, table: Table) -> None:
@@ -220,8 +220,20 @@ def _split_blocks(move: Move, table: Table) -> None:
             move.put(table, shard.index, day, vars(progress) if new.rows else None)
 
 
-def _leave_behind(move: Move, table: Table) -> None:
-    """For a table that `_split_blocks` writes, or that the workers make again from the blocks."""
+def _follow_block_ids(move: Move, table: Table) -> None:
+    """A kept block stays whole. It goes to the one shard that might otherwise make its id again."""
+    for key, [row] in move.rows(table):
+        move.put(table, int(split_key(key)[1]) % ID_STEP % len(move.new), key, row)
+        if table.is_archived:
+            move.flush()
+
+
+def _public_topic(move: Move, table: Table) -> None:
+    for key, rows in move.rows(table):
+        if key == LAST_WRITTEN:
+            move.put_everywhere(table, key, max(rows))
+        else:
+            move.put(table, 0, key, rows[0])
 
 
 def _rank_again(move: Move, table: Table) -> None:
@@ -252,18 +264,15 @@ def _send_leaders(move: Move, table: Table) -> None:
 RULES: dict[Table, Rule] = {
     tables.CLICK_DAYS: _split_blocks,
     **dict.fromkeys(
-        [tables.CLICK_SPANS, tables.CLICK_BLOCKS, tables.CLICK_MARKS, tables.WATCHED], _leave_behind
+        [tables.CLICK_SPANS, tables.CLICK_BLOCKS, tables.CLICK_MARKS, tables.WATCHED], leave_behind
     ),
-    **dict.fromkeys([tables.SIGHTED_RULES, tables.SIGHTING_SPANS, tables.SIGHTING_BLOCKS], _leave_behind),
+    **dict.fromkeys([tables.SIGHTED_RULES, tables.SIGHTING_SPANS, tables.SIGHTING_BLOCKS], leave_behind),
+    **dict.fromkeys([KEPT_SPANS, KEPT_BLOCKS], _follow_block_ids),
+    PUBLIC_TOPIC: _public_topic,
     tables.HELD_CHANGES: expect_none,
+    HELD_CLICKS: expect_none,
+    HELD_IMPRESSIONS: expect_none,
     JUDGED_BY: _judge_again,
     LEADERS: _rank_again,
     tables.CONTENDERS: _send_leaders,
 }
-
-
-def prepare(client: Client) -> None:
-    """Apply the starting rules, unless an earlier run has, or its user has applied their own."""
-    if not client.get("/api/rules")["version"]:
-        client.post("/api/rules", {"text": starting_rules(), "reason": "the demo's starting rules"})
-        show("Applied the starting rules. To read them: adflow rules init")

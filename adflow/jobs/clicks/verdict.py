@@ -90,8 +90,9 @@ class BanState:
     # The last result of `ban_day`, and when it changed.
     banned_from: str | None = None
     changed_ms: int = 0
-    # The version of the rules whose coming made the last change, or 0. The audit counts the clicks for it.
-    cause: int = 0
+    # What made the last change, so that the audit counts the clicks for it: a version of the rules, the name
+    # of a clear, or else 0.
+    cause: int | str = 0
 
     def ban_day(self, offence_days: Iterable[str]) -> str | None:
         """The first day whose clicks are invalid, or None. `offence_days` come oldest first."""

@@ -9,17 +9,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from adflow.engine.batch import Batch
-from adflow.engine.bulk_json import dump_all
 from adflow.engine.days.dates import day_of, group_by_day
 from adflow.engine.days.day_state import admit_input
+from adflow.engine.frames import dump_all
 from adflow.engine.rejects import Reject, count_records
 from adflow.engine.state.table import join_key, split_key
 from adflow.formats.schema import Row
-from adflow.jobs.enrichment import channels
-from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
+from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE, FilePage, unpack_reject
 from adflow.jobs.enrichment.matching import as_versions
-from adflow.jobs.enrichment.pages import FilePage, unpack_reject
-from adflow.jobs.enrichment.tables import COUNTED, FILES
+from adflow.jobs.enrichment.tables import (
+    COUNTED,
+    FILE_BEGIN,
+    FILE_END,
+    FILE_PAGES,
+    FILE_STATES,
+    FILES,
+    RESOURCE_ROWS,
+)
 
 # A sender that has sent no page for this long counts as gone, and events stop waiting for its files.
 SILENCE_MS = 60_000
@@ -28,9 +34,9 @@ SILENCE_MS = 60_000
 def take_messages(batch: Batch) -> None:
     """Handle the three channels in the order that their messages came."""
     handlers: dict[str, Callable[[Batch, Any], None]] = {
-        channels.FILE_BEGIN.kind: _begin,
-        channels.FILE_PAGES.kind: _take_page,
-        channels.FILE_END.kind: _end,
+        FILE_BEGIN.kind: _begin,
+        FILE_PAGES.kind: _take_page,
+        FILE_END.kind: _end,
     }
     for message in batch.messages:
         if handle := handlers.get(message.kind):
@@ -118,7 +124,7 @@ def _send_rows(batch: Batch, name: str, items: Sequence[Row]) -> list[Reject]:
     zone, closed = batch.settings.zone, set()
     for day, rows in group_by_day([row for _, row in items], TIME, zone).items():
         if admit_input(batch, day):
-            batch.scatter(channels.RESOURCE_ROWS, as_versions(name, rows), by=0, day=day)
+            batch.scatter(RESOURCE_ROWS, as_versions(name, rows), by=0, day=day)
         else:
             closed.add(day)
     if not closed:
@@ -142,7 +148,7 @@ def _entry(batch: Batch, name: str) -> dict[str, Any]:
 
 def _publish(batch: Batch, name: str, entry: dict[str, Any]) -> None:
     note_file(batch, name, entry)
-    batch.broadcast(channels.FILE_STATES, [(name, entry)])
+    batch.broadcast(FILE_STATES, [(name, entry)])
 
 
 def _timer(batch: Batch) -> dict[str, int]:

@@ -18,7 +18,7 @@ from adflow.engine.job import Job, Source, Stage
 from adflow.engine.topology import Topology
 from adflow.errors import UserError
 from adflow.formats.schema import Chunk, Row, Schema
-from adflow.jobs.enrichment import channels
+from adflow.jobs.enrichment.folder import list_files
 from adflow.jobs.enrichment.layouts import (
     OWN,
     TIME,
@@ -27,10 +27,8 @@ from adflow.jobs.enrichment.layouts import (
     own_names,
     resource_schema,
 )
-from adflow.jobs.enrichment.matching import as_versions, enrich, match, store
-from adflow.jobs.enrichment.resources.folder import list_files
-from adflow.jobs.enrichment.tables import RESOURCES
-from adflow.jobs.enrichment.versions import Version
+from adflow.jobs.enrichment.matching import Version, as_versions, enrich, match, store
+from adflow.jobs.enrichment.tables import RESOURCE_ROWS, RESOURCES
 from adflow.settings import Settings, load_settings
 
 
@@ -41,16 +39,14 @@ def enrich_report(
     schema, rows_schema = measurement_schema(settings), resource_schema(settings)
     source = Source(settings.measurement_topic, schema, time_field=None)
     join = partial(_join_in_order, schema, rows_schema)
-    job = Job(
-        "enrichment", (Stage("join", join, "Join files.", (RESOURCES,), source, (channels.RESOURCE_ROWS,)),)
-    )
+    job = Job("enrichment", (Stage("join", join, "Join files.", (RESOURCES,), source, (RESOURCE_ROWS,)),))
     outputs: list[TopicRecords] = []
     topology = Topology(settings.model_copy(update={"partitions": 1}), [job])
     with Driver(topology, now_ms, outputs.append) as driver:
         for chunk in resources:
             rows = name_values(chunk.rows, own_names(rows_schema))
             for day, group in group_by_day(list(rows), TIME, settings.zone).items():
-                driver.send(channels.RESOURCE_ROWS, 0, as_versions(chunk.source, group), day)
+                driver.send(RESOURCE_ROWS, 0, as_versions(chunk.source, group), day)
             driver.step()
         for chunk in events:
             driver.feed("join", chunk)
@@ -62,7 +58,7 @@ def enrich_report(
 
 
 def _join_in_order(schema: Schema, rows_schema: Schema, batch: Batch) -> None:
-    for day, versions in batch.received(channels.RESOURCE_ROWS).items():
+    for day, versions in batch.received(RESOURCE_ROWS).items():
         store(batch, day, versions)
     events = name_values(batch.records.get("", []), own_names(schema))
     found: list[Version | None] = [None] * len(events)

@@ -1,10 +1,19 @@
-"""The enrichment job's route, and what it answers."""
+"""The enrichment job's route and metric."""
 
 from typing import Literal
 
-from adflow.jobs.enrichment.status import enrichment
+from adflow.jobs.enrichment.agents import enrichment, event_counts
 from adflow.web.limits import LOOKUPS
+from adflow.web.metrics import ShardGauge
 from adflow.web.route import Route, Shape
+
+METRICS = [
+    ShardGauge(
+        "adflow_join_waiting_events",
+        "Events that wait for a file.",
+        lambda view: event_counts(view)["waiting"],
+    )
+]
 
 
 class Events(Shape):

@@ -1,21 +1,69 @@
-"""The search job's agents.
+"""The search job's records, tables and agents.
 
                        by user           by keyword          by day
 topic ─ filter_cities ─▶ find_searchers ─▶ count_searchers ─▶ rank_keywords
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
+from adflow.engine.access.forget import Remnant, days_with_rows
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.job import Job, Source, agent
+from adflow.engine.queries.builtin import expired_days
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.parameters import Answer, Days
 from adflow.engine.ranking import top
-from adflow.engine.state.table import shard_of
-from adflow.jobs.searches.queries import top_keywords
-from adflow.jobs.searches.schema import SEARCH
-from adflow.jobs.searches.tables import KEYWORD_USERS, SEARCHERS, SHORTLIST, TOP_KEYWORDS
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import Retention, Table, shard_of
+from adflow.formats.schema import Field, Schema
 from adflow.settings import Settings
+
+SEARCH = Schema(
+    "searches",
+    (
+        Field("time", "time", aliases=("timestamp", "date")),
+        Field("keyword", aliases=("search_keyword", "query"), is_free_text=True),
+        Field("user", aliases=("userid", "user_id")),
+        Field("city", required=False),
+    ),
+    prefix="search",
+    event="search",
+)
+
+# On the shard of the user, so that a popular keyword is spread over all of them.
+SEARCHERS = Table(
+    "searchers",
+    "1",
+    ("day", "user", "keyword"),
+    "1 once the user is counted.",
+    Retention.OPEN,
+    sharded_by="user",
+)
+
+KEYWORD_USERS = Table(
+    "keyword_users", "2", ("day", "keyword"), "Distinct users.", Retention.OPEN, sharded_by="keyword"
+)
+
+SHORTLIST = Table(
+    "keyword_shortlist",
+    "3",
+    ("day",),
+    "The leading [keyword, users], in order.",
+    Retention.OPEN,
+    sharded_by="day",
+)
+TOP_KEYWORDS = Table(
+    "top_keywords",
+    "4",
+    ("day",),
+    "The top [keyword, users] in rank order, and whether the day is final.",
+    Retention.HISTORY,
+    result=True,
+    sharded_by="day",
+)
 
 # An item is (user, keyword).
 SEARCHES: Channel[tuple[str, str]] = Channel("find_searchers", "searches")
@@ -95,3 +143,34 @@ def build(settings: Settings) -> Job:
     source = Source(settings.search_topic, SEARCH)
     stages = (filter_cities.reading(source), find_searchers, count_searchers, rank_keywords)
     return Job("searches", stages, (top_keywords,))
+
+
+def top_keywords(view: View, day: str | None) -> dict[str, Any]:
+    return view.rows(TOP_KEYWORDS).load([day]) if day else dict(view.rows(TOP_KEYWORDS).scan())
+
+
+async def keywords(cluster: Cluster, *, day: Days = ()) -> Answer:
+    """The days are ordered by the sum of their top keywords' users, descending, and then by date."""
+    parts = await cluster.gather(top_keywords, day[0] if len(day) == 1 else None)
+    expired = [each for each in await expired_days(cluster, "searches") if each in day or not day]
+    days = [
+        _describe(each, result)
+        for part in parts
+        for each, result in part.items()
+        if (each in day or not day) and each not in expired
+    ]
+    return {"days": sorted(days, key=lambda entry: (-entry["total"], entry["day"])), "expired": expired}
+
+
+def _describe(day: str, result: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "day": day,
+        "total": sum(users for _, users in result["keywords"]),
+        "keywords": [{"keyword": keyword, "users": users} for keyword, users in result["keywords"]],
+        "final": result["final"],
+    }
+
+
+def remains(view: View, user: str) -> Iterator[Remnant]:
+    if days := days_with_rows(view, "find_searchers", SEARCHERS, user):
+        yield Remnant("The keywords that the user searched for on open days", days)

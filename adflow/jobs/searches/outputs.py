@@ -1,9 +1,13 @@
-"""The search job's Redis key and SQL table. A file in tables/mysql creates the table."""
+"""Where the top keywords are read: Redis, MySQL and the route. A file in tables/mysql creates the table."""
 
-from adflow.jobs.searches.tables import TOP_KEYWORDS
+from datetime import date
+
+from adflow.jobs.searches.agents import TOP_KEYWORDS, keywords
 from adflow.outputs.mysql.tables import SqlTable
 from adflow.outputs.redis.keys import RedisKey, ranking
 from adflow.settings import Settings
+from adflow.web.limits import LOOKUPS
+from adflow.web.route import Route, Shape
 
 
 def build(settings: Settings) -> list[RedisKey | SqlTable]:
@@ -18,3 +22,24 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
             scope="`date` = %s",
         ),
     ]
+
+
+class Keyword(Shape):
+    keyword: str
+    users: int
+
+
+class KeywordDay(Shape):
+    day: date
+    total: int
+    keywords: list[Keyword]
+    final: bool
+
+
+class Keywords(Shape):
+    days: list[KeywordDay]
+    expired: list[date]
+    """The days asked for whose keywords are gone."""
+
+
+ROUTES = [Route("GET", "/api/keywords", "Each day's top search keywords", keywords, Keywords, limit=LOOKUPS)]

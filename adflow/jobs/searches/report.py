@@ -12,9 +12,7 @@ from adflow.cli.render import print_json, print_table
 from adflow.cli.rows import keyword_rows
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
-from adflow.jobs.searches.agents import build
-from adflow.jobs.searches.queries import keywords
-from adflow.jobs.searches.schema import SEARCH
+from adflow.jobs.searches.agents import SEARCH, build, keywords
 from adflow.settings import load_settings
 
 

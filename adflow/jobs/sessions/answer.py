@@ -9,11 +9,17 @@ from typing import Any
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.state.table import shard_of, split_key
 from adflow.errors import UserError
-from adflow.jobs.sessions.categories import TopSessions, top_categories
-from adflow.jobs.sessions.sample import Candidate, Draw, describe_sessions, share_out
-from adflow.jobs.sessions.selection import session_days
 from adflow.jobs.sessions.tables import SLOTS, STEP_BUCKETS, VISIT_BUCKETS_S
-from adflow.jobs.sessions.tally import tally_sessions
+from adflow.jobs.sessions.tally import (
+    Candidate,
+    Draw,
+    TopSessions,
+    describe_sessions,
+    session_days,
+    share_out,
+    tally_sessions,
+    top_categories,
+)
 from adflow.jobs.sessions.task import Task
 
 MAX_SAMPLE = 100_000

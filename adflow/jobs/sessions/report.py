@@ -24,7 +24,7 @@ from adflow.formats.schema import Chunk
 from adflow.jobs.sessions.agents import build as session_job
 from adflow.jobs.sessions.answer import run_task
 from adflow.jobs.sessions.cli import print_sessions
-from adflow.jobs.sessions.schema import ACTION, PROFILE
+from adflow.jobs.sessions.tables import ACTION, PROFILE
 from adflow.jobs.sessions.task import Task, parse_task
 from adflow.settings import Settings, load_settings
 

@@ -1,16 +1,26 @@
-"""Keeps each task's progress and then its answer under the task's id, where any worker can read them."""
+"""Keeps each task's progress and answer under its id, where any worker can read them, and lists the tasks."""
 
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
+from uuid import UUID
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import day_of
 from adflow.engine.days.day_state import admit, read_day_states
 from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.paging import Leaders, Offset, Order, leaders, order_by, sorted_page
+from adflow.engine.queries.parameters import Answer, Limit, about
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
-from adflow.jobs.sessions import channels
-from adflow.jobs.sessions.tables import SUMMARY, TASK_RESULTS, TASK_STATES
+from adflow.jobs.sessions.tables import (
+    OF_PROFILES,
+    RECORDS_TAKEN,
+    SUMMARY,
+    TASK_NEWS,
+    TASK_RESULTS,
+    TASK_STATES,
+)
+from adflow.jobs.sessions.task import PROFILE_KEYS, Task
 
 # A running task that has been silent for so long has lost its worker.
 SILENCE_MS = 60_000
@@ -38,7 +48,7 @@ def file_task(batch: Batch, task_id: str) -> str:
 
 def task_days(view: View) -> list[str]:
     """The days under which tasks are still filed."""
-    states = read_day_states(view, channels.TASK_STATES.stage)
+    states = read_day_states(view, TASK_NEWS.stage)
     return [day for day, mark in states.items() if mark != "expired"]
 
 
@@ -54,11 +64,10 @@ def task_state(view: View, task_id: str) -> dict[str, Any] | None:
         return None
     if view.rows(TASK_RESULTS).get(join_key(key, SUMMARY)):
         return {"state": "done"}
-    state: dict[str, Any] = view.rows(TASK_STATES).get(key)
-    state.pop("records", None)
-    if view.now_ms - state.pop("heard_ms") > SILENCE_MS and state["state"] == "running":
+    state = view.rows(TASK_STATES).get(key)
+    if view.now_ms - state["heard_ms"] > SILENCE_MS and state["state"] == "running":
         return {"state": "failed", "error": "The worker that ran the task has stopped; run the task again"}
-    return state
+    return {name: state[name] for name in ("state", "progress", "error") if name in state}
 
 
 def stored_parts(view: View, task_id: str, after: str) -> dict[str, Any]:
@@ -81,3 +90,50 @@ async def read_task(cluster: Cluster, task_id: str) -> dict[str, Any] | None:
             return None
         parts |= page
     return {**state, **parts.pop(SUMMARY), "sample": list(parts.values())}
+
+
+def taken_here(view: View) -> dict[str, int]:
+    return dict(view.rows(RECORDS_TAKEN).scan())
+
+
+def records_read_by(task: Task, taken: list[dict[str, int]]) -> int:
+    """Of the shards' records: the actions within the task's dates, and the profiles if it filters by them."""
+
+    def is_read(day: str) -> bool:
+        if day == OF_PROFILES:
+            return not PROFILE_KEYS.isdisjoint(task)
+        return task.get("startDate", day) <= day <= task.get("endDate", day)
+
+    return sum(records for part in taken for day, records in part.items() if is_read(day))
+
+
+async def tasks(
+    cluster: Cluster,
+    *,
+    task_id: Annotated[UUID | None, about("Only this task.")] = None,
+    offset: Offset = 0,
+    limit: Limit = 100,
+) -> Answer:
+    """The newest task comes first."""
+    order = order_by("-time_ms", ["task_id"], ["time_ms"], offset, limit)
+    rows, paging = sorted_page(await cluster.gather(newest_tasks, str(task_id or ""), order), order)
+    taken = await cluster.gather(taken_here)
+    for row in rows:
+        before, task = row.pop("taken"), row["task"]
+        row["newer_records"] = None if before is None or not task else records_read_by(task, taken) - before
+    return {"tasks": rows, **paging}
+
+
+def newest_tasks(view: View, only: str, order: Order) -> Leaders:
+    rows = (
+        {"task_id": task_id, "time_ms": state["heard_ms"], "day": day, "taken": state.get("taken")}
+        for day in task_days(view)
+        for key, state in view.rows(TASK_STATES).scan(day)
+        if (task_id := key.partition("\t")[2]) == only or not only
+    )
+    newest = leaders(rows, order)
+    for row in newest["rows"]:
+        summary = view.rows(TASK_RESULTS).get(join_key(row.pop("day"), row["task_id"], SUMMARY), {})
+        row["state"] = "done" if summary else (task_state(view, row["task_id"]) or {}).get("state", "failed")
+        row |= {name: summary.get(name) for name in ("task", "sessions")}
+    return newest

@@ -12,12 +12,13 @@ from uuid import UUID, uuid4
 from aiohttp import web
 
 from adflow.engine.channel import Channel, Item
-from adflow.engine.queries.calendar import expired_days
+from adflow.engine.queries.builtin import expired_days
 from adflow.engine.queries.parameters import about
 from adflow.engine.state.table import shard_of
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.sessions import channels, history, results
+from adflow.jobs.sessions import results
 from adflow.jobs.sessions.answer import run_task
+from adflow.jobs.sessions.tables import ANSWER_PARTS, TASK_NEWS
 from adflow.jobs.sessions.task import Task, check_task
 from adflow.web.cluster import WorkerCluster
 from adflow.web.limits import LOOKUPS, ConcurrencyLimit
@@ -87,7 +88,7 @@ class PastTask(Shape):
     task: Task | None
     sessions: int | None
     newer_records: int | None
-    """The actions and profiles taken in since it began. Null for a task of release 1, or a failed one."""
+    """The records that it would read and that came after it began. Null if that is not known."""
 
 
 class PastTasks(Shape):
@@ -105,18 +106,18 @@ class _Run:
         self._cluster = cluster
         self._shard = shard_of(self.id, cluster.settings.partitions)
         self._next_news_s = 0.0
-        self._records: int | None = None
+        self._taken = 0
 
     async def answer(self) -> dict[str, Any]:
         """Run the task, and send its answer to be stored."""
-        self._records = await history.records_taken(self._cluster)
+        self._taken = results.records_read_by(self._task, await self._cluster.gather(results.taken_here))
         await self._tell_progress(0)
         answer = await run_task(self._cluster, self.id, self._task, self._tell_progress)
         first, last = self._task.get("startDate"), self._task.get("endDate")
         expired = await expired_days(self._cluster, "sessions")
         if gone := [day for day in expired if (first or day) <= day <= (last or day)]:
             answer["expired"] = gone
-        await self._send(channels.ANSWER_PARTS, results.split_answer(answer))
+        await self._send(ANSWER_PARTS, results.split_answer(answer))
         return answer
 
     async def answer_unwatched(self) -> None:
@@ -142,14 +143,14 @@ class _Run:
 
     async def _tell_progress(self, done: float) -> None:
         if time.monotonic() >= self._next_news_s:
-            state = {"state": "running", "progress": round(done, 3), "records": self._records}
-            await self._send(channels.TASK_STATES, [(self.id, state)])
+            state = {"state": "running", "progress": round(done, 3), "taken": self._taken}
+            await self._send(TASK_NEWS, [(self.id, state)])
             self._next_news_s = time.monotonic() + NEWS_EVERY_S
 
     async def _tell_failure(self, error: str) -> None:
         # If Kafka is away too, readers report the task as failed once it has been silent for long enough.
         with suppress(UnavailableError):
-            await self._send(channels.TASK_STATES, [(self.id, {"state": "failed", "error": error})])
+            await self._send(TASK_NEWS, [(self.id, {"state": "failed", "error": error})])
 
     async def _send(self, channel: Channel[Item], items: Sequence[Item]) -> None:
         try:
@@ -192,15 +193,27 @@ async def _start(cluster: WorkerCluster, body: Mapping[str, Any]) -> dict[str, A
 
 
 async def _read(
-    cluster: WorkerCluster, *, task_id: Annotated[UUID, about("The id that starting the task gave.")]
+    cluster: WorkerCluster,
+    *,
+    task_id: Annotated[UUID, about("The id that starting the task gave.")],
+    category: Annotated[str | None, about("Only this one of the top categories.")] = None,
 ) -> dict[str, Any]:
     if task := await results.read_task(cluster, str(task_id)):
+        if category and "categories" in task:
+            task["categories"] = [each for each in task["categories"] if each["category"] == category]
         return task
     raise web.HTTPNotFound(text=f"There is no task {task_id}; an answer stays for ADFLOW_HISTORY_DAYS")
 
 
 ROUTES = [
-    Route("GET", "/api/sessions", "The tasks that have been run, newest first", history.tasks, PastTasks),
+    Route(
+        "GET",
+        "/api/sessions",
+        "The tasks that have been run, newest first",
+        results.tasks,
+        PastTasks,
+        follows_clock=True,
+    ),
     Route(
         "POST",
         "/api/sessions",
@@ -229,5 +242,6 @@ ROUTES = [
         _read,
         SessionTask,
         limit=LOOKUPS,
+        follows_clock=True,
     ),
 ]

@@ -12,10 +12,10 @@ import aiomysql
 from pymysql import MySQLError
 from pymysql.constants import CLIENT, ER, FIELD_TYPE
 
+from adflow.connections import client_context
 from adflow.errors import UnavailableError, UserError
 from adflow.outputs.sink import TIMEOUT_S
 from adflow.settings import Settings
-from adflow.tls import client_context
 
 SqlRow = tuple[Any, ...]
 

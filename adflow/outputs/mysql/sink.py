@@ -1,7 +1,11 @@
-"""Writes to MySQL: each step is one short transaction."""
+"""Writes to MySQL: each step is one short transaction.
+
+A row whose topic is `archived` is no offset. It names a job and a day that a reset has kept. The next app may
+get a stray record of that day, and must not replace the day's results with its count of that one record.
+"""
 
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
@@ -9,15 +13,25 @@ from typing import Any
 
 from adflow.admin.replica import Days
 from adflow.engine.state.table import split_key
-from adflow.outputs.mysql.connection import Database, SqlRow, connect_mysql
-from adflow.outputs.mysql.offsets import MySQLOffsets
-from adflow.outputs.mysql.schema import migrate
-from adflow.outputs.mysql.tables import SqlTable
+from adflow.outputs.mysql.connection import Database, SqlRow, connect_mysql, placeholders
+from adflow.outputs.mysql.tables import OFFSETS_TABLE, SqlTable, existing_tables, migrate
 from adflow.outputs.output import exports
-from adflow.outputs.ownership import Ownership
-from adflow.outputs.sink import Log, OffsetKey, OffsetsMovedError, SinkOffsets, SinkSpec, Updates
-from adflow.runtime.task_context import TaskContext
+from adflow.outputs.sink import (
+    Log,
+    OffsetKey,
+    OffsetsMovedError,
+    Ownership,
+    SinkOffset,
+    SinkOffsets,
+    SinkSpec,
+    Updates,
+    new_stamp,
+)
+from adflow.runtime.context import TaskContext
 from adflow.settings import Settings
+
+_INTO = "INTO adflow_places (app_id, epoch, topic, shard, next_offset, stamp) VALUES {rows}"
+_OF_LOG = "app_id = %s AND epoch = %s AND topic = %s"
 
 # This many remembered rows of the trend take about 15 MB of memory.
 _REMEMBERED_ROWS = 20_000
@@ -25,6 +39,59 @@ _REMEMBERED_ROWS = 20_000
 _SAMPLED_ROWS = 1000
 # With this few rows in a statement, the optimiser looks each up by its key and never scans the table.
 _CONDITIONS = 250
+
+
+class MySQLOffsets:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def read(self, keys: list[OffsetKey], *, lock: bool = False) -> SinkOffsets:
+        """`keys` are those of one log of one app instance."""
+        shards = [key.shard for key in keys]
+        rows = await self._database.run(
+            f"SELECT shard, next_offset, stamp FROM adflow_places WHERE {_OF_LOG} "
+            f"AND shard IN ({placeholders(len(keys))}){' FOR UPDATE' if lock else ''}",
+            (keys[0].app_id, keys[0].instance_id, keys[0].log, *shards),
+        )
+        return dict.fromkeys(shards, SinkOffset()) | {shard: SinkOffset(*stored) for shard, *stored in rows}
+
+    async def compare_and_set(self, keys: list[OffsetKey], old: SinkOffsets, new: SinkOffsets) -> None:
+        """Call it in a transaction, which then holds the locks of the offsets until it ends."""
+        # A missing row cannot be locked, so it is first made.
+        missing = [(*key, *old[key.shard]) for key in keys if not old[key.shard].stamp]
+        await self._database.insert(f"INSERT {_INTO} ON DUPLICATE KEY UPDATE shard = shard", missing)
+        if await self.read(keys, lock=True) != old:
+            raise OffsetsMovedError
+        await self._database.insert(f"REPLACE {_INTO}", [(*key, *new[key.shard]) for key in keys])
+
+    async def all(self) -> dict[OffsetKey, int]:
+        if OFFSETS_TABLE not in await existing_tables(self._database):
+            return {}
+        rows = await self._database.run(
+            "SELECT app_id, epoch, topic, shard, next_offset FROM adflow_places WHERE topic <> 'archived'"
+        )
+        return {OffsetKey(*key): offset for *key, offset in rows}
+
+    async def archived(self) -> Days:
+        days: Days = {}
+        if OFFSETS_TABLE in await existing_tables(self._database):
+            for job, day in await self._database.run(
+                "SELECT app_id, epoch FROM adflow_places WHERE topic = 'archived'"
+            ):
+                days.setdefault(job, set()).add(day)
+        return days
+
+    async def archive(self, job: str, days: Collection[str]) -> None:
+        await self._database.insert(f"REPLACE {_INTO}", [(job, day, "archived", 0, 0, "") for day in days])
+
+    async def put(self, keys: Collection[OffsetKey], offset: int) -> None:
+        if OFFSETS_TABLE in await existing_tables(self._database):
+            rows = [(*key, offset, new_stamp()) for key in sorted(keys)]
+            await self._database.insert(f"REPLACE {_INTO}", rows)
+
+    async def delete(self, keys: Collection[OffsetKey]) -> None:
+        for key in keys:
+            await self._database.run(f"DELETE FROM adflow_places WHERE {_OF_LOG} AND shard = %s", key)
 
 
 class MySQLSink:
@@ -85,14 +152,14 @@ class MySQLSink:
         if table.outlives_source and (archived := self._archived.get(self._tables[table])):
             updates = {key: row for key, row in updates.items() if split_key(key)[0] not in archived}
         partly = self._differences(table, updates)
+        made = {key: [] if row is None else table.rows(key, row) for key, row in (updates | partly).items()}
         if table.scope:
             scopes = (table.scope_arguments(split_key(key)) for key in updates if key not in partly)
             await _delete_where(self._database, table, table.scope, list(filter(None, scopes)))
         else:
-            gone = (tuple(split_key(key)) for key, value in updates.items() if value is None)
+            gone = (tuple(split_key(key)) for key, rows in made.items() if not rows)
             await delete_rows(self._database, table, [key for key in gone if len(key) == len(table.key)])
-        values = (updates | partly).items()
-        rows = [row for key, value in values if value is not None for row in table.rows(key, value)]
+        rows = [row for rows in made.values() for row in rows]
         # REPLACE is the one way to overwrite that both servers take with no warning.
         await self._database.insert(f"REPLACE INTO {table.name} ({table.column_list}) VALUES {{rows}}", rows)
         if rows and self._filled is not None:

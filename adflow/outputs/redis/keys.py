@@ -10,7 +10,7 @@ import orjson
 from adflow.admin.replica import ChangelogReplica
 from adflow.engine.state.table import Retention, Table, split_key
 from adflow.outputs.output import Cell, cells_of
-from adflow.runtime.task_context import TaskContext
+from adflow.runtime.context import TaskContext
 
 
 class Entry(NamedTuple):

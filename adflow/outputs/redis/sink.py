@@ -1,23 +1,42 @@
-"""Writes to Redis: each step is one script, and so one round trip that no other client sees half done."""
+"""Writes to Redis: each step is one script, and so one round trip that no other client sees half done.
+
+The sink offsets are one hash, whose field "app instance shard" holds "offset stamp".
+"""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from time import time
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 import orjson
+from redis import exceptions
+from redis.asyncio import Redis
 
+from adflow.errors import UnavailableError, UserError
 from adflow.outputs.output import exports
-from adflow.outputs.ownership import Ownership
-from adflow.outputs.redis.connection import connect_redis
 from adflow.outputs.redis.keys import RedisKey, SlidingHash
-from adflow.outputs.redis.offsets import RedisOffsets, offset_field, offset_text
-from adflow.outputs.sink import OffsetKey, OffsetsMovedError, SinkOffsets, SinkSpec, Updates
-from adflow.outputs.status import log
-from adflow.runtime.task_context import TaskContext
+from adflow.outputs.sink import (
+    TIMEOUT_S,
+    OffsetKey,
+    OffsetsMovedError,
+    Ownership,
+    SinkOffset,
+    SinkOffsets,
+    SinkSpec,
+    Updates,
+    log,
+    new_stamp,
+)
+from adflow.runtime.context import TaskContext
 from adflow.settings import Settings
+
+_CLOSE_TIMEOUT_S = 1
+
+OFFSETS_KEY = "adflow:places"
 
 # The offsets move last, so a command that fails leaves the step to be done again.
 _WRITE = """
@@ -35,6 +54,106 @@ return 1
 _SCAN_ROWS = 2000
 # A step of a slide is small, since it holds the event loop and a commit may have to wait for it.
 _STEP_KEYS = 250
+
+
+@asynccontextmanager
+async def connect_redis(settings: Settings) -> AsyncIterator[Any]:
+    """A client that has answered, and gives text. A Redis error in the block becomes a UserError."""
+    assert settings.redis_url
+    url = settings.redis_url.get_secret_value()
+    # A named CA is trusted as in `client_context`, though redis-py makes its own context.
+    has_ca = "ssl_ca_certs" in parse_qs(urlsplit(url).query)
+    tls: dict[str, Any] = {"ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT]} if has_ca else {}
+    try:
+        client: Any = Redis.from_url(
+            url,
+            decode_responses=True,
+            encoding_errors="backslashreplace",
+            socket_timeout=TIMEOUT_S,
+            socket_connect_timeout=TIMEOUT_S,
+            **tls,
+        )
+        client.connection_pool.make_connection()  # opens nothing, but refuses an unknown option
+    except (TypeError, ValueError, exceptions.RedisError):
+        raise UserError(
+            "ADFLOW_REDIS_URL has an option that Redis does not take; TLS is rediss://host:port/0, "
+            "with ?ssl_ca_certs=FILE, ssl_certfile=FILE and ssl_keyfile=FILE as needed"
+        ) from None
+    try:
+        await client.ping()
+        yield client
+    except exceptions.RedisError as error:
+        raise _explain(url, error) from None
+    finally:
+        with suppress(exceptions.RedisError, OSError):
+            async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                await client.aclose()
+
+
+def _explain(url: str, error: exceptions.RedisError) -> UserError:
+    parts = urlsplit(url)
+    server = f"Redis at {parts.netloc.rpartition('@')[2] or parts.path}"
+    if isinstance(error, exceptions.AuthenticationError):
+        return UserError(f"{server} refused the login; check the user and password in ADFLOW_REDIS_URL")
+    if isinstance(error, exceptions.ConnectionError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return UserError(
+            f"the certificate of {server} is not trusted for that address ({_tls_cause(error)}); "
+            "add ?ssl_ca_certs=FILE to ADFLOW_REDIS_URL, and use a host name that the certificate has"
+        )
+    if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError):
+        return UnavailableError(
+            f"cannot reach {server}; start it, or check ADFLOW_REDIS_URL (rediss:// and its files for TLS)"
+        )
+    if "WRONGTYPE" in str(error):
+        fix = "run `adflow resync`, or set ADFLOW_REDIS_PREFIX if the key is another program's"
+    elif isinstance(error, exceptions.ClusterCrossSlotError | exceptions.AskError):
+        fix = "it is a Redis Cluster, which adflow does not support; use a single primary"
+    else:
+        fix = "adflow needs a primary with free memory, and the right to run scripts on its keys"
+    return UserError(f"{server} refused a command ({error}); {fix}")
+
+
+def _tls_cause(error: Exception) -> str:
+    return str(getattr(error.__context__, "verify_message", "it could not be verified"))
+
+
+def offset_text(stored: SinkOffset) -> str:
+    return f"{stored.offset} {stored.stamp}" if stored.stamp else ""
+
+
+def offset_field(key: OffsetKey) -> str:
+    return f"{key.app_id} {key.instance_id} {key.shard}"
+
+
+def _parse(text: str | None) -> SinkOffset:
+    offset, stamp = (text or "0 ").split(" ")
+    return SinkOffset(int(offset), stamp)
+
+
+class RedisOffsets:
+    def __init__(self, client: Any, settings: Settings) -> None:
+        self._client = client
+        self.key = settings.redis_prefix + OFFSETS_KEY
+
+    async def read(self, keys: Collection[OffsetKey]) -> SinkOffsets:
+        texts = await self._client.hmget(self.key, list(map(offset_field, keys)))
+        return {key.shard: _parse(text) for key, text in zip(keys, texts, strict=True)}
+
+    async def all(self) -> dict[OffsetKey, int]:
+        stored = ((*field.split(" "), text) for field, text in (await self._client.hgetall(self.key)).items())
+        return {
+            OffsetKey(app_id, instance_id, "results", int(shard)): _parse(text).offset
+            for app_id, instance_id, shard, text in stored
+        }
+
+    async def put(self, keys: Collection[OffsetKey], offset: int) -> None:
+        if keys:
+            text = offset_text(SinkOffset(offset, new_stamp()))
+            await self._client.hset(self.key, mapping=dict.fromkeys(map(offset_field, keys), text))
+
+    async def delete(self, keys: Collection[OffsetKey]) -> None:
+        if keys:
+            await self._client.hdel(self.key, *map(offset_field, keys))
 
 
 class RedisSink:

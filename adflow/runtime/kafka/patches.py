@@ -11,6 +11,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from itertools import chain, dropwhile, islice
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
@@ -420,6 +421,52 @@ DescribeProducers = request_class(
         _TAGS,
     ),
     flexible=True,
+)
+
+
+class _Uuid:
+    """The wire type of a topic's id, as hexadecimal text."""
+
+    encode = staticmethod(bytes.fromhex)
+
+    @staticmethod
+    def decode(data: BytesIO) -> str:
+        return data.read(16).hex()
+
+
+NO_ID = "00" * 16
+_PARTITIONS_V10 = CompactArray(
+    *(("error", Int16), ("number", Int32), ("leader", Int32), ("epoch", Int32)),
+    *((name, CompactArray(Int32)) for name in ("replicas", "in_sync", "offline")),
+    _TAGS,
+)
+_TOPICS_V10 = CompactArray(
+    *(("error", Int16), ("name", _NAME), ("id", _Uuid), ("internal", Boolean)),
+    *(("partitions", _PARTITIONS_V10), ("rights", Int32), _TAGS),
+)
+MetadataWithIds = request_class(
+    3,
+    10,
+    Schema(
+        ("topics", CompactArray(("id", _Uuid), ("name", _NAME), _TAGS)),
+        *(("create", Boolean), ("cluster_rights", Boolean), ("rights", Boolean), _TAGS),
+    ),
+    Schema(
+        ("throttle_ms", Int32),
+        ("brokers", CompactArray(("id", Int32), ("host", _NAME), ("port", Int32), ("rack", _NAME), _TAGS)),
+        *(("cluster", _NAME), ("controller", Int32), ("topics", _TOPICS_V10)),
+        *(("cluster_rights", Int32), _TAGS),
+    ),
+    flexible=True,
+)
+_ASKED = Array(("number", Int32), ("current_epoch", Int32), ("epoch", Int32))
+_ENDS = Array(("error", Int16), ("number", Int32), ("epoch", Int32), ("end", Int64))
+# Kafka calls this request OffsetForLeaderEpoch.
+EpochEnds = request_class(
+    23,
+    3,
+    Schema(("replica", Int32), ("topics", Array(("name", _TEXT), ("partitions", _ASKED)))),
+    Schema(("throttle_ms", Int32), ("topics", Array(("name", _TEXT), ("partitions", _ENDS)))),
 )
 
 # The bit of each operation in a topic's rights.

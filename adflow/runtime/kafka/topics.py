@@ -1,4 +1,4 @@
-"""The app's own topics, and finding or creating any topic."""
+"""The app's own topics, finding or creating any topic, and how large a batch each accepts."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 TOMBSTONE_RETENTION_MS = DAY_MS
 
 # The topics that have one partition for each shard. A repartition passes through a spare of each.
-STATE_KINDS = ("shuffle", "changelog", "results")
+STATE_KINDS = ("shuffle", "changelog", "results", "archive")
 SPARE = ".spare"
 
 _HOUR_MS = 3_600_000
@@ -38,6 +38,8 @@ _COMPACTED = {
 _VITAL = ("cleanup.policy", "retention.ms", "retention.bytes")
 _CREATE_WAIT_S = 10
 REPLICAS = 3
+
+_SETTING = "max.message.bytes"
 
 
 def topic_name(settings: Settings, kind: str) -> str:
@@ -56,6 +58,7 @@ def internal_topics(settings: Settings) -> dict[str, tuple[int, dict[str, Any]]]
         "shuffle": (shards, _FOR_EVER | _SMALL_SEGMENTS),
         "changelog": (shards, _COMPACTED),
         "results": (shards, _COMPACTED),
+        "archive": (shards, _COMPACTED),
         "rejects": (shards, rejects),
     }
     safe = {"max.message.bytes": 1 << 20, "unclean.leader.election.enable": "false"}
@@ -71,11 +74,23 @@ async def describe(admin: Any, names: Collection[str]) -> dict[str, int | str]:
     return found
 
 
+async def describe_one(admin: Any, name: str) -> int | str:
+    return (await describe(admin, [name]))[name]
+
+
+async def partitions_of(admin: Any, name: str, *, may_be_hidden: bool = False) -> list[TopicPartition]:
+    """A missing topic has none. One that this user may not see raises Kafka's error, or else has none too."""
+    count = await describe_one(admin, name)
+    if count == "forbidden" and not may_be_hidden:
+        raise errors.TopicAuthorizationFailedError(name)
+    return [TopicPartition(name, number) for number in range(count if isinstance(count, int) else 0)]
+
+
 async def ensure_topic(
     admin: Any, settings: Settings, name: str, partitions: int = 0, config: Mapping[str, Any] | None = None
 ) -> int:
     """The topic's partition count, after creating it if it is missing. Raises UserError if Kafka refuses."""
-    state = (await describe(admin, [name]))[name]
+    state = await describe_one(admin, name)
     if state == "missing":
         await create_topic(admin, settings, name, partitions, config)
     for _ in range(_CREATE_WAIT_S * 10):
@@ -84,13 +99,17 @@ async def ensure_topic(
         if state == "forbidden":
             raise UserError(f"Kafka does not let this user see the topic {name}; grant it the topic's ACLs")
         await asyncio.sleep(0.1)
-        state = (await describe(admin, [name]))[name]
+        state = await describe_one(admin, name)
     raise UnavailableError(f"the topic {name} was created but has not appeared yet")
 
 
 async def ensure_internal_topics(admin: Any, settings: Settings) -> dict[str, int]:
     """The partition count of each. Raises UserError if one is configured so that Kafka would lose state."""
     topics = internal_topics(settings)
+    # An earlier release's app has no archive yet. A wrong ADFLOW_PARTITIONS must not decide its size.
+    changelog, archive = topic_name(settings, "changelog"), topic_name(settings, "archive")
+    if shards := len(await partitions_of(admin, changelog, may_be_hidden=True)):
+        topics[archive] = (shards, topics[archive][1])
     counts = await asyncio.gather(
         *(ensure_topic(admin, settings, name, *spec) for name, spec in topics.items())
     )
@@ -106,9 +125,8 @@ async def ensure_internal_topics(admin: Any, settings: Settings) -> dict[str, in
 
 async def topic_configs(admin: Any, names: Collection[str]) -> dict[str, dict[str, str]]:
     """Each topic's configuration. A topic is left out if this user lacks DescribeConfigs on it."""
-    responses = await admin.describe_configs(
-        [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
-    )
+    asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
+    responses = await admin.describe_configs(asked) if asked else ()
     return {
         name: {key: value for key, value, *_ in entries if value is not None}
         for response in responses
@@ -217,3 +235,47 @@ async def _count_brokers(admin: Any) -> int:
 
 def _spell(config: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={value}" for key, value in config.items())
+
+
+class RecordTooLargeError(UnavailableError):
+    def __init__(self, topic: str, size: int) -> None:
+        super().__init__(
+            f"a record of {size:,} bytes is too large for the topic {topic}; raise that topic's {_SETTING}"
+        )
+        self.topic, self.size = topic, size
+
+
+class BatchLimits:
+    """A worker keeps one for its lifetime. Where it may not read a topic's limit, it learns from refusals."""
+
+    def __init__(self) -> None:
+        self._configured: dict[str, int | None] = {}
+        self._learned: dict[str, int] = {}
+        self._too_large: dict[str, RecordTooLargeError] = {}
+
+    async def limit(self, admin: Any, topic: str) -> int:
+        if topic not in self._configured:
+            self._configured[topic] = await _read_limit(admin, topic)
+        return min(self._configured[topic] or MAX_BATCH_BYTES, self._learned.get(topic, MAX_BATCH_BYTES))
+
+    def refused(self, topic: str, size: int, records: int) -> UnavailableError:
+        """Take note that Kafka refused a batch for its size. Returns the error that ends the round."""
+        self._configured.pop(topic, None)
+        if records == 1:
+            self._too_large[topic] = RecordTooLargeError(topic, size)
+            return self._too_large[topic]
+        self._learned[topic] = min(size // 2, self._learned.get(topic, size))
+        return UnavailableError(f"the topic {topic} refused a batch of {size:,} bytes; trying smaller ones")
+
+    async def still_too_large(self, admin: Any) -> list[RecordTooLargeError]:
+        """The refused records that their topics would refuse again. One whose limit is hidden is retried."""
+        for topic, error in list(self._too_large.items()):
+            if (await _read_limit(admin, topic) or error.size) >= error.size:
+                del self._too_large[topic]
+        return list(self._too_large.values())
+
+
+async def _read_limit(admin: Any, topic: str) -> int | None:
+    """None if this user lacks the right DescribeConfigs, which is optional."""
+    config = (await topic_configs(admin, [topic])).get(topic, {})
+    return int(config[_SETTING]) if _SETTING in config else None

@@ -6,10 +6,11 @@ _SMALL = {
     "store.BLOCK_ROWS": lambda rows: 4 * rows,
     "store._CACHED_CELLS": lambda rows: 50 * rows,
     "store._FIRST_PAIRS": lambda rows: 20 * rows,
-    "resends._RUN_CLICKS": lambda rows: rows,
+    "screen._RUN_CLICKS": lambda rows: rows,
     "rules.counters._FIRST_CELLS": lambda rows: 1 << rows % 7,
     "rules.counters._RECENT_CODES": lambda rows: rows,
     "rules.counters._RECENT_ROUNDS": lambda rows: rows % 2,
+    "rules.counters._JUDGED_ROWS": lambda rows: rows,
     "rules.counters._MOST_BROKEN": lambda rows: rows // 2,
     "rules.counters._MOST_SUSPECTS": lambda rows: 20 * rows,
     "rules.counters._WARM_ROWS": lambda rows: 3 * rows,
@@ -41,7 +42,7 @@ def small_pages(monkeypatch):
     def set_size(rows):
         monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", rows)
         monkeypatch.setattr("adflow.jobs.clicks.api.what_if._STEP_ROWS", 20 * rows)
-        monkeypatch.setattr("adflow.engine.queries.tables._SIZE_STEP_ROWS", rows)
+        monkeypatch.setattr("adflow.engine.queries.builtin._SIZE_STEP_ROWS", rows)
         if rows < 1000:
             for name, size in _SMALL.items():
                 monkeypatch.setattr(f"adflow.jobs.clicks.{name}", size(rows))

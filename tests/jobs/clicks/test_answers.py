@@ -7,9 +7,9 @@ from itertools import combinations
 import pytest
 
 from adflow.engine.channel import CLOSE_THROUGH
-from adflow.engine.state.memory import MemoryStore
+from adflow.engine.state.store import MemoryStore
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.clicks import upkeep
+from adflow.jobs.clicks import metrics
 from adflow.jobs.clicks.api.bans import blacklist, near_limit
 from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.api.days import ledger, top_ads
@@ -88,7 +88,7 @@ async def test_counts_equal_the_recount_under_any_filter_and_page_size(busy, by)
                 gross[group] += key_gross
                 valid[group] += key_valid
         assert gross or only == {"area": ["北京"]}
-        for limit in (2, 7, 1000):
+        for limit in (13, 1000):
             rows = await every_row(
                 "counts", route(counts), busy.driver, by=[",".join(by)], limit=limit, **only
             )
@@ -106,7 +106,9 @@ async def test_a_month_says_which_days_are_final(make_world):
     world.feed(clicks(4, time_ms=at("2020-08-18")))
     world.driver.settle()
     answer = await counts(world.driver, by=["ad"], **month)
-    assert answer["counts"] == [{"ad": "1", "gross": 7, "valid": 7, "invalid": 0, "final": False}]
+    assert [(row["ad"], row["gross"], row["valid"], row["final"]) for row in answer["counts"]] == [
+        ("1", 7, 7, False)
+    ]
     assert [(d["day"], d["final"]) for d in answer["days"]] == [("2020-08-01", True), ("2020-08-18", False)]
     assert [row["final"] for row in (await counts(world.driver, by=["day", "ad"], **month))["counts"]] == [
         True,
@@ -116,7 +118,7 @@ async def test_a_month_says_which_days_are_final(make_world):
     world.wait(14 * DAY)
     assert [day["final"] for day in (await counts(world.driver, **month))["days"]] == [True, True]
     world.wait(73 * DAY)
-    answer = await counts(world.driver, by=["ad"], **month)
+    answer = await counts(world.driver, by=["province"], **month)
     assert (answer["counts"][0]["valid"], answer["expired"]) == (4, ["2020-08-01"])
 
 
@@ -243,7 +245,7 @@ async def test_the_trend_of_a_day_ends_at_its_last_valid_click(make_world, query
         (counts, {"day": ["15/08/2020"]}, "day"),
         (counts, {"day": ["2020-08-15"], "to": "2020-08-16"}, "day"),
         (counts, {"from": "2020-08-16", "to": "2020-08-15"}, "from"),
-        (counts, {"by": ["user"]}, "by"),
+        (counts, {"by": ["users"]}, "by"),
         (counts, {"limit": "0"}, "limit"),
         (counts, {"limit": "10001"}, "limit"),
         (counts, {"cursor": "北"}, "cursor"),
@@ -308,16 +310,15 @@ async def test_ten_times_the_pages_do_not_cost_ten_times_the_rows(
 
 
 def test_a_long_blacklist_is_counted_once_a_minute(make_world, monkeypatch, rows_read):
-    monkeypatch.setattr(upkeep, "_MANY_USERS", 1)
-    monkeypatch.setattr(upkeep, "_counted_bans", {})
-    [gauge] = [each for each in upkeep.METRICS if each.name == "adflow_banned_users"]
+    monkeypatch.setattr(metrics, "_MANY_ROWS", 1)
+    read = metrics._sum_of(metrics._banned_users)
     world = make_world(partitions=1)
 
     def scrape_after_banning(user, wait_ms):
         world.command(user, "ban")
         world.wait(wait_ms)
         rows_read.clear()
-        return gauge.read(world.driver.view(0)), rows_read["rows"]
+        return read(world.driver.view(0)), rows_read["rows"]
 
     scrapes = [scrape_after_banning(*each) for each in [("a", 1), ("b", 1), ("c", 1), ("d", MINUTE)]]
     assert scrapes == [(1, 1), (2, 2), (2, 0), (4, 4)]

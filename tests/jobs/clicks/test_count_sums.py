@@ -34,6 +34,7 @@ def recounted(world, columns, **only):
     rows = [
         dict(zip(columns, key, strict=True))
         | {"gross": gross[key], "valid": valid[key], "invalid": gross[key] - valid[key], "final": False}
+        | ({"name": None} if "ad" in columns else {})
         for key in sorted(gross)
     ]
     for row in rows if "hour" in columns else ():
@@ -64,7 +65,9 @@ async def test_hours_follow_the_local_clock_and_every_verdict(make_world, zone, 
     for by, only in ((["hour"], {}), (["hour", "ad"], {}), (["hour"], {"ad": ("1", "9")})):
         expected = recounted(world, ["day", *by], **only)
         assert any(row["invalid"] for row in expected)
-        assert await every_row("counts", counts, world.driver, by=by, limit=17, **only) == expected
+        assert (
+            await every_row("counts", counts, world.driver, brief=True, by=by, limit=57, **only) == expected
+        )
 
 
 async def test_sums_by_city_and_sorted_pages_equal_the_recount(make_world):
@@ -76,14 +79,17 @@ async def test_sums_by_city_and_sorted_pages_equal_the_recount(make_world):
         by = [name for name in columns if name != "province"] or columns
         for only in ({}, {"province": ("a", "天津")}, {"ad": ("007", "1")}):
             expected = recounted(world, columns, **only)
-            assert await every_row("counts", counts, world.driver, by=by, limit=7, **only) == expected
+            assert (
+                await every_row("counts", counts, world.driver, brief=True, by=by, limit=40, **only)
+                == expected
+            )
             expected.sort(key=lambda row: (-row["valid"], [id_order(row[name]) for name in columns]))
-            page = await counts(world.driver, by=by, sort="-valid", offset=1, limit=5, **only)
+            page = await counts(world.driver, brief=True, by=by, sort="-valid", offset=1, limit=5, **only)
             assert (page["counts"], page["total"]) == (expected[1:6], len(expected))
             assert page["totals"] == {name: sum(row[name] for row in expected) for name in page["totals"]}
     ads = [row["ad"] for row in (await counts(world.driver, by=["ad"], sort="-ad"))["counts"]]
     assert ads == ["广告", "ad", "Ad", "10", "9", "7", "007", "2", "1"]
-    for bad in ({"sort": "city", "by": ["ad"]}, {"offset": 1}, {"by": ["hour", "city"]}):
+    for bad in ({"sort": "city", "by": ["ad"]}, {"offset": 1}, {"by": ["town"]}):
         with pytest.raises(UserError, match=f"^{next(iter(bad))}: "):
             await counts(world.driver, **bad)
 

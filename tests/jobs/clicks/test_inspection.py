@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from adflow.engine.queries.builtin import table_get, table_scan, table_stats
 from adflow.engine.queries.parameters import NotFoundError
-from adflow.engine.queries.tables import table_get, table_scan, table_stats
 from adflow.errors import UserError
 from tests.jobs.clicks.world import DAY, NOON, World, clicks, every_row, random_clicks
 

@@ -2,7 +2,7 @@
 
 import random
 
-from adflow.engine.state.memory import MemoryStore
+from adflow.engine.state.store import MemoryStore
 from tests.jobs.clicks.world import NOON, World
 
 

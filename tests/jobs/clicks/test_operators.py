@@ -238,14 +238,9 @@ async def test_release_1s_commands_name_mysql_and_its_retraction_ends_without_fi
     migrate(world.driver, from_format=2)
     assert await world.valid() == {TODAY: 0}
     answer = await why(world.driver, user="u")
-    assert answer["rule"].startswith(
-        "Banned on all open days by a row inserted into MySQL's black_list, which ended an allow."
-    )
-    assert [(row["source"], row["ended_allow"]) for row in answer["history"]] == [
-        ("operator", False),
-        ("mysql", True),
-    ]
-    assert "did not count" in describe_one(await world.command("u", "ban", id_=inserted)())[-1]
+    assert answer["rule"].startswith("Banned on all open days by a row inserted into MySQL's black_list.")
+    assert [row["source"] for row in answer["history"]] == ["operator", "mysql"]
+    assert describe_one(await world.command("u", "ban", id_=inserted)()) == ["u is banned on all open days."]
     world.command("u", "unban")
     assert await figures(world) == [(None, None), (None, None), (0, 3)]
 

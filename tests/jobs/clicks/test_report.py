@@ -5,8 +5,8 @@ import random
 import pytest
 
 from adflow.formats.records import Layout
+from adflow.jobs.clicks.click import CLICK
 from adflow.jobs.clicks.report import report_clicks
-from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
 from tests.jobs.clicks.test_properties import AREA_MAPS, ZONES
 from tests.jobs.clicks.world import DAY, random_clicks

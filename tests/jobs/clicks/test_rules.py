@@ -93,6 +93,7 @@ async def test_a_ban_takes_clicks_back_from_the_counts_the_ranking_and_the_trend
         "rejected": 0,
         "skipped": 0,
         "duplicate": 0,
+        "removed": 0,
         "in_flight": 0,
     }
 
@@ -169,6 +170,7 @@ async def test_poison_records_are_rejects_with_their_offsets(make_world):
         "rejected": 5,
         "skipped": 0,
         "duplicate": 0,
+        "removed": 0,
         "in_flight": 0,
     }
 

@@ -5,13 +5,13 @@ from collections import Counter
 import orjson
 import pytest
 
-from adflow.engine.state.memory import MemoryStore
-from adflow.engine.state.rows import Rows
+from adflow.engine.state.shard import Rows
+from adflow.engine.state.store import MemoryStore
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.api.operators import outcomes, progress
 from adflow.jobs.clicks.api.what_if import what_if
+from adflow.jobs.clicks.click import CLICK
 from adflow.jobs.clicks.report import report_clicks
-from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
 from tests.jobs.clicks.world import DAY, NOON, ZERO_ID, clicks
 

@@ -8,13 +8,14 @@ from adflow.engine.state.table import shard_of
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
 from adflow.jobs.clicks import channels
+from adflow.jobs.clicks.ads import read_ads
 from adflow.jobs.clicks.agents import build as click_job
 from adflow.jobs.clicks.api.bans import blacklist
 from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.api.days import days, ledger, top_ads
 from adflow.jobs.clicks.api.operators import outcomes, prepare_commands
 from adflow.jobs.clicks.api.trend import trend
-from adflow.jobs.clicks.schema import CLICK
+from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.recount.clicks import Recount
 
@@ -183,4 +184,4 @@ class World:
             self.recount.areas = areas
         made = Settings(_env_file=None, **self._settings)
         self.recount.threshold, self.recount.top_n = made.ban_threshold, made.top_n
-        return Topology(made, [click_job(made)])
+        return Topology(made, [click_job(made, ads=made.ads and read_ads(made.ads))])

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from faust.cli.faust import cli
 
-from adflow.jobs.enrichment.resources import upload, watch
+from adflow.jobs.enrichment import watch
+from adflow.jobs.enrichment.watch import Upload
 
-_send = upload.Upload._send
+_send = Upload._send
 
 
 async def send(self, channel, items):
@@ -19,6 +20,6 @@ async def send(self, channel, items):
 
 
 if __name__ == "__main__":
-    upload.Upload._send = send
+    Upload._send = send
     watch._SETTLE_S, watch._HOLD_BACK_S = 1, 0
     cli()

@@ -9,10 +9,9 @@ from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
 from adflow.jobs.enrichment.agents import build as enrichment_job
-from adflow.jobs.enrichment.channels import FILE_BEGIN, FILE_END, FILE_PAGES, LOADING_SHARD
-from adflow.jobs.enrichment.layouts import measurement_schema, resource_schema
-from adflow.jobs.enrichment.pages import cut_pages
-from adflow.jobs.enrichment.status import enrichment
+from adflow.jobs.enrichment.agents import enrichment
+from adflow.jobs.enrichment.layouts import cut_pages, measurement_schema, resource_schema
+from adflow.jobs.enrichment.tables import FILE_BEGIN, FILE_END, FILE_PAGES, LOADING_SHARD
 from adflow.settings import Settings
 
 DAY_MS = 86_400_000

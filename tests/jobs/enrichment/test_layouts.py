@@ -6,9 +6,9 @@ import pytest
 
 from adflow.errors import UserError
 from adflow.formats.files import read_file
+from adflow.jobs.enrichment.folder import list_files
 from adflow.jobs.enrichment.layouts import measurement_schema, resource_schema
 from adflow.jobs.enrichment.report import enrich_report
-from adflow.jobs.enrichment.resources.folder import list_files
 from adflow.settings import Settings
 from tests.jobs.enrichment.rig import DAY_MS, START_MS, WAIT_MS, Rig, ms, topology
 from tests.jobs.enrichment.workload import as_rejoin, measurements, rejoin, resource_files, write_file

@@ -10,8 +10,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import pytest
 
 from adflow.errors import UnavailableError
-from adflow.jobs.enrichment.resources import watch
-from adflow.jobs.enrichment.status import resource_files
+from adflow.jobs.enrichment import watch
+from adflow.jobs.enrichment.agents import resource_files
 from adflow.settings import Settings
 from tests.formats.saving import as_csv, as_json, as_parquet, as_zip
 from tests.jobs.enrichment.rig import DAY_MS, START_MS, Rig, topology
@@ -61,6 +61,7 @@ class Worker:
 
 class Clock:
     now_s = 0
+    time = time.time
 
     @classmethod
     def monotonic(cls):
@@ -173,7 +174,7 @@ async def test_one_of_the_workers_that_see_the_folder_sends_a_file(rig, tmp_path
 
 
 async def test_an_outage_in_the_middle_of_a_file_resumes_where_it_was(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("adflow.jobs.enrichment.resources.upload._PAGES_A_SEND", 10)
+    monkeypatch.setattr("adflow.jobs.enrichment.watch._PAGES_A_SEND", 10)
     write_file(tmp_path, "a.csv", ["bad", *MANY_ROWS])
     worker = Worker(rig)
 

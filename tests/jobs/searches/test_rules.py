@@ -9,10 +9,8 @@ from adflow.engine.driver import Driver
 from adflow.engine.rejects import INTAKE
 from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
-from adflow.jobs.searches import tables
+from adflow.jobs.searches.agents import KEYWORD_USERS, SEARCH, SEARCHERS, SHORTLIST, keywords
 from adflow.jobs.searches.agents import build as search_job
-from adflow.jobs.searches.queries import keywords
-from adflow.jobs.searches.schema import SEARCH
 from adflow.settings import Settings
 from tests.jobs.searches.workload import as_recount, recount, searches
 
@@ -143,8 +141,6 @@ async def test_a_final_day_keeps_only_its_result_and_then_nothing():
         answer = await keywords(driver)
         assert (as_recount(answer), answer["days"][0]["final"]) == (recount(lines), True)
         assert reasons(driver) == {"late": 900}
-        assert [stored(driver, t) for t in (tables.SEARCHERS, tables.KEYWORD_USERS, tables.SHORTLIST)] == [
-            0
-        ] * 3
+        assert [stored(driver, t) for t in (SEARCHERS, KEYWORD_USERS, SHORTLIST)] == [0] * 3
         driver.advance(87 * DAY_MS)
         assert await keywords(driver) == {"days": [], "expired": ["2020-08-15"]}

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from adflow.jobs.sessions.sample import Draw
+from adflow.jobs.sessions.tally import Draw
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.recount import counted, recount
 from tests.jobs.sessions.rig import Rig
@@ -14,7 +14,7 @@ from tests.jobs.sessions.rig import Rig
 @pytest.mark.parametrize("seed", range(8))
 async def test_answers_equal_a_recount(seed, small_slices, monkeypatch):
     random = Random(seed)
-    monkeypatch.setattr("adflow.jobs.sessions.summarise._PAGE_ENTRIES", random.choice([1, 5, 64]))
+    monkeypatch.setattr("adflow.jobs.sessions.agents._PAGE_ENTRIES", random.choice([1, 5, 64]))
     monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_PER_HOUR", random.choice([1, 2]))
     monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_SPARE", 1)
     partitions, zone = random.choice([1, 2, 5]), random.choice(["UTC", "Asia/Shanghai", "Asia/Kathmandu"])
@@ -56,7 +56,7 @@ async def test_top_sessions_are_exact_among_few_categories_and_too_many_to_follo
     rig, categories, monkeypatch
 ):
     monkeypatch.setattr("adflow.jobs.sessions.answer.SLICE_ROWS", 100)
-    monkeypatch.setattr("adflow.jobs.sessions.categories._MAX_CUTOFF_CHARACTERS", 20_000)
+    monkeypatch.setattr("adflow.jobs.sessions.tally._MAX_CUTOFF_CHARACTERS", 20_000)
     actions = list(generate.actions(2, 2000, categories=categories))
     rig.act(actions)
     assert counted(await rig.answer()) == recount(actions, [], {})

@@ -1,8 +1,9 @@
 """How long summaries and answers stay, and how answers are stored."""
 
-from adflow.engine.days.dates import DAY_MS
+from adflow.engine.days.dates import DAY_MS, day_of
 from adflow.engine.state.table import shard_of
-from adflow.jobs.sessions import channels, results, tables
+from adflow.jobs.sessions import results, tables
+from adflow.jobs.sessions.tables import ANSWER_PARTS, TASK_NEWS
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.generate import START_MS, Action, Profile
 
@@ -33,10 +34,10 @@ async def test_an_answer_is_read_whole_stored_once_and_expires(rig):
     answer = await rig.answer(sampleSize=1100)
     parts = results.split_answer(answer)
     assert await results.read_task(rig, "t") is None
-    send(rig, channels.ANSWER_PARTS, parts[:-1])
+    send(rig, ANSWER_PARTS, parts[:-1])
     assert (await results.read_task(rig, "t"))["state"] == "running"
     rig.advance(DAY_MS)
-    send(rig, channels.ANSWER_PARTS, parts)
+    send(rig, ANSWER_PARTS, parts)
     assert len(rig.stored(tables.TASK_RESULTS)) == 1101
     rig.restart()
     rig.advance(89 * DAY_MS)
@@ -47,10 +48,29 @@ async def test_an_answer_is_read_whole_stored_once_and_expires(rig):
 
 
 async def test_a_task_that_falls_silent_has_failed(rig):
-    send(rig, channels.TASK_STATES, [("t", {"state": "running", "progress": 0.25})])
+    send(rig, TASK_NEWS, [("t", {"state": "running", "progress": 0.25})])
     rig.advance(results.SILENCE_MS)
     assert await results.read_task(rig, "t") == {"task_id": "t", "state": "running", "progress": 0.25}
     rig.advance(1)
     state = await results.read_task(rig, "t")
     assert state["state"] == "failed"
     assert "run the task again" in state["error"]
+
+
+async def test_only_records_that_a_task_would_read_make_it_stale(rig):
+    rig.act([Action("u", "s", START_MS)])
+    day = day_of(START_MS, rig.settings.zone)
+    answer = await rig.answer(endDate=day, startAge=20)
+    taken = results.records_read_by(answer["task"], await rig.gather(results.taken_here))
+    send(rig, TASK_NEWS, [("t", {"state": "running", "progress": 0, "taken": taken})])
+    send(rig, ANSWER_PARTS, results.split_answer(answer))
+
+    async def newer():
+        rig.settle()
+        return (await results.tasks(rig))["tasks"][0]["newer_records"]
+
+    rig.act([Action("u", "s", START_MS + 2 * DAY_MS)])
+    assert await newer() == 0
+    rig.act([Action("v", "s", START_MS)])
+    rig.introduce([Profile("v", 30)])
+    assert await newer() == 2

@@ -7,8 +7,8 @@ import pytest
 
 from adflow.errors import UserError
 from adflow.jobs.sessions.cli import print_sessions
-from adflow.jobs.sessions.sample import share_out
 from adflow.jobs.sessions.tables import SESSIONS
+from adflow.jobs.sessions.tally import share_out
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.generate import START_MS, Action, Profile
 from tests.jobs.sessions.recount import counted, recount

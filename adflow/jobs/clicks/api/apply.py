@@ -8,26 +8,27 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 from time import monotonic
-from typing import Annotated, Any
-from uuid import uuid4
+from typing import Annotated, Any, NamedTuple
 
 import click
+import orjson
 
 from adflow.cli.client import Client, connect
 from adflow.cli.file_options import json_option
-from adflow.cli.render import print_json, show, warn
+from adflow.engine.days.dates import day_of
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, about
 from adflow.engine.state.shard import View
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.clicks.api.days import ledger
+from adflow.formats.rejects import quote
+from adflow.jobs.clicks.api import files
+from adflow.jobs.clicks.api.days import days, ledger
 from adflow.jobs.clicks.api.operators import CommandId, Reason
 from adflow.jobs.clicks.api.rules import judging_state, moved_by, rules_command
-from adflow.jobs.clicks.api.shared import POLL_S, LiveCluster, local_query, open_days_of, wait_for
-from adflow.jobs.clicks.click import MINUTE_ONLY
-from adflow.jobs.clicks.rules.conditions import count_items
+from adflow.jobs.clicks.api.shared import POLL_S, LiveCluster, local_query, open_days_of, post, print_summary
+from adflow.jobs.clicks.click import MINUTE_ONLY, mapped_fields
+from adflow.jobs.clicks.rules.conditions import MAX_LIST_BYTES, MIB, count_items
 from adflow.jobs.clicks.rules.file import (
-    mapped_fields,
     parse_rules,
     read_rules,
     require_mapped,
@@ -35,95 +36,152 @@ from adflow.jobs.clicks.rules.file import (
     stored_lists,
     warnings_about,
 )
+from adflow.jobs.clicks.rules.matchers import list_ranges
 from adflow.jobs.clicks.rules.model import RuleFile
-from adflow.jobs.clicks.rules.rulebook import apply_messages, read_book
-from adflow.jobs.clicks.rules.versions import version_in_force, version_key
+from adflow.jobs.clicks.rules.rulebook import RULES, file_rules, versions_on_the_way
 from adflow.jobs.clicks.store import Clicks
-from adflow.jobs.clicks.tables import RULE_REQUESTS, RULES_IN_FORCE
 
-# The largest lists take a round for each of about 150 parts.
-_WAIT_S = 120
+_MAX_LISTS = 1000
 # An answer waits this long for the open days to be judged, and then this long for the counts to follow.
 _JUDGE_S, _COUNT_S = 10, 2
 
 Text = Annotated[str, about("The rules file.")]
 Lists = Annotated[
-    dict[str, str] | None,
+    dict[str, str | None] | None,
     about(
-        "The text of each list that the file names. One that is left out is taken from the rules in force."
+        "The text of each list. One that is left out is taken from the rules in force. One that no rule "
+        "names is kept from version to version, until it is sent as null."
     ),
 ]
 
 RULES_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
 
-async def rule_file(cluster: Cluster) -> Answer:
+class _Rules(NamedTuple):
+    """A version, as it was written."""
+
+    version: int
+    file: RuleFile
+    # The text of each list. Release 2 kept only what it had read from them.
+    lists: dict[str, str]
+    # What the rules have read from each list, by its name and the field and test that use it.
+    uses: dict[tuple[str, str, str], Any]
+
+
+async def _read_version(cluster: Cluster, version: int | None = None) -> _Rules:
+    stored = await files.read_stored(cluster, RULES, version)
+
+    def unpack() -> _Rules:
+        file = RuleFile.unpack(stored.packed) if stored.version else RuleFile("", ())
+        return _Rules(stored.version, file, files.texts_of(stored)[1], stored_lists(file))
+
+    return await asyncio.to_thread(unpack)
+
+
+async def rule_file(
+    cluster: Cluster,
+    *,
+    version: files.Version = None,
+    lists: Annotated[bool, about("Give the text of each list too.")] = False,
+) -> Answer:
     """Before any rules are applied, the text is that of `adflow rules init`."""
-    version, file = await _in_force(cluster)
-    lists = await asyncio.to_thread(stored_lists, file)
-    return {
-        "version": version,
-        "text": file.text if version else starting_rules(),
-        "lists": [
-            {"name": name, "field": field, "test": test, "items": count_items(test, argument)}
-            for (name, field, test), argument in lists.items()
-        ],
-    }
+    found = await _read_version(cluster, version)
+    rows: list[Answer] = [
+        {"name": name, "field": field, "test": test, "items": count_items(test, argument)}
+        for (name, field, test), argument in found.uses.items()
+    ]
+    rows += [{"name": name, "field": None, "test": None, "items": None} for name in _unnamed(found)]
+    if lists:
+        texts = await asyncio.to_thread(_list_texts, found)
+        rows = [row | {"text": texts.get(row["name"])} for row in rows]
+    text = found.file.text if found.version else starting_rules()
+    return {"version": found.version, "text": text, "lists": rows}
+
+
+def _unnamed(rules: _Rules) -> list[str]:
+    return sorted(rules.lists.keys() - {name for name, _, _ in rules.uses})
+
+
+def _list_texts(rules: _Rules) -> dict[str, str]:
+    """A list of release 2 is written from what was read of it, unless several of its columns were."""
+    texts, names = dict(rules.lists), [name for name, _, _ in rules.uses]
+    for (name, _, test), argument in rules.uses.items():
+        if name not in texts and names.count(name) == 1:
+            texts[name] = orjson.dumps(argument).decode() if test == "in" else "".join(list_ranges(argument))
+    return texts
 
 
 async def read_request(cluster: Cluster, text: str, lists: Lists) -> tuple[RuleFile, list[str]]:
     """The checked file, and the warnings about it. Raises UserError."""
-    _, in_force = await _in_force(cluster)
-    file = await asyncio.to_thread(parse_rules, text, lists, in_force=in_force)
+    new, warnings = await _check(cluster, await _read_version(cluster), text, lists or {})
+    return new.file, warnings
+
+
+async def _check(
+    cluster: Cluster, old: _Rules, text: str, given: dict[str, str | None]
+) -> tuple[_Rules, list[str]]:
+    texts = {name: text for name, text in (old.lists | given).items() if text is not None}
+    file = await asyncio.to_thread(parse_rules, text, texts, in_force=old.file)
     require_mapped(file.rules, cluster.settings)
+    uses = await asyncio.to_thread(stored_lists, file)
+    # A list goes with the last rule that named it. One that none has named yet stays.
+    kept = {name for name, _, _ in uses}.union(given, _unnamed(old))
+    new = _Rules(old.version, file, {name: text for name, text in texts.items() if name in kept}, uses)
+    if len(new.lists) > _MAX_LISTS or sum(map(len, new.lists.values())) > MAX_LIST_BYTES:
+        raise UserError(
+            f"lists: a version keeps {_MAX_LISTS:,} lists and {MAX_LIST_BYTES // MIB} MiB; send one that no "
+            "rule names as null"
+        )
     old_days = sorted({day for part in await cluster.gather(minute_days_part) for day in part})
-    return file, warnings_about(file, mapped_fields(cluster.settings), "ADFLOW_CLICK_FIELDS", old_days)
+    warnings = warnings_about(file, mapped_fields(cluster.settings), "ADFLOW_CLICK_FIELDS", old_days)
+    for name in (name for name in _unnamed(new) if name in given):
+        warnings.append(f"No rule names the list {quote(name)}, so it is kept but marks nothing.")
+    return new, warnings
 
 
 async def apply_rules(
-    cluster: LiveCluster, *, text: Text, lists: Lists = None, reason: Reason, id_: CommandId = None
+    cluster: LiveCluster,
+    *,
+    text: Text,
+    lists: Lists = None,
+    reason: Reason,
+    from_version: files.FromVersion = None,
+    id_: CommandId = None,
 ) -> Answer:
     """`judged` is false if the open days are still being judged, which goes on by itself."""
-    file, warnings = await read_request(cluster, text, lists)
-    outcome = await _store(cluster, file, id_ or uuid4().hex, reason)
-    answer = {"version": outcome["version"], "changed": outcome["changed"], "judged": await _wait(cluster)}
-    answer |= {"taken_back": 0, "restored": 0}
-    if answer["changed"]:
-        answer |= (await moved_by(cluster, [answer["version"]]))[0]
+    old = await _read_version(cluster)
+    new, warnings = await _check(cluster, old, text, lists or {})
+    warnings += await _on_final_days(cluster, new.file, old.file)
+    # A version that has no list's text, as those of release 2, is the same if it says and means the same.
+    is_same = not (old.lists or _unnamed(new)) and await asyncio.to_thread(_is_same, new.file, old.file)
+    source = None if is_same else {"text": new.file.text, "lists": new.lists}
+    filing = await asyncio.to_thread(file_rules, new.file, source)
+    answer = await files.store(cluster, filing, id_, reason, from_version)
+    answer["judged"] = await _wait(cluster)
+    # Version 0 has moved nothing.
+    answer |= (await moved_by(cluster, [answer["version"] if answer["changed"] else 0]))[0]
     return answer | {"warnings": warnings, "summary": _summary(answer)}
 
 
-async def _in_force(cluster: Cluster) -> tuple[int, RuleFile]:
-    if (found := await cluster.ask(0, packed_rules_part)) is None:
-        raise UnavailableError("The rules changed while they were read; try again")
-    version, packed = found
-    return version, await asyncio.to_thread(RuleFile.unpack, packed) if version else RuleFile("", ())
+def _is_same(file: RuleFile, other: RuleFile) -> bool:
+    return (file.text, file.digest) == (other.text, other.digest)
 
 
-async def _store(cluster: LiveCluster, file: RuleFile, id_: str, reason: str) -> dict[str, Any]:
-    """The request's row, once it has a version."""
-    messages = await asyncio.to_thread(
-        list, apply_messages(file, id_, reason, cluster.now_ms(), cluster.actor)
-    )
-    known = await cluster.ask(0, rule_request_part, id_)
-    if known["request"] and known["request"]["digest"] != file.digest:
-        raise UserError("id: other rules were sent with it; give these an id of their own")
-    if not known["request"] and known["newest"] and known["newest"]["digest"] == file.digest:
-        return {"version": known["newest"]["version"], "changed": False}
-    state = "Kafka has not confirmed the rules, which may still take effect"
-    try:
-        async with asyncio.timeout(_WAIT_S):
-            for channel, shard, items in messages:
-                await cluster.worker.send(channel, shard, items)
-            state = "The rules are queued and will take effect, but no worker has reached them yet"
-            return await wait_for(lambda: _numbered_request(cluster, id_))
-    except TimeoutError:
-        raise UnavailableError(f"{state}; applying them again is harmless") from None
-
-
-async def _numbered_request(cluster: Cluster, id_: str) -> dict[str, Any] | None:
-    row: dict[str, Any] | None = (await cluster.ask(0, rule_request_part, id_))["request"]
-    return row if row and row["version"] is not None else None
+async def _on_final_days(cluster: Cluster, file: RuleFile, old: RuleFile) -> list[str]:
+    """A warning for each new rule whose days have clicks, but only on final days."""
+    known, warnings = {rule.digest for rule in old.rules}, []
+    today = day_of(cluster.now_ms(), cluster.settings.zone)
+    for rule in file.rules:
+        if rule.digest in known or not rule.last_day or rule.last_day > today:
+            continue
+        covered = await days(cluster, from_=rule.first_day, to=rule.last_day)
+        names = sorted(covered["expired"] + [row["day"] for row in covered["days"]])
+        if names and all(row["final"] for row in covered["days"]):
+            warnings.append(
+                f"The rule {rule.name} covers only final days, which no rule changes. To credit its clicks: "
+                f"adflow adjust credit --rules FILE --from {names[0]} --to {names[-1]} --reason TEXT"
+            )
+    return warnings
 
 
 async def _wait(cluster: Cluster) -> bool:
@@ -131,8 +189,8 @@ async def _wait(cluster: Cluster) -> bool:
     deadline, judged = monotonic() + _JUDGE_S, False
     while monotonic() < deadline:
         with suppress(UnavailableError):
-            newest = (await cluster.ask(0, rule_request_part, ""))["newest"]
-            judged = await judging_state(cluster) == (newest["version"] if newest else 0, True)
+            is_sent = not sum(await cluster.gather(on_the_way_part))
+            judged = is_sent and (await judging_state(cluster))[1]
             if judged and not (await ledger(cluster))["in_flight"]:
                 break
             if judged:
@@ -145,7 +203,8 @@ def _summary(answer: Answer) -> list[str]:
     if answer["changed"]:
         lines = [
             f"Version {answer['version']} is in force.",
-            f"Clicks that its marks took back: {answer['taken_back']:,}. Restored: {answer['restored']:,}.",
+            f"Clicks that it took back: {answer['taken_back']:,}. Restored: {answer['restored']:,}.",
+            f"The amount of the open days changed by {answer['amount']}.",
         ]
     else:
         lines = [f"Nothing changed: these are the rules of version {answer['version']}."]
@@ -155,18 +214,8 @@ def _summary(answer: Answer) -> list[str]:
 
 
 @local_query
-def packed_rules_part(view: View) -> tuple[int, str] | None:
-    """The version in force and its packed file, or None if it was replaced while it was read."""
-    number = version_in_force(view)
-    packed = "".join(text for _, text in view.rows(RULES_IN_FORCE).scan(version_key(number)))
-    return (number, packed) if version_in_force(view) == number else None
-
-
-@local_query
-def rule_request_part(view: View, id_: str) -> dict[str, Any]:
-    """On shard 0: the request with this id, and the newest version unless a request waits to replace it."""
-    book = read_book(view)
-    return {"request": view.rows(RULE_REQUESTS).get(id_), "newest": None if book["queue"] else book["newest"]}
+def on_the_way_part(view: View) -> int:
+    return versions_on_the_way(view, RULES)
 
 
 @local_query
@@ -184,22 +233,15 @@ def init() -> None:
 @rules_command.command()
 @connect
 @click.argument("file", type=RULES_FILE)
-@click.option("--reason", metavar="TEXT", required=True, help="Why. It is kept with the version.")
+@files.reason_option
+@files.from_version_option
 @json_option
-def apply(client: Client, file: str, reason: str, as_json: bool) -> None:
+def apply(client: Client, file: str, as_json: bool, **options: Any) -> None:
     """Put FILE and its lists in force, and judge the open days again."""
-    answer = post_rules(client, "/api/rules", file, reason=reason)
-    if as_json:
-        print_json(answer)
-    else:
-        for line in answer["summary"]:
-            show(line)
+    print_summary(post_rules(client, "/api/rules", file, **options), as_json)
 
 
 def post_rules(client: Client, path: str, file: str, **more: object) -> Answer:
-    """The file is checked here first, so that a refusal names it. Warnings go to standard error."""
+    """The file is checked here first, so that a refusal names it."""
     checked, lists = read_rules(file)
-    answer = client.post(path, {"text": checked.text, "lists": lists, **more})
-    for warning in answer["warnings"]:
-        warn(warning)
-    return answer
+    return post(client, path, {"text": checked.text, "lists": lists, **more})

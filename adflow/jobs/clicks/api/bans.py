@@ -14,18 +14,18 @@ from adflow.cli.listing import Form, day_filter, form_options, print_footer, pri
 from adflow.cli.render import Row, warn
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.paging import Page
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Id, Limit, about
-from adflow.engine.queries.sorting import (
+from adflow.engine.queries.paging import (
     Leaders,
     Offset,
     Order,
+    Page,
     Sort,
     check_paging,
     leaders,
     order_by,
     sorted_page,
 )
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Id, Limit, about
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.errors import UserError

@@ -1,76 +1,82 @@
-"""A bill: what the valid clicks of some days come to, and what was waived. Also the ads' names."""
+"""A bill: what the valid clicks of some days come to, what was waived, and what was corrected since."""
 
-import re
-from calendar import monthrange
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Annotated, Any, Literal, TypedDict
 
 import click
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import (
-    Form,
-    filter_option,
-    form_options,
-    from_option,
-    print_rows,
-    to_option,
-    why_empty,
-)
-from adflow.cli.render import print_json, print_table, show
+from adflow.cli.listing import Form, filter_option, form_options, print_rows, why_empty
+from adflow.cli.render import Row, print_json, print_table, show
 from adflow.cli.rows import with_amounts
 from adflow.engine.days.dates import name_days
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.parameters import Answer, AnyOf, Days, Id, about, read_day
+from adflow.engine.queries.parameters import Answer, AnyOf, Id, about
 from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key, split_key
-from adflow.errors import UnavailableError, UserError
-from adflow.formats.rejects import quote
-from adflow.jobs.clicks.api.days import days, read_range, require_unexpired
-from adflow.jobs.clicks.api.shared import AdFilter, FirstDay, LastDay, ad_option, local_query, pages, remark
-from adflow.jobs.clicks.bills import NO_TERMS, TERMS, Amounts, has_changed, is_priced
+from adflow.engine.state.table import split_key
+from adflow.errors import UserError
+from adflow.jobs.clicks.adjustments import Corrections
+from adflow.jobs.clicks.ads import NO_TERMS
+from adflow.jobs.clicks.api.ads import file_notes, priced_version, read_sums, require_version
+from adflow.jobs.clicks.api.days import read_range, rejects_by_day
+from adflow.jobs.clicks.api.filters import checked
+from adflow.jobs.clicks.api.scan import off_loop
+from adflow.jobs.clicks.api.shared import (
+    AdFilter,
+    FirstDay,
+    LastDay,
+    Month,
+    Paged,
+    ad_option,
+    local_query,
+    month_or_range,
+    pages,
+    remark,
+    whole_range,
+)
+from adflow.jobs.clicks.bills import Amounts, read_publishers
 from adflow.jobs.clicks.click import UNKNOWN
-from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS
+from adflow.jobs.clicks.tables import UNBILLED_DAYS
+from adflow.lazy import pl
 
 MAX_LINES = 500_000
 # One call to a shard reads this many rows, so that it ends within the timeout between workers.
 _STEP_ROWS = 100_000
 
-Level = Literal["advertiser", "campaign", "ad", "day"]
+Level = Literal["advertiser", "campaign", "ad", "day", "publisher"]
 # What a line is the sum of, at each level.
 COLUMNS = {
     "advertiser": ("advertiser",),
     "campaign": ("advertiser", "campaign"),
     "ad": ("advertiser", "campaign", "ad", "name"),
     "day": ("advertiser", "campaign", "ad", "name", "day"),
+    "publisher": ("publisher",),
 }
 
-MAX_ADS = 100
+# A table names a line's prices if they are this few, and otherwise their range.
+_SHOWN_PRICES = 4
 
 
 class Only(TypedDict):
-    advertisers: Sequence[str]
-    campaigns: Sequence[str]
-    ads: Sequence[str]
+    advertiser: Sequence[str]
+    campaign: Sequence[str]
+    ad: Sequence[str]
 
 
-EVERYONE = Only(advertisers=(), campaigns=(), ads=())
+EVERYONE = Only(advertiser=(), campaign=(), ad=())
 
-
-def _read_month(text: str) -> str:
-    if not re.fullmatch(r"\d{4}[-/](0?[1-9]|1[0-2])", text.strip(), re.ASCII):
-        raise ValueError(f"{quote(text)} is not a month; write one such as 2020-08")
-    return read_day(f"{text.strip()}-01")[:7]
+# By the values of a level's columns.
+Lines = defaultdict[Any, Amounts]
 
 
 async def bill(
     cluster: Cluster,
     *,
-    month: Annotated[Annotated[str, AfterValidator(_read_month)] | None, about("Such as 2020-08.")] = None,
+    month: Month = None,
     from_: FirstDay = None,
     to: LastDay = None,
     advertiser: Annotated[AnyOf[Id], about("Only these advertisers.")] = (),
@@ -80,114 +86,167 @@ async def bill(
     largest: Annotated[int | None, Field(ge=1, description="Only so many lines, by amount.")] = None,
 ) -> Answer:
     """A bill comes in one piece, so that its lines add up to its total."""
-    from_, to = _range(month, from_, to)
+    from_, to = whole_range(month, from_, to)
     covered, whole = await read_range(cluster, (), from_, to)
-    wanted = [row["day"] for row in covered["days"]]
-    periods = wanted if by == "day" else _in_months(wanted, from_, to, covered["expired"])
-    lines = await read_lines(cluster, periods, Only(advertisers=advertiser, campaigns=campaign, ads=ad), by)
-    await require_unexpired(cluster, wanted)
-    answer = describe_lines(lines, by, largest)
-    notes = list(_notes(covered, whole, answer["total"]["unpriced"]))
-    if cluster.settings.ads and has_changed(cluster.settings.ads) and not whole["final"]:
-        notes.append("The ads file has changed since it was read. Restart the workers to price by it.")
-    final = whole["final"] and not covered["expired"]
-    return {**answer, "from": from_, "to": to, **covered, **whole, "final": final, "notes": notes}
+    unbilled = await unbilled_days(cluster)
+    lost = sorted(unbilled.intersection(covered["expired"]))
+    wanted = sorted({row["day"] for row in covered["days"]}.union(covered["expired"]) - unbilled)
+    only = await checked(cluster, Only(advertiser=advertiser, campaign=campaign, ad=ad))
+    periods = wanted if by in ("day", "publisher") else _in_months(wanted, from_, to, lost)
+    lines = await read_lines(cluster, periods, only, by, await priced_version(cluster, wanted))
+    adjustments = await _add_adjusted(cluster, lines, wanted, only, by)
+    answer = describe_lines(lines, by, largest) | await _not_counted(cluster, from_, to)
+    final = not lost and all(row["final"] for row in covered["days"] + whole["empty_days"])
+    answer |= {"from": from_, "to": to, **covered, **whole, "expired": lost, "final": final}
+    answer["adjustments"] = adjustments
+    return answer | {"notes": [*_notes(answer), *([] if final else file_notes(cluster))]}
 
 
-async def read_lines(cluster: Cluster, periods: list[str], only: Only, by: Level) -> dict[Any, Amounts]:
-    """The amounts of these days and months, by the values of the level's columns."""
-    lines: defaultdict[Any, Amounts] = defaultdict(Amounts)
-    async for part in pages(cluster, bill_part, periods, only, by, start=""):
-        for key, packed in part["lines"]:
+async def unbilled_days(cluster: Cluster) -> set[str]:
+    return set[str]().union(*await cluster.gather(unbilled_days_part))
+
+
+@local_query
+def unbilled_days_part(view: View) -> list[str]:
+    return [day for day, _ in view.rows(UNBILLED_DAYS).scan()]
+
+
+async def read_lines(
+    cluster: Cluster, periods: Sequence[str], only: Only, by: Level, version: int | None = None
+) -> Lines:
+    """The amounts of these days and months as they were counted. `version` is from `priced_version`."""
+    lines: Lines = defaultdict(Amounts)
+    async for part in pages(cluster, bill_lines_part, periods, only, by, version):
+        for key, packed in part:
             lines[tuple(key)].add_packed(packed)
         if len(lines) > MAX_LINES:
             raise UserError(f"the bill has over {MAX_LINES:,} lines; narrow it to an advertiser")
     return lines
 
 
-def describe_lines(lines: dict[Any, Amounts], by: Level, largest: int | None = None) -> Answer:
+async def _add_adjusted(cluster: Cluster, lines: Lines, days: list[str], only: Only, by: Level) -> list[int]:
+    """Gives the adjustments of these days. A reprice may make a line for an advertiser who had no clicks."""
+    corrections = await Corrections.read(cluster, days)
+    changed = {day for adjustment in corrections.adjustments for day in adjustment["days"]}
+    for day in sorted(changed.intersection(days)):
+        changes = (await corrections.adjusted(day, by_publisher=by == "publisher")).lazy()
+        for name in ("advertiser", "campaign", "ad"):
+            if only[name]:
+                changes = changes.filter(pl.col(name).is_in(only[name]))
+        sums = changes.with_columns(day=pl.lit(day)).group_by(COLUMNS[by]).agg(pl.col("micros").sum())
+        for *key, micros in (await off_loop(pl.collect_all, [sums]))[0].iter_rows():
+            lines[tuple(key)].adjusted += micros
+    return [adjustment["number"] for adjustment in corrections.adjustments]
+
+
+async def _not_counted(cluster: Cluster, first: str, last: str) -> Answer:
+    rejects = await rejects_by_day(cluster)
+    rows = [row for day, row in rejects["days"].items() if first <= day <= last]
+    late, waiting = (sum(row[name] for row in rows) for name in ("late", "waiting"))
+    return {"late": late, "rejected": waiting, "undated": rejects["undated"]}
+
+
+async def unpriced_ads(cluster: Cluster, days: Sequence[str]) -> dict[str, int]:
+    """The valid clicks of these days that have no price, by ad."""
+    found: Counter[str] = Counter()
+    lines = await read_lines(cluster, sorted(days), EVERYONE, "ad", await priced_version(cluster, days))
+    for (_, _, ad, _), amounts in lines.items():
+        found[ad] += amounts.unpriced
+    return +found
+
+
+def describe_lines(lines: Lines, by: Level, largest: int | None = None) -> Answer:
     total = Amounts()
     for amounts in lines.values():
         total.add_packed(amounts.pack())
-    keys = sorted(lines, key=lambda key: [id_order(value or "") for value in key])
+    # A line that only adjustments made has gone again once they are undone.
+    keys = [key for key, line in lines.items() if line.valid or line.waived or line.adjusted]
+    keys.sort(key=lambda key: [id_order(value or "") for value in key])
+    count = len(keys)
     if largest:
         keys = sorted(keys, key=lambda key: -lines[key].amount)[:largest]
     return {
-        "bill": [dict(zip(COLUMNS[by], key, strict=True)) | lines[key].describe() for key in keys],
-        "more": len(lines) - len(keys),
+        "bill": [
+            dict(zip(COLUMNS[by], key, strict=True)) | lines[key].describe() | lines[key].describe_prices()
+            for key in keys
+        ],
+        "more": count - len(keys),
         "total": total.describe(),
         "waived": total.describe_reasons(),
     }
 
 
 @local_query
-def bill_part(view: View, periods: list[str], only: Only, by: Level, after: str) -> dict[str, Any]:
+def bill_lines_part(
+    view: View, periods: list[str], only: Only, by: Level, version: int | None, after: str
+) -> Paged:
     """The sums of the next rows beyond `after`."""
-    if not is_priced(view):
-        raise UnavailableError("the open days are being priced by the ads file; ask again soon")
-    advertisers, campaigns, width = set(only["advertisers"]), set(only["campaigns"]), len(COLUMNS[by])
-    lines: defaultdict[Any, Amounts] = defaultdict(Amounts)
-    count, key = 0, ""
-    for count, (key, pairs) in enumerate(islice(_rows(view, periods, only["ads"], after), _STEP_ROWS), 1):  # noqa: B007
-        period, ad = split_key(key)
-        for reasons, terms in pairs:
-            advertiser, campaign, name, cpc = terms or NO_TERMS
-            advertiser = advertiser or UNKNOWN
-            if (not advertisers or advertiser in advertisers) and (not campaigns or campaign in campaigns):
-                lines[(advertiser, campaign, ad, name, period)[:width]].add_clicks(reasons, cpc)
+    advertisers, campaigns, width = set(only["advertiser"]), set(only["campaign"]), len(COLUMNS[by])
+    lines: Lines = defaultdict(Amounts)
+    rows_left, last = _STEP_ROWS, None
+    for key, (reasons, terms) in read_sums(view, periods, only["ad"], after):
+        # A month's row has a pair for each of its terms, and a page must hold them all.
+        if rows_left <= 0 and key != last:
+            break
+        rows_left, last = rows_left - 1, key
+        advertiser, campaign, name, cpc = terms or NO_TERMS
+        advertiser = advertiser or UNKNOWN
+        if (advertisers and advertiser not in advertisers) or (campaigns and campaign not in campaigns):
+            continue
+        if by == "publisher":
+            for publisher, sums in read_publishers(view, key, reasons).items():
+                lines[publisher,].add_clicks(sums, cpc)
+                rows_left -= 1
+        else:
+            period, ad = split_key(key)
+            lines[(advertiser, campaign, ad, name, period)[:width]].add_clicks(reasons, cpc)
+    require_version(view, version)
     packed = [(columns, amounts.pack()) for columns, amounts in lines.items()]
-    return {"lines": packed, "after": key if count == _STEP_ROWS else None}
+    return packed, last if rows_left <= 0 else None
 
 
-def _rows(view: View, periods: list[str], ads: Sequence[str], after: str) -> Iterator[tuple[str, Any]]:
-    """Each row's key, and its pairs of clicks and terms. A period is a day or a month."""
-    for period in periods:
-        is_month = len(period) == len("2020-08")
-        table = view.rows(AD_MONTHS if is_month else AD_DAYS)
-        keys = [key for ad in ads if (key := join_key(period, ad)) > after]
-        for key, row in table.load(keys).items() if ads else table.scan(period, after=after):
-            yield key, row if is_month else [row]
-
-
-def _in_months(wanted: list[str], from_: str, to: str, expired: list[str]) -> list[str]:
-    """The days, with a month in place of its days if all of it is in the range and none of it has expired.
+def _in_months(wanted: list[str], from_: str, to: str, lost: list[str]) -> list[str]:
+    """The days, with a month in place of its days if all of it is in the range and none of it is lost.
 
     No other month will do, since its sums take in a new day's clicks before that day is listed anywhere.
     """
-    cut_months, periods = {day[:7] for day in expired}, set()
+    cut_months, periods = {day[:7] for day in lost}, set()
     for day in wanted:
-        first, last = _range(day[:7], None, None)
+        first, last = whole_range(day[:7], None, None)
         is_whole = from_ <= first and last <= to and day[:7] not in cut_months
         periods.add(day[:7] if is_whole else day)
     return sorted(periods)
 
 
-def _range(month: str | None, from_: str | None, to: str | None) -> tuple[str, str]:
-    if month and not (from_ or to):
-        return f"{month}-01", f"{month}-{monthrange(*map(int, month.split('-')))[1]}"
-    if from_ and to and not month:
-        return from_, to
-    raise UserError("month: give either a month, or from and to")
-
-
-def _notes(covered: Answer, whole: Answer, unpriced: int) -> Iterator[str]:
+def _notes(bill: Answer) -> Iterator[str]:
     """What keeps the bill from being final or complete."""
-    if still_open := [row["day"] for row in covered["days"] if not row["final"]]:
+    if still_open := [row["day"] for row in bill["days"] if not row["final"]]:
         yield f"Still open, so clicks, bans, rules and prices may change the bill: {name_days(still_open)}."
-    for run in (run for run in whole["empty_days"] if not run["final"]):
+    for run in (run for run in bill["empty_days"] if not run["final"]):
         span = " to ".join(dict.fromkeys([run["first"], run["last"]]))
         yield f"No clicks so far, and late ones would be billed until `adflow days close` is run: {span}."
-    if covered["expired"]:
-        yield f"Left out, since ADFLOW_HISTORY_DAYS has passed: {name_days(covered['expired'])}."
-    if unpriced:
-        yield f"{unpriced:,} valid clicks have no cost and their ads no price, so they are not in the amount."
+    if bill["expired"]:
+        yield f"Left out, since an earlier release deleted their sums: {name_days(bill['expired'])}."
+    if unpriced := bill["total"]["unpriced"]:
+        yield (
+            f"{unpriced:,} valid click{'s' * (unpriced > 1)} had no cost and no price, and added nothing "
+            "to the amount. `adflow ads apply` prices open days, and `adflow adjust reprice` "
+            "brings final ones into the net."
+        )
+    if bill["adjustments"]:
+        numbers = ", ".join(map(str, bill["adjustments"]))
+        yield f"Adjustments of these days, which `adflow adjust list` shows: {numbers}."
+    if bill["late"]:
+        yield f"Clicks of these days that came after the closing, and are in no bill: {bill['late']:,}."
+    if bill["rejected"]:
+        yield f"Clicks of these days that wait as rejects (see `adflow rejects`): {bill['rejected']:,}."
+    if bill["undated"]:
+        yield f"Rejects whose time cannot be read, which may be of these days: {bill['undated']:,}."
 
 
 @click.command("bill")
 @connect
-@click.option("--month", metavar="MONTH", help="Such as 2020-08.")
-@from_option
-@to_option
+@month_or_range
 @filter_option("--advertiser", "Only this advertiser.")
 @filter_option("--campaign", "Only this campaign.")
 @ad_option
@@ -196,7 +255,7 @@ def _notes(covered: Answer, whole: Answer, unpriced: int) -> Iterator[str]:
 )
 @form_options
 def bill_command(client: Client, form: Form, **query: Any) -> None:
-    """Show what the valid clicks come to, and what was waived.
+    """Show what the valid clicks come to, and what was waived or adjusted.
 
     \b
     One advertiser's month, for a spreadsheet:
@@ -206,8 +265,10 @@ def bill_command(client: Client, form: Form, **query: Any) -> None:
     if form == "json":
         print_json(answer)
         return
-    columns = [*COLUMNS[query["by"]], *answer["total"]]
-    print_rows(form, with_amounts(answer["bill"]), columns, why_empty(answer, "No clicks."))
+    columns = [*COLUMNS[query["by"]], *answer["total"], "prices"]
+    print_rows(
+        form, bill_rows(answer["bill"], is_cut=form == "table"), columns, why_empty(answer, "No clicks.")
+    )
     if form == "table" and answer["bill"]:
         for title, rows in (("Total", [answer["total"]]), ("Waived", answer["waived"])):
             show()
@@ -218,27 +279,14 @@ def bill_command(client: Client, form: Form, **query: Any) -> None:
         remark(form, line)
 
 
-async def ad_names(
-    cluster: Cluster,
-    *,
-    ad: Annotated[AnyOf[Id], about(f"The ads, up to {MAX_ADS}.")] = (),
-    day: Days = (),
-    from_: FirstDay = None,
-    to: LastDay = None,
-) -> Answer:
-    """Each ad has the name of the last of the days on which it was clicked. One with no click is left out."""
-    if not 1 <= len(ad) <= MAX_ADS:
-        raise UserError(f"ad: name from 1 to {MAX_ADS} ads")
-    covered = await days(cluster, day=day, from_=from_, to=to)
-    parts = await cluster.gather(ad_names_part, [row["day"] for row in covered["days"]], ad)
-    return {"ads": sorted((row for part in parts for row in part), key=lambda row: id_order(row["ad"]))}
-
-
-@local_query
-def ad_names_part(view: View, wanted: list[str], ads: Sequence[str]) -> list[Answer]:
-    found: dict[str, Answer] = {}
-    for day in reversed(wanted):
-        for key, row in view.rows(AD_DAYS).load([join_key(day, ad) for ad in ads if ad not in found]).items():
-            ad, (_, _, name, _) = split_key(key)[1], row[TERMS] or NO_TERMS
-            found[ad] = {"ad": ad, "name": name, "day": day}
-    return list(found.values())
+def bill_rows(lines: Iterable[Row], *, is_cut: bool = True) -> Iterator[Row]:
+    """For a table or a spreadsheet, with a line's prices in one cell."""
+    for line in with_amounts(lines):
+        prices = line["prices"]
+        if is_cut and len(prices) > _SHOWN_PRICES:
+            prices = [f"{len(prices):,} from {prices[0]} to {prices[-1]}"]
+        cell = "; ".join(prices + ["own cost"] * bool(line["own_cost"]))
+        # A spreadsheet should have a single price as a number.
+        row = {**line, "prices": Decimal(cell) if [cell] == line["prices"] else cell}
+        del row["own_cost"]
+        yield row

@@ -1,266 +1,194 @@
-"""Single clicks with their verdicts: those of open days from the tables, and of final days from their topic.
-
-There is no index, since one would cost every click a further write. A filter reads its own columns of the
-whole day, a bounded part in each call.
-"""
+"""Single clicks with their verdicts and prices: a page at a time, or all of them as Parquet."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
 from itertools import chain
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Unpack
 
 import click
-from pydantic import AfterValidator
+from pydantic import Field
 
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import (
-    Form,
-    day_filter,
-    filter_option,
-    form_options,
-    from_option,
-    print_footer,
-    print_listing,
-    to_option,
-)
-from adflow.cli.render import warn
+from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing
+from adflow.cli.render import show, warn
 from adflow.cli.rows import with_amounts
-from adflow.engine.days.dates import name_days
-from adflow.engine.days.day_state import DAY_STATES
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page, bad_cursor, cursor_after
-from adflow.engine.queries.parameters import (
-    DEFAULT_LIMIT,
-    MAX_LIMIT,
-    Answer,
-    AnyOf,
-    Cursor,
-    Days,
-    Id,
-    Limit,
-    about,
-)
-from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key, shard_of, split_key
-from adflow.errors import UnavailableError, UserError
-from adflow.formats.further import parse_address
-from adflow.formats.rejects import quote
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, MAX_LIMIT, Answer, Cursor, Days, Limit
+from adflow.errors import UserError
+from adflow.jobs.clicks.adjustments import Corrections
 from adflow.jobs.clicks.api.days import days
-from adflow.jobs.clicks.api.shared import (
-    AdFilter,
-    FirstDay,
-    LastDay,
-    PublisherFilter,
-    ReasonFilter,
-    ad_option,
-    local_query,
-    publisher_option,
-    reason_option,
-)
-from adflow.jobs.clicks.click import UNKNOWN, further_fields
-from adflow.jobs.clicks.listing import (
-    FIRST_COLUMNS,
-    LAST_COLUMNS,
-    ClickFilter,
-    Listed,
-    describe_verdict,
-    listed_clicks,
-    verdict_passes,
-)
-from adflow.jobs.clicks.store import Clicks
-from adflow.jobs.clicks.tables import CLICK_FIELDS, KEPT_CLICKS
-from adflow.lazy import np, pl
+from adflow.jobs.clicks.api.filters import ClickFilter, checked, filter_options, filter_parameters
+from adflow.jobs.clicks.api.scan import Day, fields_of, not_kept, off_loop, scan, scan_day
+from adflow.jobs.clicks.api.shared import FirstDay, LastDay, Month, day_range, month_or_range
+from adflow.jobs.clicks.click import as_money_texts
+from adflow.jobs.clicks.history import DayHistory, history_of
+from adflow.jobs.clicks.store import FIRST_COLUMNS, LAST_COLUMNS, as_listed
+from adflow.lazy import pl
 
-# A search for a few clicks among many gives a shorter page after this long.
+# A search for a few clicks in many days gives a shorter page after this long.
 _PAGE_MS = 5000
 
-_STEP_ROWS = 2_000_000
-# The position after every click.
-END = "~"
+_OF_BILLS = ("price", "credited", "billed", "name", "campaign", "advertiser")
+_MONEY = ("price", "billed")
 
 
-def _read_address(text: str) -> str:
-    if (address := parse_address(text.strip())) is None:
-        raise ValueError(f"{quote(text)} is not an IP address")
-    return address
-
-
+@filter_parameters()
 async def single_clicks(
     cluster: Cluster,
     *,
     day: Days = (),
+    month: Month = None,
     from_: FirstDay = None,
     to: LastDay = None,
-    ad: AdFilter = (),
-    user: Annotated[AnyOf[Id], about("Only these users.")] = (),
-    publisher: PublisherFilter = (),
-    ip: Annotated[AnyOf[Annotated[str, AfterValidator(_read_address)]], about("Only these addresses.")] = (),
-    reason: ReasonFilter = (),
-    rule: Annotated[AnyOf[Id], about("Only the clicks that these rules mark, in shadow too.")] = (),
-    invalid: Annotated[bool, about("Only the invalid clicks.")] = False,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
+    **only: Unpack[ClickFilter],
 ) -> Answer:
-    """By day, and within an open day by partition and arrival. A page may be short though more follow."""
-    only = ClickFilter(
-        user=user, ad=ad, publisher=publisher, ip=ip, reason=reason, rule=rule, invalid=invalid
-    )
+    """By day, and within a day as they are stored. A page may be short though more follow."""
+    about, histories = await _read_days(cluster, day, month, from_, to)
+    only, columns = await checked(cluster, only), _columns(about["fields"])
+    frames, next_ = await _read_page(cluster, histories, only, columns, Page(limit, cursor))
+
+    def describe(clicks: pl.DataFrame) -> list[Answer]:
+        money = [as_money_texts(pl.col(name)) for name in _MONEY]
+        return as_listed(clicks.with_columns(money), *_OF_BILLS).to_dicts()
+
+    return {"clicks": await off_loop(lambda: list(chain(*map(describe, frames)))), **about, "next": next_}
+
+
+async def _read_days(
+    cluster: Cluster, day: Days, month: str | None, from_: str | None, to: str | None
+) -> tuple[Answer, dict[str, DayHistory]]:
+    """What an answer says of its days, and where the clicks lie of those that have them."""
+    from_, to = day_range(month, from_, to)
     covered = await days(cluster, day=day, from_=from_, to=to)
-    written, fields = await _read_days(cluster, [row["day"] for row in covered["days"]])
-    gone = [
-        row["day"] for row in covered["days"] if row["final"] and written[row["day"]].total() != row["gross"]
-    ]
-    readable = {row["day"]: row["final"] for row in covered["days"] if row["day"] not in gone}
-    clicks, next_ = await _read_page(cluster, readable, written, only, Page(limit, cursor))
-    note = f"The single clicks of final days are gone, unless ADFLOW_KEEP_CLICKS was on: {name_days(gone)}."
-    empty = dict.fromkeys([*FIRST_COLUMNS, *fields])
-    return {
-        # Every click has every field, so that the rows make a table.
-        "clicks": [empty | click for click in clicks],
-        "fields": fields,
+    histories = await history_of(cluster, [row["day"] for row in covered["days"]])
+    gone = [name for name, history in histories.items() if history.state == "not kept"]
+    note = f"Left out, since {not_kept(gone)}." if gone else None
+    about = {
+        "fields": await fields_of(cluster, covered["days"]),
         **covered,
         "detail_gone": gone,
-        "note": note if gone else None,
-        "next": next_,
+        "note": note,
     }
+    return about, {name: history for name, history in histories.items() if name not in gone}
 
 
-async def _read_days(cluster: Cluster, wanted: list[str]) -> tuple[dict[str, Counter[str]], list[str]]:
-    """For each day the clicks that were kept in each minute, and the further fields that the days have."""
-    written: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    parts: list[dict[str, Any]] = await cluster.gather(click_days_part, wanted)
-    for day, minute, clicks in (row for part in parts for row in part["written"]):
-        written[day][minute] += clicks
-    return written, further_fields({field for part in parts for field in part["fields"]})
+def _columns(fields: Sequence[str]) -> list[str]:
+    return ["time", *FIRST_COLUMNS[1:], *fields, *LAST_COLUMNS[1:], *_OF_BILLS]
 
 
 async def _read_page(
-    cluster: Cluster,
-    readable: dict[str, bool],
-    written: dict[str, Counter[str]],
-    only: ClickFilter,
-    page: Page,
-) -> tuple[list[Listed], str | None]:
-    """`readable` says of each day whether it is final. A cursor is a day, that, and a position in the day."""
-    first_day, was_final, after = _read_cursor(page.after)
-    if after and readable.get(first_day) != was_final:
+    cluster: Cluster, histories: dict[str, DayHistory], only: ClickFilter, columns: list[str], page: Page
+) -> tuple[list[pl.DataFrame], str | None]:
+    """A cursor is a day, its state, and the block and row of the next click."""
+    try:
+        first_day, state, *numbers = page.after.split() if page.after else ("", "", "0", "0")
+        block, row = map(int, numbers)
+    except ValueError:
+        raise bad_cursor() from None
+    if (block or row) and (first_day not in histories or histories[first_day].state != state):
         raise UserError(f"cursor: {first_day} has closed or expired since the page before; start again")
-    deadline_ms = cluster.now_ms() + _PAGE_MS
-    found: list[Listed] = []
-
-    def has_time() -> bool:
-        return cluster.now_ms() < deadline_ms
-
-    for day, is_final in ((day, is_final) for day, is_final in readable.items() if day >= first_day):
-        position, room = after if day == first_day else "", page.limit - len(found)
-        if room and (day == first_day or has_time()):
-            if is_final:
-                # This brings in the Kafka client, which `adflow clicks` does not need.
-                from adflow.jobs.clicks.api.kept_clicks import kept_clicks
-
-                clicks, position = await kept_clicks(
-                    cluster.settings, day, written[day], only, position, room, has_time
-                )
-            else:
-                clicks, position = await open_clicks(cluster, day, only, position, room, has_time)
-            found += clicks
-        if position != END:
-            return found, cursor_after(f"{day}\n{int(is_final)}\n{position}")
+    corrections, deadline_ms = await Corrections.read(cluster, histories), cluster.now_ms() + _PAGE_MS
+    found, room = list[pl.DataFrame](), page.limit
+    for index, name in enumerate(name for name in histories if name >= first_day):
+        history = histories[name]
+        if index and cluster.now_ms() > deadline_ms:
+            return found, cursor_after(f"{name} {history.state} 0 0")
+        day = Day(cluster, name, corrections)
+        start = (block, row) if name == first_day else (0, 0)
+        frames = scan_day(cluster, day, history, only, [*columns, "block", "row"], start, room + 1)
+        async with aclosing(frames):
+            async for clicks in frames:
+                found.append(clicks.head(room))
+                if len(clicks) > room:
+                    position = f"{clicks['block'][room]} {clicks['row'][room]}"
+                    return found, cursor_after(f"{name} {history.state} {position}")
+                room -= len(clicks)
     return found, None
 
 
-def _read_cursor(text: str) -> tuple[str, bool, str]:
-    parts = text.split("\n") if text else ["", "", ""]
-    if len(parts) != 3:
-        raise bad_cursor()
-    return parts[0], parts[1] == "1", parts[2]
+@filter_parameters()
+async def typed_clicks(
+    cluster: Cluster,
+    *,
+    day: Days = (),
+    month: Month = None,
+    from_: FirstDay = None,
+    to: LastDay = None,
+    first: Annotated[int | None, Field(ge=1)] = None,
+    **only: Unpack[ClickFilter],
+) -> Answer:
+    """The clicks of `single_clicks`, or the `first` of them, as `frames` with the types of a warehouse."""
+    about, histories = await _read_days(cluster, day, month, from_, to)
+    only, columns = await checked(cluster, only), _columns(about["fields"])
+    millionth = pl.lit("0.000001").cast(pl.Decimal(18, 6))
 
+    def with_types(clicks: pl.DataFrame) -> pl.DataFrame:
+        time = (
+            pl.col("time_ms").cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(cluster.settings.timezone)
+        )
+        money = [
+            (pl.col(name).cast(pl.Decimal(18, 0)) * millionth).cast(pl.Decimal(18, 6)) for name in _MONEY
+        ]
+        money += [pl.col("cost").cast(pl.Decimal(18, 6))] if "cost" in clicks else []
+        listed = as_listed(clicks, *_OF_BILLS).with_columns(*money, pl.col("day").first().str.to_date())
+        return listed.select(time.alias("time"), pl.all())
 
-async def open_clicks(
-    cluster: Cluster, day: str, only: ClickFilter, position: str, limit: int, has_time: Callable[[], bool]
-) -> tuple[list[Listed], str]:
-    """Up to `limit` clicks from a position on, and the position to go on from, or END.
+    async def frames() -> AsyncIterator[pl.DataFrame]:
+        types = dict.fromkeys(("time", *_MONEY), pl.Int64()) | {"credited": pl.Boolean()}
+        yield with_types(pl.DataFrame(schema={name: types.get(name, pl.String()) for name in columns}))
+        room = first or sys.maxsize
+        async for clicks in scan(
+            cluster, [row for row in about["days"] if row["day"] in histories], only, columns
+        ):
+            yield await off_loop(with_types, clicks.head(min(room, len(clicks))))
+            if (room := room - len(clicks)) <= 0:
+                return
 
-    A position is a shard and a click's number.
-    """
-    count, found = cluster.settings.partitions, list[Listed]()
-    try:
-        first_shard, start = map(int, (position or "0 0").split())
-    except ValueError:
-        raise bad_cursor() from None
-    for shard in sorted({shard_of(user, count) for user in only["user"]} or range(count)):
-        number = None if shard < first_shard else start if shard == first_shard else 0
-        while number is not None:
-            part: dict[str, Any] = await cluster.ask(
-                shard, open_clicks_part, day, only, number, limit - len(found)
-            )
-            found += part["clicks"]
-            number = part["next"]
-            if number is not None and (len(found) == limit or not has_time()):
-                return found, f"{shard} {number}"
-    return found, END
-
-
-@local_query
-def open_clicks_part(view: View, day: str, only: ClickFilter, start: int, limit: int) -> dict[str, Any]:
-    """`next` is the number of the next click that may pass, or None if none does."""
-    stored, numbers = Clicks(view.shard, day), np.empty(0, np.int64)
-    wanted: dict[str, Any] = {name: only[name] for name in ("user", "ad", "publisher", "ip") if only[name]}
-    end = min(stored.rows, start + _STEP_ROWS)
-    for clicks in stored.read(list(wanted) or ["time"], start, end):
-        tests = (pl.col(name).fill_null(UNKNOWN).is_in(values) for name, values in wanted.items())
-        passed = (clicks.filter(*tests) if wanted else clicks)["n"].to_numpy()
-        markings, which = stored.markings_of(passed)
-        passes = np.array([verdict_passes(describe_verdict(marking.verdict), only) for marking in markings])
-        if len(numbers := np.concatenate([numbers, passed[passes[which]]])) > limit:
-            numbers, end = numbers[:limit], int(numbers[limit])
-            break
-    listed = listed_clicks(stored, stored.take(numbers, None)) if len(numbers) else []
-    if view.rows(DAY_STATES).get(join_key("mark", day)):
-        raise UnavailableError(f"{day} is closing, and its clicks are being deleted; ask again soon")
-    return {"clicks": listed, "next": end if end < stored.rows else None}
-
-
-@local_query
-def click_days_part(view: View, days: list[str]) -> dict[str, Any]:
-    """What the days have written to the topic of kept clicks, and the further fields of their clicks."""
-    wanted = set(days)
-    written = [(*split_key(key), clicks) for key, clicks in view.rows(KEPT_CLICKS).scan()]
-    fields = [split_key(key) for key, _ in view.rows(CLICK_FIELDS).scan()]
-    return {
-        "written": [row for row in written if row[0] in wanted],
-        "fields": sorted({field for day, field in fields if day in wanted}),
-    }
+    return about | {"frames": frames()}
 
 
 @click.command("clicks")
 @connect
 @day_filter
-@from_option
-@to_option
-@ad_option
-@filter_option("--user", "Only this user.")
-@publisher_option
-@filter_option("--ip", "Only this IP address.")
-@reason_option
-@filter_option("--rule", "Only the clicks that this rule marks, in shadow too.")
-@click.option("--invalid", is_flag=True, help="Only the invalid clicks.")
+@month_or_range
+@filter_options()
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help="Stop after N clicks.")
+@click.option(
+    "--parquet",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the clicks to this file, as typed columns for a notebook or a warehouse.",
+)
 @form_options
-def clicks_command(client: Client, form: Form, limit: int | None, **query: Any) -> None:
-    """List single clicks, each with its verdict and reason.
+def clicks_command(client: Client, form: Form, limit: int | None, parquet: Path | None, **query: Any) -> None:
+    """List single clicks, each with its verdict, reason and price.
 
     \b
     Why were these not billed?
       adflow clicks --day 2020-08-15 --ad 101 --invalid --csv
+    A month for a notebook:
+      adflow clicks --month 2020-08 --parquet august.parquet
     """
+    if parquet:
+        if form != "table":
+            raise click.UsageError(f"give either --{form} or --parquet")
+        left_out = client.download(parquet, "/api/clicks", **query, first=limit, parquet="clicks")
+        show(f"Wrote {parquet}: {parquet.stat().st_size:,} bytes.")
+        if left_out:
+            warn(f"Left out, since their single clicks are no longer kept: {left_out}.")
+        return
     pages = client.pages("/api/clicks", **query, limit=min(MAX_LIMIT, limit or MAX_LIMIT))
     first = next(pages)
     # People read the time, and a spreadsheet keeps its milliseconds too.
-    times = ["time", "time_ms"] if form == "csv" else ["time"]
-    columns = [*times, *FIRST_COLUMNS[1:], *first["fields"], *LAST_COLUMNS]
+    times, of_bills = (["time", "time_ms"], _OF_BILLS) if form == "csv" else (["time"], _OF_BILLS[:2])
+    columns = [*times, *FIRST_COLUMNS[1:], *first["fields"], *LAST_COLUMNS, *of_bills]
     empty = "No clicks on the days that are left." if first["note"] else "No such clicks."
     pages = chain([first], pages)
     print_footer(

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
 from adflow.cli.client import Client, connect, segment
 from adflow.cli.listing import json_flag
-from adflow.cli.render import Row, print_json, show, warn
+from adflow.cli.render import Row, warn
 from adflow.engine.days.dates import day_of
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Day, Id, about, read_id
@@ -22,9 +22,11 @@ from adflow.errors import UnavailableError, UserError
 from adflow.formats.files import read_ban_list
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.api.bans import User, blacklist_command, since
-from adflow.jobs.clicks.api.shared import LiveCluster, local_query, wait_for
+from adflow.jobs.clicks.api.shared import LiveCluster, local_query, print_summary, wait_for
+from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.blacklist import final_days_of
 from adflow.jobs.clicks.channels import Command
+from adflow.jobs.clicks.click import to_micros
 from adflow.jobs.clicks.tables import COMMANDS, RETRACTIONS, UNSETTLED_COMMANDS
 from adflow.jobs.clicks.verdict import Action
 
@@ -209,12 +211,14 @@ async def outcomes(cluster: Cluster, commands: dict[int, list[Command]]) -> list
 
 
 def describe_command(row: dict[str, Any], unsettled_ids: list[str], most_days: int) -> dict[str, Any]:
-    """A row of `commands` as the API gives it. What an earlier release did not store is None."""
+    """A row of `commands` as the API gives it. A figure that its release did not count is None."""
     names = ("id", "time_ms", "action", "reason", "day", "number", "ignored", "banned_before", "banned_from")
     final_days, settled = final_days_of(row), row["id"] not in unsettled_ids
     # A command that is ignored does not look for the user's clicks.
     has_looked = settled and not row["ignored"]
+    amounts = {name: row.get(name) for name in ("taken_back_amount", "restored_amount")}
     return {
+        **{name: micros and as_money(int(micros)) for name, micros in amounts.items()},
         **{name: row.get(name) for name in (*names, "actor", "ended_allow", "taken_back", "restored")},
         "skipped": row.get("skipped"),
         "source": row.get("source", "operator"),
@@ -265,12 +269,16 @@ def describe_many(commands: Sequence[Mapping[str, Any]], action: str) -> list[st
     return lines
 
 
+def _describe_moved(commands: Sequence[Mapping[str, Any]], name: str) -> str:
+    clicks = sum(command[name] for command in commands)
+    micros = sum(to_micros(command[f"{name}_amount"]) for command in commands)
+    return f"Clicks {name.replace('_', ' ')}: {clicks:,}{f', for {as_money(micros)}' if micros else ''}."
+
+
 def _describe_clicks(commands: Sequence[Mapping[str, Any]]) -> list[str]:
-    if any(command["taken_back"] is None for command in commands):
-        lines = ["An earlier release applied this command, and did not count the clicks that it moved."]
-    else:
-        taken_back, restored = (sum(c[name] for c in commands) for name in ("taken_back", "restored"))
-        lines = [f"Clicks taken back: {taken_back:,}. Clicks restored: {restored:,}."]
+    lines = []
+    if all(command["taken_back_amount"] for command in commands):
+        lines.append(f"{_describe_moved(commands, 'taken_back')} {_describe_moved(commands, 'restored')}")
     if not all(command["settled"] for command in commands):
         lines.append(
             "The work is still under way, so these figures may grow; the user's history has the last."
@@ -301,7 +309,7 @@ def ban(client: Client, user: str, as_json: bool, **body: str | None) -> None:
 @_reason
 @json_flag
 def unban(client: Client, user: str, as_json: bool, **body: str | None) -> None:
-    """Lift a ban, and forgive every offence up to and including today."""
+    """Lift a ban, and forgive every offence up to and including today. The marks of rules stay."""
     _command(client, "unban", user, body, as_json)
 
 
@@ -365,12 +373,12 @@ def import_(client: Client, file: str, column: str | None, encoding: str, as_jso
     summary = describe_many(done, body["action"])
     if later := sum(row["ignored"] and (row["banned_from"] or "") > row["day"] for row in done if row["day"]):
         summary.append(f"Banned from a later day than asked for: {later:,}. --move-earlier moves those bans.")
-    _print_result({"commands": done, "summary": summary}, as_json)
+    print_summary({"commands": done, "summary": summary}, as_json)
 
 
 def _command(client: Client, action: str, user: str, body: Row, as_json: bool) -> None:
     request = _given(body) | {"id": uuid4().hex}
-    _print_result(_post_until_settled(client, f"{user_path(user)}/{action}", request), as_json)
+    print_summary(_post_until_settled(client, f"{user_path(user)}/{action}", request), as_json)
 
 
 def _post_until_settled(client: Client, path: str, request: Row) -> Answer:
@@ -382,14 +390,6 @@ def _post_until_settled(client: Client, path: str, request: Row) -> Answer:
             return answer
         moved = sum(command["taken_back"] + command["restored"] for command in commands)
         warn(f"Applied; waiting for the clicks to follow ({moved:,} so far). Ctrl-C only ends the wait.")
-
-
-def _print_result(answer: Answer, as_json: bool) -> None:
-    if as_json:
-        print_json(answer)
-    else:
-        for line in answer["summary"]:
-            show(line)
 
 
 def user_path(user: str) -> str:

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from pathlib import Path
 from typing import Annotated, Any
 
 import click
 
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import (
-    Form,
-    day_filter,
-    form_options,
-    from_option,
-    print_footer,
-    print_listing,
-    print_rows,
-    to_option,
-)
-from adflow.cli.render import Row, print_json, print_table, show
-from adflow.cli.rows import local_time
+from adflow.cli.listing import Form, form_options, print_footer, print_listing, print_rows
+from adflow.cli.render import Row, print_json, print_table, show, warn
+from adflow.cli.rows import with_amounts
 from adflow.engine.days.dates import next_day, start_of
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
@@ -42,27 +33,23 @@ from adflow.engine.state.shard import View
 from adflow.engine.state.table import shard_of, split_key
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
+from adflow.jobs.clicks.api import files
 from adflow.jobs.clicks.api.days import days, require_unexpired
-from adflow.jobs.clicks.api.shared import FirstDay, LastDay, detail_gone, local_query, remark
-from adflow.jobs.clicks.click import Fields
+from adflow.jobs.clicks.api.shared import FirstDay, LastDay, days_or_range, detail_gone, local_query, remark
+from adflow.jobs.clicks.bills import as_money
+from adflow.jobs.clicks.changes import moved
+from adflow.jobs.clicks.click import Fields, to_micros
 from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT
+from adflow.jobs.clicks.rules.rulebook import RULES
 from adflow.jobs.clicks.rules.versions import version_in_force, version_key
 from adflow.jobs.clicks.sightings import FOR_NEW_RULES
 from adflow.jobs.clicks.store import Clicks
-from adflow.jobs.clicks.tables import (
-    MOVED_BY_RULES,
-    QUARTER_MS,
-    RETRACTIONS,
-    RULE_CLICKS,
-    RULE_MESSAGES,
-    RULE_VERSIONS,
-)
+from adflow.jobs.clicks.tables import QUARTER_MS, RETRACTIONS, RULE_CLICKS, RULE_MESSAGES, RULE_VERSIONS
 from adflow.lazy import np
 
 FIGURES = ("rule", "mode", "marked", "invalid")
 
-_NO_RULES: dict[str, Any] = {"version": 0, "reason": None, "actor": None, "time_ms": None, "rules": []}
 
 # The fields by which a rule's marked clicks are ranked.
 _TOP_FIELDS = ("user", "ip", "publisher")
@@ -88,11 +75,11 @@ async def rules(cluster: Cluster, *, day: Days = (), from_: FirstDay = None, to:
         for row in covered["days"]
     ]
     numbers = sorted({row["rules_version"] for row in rows} or {number}, reverse=True)
-    newest, *versions = await cluster.ask(0, versions_part, [number, *numbers])
+    newest, *versions = await cluster.ask(0, files.versions_part, [number, *numbers])
     marked, invalid = await _sum_days(cluster, rows)
     await require_unexpired(cluster, [row["day"] for row in rows])
     return {
-        **{name: newest[name] for name in ("version", "reason", "actor", "time_ms")},
+        **files.origin_of(newest),
         "judged": judged,
         "rules": figures(modes_of(versions), marked, invalid),
         "days": rows,
@@ -143,11 +130,6 @@ def judging_part(view: View) -> tuple[int, bool, bool]:
 
 
 @local_query
-def versions_part(view: View, numbers: list[int]) -> list[dict[str, Any]]:
-    return [view.rows(RULE_VERSIONS).get(version_key(number), _NO_RULES) for number in numbers]
-
-
-@local_query
 def rule_sums_part(view: View, wanted: Sequence[str]) -> tuple[Counter[str], Counter[str]]:
     """By rule: the clicks of these days that it marks, and those whose reason it is."""
     marked, invalid = Counter[str](), Counter[str]()
@@ -162,14 +144,11 @@ def rule_sums_part(view: View, wanted: Sequence[str]) -> tuple[Counter[str], Cou
 async def _sum_days(cluster: Cluster, rows: list[dict[str, Any]]) -> tuple[Counter[str], Counter[str]]:
     # A day that closed under no rules may have kept only its totals, whose one reason was the blacklist.
     plain = {row["day"]: row["invalid"] for row in rows if row["final"] and not row["rules_version"]}
-    marked, invalid = Counter[str](), Counter[str]()
-    for part in await cluster.gather(rule_sums_part, list(plain)):
-        marked.update(part[0])
-        invalid.update(part[1])
-    unexplained = sum(plain.values()) - invalid.total()
-    marked[BLACKLIST] += unexplained
-    invalid[BLACKLIST] += unexplained
-    for part in await cluster.gather(rule_sums_part, [row["day"] for row in rows if row["day"] not in plain]):
+    parts = await cluster.gather(rule_sums_part, list(plain))
+    unexplained = sum(plain.values()) - sum(sum(part[1].values()) for part in parts)
+    parts += await cluster.gather(rule_sums_part, [row["day"] for row in rows if row["day"] not in plain])
+    marked, invalid = Counter({BLACKLIST: unexplained}), Counter({BLACKLIST: unexplained})
+    for part in parts:
         marked.update(part[0])
         invalid.update(part[1])
     return marked, invalid
@@ -178,64 +157,86 @@ async def _sum_days(cluster: Cluster, rows: list[dict[str, Any]]) -> tuple[Count
 async def history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
     """The oldest version comes first."""
     page = Page(limit, cursor)
-    rows, next_ = page.cut([await cluster.ask(0, history_part, page.after, page.fetch)])
-    moved = await moved_by(cluster, [row["version"] for _, row in rows])
-    return {"versions": [row | each for (_, row), each in zip(rows, moved, strict=True)], "next": next_}
+    rows, next_ = page.cut([await cluster.ask(0, files.history_part, RULES.name, page.after, page.fetch)])
+    numbers = [row["version"] for _, row in rows]
+    before = await cluster.ask(0, files.versions_part, [number - 1 for number in numbers])
+    versions = []
+    for (_, row), old, figures in zip(rows, before, await moved_by(cluster, numbers), strict=True):
+        versions.append(files.origin_of(row) | _changes(old, row) | figures)
+    return {"versions": versions, "next": next_}
 
 
-@local_query
-def history_part(view: View, after: str, limit: int) -> list[tuple[str, dict[str, Any]]]:
-    table = view.rows(RULE_VERSIONS)
-    before, rows = table.get(after, _NO_RULES), []
-    for key, version in islice(table.scan(after=after), limit):
-        old, new = (
-            {r["name"]: (r["digest"], r["mode"]) for r in each["rules"]} for each in (before, version)
-        )
-        row = {name: version[name] for name in ("version", "time_ms", "actor", "reason")} | {
-            "rules": [{"rule": name, "mode": mode} for name, (_, mode) in new.items()],
-            "added": [name for name in new if name not in old],
-            "changed": [name for name in new if old.get(name, new[name]) != new[name]],
-            "removed": [name for name in old if name not in new],
+def _changes(before: Answer, version: Answer) -> Answer:
+    old, new = ({r["name"]: (r["digest"], r["mode"]) for r in each["rules"]} for each in (before, version))
+    return {
+        "rules": [{"rule": name, "mode": mode} for name, (_, mode) in new.items()],
+        "added": [name for name in new if name not in old],
+        "changed": [name for name in new if old.get(name, new[name]) != new[name]],
+        "removed": [name for name in old if name not in new],
+        "reordered": [name for name in new if name in old] != [name for name in old if name in new],
+    }
+
+
+async def moved_by(cluster: Cluster, numbers: list[int]) -> list[Answer]:
+    """For each version, the stored clicks whose verdict it changed when it came, and their money."""
+    found = []
+    for shares in zip(*await cluster.gather(moved_by_rules_part, numbers), strict=True):
+        sums: Answer = {
+            name: sum(share[name] for share in shares) for name in ("taken_back", "restored", "clicks")
         }
-        rows.append((key, row))
-        before = version
-    return rows
-
-
-async def moved_by(cluster: Cluster, numbers: list[int]) -> list[dict[str, int]]:
-    """For each version, the stored clicks that its rules' marks took back and restored when it came."""
-    parts = await cluster.gather(moved_part, numbers)
-    return [
-        {"taken_back": sum(row[0] for row in rows), "restored": sum(row[1] for row in rows)}
-        for rows in zip(*parts, strict=True)
-    ]
+        amounts = [to_micros(share["amount"]) for share in shares if share["amount"]]
+        found.append(sums | {"amount": as_money(sum(amounts)) if amounts else None})
+    return found
 
 
 @local_query
-def moved_part(view: View, numbers: list[int]) -> list[Sequence[int]]:
-    rows = view.rows(MOVED_BY_RULES).load([version_key(number) for number in numbers])
-    return [rows.get(version_key(number), (0, 0)) for number in numbers]
+def moved_by_rules_part(view: View, numbers: list[int]) -> list[Answer]:
+    """This shard's share of what each version has moved."""
+    found = []
+    for number in numbers:
+        share = moved(view, version_key(number))
+        clicks = {"taken_back": share["taken_back"], "restored": share["restored"]}
+        amount = as_money(share["restored_amount"] - share["taken_back_amount"])
+        # Release 2 counted no money, and its versions have no `content`.
+        row = view.rows(RULE_VERSIONS).get(version_key(number))
+        is_old = row is not None and "content" not in row
+        found.append({**clicks, "clicks": sum(clicks.values()), "amount": None if is_old else amount})
+    return found
 
 
 @rules_command.command("show")
 @connect
-@day_filter
-@from_option
-@to_option
+@days_or_range
 @click.option("--toml", is_flag=True, help="Print the file that is in force instead.")
+@files.version_option
+@click.option(
+    "--lists",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Print the file, and write its lists into this folder.",
+)
 @form_options
-def show_rules(client: Client, form: Form, toml: bool, **days: object) -> None:
-    """Show the rules in force, and the clicks of each: by default, on the open days."""
-    if toml:
-        if form != "table" or any(days.values()):
-            raise click.UsageError("--toml takes no days, and is neither --json nor --csv")
-        _print_file(client.get("/api/rules/file"))
+def show_rules(
+    client: Client, form: Form, toml: bool, version: int | None, folder: Path | None, **days: object
+) -> None:
+    """Show the rules in force, and the clicks of each: by default, on the open days.
+
+    \b
+    Go back to version 3:
+      mkdir old; adflow rules show --toml --version 3 --lists old > old/rules.toml
+      adflow rules apply old/rules.toml --reason "Back to 3"
+    """
+    if toml or version or folder:
+        if form == "csv" or any(days.values()):
+            raise click.UsageError("--toml takes no days, and is not --csv")
+        lists = "true" if folder or form == "json" else None
+        _print_file(client.get("/api/rules/file", version=version, lists=lists), form, folder)
         return
     answer = client.get("/api/rules", **days)
     if form == "json":
         print_json(answer)
         return
-    remark(form, _describe_version(answer))
+    remark(form, files.describe_version(answer, RULES))
     if not answer["judged"]:
         remark(form, "The open days are still being judged, so these figures are partial.")
     if not answer["days"]:
@@ -252,18 +253,30 @@ def show_rules(client: Client, form: Form, toml: bool, **days: object) -> None:
     print_footer(form, answer)
 
 
-def _print_file(answer: Answer) -> None:
-    if not answer["version"]:
-        raise UserError("no rules have been applied; `adflow rules init` prints a file to start from")
-    click.echo(answer["text"].encode(), nl=False)
+def _print_file(answer: Answer, form: Form, folder: Path | None) -> None:
+    if folder:
+        _write_lists(folder, answer["lists"])
+    files.print_file(answer, form, RULES)
+    names = ", ".join(dict.fromkeys(row["name"] for row in answer["lists"]))
+    if names and not folder and form != "json":
+        warn(f"Version {answer['version']} also has lists, which --lists FOLDER writes: {names}.")
 
 
-def _describe_version(answer: Answer) -> str:
-    if not answer["version"]:
-        return "No rules have been applied; `adflow rules init` prints a file to start from."
-    by = f" by {answer['actor']}" if answer["actor"] else ""
-    time = local_time(answer["time_ms"], answer["timezone"])
-    return f"Version {answer['version']} is in force, applied {time}{by}: {answer['reason']}"
+def _write_lists(folder: Path, lists: list[Row]) -> None:
+    """Whoever applied the rules chose the names, so none may lead out of the folder or replace a file."""
+    for row in lists:
+        path, name = folder / row["name"], quote(row["name"])
+        if row["text"] is None:
+            raise UserError(f"an earlier release kept no text of the list {name}")
+        try:
+            if not path.resolve().is_relative_to(folder.resolve()):
+                raise UserError(f"the list {name} lies outside {folder}; --json gives its text")
+            if path.exists() and path.read_bytes() != row["text"].encode():
+                raise UserError(f"{path} exists and differs; name an empty folder")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(row["text"].encode())
+        except (OSError, ValueError) as error:
+            raise UserError(f"cannot write the list {name} into {folder}: {error}") from None
 
 
 @rules_command.command("history")
@@ -271,16 +284,16 @@ def _describe_version(answer: Answer) -> str:
 @form_options
 def history_command(client: Client, form: Form) -> None:
     """List the versions of the rules, the oldest first."""
-    columns = ("version", "time", "actor", "changes", "taken_back", "restored", "reason")
+    columns = ("version", "time", "actor", "changes", "taken_back", "restored", "amount", "reason")
     pages = client.pages("/api/rules/history")
     empty = "No rules have been applied."
     print_footer(form, print_listing(form, pages, "versions", columns, flatten=_with_changes, empty=empty))
 
 
 def _with_changes(versions: Iterable[Row]) -> Iterator[Row]:
-    for row in versions:
+    for row in with_amounts(versions):
         changes = [f"{verb} {', '.join(row[verb])}" for verb in ("added", "changed", "removed") if row[verb]]
-        yield {**row, "changes": "; ".join(changes) or "reordered"}
+        yield {**row, "changes": "; ".join(changes + ["reordered"] * row["reordered"]) or "only its text"}
 
 
 async def rule_timeline(cluster: Cluster, *, day: _TheDay) -> Answer:

@@ -25,6 +25,7 @@ from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.formats.times import EARLIEST_MS, parse_time
 from adflow.jobs.clicks.api.days import days
+from adflow.jobs.clicks.api.filters import ad_ids
 from adflow.jobs.clicks.api.shared import AdFilter, ad_option, local_query
 from adflow.jobs.clicks.trend import Series, hour_rows, name_minute, read_series
 from adflow.jobs.clicks.verdict import FIRST_DAY
@@ -51,6 +52,7 @@ async def trend(
     page, zone = Page(limit, cursor), cluster.settings.zone
     if day and end:
         raise UserError("day: give either day or end")
+    ad = await ad_ids(cluster, ad)
     if day and not page.after:
         minute = await _newest_minute(cluster, day, ad)
     else:

@@ -1,19 +1,12 @@
-"""What another threshold, or other rules, would do to the open days. It changes nothing.
-
-To try rules, the job's own agents judge the open days' clicks again, on a scratch driver.
-"""
+"""What another threshold would do to the open days, or other rules to any days. It changes nothing."""
 
 from __future__ import annotations
 
-import asyncio
-from base64 import b64decode, b64encode
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Iterable
 from heapq import merge, nsmallest
 from itertools import islice
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import click
 from pydantic import Field
@@ -21,54 +14,55 @@ from pydantic import Field
 from adflow.cli.client import Client, connect
 from adflow.cli.listing import Form, filter_option, form_options, print_footer, print_rows
 from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
-from adflow.engine.channel import Message, RepartitionRecord
-from adflow.engine.driver import Driver
-from adflow.engine.frames import unpack
+from adflow.engine.days.dates import name_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, MAX_LIMIT, Answer, Days, Limit
 from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
-from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.api.apply import RULES_FILE, Lists, Text, post_rules, read_request
 from adflow.jobs.clicks.api.bans import ban_day
 from adflow.jobs.clicks.api.days import days, name_ranking
-from adflow.jobs.clicks.api.rules import (
-    FIGURES,
-    figures,
-    is_closed_part,
-    judging_part,
-    modes_of,
-    rule_sums_part,
-    versions_part,
+from adflow.jobs.clicks.api.files import versions_part
+from adflow.jobs.clicks.api.rules import FIGURES, figures, judging_part, modes_of
+from adflow.jobs.clicks.api.scan import off_loop, without_clicks
+from adflow.jobs.clicks.api.shared import (
+    FirstDay,
+    LastDay,
+    Month,
+    Paged,
+    day_range,
+    detail_gone,
+    local_query,
+    month_or_range,
+    open_days_of,
+    pages,
+    remark,
+    tally,
 )
-from adflow.jobs.clicks.api.shared import detail_gone, local_query, open_days_of, pages, remark, tally
+from adflow.jobs.clicks.api.trial import Trial
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
 from adflow.jobs.clicks.passes import is_judged
-from adflow.jobs.clicks.rules.model import RuleFile
-from adflow.jobs.clicks.rules.rulebook import apply_messages
-from adflow.jobs.clicks.store import Clicks
+from adflow.jobs.clicks.rules.model import RESENT, RuleFile
+from adflow.jobs.clicks.store import VERDICT_COLUMNS, Clicks
 from adflow.jobs.clicks.tables import OFFENCES, PROVINCE_ADS, RULE_OFFENCES, USERS, WATCHED
 from adflow.jobs.clicks.top import areas_of
-from adflow.jobs.clicks.verdict import BanState, is_offence, standing_on, watched_from
-from adflow.lazy import np, pl
+from adflow.jobs.clicks.verdict import (
+    ALLOWED,
+    BanState,
+    Verdict,
+    is_offence,
+    standing_on,
+    verdict_of,
+    watched_from,
+)
+from adflow.lazy import pl
 
 _MAX_THRESHOLD = 10**12
 # Where every pair has to be counted, one call to a shard takes the users of about so many clicks.
 _STEP_ROWS = 500_000
 _CHANGES = ("banned", "freed", "earlier", "later")
-
-T = TypeVar("T")
-
-# Every figure comes from the agents before these, so these need do nothing.
-_IDLE_STAGES = ("count", "trend", "rank")
-# With one thread, a trial that was given up has ended before the next one starts.
-_THREAD = ThreadPoolExecutor(1, "adflow-trials")
-
-# One call to a shard gives about this many clicks, or this many users.
-_STEP_CLICKS = 200_000
 _STEP_USERS = 2000
 
 _USER_COLUMNS = ("user", "change", "clicks", "day", "day_after", "valid_change")
@@ -118,7 +112,7 @@ async def _open_and_gone(cluster: Cluster) -> tuple[list[Answer], list[str]]:
 
 
 @local_query
-def changed_bans_part(view: View, threshold: int, position: tuple[int, int]) -> dict[str, Any]:
+def changed_bans_part(view: View, threshold: int, position: tuple[int, int]) -> Paged:
     """The users in a share whose ban would change. A position is the share and their number, at first 0."""
     share, shares = position
     if not is_judged(view):
@@ -144,7 +138,7 @@ def changed_bans_part(view: View, threshold: int, position: tuple[int, int]) -> 
     }
     gains = {stored.day: _gains(stored, users) for stored in days if users}
     after = (share + 1, shares) if share + 1 < shares else None
-    return {"users": list(users.values()), "gains": gains, "after": after}
+    return {"users": list(users.values()), "gains": gains}, after
 
 
 def _watched(view: View, day: str) -> Iterable[tuple[str, int]]:
@@ -232,44 +226,6 @@ async def _moves(cluster: Cluster, day: str, gain: Counter[str]) -> list[dict[st
     return moves
 
 
-class _Scratch(Driver):
-    """One shard, which moves to a temporary folder as it grows."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        job = cluster.topology.jobs["clicks"]
-        stages = [replace(s, function=lambda _: None) if s.name in _IDLE_STAGES else s for s in job.stages]
-        settings = cluster.settings.model_copy(update={"partitions": 1})
-        super().__init__(Topology(settings, [replace(job, stages=tuple(stages))]), cluster.now_ms())
-        self.shards[0].page_share = 4
-        self.is_abandoned = False
-
-    def step(self, only: Collection[int] | None = None) -> None:
-        if self.is_abandoned:
-            raise CancelledError
-        super().step(only)
-
-    def add_users(self, users: dict[str, Any]) -> None:
-        shard = self.shards[0]
-        shard.rows(USERS).update(users)
-        shard.apply(shard.take_changes())
-
-    def start(self, file: RuleFile) -> None:
-        for message in apply_messages(file, "trial", "a trial", self.now_ms()):
-            self.send(*message)
-        self.settle()
-
-    def judge(self, day: str, blocks: list[tuple[int, str]]) -> None:
-        self.shards[0].is_backlogged = True
-        for skipped, packed in blocks:
-            message = Message(channels.CLICKS.kind, day, [None], unpack(b64decode(packed)).slice(skipped))
-            self.deliver(RepartitionRecord(channels.CLICKS.stage, 0, message))
-        self.step()
-
-    def finish(self) -> None:
-        self.shards[0].is_backlogged = False
-        self.settle()
-
-
 class _Figures:
     """Some clicks by rule, and by day."""
 
@@ -277,122 +233,161 @@ class _Figures:
         self.marked, self.invalid = Counter[str](), Counter[str]()
         self.day_gross, self.day_invalid = Counter[str](), Counter[str]()
 
-    def add(self, day: str, reason: str, marked: list[str], clicks: int) -> None:
-        self.marked.update(dict.fromkeys(marked, clicks))
+    def add(self, day: str, verdict: Verdict, clicks: int) -> None:
+        self.marked.update(dict.fromkeys(verdict.marked, clicks))
         self.day_gross[day] += clicks
-        if reason:
-            self.invalid[reason] += clicks
+        if verdict.reason:
+            self.invalid[verdict.reason] += clicks
             self.day_invalid[day] += clicks
 
 
-async def what_if_rules(cluster: Cluster, *, text: Text, lists: Lists = None, day: Days = ()) -> Answer:
-    """`rules` are the figures under the file, and `rules_now` those of the same clicks as they stand."""
+class _Bans:
+    """Each user's ban as it is, and as it would be if the trials gave the offences against rules."""
+
+    def __init__(self) -> None:
+        self.states: dict[str, BanState] = {}
+        # Each user's days of offence, and by rule those whom it would ban.
+        self._offences: defaultdict[str, list[str]] = defaultdict(list)
+        self.by_rule: defaultdict[str, set[str]] = defaultdict(set)
+
+    async def read(self, cluster: Cluster, final_days: list[str]) -> None:
+        async for part in pages(cluster, ban_states_part, final_days):
+            for user, row, offences in part:
+                self.states[user], self._offences[user] = BanState(**row), offences
+
+    def add(self, day: str, offenders: dict[str, set[str]]) -> None:
+        for rule, users in offenders.items():
+            for user in users:
+                state = self.states.setdefault(user, BanState())
+                if not state.allowed and day > state.forgiven_through:
+                    self._offences[user].append(day)
+                    self.by_rule[rule].add(user)
+
+    def day_after(self, user: str) -> str | None:
+        return self.states[user].ban_day(sorted(self._offences[user]))
+
+    def standings(self, row: Answer) -> dict[str, int]:
+        """A final day keeps the standings that it closed with, except where the rules make the difference."""
+        found = {}
+        for user, state in self.states.items():
+            after = standing_on(row["day"], self.day_after(user), state.allowed)
+            if not row["final"] or after != standing_on(row["day"], state.banned_from, state.allowed):
+                found[user] = after
+        return found
+
+
+async def what_if_rules(
+    cluster: Cluster,
+    *,
+    text: Text,
+    lists: Lists = None,
+    day: Days = (),
+    month: Month = None,
+    from_: FirstDay = None,
+    to: LastDay = None,
+) -> Answer:
+    """`rules` are the figures under the file, and `rules_now` those of the same clicks as they stand.
+
+    By default it takes the open days. A final day is tried only if it is named, alone or in a range.
+    """
     file, warnings = await read_request(cluster, text, lists)
-    rows, closed = await _open_and_gone(cluster)
-    open_days = [row["day"] for row in rows]
-    shown = [each for each in open_days if not day or each in day]
-    # An offence on an earlier day makes the clicks of a later one invalid.
-    can_ban = shown and any(rule.bans for rule in file.rules)
-    replayed = [each for each in open_days if each <= shown[-1]] if can_ban else shown
-    version = await _require_settled(cluster, replayed)
-    now, then = await _try(cluster, file, replayed, shown)
-    await _require_settled(cluster, replayed, version)
+    from_, to = day_range(month, from_, to)
+    covered = await days(cluster, day=day, from_=from_, to=to)
+    is_named = bool(day or from_ or to)
+    asked = [row for row in covered["days"] if is_named or not row["final"]]
+    gone = await without_clicks(cluster, asked)
+    shown = tried = [row for row in asked if row["day"] not in gone]
+    if shown and any(rule.bans for rule in file.rules):
+        # An offence on an earlier day makes the clicks of a later one invalid.
+        earlier = [row for row in (await _open_and_gone(cluster))[0] if row["day"] < shown[-1]["day"]]
+        tried = [row for _, row in sorted({row["day"]: row for row in earlier + shown}.items())]
+    open_days = [row["day"] for row in tried if not row["final"]]
+    version = await _require_settled(cluster, open_days)
+    now, then, bans = await _try(cluster, file, tried, shown)
+    await _require_settled(cluster, open_days, version)
+    versions = sorted(
+        {row.get("rules_version", 0) if row["final"] else version for row in shown} or {version}
+    )
+    modes = modes_of(await cluster.ask(0, versions_part, versions[::-1]))
+    after = {user: bans.day_after(user) for user in bans.states}
+    gone = sorted([*gone, *covered["expired"]]) if is_named else []
     return {
         "rules": figures({rule.name: rule.mode for rule in file.rules}, then.marked, then.invalid),
-        "rules_now": figures(
-            modes_of(await cluster.ask(0, versions_part, [version])), now.marked, now.invalid
-        ),
-        "days": [_compare(each, now, then) for each in shown],
+        "rules_now": figures(modes, now.marked, now.invalid),
+        "days": [_compare(row, now, then) for row in shown],
+        "bans": [
+            {"rule": rule.name, "users": len(bans.by_rule[rule.name])} for rule in file.rules if rule.bans
+        ],
+        "banned": sum(bool(after[user] and not state.banned_from) for user, state in bans.states.items()),
         "warnings": warnings,
-        **detail_gone(
-            [each for each in closed if not day or each in day], "no other rules can be tried on them"
-        ),
+        "detail_gone": gone,
+        "note": f"No rules can be tried on {name_days(gone)}, whose clicks are not kept." if gone else None,
     }
 
 
-async def _require_settled(cluster: Cluster, replayed: list[str], expected: int | None = None) -> int:
-    """The version in force. Raises UnavailableError if the stored clicks are not all there, under it."""
+async def _require_settled(cluster: Cluster, open_days: list[str], expected: int | None = None) -> int:
+    """The version in force. Raises UnavailableError if the open days' clicks are not all judged by it."""
     parts = await cluster.gather(judging_part)
     version = parts[0][0] if expected is None else expected
-    if any(number != version or not is_judged for number, is_judged, _ in parts):
+    if open_days and any(number != version or not is_judged for number, is_judged, _ in parts):
         raise UnavailableError("The open days are being judged by new rules; ask again soon")
-    for day in replayed:
-        if any(await cluster.gather(is_closed_part, day)):
-            raise UnavailableError(f"{day} is becoming final; ask again soon")
     return version
 
 
 async def _try(
-    cluster: Cluster, file: RuleFile, replayed: list[str], shown: list[str]
-) -> tuple[_Figures, _Figures]:
-    scratch, now, then = _Scratch(cluster), _Figures(), _Figures()
-    try:
-        async for part in pages(cluster, standings_part, replayed, start=""):
-            await _in_thread(scratch.add_users, part["users"])
-        await _in_thread(scratch.start, file)
-        for day in replayed:
-            async for part in pages(cluster, stored_clicks_part, day, start=0):
-                await _in_thread(scratch.judge, day, part["blocks"])
-                for verdict in part["verdicts"] if day in shown else ():
-                    now.add(day, *verdict)
-        await _in_thread(scratch.finish)
-        for day in shown:
-            marked, invalid = await _in_thread(rule_sums_part, scratch.view(0), [day])
-            then.marked.update(marked)
-            then.invalid.update(invalid)
-            then.day_invalid[day] = invalid.total()
-        return now, then
-    finally:
-        scratch.is_abandoned = True
-        _THREAD.submit(scratch.__exit__)
+    cluster: Cluster, file: RuleFile, tried: list[Answer], shown: list[Answer]
+) -> tuple[_Figures, _Figures, _Bans]:
+    now, then, bans = _Figures(), _Figures(), _Bans()
+    await bans.read(cluster, [row["day"] for row in tried if row["final"]])
+    names = [row["day"] for row in shown]
+
+    def count(row: Answer, clicks: pl.DataFrame, standings: pl.DataFrame) -> None:
+        standing = pl.col("standing")
+        if len(standings):
+            clicks = clicks.join(standings, on="user", how="left")
+            kept = (standing == ALLOWED) & row["final"]
+            standing = pl.when(kept).then(standing).otherwise(pl.coalesce("after", standing))
+        sums = clicks.lazy().group_by("reason", "marked_by", "marks", standing).len()
+        for reason, text, marks, after, size in sums.collect(engine="streaming").rows():
+            marked = tuple(text.split(",")) if text else ()
+            rules = [(rule.name, rule.mode) for place, rule in enumerate(file.rules) if marks >> place & 1]
+            now.add(row["day"], Verdict(reason, marked), size)
+            then.add(row["day"], verdict_of(rules, RESENT in marked, after), size)
+
+    for row in tried:
+        trial = Trial(cluster, row, [*VERDICT_COLUMNS, "user"])
+        await trial.judge(file.rules if row["day"] in names else [rule for rule in file.rules if rule.bans])
+        await off_loop(bans.add, row["day"], trial.offenders)
+        if row["day"] in names:
+            changed = await off_loop(bans.standings, row)
+            standings = pl.DataFrame({"user": list(changed), "after": list(changed.values())})
+            async for clicks in trial.clicks():
+                await off_loop(count, row, clicks, standings)
+    return now, then, bans
 
 
-def _compare(day: str, now: _Figures, then: _Figures) -> dict[str, Any]:
+def _compare(row: Answer, now: _Figures, then: _Figures) -> dict[str, Any]:
+    day = row["day"]
     gross, invalid_after = now.day_gross[day], then.day_invalid[day]
     after = {"valid_after": gross - invalid_after, "invalid_after": invalid_after}
-    return {"day": day, **tally(gross, now.day_invalid[day]), **after}
-
-
-async def _in_thread(work: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.wrap_future(_THREAD.submit(work, *arguments))
+    return {"day": day, **tally(gross, now.day_invalid[day]), **after, "final": row["final"]}
 
 
 @local_query
-def standings_part(view: View, replayed: list[str], after: str) -> dict[str, Any]:
-    """The next rows of `users`, as they would be with no rules and with no clicks on the `replayed` days."""
-    without = {OFFENCES: replayed, RULE_OFFENCES: open_days_of(view)}
-    users = {}
+def ban_states_part(view: View, final_days: list[str], after: str) -> Paged:
+    """The next rows of `users`, each with the first offence that needs no rule on an open day or on these."""
+    without, users = {RULE_OFFENCES: [*open_days_of(view), *final_days]}, []
     for user, row in islice(view.rows(USERS).scan(after=after), _STEP_USERS):
-        state = BanState(**row)
-        users[user] = vars(
-            replace(state, banned_from=state.ban_day(offence_days(view, user, state, without)))
-        )
-    return {"users": users, "after": next(reversed(users)) if len(users) == _STEP_USERS else None}
-
-
-@local_query
-def stored_clicks_part(view: View, day: str, start: int) -> dict[str, Any]:
-    """The day's next blocks as they are stored, and how many of their clicks have each verdict.
-
-    Each block comes with the number of its rows that lie before `start`.
-    """
-    stored, blocks, end = Clicks(view.shard, day), [], start
-    while end < min(stored.rows, start + _STEP_CLICKS):
-        span, packed = stored.packed_at(end)
-        blocks.append((end - span.first, b64encode(packed).decode()))
-        end = span.end
-    markings, which = stored.markings_of(np.arange(start, end))
-    verdicts = [
-        (*marking.verdict, n) for marking, n in zip(markings, np.bincount(which).tolist(), strict=False)
-    ]
-    return {"blocks": blocks, "verdicts": verdicts, "after": end if end < stored.rows else None}
+        users.append((user, row, list(islice(offence_days(view, user, BanState(**row), without), 1))))
+    return users, users[-1][0] if len(users) == _STEP_USERS else None
 
 
 @click.command("what-if")
 @connect
 @click.option("--threshold", metavar="N", type=click.IntRange(min=0), help="The threshold to try.")
 @click.option("--rules", metavar="FILE", type=RULES_FILE, help="The rules file to try.")
-@filter_option("--day", "With --rules: only this day.", "DAY")
+@filter_option("--day", "With --rules: this day, open or final. By default, the open days.", "DAY")
+@month_or_range
 @click.option(
     "--limit",
     metavar="N",
@@ -406,34 +401,50 @@ def what_if_command(
     form: Form,
     threshold: int | None,
     rules: str | None,
-    day: tuple[str, ...],
     limit: int | None,
     by: str,
+    **days: Any,
 ) -> None:
-    """Show what another threshold or other rules would change. Changes nothing."""
+    """Show what another threshold or other rules would change. Changes nothing.
+
+    \b
+    What would these rules have marked last month?
+      adflow what-if --rules rules.toml --month 2020-08
+    """
+    named = {name.rstrip("_"): value for name, value in days.items() if value}
     if rules and threshold is None and limit is None:
-        _try_rules(client, form, rules, day)
-    elif threshold is not None and not rules and not day:
+        _try_rules(client, form, rules, named)
+    elif threshold is not None and not rules and not named:
         _try_threshold(client, form, threshold, limit, by)
     else:
-        raise click.UsageError("give either --threshold, which takes --limit, or --rules, which takes --day")
+        raise click.UsageError("give either --threshold, which takes --limit, or --rules, which takes days")
 
 
-def _try_rules(client: Client, form: Form, file: str, days: tuple[str, ...]) -> None:
-    # A trial judges every open click again, which has no bound in time. Ctrl-C stops it on the worker too.
+def _try_rules(client: Client, form: Form, file: str, days: dict[str, Any]) -> None:
+    # A trial judges every click again, which has no bound in time. Ctrl-C stops it on the worker too.
     client.answer_timeout_s = None
-    answer = post_rules(client, "/api/what-if", file, day=days)
+    answer = post_rules(client, "/api/what-if", file, **days)
     if form == "json":
         print_json(answer)
         return
     if answer["note"]:
         remark(form, answer["note"])
     if not answer["days"]:
-        remark(form, "No such day is open, so there is nothing to try the rules on.")
+        remark(
+            form, "Those days have no clicks to try." if days else "No day is open; name final days to try."
+        )
     print_rows(form, _beside_now(answer), (*FIGURES, "marked_now", "invalid_now"))
     if form == "table" and answer["days"]:
         show()
         print_table(day | {"change": day["valid_after"] - day["valid"]} for day in answer["days"])
+    for row in answer["bans"]:
+        remark(form, f"Users whom {row['rule']} would ban: {row['users']:,}.")
+    if answer["bans"]:
+        remark(form, f"Of all those, not banned now: {answer['banned']:,}.")
+    if any(row["final"] for row in answer["days"]):
+        remark(
+            form, "Applying rules changes no final day; `adflow adjust credit --rules` credits its clicks."
+        )
     print_footer(form, answer)
 
 

@@ -1,10 +1,14 @@
 """One user: why they are banned or not, and what a ban, an unban or an allow would do to their clicks."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from heapq import nsmallest
+from itertools import chain
 from operator import itemgetter
 from typing import Any, get_args
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -14,30 +18,38 @@ from adflow.cli.render import Row, print_csv, print_json, print_table, show, war
 from adflow.cli.rows import local_time, sparkline, with_times
 from adflow.engine.days.dates import MINUTE_MS, day_of, name_days
 from adflow.engine.days.day_state import read_day_states
+from adflow.engine.frames import concat
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer
 from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import shard_of, split_key
+from adflow.jobs.clicks import tables
 from adflow.jobs.clicks.api.bans import User, blacklist_command, since
+from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.operators import describe_command, user_path
+from adflow.jobs.clicks.api.scan import off_loop, scan, without_clicks
 from adflow.jobs.clicks.api.shared import detail_gone, local_query, tally
+from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
-from adflow.jobs.clicks.listing import add_evidence
+from adflow.jobs.clicks.changes import prices_of, total
+from adflow.jobs.clicks.click import Fields, columns_for
+from adflow.jobs.clicks.keeping import add_evidence
+from adflow.jobs.clicks.rules.kinds import WHOLE_DAY_MS
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import version_in_force
 from adflow.jobs.clicks.store import Clicks
-from adflow.jobs.clicks.tables import (
-    COMMANDS,
-    EVIDENCE,
-    OFFENCES,
-    RETRACTIONS,
-    RULE_OFFENCES,
-    UNSETTLED_COMMANDS,
-    USERS,
-)
 from adflow.jobs.clicks.trend import name_minute
-from adflow.jobs.clicks.verdict import FIRST_DAY, Action, BanState, is_shared, is_valid, standing_on
+from adflow.jobs.clicks.verdict import (
+    FIRST_DAY,
+    Action,
+    BanState,
+    is_shared,
+    is_valid,
+    standing_on,
+    verdict_of,
+)
+from adflow.lazy import np, pl
 
 _MAX_OFFENCES = 50
 _MAX_ROWS = 1000
@@ -51,7 +63,42 @@ CLICK_COLUMNS = ("day", "ad", "gross", "valid", "invalid", "final")
 
 async def why(cluster: Cluster, *, user: User) -> Answer:
     """For any user, banned or not. The offence that bans them comes first."""
-    return await cluster.ask(shard_of(user, cluster.settings.partitions), why_part, user)
+    answer = await cluster.ask(shard_of(user, cluster.settings.partitions), why_part, user)
+    for offence in answer["rule_offences"]:
+        if offence["final"]:
+            await _add_kept_window(cluster, user, offence)
+    return answer
+
+
+async def _add_kept_window(cluster: Cluster, user: str, offence: dict[str, Any]) -> None:
+    """A final day's clicks lie in the history, until they expire."""
+    rows = (await days(cluster, day=(offence["day"],)))["days"]
+    if any(row["final"] for row in rows) and not await without_clicks(cluster, rows):
+        found = scan(cluster, rows, {"user": (user,), "rule": (offence["rule"],)}, _columns_of(offence))
+        if marked := [clicks async for clicks in found]:
+            offence |= await off_loop(_window_evidence, offence, concat(marked), cluster.settings.zone)
+
+
+def _columns_of(offence: Mapping[str, Any]) -> list[str]:
+    return columns_for(["time", *offence["by"], *filter(None, [offence["distinct"]])])
+
+
+def _window_evidence(offence: Mapping[str, Any], marked: pl.DataFrame, zone: ZoneInfo) -> dict[str, Any]:
+    """`marked` are the user's clicks that the rule marks. Of several keys, the worst is shown."""
+    start, by, distinct = offence["window_ms"], offence["by"], offence["distinct"]
+    in_window = pl.col("time").is_between(start, start + (offence["per_ms"] or WHOLE_DAY_MS), closed="left")
+    clicks = Fields(marked.filter(in_window)).stored("time", *by, *filter(None, [distinct]))
+    if clicks.is_empty():
+        return {}
+    counted = pl.col(distinct).n_unique() if distinct else pl.len()
+    keys = clicks.group_by(by).agg(counted.alias("counted"), pl.col("time") // MINUTE_MS)
+    worst = keys.sort(["counted", *by], descending=True).head(1)
+    minutes = dict(worst["time"][0].value_counts().iter_rows())
+    return {
+        "clicks": sum(minutes.values()),
+        "counted": worst["counted"][0],
+        "minutes": _per_minute(minutes, zone),
+    }
 
 
 @local_query
@@ -59,7 +106,7 @@ def why_part(view: View, user: str) -> dict[str, Any]:
     ban_state, day_states = ban_state_of(view, user), read_day_states(view, "screen")
     offences = [
         {"day": day, "ad": ad, **row, "forgiven": day <= ban_state.forgiven_through or is_shared(user)}
-        for key, row in view.rows(OFFENCES).scan(user)
+        for key, row in view.rows(tables.OFFENCES).scan(user)
         for _, day, ad in [split_key(key)]
     ]
     offences.sort(key=lambda offence: (offence["forgiven"], offence["day"], id_order(offence["ad"])))
@@ -72,18 +119,20 @@ def why_part(view: View, user: str) -> dict[str, Any]:
     reasons: Counter[str] = Counter()
     gone = []
     # A final day keeps evidence only for the users who had an offence or a command when it closed.
-    readable = ("open", "closed") if view.rows(USERS).get(user) else ("open",)
+    readable = ("open", "closed") if view.rows(tables.USERS).get(user) else ("open",)
 
     def activity() -> Iterator[dict[str, Any]]:
         for day, state in day_states.items():
-            by_ad = _evidence_on(view, day, user) if state in readable else {}
+            of_day = [each for each in broken[:_MAX_OFFENCES] if each["day"] == day and state == "open"]
+            by_ad = _evidence_on(view, day, user, of_day) if state in readable else {}
             if state != "open" and not by_ad:
                 gone.append(day)
             for ad, evidence in by_ad.items():
                 totals.update(gross=evidence["gross"], invalid=evidence["invalid"], rows=1)
                 reasons.update(evidence["reasons"])
                 if offence := shown.get((day, ad)):
-                    offence |= {"clicks": evidence["gross"], "minutes": _per_minute(view, evidence)}
+                    minutes = _per_minute(evidence["minutes"], view.settings.zone)
+                    offence |= {"clicks": evidence["gross"], "minutes": minutes}
                 counts = tally(evidence["gross"], evidence["invalid"])
                 yield {"day": day, "ad": ad, **counts, "final": state != "open"}
 
@@ -99,7 +148,7 @@ def why_part(view: View, user: str) -> dict[str, Any]:
         "manual_day": ban_state.manual_day,
         "forgiven_through": ban_state.forgiven_through or None,
         "changed_ms": ban_state.changed_ms or None,
-        "settled": view.rows(RETRACTIONS).get(user) is None,
+        "settled": view.rows(tables.RETRACTIONS).get(user) is None,
         "offences": list(shown.values()),
         "more_offences": len(offences) - len(shown),
         "rule_offences": broken[:_MAX_OFFENCES],
@@ -123,8 +172,11 @@ def _rule_offences(
             **row,
             "forgiven": day <= ban_state.forgiven_through,
             "final": day_states.get(day) != "open",
+            "clicks": None,
+            "counted": None,
+            "minutes": [],
         }
-        for key, row in view.rows(RULE_OFFENCES).scan(user)
+        for key, row in view.rows(tables.RULE_OFFENCES).scan(user)
         for _, day, _ in [split_key(key)]
     ]
     return sorted(offences, key=itemgetter("forgiven", "day", "window_ms", "rule"))
@@ -132,29 +184,38 @@ def _rule_offences(
 
 def _history(view: View, user: str) -> list[dict[str, Any]]:
     """The user's commands, oldest first."""
-    unsettled = view.rows(UNSETTLED_COMMANDS).get(user, [])
-    history = [describe_command(row, unsettled, _MAX_FINAL_DAYS) for _, row in view.rows(COMMANDS).scan(user)]
-    history.sort(key=lambda command: (command["number"], command["ignored"], command["time_ms"]))
-    allowed = False
-    for command in history:
-        was_allowed, allowed = allowed, allowed if command["ignored"] else command["action"] == "allow"
-        command["ended_allow"] = was_allowed and not allowed
-    return history
+    unsettled = view.rows(tables.UNSETTLED_COMMANDS).get(user, [])
+    history = [
+        describe_command(row, unsettled, _MAX_FINAL_DAYS) for _, row in view.rows(tables.COMMANDS).scan(user)
+    ]
+    return sorted(history, key=itemgetter("number", "ignored", "time_ms"))
 
 
-def _evidence_on(view: View, day: str, user: str) -> dict[str, Any]:
-    """By ad. While a day closes, part of it is still detail and part already evidence."""
-    evidence, stored = dict(view.rows(EVIDENCE).scan(day, user)), Clicks(view.shard, day)
-    for clicks in stored.of_users([user], ["time", "user", "ad"]):
+def _evidence_on(view: View, day: str, user: str, broken: list[dict[str, Any]]) -> dict[str, Any]:
+    """By ad. While a day closes, part of it is still detail and part already evidence.
+
+    The same pass adds their windows' clicks to the day's offences against rules, which are `broken`.
+    """
+    evidence, stored = dict(view.rows(tables.EVIDENCE).scan(day, user)), Clicks(view.shard, day)
+    columns = list(dict.fromkeys(["time", "user", "ad", *chain.from_iterable(map(_columns_of, broken))]))
+    marked: list[list[pl.DataFrame]] = [[] for _ in broken]
+    for clicks in stored.of_users([user], columns):
         add_evidence(evidence, stored, clicks)
+        for offence, parts in zip(broken, marked, strict=True):
+            markings, which = stored.markings_of(clicks["n"].to_numpy())
+            is_marked = np.array([offence["rule"] in dict(marking.rules) for marking in markings])
+            parts.append(clicks.select(_columns_of(offence)).filter(is_marked[which]))
+    for offence, parts in zip(broken, marked, strict=True):
+        if parts:
+            offence |= _window_evidence(offence, concat(parts), view.settings.zone)
     return {split_key(key)[2]: row for key, row in evidence.items()}
 
 
-def _per_minute(view: View, evidence: dict[str, Any]) -> list[dict[str, Any]]:
-    minutes = sorted((int(minute), clicks) for minute, clicks in evidence["minutes"].items())
+def _per_minute(clicks: Mapping[Any, int], zone: ZoneInfo) -> list[dict[str, Any]]:
+    minutes = sorted((int(minute), count) for minute, count in clicks.items())
     return [
-        {"minute": name_minute(minute, view.settings.zone), "time_ms": minute * MINUTE_MS, "clicks": clicks}
-        for minute, clicks in minutes
+        {"minute": name_minute(minute, zone), "time_ms": minute * MINUTE_MS, "clicks": count}
+        for minute, count in minutes
     ]
 
 
@@ -190,7 +251,8 @@ def _explain(
 def describe_offence(offence: Mapping[str, Any]) -> str:
     """An offence against the threshold, or against a rule, as `why` gives it."""
     if "rule" in offence:
-        return f"broke the rule {offence['rule']} that day, with {describe_limit(offence)}"
+        counted = f" ({offence['counted']:,})" if offence["counted"] else ""
+        return f"broke the rule {offence['rule']} that day, with {describe_limit(offence)}{counted}"
     clicks = f"{offence['clicks']:,} clicks" if offence["clicks"] else "clicks"
     return f"{clicks} on ad {offence['ad']} that day, over the limit of {offence['threshold']:,}"
 
@@ -235,7 +297,7 @@ def explain(answer: Answer) -> None:
         print_table(offences, ["day", "ad", "clicks", "threshold", "forgiven", "first", "last"], "Offences")
         if answer["more_offences"]:
             show(f"And {answer['more_offences']:,} more.")
-        _show_minutes(answer["offences"][0])
+        _show_minutes(answer["offences"][0], f"on ad {answer['offences'][0]['ad']}")
     if answer["rule_offences"]:
         show()
         _show_rule_offences(answer)
@@ -269,16 +331,17 @@ def _show_rule_offences(answer: Answer) -> None:
         row | {"window": local_time(row["window_ms"], answer["timezone"]), "limit": describe_limit(row)}
         for row in answer["rule_offences"]
     )
-    print_table(rows, ["day", "rule", "window", "forgiven", "limit"], "Offences against rules")
+    print_table(rows, ["day", "rule", "window", "clicks", "forgiven", "limit"], "Offences against rules")
     if answer["more_rule_offences"]:
         show(f"And {answer['more_rule_offences']:,} more.")
+    _show_minutes(answer["rule_offences"][0], f"that broke {answer['rule_offences'][0]['rule']}")
 
 
 def _pace(minutes: list[Row]) -> Row:
     return {"first": _clock(minutes[0]), "last": _clock(minutes[-1])} if minutes else {}
 
 
-def _show_minutes(offence: Row) -> None:
+def _show_minutes(offence: Row, which: str) -> None:
     """Print an offence's clicks per minute, in a row for each stretch of up to an hour."""
     stretches: list[list[Row]] = []
     for minute in offence["minutes"]:
@@ -294,8 +357,8 @@ def _show_minutes(offence: Row) -> None:
             {"from": _clock(stretch[0]), "clicks": sum(counts), "peak": max(counts), "per_minute": spelled}
         )
     show()
-    title = f"Clicks per minute on ad {offence['ad']}, {offence['day']}"
-    print_table(rows, title=title, empty="No longer kept: the day is past ADFLOW_HISTORY_DAYS.")
+    title = f"Clicks per minute {which}, {offence['day']}"
+    print_table(rows, title=title, empty="These clicks are no longer kept.")
 
 
 def _clock(minute: Row) -> str:
@@ -321,28 +384,44 @@ async def preview(cluster: Cluster, *, user: User) -> Answer:
 @local_query
 def preview_part(view: View, user: str) -> list[Answer]:
     states = {action: _state_after(view, user, action) for action in get_args(Action)}
-    days = read_day_states(view, "screen")
-    # By action, and by whether the clicks become valid.
-    moved: Counter[tuple[str, bool]] = Counter()
-    for stored in (Clicks(view.shard, day) for day, state in days.items() if state == "open"):
-        for clicks in stored.of_users([user], ["user"]):
-            for _, marking, count in stored.tally(clicks):
+    day_states = read_day_states(view, "screen")
+    figures = {action: Counter[str]() for action in states}
+    for stored in (Clicks(view.shard, day) for day, state in day_states.items() if state == "open"):
+        for clicks in stored.of_users([user], ["ad", "cost"]):
+            markings, which = stored.markings_of(clicks["n"].to_numpy())
+            prices = prices_of(view, stored.day, clicks)
+            for at, marking in enumerate(markings):
+                own = prices[which == at]
                 for action, state in states.items():
-                    if gain := marking.gain(standing_on(stored.day, state.banned_from, state.allowed)):
-                        moved[action, gain > 0] += count
-    before, closed = ban_state_of(view, user).banned_from, [day for day in days if days[day] == "closed"]
+                    standing = standing_on(stored.day, state.banned_from, state.allowed)
+                    if gain := marking.gain(standing):
+                        name = "restored" if gain > 0 else "taken_back"
+                        figures[action].update({name: len(own), f"{name}_amount": total(own)})
+                    if verdict_of(marking.rules, marking.is_resent, standing).reason not in ("", BLACKLIST):
+                        figures[action]["still_marked"] += len(own)
+    before = ban_state_of(view, user).banned_from
+    closed = [day for day, state in day_states.items() if state == "closed"]
     return [
         {
             "action": action,
             "banned_from": state.banned_from,
-            "taken_back": moved[action, False],
-            "restored": moved[action, True],
+            **{name: figures[action][name] for name in ("taken_back", "restored", "still_marked")},
+            **{name: as_money(figures[action][name]) for name in ("taken_back_amount", "restored_amount")},
+            "note": _note_marks(action, figures[action]["still_marked"]),
             "final_days": [
                 day for day in closed if is_valid(day, before) != is_valid(day, state.banned_from)
             ],
         }
         for action, state in states.items()
     ]
+
+
+def _note_marks(action: Action, clicks: int) -> str | None:
+    if action != "unban" or not clicks:
+        return None
+    return (
+        f"Marks stay: an unban forgives only offences, so {clicks:,} marked click(s) will still be invalid."
+    )
 
 
 def _state_after(view: View, user: str, action: Action) -> BanState:

@@ -14,11 +14,16 @@ from adflow.formats.cells import Cells
 from adflow.formats.files.lists import at_line, read_column
 from adflow.formats.further import OWN_NAME
 from adflow.formats.rejects import quote
-from adflow.jobs.clicks.click import subnet_of
-from adflow.jobs.clicks.rules import patterns
+from adflow.jobs.clicks.click import CLICK, subnet_of
+from adflow.jobs.clicks.rules.matchers import (
+    bot_patterns,
+    count_ranges,
+    merge,
+    parse_range,
+    read_ranges,
+    size_of,
+)
 from adflow.jobs.clicks.rules.model import FieldTest
-from adflow.jobs.clicks.rules.ranges import count_ranges, merge, parse_range, read_ranges
-from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
 
 MIB = 1 << 20
@@ -103,7 +108,7 @@ class Conditions:
             return self._list(path, value)
         if not isinstance(value, bool):
             raise ValueError(f"{test} is true or false, with no quotes")
-        return value if test == "missing" else {"patterns": patterns.bot_patterns(), "is_bot": value}
+        return value if test == "missing" else {"patterns": bot_patterns(), "is_bot": value}
 
     def _list(self, path: KeyPath, value: Any) -> Any:
         *_, field, test = path
@@ -149,7 +154,7 @@ class Conditions:
         if not isinstance(pattern, str) or not 0 < len(pattern) <= MAX_PATTERN_CHARACTERS:
             raise ValueError(f"a pattern is text of 1 to {MAX_PATTERN_CHARACTERS:,} characters, in quotes")
         try:
-            self._instructions_left -= patterns.size_of(pattern)
+            self._instructions_left -= size_of(pattern)
         except ValueError as error:
             raise ValueError(
                 f"{quote(pattern)} is not a pattern ({error!s:.100}); use RE2's syntax, which has no "

@@ -28,6 +28,8 @@ _RECENT_CODES, _RECENT_ROUNDS, _MOST_RECENT = 64_000, 12, 1_000_000
 _MOST_SUSPECTS = 1_000_000
 # Rows whose codes are at hand are looked at so many times as fast as others.
 _RECENT_SPEEDUP = 2
+# A repeat is shown about so many rows at a time, where it can be.
+_JUDGED_ROWS = 250_000
 _MOST_BROKEN = 10_000
 # After a takeover, the counters take in so many stored rows in each round.
 _WARM_ROWS = 100_000
@@ -86,8 +88,27 @@ class _Counters:
         return is_over
 
 
+class _RowSet:
+    """Numbers of rows, at a bit for each row."""
+
+    def __init__(self) -> None:
+        self._bytes = np.zeros(0, np.uint8)
+
+    def lacks(self, numbers: np.ndarray) -> np.ndarray:
+        if (needed := int(numbers.max(initial=0)) // 8 + 1) > len(self._bytes):
+            self._bytes = np.concatenate([self._bytes, np.zeros(needed, np.uint8)])
+        is_lacking: np.ndarray = self._bytes[numbers >> 3] >> (numbers & 7) & 1 == 0
+        return is_lacking
+
+    def add(self, numbers: np.ndarray) -> np.ndarray:
+        """Gives whether each is new."""
+        is_new = self.lacks(numbers)
+        np.bitwise_or.at(self._bytes, numbers >> 3, (1 << (numbers & 7)).astype(np.uint8))
+        return is_new
+
+
 class Judge:
-    """One repeat or limit over one day's blocks. It gives the marked rows, some perhaps a second time.
+    """One repeat or limit over one day's blocks. It gives each marked row once; a new judge may again.
 
     `note` is shown each row once, in order. A row that may lead to a mark is a suspect, and waits for
     `look_back`. Every mark that the rows before `judged` lead to has been given, so a new judge starts there.
@@ -112,7 +133,10 @@ class Judge:
         self._recent = np.empty(0, np.int64)
         # The windows that have passed the limit. Each later click than `after_ms` in one is marked.
         self._broken: pl.DataFrame | None = None
+        # With `distinct`: values that busy windows within the limit hold. Another such click changes nothing.
+        self._harmless: pl.DataFrame | None = None
         self._suspects: list[np.ndarray] = []
+        self._marked = _RowSet()
         # For each minute of the day, whether a click in it may matter to a suspect.
         self._reach = np.zeros(_MINUTES, bool)
         self._pace = Pace()
@@ -132,6 +156,11 @@ class Judge:
             if self._broken is not None and is_suspect.any():
                 marked = self._in_broken(fields.stored(*self._given).filter(is_suspect), self._broken)
                 is_suspect[marked["n"].to_numpy() - first] = False
+                self._marked.add(marked["n"].to_numpy())
+            if self._harmless is not None and is_suspect.any():
+                suspects = self._with_window(fields.stored(*self._given).filter(is_suspect))
+                known = suspects.join(self._harmless, on=self._harmless.columns, how="semi")
+                is_suspect[known["n"].to_numpy() - first] = False
         if is_suspect.any():
             self._suspect(codes[is_suspect])
         elif not self._suspects:
@@ -150,9 +179,16 @@ class Judge:
         if sum(map(len, self._suspects)) < _MOST_SUSPECTS and not self._pace.allows(batch, cost):
             return None, 0
         suspects, self._suspects, self.judged = np.sort(np.concatenate(self._suspects)), [], self.noted
-        numbers, is_tied = self._candidates(suspects, spans)
+        codes, numbers = self._with_keys_of(suspects, spans)
+        order = codes.argsort()
+        codes, numbers, marked = codes[order], numbers[order], []
         self._reach[:] = False
-        return self._judge(numbers, is_tied) if len(numbers) else None, cost + len(numbers)
+        choose = self._for_repeat if self._rule.kind == "repeat" else self._for_limit
+        for at in choose(codes, numbers, suspects):
+            if len(at):
+                marked.append(self._judge(codes[at], numbers[at], suspects))
+                cost += len(at)
+        return concat(marked) if marked else None, cost
 
     def _codes(self, fields: Fields) -> np.ndarray:
         rule, offsets = self._rule, fields.clicks["time"].to_numpy() - self._start_ms
@@ -186,24 +222,38 @@ class Judge:
             self._reach[start // MINUTE_MS : end // MINUTE_MS + 1] = True
         self._suspects.append(codes)
 
-    def _candidates(self, suspects: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of the rows that may decide a suspect's marks, and whether each shares its code."""
-        codes, numbers = self._with_keys_of(suspects, spans)
-        order = codes.argsort()
-        codes, numbers = codes[order], numbers[order]
-        if self._rule.kind == "repeat":
-            within = self._rule.within_ms
-            is_kept = _beside(np.diff(codes) <= within)
-            kept = codes[is_kept]
-            is_kept[is_kept] = suspects.searchsorted(kept - within) < suspects.searchsorted(
-                kept + within, "right"
-            )
-        else:
-            sizes = np.unique(codes >> _TIME_BITS, return_counts=True)[1]
-            is_kept = np.repeat(sizes > self._rule.over, sizes)
-        codes, numbers = codes[is_kept], numbers[is_kept]
-        order = numbers.argsort()
-        return numbers[order], _beside(np.diff(codes) == 0)[order]
+    def _for_limit(self, codes: np.ndarray, numbers: np.ndarray, _: np.ndarray) -> Iterator[np.ndarray]:
+        """The indexes of the sorted rows that may decide a suspect's marks."""
+        at = np.arange(len(codes))
+        if self._rule.void == "excess":
+            # A marked row is not among the earliest of its window, so it decides nothing.
+            at = at[self._marked.lacks(numbers)]
+        sizes = np.unique(codes[at] >> _TIME_BITS, return_counts=True)[1]
+        yield at[np.repeat(sizes > self._rule.over, sizes)]
+
+    def _for_repeat(
+        self, codes: np.ndarray, numbers: np.ndarray, suspects: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """As `_for_limit`, in turns. The row just before one usually marks it, so a hot key costs little."""
+        within, gaps = self._rule.within_ms, np.diff(codes)
+        # A row is in doubt if it has no mark, may have an earlier row, and is a suspect or follows one.
+        is_in_doubt = _beside(gaps == 0)
+        is_in_doubt[1:] |= gaps <= within
+        doubted = np.flatnonzero(is_in_doubt)
+        doubted = doubted[self._marked.lacks(numbers[doubted])]
+        doubted = doubted[_any_between(suspects, codes[doubted] - within, codes[doubted])]
+
+        def all_before() -> np.ndarray:
+            near = np.flatnonzero(_beside(gaps <= within))
+            return np.extract(_any_between(codes[doubted], codes[near], codes[near] + within), near)
+
+        if len(at := all_before()) > min(4 * len(doubted), _JUDGED_ROWS):
+            for first in range(0, len(doubted), _JUDGED_ROWS):
+                part = doubted[first : first + _JUDGED_ROWS]
+                yield np.union1d(part, np.maximum(part - 1, 0))
+            doubted = doubted[self._marked.lacks(numbers[doubted])]
+            at = all_before()
+        yield at
 
     def _with_keys_of(self, suspects: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
         """The code and number of each row within reach that has a suspect's key, and of a few others."""
@@ -228,32 +278,59 @@ class Judge:
                 yield first, self._recent[first - stored_end :]
                 return
 
-    def _judge(self, numbers: np.ndarray, is_tied: np.ndarray) -> pl.DataFrame:
-        """Only clicks with the same key and time need their other fields, to be put in order."""
+    def _judge(self, codes: np.ndarray, numbers: np.ndarray, suspects: np.ndarray) -> pl.DataFrame:
+        """The new marks among these rows, which are sorted by their codes."""
         rule, blocks = self._rule, self._blocks
-        is_tied &= kinds.needs_order(rule)
-        parts = [(numbers[~is_tied], self._columns), (numbers[is_tied], None)]
+        # Only clicks with the same key and time need their other fields, to be put in order.
+        is_tied = _beside(np.diff(codes) == 0) & kinds.needs_order(rule)
+        columns = [name for name in self._columns if name in blocks.columns]
+        parts = [(np.sort(numbers[~is_tied]), columns), (np.sort(numbers[is_tied]), None)]
         fields = Fields(concat([blocks.take(some, columns) for some, columns in parts if len(some)]))
         seen = fields.stored(*fields.clicks.columns, *self._given).filter(self._sight(fields))
         marked = kinds.marked(rule, seen, self._start_ms).select(*dict.fromkeys(self._given))
         if self._counters and len(marked):
             self._remember(marked)
-        return marked
+        if rule.distinct:
+            # Only a suspect's window is sure to have been read whole.
+            is_suspect = np.isin(seen["n"].to_numpy(), numbers[_any_between(suspects, codes, codes)])
+            self._remember_harmless(seen.filter(is_suspect), marked)
+        is_new = self._marked.add(marked["n"].to_numpy())
+        return marked if is_new.all() else marked.filter(is_new)
 
     def _remember(self, marked: pl.DataFrame) -> None:
         rule, key = self._rule, [*self._rule.by, "window"]
         after_ms = pl.col("time").min() if rule.void == "excess" else pl.lit(0, pl.Int64)
         found = marked.group_by(*rule.by, kinds.window(rule, self._start_ms)).agg(after_ms=after_ms)
-        # The text is copied, since it would keep alive all the blocks that it came from.
-        found = pl.DataFrame(found.head(_MOST_BROKEN).to_dict(as_series=False), found.schema)
+        found = _copied(found.head(_MOST_BROKEN))
         if self._broken is not None:
             found = concat([self._broken, found]).unique(key, keep="last", maintain_order=True)
         self._broken = found.tail(_MOST_BROKEN)
 
+    def _remember_harmless(self, clicks: pl.DataFrame, marked: pl.DataFrame) -> None:
+        key = [*self._rule.by, "window"]
+        found = self._with_window(clicks).select(*dict.fromkeys([*key, self._rule.distinct])).unique()
+        found = _copied(found.head(_MOST_BROKEN))
+        if self._harmless is not None:
+            found = concat([self._harmless, found]).unique(maintain_order=True)
+        found = found.join(self._with_window(marked), on=key, how="anti", maintain_order="left")
+        self._harmless = found.tail(_MOST_BROKEN) if len(found) else None
+
+    def _with_window(self, clicks: pl.DataFrame) -> pl.DataFrame:
+        return clicks.with_columns(kinds.window(self._rule, self._start_ms))
+
     def _in_broken(self, clicks: pl.DataFrame, broken: pl.DataFrame) -> pl.DataFrame:
-        windows = clicks.with_columns(kinds.window(self._rule, self._start_ms))
-        joined = windows.join(broken, on=[*self._rule.by, "window"])
+        joined = self._with_window(clicks).join(broken, on=[*self._rule.by, "window"])
         return joined.filter(pl.col("time") > pl.col("after_ms")).select(clicks.columns)
+
+
+def _copied(frame: pl.DataFrame) -> pl.DataFrame:
+    """Text that is not copied keeps alive all the blocks that it came from."""
+    return pl.DataFrame(frame.to_dict(as_series=False), frame.schema)
+
+
+def _any_between(codes: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """Whether one of the sorted codes lies from each low to its high."""
+    return codes.searchsorted(lows) < codes.searchsorted(highs, "right")
 
 
 def _beside(is_pair: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from adflow.formats.files.lines import open_text
 from adflow.formats.files.opening import name_of, open_parts
 from adflow.formats.mapping import Mapping as FieldMapping
 from adflow.formats.rejects import quote
+from adflow.jobs.clicks.click import CLICK
 from adflow.jobs.clicks.rules.conditions import (
     FIELDS,
     MAX_LIST_BYTES,
@@ -33,7 +34,6 @@ from adflow.jobs.clicks.rules.conditions import (
 )
 from adflow.jobs.clicks.rules.kinds import can_see_minutes, passes_empty
 from adflow.jobs.clicks.rules.model import BLACKLIST, Kind, Mode, Rule, RuleFile, Void
-from adflow.jobs.clicks.schema import CLICK
 from adflow.settings import Settings
 
 # docs/guide/fraud-rules.md states these limits too.
@@ -351,10 +351,6 @@ def _read_text(path: str | Path, limit: int) -> str:
         line = next(at for at, line in enumerate(text.split("\n"), 1) if has_bad_bytes(line))
         raise UserError(f"{name_of(path)}, line {line}: this is not UTF-8 text; save the file as UTF-8")
     return text
-
-
-def mapped_fields(settings: Settings) -> set[str]:
-    return {field.name for field in FieldMapping(CLICK, settings).fields}
 
 
 def warnings_about(

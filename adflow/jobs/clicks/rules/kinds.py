@@ -10,9 +10,8 @@ from collections.abc import Callable
 
 from adflow.engine.days.dates import DAY_MS, MINUTE_MS
 from adflow.jobs.clicks.click import MINUTE_ONLY, STANDARD, UNKNOWN, Fields, in_order
+from adflow.jobs.clicks.rules.matchers import finder, membership
 from adflow.jobs.clicks.rules.model import RESENT, FieldTest, Rule
-from adflow.jobs.clicks.rules.patterns import finder
-from adflow.jobs.clicks.rules.ranges import membership
 from adflow.lazy import np, pl
 
 # No day is as long, not even the one on which the clocks go back.

@@ -50,6 +50,9 @@ class Rule:
     def bans(self) -> bool:
         return self.void == "ban" and self.mode == "enforce"
 
+    def covers(self, day: str) -> bool:
+        return (self.first_day or day) <= day <= (self.last_day or day)
+
     @cached_property
     def digest(self) -> str:
         """Equal for rules that mark the same clicks and ban the same users, under the same name."""

@@ -1,118 +1,263 @@
-"""Turns an operator's rules file into the next version, on shard 0, and sends it to every shard."""
+"""Versioned files: the rules, and the ads. Shard 0 numbers each request, and sends the file to every shard.
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+A file is stored twice, in parts that fit into Kafka's records. Its packed form is what the agents need, and
+every shard holds that of the version in force. Its source is what a person wrote, and stays on shard 0.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple
+from zlib import compress, decompress
+
+import orjson
 
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.days.closer import CALENDAR
 from adflow.engine.days.dates import DAY_MS
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import join_key
-from adflow.jobs.clicks import channels
+from adflow.engine.state.table import Table, join_key
+from adflow.jobs.clicks import channels, tables
 from adflow.jobs.clicks.rules.model import RuleFile
-from adflow.jobs.clicks.tables import RULE_FILES, RULE_REQUESTS, RULEBOOK
+from adflow.jobs.clicks.tables import FILE_SOURCES, RULE_FILES, RULE_REQUESTS, RULEBOOK
 
 _PART_CHARACTERS = 200_000
 _RETRY_MS = 200
-_KEY = "rules"
+_VERSION_KEY = "version"
+# So many of the newest looks at ADFLOW_ADS are remembered.
+_LOOKS = 200
+
+Messages = Iterator[tuple[Channel[Any], int, Sequence[Any]]]
 
 
-def apply_messages(
-    file: RuleFile, id_: str, reason: str, time_ms: int, actor: str | None = None
-) -> Iterator[tuple[Channel[Any], int, Sequence[Any]]]:
-    """The channel, shard and items to send, in order, to apply a file. A repeated `id_` does nothing."""
-    packed = file.pack()
-    parts = [packed[first : first + _PART_CHARACTERS] for first in range(0, len(packed), _PART_CHARACTERS)]
-    request = channels.RuleRequest(
-        id=id_,
-        reason=reason,
-        time_ms=time_ms,
-        actor=actor,
-        digest=file.digest,
-        rules=[{"name": rule.name, "mode": rule.mode, "digest": rule.digest} for rule in file.rules],
-        parts=len(parts),
+class Book(NamedTuple):
+    """One kind of versioned file."""
+
+    name: str
+    # On every shard: a row for each version, and the packed file of the one in force.
+    versions: Table
+    in_force: Table
+    # To the agent that follows the file: the packed parts, and then the version's row.
+    parts_channel: Channel[tuple[int, int, str]]
+    versions_channel: Channel[dict[str, Any]]
+
+
+RULES = Book("rules", tables.RULE_VERSIONS, tables.RULES_IN_FORCE, channels.VERSION_PARTS, channels.VERSIONS)
+ADS = Book("ads", tables.AD_VERSIONS, tables.ADS_IN_FORCE, channels.ADS_PARTS, channels.ADS_VERSIONS)
+BOOKS = {book.name: book for book in (RULES, ADS)}
+
+
+def version_key(number: int) -> str:
+    return f"{number:06}"
+
+
+def to_stored(value: Any) -> str:
+    """A JSON value as compressed text. This is a stored format."""
+    return b64encode(compress(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), 1)).decode()
+
+
+def from_stored(text: str) -> Any:
+    return orjson.loads(decompress(b64decode(text)))
+
+
+# Requests.
+
+
+class Filing(NamedTuple):
+    """A file that has been checked, ready to be sent."""
+
+    book: Book
+    packed: str
+    # `text`, and any `lists` by name. None leaves it to `about` alone whether the file is a new one.
+    source: Mapping[str, Any] | None
+    # What the version's row says of the file. Its `digest` is equal for files that mean the same.
+    about: Mapping[str, Any]
+
+    def messages(self, id_: str, reason: str, time_ms: int, actor: str | None, **more: Any) -> Messages:
+        """The channel, shard and items to send, in order. A repeated `id_` does nothing.
+
+        `more` may have `from_version`, the version that must still be the newest, or a `look`.
+        """
+        packed, source = _cut(self.packed), _cut(to_stored(self.source) if self.source else "")
+        request = {"id": id_, "reason": reason, "time_ms": time_ms, "actor": actor, **self.about, **more}
+        request |= {"book": self.book.name, "content": self.content()}
+        yield channels.RULE_REQUESTS, 0, [request | {"parts": len(packed), "source_parts": len(source)}]
+        for index, text in enumerate(packed + source):
+            yield channels.FILE_PARTS, 0, [(id_, index, text)]
+
+    def content(self) -> str | None:
+        """Equal only for files that are the same to the last comment."""
+        if self.source is None:
+            return None
+        return sha256(orjson.dumps(self.source, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def _cut(text: str) -> list[str]:
+    return [text[first : first + _PART_CHARACTERS] for first in range(0, len(text), _PART_CHARACTERS)]
+
+
+def file_rules(file: RuleFile, source: Mapping[str, Any] | None) -> Filing:
+    rules = [{"name": rule.name, "mode": rule.mode, "digest": rule.digest} for rule in file.rules]
+    return Filing(RULES, file.pack(), source, {"digest": file.digest, "rules": rules})
+
+
+def apply_messages(file: RuleFile, id_: str, reason: str, time_ms: int, actor: str | None = None) -> Messages:
+    """What applies rules on the driver, where nobody asks for their source."""
+    return file_rules(file, None).messages(id_, reason, time_ms, actor)
+
+
+# The agent on shard 0.
+
+
+def read_book(view: View, book: Book = RULES) -> dict[str, Any]:
+    """The `newest` version, the highest number of a rule so far, and the ids of the requests that wait."""
+    state: dict[str, Any] = view.rows(RULEBOOK).get(
+        book.name, {"newest": None, "last_number": 0, "queue": []}
     )
-    yield channels.RULE_REQUESTS, 0, [request]
-    for index, text in enumerate(parts):
-        yield channels.FILE_PARTS, 0, [(id_, index, text)]
+    return state
 
 
-def read_book(view: View) -> dict[str, Any]:
-    """The newest version, the highest number of a rule so far, and the ids of the requests that wait."""
-    book: dict[str, Any] = view.rows(RULEBOOK).get(_KEY, {"newest": None, "last_number": 0, "queue": []})
-    return book
+def keep_books(batch: Batch) -> None:
+    states = {name: read_book(batch, book) for name, book in BOOKS.items()}
+    _take_requests(batch, states)
+    for name, state in states.items():
+        if state["queue"]:
+            _advance(batch, BOOKS[name], state)
+            batch.rows(RULEBOOK).put(name, state)
 
 
-def keep_book(batch: Batch) -> None:
-    book = read_book(batch)
-    _take_requests(batch, book)
-    if book["queue"]:
-        _advance(batch, book)
-        batch.rows(RULEBOOK).put(_KEY, book)
-
-
-def _take_requests(batch: Batch, book: dict[str, Any]) -> None:
-    """A request joins the queue with the last part of its file. A file that stays incomplete is deleted."""
+def _take_requests(batch: Batch, states: dict[str, Any]) -> None:
+    """A request joins its queue with the last part of its file."""
     requests = batch.rows(RULE_REQUESTS)
+
+    def store(row: dict[str, Any]) -> None:
+        if row["stored"] == row["parts"] + row.get("source_parts", 0):
+            row["drop_ms"] = None
+            states[row.get("book", RULES.name)]["queue"].append(row["id"])
+        requests.put(row["id"], row)
+
     for request in batch.received(channels.RULE_REQUESTS).get("", ()):
         if requests.get(request["id"]) is None:
-            progress = {"stored": 0, "sent": 0, "version": None, "drop_ms": batch.now_ms + DAY_MS}
-            requests.put(request["id"], {**request, **progress})
+            store({**request, "stored": 0, "sent": 0, "version": None, "drop_ms": batch.now_ms + DAY_MS})
     for id_, index, text in batch.received(channels.FILE_PARTS).get("", ()):
         if (row := requests.get(id_)) and index == row["stored"]:
-            batch.rows(RULE_FILES).put(join_key(id_, f"{index:04}"), text)
-            row["stored"] += 1
-            if row["stored"] == row["parts"]:
-                row["drop_ms"] = None
-                book["queue"].append(id_)
-            requests.put(id_, row)
+            table = RULE_FILES if index < row["parts"] else FILE_SOURCES
+            batch.rows(table).put(join_key(id_, f"{index:04}"), text)
+            store(row | {"stored": index + 1})
 
 
-def _advance(batch: Batch, book: dict[str, Any]) -> None:
-    """Take one step with the oldest request."""
-    request = batch.rows(RULE_REQUESTS).get(book["queue"][0])
-    newest = book["newest"] or {"version": 0, "digest": RuleFile("", ()).digest, "rules": []}
-    if request["digest"] == newest["digest"]:
-        request |= {"version": newest["version"], "changed": False, "drop_ms": batch.now_ms}
+def _advance(batch: Batch, book: Book, state: dict[str, Any]) -> None:
+    """Take one step with the oldest request. Nothing else numbers a version, so its checks cannot race."""
+    request = batch.rows(RULE_REQUESTS).get(state["queue"][0])
+    newest = state["newest"] or {"version": 0, "digest": RuleFile("", ()).digest, "rules": []}
+    is_refused = request.get("from_version") not in (None, newest["version"])
+    if is_refused or _changes_nothing(request, newest, state):
+        request |= {"version": newest["version"], "changed": False, "refused": is_refused}
+        request["drop_ms"] = batch.now_ms
     elif request["sent"] < request["parts"]:
         text = batch.rows(RULE_FILES).get(join_key(request["id"], f"{request['sent']:04}"))
-        batch.broadcast(channels.VERSION_PARTS, [(newest["version"] + 1, request["sent"], text)])
+        batch.broadcast(book.parts_channel, [(newest["version"] + 1, request["sent"], text)])
         request["sent"] += 1
-    elif any(entry["step"] == "close screen" for _, entry in batch.rows(CALENDAR).scan(batch.job)):
-        # Some shards may have closed the day and others not, and all must close it under one version.
+    elif _must_wait(batch, book, newest["version"]):
         batch.wake_at(batch.now_ms + _RETRY_MS)
         return
     else:
-        _publish(batch, book, request, newest)
+        _publish(batch, book, state, request, newest)
     batch.rows(RULE_REQUESTS).put(request["id"], request)
     if request["version"] is not None:
-        book["queue"].pop(0)
-        _drop_old_files(batch)
+        state["queue"].pop(0)
+        if "look" in request:
+            _note_look(batch, state, request)
+        _drop_unused_files(batch)
     batch.wake_at(batch.now_ms)
 
 
-def _publish(batch: Batch, book: dict[str, Any], request: dict[str, Any], old: dict[str, Any]) -> None:
-    numbers = {rule["digest"]: rule["number"] for rule in old["rules"]}
-    for rule in request["rules"]:
-        if rule["digest"] not in numbers:
-            numbers[rule["digest"]] = book["last_number"] = book["last_number"] + 1
+def _changes_nothing(request: dict[str, Any], newest: dict[str, Any], state: dict[str, Any]) -> bool:
+    # ADFLOW_ADS is compared with its own last content, and not with what was applied by hand since.
+    look, last_content = request.get("look"), state.get("watched", {}).get("content")
+    if look and (not request["parts"] or look["content"] == last_content):
+        return True
+    return request["digest"] == newest["digest"] and request.get("content") in (None, newest.get("content"))
+
+
+def _must_wait(batch: Batch, book: Book, version: int) -> bool:
+    """Some shards may have closed a day and others not, and all must close it under one version."""
+    if book is ADS and not version:
+        return False  # After an upgrade it is the day that waits: see `pricing.may_close`.
+    step = f"close {book.versions_channel.stage}"
+    return any(entry["step"] == step for _, entry in batch.rows(CALENDAR).scan(batch.job))
+
+
+def _publish(
+    batch: Batch, book: Book, state: dict[str, Any], request: dict[str, Any], old: dict[str, Any]
+) -> None:
     request |= {"version": old["version"] + 1, "changed": True}
-    book["newest"] = {
-        name: request[name] for name in ("version", "id", "reason", "time_ms", "actor", "digest")
+    row = {name: request.get(name) for name in ("version", "id", "reason", "time_ms", "actor", "digest")}
+    row["content"] = request.get("content")
+    if book is RULES:
+        numbers = {rule["digest"]: rule["number"] for rule in old["rules"]}
+        for rule in request["rules"]:
+            if rule["digest"] not in numbers:
+                numbers[rule["digest"]] = state["last_number"] = state["last_number"] + 1
+        row["rules"] = [rule | {"number": numbers[rule["digest"]]} for rule in request["rules"]]
+    else:
+        row |= {"ads": request["ads"], "file": request.get("look", {}).get("file")}
+    state["newest"] = row
+    batch.broadcast(book.versions_channel, [row])
+
+
+def _note_look(batch: Batch, state: dict[str, Any], request: dict[str, Any]) -> None:
+    """Tell every shard what ADFLOW_ADS last held, and which host has seen which saving of it."""
+    look, old = request["look"], state.get("watched", {"content": None, "looks": []})
+    state["watched"] = {
+        "content": look["content"] if request["parts"] else old["content"],
+        "looks": [*old["looks"], [look["host"], look["stamp"], request["id"]]][-_LOOKS:],
     }
-    book["newest"]["rules"] = [rule | {"number": numbers[rule["digest"]]} for rule in request["rules"]]
-    batch.broadcast(channels.VERSIONS, [book["newest"]])
-    if old["version"]:
-        drop_ms = batch.now_ms + int(batch.settings.history_days * DAY_MS)
-        batch.rows(RULE_REQUESTS).put(
-            old["id"], batch.rows(RULE_REQUESTS).get(old["id"]) | {"drop_ms": drop_ms}
-        )
+    batch.broadcast(channels.ADS_WATCHED, [state["watched"]])
 
 
-def _drop_old_files(batch: Batch) -> None:
+def _drop_unused_files(batch: Batch) -> None:
+    """Delete the files that made no version, and those that have stayed incomplete."""
     requests = batch.rows(RULE_REQUESTS)
     for id_, row in list(requests.scan()):
-        if row["drop_ms"] is not None and row["drop_ms"] <= batch.now_ms:
-            batch.rows(RULE_FILES).update({join_key(id_, f"{part:04}"): None for part in range(row["parts"])})
-            requests.put(id_, None if row["version"] is None else row | {"drop_ms": None})
+        if not row.get("changed") and row["drop_ms"] is not None and row["drop_ms"] <= batch.now_ms:
+            for table in (RULE_FILES, FILE_SOURCES):
+                batch.rows(table).update({key: None for key, _ in batch.rows(table).scan(id_)})
+            may_recur = row["version"] is not None and "look" not in row
+            requests.put(id_, row | {"drop_ms": None} if may_recur else None)
+
+
+# Every shard.
+
+
+def take_versions(batch: Batch, book: Book) -> bool:
+    """Store what shard 0 has sent. Gives whether another version has come into force."""
+    table = batch.rows(book.in_force)
+    for number, index, text in batch.received(book.parts_channel).get("", ()):
+        table.put(join_key(version_key(number), f"{index:04}"), text)
+    versions = batch.received(book.versions_channel).get("", ())
+    for version in versions:
+        table.update({key: None for key, _ in table.scan(version_key(number_in_force(batch, book)))})
+        table.put(_VERSION_KEY, version["version"])
+        batch.rows(book.versions).put(version_key(version["version"]), version)
+    return bool(versions)
+
+
+def number_in_force(view: View, book: Book) -> int:
+    return int(view.rows(book.in_force).get(_VERSION_KEY, 0))
+
+
+def packed_in_force(view: View, book: Book, number: int) -> str:
+    return "".join(text for _, text in view.rows(book.in_force).scan(version_key(number)))
+
+
+def versions_on_the_way(view: View, *books: Book) -> int:
+    """Over all shards this adds up to 0 once no request waits, and each shard has the newest versions."""
+    total = 0
+    for book in books or BOOKS.values():
+        # Only shard 0 knows of these.
+        state = read_book(view, book)
+        newest = state["newest"]["version"] if state["newest"] else 0
+        total += len(state["queue"]) + newest * view.settings.partitions - number_in_force(view, book)
+    return total

@@ -10,18 +10,17 @@ from weakref import WeakValueDictionary
 
 from adflow.engine.batch import Batch
 from adflow.engine.state.shard import Shard, View
-from adflow.engine.state.table import join_key
 from adflow.errors import UserError
-from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.click import Fields
+from adflow.jobs.clicks.rules import rulebook
 from adflow.jobs.clicks.rules.file import require_mapped
 from adflow.jobs.clicks.rules.kinds import Sight
 from adflow.jobs.clicks.rules.model import Mode, Rule, RuleFile
-from adflow.jobs.clicks.tables import RULE_VERSIONS, RULES_IN_FORCE
+from adflow.jobs.clicks.rules.rulebook import RULES, number_in_force, packed_in_force
+from adflow.jobs.clicks.rules.rulebook import version_key as version_key
+from adflow.jobs.clicks.tables import RULE_VERSIONS
 from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, Verdict, verdict_of
 from adflow.lazy import np
-
-_VERSION_KEY = "version"
 
 # A click's marks are the bits of one number: a bit for each rule of the file in its order, and then these.
 # They are stored. The last says that the audit counts the click as moved by its version.
@@ -116,17 +115,13 @@ class InForce:
 _compiled: WeakValueDictionary[tuple[Any, ...], InForce] = WeakValueDictionary()
 
 
-def version_key(number: int) -> str:
-    return f"{number:06}"
-
-
 def version_in_force(view: View) -> int:
-    return int(view.rows(RULES_IN_FORCE).get(_VERSION_KEY, 0))
+    return number_in_force(view, RULES)
 
 
 def file_in_force(view: View) -> RuleFile:
-    parts = [text for _, text in view.rows(RULES_IN_FORCE).scan(version_key(version_in_force(view)))]
-    return RuleFile.unpack("".join(parts)) if parts else RuleFile("", ())
+    packed = packed_in_force(view, RULES, version_in_force(view))
+    return RuleFile.unpack(packed) if packed else RuleFile("", ())
 
 
 def in_force(batch: Batch) -> InForce:
@@ -145,16 +140,9 @@ def in_force(batch: Batch) -> InForce:
 
 def take_versions(batch: Batch) -> bool:
     """Store what `rulebook` has sent. Gives whether another version has come into force."""
-    table = batch.rows(RULES_IN_FORCE)
-    for number, index, text in batch.received(channels.VERSION_PARTS).get("", ()):
-        table.put(join_key(version_key(number), f"{index:04}"), text)
-    versions = batch.received(channels.VERSIONS).get("", ())
-    for version in versions:
-        table.update({key: None for key, _ in table.scan(version_key(version_in_force(batch)))})
-        table.put(_VERSION_KEY, version["version"])
-        batch.rows(RULE_VERSIONS).put(version_key(version["version"]), version)
+    if has_changed := rulebook.take_versions(batch, RULES):
         batch.forget("rules")
-    return bool(versions)
+    return has_changed
 
 
 def _compile(view: View) -> InForce:

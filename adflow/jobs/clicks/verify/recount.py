@@ -16,21 +16,20 @@ from zoneinfo import ZoneInfo
 import orjson
 
 from adflow.admin.app import Offsets
+from adflow.admin.findings import Check
 from adflow.admin.replica import ChangelogReplica
 from adflow.engine.days.dates import MINUTE_MS, day_of_minute, start_of
 from adflow.formats.decoder import decoder_for
 from adflow.formats.schema import Row
-from adflow.jobs.clicks.click import UNKNOWN
+from adflow.jobs.clicks.click import CLICK, UNKNOWN
+from adflow.jobs.clicks.places import Places
+from adflow.jobs.clicks.rules.matchers import finder, membership
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, FieldTest, Rule
-from adflow.jobs.clicks.rules.patterns import finder
-from adflow.jobs.clicks.rules.ranges import membership
-from adflow.jobs.clicks.schema import CLICK
 from adflow.jobs.clicks.verdict import is_shared
-from adflow.jobs.clicks.verify.snapshot import OffsetSnapshot
-from adflow.outputs.findings import Check
-from adflow.runtime.decoding import framed_values
-from adflow.runtime.kafka.log_identity import compare_logs
+from adflow.jobs.clicks.verify.snapshot import OffsetSnapshot, RulesSnapshot
+from adflow.runtime.inputs import framed_values
 from adflow.runtime.kafka.reader import reading
+from adflow.runtime.positions import compare_logs
 
 # Time, province, city, user and ad, and any further fields.
 Click = tuple[int, str, str, str, str, Mapping[str, str | None] | None]
@@ -41,13 +40,14 @@ AD: Final = 4
 # A row is a click with its exact copies. It is `sure` if the tables must hold it, and may be counted `most`
 # times. Rows of one `series` have the same id, user and ad.
 # `banned` and `allowed` are its user's standing on its day, or NULL where the tables may go by either.
-# The cost is in millionths.
+# The cost is in millionths. `removed` has a row for each record that `days clear` has removed.
 CLICK_TABLES = """
 CREATE TABLE clicks (
     day, minute, time_ms, province, city, user, ad, publisher, further, identity, banned, allowed,
     sure, sure_records, cost, series, records DEFAULT 1, most DEFAULT 1, valid DEFAULT 1
 );
 CREATE UNIQUE INDEX by_identity ON clicks (identity) WHERE identity NOT NULL;
+CREATE TABLE removed (sure);
 CREATE TABLE own_fields (name PRIMARY KEY) WITHOUT ROWID;
 """
 _ADD = """
@@ -143,12 +143,18 @@ INSERT INTO bounds SELECT 'reason', day, ad || '\t' || rule, sum(low), sum(high)
 FROM reasons GROUP BY day, ad, rule;
 INSERT INTO bounds SELECT 'priced', day, ad || '\t' || rule, sum(low), sum(high)
 FROM reasons WHERE cost NOT NULL GROUP BY day, ad, rule;
+INSERT INTO bounds SELECT 'publisher priced', day, ad || '\t' || publisher || '\t' || rule,
+    sum(low), sum(high)
+FROM reasons WHERE cost NOT NULL GROUP BY day, ad, publisher, rule;
 """
 # SQLite's integers hold no more. The costs of an app that passes it are not checked.
 MAX_COST = 2**62
 ADD_COSTS = """
 INSERT INTO bounds SELECT 'cost', day, ad || '\t' || rule, sum(low * cost), sum(high * cost)
-FROM reasons WHERE cost NOT NULL GROUP BY day, ad, rule
+FROM reasons WHERE cost NOT NULL GROUP BY day, ad, rule;
+INSERT INTO bounds SELECT 'publisher cost', day, ad || '\t' || publisher || '\t' || rule,
+    sum(low * cost), sum(high * cost)
+FROM reasons WHERE cost NOT NULL GROUP BY day, ad, publisher, rule;
 """
 
 
@@ -234,7 +240,7 @@ async def _find_range(
 
 
 async def load_clicks(
-    replica: ChangelogReplica, snapshot: OffsetSnapshot, check: Check, now_ms: int
+    replica: ChangelogReplica, snapshot: OffsetSnapshot, rules: RulesSnapshot, check: Check, now_ms: int
 ) -> float:
     """Fill `clicks`, and give the most clicks that the workers may have read and Kafka no longer has."""
     app, zone = replica.app, replica.app.settings.zone
@@ -252,13 +258,18 @@ async def load_clicks(
             gone = math.inf  # Each value that is gone may have held any number of clicks.
         located = list(zip(chunk.offsets, chunk.lines or repeat(None), strict=False))
         unreadable += sum(located[index] not in rejected for index, _, _ in chunk.rejects)
-        accepted = []
+        accepted, removed = [], []
         for index, click in zip(chunk.accepted, map(as_click, chunk.rows), strict=True):
             if located[index] not in rejected:
                 offset, day = chunk.offsets[index], day_of_minute(click[TIME] // MINUTE_MS, zone)
                 sure = offset < counted and replaying.isdisjoint((located[index], (offset, None)))
-                accepted.append(Accepted(click, day, sure, *snapshot.standing(day, click[USER], click[AD])))
+                if snapshot.is_removed(day, partition, offset):
+                    removed.append([sure])
+                    continue
+                placed = _with_place(click, rules.places_of(day))
+                accepted.append(Accepted(placed, day, sure, *snapshot.standing(day, click[USER], click[AD])))
         add_clicks(replica.sql, accepted)
+        replica.sql.executemany("INSERT INTO removed VALUES (?)", removed)
     if doubted := replica.sql.execute(DOUBT_COPIES).rowcount:
         check.notes.append(f"{doubted:,} records are copies that differ, so any of them may be the click.")
     if unreadable:
@@ -267,6 +278,12 @@ async def load_clicks(
             "give it the workers' ADFLOW_CLICK_FIELDS, ADFLOW_SEPARATOR and ADFLOW_TIME_FORMAT."
         )
     return gone
+
+
+def _with_place(click: Click, places: Places | None) -> Click:
+    if places and click[1] == click[2] == UNKNOWN and (ip := value_of(click, "ip")):
+        return click[TIME], *places.place_of(ip), *click[USER:]
+    return click
 
 
 def add_clicks(sql: sqlite3.Connection, accepted: Iterable[Accepted]) -> None:

@@ -1,109 +1,67 @@
-// A card that keeps one answer on screen. It never shows old numbers as if they were new.
+// Cards, and how they show an answer: current, stale, failed or empty.
 
-import { commands } from "./commands.js";
-import { el, fill } from "./dom.js";
-import { moment, now } from "./format.js";
-import { pin } from "./link.js";
-import { Poll } from "./poll.js";
-import { afterPress } from "./press.js";
-import { keepingFocus, keepingScroll, replaceControls } from "./redraw.js";
+import { button, inOwnWords } from "./controls.js";
+import { dateTime, moment, nameDays, zoneName } from "./format.js";
+import { badge, code, empty, html, note, problem, withCode } from "./widgets.js";
 
-export class Panel {
-  #body = el(".body");
-  #problem = el("p.problem", { role: "alert", hidden: true });
-  #controls = el(".controls");
-  #question;
-  #drawn;
-  #answer;
-  #answeredMs;
+export const box = (classes, ...content) => html`<div class=${classes}>${content}</div>`;
 
-  /**
-   * ask(choices) picks what the request depends on, load(question) fetches the answer, and
-   * draw(answer, choices, question) gives its elements. controls(choices) gives those beside the title,
-   * always as many. pins(answer) gives the choices with which a link would show the same later, for a
-   * panel that follows the clock. `everyMs` and `isLast` are the Poll's.
-   */
-  constructor({
-    title,
-    hint,
-    ask = () => ({}),
-    load,
-    draw,
-    controls = () => [],
-    pins = () => ({}),
-    ...pace
-  }) {
-    Object.assign(this, { ask, draw, controls, pins });
-    const head = el("header", el("div", el("h2", title), hint && el("p.muted", hint)), this.#controls);
-    this.element = el("section.panel", { ariaLabel: title, tabIndex: -1 }, head, this.#problem, this.#body);
-    this.poll = new Poll({
-      load: () => load(JSON.parse(this.#question)),
-      onAnswer: (answer) => this.#accept(answer),
-      onError: (error) => this.#fail(error),
-      ...pace,
-    });
-    commands.addEventListener("applied", this.poll.now);
-  }
+export const section = (title, ...content) => box("stack", html`<h3>${title}</h3>`, content);
 
-  /** Called whenever the page's choices change. */
-  show(choices) {
-    this.choices = choices;
-    keepingFocus(this.#controls, () => replaceControls(this.#controls, this.controls(choices)));
-    const question = JSON.stringify(this.ask(choices));
-    // Links hold the choices, so they are drawn again even for the same answer.
-    this.#drawn = null;
-    if (question === this.#question) return this.#redraw();
-    this.#question = question;
-    this.#answer = null;
-    this.#problem.hidden = true;
-    this.element.ariaBusy = "true";
-    if (!this.#body.hasChildNodes()) fill(this.#body, el("p.empty", "Loading…"));
-    this.poll.now();
-  }
+/** @param {{title: string, hint?: any, controls?: any, classes?: string, isBusy?: boolean}} heading */
+export const card = ({ title, hint, controls, classes = "", isBusy }, ...content) => html`
+  <section class="panel ${classes}" aria-label=${title} aria-busy=${isBusy || undefined}>
+    <header>
+      <div><h2>${title}</h2>${hint && html`<p class="muted">${hint}</p>`}</div>
+      ${box("controls", controls)}
+    </header>
+    ${content}
+  </section>`;
 
-  stop() {
-    this.poll.stop();
-    commands.removeEventListener("applied", this.poll.now);
-    this.#answer = null;
-  }
+/**
+ * A card that shows a reading, and never shows old numbers as if they were new.
+ * @param {object} options
+ * @param {string} options.title
+ * @param {import("./api.js").Reading} options.reading
+ * @param {(answer: any, asked: any) => any} options.draw
+ * @param {any} [options.hint]
+ * @param {any} [options.controls]
+ * @param {any} [options.idle] What is shown while nothing is asked.
+ * @param {string} [options.classes]
+ */
+export const panel = ({ reading, draw, idle, ...heading }) =>
+  card({ ...heading, isBusy: reading.isBusy }, readingOf(reading, draw, idle));
 
-  #accept(answer) {
-    [this.#answer, this.#answeredMs] = [answer, now()];
-    this.#problem.hidden = true;
-    this.element.ariaBusy = null;
-    this.element.classList.remove("stale");
-    const selection = getSelection();
-    const beingCopied = !selection.isCollapsed && this.#body.contains(selection.anchorNode);
-    if (!this.#drawn || !beingCopied) afterPress(this.#redraw);
-  }
+/** @param {import("./api.js").Reading} reading */
+export function readingOf(reading, draw, idle = false) {
+  const { answer, asked, error, checkedMs, isBusy } = reading;
+  const age = answer && checkedMs ? `Not updated since ${moment(checkedMs)}. ` : "";
+  const lacking = !error && (isBusy ? empty("Loading…") : idle);
+  return [
+    error && problem(age, withCode(inOwnWords(error.message))),
+    box(error ? "body faded" : "body", answer ? [freshness(reading), draw(answer, asked)] : lacking),
+  ];
+}
 
-  #redraw = () => {
-    const content = JSON.stringify({ ...this.#answer, as_of: null });
-    if (!this.#answer || content === this.#drawn) return;
-    const draw = () => {
-      const drawn = this.draw(this.#answer, this.choices, JSON.parse(this.#question));
-      // A panel that updates its elements in place gives the same one each time.
-      if (drawn !== this.#body.firstChild) fill(this.#body, drawn);
-    };
-    keepingFocus(this.#body, () => keepingScroll(this.#body, draw));
-    this.#drawn = content;
-    pin(this.pins(this.#answer));
-  };
+/** A dear answer has this line from the start, so its rows do not move when it turns stale. */
+function freshness(reading) {
+  const { readMs, isStale, isDear, refresh } = reading;
+  if (!isDear && !isStale) return null;
+  return html`
+    <p class="note freshness">
+      Read at ${dateTime(readMs)}, ${zoneName()}.${" "}
+      ${isStale && [badge("Stale", "warn"), " It may have changed since. ", button("Refresh", refresh)]}
+    </p>`;
+}
 
-  /** The API starts a message with the parameter at fault, which a person knows by its field's label. */
-  #inOwnWords(message) {
-    return message.replace(/^(\w+): (.)/, (_, name, first) => {
-      const label = this.#controls.querySelector(`label:has([name="${name}"])`)?.firstChild.textContent;
-      return label ? `${label}: ${first}` : first.toUpperCase();
-    });
-  }
+export const gone = (days = []) =>
+  days.length > 0 && note(`The detail of ${nameDays(days)} has expired, and is left out.`);
 
-  #fail(error) {
-    const age = this.#answer ? `Not updated since ${moment(this.#answeredMs)}. ` : "";
-    if (!this.#answer) keepingFocus(this.#body, () => fill(this.#body));
-    this.#problem.textContent = age + this.#inOwnWords(error.message);
-    this.#problem.hidden = false;
-    this.element.ariaBusy = null;
-    this.element.classList.add("stale");
-  }
+/** Why an answer covers no day. */
+export function noClicks({ expired = [] }, asked) {
+  if (expired.length)
+    return empty(`The results of ${nameDays(expired)} have expired here. MySQL keeps them.`);
+  if (asked.day) return empty(`No clicks on ${asked.day}.`);
+  if (asked.from || asked.to || asked.month) return empty("No clicks on these days.");
+  return empty("No clicks yet. Send some with ", code("adflow feed clicks FILE"), ".");
 }

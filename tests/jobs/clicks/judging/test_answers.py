@@ -8,10 +8,11 @@ from copy import deepcopy
 
 import pytest
 
-from adflow.engine.driver import Driver
 from adflow.errors import UnavailableError, UserError
-from adflow.jobs.clicks.api import what_if as what_if_module
+from adflow.jobs.clicks.api import trial
 from adflow.jobs.clicks.api.routes import ROUTES
+from adflow.jobs.clicks.api.scan import off_loop
+from adflow.jobs.clicks.rules.file import parse_rules
 from tests.cli.console import Console
 from tests.jobs.clicks.judging.generate import (
     FURTHER,
@@ -60,8 +61,11 @@ def stored(world):
 def after_history(random_world, monkeypatch, seed):
     """A world with a final day, open days, commands and rules, one of which bans."""
     rng = random.Random(seed)
-    for name in ("what_if._STEP_CLICKS", "what_if._STEP_USERS", "rules._STEP_ROWS"):
+    for name in ("what_if._STEP_USERS", "rules._STEP_ROWS"):
         monkeypatch.setattr(f"adflow.jobs.clicks.api.{name}", rng.choice([2, 30, 1000]))
+    monkeypatch.setattr(trial, "_HELD_CLICKS", seed % 2 * 10**6)
+    monkeypatch.setattr(trial, "_PASS_HASHES", rng.choice([300, 10**6]))
+    monkeypatch.setattr(trial, "_PASS_SUSPECTS", rng.choice([40, 10**6]))
     world = random_world(rng, keep_days=2)
     world.feed(recent_clicks(rng, world, 60))
     world.apply(random_rules(rng, recent_days(world)) | {"spread": SPREAD | {"over": 20}})
@@ -78,7 +82,7 @@ def after_history(random_world, monkeypatch, seed):
 async def test_other_rules_are_tried_as_if_applied_and_nothing_changes(after_history):
     world, rng = after_history
     before, open_days = stored(world), world.recount.open_days()
-    for days in ([], [open_days[-1]], [open_days[0], *world.recount.final]):
+    for days in ([], [open_days[-1]], [open_days[0]]):
         rules = changed_rules(rng, world.rules, open_days) | rng.choice(
             [{}, {"spread": SPREAD | {"over": 5}}]
         )
@@ -91,8 +95,46 @@ async def test_other_rules_are_tried_as_if_applied_and_nothing_changes(after_his
         assert [(row["day"], row["gross"], row["valid"], row["valid_after"]) for row in answer["days"]] == [
             (day, *world.recount.counts("day")[day,], then.counts("day")[day,][1]) for day in shown
         ]
-    assert answer["detail_gone"] == sorted(world.recount.final)
+        if not days:
+            assert answer["banned"] == len(then.blacklist().keys() - world.recount.blacklist().keys())
     assert stored(world) == before
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_final_days_are_tried_as_they_would_have_been_while_open(make_world, monkeypatch, seed):
+    rng, names = random.Random(seed), ["2020-08-14", "2020-08-15"]
+    monkeypatch.setattr(trial, "_HELD_CLICKS", seed % 2 * 10**6)
+    monkeypatch.setattr(trial, "_PASS_SUSPECTS", rng.choice([40, 10**6]))
+    world = make_world(partitions=3, ban_threshold=6)
+    world.apply(random_rules(rng, names) | {"spread": SPREAD | {"over": 12}})
+    world.feed(recent_clicks(rng, world, 200, DAY + 12 * HOUR))
+    world.command("u2", "allow")
+    world.wait(0)
+    rules = random_rules(rng, names) | rng.choice([{}, {"spread": SPREAD | {"over": 7}}])
+    now, then = deepcopy(world.recount), deepcopy(world.recount).apply(as_toml(rules))
+    world.wait(4 * DAY)
+    assert not (await try_rules(world, rules))["days"]
+    answer = await try_rules(world, rules, month="2020-08")
+    assert (answer["rules"], answer["rules_now"]) == (then.rule_figures(names), now.rule_figures(names))
+    assert answer["banned"] == len(then.blacklist().keys() - now.blacklist().keys())
+    enforced = {name for name, rule in rules.items() if rule.get("mode", "enforce") == "enforce"}
+    expected = [(c["time_ms"], c["user"], c["ad"]) for c, marks, _ in then.marks() if enforced & set(marks)]
+    file, found = parse_rules(as_toml(rules)), []
+    for day in (await ask(world, "/api/days"))["days"]:
+        async for clicks in trial.marked_clicks(world.driver, day, file.rules, {}, ["time", "user", "ad"]):
+            found += clicks.rows()
+    assert sorted(found) == sorted(expected)
+
+
+async def test_a_trial_says_how_many_users_a_rule_would_ban(make_world):
+    world = make_world()
+    users = ["bot", "banned", "allowed", "-"] * 10 + ["few"] * 9
+    world.feed([click(user, time_ms=NOON + number) for number, user in enumerate(users)])
+    world.command("banned", "ban")
+    world.command("allowed", "allow")
+    world.wait(0)
+    answer = await try_rules(world, {"spread": SPREAD, "twice": TWICE})
+    assert (answer["bans"], answer["banned"]) == ([{"rule": "spread", "users": 2}], 1)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -211,18 +253,18 @@ def between_pages(make_world, monkeypatch):
     """Gives a world, and runs a function once after a trial has taken its first clicks."""
 
     def make(then):
-        monkeypatch.setattr(what_if_module, "_STEP_CLICKS", 5)
-        world, waiting, judge = make_world(partitions=1), [then], what_if_module._Scratch.judge
+        monkeypatch.setattr(trial, "_HELD_CLICKS", 0)
+        world, waiting, find = make_world(partitions=1), [then], trial._Judge.find_suspects
         world.feed([click(time_ms=NOON + number) for number in range(16 + 15)])
         world.driver.settle()
 
-        def judge_and_disturb(*arguments):
-            judge(*arguments)
+        def disturb_and_find(judge):
             while waiting:
                 waiting.pop()(world)
                 world.driver.settle()
+            return find(judge)
 
-        monkeypatch.setattr(what_if_module._Scratch, "judge", judge_and_disturb)
+        monkeypatch.setattr(trial._Judge, "find_suspects", disturb_and_find)
         return world
 
     return make
@@ -240,24 +282,21 @@ async def test_clicks_that_move_to_a_page_during_a_trial_count_once(between_page
 )
 async def test_a_trial_is_refused_if_its_clicks_change_under_it(between_pages, change, words):
     with pytest.raises(UnavailableError, match=words):
-        await try_rules(between_pages(change), {})
+        await try_rules(between_pages(change), {"twice": TWICE})
 
 
-async def test_a_trial_that_is_given_up_stops_and_deletes_its_folder(between_pages, monkeypatch, tmp_path):
-    loop, folders = asyncio.get_running_loop(), []
+async def test_a_trial_that_is_given_up_reads_no_further(between_pages, monkeypatch):
+    loop, asked = asyncio.get_running_loop(), []
 
     def hang_up(world):
-        folders.extend(tmp_path.glob("adflow-*"))
+        monkeypatch.setattr(world.driver, "ask", lambda *arguments: asked.append(arguments))
         loop.call_soon_threadsafe(task.cancel)
 
-    world = between_pages(hang_up)
-    monkeypatch.setattr("adflow.engine.driver._MEMORY_ROWS", 1)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    task = asyncio.create_task(try_rules(world, {"twice": TWICE}))
+    task = asyncio.create_task(try_rules(between_pages(hang_up), {"twice": TWICE}))
     with pytest.raises(asyncio.CancelledError):
         await task
-    await what_if_module._in_thread(Driver.now_ms, world.driver)
-    assert folders and not any(folder.exists() for folder in folders)
+    await off_loop(list)
+    assert not asked
 
 
 async def test_a_request_never_opens_a_path(make_world, tmp_path):

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import pytest
 
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import UserError
+from adflow.jobs.clicks.ads import read_ads
 from adflow.jobs.clicks.api import bill as bill_module
 from adflow.jobs.clicks.api.bill import COLUMNS, bill
-from adflow.jobs.clicks.bills import read_ads
 from tests.jobs.clicks.judging.generate import ADS, USERS, random_clicks, random_rules
 from tests.jobs.clicks.test_properties import feed_in_pieces
 from tests.jobs.clicks.world import DAY, NOON, at, user_named
@@ -57,7 +57,11 @@ async def test_a_bill_equals_the_recount_through_new_prices_rules_and_commands(
         world.wait(DAY)
     assert world.recount.final and world.recount.open_days()
     for first, last in [("2020-08-01", "2020-08-31"), ("2020-08-01", "2020-09-30"), (days[1], days[4])]:
-        verdicts = [click for click in world.recount.verdicts() if first <= click["day"] <= last]
+        verdicts = [
+            click | {"publisher": click.get("publisher") or "unknown"}
+            for click in world.recount.verdicts()
+            if first <= click["day"] <= last
+        ]
         for level, columns in COLUMNS.items():
             answer = await bill(world.driver, from_=first, to=last, by=level)
             assert bills.comparable(answer["bill"], columns) == bills.bill(verdicts, priced_by.get, columns)
@@ -94,12 +98,7 @@ async def test_a_bill_says_what_keeps_it_open_and_what_it_lacks(make_world, tmp_
     assert (len(top["bill"]), top["more"], top["total"]) == (1, 1, answer["total"])
 
     (tmp_path / "ads.csv").write_text("ad,cpc,advertiser\n1,0.2,Acme\n")
-    assert "Restart the workers" in (await bill(world.driver, month="2020-08"))["notes"][-1]
     world.restart()
-    world.driver.step()
-    with pytest.raises(UnavailableError, match="being priced"):
-        await bill(world.driver, month="2020-08")
-
     world.wait(4 * DAY)
     answer = await bill(world.driver, from_="2020-08-15", to="2020-08-15")
     assert (answer["final"], answer["total"]["amount"]) == (True, "0.525")
@@ -107,10 +106,12 @@ async def test_a_bill_says_what_keeps_it_open_and_what_it_lacks(make_world, tmp_
     world.feed([click(NOON + 4 * DAY)])
     world.wait(7 * DAY)
     answer = await bill(world.driver, month="2020-08")
-    assert (answer["total"]["amount"], answer["expired"], answer["final"]) == ("0.20", ["2020-08-15"], False)
-    assert any(note.startswith("Left out") for note in answer["notes"])
-    world.wait(30 * DAY)
-    assert not world.rows("ad_months")
+    assert (answer["total"]["amount"], answer["expired"]) == ("0.725", [])
+    world.wait(300 * DAY)
+    assert not world.rows("counts")
+    answer = await bill(world.driver, from_="2020-08-15", to="2020-08-15", by="publisher")
+    assert (answer["final"], answer["total"]["amount"]) == (True, "0.525")
+    assert (await bill(world.driver, month="2020-08"))["total"]["amount"] == "0.725"
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_a_file_is_tried_applied_changed_and_kept_by_a_final_day(make_app, tmp_p
     assert console.run("rules", "show", "--toml").stdout == text
     assert first.get("/api/rules/file")["lists"][0]["items"] == 500_002
     assert "broke the rule spread" in console.text("blacklist", "why", min(recount.blacklist()))
-    again = first.post("/api/rules", {"text": "# A note.\n" + text, "reason": "again"})
+    again = first.post("/api/rules", {"text": text, "reason": "again"})
     assert (again["version"], again["changed"], again["judged"]) == (1, False, True)
 
     console.run("days", "close", "--through", yesterday, "--yes")
@@ -80,6 +80,11 @@ def test_a_file_is_tried_applied_changed_and_kept_by_a_final_day(make_app, tmp_p
     [_, row] = console.csv("rules", "history")
     assert row["changes"] == "added flood; changed double_click, hosting; removed burst"
     assert row["reason"] == "'=tighter"
+
+    first_text = console.run("rules", "show", "--toml", "--version", 1, "--lists", tmp_path / "old").stdout
+    assert "rules.burst" in first_text
+    assert (tmp_path / "old/hosting.txt").read_text().split() == ranges + hosting["hosting.txt"]
+    assert "+[rules.flood]" in console.error("rules", "apply", file, "--reason", "r", "--from-version", 1)
 
     file.write_text('[rules.a]\nkind = "match"\nmood = "shadow"')
     assert "rules.toml, line 3: " in console.error("rules", "apply", file, "--reason", "r")

@@ -9,6 +9,9 @@ import pytest
 
 from adflow.engine.channel import Channel
 from adflow.engine.state.table import shard_of
+from adflow.errors import UserError
+from adflow.jobs.clicks.api.clicks import single_clicks
+from adflow.jobs.clicks.api.counts import counts
 from tests.jobs.clicks.judging.generate import (
     ADS,
     LOGGED_IPS,
@@ -130,6 +133,17 @@ async def test_rules_judge_the_clicks_of_release_1_together_with_later_ones(upgr
     await world.check()
     world.wait(3 * DAY)
     await world.check()
+
+
+@pytest.mark.parametrize("seed", [0])
+async def test_a_day_that_release_1_closed_is_named_as_having_no_single_clicks(upgraded, seed):
+    upgraded.driver.settle()
+
+    answer = await single_clicks(upgraded.driver, day=("2020-08-12",))
+
+    assert (answer["clicks"], answer["detail_gone"]) == ([], ["2020-08-12"])
+    with pytest.raises(UserError, match="needs the single clicks"):
+        await counts(upgraded.driver, by=["user"], day=("2020-08-12",))
 
 
 @pytest.mark.parametrize("seed", [0])

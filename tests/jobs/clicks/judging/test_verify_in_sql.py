@@ -46,10 +46,12 @@ def numbers_of(recount):
         day, ad, reason = click["day"], click["ad"], reason or ""
         numbers.update(("rule marked", day, name) for name in names)
         numbers["rule invalid", day, reason] += bool(reason)
-        numbers["publisher", day, f"{ad}\t{click.get('publisher', 'unknown')}\t{reason}"] += 1
+        of_publisher = f"{ad}\t{click.get('publisher', 'unknown')}\t{reason}"
+        numbers["publisher", day, of_publisher] += 1
         numbers["reason", day, f"{ad}\t{reason}"] += 1
-        numbers["priced", day, f"{ad}\t{reason}"] += "cost" in click
-        numbers["cost", day, f"{ad}\t{reason}"] += int(Decimal(click.get("cost", 0)) * 10**6)
+        for prefix, key in (("", f"{ad}\t{reason}"), ("publisher ", of_publisher)):
+            numbers[f"{prefix}priced", day, key] += "cost" in click
+            numbers[f"{prefix}cost", day, key] += int(Decimal(click.get("cost", 0)) * 10**6)
     return numbers
 
 

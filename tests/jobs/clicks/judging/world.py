@@ -1,6 +1,8 @@
 """A `World` whose clicks have further fields, and which is told rules."""
 
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from operator import itemgetter
 
@@ -14,6 +16,7 @@ from tests.jobs.clicks.world import World, every_row
 from tests.recount.rules import in_order, series_of
 from tests.recount.tables import as_verdicts, in_rule_tables
 
+OF_BILLS = ("price", "credited", "billed", "name", "campaign", "advertiser")
 _FIVE_FIELDS = ("time", "province", "city", "user", "ad")
 
 
@@ -93,13 +96,13 @@ class RuledWorld(World):
                 assert day not in self.recount.final and number in numbers
 
     def _listed(self):
-        """The open days' clicks. Nothing that the driver answers has to be waited for."""
+        """The open days' clicks. They are read on a loop of their own, so that a caller need not wait."""
         if not (days := tuple(sorted(self.recount.open_days()))):
             return []
-        try:
-            every_row("clicks", single_clicks, self.driver, day=days, limit=10_000).send(None)
-        except StopIteration as end:
-            return end.value
+        listing = every_row("clicks", single_clicks, self.driver, day=days, limit=10_000)
+        with ThreadPoolExecutor(1) as thread:
+            listed = thread.submit(asyncio.run, listing).result()
+        return [{name: value for name, value in click.items() if name not in OF_BILLS} for click in listed]
 
     def _out_of_the_race(self, row, partition):
         """The row, or the first copy of it if that may still be on its way through another partition.

@@ -1,1 +1,0 @@
-"""What `adflow check` tries. No check changes any data, or disturbs a running worker."""

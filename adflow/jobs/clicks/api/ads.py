@@ -1,0 +1,356 @@
+"""The ads in force and their versions, and the terms by which each day is priced."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from itertools import islice
+from typing import Annotated, Any
+
+import click
+from pydantic import Field
+
+from adflow.cli.client import Client, connect
+from adflow.cli.file_options import FILE, json_option
+from adflow.cli.listing import Form, filter_option, form_options, print_footer, print_listing
+from adflow.cli.render import Row
+from adflow.cli.rows import with_amounts
+from adflow.engine.days.day_state import read_day_states
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.paging import Page
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Days, Id, Limit, about
+from adflow.engine.ranking import id_order
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import join_key, split_key
+from adflow.errors import UnavailableError, UserError
+from adflow.formats.files import name_of
+from adflow.jobs.clicks.ads import COLUMNS, NO_ADS, NO_TERMS, Ads, parse_ads, read_ads_text
+from adflow.jobs.clicks.api import files
+from adflow.jobs.clicks.api.days import days
+from adflow.jobs.clicks.api.operators import CommandId, Reason
+from adflow.jobs.clicks.api.shared import (
+    POLL_S,
+    FirstDay,
+    LastDay,
+    LiveCluster,
+    Paged,
+    local_query,
+    pages,
+    post,
+    print_summary,
+    remark,
+)
+from adflow.jobs.clicks.bills import REASONS, TERMS, as_money
+from adflow.jobs.clicks.click import UNKNOWN, to_micros
+from adflow.jobs.clicks.pricing import ads_of, ads_version, file_ads, is_priced, moved_by_ads
+from adflow.jobs.clicks.rules.rulebook import ADS, from_stored
+from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS
+from adflow.lazy import pl
+
+MAX_ADS = 100
+
+_STEP_ROWS = 100_000
+# An answer waits about ten seconds for the open days to be priced.
+_POLLS = 100
+_BEING_PRICED = "the open days are being priced by another version of the ads; ask again soon"
+
+
+@click.group("ads")
+def ads_command() -> None:
+    """Set each ad's advertiser and price."""
+
+
+# For other queries.
+
+
+async def priced_version(cluster: Cluster, days: Sequence[str]) -> int | None:
+    """The one version that the open ones of these days follow, or None if none is open.
+
+    On a worker it waits for a file that is being applied. Raises UnavailableError if that takes long.
+    """
+    for polls_left in range(_POLLS if hasattr(cluster, "worker") else 0, -1, -1):
+        parts = await cluster.gather(pricing_part)
+        if not any(set(days).intersection(still_open) for _, _, still_open in parts):
+            return None
+        is_pending = polls_left and _watched_file(cluster).get("pending")
+        if not is_pending and (version := _agreed_version(parts)) is not None:
+            return version
+        if polls_left:
+            await asyncio.sleep(POLL_S)
+    raise UnavailableError(_BEING_PRICED)
+
+
+def _agreed_version(parts: Sequence[Sequence[Any]]) -> int | None:
+    """The version by which every shard has priced its open days, if there is one."""
+    version: int = parts[0][0]
+    return version if all(number == version and is_done for number, is_done, _ in parts) else None
+
+
+@local_query
+def pricing_part(view: View) -> tuple[int, bool, list[str]]:
+    still_open = [day for day, state in read_day_states(view, "count").items() if state == "open"]
+    return ads_version(view), is_priced(view), still_open
+
+
+def require_version(view: View, version: int | None) -> None:
+    """Call it after reading rows, with what `priced_version` gave before. So no answer mixes two versions."""
+    if version not in (None, ads_version(view)):
+        raise UnavailableError(_BEING_PRICED)
+
+
+def _watched_file(cluster: Cluster) -> dict[str, Any]:
+    worker = getattr(cluster, "worker", None)
+    return dict(worker.notes.get("ads", {})) if worker else {}
+
+
+def file_notes(cluster: Cluster) -> list[str]:
+    """Says so if this worker's ADFLOW_ADS is not in force."""
+    watched = _watched_file(cluster)
+    if watched.get("pending"):
+        return ["ADFLOW_ADS has changed, and is still being applied."]
+    return [watched["problem"]] if watched.get("problem") else []
+
+
+async def read_terms(cluster: Cluster, days: Sequence[str], ads: Sequence[str] = ()) -> pl.DataFrame:
+    """A row for each of these days and each ad with clicks on it, or each of `ads` that has some.
+
+    The columns are `day`, `ad`, `advertiser`, `campaign`, `name`, and `cpc` in millionths. An ad that the
+    file lacked has the advertiser `unknown` and nulls. A final day has the terms that it closed with.
+    Raises UnavailableError while an open one of the days is being priced again.
+    """
+    schema = dict.fromkeys(("day", "ad", "advertiser", "campaign", "name"), pl.String) | {"cpc": pl.Int64}
+    frames, version = [pl.DataFrame(schema=schema)], await priced_version(cluster, days)
+    async for page in pages(cluster, terms_part, sorted(days), sorted(ads), version, ads=ads):
+        frames.append(pl.DataFrame(page, schema, orient="row"))
+    return pl.concat(frames)
+
+
+@local_query
+def terms_part(view: View, days: list[str], ads: list[str], version: int | None, after: str) -> Paged:
+    terms, key = [], ""
+    for key, row in islice(read_sums(view, days, ads, after), _STEP_ROWS):
+        advertiser, campaign, name, cpc = row[TERMS] or NO_TERMS
+        terms.append((*split_key(key), advertiser or UNKNOWN, campaign, name, cpc and to_micros(cpc)))
+    require_version(view, version)
+    return terms, key if len(terms) == _STEP_ROWS else None
+
+
+def read_sums(
+    view: View, periods: Sequence[str], ads: Sequence[str], after: str
+) -> Iterator[tuple[str, Any]]:
+    """Each key beyond `after`, with its sums and terms. A month's key comes once for each of its terms."""
+    for period in periods:
+        is_month = len(period) == len("2020-08")
+        table = view.rows(AD_MONTHS if is_month else AD_DAYS)
+        keys = [key for ad in ads if (key := join_key(period, ad)) > after]
+        for key, row in table.load(keys).items() if ads else table.scan(period, after=after):
+            yield from ((key, pair) for pair in (row if is_month else [row]) if pair[REASONS])
+
+
+async def ads_in_force(cluster: Cluster, version: int | None = None) -> tuple[int, Ads]:
+    """A version of the ads file, by default the newest. Version 0 has no ad."""
+    number, packed, _ = await files.read_stored(cluster, ADS, version)
+    return number, await asyncio.to_thread(lambda: Ads(from_stored(packed))) if number else NO_ADS
+
+
+# Applying.
+
+
+async def apply_ads(
+    cluster: LiveCluster,
+    *,
+    text: Annotated[str, about("The ads file, as delimited text or JSON.")],
+    reason: Reason,
+    from_version: files.FromVersion = None,
+    name: Annotated[str, Field(max_length=1000, description="What messages call the file.")] = "the ads",
+    time_format: Annotated[
+        str | None, Field(max_length=100, description="For dates in doubt. By default ADFLOW_TIME_FORMAT.")
+    ] = None,
+    id_: CommandId = None,
+) -> Answer:
+    """`priced` is false if the open days are still being priced, which goes on by itself."""
+    ads = await asyncio.to_thread(parse_ads, text, name, time_format or cluster.settings.time_format)
+    answer = await files.store(cluster, await asyncio.to_thread(file_ads, ads), id_, reason, from_version)
+    answer["priced"] = await _wait_until_priced(cluster, answer["version"])
+    # Version 0 has moved nothing.
+    [moved] = await _moved_by(cluster, [answer["version"] if answer["changed"] else 0])
+    answer |= {"clicks": moved["clicks"], "amount": moved["amount"]}
+    return answer | {"warnings": [*ads.warnings, *file_notes(cluster)], "summary": _summary(answer, len(ads))}
+
+
+async def _wait_until_priced(cluster: Cluster, version: int) -> bool:
+    for _ in range(_POLLS):
+        with suppress(UnavailableError):
+            if (_agreed_version(await cluster.gather(pricing_part)) or 0) >= version:
+                return True
+        await asyncio.sleep(POLL_S)
+    return False
+
+
+def _summary(answer: Answer, ads: int) -> list[str]:
+    if not answer["changed"]:
+        return [f"Nothing changed: these are the ads of version {answer['version']}."]
+    lines = [
+        f"Version {answer['version']} is in force. Ads: {ads:,}.",
+        f"Valid clicks with a new price or advertiser: {answer['clicks']:,}.",
+        f"The amount of the open days changed by {answer['amount']}.",
+        "Final days keep their prices; `adflow adjust reprice` corrects those.",
+    ]
+    if answer["priced"]:
+        return lines
+    return [*lines, "The open days are still being priced, so these figures are partial."]
+
+
+async def _moved_by(cluster: Cluster, numbers: list[int]) -> list[Answer]:
+    found = []
+    for shares in zip(*await cluster.gather(moved_by_ads_part, numbers), strict=True):
+        sums = {name: sum(int(share[name]) for share in shares) for name in shares[0]}
+        amount = as_money(sums.pop("micros"))
+        found.append({**sums, "amount": amount})
+    return found
+
+
+@local_query
+def moved_by_ads_part(view: View, numbers: list[int]) -> list[dict[str, str]]:
+    """As text, since JSON's numbers cannot hold every amount."""
+    return [{name: str(n) for name, n in moved_by_ads(view, number).items()} for number in numbers]
+
+
+@ads_command.command("apply")
+@connect
+@click.argument("file", type=FILE)
+@files.reason_option
+@files.from_version_option
+@click.option("--encoding", metavar="NAME", default="utf-8", help="Such as gbk. Default: utf-8.")
+@click.option("--time-format", metavar="PATTERN", help="A strptime pattern for dates such as 01/03/2026.")
+@json_option
+def apply_command(client: Client, file: str, encoding: str, as_json: bool, **options: Any) -> None:
+    """Put FILE in force, and price the open days again.
+
+    Its columns are ad, and any of name, campaign, advertiser, cpc, from and to.
+    """
+    time_format = options["time_format"] or client.settings.time_format
+    text = read_ads_text(file, encoding=encoding, time_format=time_format)
+    print_summary(post(client, "/api/ads", {"text": text, "name": name_of(file)[-1000:], **options}), as_json)
+
+
+# Showing.
+
+
+async def show_ads(
+    cluster: Cluster,
+    *,
+    ad: Annotated[AnyOf[Id], about(f"Only these ads, up to {MAX_ADS}. `rows` also takes names.")] = (),
+    day: Days = (),
+    from_: FirstDay = None,
+    to: LastDay = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> Answer:
+    """`rows` are those of the file in force, and `limit` counts their ads.
+
+    `ads` has each ad that is named, with its name on the last of the days on which it was clicked.
+    """
+    if len(ad) > MAX_ADS:
+        raise UserError(f"ad: name at most {MAX_ADS} ads")
+    page = Page(limit, cursor)
+    number, found = await cluster.ask(0, ad_rows_part, ad, page.after, page.fetch)
+    rows, next_ = page.cut([found])
+    [version] = await cluster.ask(0, files.versions_part, [number], ADS.name)
+    covered = await days(cluster, day=day, from_=from_, to=to) if ad else {"days": []}
+    names = await cluster.gather(ad_names_part, [row["day"] for row in covered["days"]], ad)
+    return files.origin_of(version) | {
+        "priced": _agreed_version(await cluster.gather(pricing_part)) == number,
+        "rows": [row for _, of_ad in rows for row in of_ad],
+        "ads": sorted((row for part in names for row in part), key=lambda row: id_order(row["ad"])),
+        "notes": file_notes(cluster),
+        "next": next_,
+    }
+
+
+@local_query
+def ad_rows_part(view: View, only: Sequence[str], after: str, limit: int) -> tuple[int, list[Any]]:
+    number, ads = ads_version(view), ads_of(view)
+    require_version(view, number)
+    wanted = islice([ad for ad in ads.named(only) if ad > after] if only else ads.after(after), limit)
+    return number, [(ad, ads.rows_of(ad)) for ad in wanted]
+
+
+@local_query
+def ad_names_part(view: View, wanted: list[str], ads: Sequence[str]) -> list[Answer]:
+    found: dict[str, Answer] = {}
+    for key, row in read_sums(view, wanted, ads, ""):
+        (day, ad), (_, _, name, _) = split_key(key), row[TERMS] or NO_TERMS
+        found[ad] = {"ad": ad, "name": name, "day": day}
+    return list(found.values())
+
+
+async def ads_file(cluster: Cluster, *, version: files.Version = None) -> Answer:
+    """Before any ads are applied, the text is a header to start from."""
+    stored = await files.read_stored(cluster, ADS, version)
+    text, _ = await asyncio.to_thread(files.texts_of, stored)
+    return {"version": stored.version, "text": text or ",".join(COLUMNS) + "\n"}
+
+
+@ads_command.command("show")
+@connect
+@filter_option("--ad", "Only this ad.")
+@click.option("--file", "as_file", is_flag=True, help="Print the file that is in force instead.")
+@files.version_option
+@form_options
+def show_command(client: Client, form: Form, ad: Sequence[str], as_file: bool, version: int | None) -> None:
+    """Show the ads in force, or print any version's file.
+
+    \b
+    Go back to version 3:
+      adflow ads show --version 3 | adflow ads apply - --reason "Back to 3"
+    """
+    if as_file or version:
+        if ad:
+            raise click.UsageError("a file is printed whole, so it takes no --ad")
+        files.print_file(client.get("/api/ads/file", version=version), form, ADS)
+        return
+    answer = print_listing(
+        form, _of_one_version(client.pages("/api/ads", ad=ad)), "rows", COLUMNS, flatten=_with_prices
+    )
+    if form != "json":
+        remark(form, files.describe_version(answer, ADS))
+        for line in answer["notes"] + ["The open days are still being priced."] * (not answer["priced"]):
+            remark(form, line)
+
+
+def _of_one_version(pages: Iterable[Answer]) -> Iterator[Answer]:
+    versions = set()
+    for page in pages:
+        versions.add(page["version"])
+        if len(versions) > 1:
+            raise UserError("the listing is incomplete, since another version has come; run it again")
+        yield page
+
+
+def _with_prices(rows: Iterable[Row]) -> Iterator[Row]:
+    return ({**row, "cpc": row["cpc"] and Decimal(as_money(to_micros(row["cpc"])))} for row in rows)
+
+
+async def ads_history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
+    """The oldest version comes first."""
+    page = Page(limit, cursor)
+    rows, next_ = page.cut([await cluster.ask(0, files.history_part, ADS.name, page.after, page.fetch)])
+    versions = []
+    for (_, row), moved in zip(
+        rows, await _moved_by(cluster, [row["version"] for _, row in rows]), strict=True
+    ):
+        versions.append(files.origin_of(row) | {"file": row["file"], "ads": row["ads"]} | moved)
+    return {"versions": versions, "next": next_}
+
+
+@ads_command.command("history")
+@connect
+@form_options
+def history_command(client: Client, form: Form) -> None:
+    """List the versions of the ads, the oldest first."""
+    columns = ("version", "time", "actor", "ads", "added", "changed", "removed", "clicks", "amount", "reason")
+    pages, empty = client.pages("/api/ads/history"), "No ads have been applied."
+    print_footer(form, print_listing(form, pages, "versions", columns, flatten=with_amounts, empty=empty))

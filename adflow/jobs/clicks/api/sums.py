@@ -1,0 +1,186 @@
+"""A day's stored sums as frames, for the questions that need no single click.
+
+They are far fewer than the clicks of a large day, and some days have nothing else. A frame has some of a
+click's columns, and for each row its `clicks` and their `billed` price in all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import Retention, Table, join_key, split_key
+from adflow.jobs.clicks import tables
+from adflow.jobs.clicks.api.filters import ClickFilter, filtered_columns, passing
+from adflow.jobs.clicks.api.scan import Day, off_loop, stored_columns
+from adflow.jobs.clicks.api.shared import Paged, local_query, pages, rows_under
+from adflow.jobs.clicks.bills import REASONS, Reasons, read_publishers, with_costs
+from adflow.jobs.clicks.trend import hours_of, lacks_hours, read_series
+from adflow.lazy import pl
+
+# One call to a shard gives about so many rows.
+_STEP_ROWS = 100_000
+# The reason of the invalid clicks, in a table that knows no reasons.
+_ANY_REASON = "?"
+
+# (the rest of a key after its day, a reason, clicks, those that have a cost, their cost in millionths)
+Sum = tuple[str, str, int, int, str]
+
+
+class Source(NamedTuple):
+    table: Table
+    # The parts of a sum's key, and whether it also tells the reasons apart.
+    columns: tuple[str, ...]
+    has_reasons: bool = False
+
+
+# The fewest rows first.
+_SOURCES = (
+    Source(tables.DAY_TOTALS, ()),
+    Source(tables.DAY_HOURS, ("hour",)),
+    Source(tables.PUBLISHER_DAYS, ("publisher",), has_reasons=True),
+    Source(tables.AD_DAYS, ("ad",), has_reasons=True),
+    Source(tables.PROVINCE_ADS, ("province", "ad")),
+    Source(tables.AD_PUBLISHERS, ("ad", "publisher"), has_reasons=True),
+    Source(tables.COUNTS, ("ad", "province", "city")),
+    Source(tables.TREND, ("hour", "ad")),
+)
+
+
+class Stored(NamedTuple):
+    """What decides which of a day's sums can answer."""
+
+    is_expired: bool
+    has_bill: bool
+    # Whether some click has a cost of its own, which its ad's price does not tell.
+    has_costs: bool
+    has_publisher_costs: bool
+    # Whether release 1 counted some of its invalid clicks without their hour.
+    lacks_hours: bool
+
+    def sources(self, columns: Collection[str], only: ClickFilter) -> Iterator[Source]:
+        """Those that can sum by the columns under the filter."""
+        wanted = [*columns, *filtered_columns(only | ClickFilter(invalid=False, valid=False))]
+        needed = {"hour" if name == "time" else name for name in stored_columns(wanted)}
+        for source in _SOURCES:
+            is_kept = not self.is_expired or (self.has_bill and source.table.keep is not Retention.HISTORY)
+            if is_kept and needed <= {*source.columns, *["reason"] * source.has_reasons}:
+                yield source
+
+    def gives_money(self, source: Source) -> bool:
+        knows_costs = source.table is tables.AD_DAYS or (
+            source.table is tables.AD_PUBLISHERS and self.has_publisher_costs
+        )
+        return knows_costs or ("ad" in source.columns and not self.has_costs)
+
+
+async def read_stored(cluster: Cluster, days: Sequence[str], expired: Sequence[str]) -> dict[str, Stored]:
+    """For the days and the expired ones, in order."""
+    parts = await cluster.gather(stored_sums_part, days, expired)
+    return {
+        day: Stored(day in expired, *map(any, zip(*(part[day] for part in parts), strict=True)))
+        for day in sorted([*days, *expired])
+    }
+
+
+@local_query
+def stored_sums_part(view: View, days: Sequence[str], expired: Sequence[str]) -> dict[str, list[bool]]:
+    found = {}
+    for day in (*days, *expired):
+        has_bill, has_costs = True, view.rows(tables.CLICK_FIELDS).get(join_key(day, "cost")) is not None
+        if day in expired:
+            has_bill = any(view.rows(tables.AD_DAYS).scan(day)) and not view.rows(tables.UNBILLED_DAYS).get(
+                day
+            )
+            has_costs = any(
+                s[1] for _, row in view.rows(tables.AD_DAYS).scan(day) for s in row[REASONS].values()
+            )
+        rows = view.rows(tables.AD_PUBLISHERS).scan(day) if has_costs else ()
+        has_publisher_costs = any(isinstance(sums, list) for _, row in rows for sums in row.values())
+        found[day] = [has_bill, has_costs, has_publisher_costs, lacks_hours(view, day)]
+    return found
+
+
+async def scan_sums(
+    cluster: Cluster, day: Day, source: Source, only: ClickFilter, columns: Sequence[str]
+) -> AsyncIterator[pl.DataFrame]:
+    """As `scan.scan_day`. A source with no reasons has "" for the valid clicks, and one for the others."""
+    if (narrowed := await day.narrow(only)) is None:
+        return
+    # Only the rows under these first parts of the key are read.
+    given: dict[str, Any] = dict(narrowed)
+    firsts = given.get("ad" if source.table is tables.TREND else "".join(source.columns[:1]), ())
+
+    def to_frame(sums: list[Sum]) -> pl.DataFrame:
+        types = {"key": str, "reason": str, "clicks": int, "priced": int, "cost": str}
+        rows = pl.DataFrame(sums, types, orient="row")
+        parts = rows["key"].str.split_exact("\t", len(source.columns)).struct.unnest()
+        rows = rows.hstack([part.alias(name) for part, name in zip(parts, source.columns, strict=False)])
+        return passing(rows.cast({"hour": pl.Int64} if "hour" in rows else {}), narrowed)
+
+    is_billed = source.table is tables.AD_PUBLISHERS and "billed" in columns
+    sums: list[Sum] = []
+    async for page in pages(cluster, sums_part, day.name, source.table.name, is_billed, firsts):
+        sums += page
+        if len(sums) >= _STEP_ROWS:
+            yield await day.derive(await off_loop(to_frame, sums), ["clicks", *columns])
+            sums = []
+    if sums:
+        yield await day.derive(await off_loop(to_frame, sums), ["clicks", *columns])
+
+
+@local_query
+def sums_part(view: View, day: str, name: str, is_billed: bool, firsts: Sequence[str], after: str) -> Paged:
+    """The next sums of a table. `is_billed` checks publishers' costs."""
+    table = next(source.table for source in _SOURCES if source.table.name == name)
+    steps: Iterable[tuple[str, Iterable[Sum]]]
+    if table is tables.TREND or (table is tables.DAY_HOURS and lacks_hours(view, day)):
+        hours = hours_of(day, view.settings.zone).items()
+        steps = (
+            (hour, _ads_in_hour(view, day, hour, minutes, firsts)) for hour, minutes in hours if hour > after
+        )
+    else:
+        read, stored = _READERS.get(table, _of_pair), tables.AD_DAYS if is_billed else table
+        rows = rows_under(view, stored, [day], firsts, after)
+        if is_billed:
+            steps = ((key, _of_publishers(view, key, row[REASONS])) for key, row in rows)
+        else:
+            steps = ((key, read(key[len(day) + 1 :], row)) for key, row in rows)
+    found: list[Sum] = []
+    for position, sums in steps:
+        # Retractions and cleared days leave sums of no clicks.
+        found += [each for each in sums if each[2]]
+        if len(found) >= _STEP_ROWS:
+            return found, position
+    return found, None
+
+
+def _of_pair(key: str, row: Sequence[int]) -> list[Sum]:
+    gross, invalid = row
+    return [(key, "", gross - invalid, 0, "0"), (key, _ANY_REASON, invalid, 0, "0")]
+
+
+def _of_costs(key: str, reasons: Reasons) -> list[Sum]:
+    return [(key, reason, clicks, priced, cost) for reason, (clicks, priced, cost) in reasons.items()]
+
+
+def _of_publishers(view: View, key: str, reasons: Reasons) -> Iterator[Sum]:
+    for publisher, own in read_publishers(view, key, reasons).items():
+        yield from _of_costs(join_key(split_key(key)[1], publisher), own)
+
+
+_READERS: dict[Table, Callable[[str, Any], list[Sum]]] = {
+    tables.DAY_TOTALS: lambda key, row: _of_pair(key, (row["gross"], row["invalid"])),
+    tables.AD_DAYS: lambda key, row: _of_costs(key, row[REASONS]),
+    tables.PUBLISHER_DAYS: lambda key, row: _of_costs(key, with_costs(row)),
+    tables.AD_PUBLISHERS: lambda key, row: _of_costs(key, with_costs(row)),
+}
+
+
+def _ads_in_hour(view: View, day: str, hour: str, minutes: range, ads: Sequence[str]) -> Iterator[Sum]:
+    for ad, counts in read_series(view, minutes[-1], ads):
+        yield join_key(hour, ad), "", sum(counts[-len(minutes) :]), 0, "0"
+    for key, clicks in rows_under(view, tables.INVALID_HOURS, [day, hour], ads):
+        yield join_key(*split_key(key)[1:]), _ANY_REASON, clicks, 0, "0"

@@ -1,0 +1,406 @@
+"""`adflow suspects`: reads the clicks for the findings of `suspects.py`, and puts each into words.
+
+The clicks are read twice. The first scan gathers the evidence, which holds only hashes. The second gives the
+suspects their names, clicks and money.
+"""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import click
+
+from adflow.cli.client import Client, connect
+from adflow.cli.listing import Form, form_options, print_footer, print_rows
+from adflow.cli.render import print_json, printable, show, warn
+from adflow.cli.rows import with_amounts
+from adflow.engine.days.dates import start_of
+from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.parameters import Answer
+from adflow.errors import UserError
+from adflow.jobs.clicks import suspects as findings
+from adflow.jobs.clicks.api.days import days as days_with_clicks
+from adflow.jobs.clicks.api.events import Converted, read_converted, read_impressions
+from adflow.jobs.clicks.api.scan import not_kept, off_loop, scan, without_clicks
+from adflow.jobs.clicks.api.shared import FirstDay, LastDay, Month, day_range, month_or_range
+from adflow.jobs.clicks.bills import as_money
+from adflow.jobs.clicks.suspects import HASHED, Evidence, hashed
+from adflow.jobs.clicks.verdict import SHARED_ID
+from adflow.lazy import pl
+
+DEFAULT_DAYS = 30
+_MOST_SUSPECTS = 1000
+# A worker's memory grows with the valid clicks of the largest day, and less with those of all days.
+_MOST_DAY_CLICKS, _MOST_CLICKS = 10_000_000, 100_000_000
+
+
+class Finding(NamedTuple):
+    name: str
+    find: Callable[[Evidence], pl.DataFrame]
+    # The columns that pick a suspect's clicks. The first is the suspect itself.
+    keys: tuple[str, ...]
+    # What it needs beside those.
+    needs: tuple[str, ...]
+    measure: str
+    unit: str
+    sentence: str
+
+
+FINDINGS = (
+    Finding(
+        "never_converts",
+        findings.never_converts,
+        ("publisher",),
+        ("converted_ms",),
+        "Conversion rate",
+        "share",
+        "{seen} of the clicks of publisher {publisher} converted, against {usual} for the same ads elsewhere",
+    ),
+    Finding(
+        "converts_at_once",
+        findings.converts_at_once,
+        ("publisher",),
+        ("converted_ms",),
+        "Conversions within 10 seconds",
+        "share",
+        "{seen} of the conversions of publisher {publisher} came within 10 seconds, "
+        "where up to {usual} is usual",
+    ),
+    Finding(
+        "too_many_clicks",
+        findings.too_many_clicks,
+        ("publisher",),
+        ("impressions",),
+        "CTR",
+        "share",
+        "Publisher {publisher} has a CTR of {seen}, against {usual} for the same ads elsewhere",
+    ),
+    *(
+        Finding(
+            "one_source",
+            find,
+            ("publisher", field),
+            (),
+            f"Clicks from one {field}",
+            "share",
+            f"{{seen}} of the clicks of publisher {{publisher}} came from the {field} {{{field}}}, "
+            f"where a publisher's largest {field} usually has {{usual}}",
+        )
+        for field, find in (("subnet", findings.one_subnet), ("agent", findings.one_agent))
+    ),
+    Finding(
+        "crowd",
+        findings.crowd,
+        ("ip",),
+        (),
+        "Users in the busiest hour",
+        "count",
+        "The address {ip} had {seen} users in one hour, against {usual} {compared_with}",
+    ),
+    Finding(
+        "metronome",
+        findings.metronome,
+        ("user",),
+        (),
+        "Gaps like the one before",
+        "share",
+        "User {user} clicked about every {gap_s:,.0f} seconds: {seen} of the gaps nearly equal "
+        "the one before, where {usual} is usual",
+    ),
+    Finding(
+        "keeps_returning",
+        findings.keeps_returning,
+        ("user", "advertiser"),
+        ("advertiser", "week"),
+        "Days with a click",
+        "count",
+        "User {user} clicked the ads of {advertiser} on {seen} days, against {usual} for loyal users",
+    ),
+)
+_LACKING = {
+    "conversions": "conversions are not read (ADFLOW_CONVERSION_TOPIC, or --conversions in a report)",
+    "converted_ms": "no click is converted",
+    "impressions": "no impression has a publisher (ADFLOW_IMPRESSION_TOPIC, or --impressions in a report)",
+    "publisher": "no click has a publisher",
+    "subnet": "no click has an ip",
+    "ip": "no click has an ip",
+    "agent": "no click has an agent",
+    "user": "no click has a user",
+    "advertiser": "no click has an advertiser (ADFLOW_ADS, or --ads in a report)",
+    "week": "it needs clicks on 7 days",
+}
+
+
+async def suspects(
+    cluster: Cluster, *, month: Month = None, from_: FirstDay = None, to: LastDay = None
+) -> Answer:
+    """By default over the last 30 days that have clicks. The suspect with the most money comes first."""
+    first, last = day_range(month, from_, to)
+    covered = await days_with_clicks(cluster, from_=first, to=last)
+    if not first:
+        covered = {"days": covered["days"][-DEFAULT_DAYS:], "expired": []}
+    sizes = [row["valid"] for row in covered["days"]]
+    if max(sizes, default=0) > _MOST_DAY_CLICKS or sum(sizes) > _MOST_CLICKS:
+        raise UserError(
+            f"suspects are sought among at most {_MOST_CLICKS:,} valid clicks, and {_MOST_DAY_CLICKS:,} "
+            "on one day; name fewer days, or smaller ones"
+        )
+    return await find_suspects(cluster, covered["days"]) | covered
+
+
+async def find_suspects(cluster: Cluster, days: Sequence[Answer]) -> Answer:
+    """`days` are rows of `days.days`."""
+    gone = await without_clicks(cluster, days)
+    days = [row for row in days if row["valid"] and row["day"] not in gone]
+    converted = await read_converted(cluster, days)
+    evidence = await _gather_evidence(cluster, days, converted)
+    found, not_checked = {}, dict[str, str]()
+    for finding in FINDINGS:
+        if lacking := [name for name in (*finding.needs, *finding.keys) if name not in evidence.inputs]:
+            why = _LACKING["conversions" if lacking[0] == "converted_ms" and not converted else lacking[0]]
+            not_checked.setdefault(finding.name, why if days else "there are no valid clicks")
+        elif len(rows := await off_loop(finding.find, evidence)):
+            found[finding] = rows
+    del evidence
+    ranked = await _add_clicks(cluster, days, converted, found)
+    return {
+        "suspects": [_describe(finding, row, days, converted) for finding, row in ranked[:_MOST_SUSPECTS]],
+        "more": max(0, len(ranked) - _MOST_SUSPECTS),
+        "not_checked": [{"finding": name, "why": why} for name, why in not_checked.items()],
+        "note": f"Left out, since {not_kept(gone)}." if gone else None,
+    }
+
+
+def _prepare(clicks: pl.DataFrame, converted: Converted | None) -> pl.DataFrame:
+    """A click that has no id could not have converted. A forgotten user's has the digest of its id."""
+    if not converted:
+        return hashed(clicks).with_columns(converted_ms=pl.lit(None, pl.Int64), has_id=False)
+    has_id = pl.col("id_digest").is_not_null() | ~pl.col("id").str.contains(SHARED_ID).fill_null(True)
+    clicks = hashed(converted.lay_over(clicks)).with_columns(has_id=has_id)
+    return clicks.drop("id", "id_digest", "day", "block", "row")
+
+
+def _columns(converted: Converted | None, *names: str) -> list[str]:
+    return list(dict.fromkeys([*names, *((*Converted.COLUMNS, "id", "id_digest") if converted else ())]))
+
+
+async def _gather_evidence(cluster: Cluster, days: Sequence[Answer], converted: Converted | None) -> Evidence:
+    evidence = Evidence()
+    for row in days:
+        parts = []
+        async for clicks in scan(cluster, [row], {"valid": True}, _columns(converted, "time", *HASHED)):
+            parts.append(await off_loop(_prepare, clicks, converted))
+        if not parts:  # A ban has just taken back the day's last valid click.
+            evidence.days += 1
+            continue
+        shown = await read_impressions(cluster, [row["day"]])
+        sums = await off_loop(hashed, shown.sums.drop("day")) if shown else None
+        await off_loop(evidence.add_day, pl.concat(parts), sums, start_of(row["day"], cluster.settings.zone))
+    if evidence.days >= findings.LEAST_DAYS:
+        evidence.inputs.add("week")
+    return evidence
+
+
+async def _add_clicks(
+    cluster: Cluster, days: Sequence[Answer], converted: Converted | None, found: dict[Finding, pl.DataFrame]
+) -> list[tuple[Finding, Answer]]:
+    """Each suspect with its `names` and the sums of its clicks, most money first."""
+    keys = list(dict.fromkeys(key for finding in found for key in finding.keys))
+    parts: dict[Finding, list[pl.DataFrame]] = {finding: [] for finding in found}
+    sums = ("clicks", "micros", "credited", "conversions")
+
+    def add(clicks: pl.DataFrame, day: int) -> None:
+        clicks = _prepare(clicks.with_columns(names=pl.struct(keys), ads="ad").drop("ad"), converted)
+        for finding, rows in found.items():
+            rows = rows.filter(pl.col("first") <= day, pl.col("last") >= day).select(finding.keys)
+            part = clicks.join(rows, on=finding.keys, how="semi")
+            part = part.group_by(finding.keys).agg(
+                pl.first("names"),
+                pl.col("ads").unique(),
+                pl.sum("credited"),
+                clicks=pl.len(),
+                micros=pl.col("price").cast(pl.Int128).sum(),
+                conversions=pl.count("converted_ms"),
+            )
+            # Through Python, as text that stays in a frame keeps that of all the other clicks in memory.
+            parts[finding].append(pl.DataFrame(part.to_dict(as_series=False), part.schema))
+
+    columns = _columns(converted, *keys, "ad", "price", "credited")
+    for day, row in enumerate(days):
+        if any(((rows["first"] <= day) & (rows["last"] >= day)).any() for rows in found.values()):
+            async for clicks in scan(cluster, [row], {"valid": True}, columns):
+                await off_loop(add, clicks, day)
+
+    def rank() -> list[tuple[Finding, Answer]]:
+        ranked = []
+        for finding in (finding for finding in found if parts[finding]):
+            totals = (
+                pl.concat(parts[finding])
+                .group_by(finding.keys)
+                .agg(pl.first("names"), pl.col("ads").explode().unique().sort(), pl.sum(*sums))
+            )
+            rows = found[finding].drop(sums, strict=False).join(totals, on=finding.keys)
+            ranked += [(finding, row) for row in rows.to_dicts()]
+        ranked.sort(key=_order)
+        # A publisher whose clicks have both one subnet and one agent is listed once.
+        firsts: dict[tuple[str, str], tuple[Finding, Answer]] = {}
+        for finding, row in ranked:
+            firsts.setdefault((finding.name, row[finding.keys[0]]), (finding, row))
+        return list(firsts.values())
+
+    return await off_loop(rank)
+
+
+def _order(suspect: tuple[Finding, Answer]) -> tuple[Any, ...]:
+    finding, row = suspect
+    return (
+        -row["micros"],
+        -row["clicks"],
+        FINDINGS.index(finding),
+        [row["names"][key] for key in finding.keys],
+    )
+
+
+def _describe(finding: Finding, row: Answer, days: Sequence[Answer], converted: Converted | None) -> Answer:
+    names, own_days = {key: row["names"][key] for key in finding.keys}, days[row["first"] : row["last"] + 1]
+    field, first, last = finding.keys[0], own_days[0]["day"], own_days[-1]["day"]
+    only = {"ip" if key == "subnet" else key: [name] for key, name in names.items()}
+    cvr = row["conversions"] / row["clicks"] if converted else None
+    figures = {name: _in_words(row[name], finding.unit) for name in ("seen", "usual")}
+    text = finding.sentence.format_map(row | names | figures)
+    text += f", on {first}." if first == last else f", from {first} to {last}."
+    if cvr is not None and finding.name != "never_converts":
+        text += f" Its own conversion rate is {_in_words(cvr, 'share')}."
+    # An address changes hands, and a publisher whose later days were ordinary should keep being paid.
+    has_ended = (len(days) - 1 if field == "ip" else row["chart"][-1]["day"]) > row["last"]
+    final = [each["day"] for each in own_days if each["final"]]
+    return {
+        "finding": finding.name,
+        "field": field,
+        "value": names[field],
+        "clicks": row["clicks"],
+        "amount": as_money(row["micros"]),
+        "seen": round(row["seen"], 6),
+        "usual": round(row["usual"], 6),
+        "text": text,
+        "measure": finding.measure,
+        "unit": finding.unit,
+        "conversions": row["conversions"] if converted else None,
+        "cvr": None if cvr is None else round(cvr, 6),
+        "credited": row["credited"],
+        "filter": {"from": first, "to": last, **only},
+        "rule": _rule(finding, names, row["ads"], first, last if has_ended else None)
+        if not has_ended or len(final) < len(own_days)
+        else None,
+        "credit": _credit(finding, only, own_days) if final and row["credited"] < row["clicks"] else None,
+        "chart": [point | {"day": days[point["day"]]["day"]} for point in row["chart"]],
+    }
+
+
+def _in_words(figure: float, unit: str) -> str:
+    if unit == "count":
+        return f"{figure:,.0f}"
+    return f"{figure:.2%}" if 0 < figure < 0.1 else f"{figure:.0%}"
+
+
+def _rule(finding: Finding, names: dict[str, str], ads: list[str], first: str, last: str | None) -> str:
+    """No rule can test the advertiser, so it lists the ads that were clicked."""
+    tests = {key: [name] for key, name in names.items() if key != "advertiser"}
+    if "advertiser" in names:
+        tests["ad"] = ads
+    lines = [f"[rules.{finding.name}_{crc32(json.dumps([names, first]).encode()):08x}]", 'kind = "match"']
+    for key, values in tests.items():
+        listed = json.dumps(values, ensure_ascii=False)
+        listed = "".join(char if printable(char) == char else f"\\u{ord(char):04x}" for char in listed)
+        lines.append(f"where.{key}.in = {listed}")
+    return "\n".join([*lines, f"from = {first}", *([f"to = {last}"] if last else []), ""])
+
+
+def _credit(finding: Finding, only: dict[str, list[str]], days: Sequence[Answer]) -> Answer:
+    """For the first run of final days among the suspect's, since a credit takes no open day."""
+    start = next(at for at, row in enumerate(days) if row["final"])
+    end = next((at for at, row in enumerate(days) if at > start and not row["final"]), len(days))
+    span, reason = {"from": days[start]["day"], "to": days[end - 1]["day"]}, f"Suspect: {finding.name}"
+    flags = span | {name: values[0] for name, values in only.items()} | {"reason": reason}
+    words = " ".join(f"--{name} {_for_shell(value)}" for name, value in flags.items())
+    return {"filter": span | only, "reason": reason, "command": f"adflow adjust credit {words}"}
+
+
+def _for_shell(text: str) -> str:
+    """Text that a terminal would not show as it is gets spelled in bytes, which bash and zsh read."""
+    if printable(text) == text:
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in text.encode()) + "'"
+
+
+async def suspects_report(cluster: Cluster) -> Answer:
+    """For `report clicks --suspects`, which takes days of any size."""
+    answer = await find_suspects(cluster, (await days_with_clicks(cluster))["days"][-DEFAULT_DAYS:])
+    return {
+        "suspects": answer["suspects"],
+        "more_suspects": answer["more"],
+        "not_checked": answer["not_checked"],
+    }
+
+
+_COLUMNS = ["finding", "field", "value", "clicks", "amount", "seen", "usual", "cvr"]
+
+
+def print_suspects(answer: Answer) -> None:
+    """A table, and under it each suspect in words, with what would act on it."""
+    show("Suspects", bold=True)
+    rows = [
+        row
+        | {name: _in_words(row[name], row["unit"]) for name in ("seen", "usual")}
+        | {"cvr": None if row["cvr"] is None else _in_words(row["cvr"], "share")}
+        for row in answer["suspects"]
+    ]
+    print_rows("table", with_amounts(rows), _COLUMNS, "Nothing stands out.")
+    if more := answer.get("more") or answer.get("more_suspects"):
+        show(f"... and {more:,} more, with less money.")
+    for row in answer["suspects"]:
+        show()
+        show(f"{row['finding']}: {row['text']}", bold=True)
+        if row["credited"]:
+            show(f"{row['credited']:,} of these clicks are credited already.")
+        if row["rule"]:
+            show("For days that are not final, add this to the rules:")
+            for line in row["rule"].splitlines():
+                show(f"  {line}")
+        if row["credit"]:
+            show("For final days:")
+            show(f"  {row['credit']['command']}")
+    if answer["not_checked"]:
+        show()
+    for line in _remarks(answer):
+        show(line)
+
+
+def _remarks(answer: Answer) -> list[str]:
+    lines = [f"Not checked: {row['finding']}, as {row['why']}." for row in answer["not_checked"]]
+    return [*lines, answer["note"]] if answer.get("note") else lines
+
+
+@click.command("suspects")
+@connect
+@month_or_range
+@form_options
+def suspects_command(client: Client, form: Form, **query: Any) -> None:
+    """List the publishers, addresses and users that stand out among the valid clicks.
+
+    It covers the last 30 days that have clicks, unless days are named, and changes nothing.
+    """
+    answer = client.get("/api/suspects", **query)
+    if form == "json":
+        print_json(answer)
+    elif form == "csv":
+        print_rows(form, with_amounts(answer["suspects"]), [*_COLUMNS, "text"])
+        for line in _remarks(answer):
+            warn(line)
+    else:
+        print_suspects(answer)
+    print_footer(form, answer)

@@ -1,1 +1,0 @@
-"""Watches the folder of resource files, and sends new ones to the enrichment job."""
