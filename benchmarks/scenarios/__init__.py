@@ -51,7 +51,8 @@ class Scenario(NamedTuple):
 
     sides: Mapping[str, Side]
     rows: list[Row]
-    turns: int = 3
+    # The headline figures and the shortest scenarios take three, so that all fit into an hour.
+    turns: int = 1
 
 
 def _clicks(workload: Workload, millions: float, *more: Any, **options: bool) -> _Prepare:
@@ -94,7 +95,8 @@ def _report(label: str, seconds: int, *, with_rules: bool) -> Scenario:
         "adflow": Side(2 * seconds, file, adflow_report),
         RELEASE_2: Side(15 * seconds, _less(file), adflow_report, optional=True),
     }
-    return Scenario(sides, [Row(f"{label}: speed by CPU against DuckDB", _CPU, side="duckdb", over="adflow")])
+    row = Row(f"{label}: speed by CPU against DuckDB", _CPU, side="duckdb", over="adflow")
+    return Scenario(sides, [row], turns=3)
 
 
 def _growth(
@@ -104,12 +106,26 @@ def _growth(
     for name, size in {"tenth": millions / 10, "adflow": millions}.items():
         clicks = _clicks(workload, size, FIVE_RULES, FULL_LINES, shuffled=shuffled)
         sides[name] = Side(round(12 + 9 * size), clicks, run)
-    return Scenario(sides, [Row(f"CPU for ten times the clicks: {label}", "cpu_s", over="tenth"), *rows], 1)
+    return Scenario(sides, [Row(f"CPU for ten times the clicks: {label}", "cpu_s", over="tenth"), *rows])
 
 
 def _alone(side: Side, *rows: Row) -> Scenario:
     """Release 2 does the same on request."""
-    return Scenario({"adflow": side, RELEASE_2: side._replace(optional=True)}, list(rows), 1)
+    return Scenario({"adflow": side, RELEASE_2: side._replace(optional=True)}, list(rows))
+
+
+def _beside_release_2(side: Side, seconds: int, *rows: Row) -> Scenario:
+    """Release 2 gets the same input, and needs `seconds` for it."""
+    return Scenario({"adflow": side, RELEASE_2: side._replace(seconds=seconds)}, list(rows))
+
+
+def _rate_and_gain(label: str) -> tuple[Row, Row]:
+    return Row(label, "per_s", "a second"), Row("The same: speed against release 2", "per_s", over=RELEASE_2)
+
+
+def _time_and_gain(label: str, figure: str) -> tuple[Row, Row]:
+    gain = Row("The same: speed against release 2", figure, side=RELEASE_2, over="adflow")
+    return Row(label, figure, "s"), gain
 
 
 _plain = _clicks(mixed, 10)
@@ -122,7 +138,7 @@ SCENARIOS = {
         JSON,
         Row("JSON, every field, five rules", "per_s", "a second"),
         Row("The same: CPU a click", _CPU, "µs"),
-    ),
+    )._replace(turns=3),
     "shuffled": _five_rules("Shuffled", JSON, shuffled=True),
     "bad": _five_rules("1% bad records", BAD_JSON),
     "flink": Scenario(
@@ -133,6 +149,7 @@ SCENARIOS = {
             Row("No rules: speed against Flink", "per_s", over="flink"),
             Row("With Redis and MariaDB: against Flink without", "per_s", side="outputs", over="flink"),
         ],
+        turns=3,
     ),
     "flink-rules": Scenario(
         _against_flink(155, _clicks(mixed, 10, TWO_RULES)),
@@ -172,10 +189,10 @@ SCENARIOS = {
         [
             Row("Click to Redis at 1,000 a second: median", "latency_p50_ms", "ms"),
             Row("The same: p99", "latency_p99_ms", "ms"),
+            Row("The same: p99 over release 2's", "latency_p99_ms", over=RELEASE_2),
             Row("The same: one worker's CPU", "core_percent", "%"),
             Row("The same: pause when another joins", "join_pause_s", "s"),
         ],
-        1,
     ),
     "impressions": Scenario(
         {
@@ -207,16 +224,16 @@ SCENARIOS = {
             Row("The worker's memory in all these", "worker_peak_mib", "MiB"),
             Row("A takeover: time against the app without those days", "takeover_ratio"),
         ],
-        1,
     ),
     "handover": _alone(
         Side(200, _pairs, steady.handover), Row("Pause after a kill, with a standby", "kill_pause_s", "s")
     ),
-    "backup": _alone(
-        Side(200, _pairs, backup_and_restore),
-        Row("Backup", "backup_s", "s"),
+    "backup": _beside_release_2(
+        Side(60, _clicks(strangers, 5), backup_and_restore),
+        200,
+        *_time_and_gain("Backup", "backup_s"),
         Row("Restore", "restore_s", "s"),
-        Row("Their memory", "peak_mib", "MiB"),
+        Row("Memory of backup and restore", "peak_mib", "MiB"),
     ),
     "bill": _alone(Side(100, prepare_bill, bill_time), Row("A month's bill, 100,000 ads", "bill_s", "s")),
     "answers": _alone(
@@ -226,17 +243,19 @@ SCENARIOS = {
     "idle": _alone(
         Side(35, _clicks(mixed, 0.02), steady.idle), Row("An idle worker's CPU", "core_percent", "%")
     ),
-    "searches": _alone(
-        Side(20, other_jobs.prepare_searches, other_jobs.search_rate), Row("Searches", "per_s", "a second")
+    "searches": _beside_release_2(
+        Side(15, other_jobs.prepare_searches, other_jobs.search_rate), 20, *_rate_and_gain("Searches")
     ),
-    "enrichment": _alone(
-        Side(60, other_jobs.prepare_enrichment, other_jobs.enrichment_rate),
-        Row("Events to enrich", "per_s", "a second"),
-        Row("Loading a resource file", "file_s", "s"),
+    "enrichment": _beside_release_2(
+        Side(40, other_jobs.prepare_enrichment, other_jobs.enrichment_rate),
+        60,
+        *_rate_and_gain("Events to enrich"),
+        *_time_and_gain("Loading a resource file", "file_s"),
     ),
-    "sessions": _alone(
-        Side(75, other_jobs.prepare_sessions, other_jobs.session_rate),
-        Row("Session actions", "per_s", "a second"),
-        Row("A task over all sessions", "all_task_s", "s"),
+    "sessions": _beside_release_2(
+        Side(35, other_jobs.prepare_sessions, other_jobs.session_rate),
+        60,
+        *_rate_and_gain("Session actions"),
+        *_time_and_gain("A task over a million sessions", "all_task_s"),
     ),
 }
