@@ -1,7 +1,8 @@
 """Fixtures for real servers, and for apps on them."""
 
 import os
-from contextlib import ExitStack, chdir, contextmanager
+import sys
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 
 import pytest
 
@@ -10,7 +11,10 @@ pytest.register_assert_rewrite(
 )
 
 from tests.support import App, Servers  # noqa: E402
+from tests.support.app import BIN  # noqa: E402
+from tests.support.forks import launchers  # noqa: E402
 from tests.support.install import Installs  # noqa: E402
+from tests.support.servers import QUICK_JAVA  # noqa: E402
 
 _QUICK_SEEDS = 2
 _open_apps = []
@@ -20,6 +24,7 @@ def pytest_configure():
     for name in list(os.environ):
         if name.upper().startswith("ADFLOW_") and not name.startswith("ADFLOW_TEST_"):
             del os.environ[name]
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", QUICK_JAVA)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -74,8 +79,15 @@ def installs(tmp_path_factory):
     return Installs(tmp_path_factory.mktemp("installs"))
 
 
+@pytest.fixture(scope="session")
+def programs():
+    """The folder of an app's `adflow` and `faust`. Only on Linux is a fork safe after those imports."""
+    with launchers() if sys.platform == "linux" else nullcontext(BIN) as folder:
+        yield folder
+
+
 @contextmanager
-def _app_factory(servers, tmp_path_factory):
+def _app_factory(servers, programs, tmp_path_factory):
     with ExitStack() as apps:
 
         def make(**settings):
@@ -84,6 +96,7 @@ def _app_factory(servers, tmp_path_factory):
                 if name not in settings:
                     settings[name] = getattr(servers, name)
             app = apps.enter_context(App(tmp_path_factory.mktemp("app"), **settings))
+            app.bin = programs
             _open_apps.append(app)
             apps.callback(_open_apps.remove, app)
             return app
@@ -92,14 +105,14 @@ def _app_factory(servers, tmp_path_factory):
 
 
 @pytest.fixture
-def make_app(servers, tmp_path_factory):
-    with _app_factory(servers, tmp_path_factory) as make:
+def make_app(servers, programs, tmp_path_factory):
+    with _app_factory(servers, programs, tmp_path_factory) as make:
         yield make
 
 
 @pytest.fixture(scope="module")
-def make_module_app(servers, tmp_path_factory):
-    with _app_factory(servers, tmp_path_factory) as make:
+def make_module_app(servers, programs, tmp_path_factory):
+    with _app_factory(servers, programs, tmp_path_factory) as make:
         yield make
 
 

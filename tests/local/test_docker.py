@@ -9,6 +9,7 @@ import yaml
 
 from adflow.settings import Settings
 from tests.support import free_port, until, until_equal
+from tests.support.app import BIN
 from tests.support.worker import Http
 
 DOCKER = Path(__file__).parents[2] / "docker"
@@ -39,7 +40,7 @@ def test_the_workers_get_the_checkouts_settings_and_a_resource_folder():
 def test_the_images_command_and_health_check_run(make_app):
     app, web = make_app(redis_url=None, mysql_url=None, api_token="a-long-enough-token"), Http(free_port())
     health, command = map(json.loads, re.findall(r"CMD (\[.*\])", DOCKERFILE))
-    env = app.env() | {"PATH": f"{app.bin}:/usr/bin:/bin"}
+    env = app.env() | {"PATH": f"{BIN}:/usr/bin:/bin"}
     web.env = env
     # Outside a container, on loopback and with a folder and port of the test's own.
     command[-1] = command[-1].replace("/data", "data").replace("0.0.0.0", "127.0.0.1")

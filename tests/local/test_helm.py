@@ -14,7 +14,7 @@ import yaml
 
 from adflow.settings import Settings
 from tests.support import free_port, until, until_equal
-from tests.support.app import clean_environment
+from tests.support.app import BIN, clean_environment
 from tests.support.worker import Http
 
 CHART = Path(__file__).parents[2] / "docker" / "helm"
@@ -121,7 +121,7 @@ def start_pod(app, container, name, secrets, stack):
         return re.sub(r"=(0\.0\.0\.0|.*\.svc)$", "=127.0.0.1", text).replace("=6066", f"={web.port}")
 
     command, env = as_in_pod(container, name)
-    env = clean_environment() | {"PATH": str(app.bin)} | {key: here(value) for key, value in env.items()}
+    env = clean_environment() | {"PATH": str(BIN)} | {key: here(value) for key, value in env.items()}
     process = stack.enter_context(subprocess.Popen(map(here, command), cwd=root / "data", env=env))
     stack.callback(process.kill)
     return process, web

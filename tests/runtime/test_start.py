@@ -43,10 +43,8 @@ async def test_a_pinned_setting_cannot_change(app, changed):
 
 def test_a_refused_worker_says_why_and_exits(app):
     pinned = app.worker(wait=False, timezone="Asia/Shanghai")
+    (app.folder / f"worker-{len(app.workers) + 1}").symlink_to(app.workers[0].datadir)
     locked = app.worker(wait=False)
-    locked.kill()
-    locked.datadir.symlink_to(app.workers[0].datadir)
-    locked.start(wait=False)
     for worker, fix in ((pinned, "set ADFLOW_TIMEZONE back"), (locked, "--datadir")):
         assert worker.wait() == 1
         assert fix in worker.log.splitlines()[-1]

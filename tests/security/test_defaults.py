@@ -3,6 +3,7 @@
 import json
 import socket
 import stat
+import sys
 import threading
 from contextlib import suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
@@ -63,7 +64,7 @@ def app(make_module_app, relay):
         f"w.Worker.run = lambda self, url, *a: run(self, 'http://127.0.0.1:{relay.server_address[1]}', *a); "
         "f.cli()"
     )
-    app.faust = [app.bin / "python", "-c", program, "-A", "adflow"]
+    app.faust = [sys.executable, "-c", program, "-A", "adflow"]
     app.send("click", clicks(7, user="华 北/1"))
     active = app.worker()
     app.faust, relay.target = None, active.port

@@ -18,6 +18,8 @@ from tests.support.topics import Topics
 from tests.support.waiting import TIMEOUT_S
 from tests.support.worker import Worker
 
+# The installed `adflow` and `faust`.
+BIN = Path(sys.executable).parent
 # A topic with no default switches something on, so a test has to ask for it.
 _TOPIC_SETTINGS = [
     name for name, field in Settings.model_fields.items() if name.endswith("_topic") and field.default
@@ -69,7 +71,7 @@ class App:
         self.redis_url = redis_url
         self.mysql_url = mysql_url and urlsplit(mysql_url)._replace(path=f"/{self.id}").geturl()
         # Where `adflow` and `faust` are; `faust` may be set to a command that replaces `faust -A adflow`.
-        self.bin = Path(sys.executable).parent
+        self.bin = BIN
         self.faust = None
         self.values = {
             "kafka": kafka,

@@ -14,6 +14,9 @@ from adflow.local.databases import MySQL, Redis
 from adflow.local.kafka import KAFKA_VERSION, Kafka
 from adflow.supervisor import is_free
 
+# The tests' servers are small and short-lived, so Java's optimising compiler would cost more than it saves.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+
 _BLOCK = 10
 # Below the range of outgoing connections, one of which could take a port while its server restarts.
 _ALL_BLOCKS = range(20_000, 32_000, _BLOCK)

@@ -6,9 +6,11 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
+from tests.support.forks import Fork, is_launcher
 from tests.support.waiting import TIMEOUT_S, until
 
 
@@ -86,16 +88,15 @@ class Worker(Http):
 
     def start(self, wait=True):
         assert not self.running
-        with self.log_file.open("ab") as log:
-            self.process = subprocess.Popen(
-                self._command,
-                cwd=self.datadir.parent,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        command, folder = self._command, self.datadir.parent
+        with self.log_file.open("ab") as log, Path(os.devnull).open("rb") as nothing:
+            if is_launcher(command[0]):
+                self.process = Fork(command, folder, self.env, [nothing.fileno(), log.fileno(), log.fileno()])
+            else:
+                streams = {"stdin": nothing, "stdout": log, "stderr": log}
+                self.process = subprocess.Popen(
+                    command, cwd=folder, env=self.env, start_new_session=True, **streams
+                )
         return self.wait_ready() if wait else self
 
     def wait_ready(self, timeout_s=TIMEOUT_S):
@@ -108,7 +109,8 @@ class Worker(Http):
     def signal(self, number):
         """Signal the worker and any process that it started."""
         if self.running:
-            os.killpg(self.pid, number)
+            with contextlib.suppress(ProcessLookupError):  # It has just ended.
+                os.killpg(self.pid, number)
 
     def wait(self, timeout_s=TIMEOUT_S):
         """Wait for it to exit, and give its exit code."""

@@ -37,7 +37,7 @@ class Site(Month):
 
 
 @pytest.fixture(scope="package")
-def site(kafka, tmp_path_factory):
+def site(kafka, programs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     own = {
         "jobs": "clicks,searches,enrichment,sessions",
@@ -48,6 +48,7 @@ def site(kafka, tmp_path_factory):
 
         def make_app(**values):
             app = stack.enter_context(App(folder / "app", kafka, **values))
+            app.bin = programs
             for kind, records in other_inputs().items():
                 app.values[f"{kind}_topic"] = f"in.{app.id}.{kind}"
                 app.send(kind, records)
