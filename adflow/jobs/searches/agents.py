@@ -4,6 +4,8 @@
 topic ─ filter_cities ─▶ find_searchers ─▶ count_searchers ─▶ rank_keywords
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 from adflow.engine.access.forget import Remnant, days_with_rows
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
+from adflow.engine.frames import by_shard
 from adflow.engine.job import Job, Source, agent
 from adflow.engine.queries.builtin import expired_days
 from adflow.engine.queries.cluster import Cluster
@@ -19,6 +22,7 @@ from adflow.engine.ranking import top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Retention, Table, shard_of
 from adflow.formats.schema import Field, Schema
+from adflow.lazy import pl
 from adflow.settings import Settings
 
 SEARCH = Schema(
@@ -65,8 +69,9 @@ TOP_KEYWORDS = Table(
     sharded_by="day",
 )
 
-# An item is (user, keyword).
-SEARCHES: Channel[tuple[str, str]] = Channel("find_searchers", "searches")
+# Frames of `user` and `keyword`. Formats 1 and 2 sent those pairs as items.
+SEARCHES: Channel[None] = Channel("find_searchers", "frames")
+_SEARCH_PAIRS: Channel[tuple[str, str]] = Channel("find_searchers", "searches")
 # An item is a keyword, and how many more users have searched for it.
 NEW_USERS: Channel[tuple[str, int]] = Channel("count_searchers", "users")
 # An item is [keyword, all its users so far].
@@ -79,21 +84,35 @@ _SHORTLIST_SIZE = 100
 @agent()
 def filter_cities(batch: Batch) -> None:
     """Check each search, and send those from the chosen cities to their user's partition."""
-    cities = set(batch.settings.search_cities)
-    for day, searches in batch.records.items():
-        passed = [(user, keyword) for _, keyword, user, city in searches if not cities or city in cities]
-        batch.scatter(SEARCHES, passed, by=0, day=day)
+    cities = list(batch.settings.search_cities)
+    for day, searches in batch.frames.items():
+        passed = searches.filter(pl.col("city").is_in(cities)) if cities else searches
+        for shard, part in by_shard(passed["user", "keyword"], passed["user"], batch.settings.partitions):
+            batch.send_frame(SEARCHES, shard, None, part, day)
 
 
-@agent(SEARCHES, tables=(SEARCHERS,))
+@agent(SEARCHES, _SEARCH_PAIRS, tables=(SEARCHERS,))
 def find_searchers(batch: Batch) -> None:
     """Pass on each user's first search of the day for a keyword."""
-    for day, searches in batch.received(SEARCHES).items():
-        keywords = {f"{day}\t{user}\t{keyword}": keyword for user, keyword in searches}
-        for key in batch.rows(SEARCHERS).load(keywords):
-            del keywords[key]
-        batch.rows(SEARCHERS).update(dict.fromkeys(keywords, 1))
-        batch.scatter(NEW_USERS, list(Counter(keywords.values()).items()), by=0, day=day)
+    for day, pairs in batch.received(_SEARCH_PAIRS).items():
+        _count_new(batch, day, pl.DataFrame(pairs, ["user", "keyword"], orient="row"))
+    for day, _, searches in batch.received_frames(SEARCHES):
+        _count_new(batch, day, searches)
+
+
+def _count_new(batch: Batch, day: str, searches: pl.DataFrame) -> None:
+    key = pl.concat_str(pl.lit(day), "user", "keyword", separator="\t")
+    # RocksDB reads and writes keys that are in order far faster.
+    new = (
+        searches.select("keyword", key=key)
+        .sort("key")
+        .filter(pl.col("key").ne_missing(pl.col("key").shift()))
+    )
+    if known := batch.rows(SEARCHERS).load(keys := new["key"].to_list()):
+        new = new.filter(~pl.col("key").is_in(list(known)))
+        keys = new["key"].to_list()
+    batch.rows(SEARCHERS).update(dict.fromkeys(keys, 1))
+    batch.scatter(NEW_USERS, new["keyword"].value_counts().rows(), by=0, day=day)
 
 
 @agent(NEW_USERS, tables=(KEYWORD_USERS,))
@@ -140,7 +159,7 @@ def _publish(batch: Batch, day: str, shortlist: list[list[object]]) -> None:
 
 
 def build(settings: Settings) -> Job:
-    source = Source(settings.search_topic, SEARCH)
+    source = Source(settings.search_topic, SEARCH, in_frames=True)
     stages = (filter_cities.reading(source), find_searchers, count_searchers, rank_keywords)
     return Job("searches", stages, (top_keywords,))
 
