@@ -3,8 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TEST_TOOLS := java redis mariadb kcat git curl
+# More processes than two cores, since a test on real servers mostly waits. A file's tests share their app.
+PARALLEL := -n 4 --dist loadfile --no-loadscope-reorder
+# With no bytecode kept, each of the tests' processes would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+# On the tests' small frames more threads only add CPU time. The slow tests run with all of them.
+quick test: export POLARS_MAX_THREADS ?= 1
 
-.PHONY: run quick test lint chaos hosts bench clean
+.PHONY: run quick test lint chaos hosts bench clean tools kafka
 
 run: $(VENV)/.installed
 	@sh scripts/install-tools.sh --optional java redis mariadb
@@ -13,10 +19,8 @@ run: $(VENV)/.installed
 quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto -m "not (servers or slow or more_seeds)" $(ARGS)
 
-test: $(VENV)/.installed-dev
-	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium promtool
-	@sh scripts/install-tools.sh --optional helm
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
+test: $(VENV)/.installed-dev tools
+	$(BIN)/python -m tests.support $(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -26,11 +30,9 @@ lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	npm run --silent lint
 
 # With no ARGS, the tests that are marked slow follow the faults.
-chaos: $(VENV)/.installed-dev
-	@sh scripts/install-tools.sh $(TEST_TOOLS)
-	@sh scripts/install-tools.sh --optional helm
+chaos: $(VENV)/.installed-dev tools
 	$(BIN)/python -m tests.chaos $(ARGS)
-	$(if $(ARGS),,$(BIN)/pytest -m slow)
+	$(if $(ARGS),,$(BIN)/python -m tests.support $(BIN)/pytest $(PARALLEL) -m slow)
 
 # It needs root, for network namespaces.
 hosts: $(VENV)/.installed-dev
@@ -40,6 +42,14 @@ hosts: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	@sh scripts/install-tools.sh $(TEST_TOOLS)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+tools:
+	@sh scripts/install-tools.sh $(TEST_TOOLS) chromium promtool
+	@sh scripts/install-tools.sh --optional helm
+
+# Kafka's first start downloads it too. This does so ahead of time.
+kafka: $(VENV)/.installed-dev
+	$(BIN)/python -c 'from adflow.local import kafka; kafka.fetch_kafka(kafka.KAFKA_VERSION)'
 
 clean:
 	rm -rf $(VENV) node_modules dist .mypy_cache .pytest_cache .ruff_cache
@@ -55,7 +65,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet $(PIP_ARGS) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
 
 # Only the checks of the dashboard's JavaScript need Node.js.

@@ -16,7 +16,11 @@ from tests.support.forks import launchers  # noqa: E402
 from tests.support.install import Installs  # noqa: E402
 from tests.support.servers import QUICK_JAVA  # noqa: E402
 
-_QUICK_SEEDS = 2
+# How many of a property test's seeds `make quick` and `make test` take. `make chaos` takes the rest.
+_QUICK_SEEDS, _TEST_SEEDS = 1, 2
+_LONGEST = tuple(
+    f"tests/{path}" for path in ("chaos/", "local/test_demo", "moving/", "promises/", "security/", "web/")
+)
 _open_apps = []
 
 
@@ -29,13 +33,26 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark what `make quick` leaves out. A module that can start a server of its own counts as using one."""
+    """Mark what each run leaves out, and put the longest files first, so that the processes end together."""
+    # A module that can start a server of its own counts as using one.
     starters = {"own_kafka", "own_mysql", "own_redis", "secured_kafka", "Command"}
     for item in items:
         if {"servers", "installs"} & set(item.fixturenames) or starters & vars(item.module).keys():
             item.add_marker("servers")
-        if hasattr(item, "callspec") and item.callspec.params.get("seed", 0) >= _QUICK_SEEDS:
+        seed = item.callspec.params.get("seed", 0) if hasattr(item, "callspec") else 0
+        if seed >= _QUICK_SEEDS:
             item.add_marker("more_seeds")
+        if seed >= _TEST_SEEDS:
+            item.add_marker("slow")
+    items.sort(key=lambda item: not item.nodeid.startswith(_LONGEST))
+
+
+def pytest_sessionfinish(session):
+    """In CI a skipped test fails the run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped") and not session.exitstatus:
+        reporter.write_line("\nA test was skipped, which CI does not allow.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.hookimpl(wrapper=True)
