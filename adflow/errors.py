@@ -27,3 +27,7 @@ class UnknownMessageError(UserError):
             f"Kafka holds {what}, which this version of adflow does not know; nothing is lost, "
             "so upgrade this worker to the version that wrote it"
         )
+
+
+class BusyError(UnavailableError):
+    """A worker has as many requests of one kind as it may take."""

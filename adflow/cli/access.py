@@ -5,28 +5,25 @@ from typing import Any, get_args
 import click
 
 from adflow.cli.client import Client, connect, segment
-from adflow.cli.listing import Form, filter_option, form_options, json_flag, print_listing
+from adflow.cli.listing import (
+    Form,
+    filter_option,
+    form_options,
+    json_flag,
+    print_listing,
+    print_summary,
+    reason_option,
+    with_amounts,
+)
 from adflow.cli.render import print_json, show, warn
-from adflow.cli.rows import with_amounts
 from adflow.engine.access.audit import Action
+from adflow.engine.access.tokens import ROLES
 from adflow.engine.queries.parameters import MAX_LIMIT
 from adflow.errors import UserError
-from adflow.web.roles import ROLES
-
-_reason_option = click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit.")
 
 _COLUMNS = (
-    "time",
-    "actor",
-    "action",
-    "target",
-    "taken_back",
-    "restored",
-    "settled",
-    "reason",
-    "detail",
-    "clicks",
-    "amount",
+    *("time", "actor", "action", "target", "taken_back", "restored"),
+    *("settled", "reason", "detail", "clicks", "amount"),
 )
 
 
@@ -39,7 +36,7 @@ def token() -> None:
 @connect
 @click.argument("name")
 @click.option("--role", required=True, type=click.Choice(ROLES), help="What the token may do.")
-@_reason_option
+@reason_option
 @json_flag
 def create(client: Client, name: str, role: str, reason: str | None, as_json: bool) -> None:
     """Make a token for NAME, and print it. Only its hash is stored, so it cannot be shown again.
@@ -68,15 +65,14 @@ def list_(client: Client, form: Form) -> None:
 @token.command()
 @connect
 @click.argument("name")
-@_reason_option
+@reason_option
 @json_flag
 def revoke(client: Client, name: str, reason: str | None, as_json: bool) -> None:
     """Revoke the token of NAME."""
     answer = client.post(f"/api/tokens/{segment(name)}/revoke", {"reason": reason})
-    if as_json:
-        print_json(answer)
-    else:
-        show(f"The token of {name} is revoked. Every worker refuses it within seconds.")
+    print_summary(
+        answer, as_json, [f"The token of {name} is revoked. Every worker refuses it within seconds."]
+    )
 
 
 @click.command()

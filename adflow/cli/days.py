@@ -1,14 +1,13 @@
 """`adflow days`: make days final, clear a wrong load, or allow earlier deadlines."""
 
-import asyncio
-from contextlib import closing
+from functools import partial
 from uuid import uuid4
 
 import click
 
 from adflow.admin import app
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import json_flag
+from adflow.cli.listing import confirm, json_flag, print_summary, reason_option, run_asking, yes_flag
 from adflow.cli.render import print_json, show, warn
 from adflow.engine.queries.parameters import Answer, read_day
 from adflow.errors import UnavailableError, UserError
@@ -25,8 +24,8 @@ def days() -> None:
 @connect
 @click.option("--through", metavar="DAY", required=True, type=read_day, help="The last day to close.")
 @click.option("--job", multiple=True, type=click.Choice(JOBS), help="Only this job.  [default: all that run]")
-@click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@reason_option
+@yes_flag
 @json_flag
 def close(
     client: Client, through: str, job: tuple[str, ...], reason: str | None, yes: bool, as_json: bool
@@ -57,7 +56,7 @@ def close(
 @connect
 @click.argument("day", type=read_day)
 @click.option("--reason", metavar="TEXT", required=True, help="Why. It is kept in the audit.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@yes_flag
 @json_flag
 def clear(client: Client, day: str, reason: str, yes: bool, as_json: bool) -> None:
     """Remove the clicks that Kafka holds so far for an open DAY, as if they had never been sent.
@@ -75,11 +74,7 @@ def clear(client: Client, day: str, reason: str, yes: bool, as_json: bool) -> No
     while not answer["cleared"]["settled"]:
         warn(f"Removed so far: {answer['cleared']['removed']:,}. Ctrl-C only ends the wait.")
         answer = client.post("/api/days/clear", request)
-    if as_json:
-        print_json(answer)
-    else:
-        for line in answer["summary"]:
-            show(line)
+    print_summary(answer, as_json)
 
 
 def _show_preview(answer: Answer, as_json: bool) -> None:
@@ -90,21 +85,12 @@ def _show_preview(answer: Answer, as_json: bool) -> None:
 @days.command()
 @click.option("--keep-days", metavar="N", type=float, help="The new ADFLOW_KEEP_DAYS.")
 @click.option("--history-days", metavar="N", type=float, help="The new ADFLOW_HISTORY_DAYS.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@yes_flag
 def shorten(yes: bool, **options: float | None) -> None:
     """Let the workers start with a lower ADFLOW_KEEP_DAYS or ADFLOW_HISTORY_DAYS. Needs their settings."""
     values = {name: value for name, value in options.items() if value is not None}
     if not values:
         raise click.UsageError("give --keep-days or --history-days")
-
-    def confirm(effects: list[str]) -> None:
-        for line in effects:
-            show(line)
-        if not (yes or click.confirm("Allow it?", err=True)):
-            raise UserError("nothing was changed")
-
-    # With asyncio.run, Ctrl-C would not interrupt the question.
-    with closing(asyncio.new_event_loop()) as loop:
-        loop.run_until_complete(app.shorten(load_settings(**values), values, confirm))
+    run_asking(app.shorten(load_settings(**values), values, partial(confirm, "Allow it?", yes)))
     variables = " and ".join(f"ADFLOW_{name.upper()}={value}" for name, value in values.items())
     show(f"It takes hold once the workers run with {variables}.")

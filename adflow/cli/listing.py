@@ -1,19 +1,27 @@
-"""A listing's pages, in the form that was asked for."""
+"""What commands share: their common flags, asking before a change, and printing an answer in each form."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import closing
+from datetime import datetime
+from decimal import Decimal
 from functools import wraps
 from itertools import chain, islice
 from typing import Any, Literal, TypeVar
+from zoneinfo import ZoneInfo
 
 import click
 
-from adflow.cli.render import Row, print_csv, print_json_listing, print_table, show, warn
-from adflow.cli.rows import local_time, with_times
+from adflow.cli.render import Row, print_csv, print_json, print_json_listing, print_table, show, warn
 from adflow.engine.days.dates import name_days
 from adflow.engine.queries.parameters import Answer
+from adflow.errors import UserError
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Form = Literal["table", "json", "csv"]
+
+_BARS = "·▁▂▃▄▅▆▇█"
 
 
 def filter_option(name: str, help_text: str, metavar: str | None = None) -> Callable[[F], F]:
@@ -25,6 +33,8 @@ day_filter = filter_option("--day", "Only this day, such as 2020-08-15.", "DAY")
 from_option = click.option("--from", "from_", metavar="DAY", help="The first day.")
 to_option = click.option("--to", metavar="DAY", help="The last day, included.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_flag = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+reason_option = click.option("--reason", metavar="TEXT", help="Why. It is kept in the audit.")
 
 
 def form_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -39,6 +49,20 @@ def form_options(command: Callable[..., None]) -> Callable[..., None]:
         command(*arguments, form="json" if as_json else "csv" if as_csv else "table", **options)
 
     return with_form
+
+
+def confirm(question: str, yes: bool, lines: Iterable[str] = ()) -> None:
+    """Show the lines, and raise UserError unless the user agrees or has given --yes."""
+    for line in lines:
+        show(line)
+    if not (yes or click.confirm(question, err=True)):
+        raise UserError("nothing was changed")
+
+
+def run_asking(work: Coroutine[Any, Any, T]) -> T:
+    """For work that may ask a question. Under `asyncio.run`, Ctrl-C would leave the question waiting."""
+    with closing(asyncio.new_event_loop()) as loop:
+        return loop.run_until_complete(work)
 
 
 def print_listing(
@@ -90,7 +114,7 @@ def print_footer(form: Form, answer: Answer) -> None:
         show()
     if form != "json":
         for line in _footer(answer):
-            (show if form == "table" else warn)(line)
+            remark(form, line)
 
 
 def _footer(answer: Answer) -> Iterator[str]:
@@ -120,9 +144,56 @@ def _footer(answer: Answer) -> Iterator[str]:
     yield f"Times are in {zone}. {fresh}"
 
 
+def remark(form: Form, line: str) -> None:
+    """Print a line under a table, or on standard error beside CSV."""
+    (show if form == "table" else warn)(line)
+
+
+def print_summary(answer: Answer, as_json: bool, lines: Iterable[str] | None = None) -> None:
+    """What a change has done: the answer as JSON, or else the lines, which are by default its `summary`."""
+    if as_json:
+        print_json(answer)
+    else:
+        for line in answer["summary"] if lines is None else lines:
+            show(line)
+
+
 def describe_expired(days: list[str]) -> str:
     return f"Gone after ADFLOW_HISTORY_DAYS, and left out: {name_days(days)}."
 
 
 def _name_runs(runs: list[Row]) -> str:
     return ", ".join(" to ".join(dict.fromkeys([run["first"], run["last"]])) for run in runs)
+
+
+def keyword_rows(days: Iterable[Row]) -> Iterator[Row]:
+    for day in days:
+        for position, entry in enumerate(day["keywords"], 1):
+            final = {"final": day["final"]} if "final" in day else {}
+            yield {"day": day["day"], "total": day["total"], "position": position, **entry, **final}
+
+
+def sparkline(counts: Sequence[int]) -> str:
+    """Scaled to its own peak. Only a zero is a dot."""
+    peak = max(1, *counts)
+    return "".join(_BARS[-(-max(count, 0) * (len(_BARS) - 1) // peak)] for count in counts)
+
+
+def local_time(time_ms: int | None, timezone: str) -> str | None:
+    if time_ms is None:
+        return None
+    return datetime.fromtimestamp(time_ms // 1000, ZoneInfo(timezone)).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def with_times(rows: Iterable[Row], timezone: str) -> Iterator[dict[str, Any]]:
+    """Beside each `NAME_ms`, a `NAME` that a person can read."""
+    for row in rows:
+        times = {k.removesuffix("_ms"): local_time(v, timezone) for k, v in row.items() if k.endswith("_ms")}
+        yield {**row, **times}
+
+
+def with_amounts(rows: Iterable[Row]) -> Iterator[Row]:
+    """JSON has money as text, and a table or a spreadsheet should have it as a number."""
+    names = ("amount", "waived", "adjusted", "net", "cost", "price", "billed")
+    for row in rows:
+        yield {**row, **{name: Decimal(row[name]) for name in names if row.get(name)}}

@@ -22,10 +22,10 @@ _UPKEEP = (
 )
 # A command that is not listed here lies in the module of its own name.
 _MODULES = {
-    "up": "worker",
-    **dict.fromkeys(("check", "resync"), "verify"),
+    **dict.fromkeys(("up", "demo"), "worker"),
+    "rejects": "status",
     **dict.fromkeys(("token", "audit", "forget"), "access"),
-    **dict.fromkeys(("restore", "repartition", "reset"), "backup"),
+    **dict.fromkeys(("check", "verify", "resync", "backup", "restore", "repartition", "reset"), "admin"),
 }
 
 

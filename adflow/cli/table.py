@@ -13,10 +13,9 @@ import click
 from click.core import ParameterSource
 
 from adflow.cli.client import Client, connect, follow_pages, segment
-from adflow.cli.listing import Form, form_options, print_listing
+from adflow.cli.listing import Form, form_options, local_time, print_listing
 from adflow.cli.main import Group
 from adflow.cli.render import Row, warn
-from adflow.cli.rows import local_time
 from adflow.engine.queries.builtin import list_tables, table_get, table_scan, table_stats
 from adflow.engine.queries.cluster import LocalQuery, P, T
 from adflow.engine.queries.parameters import MAX_LIMIT, Answer

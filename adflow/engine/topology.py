@@ -32,7 +32,7 @@ from adflow.engine.days.closer import (
 from adflow.engine.days.day_state import CUTOFFS, DAY_STATES
 from adflow.engine.intake import CLEARED_INPUT, INPUT_LOGS, QUEUED_REPLAYS, REPLAYED, queue_replays, take_in
 from adflow.engine.job import Job, Stage
-from adflow.engine.queries import LOCAL_QUERIES
+from adflow.engine.queries.builtin import LOCAL_QUERIES
 from adflow.engine.rejects import DAY_INTAKE, INTAKE, RECENT_REJECTS
 from adflow.engine.state.migrations import FORMATS
 from adflow.engine.state.shard import ARCHIVE_OFFSETS, Shard

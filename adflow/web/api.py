@@ -1,21 +1,29 @@
 """Every route of the API: those that the jobs declare, and those that all jobs share."""
 
+from datetime import date
 from itertools import chain
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from adflow.engine.channel import CLOSE_THROUGH
+from adflow.engine.days.dates import day_of
 from adflow.engine.queries import builtin
-from adflow.engine.queries.builtin import rejects
-from adflow.engine.queries.parameters import Answer, about
+from adflow.engine.queries.builtin import closed_through
+from adflow.engine.queries.parameters import Answer, AnyOf, Day, about
+from adflow.errors import UserError
 from adflow.registry import declared
-from adflow.web import audit_routes, close_days, token_routes
-from adflow.web.change_tokens import current_token
+from adflow.web import access, status
+from adflow.web.change_tokens import basis_of
+from adflow.web.changes import OptionalReason, comes_true, origin
 from adflow.web.cluster import WorkerCluster
-from adflow.web.departures import DEPARTURES
-from adflow.web.limits import LOOKUPS, ConcurrencyLimit
-from adflow.web.route import Route, Shape
-from adflow.web.status import Status, cluster_status
+from adflow.web.route import LOOKUPS, ConcurrencyLimit, Route, Routes, Shape
+
+ROUTES = Routes(chain(*declared("routes", "ROUTES").values(), status.ROUTES, access.ROUTES))
+
+# Closing days waits this long for them to be final, and then says which jobs are still closing.
+_WAIT_S = 20
+_CLOSINGS = ConcurrencyLimit("commands", running=8, waiting=0, scans=False)
 
 
 class Reject(Shape):
@@ -101,82 +109,77 @@ class TableStats(Shape):
     stats: list[TableSize]
 
 
-class Absence(Shape):
-    url: str
-    since_ms: int
-    back_ms: int | None
-    in_group: bool
-    """Whether partitions or copies are still assigned to it."""
-
-
-class App(Shape):
-    jobs: list[str]
-    absences: list[Absence]
-    """Each other worker's last time of not answering, within 24 hours."""
+# The engine's queries, which also read a stopped worker's folder.
+ROUTES += [
+    Route(
+        "GET",
+        "/api/rejects",
+        "The newest rejects, and their counts by reason",
+        builtin.rejects,
+        Rejects,
+        limit=LOOKUPS,
+    ),
+    Route("GET", "/api/tables", "The stored tables", builtin.list_tables, Tables, limit=LOOKUPS),
+    Route("GET", "/api/tables/{name}", "A table's rows in key order", builtin.table_scan, TableRows),
+    Route("GET", "/api/tables/{name}/row", "One row of a table", builtin.table_get, TableRows, limit=LOOKUPS),
+    Route("GET", "/api/tables/{name}/stats", "A table's exact size", builtin.table_stats, TableStats),
+]
 
 
 class ChangeTokens(Shape):
     tokens: list[str]
 
 
-async def describe_app(cluster: WorkerCluster) -> Answer:
-    return {"jobs": cluster.settings.jobs, "absences": DEPARTURES.absences(cluster.worker.others())}
-
-
+@ROUTES.post(
+    "/api/change-tokens", "What some answers' change tokens are now", ChangeTokens, limit=LOOKUPS, role="read"
+)
 async def current_tokens(
     cluster: WorkerCluster,
     *,
     tokens: Annotated[list[str], Field(max_length=1000), about("The Change-Token headers of some answers.")],
 ) -> Answer:
-    return {"tokens": [await current_token(cluster.worker, cluster.peers, token) for token in tokens]}
+    return {"tokens": [await cluster.token_of(basis_of(token)) for token in tokens]}
 
 
-# These wait for no other worker, so they must not queue behind requests that do.
-_HEARTBEATS = ConcurrencyLimit("requests", running=8, waiting=256, scans=False)
+class JobClosing(Shape):
+    job: str
+    final: bool
+    """False while the job still reads what was in Kafka, or closes its open days. A repeat is harmless."""
 
-ROUTES = [
-    *chain.from_iterable(declared("routes", "ROUTES").values()),
-    Route(
-        "GET",
-        "/api/rejects",
-        "The newest rejects, and their counts by reason",
-        rejects,
-        Rejects,
-        limit=LOOKUPS,
-    ),
-    Route(
-        "GET",
-        "/api/status",
-        "Each worker's lag, recovery and outputs",
-        cluster_status,
-        Status,
-        under="status",
-        limit=LOOKUPS,
-        is_live=True,
-    ),
-    Route(
-        "GET",
-        "/api/app",
-        "The jobs that run, and the workers that have not answered",
-        describe_app,
-        App,
-        under="app",
-        limit=_HEARTBEATS,
-    ),
-    Route(
-        "POST",
-        "/api/change-tokens",
-        "What some answers' change tokens are now",
-        current_tokens,
-        ChangeTokens,
-        limit=LOOKUPS,
-        role="read",
-    ),
-    close_days.ROUTE,
-    *audit_routes.ROUTES,
-    *token_routes.ROUTES,
-    Route("GET", "/api/tables", "The stored tables", builtin.list_tables, Tables, limit=LOOKUPS),
-    Route("GET", "/api/tables/{name}", "A table's rows in key order", builtin.table_scan, TableRows),
-    Route("GET", "/api/tables/{name}/row", "One row of a table", builtin.table_get, TableRows, limit=LOOKUPS),
-    Route("GET", "/api/tables/{name}/stats", "A table's exact size", builtin.table_stats, TableStats),
-]
+
+class Closed(Shape):
+    through: date
+    jobs: list[JobClosing]
+
+
+@ROUTES.post(
+    "/api/days/close",
+    "Make every day through a given one final, for good",
+    Closed,
+    under="closed",
+    limit=_CLOSINGS,
+)
+async def close_days(
+    cluster: WorkerCluster,
+    *,
+    through: Annotated[Day, about("The last day to close. It must be over.")],
+    job: Annotated[AnyOf[str], about("Only these jobs. By default, all that run.")] = (),
+    reason: OptionalReason = None,
+) -> Answer:
+    running = cluster.settings.jobs
+    if through >= (today := day_of(cluster.now_ms(), cluster.settings.zone)):
+        raise UserError(f"through: {through} is not over; today is {today}")
+    if not set(job) <= set(running):
+        raise UserError(f"job: the jobs that run are {', '.join(running)}")
+    jobs = [name for name in running if name in job or not job]
+    asked = origin(cluster, reason)
+    await cluster.worker.send(CLOSE_THROUGH, 0, [(name, asked) for name in jobs], through)
+    final = dict.fromkeys(jobs, False)
+
+    async def are_final() -> bool:
+        for name in jobs:
+            final[name] = await closed_through(cluster, name) >= through
+        return all(final.values())
+
+    await comes_true(are_final, _WAIT_S)
+    return {"through": through, "jobs": [{"job": name, "final": final[name]} for name in jobs]}

@@ -23,26 +23,18 @@ from adflow.engine.days.dates import name_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import INCOMPLETE, LEFT_OUT_HEADER, require_same_days
 from adflow.engine.queries.parameters import Answer
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.formats.spreadsheet import csv_header, csv_rows
 from adflow.lazy import pl
-from adflow.runtime.worker import Worker
-from adflow.web.cluster import WorkerCluster
-from adflow.web.limits import ConcurrencyLimit
-from adflow.web.peers import Peers
-from adflow.web.responses import unless_abandoned
-from adflow.web.route import Route, Shape, serve
+from adflow.web.cluster import WorkerCluster, through_json
+from adflow.web.responses import read_query_string, unless_abandoned
+from adflow.web.route import EXPORTS, NAMERS, ConcurrencyLimit, Route, Shape
 
 _log = logging.getLogger(__name__)
 
 Fetch = Callable[..., Awaitable[Answer]]
 
-# Jobs add to these two. By a column of ids: a function that gives their names on some days, or on any.
-NAMERS: dict[str, Callable[[Cluster, Sequence[str], Sequence[str]], Awaitable[Mapping[str, str]]]] = {}
-# By a route's path and list: a query that is far quicker than its pages are for Parquet. Its answer says
-# which days are left out as the route's does, and has the rows as an async iterator of `frames`.
-EXPORTS: dict[tuple[str, str], Route] = {}
 
 _RUNNING_EXPORTS = ConcurrencyLimit("exports", running=2, waiting=8, scans=True)
 _ROW_GROUP_ROWS = 100_000
@@ -50,33 +42,28 @@ _CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.
 _OF_DOWNLOADS = (*_CONTENT_TYPES, "where", "cursor", "offset", "limit")
 
 
-async def serve_or_download(
-    route: Route, worker: Worker, peers: Peers, request: web.Request
-) -> web.StreamResponse:
-    names = {suffix: name for suffix in _CONTENT_TYPES if (name := request.query.get(suffix))}
-    if route.method != "GET" or not names:
-        return await serve(route, worker, peers, request)
-    if len(names) > 1:
+async def serve_download(route: Route, cluster: WorkerCluster, request: web.Request) -> web.StreamResponse:
+    (suffix, name), *others = [
+        (suffix, name) for suffix in _CONTENT_TYPES if (name := request.query.get(suffix))
+    ]
+    if others:
         raise UserError("csv: give either csv or parquet")
-    cluster, where = WorkerCluster(worker, peers, scans=True), request.query.getall("where", [])
-    if not where and (export := EXPORTS.get((route.path, names.get("parquet", "")))):
-        found = {name: request.query.getall(name) for name in request.query if name not in _OF_DOWNLOADS}
-        given = {name: each if each[1:] else each[0] for name, each in found.items() if any(each)}
+    where = request.query.getall("where", [])
+    if suffix == "parquet" and not where and (export := EXPORTS.get((route.path, name))):
         async with _RUNNING_EXPORTS.slot():
-            about = await export.answer(cluster, given)
-            return await _send(request, names["parquet"], "parquet", about, _parquet(about["frames"]))
+            about = await export.answer(cluster, read_query_string(request, export, _OF_DOWNLOADS))
+            return await _send(request, name, suffix, about, _parquet(about["frames"]))
     limit = route.parameters.model_json_schema()["properties"].get("limit", {}).get("maximum")
 
     async def fetch(*, cursor: str | None = None, sorted_: bool = True) -> Answer:
-        left_out = {*_OF_DOWNLOADS, *([] if sorted_ else ["sort"])}
-        query = [(name, value) for name, value in request.query.items() if name not in left_out]
-        query += [(name, value) for name, value in (("limit", limit), ("cursor", cursor)) if value]
-        page = await serve(route, worker, peers, request.clone(rel_url=request.rel_url.with_query(query)))
-        assert isinstance(page.body, bytes)
-        answer: Answer = orjson.loads(page.body)
-        return answer
+        given = read_query_string(request, route, [*_OF_DOWNLOADS, *([] if sorted_ else ["sort"])])
+        given |= {name: value for name, value in (("limit", limit), ("cursor", cursor)) if value}
+        page: Answer = through_json(
+            cluster.stamp(await unless_abandoned(request, route.answer(cluster, given)))
+        )
+        return page
 
-    return await download(request, Listing(route, next(iter(names.values())), where, cluster), fetch)
+    return await download(request, Listing(route, name, where, cluster), fetch)
 
 
 def listings_of(route: Route) -> dict[str, type[Shape]]:
@@ -295,7 +282,7 @@ async def _break_off(request: web.Request, response: web.StreamResponse, error: 
     if request.transport is None or request.transport.is_closing():
         return
     cause = str(error)
-    if not isinstance(error, UserError | UnavailableError | web.HTTPError):
+    if not isinstance(error, UserError | web.HTTPError):
         _log.error("Failed to finish a download of %s", request.rel_url.raw_path, exc_info=error)
         cause = "the worker failed; its log has the cause"
     transport = request.transport

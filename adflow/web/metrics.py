@@ -21,9 +21,9 @@ from adflow.engine.topology import Topology
 from adflow.errors import UnavailableError
 from adflow.registry import OWN_INPUTS, declared
 from adflow.runtime.worker import Worker
-from adflow.web.limits import LOOKUPS
-from adflow.web.local_queries import read_shard
+from adflow.web.cluster import read_shard
 from adflow.web.responses import unless_abandoned
+from adflow.web.route import LOOKUPS
 
 _STARTED_S = time.time()
 
@@ -122,7 +122,8 @@ async def _read_samples(worker: Worker) -> list[Sample]:
         for shard in status["shards"]:
             # A shard that is being restored or has just left gives no numbers, rather than low ones.
             with suppress(UnavailableError, DbClosedError):
-                samples += await read_shard(worker, shard, partial(_shard_samples, worker.topology), False)
+                read = partial(_shard_samples, worker.topology)
+                samples += await read_shard(worker, shard, read, set(), scans=False)
         return samples
 
 

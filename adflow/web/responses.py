@@ -1,9 +1,9 @@
-"""What every exchange has in common: a bounded body, the shape of an error, and security headers."""
+"""What every exchange has in common: reading parameters, the shape of an error, and security headers."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Collection, Mapping, Sequence
+from typing import Any, TypeVar, get_origin
 
 import orjson
 from aiohttp import web
@@ -11,7 +11,9 @@ from aiohttp.typedefs import Handler
 from rocksdict import DbClosedError
 
 from adflow.engine.queries.parameters import NotFoundError
-from adflow.errors import ConflictError, UnavailableError, UserError
+from adflow.errors import BusyError, ConflictError, UnavailableError, UserError
+from adflow.formats.objects import parse_json
+from adflow.web.route import MAX_BODY_BYTES, Route
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +31,52 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
+
+
+async def read_parameters(request: web.Request, route: Route) -> dict[str, Any]:
+    """Those of the query string, the path and the body, unchecked."""
+    given = read_query_string(request, route)
+    if route.method == "GET":
+        return given
+    data = await read_body(request, route.max_body_bytes)
+    is_large = len(data) > MAX_BODY_BYTES
+    return _merge(given, await asyncio.to_thread(_parse_body, data) if is_large else _parse_body(data))
+
+
+def _merge(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    for name in given.keys() & more.keys():
+        if given[name] != more[name]:
+            raise UserError(f"{name:.100}: given more than once")
+    return {**given, **more}
+
+
+def read_query_string(request: web.Request, route: Route, without: Collection[str] = ()) -> dict[str, Any]:
+    """The parameters of the query string and of the path."""
+    given: dict[str, Any] = {}
+    for name in (name for name in request.query if name not in without):
+        values, field = request.query.getall(name), route.parameters.model_fields.get(name)
+        if field and get_origin(field.annotation) in (list, tuple, Sequence):
+            given[name] = values
+        elif len(values) > 1:
+            raise UserError(f"{name}: given more than once")
+        elif values[0]:  # A form sends an empty value for a field that was left blank.
+            given[name] = values[0]
+    return _merge(given, request.match_info)
+
+
+def _parse_body(data: bytes) -> dict[str, Any]:
+    """The body is JSON whatever its content type says, since `curl -d` calls everything a form."""
+    try:
+        body = parse_json(data.decode("utf-8-sig").strip() or "{}")
+        # This fails on what no record could hold: half a surrogate pair, or an integer past 64 bits.
+        orjson.dumps(body)
+    except UnicodeDecodeError:
+        raise UserError("body: not UTF-8 text") from None
+    except (ValueError, orjson.JSONEncodeError) as error:
+        raise UserError(f"body: {error}") from None
+    if not isinstance(body, dict):
+        raise UserError('body: must be a JSON object, such as {"reason": "a bot"}')
+    return body
 
 
 async def read_body(request: web.Request, limit_bytes: int) -> bytes:
@@ -76,7 +124,7 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     try:
         return await handler(request)
     except UnavailableError as error:
-        return _error(503, str(error), {"Retry-After": "1"})
+        return _error(429 if isinstance(error, BusyError) else 503, str(error), {"Retry-After": "1"})
     except DbClosedError:
         return _error(503, "A partition is moving to another worker; try again", {"Retry-After": "1"})
     except NotFoundError as error:

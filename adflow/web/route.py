@@ -1,34 +1,27 @@
-"""A route is declared once. Its checks and its entry in the OpenAPI document both come from that."""
+"""A route is declared once. Its checks and its entry in the OpenAPI document both come from that.
+
+This module imports no server, since `adflow report` runs the same queries without one.
+"""
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
-from typing import Any, Literal, get_origin
+from functools import cached_property, partial
+from typing import Any, Literal, TypeVar, Unpack, get_args, get_origin, get_type_hints
 
-import orjson
-from aiohttp import web
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
+from adflow.engine.access.tokens import Role
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer
-from adflow.errors import UserError
-from adflow.formats.objects import parse_json
+from adflow.errors import BusyError, UserError
 from adflow.formats.rejects import quote
-from adflow.runtime.worker import Worker
-from adflow.web.change_tokens import HEADER
-from adflow.web.cluster import WorkerCluster
-from adflow.web.guard import CALLER
-from adflow.web.limits import LISTINGS, ConcurrencyLimit
-from adflow.web.peers import Peers
-from adflow.web.responses import json_response, read_body, unless_abandoned
-from adflow.web.roles import Role
 
-_MAX_BODY_BYTES = 1 << 20
-# A request that may have a larger body waits here before it is read, so that only a few are in memory.
-_UPLOADS = ConcurrencyLimit("uploads", running=2, waiting=16, scans=False)
+Query = TypeVar("Query", bound=Callable[..., Awaitable[Any]])
+
+MAX_BODY_BYTES = 1 << 20
 
 # By the start of the type of Pydantic's error, what was expected. Its own words describe its parser.
 _EXPECTED = {
@@ -41,6 +34,48 @@ _EXPECTED = {
     "uuid_": "an id that adflow gave",
     "string_pattern": "of the form that this route takes",
 }
+
+
+class ConcurrencyLimit:
+    """Lets `running` requests work at once and `waiting` more queue behind them. Any other gets a 429.
+
+    `scans` says that their local queries may read many rows. Those run in a thread of their own.
+    """
+
+    def __init__(
+        self, noun: str, *, running: int, waiting: int, scans: bool, wait_s: float | None = None
+    ) -> None:
+        self.scans = scans
+        self._refusal = f"This worker is busy with as many {noun} as it may take; try again"
+        self._slots = asyncio.Semaphore(running)
+        self._room = running + waiting
+        self._wait_s = wait_s
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        if not self._room:
+            raise BusyError(self._refusal)
+        self._room -= 1
+        try:
+            try:
+                async with asyncio.timeout(self._wait_s):
+                    await self._slots.acquire()
+            except TimeoutError:
+                raise BusyError(self._refusal) from None
+            try:
+                yield
+            finally:
+                self._slots.release()
+        finally:
+            self._room += 1
+
+
+# For a query that reads a few rows of each shard, however large the tables are.
+LOOKUPS = ConcurrencyLimit("requests", running=32, waiting=256, scans=False)
+# For a query whose cost grows with its page or with a table.
+LISTINGS = ConcurrencyLimit("listings", running=2, waiting=64, scans=True)
+# A change holds its slot until a worker has applied it, so changes must not take the slots of look-ups.
+CHANGES = ConcurrencyLimit("commands", running=8, waiting=64, scans=False)
 
 
 class Shape(BaseModel):
@@ -60,7 +95,7 @@ class Route:
     path: str
     summary: str
     # Takes the cluster. Its keyword-only parameters are the route's, and arrive checked against their types.
-    # It may raise UserError (400), NotFoundError (404), UnavailableError (503) or an HTTP error of aiohttp.
+    # It may raise UserError (400), NotFoundError (404), BusyError (429) or UnavailableError (503).
     query: Callable[..., Awaitable[Any]]
     # What the query returns.
     shape: type[Shape]
@@ -70,11 +105,11 @@ class Route:
     limit: ConcurrencyLimit = LISTINGS
     # Describes a body that the query checks by itself. The query then takes that body after the cluster.
     body: type | None = None
-    # Whether the query is finished even if its caller hangs up. One that changes something must be.
+    # Whether it changes something. It is then finished even if its caller hangs up, unless it is a `dry_run`.
     writes: bool = False
     # The least role that may call it. By default a GET needs `read`, and anything else needs `operate`.
     role: Role | None = None
-    max_body_bytes: int = _MAX_BODY_BYTES
+    max_body_bytes: int = MAX_BODY_BYTES
     # Whether the answer can change from one minute to the next with no table changing.
     follows_clock: bool = False
     # Whether it can change at any moment with no table changing. Its answer then has no change token.
@@ -86,79 +121,49 @@ class Route:
 
     @cached_property
     def parameters(self) -> type[BaseModel]:
-        fields: dict[str, Any] = {
-            name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
-            for name, parameter in inspect.signature(self.query, eval_str=True).parameters.items()
-            if parameter.kind is parameter.KEYWORD_ONLY
-        }
+        """Those of `**filters: Unpack[SomeTypedDict]` are each a flag or a list, and are empty by default."""
+        fields: dict[str, Any] = {}
+        for name, each in inspect.signature(self.query, eval_str=True).parameters.items():
+            if each.kind is each.KEYWORD_ONLY:
+                fields[name] = (each.annotation, ... if each.default is each.empty else each.default)
+            elif get_origin(each.annotation) is Unpack:
+                for part, kind in get_type_hints(get_args(each.annotation)[0], include_extras=True).items():
+                    fields[part] = (kind, False if get_args(kind)[0] is bool else ())
         return create_model(f"{self.query.__name__}_parameters", __base__=_Parameters, **fields)
+
+    def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The query's keyword arguments. Raises UserError."""
+        return {} if self.body else dict(_check(self.parameters, given))
 
     async def answer(self, cluster: Cluster, given: Mapping[str, Any]) -> Answer:
         """Check the parameters, wait for a free slot, and run the query."""
-        arguments, keywords = ([given], {}) if self.body else ([], dict(_check(self.parameters, given)))
+        keywords = self.check(given)
         async with self.limit.slot():
-            result: Answer = await self.query(cluster, *arguments, **keywords)
+            result: Answer = await self.query(cluster, *([given] if self.body else []), **keywords)
         return {self.under: result} if self.under else result
 
 
-async def serve(route: Route, worker: Worker, peers: Peers, request: web.Request) -> web.Response:
-    async with _UPLOADS.slot() if route.max_body_bytes > _MAX_BODY_BYTES else nullcontext():
-        return await _respond(route, worker, peers, request)
+class Routes(list[Route]):
+    """Its decorators add a query's route, and take the keywords of `Route`."""
+
+    def get(self, path: str, summary: str, shape: type[Shape], **how: Any) -> Callable[[Query], Query]:
+        return partial(self._add, partial(Route, "GET", path, summary, shape=shape, **how))
+
+    def post(self, path: str, summary: str, shape: type[Shape], **how: Any) -> Callable[[Query], Query]:
+        """It `writes`, unless the role `read` may call it."""
+        how = {"limit": CHANGES, "writes": how.get("role") != "read"} | how
+        return partial(self._add, partial(Route, "POST", path, summary, shape=shape, **how))
+
+    def _add(self, make: Callable[[Query], Route], query: Query) -> Query:
+        self.append(make(query))
+        return query
 
 
-async def _respond(route: Route, worker: Worker, peers: Peers, request: web.Request) -> web.Response:
-    given = _read_query_string(request, route.parameters)
-    if route.method == "POST":
-        data = await read_body(request, route.max_body_bytes)
-        body = (
-            await asyncio.to_thread(_parse_body, data) if len(data) > _MAX_BODY_BYTES else _parse_body(data)
-        )
-        given = _merge(given, body)
-    cluster = WorkerCluster(worker, peers, scans=route.limit.scans, caller=request[CALLER])
-    given = _merge(given, request.match_info)
-    work = route.answer(cluster, given)
-    answer = await (work if route.writes else unless_abandoned(request, work))
-    response = json_response({**answer, "timezone": worker.settings.timezone, "as_of": cluster.as_of()})
-    if not (route.writes or route.is_live):
-        checked = {} if route.body else dict(_check(route.parameters, given))
-        if token := await cluster.reads.token(worker, peers, checked, route.follows_clock):
-            response.headers[HEADER] = token
-    return response
-
-
-def _merge(given: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    for name in given.keys() & more.keys():
-        if given[name] != more[name]:
-            raise UserError(f"{name:.100}: given more than once")
-    return {**given, **more}
-
-
-def _read_query_string(request: web.Request, model: type[BaseModel]) -> dict[str, Any]:
-    given: dict[str, Any] = {}
-    for name in request.query:
-        values, field = request.query.getall(name), model.model_fields.get(name)
-        if field and get_origin(field.annotation) in (list, tuple, Sequence):
-            given[name] = values
-        elif len(values) > 1:
-            raise UserError(f"{name}: given more than once")
-        elif values[0]:  # A form sends an empty value for a field that was left blank.
-            given[name] = values[0]
-    return given
-
-
-def _parse_body(data: bytes) -> dict[str, Any]:
-    """The body is JSON whatever its content type says, since `curl -d` calls everything a form."""
-    try:
-        body = parse_json(data.decode("utf-8-sig").strip() or "{}")
-        # This fails on what no record could hold: half a surrogate pair, or an integer past 64 bits.
-        orjson.dumps(body)
-    except UnicodeDecodeError:
-        raise UserError("body: not UTF-8 text") from None
-    except (ValueError, orjson.JSONEncodeError) as error:
-        raise UserError(f"body: {error}") from None
-    if not isinstance(body, dict):
-        raise UserError('body: must be a JSON object, such as {"reason": "a bot"}')
-    return body
+# Jobs add to these two, for downloads. By a column of ids: what gives their names on some days, or on any.
+NAMERS: dict[str, Callable[[Cluster, Sequence[str], Sequence[str]], Awaitable[Mapping[str, str]]]] = {}
+# By a route's path and list: a query that is far quicker than its pages are for Parquet. Its answer says
+# which days are left out as the route's does, and has the rows as an async iterator of `frames`.
+EXPORTS: dict[tuple[str, str], Route] = {}
 
 
 def _check(model: type[BaseModel], given: Mapping[str, Any]) -> BaseModel:

@@ -1,5 +1,6 @@
 """Puts every route on the worker's aiohttp application."""
 
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
@@ -10,20 +11,26 @@ from adflow.engine.access.tokens import WORKER_KEY_HEADER
 from adflow.errors import UnavailableError
 from adflow.runtime.worker import Worker
 from adflow.web.api import ROUTES
-from adflow.web.change_tokens import WRITES_PATH, serve_last_writes
-from adflow.web.departures import DEPARTURES, other_workers
-from adflow.web.downloads import serve_or_download
-from adflow.web.guard import CALLER, MONITORING_PATHS, Guard, check_bind
-from adflow.web.known_tokens import KnownTokens
-from adflow.web.local_queries import serve_local_query
+from adflow.web.change_tokens import HEADER
+from adflow.web.cluster import LOCAL_QUERY_PATH, STATUS_PATH, Peers, WorkerCluster, serve_local_query
+from adflow.web.downloads import serve_download
+from adflow.web.guard import CALLER, MONITORING_PATHS, Guard, KnownTokens, check_bind
 from adflow.web.metrics import serve_metrics
 from adflow.web.openapi import openapi_document
-from adflow.web.peers import LOCAL_QUERY_PATH, STATUS_PATH, Peers
-from adflow.web.responses import add_headers, errors_as_json, json_response, read_body, unless_abandoned
-from adflow.web.route import Route
-from adflow.web.status import serve_own_status
+from adflow.web.responses import (
+    add_headers,
+    errors_as_json,
+    json_response,
+    read_body,
+    read_parameters,
+    unless_abandoned,
+)
+from adflow.web.route import MAX_BODY_BYTES, ConcurrencyLimit, Route
+from adflow.web.status import DEPARTURES, other_workers, serve_own_status
 
 _STATIC = Path(__file__).parent / "static"
+# A request that may have a larger body waits here before it is read, so that only a few are in memory.
+_UPLOADS = ConcurrencyLimit("uploads", running=2, waiting=16, scans=False)
 
 
 def install(web_app: web.Application, worker: Worker, bind: str) -> None:
@@ -50,7 +57,6 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
     guard.allow(router.add_get("/api/openapi.json", _openapi), "read")
     router.add_post(LOCAL_QUERY_PATH, partial(serve_local_query, worker))
     router.add_post(STATUS_PATH, partial(serve_own_status, worker))
-    router.add_post(WRITES_PATH, partial(serve_last_writes, worker))
     for route in ROUTES:
         # aiohttp's own pattern for a path's part refuses braces, which an id may hold.
         path = route.path.replace("}", ":[^/]+}")
@@ -61,9 +67,27 @@ def install(web_app: web.Application, worker: Worker, bind: str) -> None:
 
 
 async def _serve(route: Route, worker: Worker, peers: Peers, request: web.Request) -> web.StreamResponse:
+    if worker.stands_by and route.path not in MONITORING_PATHS:
+        return await _pass_on(route, worker, peers, request)
+    cluster = WorkerCluster(worker, peers, scans=route.limit.scans, caller=request[CALLER])
+    if route.method == "GET" and (request.query.get("csv") or request.query.get("parquet")):
+        return await serve_download(route, cluster, request)
+    async with _UPLOADS.slot() if route.max_body_bytes > MAX_BODY_BYTES else nullcontext():
+        given = await read_parameters(request, route)
+        checked, work = route.check(given), route.answer(cluster, given)
+        must_finish = route.writes and not checked.get("dry_run")
+        response = json_response(
+            cluster.stamp(await (work if must_finish else unless_abandoned(request, work)))
+        )
+    if not (route.writes or route.is_live) and (
+        token := await cluster.change_token(checked, route.follows_clock)
+    ):
+        response.headers[HEADER] = token
+    return response
+
+
+async def _pass_on(route: Route, worker: Worker, peers: Peers, request: web.Request) -> web.StreamResponse:
     """A worker that stands by would apply its own settings to an answer, so it lets an active one give it."""
-    if route.path in MONITORING_PATHS or not worker.stands_by:
-        return await serve_or_download(route, worker, peers, request)
     active = other_workers(worker)
     if not active or WORKER_KEY_HEADER in request.headers:
         raise UnavailableError("The partitions are moving to other workers; try again")

@@ -12,7 +12,7 @@ def large_imports(*arguments, folder):
     command = [sys.executable, "-X", "importtime", "-m", "adflow", *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.returncode == 0 and "adflow.jobs.clicks.api.shared" in imported, done.stderr[-2000:]
+    assert done.returncode == 0 and "adflow.cli.client" in imported, done.stderr[-2000:]
     return {name.partition(".")[0] for name in imported} & LARGE
 
 

@@ -186,7 +186,7 @@ def test_any_id_can_be_banned_explained_and_allowed(live):
 
 
 def test_a_list_is_imported_as_saved_and_only_once(live, tmp_path, monkeypatch):
-    monkeypatch.setattr("adflow.jobs.clicks.api.operators._IMPORT_USERS", 2)
+    monkeypatch.setattr("adflow.jobs.clicks.commands.bans._IMPORT_USERS", 2)
     file = tmp_path / "list.csv"
     file.write_bytes("Vendor list\r\nname;User\r\n甲;0042\r\n\r\n乙;bot\r\n丙;用户\r\n".encode("gbk"))
     command = ["blacklist", "import", file, "--reason", "vendor"]

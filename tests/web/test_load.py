@@ -11,9 +11,10 @@ from aiohttp import web
 
 from adflow.engine.access.tokens import WorkerKeys
 from adflow.engine.state.shard import Shard
+from adflow.errors import BusyError
 from adflow.jobs.clicks.tables import TREND
 from adflow.runtime.context import WorkerStatus
-from adflow.web.limits import ConcurrencyLimit
+from adflow.web.route import ConcurrencyLimit
 from adflow.web.server import install
 from tests.jobs.clicks.world import World, clicks
 from tests.support.waiting import TIMEOUT_S
@@ -123,6 +124,6 @@ async def test_a_request_that_waits_too_long_is_refused_and_leaves_its_room():
     limit = ConcurrencyLimit("what-ifs", running=1, waiting=1, scans=True, wait_s=0.01)
     for _ in range(3):
         async with limit.slot():
-            with pytest.raises(web.HTTPTooManyRequests):
+            with pytest.raises(BusyError):
                 async with limit.slot():
                     pytest.fail("two ran at once")

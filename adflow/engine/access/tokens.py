@@ -9,7 +9,7 @@ members' hashes. So a key proves that Kafka let its holder join, and describing 
 import secrets
 from collections.abc import Collection
 from hashlib import sha256
-from typing import Any, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from adflow.engine.access.audit import Action, Entry, Origin, in_order
 from adflow.engine.batch import Batch
@@ -31,11 +31,30 @@ WORKER_KEY_HEADER = "Adflow-Worker-Key"
 CALLER_HEADER = "Adflow-Caller"
 
 
+# Each role may do all that the roles before it may.
+Role = Literal["metrics", "read", "operate"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+class Caller(NamedTuple):
+    # The name of the caller's token, or None in an app that has no token.
+    name: str | None
+    role: Role
+
+    def may(self, role: Role) -> bool:
+        return ROLES.index(self.role) >= ROLES.index(role)
+
+
+SHARED_TOKEN = Caller("ADFLOW_API_TOKEN", "operate")
+# Any program on this machine, when the worker asks for no token.
+ANYONE = Caller(None, "operate")
+
+
 class TokenChange(TypedDict):
     name: str
     hash: str
     # The role of a token that is to be made, or None to revoke it.
-    role: str | None
+    role: Role | None
     origin: Origin
 
 

@@ -241,3 +241,14 @@ def _join(parameter: str, table: Table, parts: Sequence[str]) -> str:
 
 def _decode(table: Table, shard: int, key: str, value: Any) -> dict[str, Any]:
     return {"shard": shard, "key": dict(zip(table.key, split_key(key), strict=False)), "value": value}
+
+
+LOCAL_QUERIES = (
+    closed_through_part,
+    calendar_part,
+    expired_part,
+    rejects_part,
+    table_row_part,
+    table_rows_part,
+    table_size_part,
+)

@@ -14,8 +14,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # A local query reads one shard. Its arguments and result may cross HTTP as JSON, which turns tuples into
-# lists and allows only text as a dict's keys. Another worker finds it by its name, so its job must list it,
-# and it needs a new name when its arguments or its result change.
+# lists and allows only text as a dict's keys. Another worker finds it by its name, so its job must list it.
 LocalQuery = Callable[Concatenate[View, P], T]
 
 

@@ -2,7 +2,7 @@
 
 # The modules that hold these sides of the job: see `adflow.registry`.
 SIDES = {
-    "cli": "api",
+    "cli": "commands",
     "routes": "api.routes",
     "verify": "verify.compare",
     "audit": "upkeep",

@@ -14,7 +14,7 @@ from adflow.cli.render import show
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.state.shard import Changes, View
-from adflow.jobs.clicks.api.routes.suspects import HourlyCheck, hourly_check
+from adflow.jobs.clicks.api.routes import HourlyCheck, hourly_check
 from adflow.jobs.clicks.bills import amounts_of
 from adflow.jobs.clicks.click import mapped_fields
 from adflow.jobs.clicks.pricing import ads_version

@@ -24,7 +24,6 @@ from adflow.cli.file_options import (
 )
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, print_table, show, warn
-from adflow.cli.rows import ledger_rows, top_rows, trend_rows
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS, frames_by_day
 from adflow.engine.driver import Driver
@@ -41,17 +40,20 @@ from adflow.formats.schema import Chunk
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.ads import NO_ADS, Ads, read_ads
 from adflow.jobs.clicks.agents import build as click_job
-from adflow.jobs.clicks.api.apply import RULES_FILE
 from adflow.jobs.clicks.api.bans import banned_part
-from adflow.jobs.clicks.api.bill import EVERYONE, bill_rows, describe_lines, read_lines
+from adflow.jobs.clicks.api.bill import EVERYONE, describe_lines, read_lines
 from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.api.days import read_rankings
 from adflow.jobs.clicks.api.events import conversions as conversions_by_day
 from adflow.jobs.clicks.api.events import ledgers
 from adflow.jobs.clicks.api.rules import rules as rule_figures
-from adflow.jobs.clicks.api.suspects import print_suspects, suspects_report
+from adflow.jobs.clicks.api.suspects import suspects_report
 from adflow.jobs.clicks.api.trend import describe_hour
 from adflow.jobs.clicks.click import CLICK, CONVERSION, IMPRESSION, mapped_fields
+from adflow.jobs.clicks.commands.bills import bill_rows
+from adflow.jobs.clicks.commands.counts import ledger_rows, top_rows, trend_rows
+from adflow.jobs.clicks.commands.rules import print_suspects
+from adflow.jobs.clicks.commands.shared import RULES_FILE
 from adflow.jobs.clicks.rules.file import list_path, read_rules, require_mapped, warnings_about
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import apply_messages

@@ -3,9 +3,8 @@
 from typing import Literal
 
 from adflow.jobs.enrichment.agents import enrichment, event_counts
-from adflow.web.limits import LOOKUPS
 from adflow.web.metrics import ShardGauge
-from adflow.web.route import Route, Shape
+from adflow.web.route import LOOKUPS, Route, Shape
 
 METRICS = [
     ShardGauge(

@@ -3,8 +3,7 @@
 import click
 
 from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing
-from adflow.cli.rows import keyword_rows
+from adflow.cli.listing import Form, day_filter, form_options, keyword_rows, print_footer, print_listing
 
 
 @click.command()

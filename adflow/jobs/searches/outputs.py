@@ -6,8 +6,7 @@ from adflow.jobs.searches.agents import TOP_KEYWORDS, keywords
 from adflow.outputs.mysql.tables import SqlTable
 from adflow.outputs.redis.keys import RedisKey, ranking
 from adflow.settings import Settings
-from adflow.web.limits import LOOKUPS
-from adflow.web.route import Route, Shape
+from adflow.web.route import LOOKUPS, Route, Shape
 
 
 def build(settings: Settings) -> list[RedisKey | SqlTable]:

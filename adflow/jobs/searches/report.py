@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from adflow.cli.file_options import file_options, files_argument, json_option, layout_options, top_option
+from adflow.cli.listing import keyword_rows
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, print_table
-from adflow.cli.rows import keyword_rows
 from adflow.engine.driver import Driver
 from adflow.engine.topology import Topology
 from adflow.jobs.searches.agents import SEARCH, build, keywords

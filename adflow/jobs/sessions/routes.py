@@ -21,8 +21,7 @@ from adflow.jobs.sessions.answer import run_task
 from adflow.jobs.sessions.tables import ANSWER_PARTS, TASK_NEWS
 from adflow.jobs.sessions.task import Task, check_task
 from adflow.web.cluster import WorkerCluster
-from adflow.web.limits import LOOKUPS, ConcurrencyLimit
-from adflow.web.route import Route, Shape
+from adflow.web.route import LOOKUPS, ConcurrencyLimit, Route, Shape
 
 _log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from adflow.jobs.clicks import metrics
 from adflow.jobs.clicks.api.bans import blacklist, near_limit
 from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.api.days import ledger, top_ads
-from adflow.jobs.clicks.api.routes import ROUTES
+from adflow.jobs.clicks.api.shared import ROUTES
 from adflow.jobs.clicks.api.trend import trend
 from adflow.jobs.clicks.api.what_if import what_if
 from adflow.jobs.clicks.api.why import why

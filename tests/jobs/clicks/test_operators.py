@@ -4,10 +4,11 @@ import pytest
 
 from adflow.errors import UserError
 from adflow.jobs.clicks.api.bans import near_limit
-from adflow.jobs.clicks.api.operators import describe_one, outcomes, prepare_commands
-from adflow.jobs.clicks.api.routes import ROUTES
+from adflow.jobs.clicks.api.operators import outcomes, prepare_commands
+from adflow.jobs.clicks.api.shared import ROUTES
 from adflow.jobs.clicks.api.what_if import what_if
 from adflow.jobs.clicks.api.why import why
+from adflow.jobs.clicks.wording import describe_one
 from tests.jobs.clicks.world import DAY, MINUTE, NOON, ZERO_ID, clicks
 from tests.moving.drivers import migrate
 

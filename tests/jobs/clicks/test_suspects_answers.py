@@ -11,8 +11,8 @@ import pytest
 from adflow.engine.channel import CLOSE_THROUGH
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.api.clicks import single_clicks
-from adflow.jobs.clicks.api.routes.suspects import HourlyCheck, Suspects
-from adflow.jobs.clicks.api.suspects import suspects
+from adflow.jobs.clicks.api.routes import HourlyCheck
+from adflow.jobs.clicks.api.suspects import Suspects, suspects
 from adflow.jobs.clicks.click import CONVERSION, IMPRESSION, subnet_of
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.rulebook import apply_messages

@@ -1,40 +1,8 @@
-"""What can be asked of the click job. A subject's local queries, query and command share a file."""
+"""What can be asked of the click job. A subject's answers, routes, queries and local queries share a file."""
 
-from adflow.jobs.clicks.api import (
-    adjust,
-    ads,
-    apply,
-    bans,
-    bill,
-    clicks,
-    counts,
-    days,
-    events,
-    operators,
-    rules,
-    shared,
-    suspects,
-    trend,
-    what_if,
-    why,
-)
+from adflow.jobs.clicks.api import adjust, clicks, counts, operators, shared, suspects, trend, what_if, why
 
-# Importing a subject lists its local queries, and adds its subcommands to their group.
-__all__ = ["COMMANDS", "LOCAL_QUERIES", "apply", "operators", "why"]
+# Importing a subject lists its routes and local queries. These import all the others.
+__all__ = ["LOCAL_QUERIES", "adjust", "clicks", "counts", "operators", "suspects", "trend", "what_if", "why"]
 
 LOCAL_QUERIES = tuple(shared.LOCAL_QUERIES)
-COMMANDS = (
-    days.ledger_command,
-    days.top_ads_command,
-    counts.counts_command,
-    events.conversions_command,
-    trend.trend_command,
-    clicks.clicks_command,
-    bill.bill_command,
-    ads.ads_command,
-    adjust.adjust_command,
-    what_if.what_if_command,
-    suspects.suspects_command,
-    bans.blacklist_command,
-    rules.rules_command,
-)

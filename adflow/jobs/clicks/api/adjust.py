@@ -1,67 +1,87 @@
-"""`adflow adjust`: credit, reprice, undo and list. `adjust_plan.py` works out what each would change."""
+"""Credit, reprice, undo, and the list of them. `adjust_plan.py` works out what each would change."""
 
 from __future__ import annotations
 
 import asyncio
-import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Unpack, cast
 from uuid import uuid4
 
-import click
 from pydantic import Field
 
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, filter_option, form_options, json_flag, print_listing
-from adflow.cli.render import Row, print_table, show
-from adflow.cli.rows import with_amounts
 from adflow.engine.days.dates import day_of, name_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page
 from adflow.engine.queries.parameters import Answer, AnyOf, Cursor, Id, Limit, NotFoundError, about
-from adflow.errors import ConflictError, UnavailableError, UserError
-from adflow.jobs.clicks.adjustments import PARTS, REQUESTS, Adjustment, Corrections, Kind, number_key
+from adflow.errors import ConflictError, UserError
+from adflow.jobs.clicks.adjustments import PARTS, REQUESTS, Corrections, Kind, number_key
+from adflow.jobs.clicks.adjustments import Adjustment as StoredAdjustment
 from adflow.jobs.clicks.ads import Ads
 from adflow.jobs.clicks.api.adjust_plan import Plan
 from adflow.jobs.clicks.api.ads import ads_in_force, file_notes
-from adflow.jobs.clicks.api.apply import RULES_FILE, Lists, read_request
+from adflow.jobs.clicks.api.apply import Lists, read_request
 from adflow.jobs.clicks.api.bill import unbilled_days
 from adflow.jobs.clicks.api.days import days
-from adflow.jobs.clicks.api.filters import ClickFilter, checked, filter_options, filter_parameters
-from adflow.jobs.clicks.api.operators import CommandId, Reason
+from adflow.jobs.clicks.api.filters import ClickFilter, CreditFilter, checked
 from adflow.jobs.clicks.api.scan import without_clicks
-from adflow.jobs.clicks.api.shared import (
-    AdFilter,
-    FirstDay,
-    LastDay,
-    LiveCluster,
-    Month,
-    ad_option,
-    month_or_range,
-    name_some,
-    post,
-    print_summary,
-    together,
-    wait_for,
-    whole_range,
-)
+from adflow.jobs.clicks.api.shared import ROUTES, AdFilter, FirstDay, LastDay, Month, name_some, whole_range
 from adflow.jobs.clicks.bills import as_money
-from adflow.jobs.clicks.rules.file import read_rules
+from adflow.jobs.clicks.rules.file import MAX_REQUEST_BYTES
 from adflow.lazy import pl
+from adflow.web.changes import CommandId, LiveCluster, Reason, submit
+from adflow.web.route import ConcurrencyLimit, Shape
 
 _WAIT_S = 120
-# A credit takes only valid clicks, and its `reason` and `id` are those of the request.
-_NOT_FILTERS = ("reason", "invalid", "valid", "id")
 # These can name a person, so an adjustment keeps only how many were given.
 _PERSONAL = ("user", "ip", "agent", "id")
+# Of two at once, one would have to be worked out again.
+_ADJUSTMENTS = ConcurrencyLimit("adjustments", running=1, waiting=16, scans=True)
 
 DryRun = Annotated[bool, about("Only say what would change. It needs no reason.")]
 Expect = Annotated[
     str | None, about("The `digest` of a dry run. If the change is no longer that, it is refused.")
 ]
+
+
+class AdjustedAdvertiser(Shape):
+    advertiser: str
+    clicks: int
+    """A click that a reprice gives to another advertiser counts for both."""
+    amount: Decimal
+
+
+class Adjustment(Shape):
+    number: int | None
+    """Null if it was not made."""
+    kind: Kind
+    time_ms: int
+    actor: str | None
+    reason: str
+    from_: date = Field(alias="from")
+    to: date
+    days: list[date]
+    """The days of the range that it changed."""
+    scope: str
+    """What it was to cover. Users, addresses, agents and ids are only counted."""
+    undoes: int | None
+    undone_by: int | None
+    clicks: int
+    amount: Decimal
+    """The change in net that it made."""
+    advertisers: list[AdjustedAdvertiser]
+
+
+class Adjusted(Shape):
+    adjustment: Adjustment
+    made: bool
+    """False for a dry run, and when there is nothing to change."""
+    digest: str | None
+    """Pass that of a dry run as `expect`."""
+    warnings: list[str]
+    summary: list[str]
 
 
 @dataclass(frozen=True)
@@ -74,14 +94,20 @@ class _Request:
     reason: str | None
     dry_run: bool
     expect: str | None
-    undone: Adjustment | None = None
+    undone: StoredAdjustment | None = None
 
     def __post_init__(self) -> None:
         if not (self.reason or self.dry_run):
             raise UserError("reason: required")
 
 
-@filter_parameters(without=_NOT_FILTERS)
+@ROUTES.post(
+    "/api/adjustments/credit",
+    "Credit valid clicks of final days",
+    Adjusted,
+    limit=_ADJUSTMENTS,
+    max_body_bytes=MAX_REQUEST_BYTES,
+)
 async def credit(
     cluster: LiveCluster,
     *,
@@ -95,11 +121,11 @@ async def credit(
     dry_run: DryRun = False,
     expect: Expect = None,
     id_: CommandId = None,
-    **filters: Any,
+    **filters: Unpack[CreditFilter],
 ) -> Answer:
     """With both filters and rules, a click must pass the filters and be marked."""
     first, last = whole_range(month, from_, to)
-    given = cast(ClickFilter, filters | {"id": click_id})
+    given = cast(ClickFilter, {**filters, "id": click_id})
     scope, enforced, warnings = list(_in_words(given)), None, list[str]()
     if rules is not None:
         file, warnings = await read_request(cluster, rules, lists)
@@ -118,6 +144,7 @@ async def credit(
     return await _carry_out(cluster, request, work_out)
 
 
+@ROUTES.post("/api/adjustments/reprice", "Price final days by the ads in force", Adjusted, limit=_ADJUSTMENTS)
 async def reprice(
     cluster: LiveCluster,
     *,
@@ -160,6 +187,7 @@ async def reprice(
     return await _carry_out(cluster, request, work_out)
 
 
+@ROUTES.post("/api/adjustments/{number}/undo", "Take an adjustment back", Adjusted, limit=_ADJUSTMENTS)
 async def undo(
     cluster: LiveCluster,
     *,
@@ -224,9 +252,9 @@ async def _carry_out(
         await _send(cluster, adjustment, plan)
 
 
-def _adjustment(cluster: Cluster, request: _Request, plan: Plan) -> Adjustment:
+def _adjustment(cluster: Cluster, request: _Request, plan: Plan) -> StoredAdjustment:
     number, undone = plan.corrections.newest + 1, request.undone
-    return Adjustment(
+    return StoredAdjustment(
         number=number,
         kind=request.kind,
         id=request.id,
@@ -247,23 +275,17 @@ def _adjustment(cluster: Cluster, request: _Request, plan: Plan) -> Adjustment:
     )
 
 
-async def _send(cluster: LiveCluster, adjustment: Adjustment, plan: Plan) -> None:
+async def _send(cluster: LiveCluster, adjustment: StoredAdjustment, plan: Plan) -> None:
     """It returns once some adjustment has this one's number."""
     number = adjustment["number"]
 
-    async def is_taken() -> bool | None:
-        return (await Corrections.read(cluster, [])).newest >= number or None
+    async def is_taken() -> bool:
+        return (await Corrections.read(cluster, [])).newest >= number
 
-    try:
-        async with asyncio.timeout(_WAIT_S):
-            for key, text in plan.parts:
-                await cluster.worker.send(PARTS, 0, [(number, f"{adjustment['attempt']}\t{key}", text)])
-            await cluster.worker.send(REQUESTS, 0, [adjustment])
-            await wait_for(is_taken)
-    except TimeoutError:
-        raise UnavailableError(
-            "no worker has confirmed the adjustment, which may still be made; sending it again is harmless"
-        ) from None
+    parts = [(PARTS, 0, [(number, f"{adjustment['attempt']}\t{key}", text)]) for key, text in plan.parts]
+    await submit(
+        cluster, [*parts, (REQUESTS, 0, [adjustment])], is_taken, "sending it again is harmless", _WAIT_S
+    )
 
 
 def _answer(adjustment: Answer, digest: str | None, warnings: Sequence[str]) -> Answer:
@@ -316,6 +338,12 @@ def _in_words(only: Mapping[str, Any]) -> Iterator[str]:
             yield f"{name} ({len(values):,} named)" if name in _PERSONAL else f"{name} {name_some(values)}"
 
 
+class Adjustments(Shape):
+    adjustments: list[Adjustment]
+    next: str | None
+
+
+@ROUTES.get("/api/adjustments", "The credits, reprices and undos", Adjustments)
 async def list_adjustments(
     cluster: Cluster,
     *,
@@ -336,7 +364,7 @@ async def list_adjustments(
     }
 
 
-async def _describe(corrections: Corrections, adjustment: Adjustment) -> Answer:
+async def _describe(corrections: Corrections, adjustment: StoredAdjustment) -> Answer:
     undos = (each["number"] for each in corrections.adjustments if each["undoes"] == adjustment["number"])
     return _shown(adjustment, next(undos, None), await corrections.frames([adjustment], "advertisers", ""))
 
@@ -353,112 +381,3 @@ def _shown(adjustment: Mapping[str, Any], undone_by: int | None, advertisers: pl
             for name, clicks, micros in advertisers.sort("advertiser").iter_rows()
         ],
     }
-
-
-# Commands.
-
-
-@click.group("adjust")
-def adjust_command() -> None:
-    """Correct the bill of final days in the open: credit, reprice, undo."""
-
-
-_asking = together(
-    click.option("--reason", metavar="TEXT", help="Why. It is kept for good.  [required, unless --dry-run]"),
-    click.option("--dry-run", is_flag=True, help="Only show what would change."),
-    click.option("--yes", "-y", is_flag=True, help="Do not ask."),
-    json_flag,
-)
-
-
-@adjust_command.command("credit")
-@connect
-@month_or_range
-@filter_options(without=_NOT_FILTERS[:-1])
-@click.option("--rules", type=RULES_FILE, help="Only the clicks that an enforced rule of this file marks.")
-@_asking
-def credit_command(client: Client, rules: str | None, **options: Any) -> None:
-    """Credit the valid clicks that pass the filters.
-
-    \b
-    A publisher's month:
-      adflow adjust credit --month 2020-08 --publisher p7 --reason 'Click farm'
-    """
-    options["click_id"] = options.pop("id")
-    if rules:
-        file, lists = read_rules(rules)
-        options |= {"rules": file.text, "lists": lists}
-    _ask_and_send(client, "credit", **options)
-
-
-@adjust_command.command("reprice")
-@connect
-@month_or_range
-@ad_option
-@filter_option("--advertiser", "Only the ads that have this advertiser, or get it.")
-@_asking
-def reprice_command(client: Client, **options: Any) -> None:
-    """Price final days by the ads file that is now in force."""
-    _ask_and_send(client, "reprice", **options)
-
-
-@adjust_command.command("undo")
-@connect
-@click.argument("number", metavar="N", type=click.IntRange(min=1))
-@_asking
-def undo_command(client: Client, number: int, **options: Any) -> None:
-    """Take adjustment N back, by a further one."""
-    _ask_and_send(client, f"{number}/undo", **options)
-
-
-def _ask_and_send(
-    client: Client, action: str, *, dry_run: bool, yes: bool, as_json: bool, **options: Any
-) -> None:
-    if not (options["reason"] or dry_run):
-        raise click.UsageError("Missing option '--reason'.")
-    path, request = f"/api/adjustments/{action}", {name.rstrip("_"): value for name, value in options.items()}
-    asks = not (dry_run or yes)
-    answer = post(client, path, request | {"dry_run": dry_run or asks})
-    if asks and answer["adjustment"]["days"]:
-        # Standard output is left to the JSON.
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            _print(answer)
-        if not click.confirm("Make this adjustment?", err=True):
-            raise UserError("nothing was changed")
-        answer = client.post(path, request | {"expect": answer["digest"]})
-    if as_json or asks:
-        print_summary(answer, as_json)
-    else:
-        _print(answer)
-
-
-def _print(answer: Answer) -> None:
-    if rows := answer["adjustment"]["advertisers"]:
-        print_table(with_amounts(rows))
-        show()
-    print_summary(answer, as_json=False)
-
-
-@adjust_command.command("list")
-@connect
-@click.option("--month", metavar="MONTH", help="Only those made in this month, for its invoices.")
-@form_options
-def list_command(client: Client, form: Form, month: str | None) -> None:
-    """List the adjustments, each with its clicks and amount, in all and by advertiser."""
-    columns = ["number", "kind", "time", "actor", "from", "to", "advertiser", "clicks", "amount"]
-    pages = client.pages("/api/adjustments", month=month, limit=100)
-    flatten = _by_advertiser if form == "csv" else _with_totals
-    print_listing(
-        form, pages, "adjustments", [*columns, "scope", "reason"], flatten=flatten, empty="No adjustments."
-    )
-
-
-def _by_advertiser(adjustments: Iterable[Row]) -> Iterator[Row]:
-    """For a spreadsheet there are no totals, so that its column of amounts adds up."""
-    for adjustment in adjustments:
-        yield from with_amounts({**adjustment, **row} for row in adjustment["advertisers"] or [{}])
-
-
-def _with_totals(adjustments: Iterable[Row]) -> Iterator[Row]:
-    for adjustment in adjustments:
-        yield from with_amounts([{**adjustment, "advertiser": "(all)"}, *adjustment["advertisers"]])

@@ -3,63 +3,44 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from datetime import date
 from decimal import Decimal
 from itertools import islice
 from typing import Annotated, Any
 
-import click
 from pydantic import Field
 
-from adflow.cli.client import Client, connect
-from adflow.cli.file_options import FILE, json_option
-from adflow.cli.listing import Form, filter_option, form_options, print_footer, print_listing
-from adflow.cli.render import Row
-from adflow.cli.rows import with_amounts
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Days, Id, Limit, about
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Id, Limit, about
 from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.errors import UnavailableError, UserError
-from adflow.formats.files import name_of
-from adflow.jobs.clicks.ads import COLUMNS, NO_ADS, NO_TERMS, Ads, parse_ads, read_ads_text
+from adflow.jobs.clicks.ads import COLUMNS, MAX_CHARACTERS, NO_ADS, NO_TERMS, parse_ads
+from adflow.jobs.clicks.ads import Ads as AdsFile
 from adflow.jobs.clicks.api import files
 from adflow.jobs.clicks.api.days import days
-from adflow.jobs.clicks.api.operators import CommandId, Reason
-from adflow.jobs.clicks.api.shared import (
-    POLL_S,
-    FirstDay,
-    LastDay,
-    LiveCluster,
-    Paged,
-    local_query,
-    pages,
-    post,
-    print_summary,
-    remark,
-)
+from adflow.jobs.clicks.api.shared import ROUTES, DayFilter, FirstDay, LastDay, Paged, local_query, pages
 from adflow.jobs.clicks.bills import REASONS, TERMS, as_money
 from adflow.jobs.clicks.click import UNKNOWN, to_micros
 from adflow.jobs.clicks.pricing import ads_of, ads_version, file_ads, is_priced, moved_by_ads
 from adflow.jobs.clicks.rules.rulebook import ADS, from_stored
 from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS
 from adflow.lazy import pl
+from adflow.web.changes import CommandId, LiveCluster, Reason, comes_true
+from adflow.web.route import Shape
 
 MAX_ADS = 100
 
 _STEP_ROWS = 100_000
-# An answer waits about ten seconds for the open days to be priced.
-_POLLS = 100
+# JSON writes a quote or a line end as two bytes.
+_MAX_BODY_BYTES = 2 * MAX_CHARACTERS
+# An answer waits this long for the open days to be priced.
+_PRICING_S = 10
 _BEING_PRICED = "the open days are being priced by another version of the ads; ask again soon"
-
-
-@click.group("ads")
-def ads_command() -> None:
-    """Set each ad's advertiser and price."""
 
 
 # For other queries.
@@ -70,16 +51,19 @@ async def priced_version(cluster: Cluster, days: Sequence[str]) -> int | None:
 
     On a worker it waits for a file that is being applied. Raises UnavailableError if that takes long.
     """
-    for polls_left in range(_POLLS if hasattr(cluster, "worker") else 0, -1, -1):
+    version = None
+
+    async def is_known() -> bool:
+        nonlocal version
         parts = await cluster.gather(pricing_part)
-        if not any(set(days).intersection(still_open) for _, _, still_open in parts):
-            return None
-        is_pending = polls_left and _watched_file(cluster).get("pending")
-        if not is_pending and (version := _agreed_version(parts)) is not None:
-            return version
-        if polls_left:
-            await asyncio.sleep(POLL_S)
-    raise UnavailableError(_BEING_PRICED)
+        has_open = any(set(days).intersection(still_open) for _, _, still_open in parts)
+        version = _agreed_version(parts) if has_open else None
+        return not has_open or (version is not None and not _watched_file(cluster).get("pending"))
+
+    is_ready = await is_known() or (hasattr(cluster, "worker") and await comes_true(is_known, _PRICING_S))
+    if not is_ready and version is None:
+        raise UnavailableError(_BEING_PRICED)
+    return version
 
 
 def _agreed_version(parts: Sequence[Sequence[Any]]) -> int | None:
@@ -149,15 +133,26 @@ def read_sums(
             yield from ((key, pair) for pair in (row if is_month else [row]) if pair[REASONS])
 
 
-async def ads_in_force(cluster: Cluster, version: int | None = None) -> tuple[int, Ads]:
+async def ads_in_force(cluster: Cluster, version: int | None = None) -> tuple[int, AdsFile]:
     """A version of the ads file, by default the newest. Version 0 has no ad."""
     number, packed, _ = await files.read_stored(cluster, ADS, version)
-    return number, await asyncio.to_thread(lambda: Ads(from_stored(packed))) if number else NO_ADS
+    return number, await asyncio.to_thread(lambda: AdsFile(from_stored(packed))) if number else NO_ADS
 
 
 # Applying.
 
 
+class AppliedAds(files.Applied):
+    priced: bool
+
+
+@ROUTES.post(
+    "/api/ads",
+    "Put an ads file in force",
+    AppliedAds,
+    limit=files.APPLICATIONS,
+    max_body_bytes=_MAX_BODY_BYTES,
+)
 async def apply_ads(
     cluster: LiveCluster,
     *,
@@ -173,20 +168,15 @@ async def apply_ads(
     """`priced` is false if the open days are still being priced, which goes on by itself."""
     ads = await asyncio.to_thread(parse_ads, text, name, time_format or cluster.settings.time_format)
     answer = await files.store(cluster, await asyncio.to_thread(file_ads, ads), id_, reason, from_version)
-    answer["priced"] = await _wait_until_priced(cluster, answer["version"])
+
+    async def is_priced_by_it() -> bool:
+        return bool((_agreed_version(await cluster.gather(pricing_part)) or 0) >= answer["version"])
+
+    answer["priced"] = await comes_true(is_priced_by_it, _PRICING_S)
     # Version 0 has moved nothing.
     [moved] = await _moved_by(cluster, [answer["version"] if answer["changed"] else 0])
     answer |= {"clicks": moved["clicks"], "amount": moved["amount"]}
     return answer | {"warnings": [*ads.warnings, *file_notes(cluster)], "summary": _summary(answer, len(ads))}
-
-
-async def _wait_until_priced(cluster: Cluster, version: int) -> bool:
-    for _ in range(_POLLS):
-        with suppress(UnavailableError):
-            if (_agreed_version(await cluster.gather(pricing_part)) or 0) >= version:
-                return True
-        await asyncio.sleep(POLL_S)
-    return False
 
 
 def _summary(answer: Answer, ads: int) -> list[str]:
@@ -218,32 +208,41 @@ def moved_by_ads_part(view: View, numbers: list[int]) -> list[dict[str, str]]:
     return [{name: str(n) for name, n in moved_by_ads(view, number).items()} for number in numbers]
 
 
-@ads_command.command("apply")
-@connect
-@click.argument("file", type=FILE)
-@files.reason_option
-@files.from_version_option
-@click.option("--encoding", metavar="NAME", default="utf-8", help="Such as gbk. Default: utf-8.")
-@click.option("--time-format", metavar="PATTERN", help="A strptime pattern for dates such as 01/03/2026.")
-@json_option
-def apply_command(client: Client, file: str, encoding: str, as_json: bool, **options: Any) -> None:
-    """Put FILE in force, and price the open days again.
-
-    Its columns are ad, and any of name, campaign, advertiser, cpc, from and to.
-    """
-    time_format = options["time_format"] or client.settings.time_format
-    text = read_ads_text(file, encoding=encoding, time_format=time_format)
-    print_summary(post(client, "/api/ads", {"text": text, "name": name_of(file)[-1000:], **options}), as_json)
-
-
 # Showing.
 
 
+class AdName(Shape):
+    ad: str
+    name: str | None
+    day: date
+    """The day whose name it is."""
+
+
+class AdRow(Shape):
+    ad: str
+    name: str | None
+    campaign: str | None
+    advertiser: str | None
+    cpc: Decimal | None
+    from_: date | None = Field(alias="from")
+    to: date | None
+
+
+class Ads(files.InForce):
+    priced: bool
+    """False while the open days are being priced again."""
+    rows: list[AdRow]
+    ads: list[AdName]
+    notes: list[str]
+    next: str | None
+
+
+@ROUTES.get("/api/ads", "The ads in force, and the names of some", Ads)
 async def show_ads(
     cluster: Cluster,
     *,
     ad: Annotated[AnyOf[Id], about(f"Only these ads, up to {MAX_ADS}. `rows` also takes names.")] = (),
-    day: Days = (),
+    day: DayFilter = (),
     from_: FirstDay = None,
     to: LastDay = None,
     limit: Limit = DEFAULT_LIMIT,
@@ -287,6 +286,7 @@ def ad_names_part(view: View, wanted: list[str], ads: Sequence[str]) -> list[Ans
     return list(found.values())
 
 
+@ROUTES.get("/api/ads/file", "The text of a version of the ads", files.FileText)
 async def ads_file(cluster: Cluster, *, version: files.Version = None) -> Answer:
     """Before any ads are applied, the text is a header to start from."""
     stored = await files.read_stored(cluster, ADS, version)
@@ -294,46 +294,21 @@ async def ads_file(cluster: Cluster, *, version: files.Version = None) -> Answer
     return {"version": stored.version, "text": text or ",".join(COLUMNS) + "\n"}
 
 
-@ads_command.command("show")
-@connect
-@filter_option("--ad", "Only this ad.")
-@click.option("--file", "as_file", is_flag=True, help="Print the file that is in force instead.")
-@files.version_option
-@form_options
-def show_command(client: Client, form: Form, ad: Sequence[str], as_file: bool, version: int | None) -> None:
-    """Show the ads in force, or print any version's file.
-
-    \b
-    Go back to version 3:
-      adflow ads show --version 3 | adflow ads apply - --reason "Back to 3"
-    """
-    if as_file or version:
-        if ad:
-            raise click.UsageError("a file is printed whole, so it takes no --ad")
-        files.print_file(client.get("/api/ads/file", version=version), form, ADS)
-        return
-    answer = print_listing(
-        form, _of_one_version(client.pages("/api/ads", ad=ad)), "rows", COLUMNS, flatten=_with_prices
-    )
-    if form != "json":
-        remark(form, files.describe_version(answer, ADS))
-        for line in answer["notes"] + ["The open days are still being priced."] * (not answer["priced"]):
-            remark(form, line)
+class AdsVersion(files.InForce, files.VersionEffect):
+    file: str | None
+    """Its path, if it came from ADFLOW_ADS."""
+    ads: int
+    added: int
+    changed: int
+    removed: int
 
 
-def _of_one_version(pages: Iterable[Answer]) -> Iterator[Answer]:
-    versions = set()
-    for page in pages:
-        versions.add(page["version"])
-        if len(versions) > 1:
-            raise UserError("the listing is incomplete, since another version has come; run it again")
-        yield page
+class AdsHistory(Shape):
+    versions: list[AdsVersion]
+    next: str | None
 
 
-def _with_prices(rows: Iterable[Row]) -> Iterator[Row]:
-    return ({**row, "cpc": row["cpc"] and Decimal(as_money(to_micros(row["cpc"])))} for row in rows)
-
-
+@ROUTES.get("/api/ads/history", "The versions of the ads", AdsHistory)
 async def ads_history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
     """The oldest version comes first."""
     page = Page(limit, cursor)
@@ -344,13 +319,3 @@ async def ads_history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor:
     ):
         versions.append(files.origin_of(row) | {"file": row["file"], "ads": row["ads"]} | moved)
     return {"versions": versions, "next": next_}
-
-
-@ads_command.command("history")
-@connect
-@form_options
-def history_command(client: Client, form: Form) -> None:
-    """List the versions of the ads, the oldest first."""
-    columns = ("version", "time", "actor", "ads", "added", "changed", "removed", "clicks", "amount", "reason")
-    pages, empty = client.pages("/api/ads/history"), "No ads have been applied."
-    print_footer(form, print_listing(form, pages, "versions", columns, flatten=with_amounts, empty=empty))

@@ -6,31 +6,25 @@ A request holds the text of the file and of its lists. Their names are only keys
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
-from time import monotonic
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-import click
 import orjson
 
-from adflow.cli.client import Client, connect
-from adflow.cli.file_options import json_option
 from adflow.engine.days.dates import day_of
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, about
 from adflow.engine.state.shard import View
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.jobs.clicks.api import files
 from adflow.jobs.clicks.api.days import days, ledger
-from adflow.jobs.clicks.api.operators import CommandId, Reason
-from adflow.jobs.clicks.api.rules import judging_state, moved_by, rules_command
-from adflow.jobs.clicks.api.shared import POLL_S, LiveCluster, local_query, open_days_of, post, print_summary
+from adflow.jobs.clicks.api.rules import MovedClicks, judging_state, moved_by
+from adflow.jobs.clicks.api.shared import ROUTES, local_query, open_days_of
 from adflow.jobs.clicks.click import MINUTE_ONLY, mapped_fields
 from adflow.jobs.clicks.rules.conditions import MAX_LIST_BYTES, MIB, count_items
 from adflow.jobs.clicks.rules.file import (
+    MAX_REQUEST_BYTES,
     parse_rules,
-    read_rules,
     require_mapped,
     starting_rules,
     stored_lists,
@@ -40,6 +34,8 @@ from adflow.jobs.clicks.rules.matchers import list_ranges
 from adflow.jobs.clicks.rules.model import RuleFile
 from adflow.jobs.clicks.rules.rulebook import RULES, file_rules, versions_on_the_way
 from adflow.jobs.clicks.store import Clicks
+from adflow.web.changes import CommandId, LiveCluster, Reason, comes_true
+from adflow.web.route import Shape
 
 _MAX_LISTS = 1000
 # An answer waits this long for the open days to be judged, and then this long for the counts to follow.
@@ -53,8 +49,6 @@ Lists = Annotated[
         "names is kept from version to version, until it is sent as null."
     ),
 ]
-
-RULES_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
 
 class _Rules(NamedTuple):
@@ -78,6 +72,21 @@ async def _read_version(cluster: Cluster, version: int | None = None) -> _Rules:
     return await asyncio.to_thread(unpack)
 
 
+class StoredList(Shape):
+    name: str
+    field: str | None
+    """Null for a list that no rule names."""
+    test: Literal["in", "in_ranges"] | None
+    items: int | None
+    """Its distinct values, or its ranges once they are merged."""
+    text: str | None = None
+
+
+class RulesText(files.FileText):
+    lists: list[StoredList]
+
+
+@ROUTES.get("/api/rules/file", "The text of a version of the rules", RulesText)
 async def rule_file(
     cluster: Cluster,
     *,
@@ -139,6 +148,17 @@ async def _check(
     return new, warnings
 
 
+class AppliedRules(files.Applied, MovedClicks):
+    judged: bool
+
+
+@ROUTES.post(
+    "/api/rules",
+    "Put a rules file in force",
+    AppliedRules,
+    limit=files.APPLICATIONS,
+    max_body_bytes=MAX_REQUEST_BYTES,
+)
 async def apply_rules(
     cluster: LiveCluster,
     *,
@@ -186,16 +206,15 @@ async def _on_final_days(cluster: Cluster, file: RuleFile, old: RuleFile) -> lis
 
 async def _wait(cluster: Cluster) -> bool:
     """Whether the open days have been judged by the newest version, after a short wait for that."""
-    deadline, judged = monotonic() + _JUDGE_S, False
-    while monotonic() < deadline:
-        with suppress(UnavailableError):
-            is_sent = not sum(await cluster.gather(on_the_way_part))
-            judged = is_sent and (await judging_state(cluster))[1]
-            if judged and not (await ledger(cluster))["in_flight"]:
-                break
-            if judged:
-                deadline = min(deadline, monotonic() + _COUNT_S)
-        await asyncio.sleep(POLL_S)
+
+    async def is_judged() -> bool:
+        return not sum(await cluster.gather(on_the_way_part)) and (await judging_state(cluster))[1]
+
+    async def is_counted() -> bool:
+        return not (await ledger(cluster))["in_flight"]
+
+    if judged := await comes_true(is_judged, _JUDGE_S):
+        await comes_true(is_counted, _COUNT_S)
     return judged
 
 
@@ -222,26 +241,3 @@ def on_the_way_part(view: View) -> int:
 def minute_days_part(view: View) -> list[str]:
     """The open days that hold clicks of which only the minute is known."""
     return [day for day in open_days_of(view) if MINUTE_ONLY in Clicks(view.shard, day).columns]
-
-
-@rules_command.command()
-def init() -> None:
-    """Print a commented file to start from."""
-    click.echo(starting_rules(), nl=False)
-
-
-@rules_command.command()
-@connect
-@click.argument("file", type=RULES_FILE)
-@files.reason_option
-@files.from_version_option
-@json_option
-def apply(client: Client, file: str, as_json: bool, **options: Any) -> None:
-    """Put FILE and its lists in force, and judge the open days again."""
-    print_summary(post_rules(client, "/api/rules", file, **options), as_json)
-
-
-def post_rules(client: Client, path: str, file: str, **more: object) -> Answer:
-    """The file is checked here first, so that a refusal names it."""
-    checked, lists = read_rules(file)
-    return post(client, path, {"text": checked.text, "lists": lists, **more})

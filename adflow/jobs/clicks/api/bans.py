@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from datetime import date
 from heapq import nsmallest
 from itertools import islice
 from typing import Annotated, Any, Literal
 
-import click
-
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing
-from adflow.cli.render import Row, warn
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import (
@@ -25,26 +21,29 @@ from adflow.engine.queries.paging import (
     order_by,
     sorted_page,
 )
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Id, Limit, about
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Id, Limit, about
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.errors import UserError
-from adflow.jobs.clicks.api.shared import detail_gone, local_query, open_days_of
+from adflow.jobs.clicks.api.shared import (
+    ROUTES,
+    DayFilter,
+    DetailGone,
+    detail_gone,
+    local_query,
+    open_days_of,
+)
 from adflow.jobs.clicks.store import BLOCK_ROWS, Clicks
 from adflow.jobs.clicks.tables import OFFENCES, RULE_OFFENCES, USERS, WATCHED
-from adflow.jobs.clicks.verdict import FIRST_DAY, BanState, is_offence, is_shared, is_valid, watched_from
+from adflow.jobs.clicks.verdict import BanState, is_offence, is_shared, is_valid, watched_from
 from adflow.lazy import pl
+from adflow.web.route import Shape
 
 User = Annotated[Id, about("The user's id, percent-encoded.")]
 
 _END_OF_TIME_MS = 10**15 - 1
 
 _LOAD_ROWS = 1000
-
-
-@click.group("blacklist")
-def blacklist_command() -> None:
-    """See who is banned and why; ban, unban or allow a user."""
 
 
 @local_query
@@ -79,6 +78,24 @@ def sorted_bans_part(view: View, order: Order) -> Leaders:
     )
 
 
+class Ban(Shape):
+    user: str
+    day: date
+    cause: Literal["offence", "manual"]
+    ad: str | None
+    rule: str | None
+    """The rule that the user broke on that day, if it was not the threshold."""
+    changed_ms: int
+
+
+class Blacklist(Shape):
+    blacklist: list[Ban]
+    total: int | None = None
+    more: int | None = None
+    next: str | None
+
+
+@ROUTES.get("/api/blacklist", "Who is banned, and from which day", Blacklist)
 async def blacklist(
     cluster: Cluster,
     *,
@@ -123,38 +140,24 @@ def _describe(view: View, user: str, row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-@blacklist_command.command("list")
-@connect
-@click.option("--newest", is_flag=True, help="The newest bans first.  [default: by user]")
-@click.option("--limit", metavar="N", type=click.IntRange(min=1), help="Only the first N.")
-@form_options
-def list_(client: Client, form: Form, newest: bool, limit: int | None) -> None:
-    """List the banned users."""
-    pages = client.pages("/api/blacklist", order="newest" if newest else "user")
-    columns = ["user", "day", "cause", "ad", "changed"]
-    first = print_listing(
-        form, pages, "blacklist", columns, flatten=_with_ban_days, empty="No one is banned.", limit=limit
-    )
-    print_footer(form, first)
-    if limit and (first["next"] or len(first["blacklist"]) > limit):
-        warn(f"Listed at most the first {limit:,} users; without --limit, all are listed.")
+class NearUser(Shape):
+    user: str
+    day: date
+    ad: str
+    clicks: int
+    left: int
 
 
-def _with_ban_days(rows: Iterable[Row]) -> Iterator[Row]:
-    return ({**row, "day": ban_day(row["day"])} for row in rows)
+class NearLimit(DetailGone):
+    near_limit: list[NearUser]
+    total: int
+    more: int
+    threshold: int
 
 
-def ban_day(day: str | None) -> str | None:
-    """A ban's first day, for a table."""
-    return "all open days" if day == FIRST_DAY else day
-
-
-def since(day: str) -> str:
-    return "on all open days" if day == FIRST_DAY else f"from {day}"
-
-
+@ROUTES.get("/api/near-limit", "The users who are closest to a ban", NearLimit)
 async def near_limit(
-    cluster: Cluster, *, day: Days = (), sort: Sort = None, offset: Offset = 0, limit: Limit = 100
+    cluster: Cluster, *, day: DayFilter = (), sort: Sort = None, offset: Offset = 0, limit: Limit = 100
 ) -> Answer:
     """Most clicks first: those past half the threshold on an ad, whom more clicks there would ban."""
     order = order_by(sort or "-clicks", ["user", "day", "ad"], ["clicks"], offset, limit)
@@ -196,24 +199,20 @@ def _near(view: View, day: str) -> Iterator[dict[str, Any]]:
                 yield {"user": user, "day": day, "ad": ad, "clicks": clicks, "left": threshold - clicks}
 
 
-@blacklist_command.command("near")
-@connect
-@day_filter
-@click.option("--limit", metavar="N", type=click.IntRange(min=1), help="The most rows.  [default: 100]")
-@form_options
-def near(client: Client, form: Form, **query: Any) -> None:
-    """List the users who are past half the threshold on an ad."""
-    answer = client.get("/api/near-limit", **query)
-    columns = ["user", "day", "ad", "clicks", "left"]
-    is_gone = 0 < len(set(query["day"])) == len(answer["detail_gone"])
-    empty = answer["note"] if is_gone else "No one is near the limit on the open days."
-    print_footer(form, print_listing(form, [answer], "near_limit", columns, empty=empty))
-    if answer["note"] and not (is_gone and form == "table"):
-        warn(answer["note"])
-    if answer["more"]:
-        warn(f"{answer['more']:,} rows with fewer clicks are left out; raise --limit to see more.")
+class FoundUser(Shape):
+    user: str
+    state: Literal["banned", "allowed", "clear"]
+    clicks: int
+    """On the open days."""
 
 
+class FoundUsers(Shape):
+    users: list[FoundUser]
+    total: int
+    more: int
+
+
+@ROUTES.get("/api/users", "Users by a part of their id, or the allowed ones", FoundUsers)
 async def users(
     cluster: Cluster,
     *,

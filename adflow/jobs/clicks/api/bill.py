@@ -1,17 +1,13 @@
 """A bill: what the valid clicks of some days come to, what was waived, and what was corrected since."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, TypedDict
 
-import click
 from pydantic import Field
 
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, filter_option, form_options, print_rows, why_empty
-from adflow.cli.render import Row, print_json, print_table, show
-from adflow.cli.rows import with_amounts
 from adflow.engine.days.dates import name_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, AnyOf, Id, about
@@ -19,6 +15,7 @@ from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
 from adflow.errors import UserError
+from adflow.jobs.clicks import bills
 from adflow.jobs.clicks.adjustments import Corrections
 from adflow.jobs.clicks.ads import NO_TERMS
 from adflow.jobs.clicks.api.ads import file_notes, priced_version, read_sums, require_version
@@ -26,39 +23,29 @@ from adflow.jobs.clicks.api.days import read_range, rejects_by_day
 from adflow.jobs.clicks.api.filters import checked
 from adflow.jobs.clicks.api.scan import off_loop
 from adflow.jobs.clicks.api.shared import (
+    ROUTES,
     AdFilter,
+    Days,
+    EmptyDays,
     FirstDay,
     LastDay,
     Month,
     Paged,
-    ad_option,
+    Tally,
     local_query,
-    month_or_range,
     pages,
-    remark,
     whole_range,
 )
-from adflow.jobs.clicks.bills import Amounts, read_publishers
+from adflow.jobs.clicks.bills import read_publishers
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.tables import UNBILLED_DAYS
+from adflow.jobs.clicks.wording import BILL_COLUMNS, Level
 from adflow.lazy import pl
+from adflow.web.route import Shape
 
 MAX_LINES = 500_000
 # One call to a shard reads this many rows, so that it ends within the timeout between workers.
 _STEP_ROWS = 100_000
-
-Level = Literal["advertiser", "campaign", "ad", "day", "publisher"]
-# What a line is the sum of, at each level.
-COLUMNS = {
-    "advertiser": ("advertiser",),
-    "campaign": ("advertiser", "campaign"),
-    "ad": ("advertiser", "campaign", "ad", "name"),
-    "day": ("advertiser", "campaign", "ad", "name", "day"),
-    "publisher": ("publisher",),
-}
-
-# A table names a line's prices if they are this few, and otherwise their range.
-_SHOWN_PRICES = 4
 
 
 class Only(TypedDict):
@@ -70,9 +57,64 @@ class Only(TypedDict):
 EVERYONE = Only(advertiser=(), campaign=(), ad=())
 
 # By the values of a level's columns.
-Lines = defaultdict[Any, Amounts]
+Lines = defaultdict[Any, bills.Amounts]
 
 
+class Amounts(Tally):
+    amount: Decimal
+    """The price of the valid clicks."""
+    waived: Decimal
+    """The price of the invalid clicks."""
+    unpriced: int
+    """The valid clicks that have no price."""
+    adjusted: Decimal
+    """What adjustments have changed since the days closed."""
+    net: Decimal
+    """`amount` plus `adjusted`."""
+
+
+class BillLine(Amounts):
+    advertiser: str | None = None
+    campaign: str | None = None
+    ad: str | None = None
+    name: str | None = None
+    day: date | None = None
+    publisher: str | None = None
+    prices: list[Decimal]
+    """The ads' prices that `amount` and `waived` come from, the lowest first."""
+    own_cost: int
+    """The clicks that had a cost of their own instead."""
+
+
+class Waived(Shape):
+    reason: str
+    invalid: int
+    waived: Decimal
+
+
+class Bill(Days):
+    bill: list[BillLine]
+    more: int
+    """The lines that `largest` has left out. `total` and `waived` cover them too."""
+    total: Amounts
+    waived: list[Waived]
+    from_: date = Field(alias="from")
+    to: date
+    empty_days: list[EmptyDays]
+    final: bool
+    adjustments: list[int]
+    """The numbers of those that changed these days, for any advertiser."""
+    late: int
+    """The clicks of these days, of any advertiser, that came after the closing."""
+    rejected: int
+    """Those that wait as rejects for another reason."""
+    undated: int
+    """The waiting rejects whose time cannot be read."""
+    notes: list[str]
+    """What keeps the bill open, and what it lacks."""
+
+
+@ROUTES.get("/api/bill", "What the valid clicks of a month or of some days come to", Bill)
 async def bill(
     cluster: Cluster,
     *,
@@ -115,7 +157,7 @@ async def read_lines(
     cluster: Cluster, periods: Sequence[str], only: Only, by: Level, version: int | None = None
 ) -> Lines:
     """The amounts of these days and months as they were counted. `version` is from `priced_version`."""
-    lines: Lines = defaultdict(Amounts)
+    lines: Lines = defaultdict(bills.Amounts)
     async for part in pages(cluster, bill_lines_part, periods, only, by, version):
         for key, packed in part:
             lines[tuple(key)].add_packed(packed)
@@ -133,7 +175,7 @@ async def _add_adjusted(cluster: Cluster, lines: Lines, days: list[str], only: O
         for name in ("advertiser", "campaign", "ad"):
             if only[name]:
                 changes = changes.filter(pl.col(name).is_in(only[name]))
-        sums = changes.with_columns(day=pl.lit(day)).group_by(COLUMNS[by]).agg(pl.col("micros").sum())
+        sums = changes.with_columns(day=pl.lit(day)).group_by(BILL_COLUMNS[by]).agg(pl.col("micros").sum())
         for *key, micros in (await off_loop(pl.collect_all, [sums]))[0].iter_rows():
             lines[tuple(key)].adjusted += micros
     return [adjustment["number"] for adjustment in corrections.adjustments]
@@ -156,7 +198,7 @@ async def unpriced_ads(cluster: Cluster, days: Sequence[str]) -> dict[str, int]:
 
 
 def describe_lines(lines: Lines, by: Level, largest: int | None = None) -> Answer:
-    total = Amounts()
+    total = bills.Amounts()
     for amounts in lines.values():
         total.add_packed(amounts.pack())
     # A line that only adjustments made has gone again once they are undone.
@@ -167,7 +209,9 @@ def describe_lines(lines: Lines, by: Level, largest: int | None = None) -> Answe
         keys = sorted(keys, key=lambda key: -lines[key].amount)[:largest]
     return {
         "bill": [
-            dict(zip(COLUMNS[by], key, strict=True)) | lines[key].describe() | lines[key].describe_prices()
+            dict(zip(BILL_COLUMNS[by], key, strict=True))
+            | lines[key].describe()
+            | lines[key].describe_prices()
             for key in keys
         ],
         "more": count - len(keys),
@@ -181,8 +225,8 @@ def bill_lines_part(
     view: View, periods: list[str], only: Only, by: Level, version: int | None, after: str
 ) -> Paged:
     """The sums of the next rows beyond `after`."""
-    advertisers, campaigns, width = set(only["advertiser"]), set(only["campaign"]), len(COLUMNS[by])
-    lines: Lines = defaultdict(Amounts)
+    advertisers, campaigns, width = set(only["advertiser"]), set(only["campaign"]), len(BILL_COLUMNS[by])
+    lines: Lines = defaultdict(bills.Amounts)
     rows_left, last = _STEP_ROWS, None
     for key, (reasons, terms) in read_sums(view, periods, only["ad"], after):
         # A month's row has a pair for each of its terms, and a page must hold them all.
@@ -242,51 +286,3 @@ def _notes(bill: Answer) -> Iterator[str]:
         yield f"Clicks of these days that wait as rejects (see `adflow rejects`): {bill['rejected']:,}."
     if bill["undated"]:
         yield f"Rejects whose time cannot be read, which may be of these days: {bill['undated']:,}."
-
-
-@click.command("bill")
-@connect
-@month_or_range
-@filter_option("--advertiser", "Only this advertiser.")
-@filter_option("--campaign", "Only this campaign.")
-@ad_option
-@click.option(
-    "--by", type=click.Choice(list(COLUMNS)), default="ad", show_default=True, help="What a line is for."
-)
-@form_options
-def bill_command(client: Client, form: Form, **query: Any) -> None:
-    """Show what the valid clicks come to, and what was waived or adjusted.
-
-    \b
-    One advertiser's month, for a spreadsheet:
-      adflow bill --month 2020-08 --advertiser Acme --csv
-    """
-    answer = client.get("/api/bill", **query)
-    if form == "json":
-        print_json(answer)
-        return
-    columns = [*COLUMNS[query["by"]], *answer["total"], "prices"]
-    print_rows(
-        form, bill_rows(answer["bill"], is_cut=form == "table"), columns, why_empty(answer, "No clicks.")
-    )
-    if form == "table" and answer["bill"]:
-        for title, rows in (("Total", [answer["total"]]), ("Waived", answer["waived"])):
-            show()
-            print_table(list(with_amounts(rows)), title=title, empty="Nothing.")
-        show()
-    state = "final" if answer["final"] else "not final"
-    for line in (f"The bill from {answer['from']} to {answer['to']} is {state}.", *answer["notes"]):
-        remark(form, line)
-
-
-def bill_rows(lines: Iterable[Row], *, is_cut: bool = True) -> Iterator[Row]:
-    """For a table or a spreadsheet, with a line's prices in one cell."""
-    for line in with_amounts(lines):
-        prices = line["prices"]
-        if is_cut and len(prices) > _SHOWN_PRICES:
-            prices = [f"{len(prices):,} from {prices[0]} to {prices[-1]}"]
-        cell = "; ".join(prices + ["own cost"] * bool(line["own_cost"]))
-        # A spreadsheet should have a single price as a number.
-        row = {**line, "prices": Decimal(cell) if [cell] == line["prices"] else cell}
-        del row["own_cost"]
-        yield row

@@ -5,43 +5,80 @@ from __future__ import annotations
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
+from datetime import date
+from decimal import Decimal
 from itertools import chain
-from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Unpack
 
-import click
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing
-from adflow.cli.render import show, warn
-from adflow.cli.rows import with_amounts
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page, bad_cursor, cursor_after
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, MAX_LIMIT, Answer, Cursor, Days, Limit
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit
 from adflow.errors import UserError
 from adflow.jobs.clicks.adjustments import Corrections
 from adflow.jobs.clicks.api.days import days
-from adflow.jobs.clicks.api.filters import ClickFilter, checked, filter_options, filter_parameters
+from adflow.jobs.clicks.api.filters import ClickFilter, checked
 from adflow.jobs.clicks.api.scan import Day, fields_of, not_kept, off_loop, scan, scan_day
-from adflow.jobs.clicks.api.shared import FirstDay, LastDay, Month, day_range, month_or_range
+from adflow.jobs.clicks.api.shared import (
+    ROUTES,
+    DayFilter,
+    DetailGone,
+    FirstDay,
+    LastDay,
+    Month,
+    PageOfDays,
+    day_range,
+)
 from adflow.jobs.clicks.click import as_money_texts
 from adflow.jobs.clicks.history import DayHistory, history_of
 from adflow.jobs.clicks.store import FIRST_COLUMNS, LAST_COLUMNS, as_listed
+from adflow.jobs.clicks.wording import OF_BILLS
 from adflow.lazy import pl
+from adflow.web.route import EXPORTS, Route, Shape
 
 # A search for a few clicks in many days gives a shorter page after this long.
 _PAGE_MS = 5000
 
-_OF_BILLS = ("price", "credited", "billed", "name", "campaign", "advertiser")
 _MONEY = ("price", "billed")
 
 
-@filter_parameters()
+class SingleClick(Shape):
+    """The further fields of the answer's `fields` come before `valid`, each as text or null."""
+
+    model_config = ConfigDict(extra="allow")
+
+    time_ms: int
+    day: date
+    user: str | None
+    """Null for one who has been forgotten."""
+    ad: str
+    province: str
+    city: str
+    valid: bool
+    reason: str | None
+    marked_by: list[str]
+    """Every rule that marks it, in shadow too, and `blacklist` if its user is banned."""
+    price: Decimal | None
+    """Its cost, or else its ad's newest price for that day. An invalid click has one too."""
+    credited: bool
+    billed: Decimal | None
+    """Its price before any reprice, as `amount` and `waived` count it."""
+    name: str | None
+    campaign: str | None
+    advertiser: str
+
+
+class SingleClicks(PageOfDays, DetailGone):
+    clicks: list[SingleClick]
+    fields: list[str]
+
+
+@ROUTES.get("/api/clicks", "Single clicks with their verdicts", SingleClicks)
 async def single_clicks(
     cluster: Cluster,
     *,
-    day: Days = (),
+    day: DayFilter = (),
     month: Month = None,
     from_: FirstDay = None,
     to: LastDay = None,
@@ -56,13 +93,13 @@ async def single_clicks(
 
     def describe(clicks: pl.DataFrame) -> list[Answer]:
         money = [as_money_texts(pl.col(name)) for name in _MONEY]
-        return as_listed(clicks.with_columns(money), *_OF_BILLS).to_dicts()
+        return as_listed(clicks.with_columns(money), *OF_BILLS).to_dicts()
 
     return {"clicks": await off_loop(lambda: list(chain(*map(describe, frames)))), **about, "next": next_}
 
 
 async def _read_days(
-    cluster: Cluster, day: Days, month: str | None, from_: str | None, to: str | None
+    cluster: Cluster, day: DayFilter, month: str | None, from_: str | None, to: str | None
 ) -> tuple[Answer, dict[str, DayHistory]]:
     """What an answer says of its days, and where the clicks lie of those that have them."""
     from_, to = day_range(month, from_, to)
@@ -80,7 +117,7 @@ async def _read_days(
 
 
 def _columns(fields: Sequence[str]) -> list[str]:
-    return ["time", *FIRST_COLUMNS[1:], *fields, *LAST_COLUMNS[1:], *_OF_BILLS]
+    return ["time", *FIRST_COLUMNS[1:], *fields, *LAST_COLUMNS[1:], *OF_BILLS]
 
 
 async def _read_page(
@@ -113,11 +150,10 @@ async def _read_page(
     return found, None
 
 
-@filter_parameters()
 async def typed_clicks(
     cluster: Cluster,
     *,
-    day: Days = (),
+    day: DayFilter = (),
     month: Month = None,
     from_: FirstDay = None,
     to: LastDay = None,
@@ -137,7 +173,7 @@ async def typed_clicks(
             (pl.col(name).cast(pl.Decimal(18, 0)) * millionth).cast(pl.Decimal(18, 6)) for name in _MONEY
         ]
         money += [pl.col("cost").cast(pl.Decimal(18, 6))] if "cost" in clicks else []
-        listed = as_listed(clicks, *_OF_BILLS).with_columns(*money, pl.col("day").first().str.to_date())
+        listed = as_listed(clicks, *OF_BILLS).with_columns(*money, pl.col("day").first().str.to_date())
         return listed.select(time.alias("time"), pl.all())
 
     async def frames() -> AsyncIterator[pl.DataFrame]:
@@ -154,45 +190,4 @@ async def typed_clicks(
     return about | {"frames": frames()}
 
 
-@click.command("clicks")
-@connect
-@day_filter
-@month_or_range
-@filter_options()
-@click.option("--limit", metavar="N", type=click.IntRange(min=1), help="Stop after N clicks.")
-@click.option(
-    "--parquet",
-    metavar="FILE",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the clicks to this file, as typed columns for a notebook or a warehouse.",
-)
-@form_options
-def clicks_command(client: Client, form: Form, limit: int | None, parquet: Path | None, **query: Any) -> None:
-    """List single clicks, each with its verdict, reason and price.
-
-    \b
-    Why were these not billed?
-      adflow clicks --day 2020-08-15 --ad 101 --invalid --csv
-    A month for a notebook:
-      adflow clicks --month 2020-08 --parquet august.parquet
-    """
-    if parquet:
-        if form != "table":
-            raise click.UsageError(f"give either --{form} or --parquet")
-        left_out = client.download(parquet, "/api/clicks", **query, first=limit, parquet="clicks")
-        show(f"Wrote {parquet}: {parquet.stat().st_size:,} bytes.")
-        if left_out:
-            warn(f"Left out, since their single clicks are no longer kept: {left_out}.")
-        return
-    pages = client.pages("/api/clicks", **query, limit=min(MAX_LIMIT, limit or MAX_LIMIT))
-    first = next(pages)
-    # People read the time, and a spreadsheet keeps its milliseconds too.
-    times, of_bills = (["time", "time_ms"], _OF_BILLS) if form == "csv" else (["time"], _OF_BILLS[:2])
-    columns = [*times, *FIRST_COLUMNS[1:], *first["fields"], *LAST_COLUMNS, *of_bills]
-    empty = "No clicks on the days that are left." if first["note"] else "No such clicks."
-    pages = chain([first], pages)
-    print_footer(
-        form, print_listing(form, pages, "clicks", columns, flatten=with_amounts, empty=empty, limit=limit)
-    )
-    if first["note"]:
-        warn(first["note"])
+EXPORTS["/api/clicks", "clicks"] = Route("GET", "/api/clicks", "", typed_clicks, SingleClicks)

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Annotated, Any, NamedTuple, Unpack
 
-import click
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, day_filter, form_options, print_footer, print_listing
-from adflow.cli.rows import with_amounts
 from adflow.engine.frames import concat
 from adflow.engine.queries.builtin import closed_through
 from adflow.engine.queries.cluster import Cluster
@@ -28,59 +24,111 @@ from adflow.engine.queries.paging import (
     cursor_after,
     order_by,
 )
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Days, Limit, about
-from adflow.errors import UserError
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit, about
 from adflow.jobs.clicks.api import summing
 from adflow.jobs.clicks.api.days import read_range, require_unexpired
 from adflow.jobs.clicks.api.events import days_with, lack_publishers
-from adflow.jobs.clicks.api.filters import (
-    ClickFilter,
-    checked,
-    filter_options,
-    filter_parameters,
-    names_of_ads,
-)
+from adflow.jobs.clicks.api.filters import ClickFilter, checked, names_of_ads
 from adflow.jobs.clicks.api.scan import off_loop
-from adflow.jobs.clicks.api.shared import FirstDay, LastDay, Month, day_range, month_or_range
+from adflow.jobs.clicks.api.shared import (
+    ROUTES,
+    DayFilter,
+    EmptyDays,
+    FirstDay,
+    LastDay,
+    Month,
+    PageOfDays,
+    day_range,
+)
 from adflow.jobs.clicks.click import as_money_texts
 from adflow.jobs.clicks.events import AD_IMPRESSIONS
-from adflow.jobs.clicks.rules.conditions import not_one_of
 from adflow.jobs.clicks.trend import name_minute
+from adflow.jobs.clicks.wording import COUNTED_BY, MAX_TOP, MONEY, SHARES, columns_of, split_commas
 from adflow.lazy import pl
+from adflow.web.route import Shape
 
-# An hour is within a day, and the name of a city is unique only within its province.
-_IMPLIED = {"hour": "day", "city": "province"}
-
-MAX_TOP = 100_000
 # So many listings wait for their next page, each for so long.
 _MOST_PAUSED, _PAUSE_S = 8, 120
 
 
-def split_commas(texts: Iterable[str]) -> list[str]:
-    return [name for text in texts for name in map(str.strip, text.split(",")) if name]
+class Figures(Shape):
+    """A figure that cannot be known is null. With `brief` there are only the numbers of clicks."""
+
+    gross: int | None
+    valid: int
+    invalid: int | None
+    amount: Decimal | None = None
+    """The price of the valid clicks, before any adjustment."""
+    waived: Decimal | None = None
+    """The price of the invalid clicks."""
+    impressions: int | None = None
+    ctr: float | None = None
+    """Valid clicks over impressions."""
+    conversions: int | None = None
+    """The valid clicks that are converted."""
+    cvr: float | None = None
+    """Conversions over valid clicks."""
 
 
-def columns_of(by: Sequence[str]) -> list[str]:
-    """The columns that tell the rows of a listing apart."""
-    for name in by:
-        if name not in summing.COLUMNS and not name.startswith("x_"):
-            raise UserError(f"by: {not_one_of(name, 'a field to sum by', summing.COLUMNS)}")
-    wanted = {*by, *(_IMPLIED.get(name, name) for name in by)} or {"day", "ad", "province", "city"}
-    return [name for name in summing.COLUMNS if name in wanted] + sorted(wanted.difference(summing.COLUMNS))
+class Count(Figures):
+    """It has the fields that it is summed by, which include any x_ field, each as text or null."""
+
+    model_config = ConfigDict(extra="allow")
+
+    day: date | None = None
+    hour: datetime | None = None
+    advertiser: str | None = None
+    campaign: str | None = None
+    ad: str | None = None
+    name: str | None = None
+    """By ad: its name."""
+    publisher: str | None = None
+    reason: str | None = None
+    """Null for the valid clicks."""
+    area: str | None = None
+    province: str | None = None
+    city: str | None = None
+    user: str | None = None
+    """Null for those who have been forgotten."""
+    ip: str | None = None
+    subnet: str | None = None
+    agent: str | None = None
+    invalid_share: float | None = None
+    """By publisher: the invalid clicks as a part of the gross ones, from 0 to 1."""
+    invalid_bound: float | None = None
+    """The lower end of that share's 95% Wilson interval. It is low where clicks are few, so rank by it."""
+    final: bool
 
 
-@filter_parameters()
+class Counts(PageOfDays):
+    counts: list[Count]
+    empty_days: list[EmptyDays]
+    final: bool
+    """Whether nothing can change the numbers of the days asked for."""
+    valid_only: list[date] | None = None
+    """By hour: the days that release 1 stored, which have no gross or invalid clicks by hour."""
+    total: int | None = None
+    """With `sort` or `top`: the rows of all pages. `more` counts those to come, and `totals` sums all."""
+    more: int | None = None
+    totals: Figures | None = None
+    detail_gone: list[date]
+    """The final days that are left out, since the question needs their clicks and those were not kept."""
+    notes: list[str]
+    """What some of the days cannot give, and why."""
+
+
+@ROUTES.get("/api/counts", "Clicks, money, impressions and conversions, by any fields", Counts)
 async def counts(
     cluster: Cluster,
     *,
-    day: Days = (),
+    day: DayFilter = (),
     month: Month = None,
     from_: FirstDay = None,
     to: LastDay = None,
     by: Annotated[
         tuple[str, ...],
         BeforeValidator(split_commas),
-        about(f"What to sum by: any of {', '.join(summing.COLUMNS)} and x_…. A comma list works too."),
+        about(f"What to sum by: any of {', '.join(COUNTED_BY)} and x_…. A comma list works too."),
     ] = (),
     top: Annotated[
         int | None, Field(ge=1, le=MAX_TOP, description="Only so many rows, those with most clicks first.")
@@ -205,9 +253,9 @@ class _Totals:
 
     def __init__(self, figures: list[str]) -> None:
         self.rows = 0
-        self._figures = [name for name in figures if name not in summing.SHARES]
+        self._figures = [name for name in figures if name not in SHARES]
         self._sums: dict[str, int | None] = dict.fromkeys(
-            ("valid", "invalid", *summing.MONEY, "impressions", "conversions"), 0
+            ("valid", "invalid", *MONEY, "impressions", "conversions"), 0
         )
 
     def add(self, rows: pl.DataFrame) -> None:
@@ -224,7 +272,7 @@ class _Totals:
 
 
 def _with_money(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.with_columns(as_money_texts(pl.col(name)) for name in summing.MONEY if name in rows)
+    return rows.with_columns(as_money_texts(pl.col(name)) for name in MONEY if name in rows)
 
 
 async def _describe(question: summing.Question, frames: list[pl.DataFrame]) -> list[Answer]:
@@ -242,43 +290,3 @@ async def _describe(question: summing.Question, frames: list[pl.DataFrame]) -> l
         rows = rows.with_columns(name=pl.Series(map(names.get, rows["ad"]), dtype=pl.String))
         columns.insert(columns.index("ad") + 1, "name")
     return await off_loop(lambda: _with_money(rows.select(*columns, *question.figures, "final")).to_dicts())
-
-
-@click.command("counts")
-@connect
-@click.option(
-    "--by",
-    metavar="NAMES",
-    multiple=True,
-    help=f"Sum by a comma list of any of {', '.join(summing.COLUMNS)} and x_….",
-)
-@click.option("--top", metavar="N", type=click.IntRange(1, MAX_TOP), help="Only the N rows with most clicks.")
-@day_filter
-@month_or_range
-@filter_options()
-@click.option("--brief", is_flag=True, help="Only the numbers of clicks, which is often far quicker.")
-@form_options
-def counts_command(client: Client, form: Form, **query: Any) -> None:
-    """Show clicks, money, impressions and conversions, summed by any fields.
-
-    \b
-    A month's clicks for each ad:
-      adflow counts --month 2020-08 --by ad --csv
-    Where do a publisher's clicks come from?
-      adflow counts --month 2020-08 --publisher p7 --by subnet,agent --top 20
-    """
-    keys = columns_of(split_commas(query["by"]))
-    pages = client.pages("/api/counts", **query)
-    first = next(pages)
-    further = ["name"] * ("ad" in keys) + ([] if query["brief"] else [*summing.MONEY, *summing.EVENTS])
-    columns = [*keys, *summing.CLICKS, "final", *further]
-    if form == "table":
-        # A table leaves out what its first page cannot give at all.
-        known = [name for name in further if any(row[name] is not None for row in first["counts"])]
-        columns = list(
-            dict.fromkeys([*keys, *{"name"}.intersection(known), *summing.CLICKS, *known, "final"])
-        )
-    pages = chain([first], pages)
-    print_footer(
-        form, print_listing(form, pages, "counts", columns, flatten=with_amounts, empty="No clicks.")
-    )

@@ -6,26 +6,12 @@ from datetime import date, timedelta
 from itertools import islice
 from typing import Annotated, Any, Literal
 
-import click
-
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import (
-    Form,
-    day_filter,
-    filter_option,
-    form_options,
-    print_footer,
-    print_listing,
-    print_rows,
-)
-from adflow.cli.render import print_json, show
-from adflow.cli.rows import ledger_rows, top_rows
 from adflow.engine.days.dates import day_of, next_day
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.builtin import closed_through, day_deadlines, expired_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Days, Id, Limit, about
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Id, Limit, about
 from adflow.engine.rejects import DAY_INTAKE, INTAKE
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
@@ -34,15 +20,19 @@ from adflow.formats.times import EARLIEST_MS
 from adflow.jobs.clicks import clearing, tables
 from adflow.jobs.clicks.api.filters import ClickFilter, ad_ids
 from adflow.jobs.clicks.api.shared import (
+    ROUTES,
     AreaFilter,
+    DayFilter,
+    Days,
     FirstDay,
     LastDay,
+    PageOfDays,
     ProvinceFilter,
+    RankedAd,
     local_query,
     tally,
     wanted_days,
 )
-from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.changes import moved
 from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.pricing import is_priced
@@ -50,7 +40,7 @@ from adflow.jobs.clicks.rules.rulebook import versions_on_the_way
 from adflow.jobs.clicks.screen import progress_of
 from adflow.jobs.clicks.sightings import FOR_ALL
 from adflow.jobs.clicks.top import areas_of
-from adflow.registry import OWN_INPUTS
+from adflow.web.route import LOOKUPS, Shape
 
 _UNCOUNTED = ("rejected", "skipped", "duplicate", "removed")
 
@@ -106,26 +96,6 @@ async def ledger(cluster: Cluster) -> dict[str, int]:
     }
 
 
-@click.command("ledger")
-@connect
-@form_options
-def ledger_command(client: Client, form: Form) -> None:
-    """Show that read = valid + invalid + rejected + skipped + duplicate + removed + in flight."""
-    answer = client.get("/api/ledger")
-    if form == "json":
-        print_json(answer)
-    else:
-        print_rows(form, ledger_rows(answer["ledger"]), list(answer["ledger"]))
-        if form == "table" and (
-            inputs := [{"input": name} | answer[name] for name in OWN_INPUTS if name in answer]
-        ):
-            show()
-            print_rows(form, inputs, list(inputs[0]))
-            if "conversions" in answer:
-                show("`adflow conversions` shows how many of the conversions have no click.")
-        print_footer(form, answer)
-
-
 @local_query
 def rejects_by_day_part(view: View) -> tuple[dict[str, Any], int]:
     """It also gives how many rejects are not late."""
@@ -150,50 +120,16 @@ async def rejects_by_day(cluster: Cluster) -> Answer:
 
 
 @local_query
-def can_clear_part(view: View, day: str) -> bool:
-    return clearing.can_clear(view, day)
-
-
-@local_query
-def clear_part(view: View, day: str, id_: str) -> dict[str, Any] | None:
-    """None until the shard has cut its input. The amounts are millionths, as text."""
-    if (key := clearing.key_of(view, day, id_)) is None:
-        return None
-    # This is read first, so that a clear is never called settled beside figures from before that.
-    is_done = view.rows(tables.CLEARS).get(key)["step"] is None
-    figures = {"removed": clearing.removed_by(view, key), **moved(view, clearing.name_of(key))}
-    return {"settled": is_done, "figures": {name: str(value) for name, value in figures.items()}}
-
-
-async def require_clearable(cluster: Cluster, day: str, id_: str = "") -> None:
-    """A request that has been taken already may be repeated, even once its day is final."""
-    if not await cluster.ask(0, can_clear_part, day) and await cluster.ask(0, clear_part, day, id_) is None:
-        raise UserError(
-            f"day: {day} is final or closing, so it cannot be cleared; see `adflow adjust credit`"
-        )
-
-
-async def clear_outcome(cluster: Cluster, day: str, id_: str) -> Answer | None:
-    """What a clear has done so far. Once this is not None, no record that is sent will be removed."""
-    await require_clearable(cluster, day, id_)
-    sums, settled = Counter[str](), True
-    for part in await cluster.gather(clear_part, day, id_):
-        if part is None:
-            return None
-        sums.update({name: int(value) for name, value in part["figures"].items()})
-        settled &= part["settled"]
-    figures = {name: as_money(value) if name.endswith("amount") else value for name, value in sums.items()}
-    return {"day": day, "id": id_, **figures, "settled": settled}
-
-
-@local_query
 def day_totals_part(view: View) -> dict[str, Any]:
     # An expired day's rows are deleted a page at a time, so those that are left must not be shown.
     expired = [day for day, state in read_day_states(view, "count").items() if state == "expired"]
     return {"totals": dict(view.rows(tables.DAY_TOTALS).scan()), "expired": expired}
 
 
-async def days(cluster: Cluster, *, day: Days = (), from_: FirstDay = None, to: LastDay = None) -> Answer:
+@ROUTES.get("/api/days", "The days that have clicks, with their totals", Days, limit=LOOKUPS)
+async def days(
+    cluster: Cluster, *, day: DayFilter = (), from_: FirstDay = None, to: LastDay = None
+) -> Answer:
     """The oldest day comes first."""
     is_wanted = wanted_days(day, from_, to)
     parts = await cluster.gather(day_totals_part)
@@ -223,7 +159,9 @@ async def require_unexpired(cluster: Cluster, days_read: Collection[str]) -> Non
             raise UnavailableError(f"The results of {day} expired while they were read; try again")
 
 
-async def read_range(cluster: Cluster, day: Days, from_: str | None, to: str | None) -> tuple[Answer, Answer]:
+async def read_range(
+    cluster: Cluster, day: DayFilter, from_: str | None, to: str | None
+) -> tuple[Answer, Answer]:
     """The answer of `days`, and beside it the days with no clicks and whether the whole range is final.
 
     A day with no clicks takes a late one until an operator closes it.
@@ -264,10 +202,23 @@ def _split_after(day: str, first: str, last: str) -> list[tuple[str, str]]:
     return [(first, day), (next_day(day), last)] if first <= day < last else [(first, last)]
 
 
+class Ranking(Shape):
+    day: date
+    area: str
+    province: str | None = None
+    ads: list[RankedAd]
+    final: bool
+
+
+class TopAds(PageOfDays):
+    top: list[Ranking]
+
+
+@ROUTES.get("/api/top-ads", "Each day's top ads, by area or by province", TopAds)
 async def top_ads(
     cluster: Cluster,
     *,
-    day: Days = (),
+    day: DayFilter = (),
     area: AreaFilter = (),
     province: ProvinceFilter = (),
     ad: Annotated[AnyOf[Id], about("Only the rankings that hold one of these ads.")] = (),
@@ -321,17 +272,17 @@ def name_ranking(ads: list[Any]) -> list[dict[str, Any]]:
     return [{"ad": ad, "clicks": clicks} for ad, clicks in ads]
 
 
-@click.command("top-ads")
-@connect
-@day_filter
-@filter_option("--area", "Only this area.")
-@filter_option("--province", "Only this province.")
-@filter_option("--ad", "Only the rankings that hold this ad.")
-@click.option("--by", type=click.Choice(["area", "province"]), help="[default: area, unless --province]")
-@form_options
-def top_ads_command(client: Client, form: Form, **query: Any) -> None:
-    """Show each day's top ads by area or province."""
-    regions = ["area", "province"] if query["province"] or query["by"] == "province" else ["area"]
-    columns = ["day", *regions, "position", "ad", "clicks", "final"]
-    pages = client.pages("/api/top-ads", **query)
-    print_footer(form, print_listing(form, pages, "top", columns, flatten=top_rows, empty="No ad ranks."))
+@local_query
+def can_clear_part(view: View, day: str) -> bool:
+    return clearing.can_clear(view, day)
+
+
+@local_query
+def clear_part(view: View, day: str, id_: str) -> dict[str, Any] | None:
+    """None until the shard has cut its input. The amounts are millionths, as text."""
+    if (key := clearing.key_of(view, day, id_)) is None:
+        return None
+    # This is read first, so that a clear is never called settled beside figures from before that.
+    is_done = view.rows(tables.CLEARS).get(key)["step"] is None
+    figures = {"removed": clearing.removed_by(view, key), **moved(view, clearing.name_of(key))}
+    return {"settled": is_done, "figures": {name: str(value) for name, value in figures.items()}}

@@ -8,17 +8,14 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 from zlib import crc32
 
-import click
-
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, form_options, print_footer, print_listing
 from adflow.engine.days.closer import CALENDAR
 from adflow.engine.days.dates import DAY_MS
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.parameters import Answer, Days
+from adflow.engine.queries.parameters import Answer
 from adflow.engine.rejects import INTAKE
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import DECLARED, Table, join_key, split_key
@@ -28,10 +25,11 @@ from adflow.jobs.clicks.api.days import days as days_with_clicks
 from adflow.jobs.clicks.api.days import ledger
 from adflow.jobs.clicks.api.scan import off_loop, scan, without_clicks
 from adflow.jobs.clicks.api.shared import (
+    ROUTES,
+    DayFilter,
     FirstDay,
     LastDay,
     Paged,
-    days_or_range,
     local_query,
     pages,
     rows_under,
@@ -42,6 +40,7 @@ from adflow.jobs.clicks.store import stored_days
 from adflow.jobs.clicks.verdict import SHARED_ID
 from adflow.lazy import np, pl
 from adflow.registry import OWN_INPUTS
+from adflow.web.route import LOOKUPS, Shape
 
 # One call to a shard gives about so many sums or conversions.
 _PAGE_ROWS = 200_000
@@ -55,6 +54,38 @@ _IDENTITY = ["day", "block", "row"]
 _TIE_BREAKS = ["ad", "publisher", "province", "city", "user"]
 
 
+class Ledger(Shape):
+    """read = valid + invalid + rejected + skipped + duplicate + removed + in_flight"""
+
+    read: int
+    valid: int
+    invalid: int
+    rejected: int
+    skipped: int
+    duplicate: int
+    removed: int
+    """The records that `days clear` has removed."""
+    in_flight: int
+
+
+class EventLedger(Shape):
+    """read = counted + rejected + skipped + in_flight"""
+
+    read: int
+    counted: int
+    rejected: int
+    skipped: int
+    in_flight: int
+
+
+class Ledgers(Shape):
+    ledger: Ledger
+    """That of the clicks."""
+    impressions: EventLedger | None = None
+    conversions: EventLedger | None = None
+
+
+@ROUTES.get("/api/ledger", "Where every record that was read now stands", Ledgers, limit=LOOKUPS)
 async def ledgers(cluster: Cluster) -> Answer:
     """Impressions and conversions have a ledger while their topic is set, and once any have been read."""
     answer: Answer = {"ledger": await ledger(cluster)}
@@ -316,8 +347,23 @@ async def _break_ties(cluster: Cluster, converted: pl.DataFrame, days: Sequence[
     return pl.concat([converted.filter(~is_tied), firsts], how="vertical_relaxed")
 
 
+class ConversionDay(Shape):
+    day: date
+    """The day on which the conversions were made."""
+    conversions: int
+    """Those with the same time and click count as one."""
+    with_click: int
+    no_click: int | None
+    """Those that convert no click, or null if their clicks may be gone."""
+
+
+class Conversions(Shape):
+    conversions: list[ConversionDay]
+
+
+@ROUTES.get("/api/conversions", "Each day's conversions, and those with no click", Conversions)
 async def conversions(
-    cluster: Cluster, *, day: Days = (), from_: FirstDay = None, to: LastDay = None
+    cluster: Cluster, *, day: DayFilter = (), from_: FirstDay = None, to: LastDay = None
 ) -> Answer:
     """By the day on which they were made, oldest first. By default the last 30 days that have any."""
     if not cluster.settings.conversion_topic:
@@ -338,17 +384,3 @@ async def conversions(
         no_click = None if with_click < total and gone & reached[name] else total - with_click
         listed.append({"day": name, "conversions": total, "with_click": with_click, "no_click": no_click})
     return {"conversions": listed}
-
-
-@click.command("conversions")
-@connect
-@days_or_range
-@form_options
-def conversions_command(client: Client, form: Form, **query: Any) -> None:
-    """Show each day's conversions, and how many of them have no click.
-
-    A day here is that of the conversion. `adflow counts` has the converted clicks, on the click's day.
-    """
-    answer = client.get("/api/conversions", **query)
-    columns = ["day", "conversions", "with_click", "no_click"]
-    print_footer(form, print_listing(form, [answer], "conversions", columns))

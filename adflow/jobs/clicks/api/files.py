@@ -1,36 +1,32 @@
-"""What the rules and the ads share as versioned files: storing one, reading any version, and their flags."""
+"""What the rules and the ads share as versioned files: storing one, and reading any version."""
 
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from difflib import unified_diff
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
 from uuid import uuid4
 
-import click
 from pydantic import Field
 
-from adflow.cli.listing import Form
-from adflow.cli.render import print_json
-from adflow.cli.rows import local_time
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, NotFoundError
 from adflow.engine.state.shard import View
-from adflow.errors import ConflictError, UnavailableError, UserError
-from adflow.jobs.clicks.api.shared import LiveCluster, local_query, wait_for
+from adflow.errors import ConflictError, UserError
+from adflow.jobs.clicks.api.shared import local_query
 from adflow.jobs.clicks.rules.rulebook import BOOKS, Book, Filing, from_stored, read_book, version_key
 from adflow.jobs.clicks.tables import FILE_SOURCES, RULE_FILES, RULE_REQUESTS
+from adflow.jobs.clicks.wording import by_whom
+from adflow.web.changes import LiveCluster, submit
+from adflow.web.route import ConcurrencyLimit, Shape
 
 # The largest files take a round for each of about 150 parts.
 _WAIT_S = 120
 # The time that difflib takes grows with the square of the lines.
 _COMPARED_LINES = 2000
 _SHOWN_LINES, _QUOTED_LINES = 200, 12
-_NONE_YET = {
-    "rules": "rules have been applied; `adflow rules init` prints a file to start from",
-    "ads": "ads have been applied; `adflow ads apply FILE` or ADFLOW_ADS does that",
-}
 
 NO_VERSION: dict[str, Any] = {"version": 0, "reason": None, "actor": None, "time_ms": None, "rules": []}
 
@@ -44,18 +40,34 @@ FromVersion = Annotated[
     ),
 ]
 
-reason_option = click.option(
-    "--reason", metavar="TEXT", required=True, help="Why. It is kept with the version."
-)
-from_version_option = click.option(
-    "--from-version",
-    type=click.IntRange(0),
-    metavar="N",
-    help="The version that FILE was made from. It is refused if another has come since.",
-)
-version_option = click.option(
-    "--version", type=click.IntRange(1), metavar="N", help="Print this version's file."
-)
+APPLICATIONS = ConcurrencyLimit("files", running=1, waiting=16, scans=False)
+
+
+class InForce(Shape):
+    version: int
+    """It is 0 if no file was ever applied."""
+    reason: str | None
+    actor: str | None
+    time_ms: int | None
+
+
+class FileText(Shape):
+    version: int
+    text: str
+
+
+class VersionEffect(Shape):
+    clicks: int
+    """The clicks of the open days whose verdict, price or advertiser the version changed."""
+    amount: Decimal | None
+    """The change in those days' amount. Null for a version of release 2."""
+
+
+class Applied(VersionEffect):
+    version: int
+    changed: bool
+    warnings: list[str]
+    summary: list[str]
 
 
 class StoredFile(NamedTuple):
@@ -119,15 +131,8 @@ async def store(
     messages = filing.messages(id_, reason, cluster.now_ms(), cluster.actor, from_version=from_version)
     first, *parts = await asyncio.to_thread(list, messages)
     _require_same(await cluster.ask(0, file_request_part, id_), first[2][0])
-    state = f"Kafka has not confirmed the {name}, which may still take effect"
-    try:
-        async with asyncio.timeout(_WAIT_S):
-            for message in (first, *parts):
-                await cluster.worker.send(*message)
-            state = f"The {name} are queued and will take effect, but no worker has reached them yet"
-            row = await wait_for(lambda: _numbered_request(cluster, id_))
-    except TimeoutError:
-        raise UnavailableError(f"{state}; applying them again is harmless") from None
+    advice = f"applying the {name} again is harmless"
+    row = await submit(cluster, [first, *parts], lambda: _numbered_request(cluster, id_), advice, _WAIT_S)
     _require_same(row, first[2][0])
     if row.get("refused"):
         raise await _conflict(cluster, filing.book, row["from_version"])
@@ -167,7 +172,7 @@ async def _conflict(cluster: Cluster, book: Book, from_version: int) -> UserErro
     ]
     message = (
         f"from_version: nothing was applied, since version {newest.version} has come after {from_version}"
-        f"{_by(row)} ({row['reason']}). Make your change again from it. The difference: "
+        f"{by_whom(row)} ({row['reason']}). Make your change again from it. The difference: "
         + (" | ".join(changes[:_QUOTED_LINES] + more) or "none")
     )
     return ConflictError(message, newest.version, lines)
@@ -194,26 +199,3 @@ def _changed_lines(old_text: str, new_text: str, *names: str) -> list[str]:
         common = set(sides[0]).intersection(sides[1])
         sides = [[line for line in side if line not in common][:_SHOWN_LINES] for side in sides]
     return list(unified_diff(sides[0], sides[1], names[0], names[1], n=1, lineterm=""))
-
-
-# Commands.
-
-
-def _by(version: Answer) -> str:
-    return f" by {version['actor']}" if version["actor"] else ""
-
-
-def describe_version(answer: Answer, book: Book) -> str:
-    if not answer["version"]:
-        return f"No {_NONE_YET[book.name]}."
-    time = local_time(answer["time_ms"], answer["timezone"])
-    return f"Version {answer['version']} is in force, applied {time}{_by(answer)}: {answer['reason']}"
-
-
-def print_file(answer: Answer, form: Form, book: Book) -> None:
-    if not answer["version"]:
-        raise UserError(f"no {_NONE_YET[book.name]}")
-    if form == "json":
-        print_json(answer)
-    else:
-        click.echo(answer["text"].encode(), nl=False)

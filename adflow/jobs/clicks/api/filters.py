@@ -1,22 +1,19 @@
-"""The one filter of clicks: as a type, as a route's parameters, as a command's flags, and on a frame.
+"""The one filter of clicks: as a route's parameters, and on a frame.
 
 In a filter an ad's name stands for its id, and a name that no day knows is an error.
 """
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from heapq import nsmallest
 from itertools import chain
-from typing import Annotated, Any, Literal, TypedDict, TypeVar, cast, get_type_hints
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, cast
 
-import click
 from pydantic import AfterValidator, Field
 
-from adflow.cli.listing import filter_option
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, AnyOf, Id, about
 from adflow.engine.ranking import id_order
@@ -27,7 +24,7 @@ from adflow.formats.further import parse_address
 from adflow.formats.rejects import quote
 from adflow.jobs.clicks.adjustments import ADJUSTMENT_LINES
 from adflow.jobs.clicks.ads import NO_TERMS
-from adflow.jobs.clicks.api.shared import AdFilter, AreaFilter, ProvinceFilter, local_query, together
+from adflow.jobs.clicks.api.shared import ROUTES, AdFilter, AreaFilter, ProvinceFilter, local_query
 from adflow.jobs.clicks.bills import TERMS
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.rules.matchers import membership, merge, parse_range
@@ -35,8 +32,7 @@ from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT
 from adflow.jobs.clicks.store import stored_days
 from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS, PUBLISHER_DAYS, RULE_VERSIONS
 from adflow.lazy import pl
-
-F = TypeVar("F", bound=Callable[..., Any])
+from adflow.web.route import NAMERS, Shape
 
 Only = TypeVar("Only", bound=Mapping[str, Any])
 Kind = Literal["ad", "advertiser", "campaign", "publisher", "rule", "reason"]
@@ -59,8 +55,8 @@ def _is_range(text: str) -> bool:
     return "/" in text or "-" in text
 
 
-class ClickFilter(TypedDict, total=False):
-    """A click must pass every part, by matching any of its values. An empty or absent part passes all."""
+class CreditFilter(TypedDict, total=False):
+    """The parts that a credit takes. It is of valid clicks, and its `reason` and `id` are the request's."""
 
     ad: AdFilter
     advertiser: Annotated[AnyOf[Id], about("Only these advertisers. An ad with none has `unknown`.")]
@@ -74,59 +70,20 @@ class ClickFilter(TypedDict, total=False):
         about("Only these addresses, or ranges such as 192.0.2.0/24 and 192.0.2.10-192.0.2.20."),
     ]
     agent: Annotated[AnyOf[str], about("Only these user agents.")]
+    rule: Annotated[AnyOf[Id], about("Only the clicks that these rules mark, in shadow too.")]
+
+
+class ClickFilter(CreditFilter, total=False):
+    """A click must pass every part, by matching any of its values. An empty or absent part passes all."""
+
     id: Annotated[AnyOf[Id], about("Only the clicks with these ids.")]
     reason: Annotated[AnyOf[Id], about("Only the clicks that are invalid for these rules, or `blacklist`.")]
-    rule: Annotated[AnyOf[Id], about("Only the clicks that these rules mark, in shadow too.")]
     invalid: Annotated[bool, about("Only the invalid clicks.")]
     valid: Annotated[bool, about("Only the valid clicks.")]
 
 
-_OPTIONS = {
-    "ad": filter_option("--ad", "Only this ad, by its id or its name."),
-    "advertiser": filter_option("--advertiser", "Only this advertiser."),
-    "campaign": filter_option("--campaign", "Only this campaign."),
-    "publisher": filter_option("--publisher", "Only this publisher."),
-    "area": filter_option("--area", "Only this area."),
-    "province": filter_option("--province", "Only this province."),
-    "user": filter_option("--user", "Only this user."),
-    "ip": filter_option("--ip", "Only this IP address, or a range such as 192.0.2.0/24."),
-    "agent": filter_option("--agent", "Only this user agent."),
-    "id": filter_option("--id", "Only the clicks with this id."),
-    "reason": filter_option("--reason", "Only the clicks that are invalid for this rule, or blacklist."),
-    "rule": filter_option("--rule", "Only the clicks that this rule marks, in shadow too."),
-    "invalid": click.option("--invalid", is_flag=True, help="Only the invalid clicks."),
-    "valid": click.option("--valid", is_flag=True, help="Only the valid clicks."),
-}
 # The column that a part reads, where it has another name.
 _COLUMNS = {"rule": "marked_by", "invalid": "reason", "valid": "reason"}
-
-
-def filter_parameters(*, without: Sequence[str] = ()) -> Callable[[F], F]:
-    """For a query that takes `**only: Unpack[ClickFilter]`: its route gets a parameter for each part."""
-
-    def add_parameters(query: F) -> F:
-        signature = inspect.signature(query, eval_str=True)
-        *own, _ = signature.parameters.values()
-        parts = [
-            inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=False if name in ("invalid", "valid") else (),
-                annotation=annotation,
-            )
-            for name, annotation in get_type_hints(ClickFilter, include_extras=True).items()
-            if name not in without
-        ]
-        query.__signature__ = signature.replace(parameters=own + parts)  # type: ignore[attr-defined]
-        return query
-
-    return add_parameters
-
-
-def filter_options(*, without: Sequence[str] = ()) -> Callable[[F], F]:
-    """Give a command a flag for each part."""
-
-    return together(*(option for name, option in _OPTIONS.items() if name not in without))
 
 
 def filtered_columns(only: ClickFilter) -> list[str]:
@@ -215,6 +172,9 @@ async def names_of_ads(cluster: Cluster, ads: Sequence[str], days: Sequence[str]
     return names
 
 
+NAMERS["ad"] = names_of_ads
+
+
 @local_query
 def last_names_part(view: View, ads: Sequence[str], days: Sequence[str]) -> dict[str, str]:
     found: dict[str, str | None] = {}
@@ -226,6 +186,17 @@ def last_names_part(view: View, ads: Sequence[str], days: Sequence[str]) -> dict
     return {ad: name for ad, name in found.items() if name}
 
 
+class Name(Shape):
+    value: str
+    name: str | None
+    """An ad's name."""
+
+
+class Names(Shape):
+    names: list[Name]
+
+
+@ROUTES.get("/api/names", "Names that are near some text, to suggest as one types", Names)
 async def suggest_names(
     cluster: Cluster,
     *,

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from typing import Annotated, Any, Literal
 
-import click
-
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, form_options, print_footer, print_listing, print_rows
-from adflow.cli.render import Row, print_json, print_table, show, warn
-from adflow.cli.rows import with_amounts
 from adflow.engine.days.dates import next_day, start_of
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
@@ -22,7 +16,6 @@ from adflow.engine.queries.parameters import (
     Answer,
     Cursor,
     Day,
-    Days,
     Id,
     Limit,
     NotFoundError,
@@ -31,25 +24,31 @@ from adflow.engine.queries.parameters import (
 from adflow.engine.ranking import top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import shard_of, split_key
-from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.jobs.clicks.api import files
 from adflow.jobs.clicks.api.days import days, require_unexpired
-from adflow.jobs.clicks.api.shared import FirstDay, LastDay, days_or_range, detail_gone, local_query, remark
+from adflow.jobs.clicks.api.shared import (
+    ROUTES,
+    DayFilter,
+    DayTotals,
+    DetailGone,
+    FirstDay,
+    LastDay,
+    detail_gone,
+    local_query,
+)
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.changes import moved
 from adflow.jobs.clicks.click import Fields, to_micros
 from adflow.jobs.clicks.passes import is_judged
-from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT
+from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, Mode
 from adflow.jobs.clicks.rules.rulebook import RULES
 from adflow.jobs.clicks.rules.versions import version_in_force, version_key
 from adflow.jobs.clicks.sightings import FOR_NEW_RULES
 from adflow.jobs.clicks.store import Clicks
 from adflow.jobs.clicks.tables import QUARTER_MS, RETRACTIONS, RULE_CLICKS, RULE_MESSAGES, RULE_VERSIONS
 from adflow.lazy import np
-
-FIGURES = ("rule", "mode", "marked", "invalid")
-
+from adflow.web.route import Shape
 
 # The fields by which a rule's marked clicks are ranked.
 _TOP_FIELDS = ("user", "ip", "publisher")
@@ -59,12 +58,34 @@ _STEP_ROWS = 500_000
 _TheDay = Annotated[Day, about("The day, such as 2020-08-15.")]
 
 
-@click.group("rules")
-def rules_command() -> None:
-    """Judge each click by the rules in a file."""
+class NamedRule(Shape):
+    rule: str
+    mode: Mode
 
 
-async def rules(cluster: Cluster, *, day: Days = (), from_: FirstDay = None, to: LastDay = None) -> Answer:
+class RuleFigures(NamedRule):
+    marked: int
+    """The clicks that it marks."""
+    invalid: int
+    """The clicks whose reason it is."""
+
+
+class JudgedDay(DayTotals):
+    rules_version: int
+
+
+class Rules(files.InForce):
+    judged: bool
+    """False while the open days are being judged again, and the figures are partial."""
+    rules: list[RuleFigures]
+    days: list[JudgedDay]
+    expired: list[date]
+
+
+@ROUTES.get("/api/rules", "The rules in force, with the clicks of each", Rules)
+async def rules(
+    cluster: Cluster, *, day: DayFilter = (), from_: FirstDay = None, to: LastDay = None
+) -> Answer:
     """By default the clicks of the open days. A final day brings the rules under which it closed."""
     covered = await days(cluster, day=day, from_=from_, to=to)
     if not (day or from_ or to):
@@ -154,6 +175,26 @@ async def _sum_days(cluster: Cluster, rows: list[dict[str, Any]]) -> tuple[Count
     return marked, invalid
 
 
+class MovedClicks(files.VersionEffect):
+    taken_back: int
+    """The stored clicks that the version made invalid."""
+    restored: int
+
+
+class RulesVersion(files.InForce, MovedClicks):
+    rules: list[NamedRule]
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    reordered: bool
+
+
+class RulesHistory(Shape):
+    versions: list[RulesVersion]
+    next: str | None
+
+
+@ROUTES.get("/api/rules/history", "The versions of the rules", RulesHistory)
 async def history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
     """The oldest version comes first."""
     page = Page(limit, cursor)
@@ -204,98 +245,22 @@ def moved_by_rules_part(view: View, numbers: list[int]) -> list[Answer]:
     return found
 
 
-@rules_command.command("show")
-@connect
-@days_or_range
-@click.option("--toml", is_flag=True, help="Print the file that is in force instead.")
-@files.version_option
-@click.option(
-    "--lists",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Print the file, and write its lists into this folder.",
-)
-@form_options
-def show_rules(
-    client: Client, form: Form, toml: bool, version: int | None, folder: Path | None, **days: object
-) -> None:
-    """Show the rules in force, and the clicks of each: by default, on the open days.
-
-    \b
-    Go back to version 3:
-      mkdir old; adflow rules show --toml --version 3 --lists old > old/rules.toml
-      adflow rules apply old/rules.toml --reason "Back to 3"
-    """
-    if toml or version or folder:
-        if form == "csv" or any(days.values()):
-            raise click.UsageError("--toml takes no days, and is not --csv")
-        lists = "true" if folder or form == "json" else None
-        _print_file(client.get("/api/rules/file", version=version, lists=lists), form, folder)
-        return
-    answer = client.get("/api/rules", **days)
-    if form == "json":
-        print_json(answer)
-        return
-    remark(form, files.describe_version(answer, RULES))
-    if not answer["judged"]:
-        remark(form, "The open days are still being judged, so these figures are partial.")
-    if not answer["days"]:
-        remark(
-            form,
-            "These days have no clicks."
-            if any(days.values())
-            else "No day is open; --day shows a final one.",
-        )
-    print_rows(form, answer["rules"], FIGURES)
-    if form == "table" and answer["days"]:
-        show()
-        print_table(answer["days"], ("day", "gross", "valid", "invalid", "final", "rules_version"))
-    print_footer(form, answer)
+class RuleSeries(NamedRule):
+    marked: list[int]
+    invalid: list[int]
 
 
-def _print_file(answer: Answer, form: Form, folder: Path | None) -> None:
-    if folder:
-        _write_lists(folder, answer["lists"])
-    files.print_file(answer, form, RULES)
-    names = ", ".join(dict.fromkeys(row["name"] for row in answer["lists"]))
-    if names and not folder and form != "json":
-        warn(f"Version {answer['version']} also has lists, which --lists FOLDER writes: {names}.")
+class RulesTimeline(Shape):
+    day: date
+    final: bool
+    quarters: list[int]
+    """The start of each quarter of an hour, in epoch milliseconds. A day with no clicks has none."""
+    rules: list[RuleSeries]
+    expired: list[date]
+    note: str | None
 
 
-def _write_lists(folder: Path, lists: list[Row]) -> None:
-    """Whoever applied the rules chose the names, so none may lead out of the folder or replace a file."""
-    for row in lists:
-        path, name = folder / row["name"], quote(row["name"])
-        if row["text"] is None:
-            raise UserError(f"an earlier release kept no text of the list {name}")
-        try:
-            if not path.resolve().is_relative_to(folder.resolve()):
-                raise UserError(f"the list {name} lies outside {folder}; --json gives its text")
-            if path.exists() and path.read_bytes() != row["text"].encode():
-                raise UserError(f"{path} exists and differs; name an empty folder")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(row["text"].encode())
-        except (OSError, ValueError) as error:
-            raise UserError(f"cannot write the list {name} into {folder}: {error}") from None
-
-
-@rules_command.command("history")
-@connect
-@form_options
-def history_command(client: Client, form: Form) -> None:
-    """List the versions of the rules, the oldest first."""
-    columns = ("version", "time", "actor", "changes", "taken_back", "restored", "amount", "reason")
-    pages = client.pages("/api/rules/history")
-    empty = "No rules have been applied."
-    print_footer(form, print_listing(form, pages, "versions", columns, flatten=_with_changes, empty=empty))
-
-
-def _with_changes(versions: Iterable[Row]) -> Iterator[Row]:
-    for row in with_amounts(versions):
-        changes = [f"{verb} {', '.join(row[verb])}" for verb in ("added", "changed", "removed") if row[verb]]
-        yield {**row, "changes": "; ".join(changes + ["reordered"] * row["reordered"]) or "only its text"}
-
-
+@ROUTES.get("/api/rules/timeline", "Each rule's clicks through a day", RulesTimeline)
 async def rule_timeline(cluster: Cluster, *, day: _TheDay) -> Answer:
     """Each rule's `marked` and `invalid` have a number for each of `quarters`."""
     whole, zone = await rules(cluster, day=(day,)), cluster.settings.zone
@@ -335,6 +300,28 @@ def quarters_part(view: View, day: str) -> list[tuple[str, int, list[int]]]:
     return [(rule, int(quarter), row) for key, row in rows for _, rule, quarter in [split_key(key)]]
 
 
+class MarkedValue(Shape):
+    value: str
+    marked: int
+
+
+class MarkedValues(Shape):
+    field: Literal["user", "ip", "publisher"]
+    values: list[MarkedValue]
+    total: int
+    """How many values have a marked click. `values` may hold fewer."""
+    marked: int
+
+
+class RuleTop(DetailGone):
+    day: date
+    rule: str
+    top: list[MarkedValues]
+    more: int
+    """The values that `limit` left off, over all fields."""
+
+
+@ROUTES.get("/api/rules/top", "The users, IPs and publishers that a rule marks most", RuleTop)
 async def rule_top(
     cluster: Cluster,
     *,

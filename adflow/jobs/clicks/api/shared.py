@@ -1,40 +1,33 @@
-"""What the subjects of the API share: filters, as parameters and as flags, and ways to read the shards."""
+"""What the subjects of the API share: parameters, parts of answers, and ways to read the shards."""
 
-import asyncio
 import re
 from calendar import monthrange
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from datetime import date
+from typing import Annotated, Any, TypeVar
 
-import click
 from pydantic import AfterValidator
 
-from adflow.cli.client import Client
-from adflow.cli.listing import Form, day_filter, filter_option, from_option, to_option
-from adflow.cli.render import Row, print_json, show, warn
 from adflow.engine.days.dates import name_days
 from adflow.engine.days.day_state import read_day_states
+from adflow.engine.queries import parameters
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.parameters import Answer, AnyOf, Day, Id, about, read_day
+from adflow.engine.queries.parameters import AnyOf, Day, Id, about, read_day
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table, shard_of
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import UserError
 from adflow.formats.rejects import quote
-
-if TYPE_CHECKING:
-    from adflow.runtime.worker import Worker
+from adflow.web.route import Routes, Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
 # What a local query gives to `pages`.
 Paged = tuple[Any, Any]
 
-POLL_S = 0.1
 
-# It is whole once `adflow.jobs.clicks.api` has been imported.
+# Both are whole once `adflow.jobs.clicks.api` has been imported.
 LOCAL_QUERIES: list[Callable[..., Any]] = []
+ROUTES = Routes()
 
 FirstDay = Annotated[Day | None, about("The first day.")]
 LastDay = Annotated[Day | None, about("The last day, which is included.")]
@@ -48,11 +41,66 @@ def _read_month(text: str) -> str:
 
 Month = Annotated[Annotated[str, AfterValidator(_read_month)] | None, about("Such as 2020-08.")]
 
+DayFilter = parameters.Days
 AreaFilter = Annotated[AnyOf[Id], about("Only these areas.")]
 ProvinceFilter = Annotated[AnyOf[Id], about("Only these provinces.")]
 AdFilter = Annotated[AnyOf[Id], about("Only these ads, by their ids or their names.")]
 
-ad_option = filter_option("--ad", "Only this ad.")
+
+class Tally(Shape):
+    gross: int
+    valid: int
+    invalid: int
+
+
+class RankedAd(Shape):
+    ad: str
+    clicks: int
+
+
+class DayTotals(Tally):
+    day: date
+    final: bool
+    closes_ms: int | None
+    expires_ms: int | None
+    rules_version: int | None = None
+    """On a final day that closed under rules, their version."""
+
+
+class Days(Shape):
+    days: list[DayTotals]
+    """The days with clicks that the answer covers."""
+    expired: list[date]
+    """The days that it would cover, but whose results are gone."""
+
+
+class PageOfDays(Days):
+    next: str | None
+    """The cursor of the next page, or null on the last."""
+
+
+class EmptyDays(Shape):
+    """Consecutive days with no clicks."""
+
+    first: date
+    last: date
+    final: bool
+    """Whether a click for these days would be rejected as late."""
+
+
+class DetailGone(Shape):
+    detail_gone: list[date]
+    """The days that are left out, since what the answer needs of them is not kept."""
+    note: str | None
+
+
+class Moved(Shape):
+    """The clicks that became invalid and valid, with their price."""
+
+    taken_back: int
+    taken_back_amount: str
+    restored: int
+    restored_amount: str
 
 
 def day_range(month: str | None, from_: str | None, to: str | None) -> tuple[str | None, str | None]:
@@ -79,23 +127,6 @@ def wanted_days(day: Sequence[str], from_: str | None, to: str | None) -> Callab
     if from_ and to and from_ > to:
         raise UserError(f"from: {from_} is after to, {to}")
     return lambda name: name in day if day else (from_ or name) <= name <= (to or name)
-
-
-def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    """Several options of a command as one decorator, in this order."""
-
-    def add_options(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return add_options
-
-
-days_or_range = together(day_filter, from_option, to_option)
-month_or_range = together(
-    click.option("--month", metavar="MONTH", help="Such as 2020-08."), from_option, to_option
-)
 
 
 def tally(gross: int, invalid: int) -> dict[str, int]:
@@ -146,44 +177,3 @@ async def pages(
         while after is not None:
             page, after = await cluster.ask(shard, query, *args, after)
             yield page
-
-
-async def wait_for(read: Callable[[], Awaitable[T | None]]) -> T:
-    """Ask until the result is not None. A change survives a rebalance, so the wait goes on through one."""
-    while True:
-        with suppress(UnavailableError):
-            if (result := await read()) is not None:
-                return result
-        await asyncio.sleep(POLL_S)
-
-
-def remark(form: Form, line: str) -> None:
-    """Print a line under a table, or on standard error beside CSV."""
-    if form == "table":
-        show(line)
-    else:
-        warn(line)
-
-
-def post(client: Client, path: str, body: Row) -> Answer:
-    """For a route whose answer has `warnings`, which go to standard error."""
-    answer = client.post(path, body)
-    for warning in answer["warnings"]:
-        warn(warning)
-    return answer
-
-
-def print_summary(answer: Answer, as_json: bool) -> None:
-    """What a change has done."""
-    if as_json:
-        print_json(answer)
-    else:
-        for line in answer["summary"]:
-            show(line)
-
-
-class LiveCluster(Cluster, Protocol):
-    """The shards as a running worker sees them. A query that changes something sends through that worker."""
-
-    @property
-    def worker(self) -> "Worker": ...

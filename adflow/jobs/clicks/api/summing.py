@@ -25,19 +25,11 @@ from adflow.jobs.clicks.api.sums import Source, Stored, read_stored, scan_sums
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.history import DayHistory, history_of
 from adflow.jobs.clicks.rules.conditions import not_one_of
+from adflow.jobs.clicks.wording import CLICKS, COUNTED_BY, EVENTS, MONEY, SHARES
 from adflow.lazy import pl
 
-# Unless it is sorted, a listing is in the order of these columns, and then of the user's own.
-COLUMNS = (
-    *("day", "hour", "advertiser", "campaign", "ad", "publisher", "reason"),
-    *("area", "province", "city", "user", "ip", "subnet", "agent"),
-)
 _OF_IMPRESSIONS = {"day", "hour", "advertiser", "campaign", "ad", "publisher"}
 
-CLICKS = ("gross", "valid", "invalid")
-SHARES = ("invalid_share", "invalid_bound")
-MONEY = ("amount", "waived")
-EVENTS = ("impressions", "ctr", "conversions", "cvr")
 
 # Up to so many kept clicks are read sooner than their day's sums by ad and something else.
 _FEW_CLICKS = 2_000_000
@@ -109,7 +101,7 @@ async def plan_days(question: Question, expired: list[str], earlier: list[Plan])
     if own := [name for name in question.columns if name.startswith("x_")]:
         fields = [name for name in await fields_of(cluster, question.days) if name.startswith("x_")]
         if rows and (unknown := [name for name in own if name not in fields]):
-            raise UserError(f"by: {not_one_of(unknown[0], 'a field of these days', [*COLUMNS, *fields])}")
+            raise UserError(f"by: {not_one_of(unknown[0], 'a field of these days', [*COUNTED_BY, *fields])}")
     left_out = []
     for day, stored in (await read_stored(cluster, list(rows), expired)).items():
         if plan := await _plan_day(question, day, stored, rows.get(day)):

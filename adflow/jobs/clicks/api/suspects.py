@@ -1,4 +1,4 @@
-"""`adflow suspects`: reads the clicks for the findings of `suspects.py`, and puts each into words.
+"""Reads the clicks for the findings of `suspects.py`, and puts each into words.
 
 The clicks are read twice. The first scan gathers the evidence, which holds only hashes. The second gives the
 suspects their names, clicks and money.
@@ -9,15 +9,11 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from datetime import date
+from typing import Any, Literal, NamedTuple
 from zlib import crc32
 
-import click
-
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, form_options, print_footer, print_rows
-from adflow.cli.render import print_json, printable, show, warn
-from adflow.cli.rows import with_amounts
+from adflow.cli.render import printable
 from adflow.engine.days.dates import start_of
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer
@@ -26,16 +22,19 @@ from adflow.jobs.clicks import suspects as findings
 from adflow.jobs.clicks.api.days import days as days_with_clicks
 from adflow.jobs.clicks.api.events import Converted, read_converted, read_impressions
 from adflow.jobs.clicks.api.scan import not_kept, off_loop, scan, without_clicks
-from adflow.jobs.clicks.api.shared import FirstDay, LastDay, Month, day_range, month_or_range
+from adflow.jobs.clicks.api.shared import ROUTES, Days, FirstDay, LastDay, Month, day_range
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.suspects import HASHED, Evidence, hashed
 from adflow.jobs.clicks.verdict import SHARED_ID
+from adflow.jobs.clicks.wording import figure_in_words
 from adflow.lazy import pl
+from adflow.web.route import ConcurrencyLimit, Shape
 
 DEFAULT_DAYS = 30
 _MOST_SUSPECTS = 1000
 # A worker's memory grows with the valid clicks of the largest day, and less with those of all days.
 _MOST_DAY_CLICKS, _MOST_CLICKS = 10_000_000, 100_000_000
+SEARCHES = ConcurrencyLimit("searches for suspects", running=1, waiting=8, scans=True)
 
 
 class Finding(NamedTuple):
@@ -135,6 +134,61 @@ _LACKING = {
 }
 
 
+class Summary(Shape):
+    finding: str
+    field: Literal["publisher", "ip", "user"]
+    value: str | None
+    """Among the latest suspects, only a publisher is named."""
+    clicks: int
+    amount: str
+
+
+class Point(Shape):
+    day: date
+    seen: float | None
+    usual: float | None
+
+
+class Credit(Shape):
+    filter: dict[str, Any]
+    reason: str
+    command: str
+
+
+class Suspect(Summary):
+    seen: float
+    usual: float
+    text: str
+    measure: str
+    """What `seen` and `usual` are."""
+    unit: Literal["share", "count"]
+    conversions: int | None
+    cvr: float | None
+    credited: int
+    """How many of its clicks are credited already."""
+    filter: dict[str, Any]
+    """The parameters of /api/clicks that give its clicks, with `valid`."""
+    rule: str | None
+    """To add to the rules file. Null if it has stopped, and its days are final."""
+    credit: Credit | None
+    """Null if none of its days is final, or all its clicks are credited."""
+    chart: list[Point]
+
+
+class NotChecked(Shape):
+    finding: str
+    why: str
+
+
+class Suspects(Days):
+    suspects: list[Suspect]
+    more: int
+    """The suspects after the first 1,000."""
+    not_checked: list[NotChecked]
+    note: str | None
+
+
+@ROUTES.get("/api/suspects", "What stands out among the valid clicks", Suspects, limit=SEARCHES)
 async def suspects(
     cluster: Cluster, *, month: Month = None, from_: FirstDay = None, to: LastDay = None
 ) -> Answer:
@@ -270,11 +324,11 @@ def _describe(finding: Finding, row: Answer, days: Sequence[Answer], converted: 
     field, first, last = finding.keys[0], own_days[0]["day"], own_days[-1]["day"]
     only = {"ip" if key == "subnet" else key: [name] for key, name in names.items()}
     cvr = row["conversions"] / row["clicks"] if converted else None
-    figures = {name: _in_words(row[name], finding.unit) for name in ("seen", "usual")}
+    figures = {name: figure_in_words(row[name], finding.unit) for name in ("seen", "usual")}
     text = finding.sentence.format_map(row | names | figures)
     text += f", on {first}." if first == last else f", from {first} to {last}."
     if cvr is not None and finding.name != "never_converts":
-        text += f" Its own conversion rate is {_in_words(cvr, 'share')}."
+        text += f" Its own conversion rate is {figure_in_words(cvr, 'share')}."
     # An address changes hands, and a publisher whose later days were ordinary should keep being paid.
     has_ended = (len(days) - 1 if field == "ip" else row["chart"][-1]["day"]) > row["last"]
     final = [each["day"] for each in own_days if each["final"]]
@@ -299,12 +353,6 @@ def _describe(finding: Finding, row: Answer, days: Sequence[Answer], converted: 
         "credit": _credit(finding, only, own_days) if final and row["credited"] < row["clicks"] else None,
         "chart": [point | {"day": days[point["day"]]["day"]} for point in row["chart"]],
     }
-
-
-def _in_words(figure: float, unit: str) -> str:
-    if unit == "count":
-        return f"{figure:,.0f}"
-    return f"{figure:.2%}" if 0 < figure < 0.1 else f"{figure:.0%}"
 
 
 def _rule(finding: Finding, names: dict[str, str], ads: list[str], first: str, last: str | None) -> str:
@@ -345,62 +393,3 @@ async def suspects_report(cluster: Cluster) -> Answer:
         "more_suspects": answer["more"],
         "not_checked": answer["not_checked"],
     }
-
-
-_COLUMNS = ["finding", "field", "value", "clicks", "amount", "seen", "usual", "cvr"]
-
-
-def print_suspects(answer: Answer) -> None:
-    """A table, and under it each suspect in words, with what would act on it."""
-    show("Suspects", bold=True)
-    rows = [
-        row
-        | {name: _in_words(row[name], row["unit"]) for name in ("seen", "usual")}
-        | {"cvr": None if row["cvr"] is None else _in_words(row["cvr"], "share")}
-        for row in answer["suspects"]
-    ]
-    print_rows("table", with_amounts(rows), _COLUMNS, "Nothing stands out.")
-    if more := answer.get("more") or answer.get("more_suspects"):
-        show(f"... and {more:,} more, with less money.")
-    for row in answer["suspects"]:
-        show()
-        show(f"{row['finding']}: {row['text']}", bold=True)
-        if row["credited"]:
-            show(f"{row['credited']:,} of these clicks are credited already.")
-        if row["rule"]:
-            show("For days that are not final, add this to the rules:")
-            for line in row["rule"].splitlines():
-                show(f"  {line}")
-        if row["credit"]:
-            show("For final days:")
-            show(f"  {row['credit']['command']}")
-    if answer["not_checked"]:
-        show()
-    for line in _remarks(answer):
-        show(line)
-
-
-def _remarks(answer: Answer) -> list[str]:
-    lines = [f"Not checked: {row['finding']}, as {row['why']}." for row in answer["not_checked"]]
-    return [*lines, answer["note"]] if answer.get("note") else lines
-
-
-@click.command("suspects")
-@connect
-@month_or_range
-@form_options
-def suspects_command(client: Client, form: Form, **query: Any) -> None:
-    """List the publishers, addresses and users that stand out among the valid clicks.
-
-    It covers the last 30 days that have clicks, unless days are named, and changes nothing.
-    """
-    answer = client.get("/api/suspects", **query)
-    if form == "json":
-        print_json(answer)
-    elif form == "csv":
-        print_rows(form, with_amounts(answer["suspects"]), [*_COLUMNS, "text"])
-        for line in _remarks(answer):
-            warn(line)
-    else:
-        print_suspects(answer)
-    print_footer(form, answer)

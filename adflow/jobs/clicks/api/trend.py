@@ -1,19 +1,14 @@
 """Valid clicks per ad in each minute of an hour."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from heapq import nsmallest
 from itertools import chain, compress, islice
-from typing import Annotated, Any
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
-import click
 from pydantic import Field
 
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, form_options, print_footer, why_empty
-from adflow.cli.render import Row, print_csv, print_json, print_table
-from adflow.cli.rows import trend_rows
 from adflow.engine.days.dates import MINUTE_MS, day_of_minute, next_day, start_of
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page, bad_cursor
@@ -26,15 +21,29 @@ from adflow.formats.rejects import quote
 from adflow.formats.times import EARLIEST_MS, parse_time
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.filters import ad_ids
-from adflow.jobs.clicks.api.shared import AdFilter, ad_option, local_query
+from adflow.jobs.clicks.api.shared import ROUTES, AdFilter, PageOfDays, local_query
 from adflow.jobs.clicks.trend import Series, hour_rows, name_minute, read_series
 from adflow.jobs.clicks.verdict import FIRST_DAY
+from adflow.web.route import Shape
 
 _HOUR_MS = 60 * MINUTE_MS
 # From 2000 to the start of 2100.
 _MINUTES = range(EARLIEST_MS // MINUTE_MS, 4_102_444_800_000 // MINUTE_MS)
 
 
+class Hour(Shape):
+    start: datetime
+    end: datetime
+    end_ms: int
+    ads: dict[str, list[int]]
+    """By ad, the valid clicks in each of the 60 minutes."""
+
+
+class Trend(PageOfDays):
+    trend: Hour
+
+
+@ROUTES.get("/api/trend", "Valid clicks per ad in each minute of an hour", Trend, follows_clock=True)
 async def trend(
     cluster: Cluster,
     *,
@@ -129,36 +138,3 @@ def _last_minute(cluster: Cluster, end: str | None, after: str) -> int:
             f"end: {quote(end)} is not a time from 2000 to 2099; write one such as 2020-08-15T09:30"
         )
     return minute
-
-
-@click.command("trend")
-@connect
-@click.option(
-    "--end", metavar="TIME", help="The hour's last minute, such as 2020-08-15T09:30.  [default: now]"
-)
-@click.option("--day", metavar="DAY", help="The hour that ends at this day's last valid click.")
-@ad_option
-@click.option("--busiest", metavar="N", type=click.IntRange(min=1), help="Only the N ads with most clicks.")
-@form_options
-def trend_command(client: Client, form: Form, **query: Any) -> None:
-    """Show valid clicks per ad and minute over an hour."""
-    pages = client.pages("/api/trend", **query)
-    answer = next(pages)
-    hour = answer["trend"]
-    hour["ads"] = dict(chain(hour["ads"].items(), *(page["trend"]["ads"].items() for page in pages)))
-    if form == "json":
-        print_json({name: value for name, value in answer.items() if name != "next"})
-    elif form == "csv":
-        print_csv(_minute_rows(answer), ["ad", "minute", "clicks"])
-    else:
-        title = f"Valid clicks from {hour['start']} to {hour['end']}"
-        print_table(trend_rows(hour), title=title, empty=why_empty(answer, "No valid clicks in this hour."))
-    print_footer(form, answer)
-
-
-def _minute_rows(answer: Answer) -> Iterator[Row]:
-    start, zone = datetime.fromisoformat(answer["trend"]["start"]), ZoneInfo(answer["timezone"])
-    minutes = [(start + timedelta(minutes=n)).astimezone(zone).isoformat() for n in range(60)]
-    for ad, per_minute in answer["trend"]["ads"].items():
-        for minute, clicks in zip(minutes, per_minute, strict=True):
-            yield {"ad": ad, "minute": minute, "clicks": clicks}

@@ -4,46 +4,46 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import date
 from heapq import merge, nsmallest
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-import click
 from pydantic import Field
 
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, filter_option, form_options, print_footer, print_rows
-from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
 from adflow.engine.days.dates import name_days
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, MAX_LIMIT, Answer, Days, Limit
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Limit
 from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks.api.apply import RULES_FILE, Lists, Text, post_rules, read_request
-from adflow.jobs.clicks.api.bans import ban_day
+from adflow.jobs.clicks.api.apply import Lists, Text, read_request
 from adflow.jobs.clicks.api.days import days, name_ranking
 from adflow.jobs.clicks.api.files import versions_part
-from adflow.jobs.clicks.api.rules import FIGURES, figures, judging_part, modes_of
+from adflow.jobs.clicks.api.rules import RuleFigures, figures, judging_part, modes_of
 from adflow.jobs.clicks.api.scan import off_loop, without_clicks
 from adflow.jobs.clicks.api.shared import (
+    ROUTES,
+    DayFilter,
+    DetailGone,
     FirstDay,
     LastDay,
     Month,
     Paged,
+    RankedAd,
+    Tally,
     day_range,
     detail_gone,
     local_query,
-    month_or_range,
     open_days_of,
     pages,
-    remark,
     tally,
 )
 from adflow.jobs.clicks.api.trial import Trial
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
 from adflow.jobs.clicks.passes import is_judged
+from adflow.jobs.clicks.rules.file import MAX_REQUEST_BYTES
 from adflow.jobs.clicks.rules.model import RESENT, RuleFile
 from adflow.jobs.clicks.store import VERDICT_COLUMNS, Clicks
 from adflow.jobs.clicks.tables import OFFENCES, PROVINCE_ADS, RULE_OFFENCES, USERS, WATCHED
@@ -58,6 +58,7 @@ from adflow.jobs.clicks.verdict import (
     watched_from,
 )
 from adflow.lazy import pl
+from adflow.web.route import ConcurrencyLimit, Shape
 
 _MAX_THRESHOLD = 10**12
 # Where every pair has to be counted, one call to a shard takes the users of about so many clicks.
@@ -65,10 +66,55 @@ _STEP_ROWS = 500_000
 _CHANGES = ("banned", "freed", "earlier", "later")
 _STEP_USERS = 2000
 
-_USER_COLUMNS = ("user", "change", "clicks", "day", "day_after", "valid_change")
-_TABLE_ROWS = 50
+_WHAT_IFS = ConcurrencyLimit("what-ifs", running=1, waiting=16, scans=True, wait_s=3)
 
 
+class ChangeCounts(Shape):
+    banned: int
+    freed: int
+    earlier: int
+    later: int
+
+
+class ChangedUser(Shape):
+    user: str
+    change: Literal["banned", "freed", "earlier", "later"]
+    clicks: int
+    day: date | None
+    day_after: date | None
+    valid_change: int
+
+
+class ChangedDay(Shape):
+    day: date
+    valid: int
+    valid_after: int
+
+
+class ChangedRanking(Shape):
+    day: date
+    by: Literal["area", "province"]
+    place: str
+    ads: list[RankedAd]
+    ads_after: list[RankedAd]
+    reordered: bool
+
+
+class Changes(DetailGone):
+    threshold: int
+    current_threshold: int
+    changes: ChangeCounts
+    users: list[ChangedUser]
+    more_users: int
+    days: list[ChangedDay]
+    top: list[ChangedRanking]
+
+
+class WhatIf(Shape):
+    what_if: Changes
+
+
+@ROUTES.get("/api/what-if", "What another threshold would change on the open days", WhatIf, limit=_WHAT_IFS)
 async def what_if(
     cluster: Cluster,
     *,
@@ -276,12 +322,44 @@ class _Bans:
         return found
 
 
+class TriedDay(Tally):
+    day: date
+    valid_after: int
+    invalid_after: int
+    final: bool
+
+
+class TriedBan(Shape):
+    rule: str
+    users: int
+    """Those whom it would ban, of whom some may be banned already."""
+
+
+class TriedRules(DetailGone):
+    rules: list[RuleFigures]
+    rules_now: list[RuleFigures]
+    days: list[TriedDay]
+    bans: list[TriedBan]
+    """For each rule that bans."""
+    banned: int
+    """The users whom the rules would ban, and who are not banned now."""
+    warnings: list[str]
+
+
+@ROUTES.post(
+    "/api/what-if",
+    "What other rules would mark, on the open days or on any that are named",
+    TriedRules,
+    limit=_WHAT_IFS,
+    role="read",
+    max_body_bytes=MAX_REQUEST_BYTES,
+)
 async def what_if_rules(
     cluster: Cluster,
     *,
     text: Text,
     lists: Lists = None,
-    day: Days = (),
+    day: DayFilter = (),
     month: Month = None,
     from_: FirstDay = None,
     to: LastDay = None,
@@ -380,136 +458,3 @@ def ban_states_part(view: View, final_days: list[str], after: str) -> Paged:
     for user, row in islice(view.rows(USERS).scan(after=after), _STEP_USERS):
         users.append((user, row, list(islice(offence_days(view, user, BanState(**row), without), 1))))
     return users, users[-1][0] if len(users) == _STEP_USERS else None
-
-
-@click.command("what-if")
-@connect
-@click.option("--threshold", metavar="N", type=click.IntRange(min=0), help="The threshold to try.")
-@click.option("--rules", metavar="FILE", type=RULES_FILE, help="The rules file to try.")
-@filter_option("--day", "With --rules: this day, open or final. By default, the open days.", "DAY")
-@month_or_range
-@click.option(
-    "--limit",
-    metavar="N",
-    type=click.IntRange(1, MAX_LIMIT),
-    help=f"With --threshold: the most users to list.  [default: {_TABLE_ROWS} in a table, else {MAX_LIMIT}]",
-)
-@click.option("--by", type=click.Choice(["area", "province"]), default="area", help="The table's top ads.")
-@form_options
-def what_if_command(
-    client: Client,
-    form: Form,
-    threshold: int | None,
-    rules: str | None,
-    limit: int | None,
-    by: str,
-    **days: Any,
-) -> None:
-    """Show what another threshold or other rules would change. Changes nothing.
-
-    \b
-    What would these rules have marked last month?
-      adflow what-if --rules rules.toml --month 2020-08
-    """
-    named = {name.rstrip("_"): value for name, value in days.items() if value}
-    if rules and threshold is None and limit is None:
-        _try_rules(client, form, rules, named)
-    elif threshold is not None and not rules and not named:
-        _try_threshold(client, form, threshold, limit, by)
-    else:
-        raise click.UsageError("give either --threshold, which takes --limit, or --rules, which takes days")
-
-
-def _try_rules(client: Client, form: Form, file: str, days: dict[str, Any]) -> None:
-    # A trial judges every click again, which has no bound in time. Ctrl-C stops it on the worker too.
-    client.answer_timeout_s = None
-    answer = post_rules(client, "/api/what-if", file, **days)
-    if form == "json":
-        print_json(answer)
-        return
-    if answer["note"]:
-        remark(form, answer["note"])
-    if not answer["days"]:
-        remark(
-            form, "Those days have no clicks to try." if days else "No day is open; name final days to try."
-        )
-    print_rows(form, _beside_now(answer), (*FIGURES, "marked_now", "invalid_now"))
-    if form == "table" and answer["days"]:
-        show()
-        print_table(day | {"change": day["valid_after"] - day["valid"]} for day in answer["days"])
-    for row in answer["bans"]:
-        remark(form, f"Users whom {row['rule']} would ban: {row['users']:,}.")
-    if answer["bans"]:
-        remark(form, f"Of all those, not banned now: {answer['banned']:,}.")
-    if any(row["final"] for row in answer["days"]):
-        remark(
-            form, "Applying rules changes no final day; `adflow adjust credit --rules` credits its clicks."
-        )
-    print_footer(form, answer)
-
-
-def _beside_now(answer: Row) -> list[Row]:
-    """The file's rules, each with its figures now, and the rules in force that the file would remove."""
-    *tried, blacklist = answer["rules"]
-    now = {
-        row["rule"]: {"marked_now": row["marked"], "invalid_now": row["invalid"]}
-        for row in answer["rules_now"]
-    }
-    kept = {row["rule"] for row in answer["rules"]}
-    removed = [{"rule": name, "mode": "removed"} for name in now if name not in kept]
-    return [row | now.get(row["rule"], {}) for row in (*tried, *removed, blacklist)]
-
-
-def _try_threshold(client: Client, form: Form, threshold: int, limit: int | None, by: str) -> None:
-    limit = limit or (_TABLE_ROWS if form == "table" else MAX_LIMIT)
-    answer = client.get("/api/what-if", threshold=threshold, limit=limit)
-    result = answer["what_if"]
-    if form == "json":
-        print_json(answer)
-    elif form == "csv":
-        print_csv(_users(result), _USER_COLUMNS)
-    else:
-        _explain(result, by)
-    print_footer(form, answer)
-    if result["note"] and form == "csv":
-        warn(result["note"])
-    if result["more_users"]:
-        warn(f"Listed the {limit:,} users with most clicks, of {limit + result['more_users']:,}.")
-
-
-def _users(result: Row) -> list[Row]:
-    return [row | {name: ban_day(row[name]) for name in ("day", "day_after")} for row in result["users"]]
-
-
-def _explain(result: Row, by: str) -> None:
-    changes = result["changes"]
-    if result["note"]:
-        show(result["note"])
-    if not result["days"]:
-        show("No day is open, so there is nothing to try a threshold on.")
-        return
-    show(
-        f"With {result['threshold']:,} instead of {result['current_threshold']:,}: "
-        f"{changes['banned']:,} banned, {changes['freed']:,} freed, "
-        f"{changes['earlier']:,} banned from an earlier day and {changes['later']:,} from a later one.",
-        bold=True,
-    )
-    if not result["users"]:
-        return
-    show()
-    print_table(_users(result), _USER_COLUMNS, title="Users, with their most clicks on one ad in a day")
-    show()
-    days = (day | {"change": day["valid_after"] - day["valid"]} for day in result["days"])
-    print_table(days, title="Valid clicks on the open days")
-    show()
-    moves = (
-        {"day": row["day"], by: row["place"], "now": _spell(row["ads"]), "after": _spell(row["ads_after"])}
-        | {"reordered": row["reordered"]}
-        for row in result["top"]
-        if row["by"] == by
-    )
-    print_table(moves, title="Top ads that would move, as ad:clicks")
-
-
-def _spell(ads: list[Row]) -> str:
-    return "  ".join(f"{entry['ad']}:{entry['clicks']}" for entry in ads)

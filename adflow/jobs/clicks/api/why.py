@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from datetime import date, datetime
 from heapq import nsmallest
 from itertools import chain
 from operator import itemgetter
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
-import click
-
-from adflow.cli.client import Client, connect
-from adflow.cli.listing import Form, form_options, print_footer
-from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
-from adflow.cli.rows import local_time, sparkline, with_times
-from adflow.engine.days.dates import MINUTE_MS, day_of, name_days
+from adflow.engine.days.dates import MINUTE_MS, day_of
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.frames import concat
 from adflow.engine.queries.cluster import Cluster
@@ -25,11 +20,11 @@ from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import shard_of, split_key
 from adflow.jobs.clicks import tables
-from adflow.jobs.clicks.api.bans import User, blacklist_command, since
+from adflow.jobs.clicks.api.bans import User
 from adflow.jobs.clicks.api.days import days
-from adflow.jobs.clicks.api.operators import describe_command, user_path
+from adflow.jobs.clicks.api.operators import PastCommand, describe_command
 from adflow.jobs.clicks.api.scan import off_loop, scan, without_clicks
-from adflow.jobs.clicks.api.shared import detail_gone, local_query, tally
+from adflow.jobs.clicks.api.shared import ROUTES, DetailGone, Moved, Tally, detail_gone, local_query, tally
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
 from adflow.jobs.clicks.changes import prices_of, total
@@ -49,18 +44,87 @@ from adflow.jobs.clicks.verdict import (
     standing_on,
     verdict_of,
 )
+from adflow.jobs.clicks.wording import describe_limit, since
 from adflow.lazy import np, pl
+from adflow.web.route import Shape
 
 _MAX_OFFENCES = 50
 _MAX_ROWS = 1000
 # For each command of the history.
 _MAX_FINAL_DAYS = 1000
 
-_UNITS = (("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 
-CLICK_COLUMNS = ("day", "ad", "gross", "valid", "invalid", "final")
+class Minute(Shape):
+    minute: datetime
+    time_ms: int
+    clicks: int
 
 
+class Offence(Shape):
+    day: date
+    ad: str
+    threshold: int
+    time_ms: int
+    forgiven: bool
+    final: bool
+    clicks: int | None
+    minutes: list[Minute]
+
+
+class RuleOffence(Shape):
+    day: date
+    rule: str
+    by: list[str]
+    distinct: str | None
+    over: int
+    per_ms: int
+    """The length of the rule's windows, or 0 for the whole day."""
+    window_ms: int
+    """The start of the day's first window that passed the limit."""
+    time_ms: int
+    forgiven: bool
+    final: bool
+    clicks: int | None
+    """The user's clicks that the rule counted in that window, or null if they are no longer kept."""
+    counted: int | None
+    """What passed `over`: those clicks, or their values of `distinct`."""
+    minutes: list[Minute]
+
+
+class ReasonClicks(Shape):
+    reason: str
+    clicks: int
+
+
+class UserClicks(Tally):
+    day: date
+    ad: str
+    final: bool
+
+
+class Why(DetailGone):
+    user: str
+    banned: bool
+    day: date | None
+    rule: str
+    threshold: int
+    allowed: bool
+    manual_day: date | None
+    forgiven_through: date | None
+    changed_ms: int | None
+    settled: bool
+    offences: list[Offence]
+    more_offences: int
+    rule_offences: list[RuleOffence]
+    more_rule_offences: int
+    totals: Tally
+    reasons: list[ReasonClicks]
+    clicks: list[UserClicks]
+    more_clicks: int
+    history: list[PastCommand]
+
+
+@ROUTES.get("/api/blacklist/{user}", "Why a user is banned or not: the evidence and the history", Why)
 async def why(cluster: Cluster, *, user: User) -> Answer:
     """For any user, banned or not. The offence that bans them comes first."""
     answer = await cluster.ask(shard_of(user, cluster.settings.partitions), why_part, user)
@@ -257,126 +321,21 @@ def describe_offence(offence: Mapping[str, Any]) -> str:
     return f"{clicks} on ad {offence['ad']} that day, over the limit of {offence['threshold']:,}"
 
 
-def describe_limit(offence: Mapping[str, Any]) -> str:
-    counted = f"distinct values of {offence['distinct']}" if offence["distinct"] else "clicks"
-    shared = " and ".join(field for field in offence["by"] if field != "user")
-    unit, unit_ms = next(each for each in _UNITS if not offence["per_ms"] % each[1])
-    window = f"{offence['per_ms'] // unit_ms}{unit}" if offence["per_ms"] else "the day"
-    return f"over {offence['over']:,} {counted}{shared and f' for one {shared}'} in {window}"
+class Effect(Moved):
+    action: Action
+    banned_from: date | None
+    still_marked: int
+    """The clicks of the open days that would stay invalid by a mark."""
+    note: str | None
+    final_days: list[date]
+    """The days whose ban it would change, were they not final."""
 
 
-@blacklist_command.command("why")
-@connect
-@click.argument("user")
-@form_options
-def why_command(client: Client, form: Form, user: str) -> None:
-    """Show the evidence and the history of a user, banned or not."""
-    answer = client.get(user_path(user))
-    if form == "json":
-        print_json(answer)
-        return
-    if form == "csv":
-        print_csv(answer["clicks"], CLICK_COLUMNS)
-        if answer["note"]:
-            warn(answer["note"])
-    else:
-        explain(answer)
-    print_footer(form, answer)
-    if answer["more_clicks"]:
-        warn(f"{answer['more_clicks']:,} smaller rows of clicks are left out, but count in the totals.")
+class Preview(Shape):
+    preview: list[Effect]
 
 
-def explain(answer: Answer) -> None:
-    show(f"User {answer['user']}", bold=True)
-    show(answer["rule"])
-    if not answer["settled"]:
-        show("Their clicks are still being taken back or restored.")
-    if answer["offences"]:
-        show()
-        offences = (offence | _pace(offence["minutes"]) for offence in answer["offences"])
-        print_table(offences, ["day", "ad", "clicks", "threshold", "forgiven", "first", "last"], "Offences")
-        if answer["more_offences"]:
-            show(f"And {answer['more_offences']:,} more.")
-        _show_minutes(answer["offences"][0], f"on ad {answer['offences'][0]['ad']}")
-    if answer["rule_offences"]:
-        show()
-        _show_rule_offences(answer)
-    if any(row["reason"] != BLACKLIST for row in answer["reasons"]):
-        show()
-        print_table(answer["reasons"], title="Why their clicks are invalid")
-    if answer["clicks"]:
-        totals = answer["totals"]
-        show()
-        title = f"Clicks: {totals['invalid']:,} of {totals['gross']:,} are invalid"
-        print_table(answer["clicks"], CLICK_COLUMNS, title)
-    if answer["note"]:
-        show()
-        show(answer["note"])
-    if answer["history"]:
-        show()
-        history = (
-            row | {"result": _result(row), "unchanged_final_days": name_days(row["final_days"])}
-            for row in with_times(answer["history"], answer["timezone"])
-        )
-        final = ["unchanged_final_days"] if any(row["final_days"] for row in answer["history"]) else []
-        print_table(
-            history,
-            ["time", "source", "action", "result", "taken_back", "restored", *final, "reason"],
-            "History",
-        )
-
-
-def _show_rule_offences(answer: Answer) -> None:
-    rows = (
-        row | {"window": local_time(row["window_ms"], answer["timezone"]), "limit": describe_limit(row)}
-        for row in answer["rule_offences"]
-    )
-    print_table(rows, ["day", "rule", "window", "clicks", "forgiven", "limit"], "Offences against rules")
-    if answer["more_rule_offences"]:
-        show(f"And {answer['more_rule_offences']:,} more.")
-    _show_minutes(answer["rule_offences"][0], f"that broke {answer['rule_offences'][0]['rule']}")
-
-
-def _pace(minutes: list[Row]) -> Row:
-    return {"first": _clock(minutes[0]), "last": _clock(minutes[-1])} if minutes else {}
-
-
-def _show_minutes(offence: Row, which: str) -> None:
-    """Print an offence's clicks per minute, in a row for each stretch of up to an hour."""
-    stretches: list[list[Row]] = []
-    for minute in offence["minutes"]:
-        if not stretches or minute["time_ms"] - stretches[-1][0]["time_ms"] >= 60 * MINUTE_MS:
-            stretches.append([])
-        stretches[-1].append(minute)
-    rows = []
-    for stretch in stretches:
-        clicks = {(m["time_ms"] - stretch[0]["time_ms"]) // MINUTE_MS: m["clicks"] for m in stretch}
-        counts = [clicks.get(offset, 0) for offset in range(max(clicks) + 1)]
-        spelled = " ".join(map(str, counts)) if len(counts) <= 15 else sparkline(counts)
-        rows.append(
-            {"from": _clock(stretch[0]), "clicks": sum(counts), "peak": max(counts), "per_minute": spelled}
-        )
-    show()
-    title = f"Clicks per minute {which}, {offence['day']}"
-    print_table(rows, title=title, empty="These clicks are no longer kept.")
-
-
-def _clock(minute: Row) -> str:
-    return str(minute["minute"][11:16])
-
-
-def _result(command: Row) -> str:
-    if command["ignored"]:
-        return f"skipped, as the id is {command['skipped']}" if command["skipped"] else "already banned"
-    verdict = f"banned {since(command['banned_from'])}" if command["banned_from"] else "not banned"
-    remarks = {
-        "ended an allow": command["ended_allow"],
-        "id never seen": command["seen"] is False,
-        "under way": not command["settled"],
-    }
-    return "; ".join([verdict, *(remark for remark, holds in remarks.items() if holds)])
-
-
+@ROUTES.get("/api/users/{user}/preview", "What a ban, unban or allow would do now", Preview)
 async def preview(cluster: Cluster, *, user: User) -> Answer:
     return {"preview": await cluster.ask(shard_of(user, cluster.settings.partitions), preview_part, user)}
 

@@ -4,7 +4,7 @@ import csv
 from ipaddress import ip_address, ip_network
 
 from adflow.jobs.clicks.adjustments import REQUESTS
-from adflow.jobs.clicks.api.routes import ROUTES
+from adflow.jobs.clicks.api.shared import ROUTES
 from tests.jobs.clicks.judging.generate import ADS, as_toml, random_rules
 from tests.jobs.clicks.judging.world import RuledWorld
 from tests.jobs.clicks.world import DAY

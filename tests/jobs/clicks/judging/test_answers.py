@@ -10,8 +10,8 @@ import pytest
 
 from adflow.errors import UnavailableError, UserError
 from adflow.jobs.clicks.api import trial
-from adflow.jobs.clicks.api.routes import ROUTES
 from adflow.jobs.clicks.api.scan import off_loop
+from adflow.jobs.clicks.api.shared import ROUTES
 from adflow.jobs.clicks.rules.file import parse_rules
 from tests.cli.console import Console
 from tests.jobs.clicks.judging.generate import (

@@ -8,7 +8,8 @@ import pytest
 from adflow.errors import UserError
 from adflow.jobs.clicks.ads import read_ads
 from adflow.jobs.clicks.api import bill as bill_module
-from adflow.jobs.clicks.api.bill import COLUMNS, bill
+from adflow.jobs.clicks.api.bill import bill
+from adflow.jobs.clicks.wording import BILL_COLUMNS
 from tests.jobs.clicks.judging.generate import ADS, USERS, random_clicks, random_rules
 from tests.jobs.clicks.test_properties import feed_in_pieces
 from tests.jobs.clicks.world import DAY, NOON, at, user_named
@@ -62,7 +63,7 @@ async def test_a_bill_equals_the_recount_through_new_prices_rules_and_commands(
             for click in world.recount.verdicts()
             if first <= click["day"] <= last
         ]
-        for level, columns in COLUMNS.items():
+        for level, columns in BILL_COLUMNS.items():
             answer = await bill(world.driver, from_=first, to=last, by=level)
             assert bills.comparable(answer["bill"], columns) == bills.bill(verdicts, priced_by.get, columns)
         assert bills.comparable([answer["total"]], ()) == bills.bill(verdicts, priced_by.get, ())

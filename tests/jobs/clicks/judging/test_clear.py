@@ -16,8 +16,8 @@ from adflow.formats.decoder import decoder_for
 from adflow.formats.records import Layout
 from adflow.jobs.clicks import clearing
 from adflow.jobs.clicks.api.bill import bill
-from adflow.jobs.clicks.api.days import clear_outcome, ledger, rejects_by_day
-from adflow.jobs.clicks.api.routes.days import preview_clear, preview_close
+from adflow.jobs.clicks.api.closing import clear_outcome, preview_clear, preview_close
+from adflow.jobs.clicks.api.days import ledger, rejects_by_day
 from adflow.jobs.clicks.click import CLICK
 from tests.jobs.clicks.judging.generate import USERS, retries
 from tests.jobs.clicks.judging.test_examples import TODAY, YESTERDAY, click

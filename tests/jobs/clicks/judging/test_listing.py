@@ -18,10 +18,10 @@ from adflow.jobs.clicks import history
 from adflow.jobs.clicks.api import counts as counts_module
 from adflow.jobs.clicks.api import scan, sums
 from adflow.jobs.clicks.api.clicks import single_clicks, typed_clicks
-from adflow.jobs.clicks.api.counts import columns_of, counts
+from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.api.filters import suggest_names
-from adflow.jobs.clicks.api.summing import COLUMNS
 from adflow.jobs.clicks.click import subnets_of
+from adflow.jobs.clicks.wording import COUNTED_BY, columns_of
 from tests.jobs.clicks.judging.generate import hot_clicks, random_clicks, random_rules
 from tests.jobs.clicks.judging.world import OF_BILLS
 from tests.jobs.clicks.world import DAY, HOUR, NOON, every_page, every_row
@@ -169,7 +169,9 @@ async def test_counts_by_any_fields_equal_the_recount(priced_world, monkeypatch,
     for wait_ms in (0, 4 * DAY):
         world.wait(wait_ms)
         for only in rng.sample(FILTERS, 9):
-            by = rng.sample([*COLUMNS, "x_pair"] if rng.random() < 0.5 else COLUMNS[:10], rng.randint(1, 3))
+            by = rng.sample(
+                [*COUNTED_BY, "x_pair"] if rng.random() < 0.5 else COUNTED_BY[:10], rng.randint(1, 3)
+            )
             expected = summed(clicks, by, only)
             rows = await every_row("counts", counts, world.driver, by=by, limit=rng.choice([23, 999]), **only)
             assert as_summed(rows, by) == expected, (by, only)

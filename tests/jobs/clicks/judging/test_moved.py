@@ -6,10 +6,10 @@ from decimal import Decimal
 
 import pytest
 
-from adflow.jobs.clicks.api.operators import describe_one
 from adflow.jobs.clicks.api.why import preview, why
 from adflow.jobs.clicks.changes import moved
 from adflow.jobs.clicks.rules.versions import version_key
+from adflow.jobs.clicks.wording import describe_one
 from tests.jobs.clicks.judging.generate import USERS
 from tests.jobs.clicks.judging.test_examples import click
 from tests.jobs.clicks.judging.test_properties import change_rules, random_world, recent_clicks, recent_days  # noqa: F401

@@ -5,8 +5,9 @@ import pytest
 from adflow.errors import UserError
 from adflow.jobs.clicks.api.bill import bill
 from adflow.jobs.clicks.api.days import ledger
-from adflow.jobs.clicks.api.operators import describe_many, outcomes, prepare_commands
+from adflow.jobs.clicks.api.operators import outcomes, prepare_commands
 from adflow.jobs.clicks.api.rules import rules
+from adflow.jobs.clicks.wording import describe_many
 from tests.jobs.clicks.judging.test_examples import TODAY, YESTERDAY, click, times, where
 from tests.jobs.clicks.world import DAY
 

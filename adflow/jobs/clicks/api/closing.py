@@ -1,6 +1,8 @@
-"""The routes of the ledger, the days, the top ads and the trend, and what most answers share."""
+"""What closing days would leave unpriced, and clearing an open day."""
 
-from datetime import date, datetime
+import asyncio
+from collections import Counter
+from datetime import date
 from typing import Annotated
 from uuid import uuid4
 
@@ -10,41 +12,47 @@ from adflow.engine.days.dates import name_days
 from adflow.engine.queries.builtin import closed_through
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Day, about
-from adflow.errors import UnavailableError
+from adflow.errors import UnavailableError, UserError
 from adflow.jobs.clicks import clearing
 from adflow.jobs.clicks.api.ads import file_notes
 from adflow.jobs.clicks.api.bill import unpriced_ads
-from adflow.jobs.clicks.api.days import (
-    clear_outcome,
-    clear_part,
-    days,
-    ledger,
-    rejects_by_day,
-    require_clearable,
-    top_ads,
-)
-from adflow.jobs.clicks.api.events import ledgers
-from adflow.jobs.clicks.api.operators import CommandId, Reason
-from adflow.jobs.clicks.api.shared import name_some, tally
-from adflow.jobs.clicks.api.trend import trend
+from adflow.jobs.clicks.api.days import can_clear_part, clear_part, days, ledger, rejects_by_day
+from adflow.jobs.clicks.api.shared import ROUTES, Moved, Tally, name_some, tally
+from adflow.jobs.clicks.bills import as_money
 from adflow.runtime.kafka.clients import connected, new_admin
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.kafka.topics import describe
 from adflow.runtime.positions import LogIdentity, compare_logs
 from adflow.runtime.tasks import explain
 from adflow.settings import Settings
-from adflow.web.changes import CHANGES, confirmed, origin, wait_for
-from adflow.web.cluster import WorkerCluster
-from adflow.web.limits import LOOKUPS
-from adflow.web.route import Route, Shape
+from adflow.web.changes import CommandId, LiveCluster, Reason, origin, submit
+from adflow.web.route import LOOKUPS, Shape
 
 # The answer to a clear waits this long for the sums to follow, and then gives the figures so far.
 _SETTLE_MS = 5000
+_KAFKA_TIMEOUT_S = 30
 _NAMED_ADS = 5
 
 _ClearedDay = Annotated[Day, about("An open day.")]
 
 
+class BeforeClosing(Shape):
+    unpriced: int
+    """The valid clicks of the open days that have no price."""
+    waiting: int
+    """The rejects of these days that a replay could still take in."""
+    undated: int
+    """The rejects whose time cannot be read, so that they may be of any day."""
+    in_flight: int
+    summary: list[str]
+
+
+@ROUTES.get(
+    "/api/days/close",
+    "What is unpriced and what waits, before days are closed",
+    BeforeClosing,
+    under="preview",
+)
 async def preview_close(cluster: Cluster, *, through: Annotated[Day, about("The last day.")]) -> Answer:
     open_days = [row["day"] for row in (await days(cluster, to=through))["days"] if not row["final"]]
     unpriced = await unpriced_ads(cluster, open_days)
@@ -73,6 +81,35 @@ async def preview_close(cluster: Cluster, *, through: Annotated[Day, about("The 
     return figures | {"summary": [*lines, *file_notes(cluster)]}
 
 
+async def require_clearable(cluster: Cluster, day: str, id_: str = "") -> None:
+    """A request that has been taken already may be repeated, even once its day is final."""
+    if not await cluster.ask(0, can_clear_part, day) and await cluster.ask(0, clear_part, day, id_) is None:
+        raise UserError(
+            f"day: {day} is final or closing, so it cannot be cleared; see `adflow adjust credit`"
+        )
+
+
+async def clear_outcome(cluster: Cluster, day: str, id_: str) -> Answer | None:
+    """What a clear has done so far. Once this is not None, no record that is sent will be removed."""
+    await require_clearable(cluster, day, id_)
+    sums, settled = Counter[str](), True
+    for part in await cluster.gather(clear_part, day, id_):
+        if part is None:
+            return None
+        sums.update({name: int(value) for name, value in part["figures"].items()})
+        settled &= part["settled"]
+    figures = {name: as_money(value) if name.endswith("amount") else value for name, value in sums.items()}
+    return {"day": day, "id": id_, **figures, "settled": settled}
+
+
+class BeforeClearing(Tally):
+    day: date
+    summary: list[str]
+
+
+@ROUTES.get(
+    "/api/days/clear", "What clearing a day would remove", BeforeClearing, under="preview", limit=LOOKUPS
+)
 async def preview_clear(cluster: Cluster, *, day: _ClearedDay) -> Answer:
     await require_clearable(cluster, day)
     [row] = (await days(cluster, day=(day,)))["days"] or [tally(0, 0)]
@@ -87,8 +124,22 @@ async def preview_clear(cluster: Cluster, *, day: _ClearedDay) -> Answer:
     }
 
 
+class Clear(Moved):
+    day: date
+    id: str
+    removed: int
+    """The records so far, with duplicates. `taken_back` are those that had been counted as valid."""
+    settled: bool
+
+
+class Cleared(Shape):
+    cleared: Clear
+    summary: list[str]
+
+
+@ROUTES.post("/api/days/clear", "Remove an open day's clicks so far, as if they had never been sent", Cleared)
 async def clear_day(
-    cluster: WorkerCluster, *, day: _ClearedDay, reason: Reason, id_: CommandId = None
+    cluster: LiveCluster, *, day: _ClearedDay, reason: Reason, id_: CommandId = None
 ) -> Answer:
     """Once this has answered, the day can be fed again, even while `settled` is false."""
     id_, settings = id_ or uuid4().hex, cluster.settings
@@ -99,19 +150,15 @@ async def clear_day(
         found = await clear_outcome(cluster, day, id_)
         return found if found and (found["settled"] or cluster.now_ms() > settled_by_ms) else None
 
-    advice = f'It may still take effect, so do not feed {day} until a repeat with "id": "{id_}" has answered.'
-    async with confirmed(advice):
-        if not await cluster.ask(0, clear_part, day, id_):
-            topic_id, ends = await _ends_of_input(settings)
-            request = clearing.Request(
-                id=id_,
-                origin=origin(cluster, reason),
-                topic=settings.click_topic,
-                topic_id=topic_id,
-                ends=ends,
-            )
-            await cluster.worker.send(clearing.REQUESTS, 0, [request], day)
-        cleared = await wait_for(outcome)
+    messages = []
+    if not await cluster.ask(0, clear_part, day, id_):
+        topic_id, ends = await _ends_of_input(settings)
+        request = clearing.Request(
+            id=id_, origin=origin(cluster, reason), topic=settings.click_topic, topic_id=topic_id, ends=ends
+        )
+        messages.append((clearing.REQUESTS, 0, [request], day))
+    advice = f'do not feed {day} until a repeat with "id": "{id_}" has answered'
+    cleared = await submit(cluster, messages, outcome, advice)
     lines = [
         f"Records of {day} removed: {cleared['removed']:,}.",
         f"Valid clicks taken back with them: {cleared['taken_back']:,}, for {cleared['taken_back_amount']}.",
@@ -128,6 +175,7 @@ async def _ends_of_input(settings: Settings) -> tuple[str, list[int]]:
     topic = settings.click_topic
     try:
         async with (
+            asyncio.timeout(_KAFKA_TIMEOUT_S),
             connected(settings, new_admin(settings)) as admin,
             reading(settings, isolation_level="read_uncommitted") as reader,
         ):
@@ -136,177 +184,10 @@ async def _ends_of_input(settings: Settings) -> tuple[str, list[int]]:
             partitions = [TopicPartition(topic, number) for number in range(count)]
             ends = await reader.offsets(partitions, "end")
             logs = await compare_logs(admin, dict.fromkeys(partitions, LogIdentity()))
+    except TimeoutError:
+        raise UnavailableError("Kafka did not answer in time, so nothing was cleared") from None
     except errors.KafkaError as error:
         raise UnavailableError(f"{explain(error)}; nothing was cleared") from None
     if not logs:
         raise UnavailableError(f"the topic {topic} has no leader, so nothing was cleared; try again shortly")
     return next(iter(logs.values())).current.topic_id, [ends[partition] for partition in partitions]
-
-
-class Tally(Shape):
-    gross: int
-    valid: int
-    invalid: int
-
-
-class RankedAd(Shape):
-    ad: str
-    clicks: int
-
-
-class Ledger(Shape):
-    """read = valid + invalid + rejected + skipped + duplicate + removed + in_flight"""
-
-    read: int
-    valid: int
-    invalid: int
-    rejected: int
-    skipped: int
-    duplicate: int
-    removed: int
-    """The records that `days clear` has removed."""
-    in_flight: int
-
-
-class EventLedger(Shape):
-    """read = counted + rejected + skipped + in_flight"""
-
-    read: int
-    counted: int
-    rejected: int
-    skipped: int
-    in_flight: int
-
-
-class Ledgers(Shape):
-    ledger: Ledger
-    """That of the clicks."""
-    impressions: EventLedger | None = None
-    conversions: EventLedger | None = None
-
-
-class DayTotals(Tally):
-    day: date
-    final: bool
-    closes_ms: int | None
-    expires_ms: int | None
-    rules_version: int | None = None
-    """On a final day that closed under rules, their version."""
-
-
-class Days(Shape):
-    days: list[DayTotals]
-    """The days with clicks that the answer covers."""
-    expired: list[date]
-    """The days that it would cover, but whose results are gone."""
-
-
-class Page(Days):
-    next: str | None
-    """The cursor of the next page, or null on the last."""
-
-
-class DetailGone(Shape):
-    detail_gone: list[date]
-    """The days that are left out, since what the answer needs of them is not kept."""
-    note: str | None
-
-
-class Ranking(Shape):
-    day: date
-    area: str
-    province: str | None = None
-    ads: list[RankedAd]
-    final: bool
-
-
-class TopAds(Page):
-    top: list[Ranking]
-
-
-class Hour(Shape):
-    start: datetime
-    end: datetime
-    end_ms: int
-    ads: dict[str, list[int]]
-    """By ad, the valid clicks in each of the 60 minutes."""
-
-
-class Trend(Page):
-    trend: Hour
-
-
-class BeforeClosing(Shape):
-    unpriced: int
-    """The valid clicks of the open days that have no price."""
-    waiting: int
-    """The rejects of these days that a replay could still take in."""
-    undated: int
-    """The rejects whose time cannot be read, so that they may be of any day."""
-    in_flight: int
-    summary: list[str]
-
-
-class BeforeClearing(Tally):
-    day: date
-    summary: list[str]
-
-
-class Moved(Shape):
-    """The clicks that became invalid and valid, with their price."""
-
-    taken_back: int
-    taken_back_amount: str
-    restored: int
-    restored_amount: str
-
-
-class Clear(Moved):
-    day: date
-    id: str
-    removed: int
-    """The records so far, with duplicates. `taken_back` are those that had been counted as valid."""
-    settled: bool
-
-
-class Cleared(Shape):
-    cleared: Clear
-    summary: list[str]
-
-
-ROUTES = [
-    Route(
-        "GET", "/api/ledger", "Where every record that was read now stands", ledgers, Ledgers, limit=LOOKUPS
-    ),
-    Route("GET", "/api/days", "The days that have clicks, with their totals", days, Days, limit=LOOKUPS),
-    Route("GET", "/api/top-ads", "Each day's top ads, by area or by province", top_ads, TopAds),
-    Route(
-        "GET", "/api/trend", "Valid clicks per ad in each minute of an hour", trend, Trend, follows_clock=True
-    ),
-    Route(
-        "GET",
-        "/api/days/close",
-        "What is unpriced and what waits, before days are closed",
-        preview_close,
-        BeforeClosing,
-        under="preview",
-    ),
-    Route(
-        "GET",
-        "/api/days/clear",
-        "What clearing a day would remove",
-        preview_clear,
-        BeforeClearing,
-        under="preview",
-        limit=LOOKUPS,
-    ),
-    Route(
-        "POST",
-        "/api/days/clear",
-        "Remove an open day's clicks so far, as if they had never been sent",
-        clear_day,
-        Cleared,
-        limit=CHANGES,
-        writes=True,
-    ),
-]

@@ -1,29 +1,26 @@
-"""The routes of the suspects, and the hourly check behind their metrics."""
+"""Every route of the click job, for a worker's server; and the hourly check for suspects, which needs one."""
 
 import asyncio
 import logging
 from collections.abc import Iterator
-from datetime import date
 from functools import cache
-from typing import Any, Literal
-
-from aiohttp import web
 
 from adflow.engine.queries.parameters import Answer
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import UserError
+from adflow.jobs.clicks.api import closing
 from adflow.jobs.clicks.api.days import days as days_with_clicks
-from adflow.jobs.clicks.api.routes.days import Days
-from adflow.jobs.clicks.api.shared import LiveCluster
-from adflow.jobs.clicks.api.suspects import DEFAULT_DAYS, FINDINGS, find_suspects, suspects
+from adflow.jobs.clicks.api.shared import ROUTES
+from adflow.jobs.clicks.api.suspects import DEFAULT_DAYS, FINDINGS, SEARCHES, Summary, find_suspects
 from adflow.runtime.worker import Worker
-from adflow.web.cluster import WorkerCluster
-from adflow.web.limits import LOOKUPS, ConcurrencyLimit
-from adflow.web.peers import Peers
-from adflow.web.route import Route, Shape
+from adflow.web.changes import LiveCluster
+from adflow.web.cluster import Peers, WorkerCluster
+from adflow.web.route import LOOKUPS, Shape
+
+# Importing `closing` adds its routes. It needs a Kafka client, which a report must not import.
+__all__ = ["ROUTES", "closing", "hourly_check"]
 
 log = logging.getLogger(__name__)
 
-_SEARCHES = ConcurrencyLimit("searches for suspects", running=1, waiting=8, scans=True)
 _CHECK_EVERY_MS, _RETRY_MS = 3_600_000, 60_000
 # Nobody has asked for the hourly check, so it takes only as many of the newest days as cost little.
 _CHECKED_DAY_CLICKS, _CHECKED_CLICKS = 2_000_000, 10_000_000
@@ -53,10 +50,10 @@ class HourlyCheck:
 
     async def _check(self, cluster: WorkerCluster) -> None:
         try:
-            async with _SEARCHES.slot():
+            async with SEARCHES.slot():
                 days = list(_newest_that_fit((await days_with_clicks(cluster))["days"]))[::-1]
                 found = (await find_suspects(cluster, days))["suspects"]
-        except (UnavailableError, UserError, web.HTTPTooManyRequests) as error:
+        except UserError as error:
             log.debug("The check for suspects will be tried again: %s", error)
             return
         finally:
@@ -91,83 +88,20 @@ def _newest_that_fit(days: list[Answer]) -> Iterator[Answer]:
 hourly_check = cache(HourlyCheck)
 
 
-async def latest_suspects(cluster: LiveCluster) -> Answer:
-    """It answers at once, and starts another check if one is due."""
-    check = hourly_check(cluster.worker)
-    check.start_if_due()
-    return check.latest
-
-
-class Summary(Shape):
-    finding: str
-    field: Literal["publisher", "ip", "user"]
-    value: str | None
-    """Among the latest suspects, only a publisher is named."""
-    clicks: int
-    amount: str
-
-
-class Point(Shape):
-    day: date
-    seen: float | None
-    usual: float | None
-
-
-class Credit(Shape):
-    filter: dict[str, Any]
-    reason: str
-    command: str
-
-
-class Suspect(Summary):
-    seen: float
-    usual: float
-    text: str
-    measure: str
-    """What `seen` and `usual` are."""
-    unit: Literal["share", "count"]
-    conversions: int | None
-    cvr: float | None
-    credited: int
-    """How many of its clicks are credited already."""
-    filter: dict[str, Any]
-    """The parameters of /api/clicks that give its clicks, with `valid`."""
-    rule: str | None
-    """To add to the rules file. Null if it has stopped, and its days are final."""
-    credit: Credit | None
-    """Null if none of its days is final, or all its clicks are credited."""
-    chart: list[Point]
-
-
-class NotChecked(Shape):
-    finding: str
-    why: str
-
-
-class Suspects(Days):
-    suspects: list[Suspect]
-    more: int
-    """The suspects after the first 1,000."""
-    not_checked: list[NotChecked]
-    note: str | None
-
-
 class LatestSuspects(Shape):
     suspects: list[Summary]
     checked_ms: int | None
     """Null until a check has ended."""
 
 
-ROUTES = [
-    Route(
-        "GET", "/api/suspects", "What stands out among the valid clicks", suspects, Suspects, limit=_SEARCHES
-    ),
-    Route(
-        "GET",
-        "/api/suspects/latest",
-        "The suspects of the last background check that are not credited",
-        latest_suspects,
-        LatestSuspects,
-        limit=LOOKUPS,
-    ),
-]
+@ROUTES.get(
+    "/api/suspects/latest",
+    "The suspects of the last background check that are not credited",
+    LatestSuspects,
+    limit=LOOKUPS,
+)
+async def latest_suspects(cluster: LiveCluster) -> Answer:
+    """It answers at once, and starts another check if one is due."""
+    check = hourly_check(cluster.worker)
+    check.start_if_due()
+    return check.latest
