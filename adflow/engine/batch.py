@@ -114,11 +114,7 @@ class Batch(View):
 
     def remember(self, name: str, load: Callable[[], _T]) -> _T:
         """A value kept in memory between batches. `load` rebuilds it from the tables whenever it is lost."""
-        key = (self.stage, name)
-        if key not in self.shard.memory:
-            self.shard.memory[key] = load()
-        value: _T = self.shard.memory[key]
-        return value
+        return self.shard.remember(name, load, self.stage)
 
     def forget(self, name: str) -> None:
         """Have the next `remember` load the value again."""

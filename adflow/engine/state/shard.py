@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
@@ -13,6 +13,8 @@ from adflow.engine.frames import dump_all, load_all
 from adflow.engine.state.store import Store
 from adflow.engine.state.table import Spread, Table, join_key
 from adflow.settings import Settings
+
+_T = TypeVar("_T")
 
 _FIRST_PAGE_ROWS = 32
 _MAX_PAGE_ROWS = 4096
@@ -176,6 +178,13 @@ class Shard:
         if table not in self._rows:
             self._rows[table] = Rows(table, self.store)
         return self._rows[table]
+
+    def remember(self, name: str, load: Callable[[], _T], stage: str = "") -> _T:
+        """A value kept in memory between batches, for one stage or for all. `load` makes it anew."""
+        if (stage, name) not in self.memory:
+            self.memory[stage, name] = load()
+        value: _T = self.memory[stage, name]
+        return value
 
     def offset_of(self, table: Table, key: str) -> int | None:
         offset: int | None = self.rows(ARCHIVE_OFFSETS).get(join_key(table.code, key))

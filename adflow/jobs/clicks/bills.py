@@ -5,18 +5,20 @@ millionths, so every sum is exact.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import DAY_STATES
-from adflow.engine.state.shard import Shard, View
+from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, split_key
 from adflow.errors import UserError
 from adflow.jobs.clicks.ads import NO_TERMS, Ads, Terms
 from adflow.jobs.clicks.click import MICROS, to_micros
-from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS, AD_PUBLISHERS, UNBILLED_DAYS
+from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS, AD_PUBLISHERS, PUBLISHER_DAYS
 
+# (ad, publisher, reason, clicks, those that have a cost, their cost in millionths)
+Tally = tuple[str, str, str, int, int, int]
 # By reason: [clicks, those that have a cost, their cost in millionths as text].
 Reasons = dict[str, list[Any]]
 # The parts of a row of `ad_days`. A row of `ad_months` has one such pair for each of the month's terms.
@@ -30,13 +32,19 @@ class Repriced(NamedTuple):
     micros: int
 
 
-def add_to_ads(shard: Shard, ads: Ads, day: str, added: Mapping[str, Reasons]) -> Repriced:
+def add_to_ads(view: View, ads: Ads, day: str, tallies: Sequence[Tally]) -> Repriced:
     """Add to each ad's day and month, and put all of that day's clicks under the file's terms.
 
     With no file a row keeps its terms, which an earlier release may have given it.
     """
-    days = shard.rows(AD_DAYS).load([f"{day}\t{ad}" for ad in added])
-    months = shard.rows(AD_MONTHS).load([f"{day[:7]}\t{ad}" for ad in added])
+    added: defaultdict[str, Reasons] = defaultdict(dict)
+    for ad, _, reason, clicks, priced, micros in tallies:
+        total = added[ad].setdefault(reason, [0, 0, 0])
+        total[0] += clicks
+        total[1] += priced
+        total[2] += micros
+    days = view.rows(AD_DAYS).load([f"{day}\t{ad}" for ad in added])
+    months = view.rows(AD_MONTHS).load([f"{day[:7]}\t{ad}" for ad in added])
     changes = []
     for ad, reasons in added.items():
         row = days.setdefault(f"{day}\t{ad}", [{}, None])
@@ -49,8 +57,8 @@ def add_to_ads(shard: Shard, ads: Ads, day: str, added: Mapping[str, Reasons]) -
         row[TERMS] = terms
         add_reasons(row[REASONS], reasons)
         _add_to_month(month, terms, reasons, 1)
-    shard.rows(AD_DAYS).update(days)
-    shard.rows(AD_MONTHS).update(months)
+    view.rows(AD_DAYS).update(days)
+    view.rows(AD_MONTHS).update(months)
     return Repriced(sum(each.clicks for each in changes), sum(each.micros for each in changes))
 
 
@@ -60,6 +68,31 @@ def _repriced(row: list[Any], new: Terms) -> Repriced:
     if old.advertiser != new.advertiser:
         return Repriced(clicks, micros)
     return Repriced(clicks - with_cost if old.cpc != new.cpc else 0, micros)
+
+
+def add_to_publishers(view: View, day: str, tallies: Sequence[Tally]) -> None:
+    """Add to each ad's publishers, and to each publisher's day."""
+    keys = [f"{day}\t{ad}\t{publisher}" for ad, publisher, _, _, _, _ in tallies]
+    rows = view.rows(AD_PUBLISHERS).load(set(keys))
+    by_publisher: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for key, (_, publisher, reason, clicks, priced, micros) in zip(keys, tallies, strict=True):
+        by_publisher[publisher][reason] += clicks
+        reasons = rows.setdefault(key, {})
+        old = reasons.pop(reason, 0)
+        if isinstance(old, int):
+            clicks += old
+        else:
+            clicks, priced, micros = clicks + old[0], priced + old[1], micros + int(old[2])
+        if priced or micros:
+            reasons[reason] = [clicks, priced, str(micros)]
+        elif clicks:
+            reasons[reason] = clicks
+    view.rows(AD_PUBLISHERS).update(rows)
+    days = view.rows(PUBLISHER_DAYS).load([join_key(day, publisher) for publisher in by_publisher])
+    for publisher, added in by_publisher.items():
+        added.update(days.get(key := join_key(day, publisher), {}))
+        days[key] = {reason: clicks for reason, clicks in added.items() if clicks}
+    view.rows(PUBLISHER_DAYS).update(days)
 
 
 def with_costs(row: dict[str, Any]) -> Reasons:
@@ -87,13 +120,6 @@ def read_publishers(view: View, key: str, reasons: Reasons) -> dict[str, Reasons
                 )
             holders[0][reason] = reasons[reason]
     return publishers
-
-
-def note_unbilled_days(batch: Batch, page: list[tuple[str, Any]]) -> None:
-    """A step of the migration over `day_marks`. Earlier releases deleted an expired day's sums."""
-    for key, state in page:
-        if key.startswith("count\t") and state == "expired":
-            batch.rows(UNBILLED_DAYS).put(split_key(key)[1], 1)
 
 
 def add_reasons(total: Reasons, reasons: Reasons, sign: int = 1) -> None:

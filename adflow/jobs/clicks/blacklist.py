@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cache, lru_cache
 from heapq import merge
@@ -18,8 +18,9 @@ from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.jobs.clicks import tables
 from adflow.jobs.clicks.channels import Command
-from adflow.jobs.clicks.rules.versions import STANDINGS, ActiveRule
-from adflow.jobs.clicks.verdict import BanState, is_shared, standing_on
+from adflow.jobs.clicks.click import hashes_of
+from adflow.jobs.clicks.rules.versions import ActiveRule
+from adflow.jobs.clicks.verdict import CLEAR, BanState, is_shared, standing_on
 from adflow.lazy import np, pl
 
 log = logging.getLogger(__name__)
@@ -29,52 +30,46 @@ _LISTED_DAYS = 10
 _SIEVE_CELLS = 1 << 20
 
 
-def bans(batch: Batch) -> dict[str, str | None]:
-    """The ban day of each of this shard's users who has a ban state."""
-    return batch.remember(
-        "bans", lambda: {user: row["banned_from"] for user, row in batch.rows(tables.USERS).scan()}
-    )
+class Bans(dict[str, str | None]):
+    """In memory, the ban day of each of a shard's users who has a ban state. None is no ban."""
 
+    def __init__(self, shard: Shard) -> None:
+        self._allowed: set[str] = set()
+        # By a user's hash, whether they may be here. It spares nearly every click a look-up.
+        self._sieve, self._unhashed = np.zeros(_SIEVE_CELLS, bool), list[str]()
+        for user, row in shard.rows(tables.USERS).scan():
+            self.note(user, row["banned_from"], row.get("allowed", False))
 
-def standing_of(batch: Batch, user: str, day: str) -> int:
-    return standing_on(day, bans(batch).get(user), user in _allowed(batch))
+    def note(self, user: str, banned_from: str | None, is_allowed: bool) -> None:
+        self[user] = banned_from
+        self._unhashed.append(user)
+        if is_allowed:
+            self._allowed.add(user)
+        else:
+            self._allowed.discard(user)
 
+    def standing_of(self, user: str, day: str) -> int:
+        return standing_on(day, self.get(user), user in self._allowed)
 
-def _allowed(batch: Batch) -> set[str]:
-    return batch.remember(
-        "allowed", lambda: {user for user, row in batch.rows(tables.USERS).scan() if row.get("allowed")}
-    )
-
-
-def standings_of(batch: Batch, users: pl.Series, day: str) -> tuple[np.ndarray, np.ndarray]:
-    """The indexes of the users who are banned or allowed on the day, and the bits of their standings."""
-    at = np.flatnonzero(_known_users(batch).may_hold(users))
-    if not len(at):
-        return at, at
-    found = users.gather(at)
-    distinct = found.unique()
-    standings = [STANDINGS[standing_of(batch, user, day)] for user in distinct.to_list()]
-    bits = found.replace_strict(distinct, standings).to_numpy()
-    return at[bits != 0], bits[bits != 0]
-
-
-class _KnownUsers:
-    """A sieve that passes every user with a ban state, and few others, however many those are."""
-
-    def __init__(self, users: Iterable[str]) -> None:
-        self.added = list(users)
-        self._cells = np.zeros(_SIEVE_CELLS, bool)
+    def standings_of(self, users: pl.Series, day: str) -> np.ndarray:
+        standings = np.full(len(users), CLEAR)
+        if (found := self.may_hold(users)).any():
+            names = users.filter(pl.Series(found)).to_list()
+            by_user = {user: self.standing_of(user, day) for user in set(names)}
+            standings[found] = [by_user[user] for user in names]
+        return standings
 
     def may_hold(self, users: pl.Series) -> np.ndarray:
-        if self.added:
-            self._cells[pl.Series(self.added, dtype=pl.String).hash().to_numpy() % _SIEVE_CELLS] = True
-            self.added = []
-        passes: np.ndarray = self._cells[users.hash().to_numpy() % _SIEVE_CELLS]
+        """True for every user who is here, and for few others."""
+        if self._unhashed:
+            self._sieve[hashes_of(pl.Series(self._unhashed, dtype=pl.String)) % _SIEVE_CELLS] = True
+            self._unhashed = []
+        passes: np.ndarray = self._sieve[hashes_of(users) % _SIEVE_CELLS]
         return passes
 
 
-def _known_users(batch: Batch) -> _KnownUsers:
-    return batch.remember("known users", lambda: _KnownUsers(bans(batch)))
+def bans(view: View) -> Bans:
+    return view.shard.remember("bans", lambda: Bans(view.shard))
 
 
 def awaiting_retraction(batch: Batch) -> dict[str, str]:
@@ -264,12 +259,7 @@ def _store(
     ban_state.cause = cause
     if banned_from != ban_state.banned_from:
         ban_state.banned_from, ban_state.changed_ms = banned_from, batch.now_ms
-    bans(batch)[user] = banned_from
-    _known_users(batch).added.append(user)
-    if ban_state.allowed:
-        _allowed(batch).add(user)
-    else:
-        _allowed(batch).discard(user)
+    bans(batch).note(user, banned_from, ban_state.allowed)
     batch.rows(tables.USERS).put(user, dict(vars(ban_state)))
 
 
@@ -279,10 +269,3 @@ def _start_retraction(batch: Batch, user: str, first_day: str = "") -> None:
     in_retraction(batch).pop(user, None)
     waiting[user] = min(first_day, waiting.pop(user, first_day))
     batch.rows(tables.RETRACTIONS).put(user, waiting[user])
-
-
-def known_among(batch: Batch, clicks: pl.DataFrame) -> pl.DataFrame:
-    """The clicks of the users who have a ban state."""
-    found = clicks.filter(_known_users(batch).may_hold(clicks["user"]))
-    known = [user for user in found["user"].unique().to_list() if user in bans(batch)]
-    return found.filter(pl.col("user").is_in(pl.Series(known, dtype=pl.String).implode()))

@@ -18,7 +18,7 @@ from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.ads import NO_TERMS, Terms
-from adflow.jobs.clicks.click import MICROS, in_micros, to_micros
+from adflow.jobs.clicks.click import MICROS, in_micros, spread, to_micros, where
 from adflow.jobs.clicks.pricing import ads_of
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import MOVED_BIT, STANDING_BITS, Marking, version_key
@@ -58,6 +58,8 @@ class Changes:
         self._pages: dict[int, _Page] = {}
 
     def mark(self, numbers: np.ndarray, bit: int, *, is_caused: bool = False) -> None:
+        if not len(numbers):
+            return
         numbers = np.sort(numbers)
         for index, part in by_page(numbers):
             page, at = self.page(index), numbers[part] % PAGE_CLICKS
@@ -170,7 +172,7 @@ def count(
     if has_moved is not None:
         if not has_moved.any():
             return pl.DataFrame()
-        clicks, which = clicks.filter(has_moved), which[has_moved]
+        clicks, which = where(clicks, has_moved), which[has_moved]
     by_reason: Counter[str] = Counter()
     for marking, size in zip(markings, np.bincount(which, minlength=len(markings)).tolist(), strict=True):
         by_reason[marking.verdict.reason] += sign * size
@@ -220,8 +222,7 @@ def _count_by_rule(
 
 
 def _reasons(markings: list[Marking], which: np.ndarray) -> pl.Series:
-    reasons = [marking.verdict.reason for marking in markings]
-    return pl.Series("reason", reasons).gather(which) if any(reasons) else repeated("reason", "", len(which))
+    return spread("reason", [marking.verdict.reason for marking in markings], which)
 
 
 def _is_invalid(markings: list[Marking], which: np.ndarray) -> np.ndarray:

@@ -61,13 +61,12 @@ class _Index:
 
 
 def _index(batch: Batch) -> _Index:
-    """The stages of a shard share it."""
-    if (name := ("clicks", CLEARS.name)) not in batch.shard.memory:
+    def load() -> _Index:
         rows = dict(batch.rows(CLEARS).scan())
         numbers = {day: int(number) for day, number in map(split_key, rows)}
-        batch.shard.memory[name] = _Index(numbers, {key: row for key, row in rows.items() if row["step"]})
-    index: _Index = batch.shard.memory[name]
-    return index
+        return _Index(numbers, {key: row for key, row in rows.items() if row["step"]})
+
+    return batch.shard.remember(CLEARS.name, load)
 
 
 def times_cleared(batch: Batch, day: str) -> int:

@@ -7,11 +7,12 @@ one is null, and an ip and a cost are in their shortest spelling. A stored click
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from ipaddress import IPv6Network
 
+from adflow.engine.frames import take_rows
 from adflow.formats.mapping import Mapping as FieldMapping
 from adflow.formats.schema import Field, Schema
 from adflow.jobs.clicks.verdict import SHARED_ID
@@ -97,13 +98,41 @@ class Fields(dict[str, "pl.Series"]):
         combined = np.zeros(len(self.clicks), np.uint64)
         for field in fields:
             if field not in self._hashes:
-                self._hashes[field] = (self.clicks if field in self.clicks else self)[field].hash().to_numpy()
+                self._hashes[field] = hashes_of((self.clicks if field in self.clicks else self)[field])
             combined = combined * np.uint64(MIXER) + self._hashes[field]
         return combined
 
     def stored(self, *fields: str) -> pl.DataFrame:
         """These columns as they are. For the clicks that a rule sees, that is what it reads."""
         return pl.DataFrame([self.clicks[f] if f in self.clicks else self[f] for f in dict.fromkeys(fields)])
+
+
+# A call that goes through an expression, as `select`, `drop`, `filter`, `gather` and `hash` do, takes a tenth
+# of a millisecond however few the rows are. These four do the same work in a tenth of that.
+
+
+def pick(frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    """These columns, of which there must be some. One that the frame lacks is text, and null."""
+    picked = []
+    for name in dict.fromkeys(columns):
+        if name in frame:
+            picked.append(frame.get_column(name))
+        else:
+            picked.append(pl.Series(name, [None], pl.String).new_from_index(0, len(frame)))
+    return picked[0].to_frame().hstack(picked[1:])
+
+
+def where(frame: pl.DataFrame, is_wanted: np.ndarray) -> pl.DataFrame:
+    return frame if is_wanted.all() else take_rows(frame, np.flatnonzero(is_wanted))
+
+
+def spread(name: str, values: Sequence[str | int], which: np.ndarray) -> pl.Series:
+    """A column that has, for each index in `which`, that one of the values."""
+    return pl.Series(name, values)[pl.Series(which.astype(np.uint32))]
+
+
+def hashes_of(values: pl.Series) -> np.ndarray:
+    return values.to_frame().hash_rows().to_numpy()
 
 
 def columns_for(fields: Iterable[str]) -> list[str]:

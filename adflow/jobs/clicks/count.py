@@ -1,39 +1,35 @@
-"""The `count` agent's sums for each day and ad: by place, by publisher and by reason.
+"""The `count` agent's sums for each day and ad: by place, by minute, and by publisher and reason.
 
 Under a backlog the changes are held back for some seconds, so that each row is written less often.
+Under light traffic a batch has few changes, and adding them one by one costs less than grouping them.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import admit
-from adflow.engine.frames import concat, repeated, sum_by
-from adflow.engine.state.shard import Shard
-from adflow.engine.state.table import Table, join_key, shard_of
+from adflow.engine.frames import concat, sum_by
+from adflow.engine.state.table import Table, join_key, shard_of, split_key
 from adflow.jobs.clicks import channels, tables
-from adflow.jobs.clicks.ads import Ads
-from adflow.jobs.clicks.bills import Reasons, Repriced, add_to_ads
-from adflow.jobs.clicks.click import UNKNOWN
+from adflow.jobs.clicks.bills import Tally, add_to_ads, add_to_publishers
+from adflow.jobs.clicks.click import UNKNOWN, in_micros, pick
 from adflow.jobs.clicks.pricing import ads_of, note_repriced
 from adflow.jobs.clicks.store import held_in
 from adflow.jobs.clicks.top import Areas, ValidClicks, update_leaders
 from adflow.lazy import pl
 
-_FEW_ROWS = 50
-_MOST_STEP_ROWS = 1_000_000
+# Up to so many rows are added one by one, without being grouped or sorted.
+_FEW_ROWS = 200
 # In pages of rows: the changes that are summed in one step, and the sums after which a batch stops.
 _STEP_PAGES, _SUM_PAGES = 30, 10
-
-# What the changes are summed by, and the sums.
-_GROUPS = (
-    (["ad", "province", "city"], ["gross", "invalid"]),
-    (["ad", "minute"], ["gross", "invalid"]),
-    (["ad", "publisher", "reason"], ["clicks", "priced", "micros"]),
-)
-# (ad, publisher, reason, clicks, those that have a cost, their cost in millionths)
-Tally = tuple[str, str, str, int, int, int]
+_MOST_STEP_ROWS = 1_000_000
+# These columns are added up. Any other is a key.
+_SUMMED = ("clicks", "invalid", "priced", "micros")
+_TALLY = ("ad", "publisher", "reason", "clicks", "priced", "micros")
 
 
 def count_changes(batch: Batch, areas: Areas) -> None:
@@ -60,109 +56,94 @@ class _Sums:
 
     def __init__(self) -> None:
         self._parts: list[pl.DataFrame] = []
-        # What makes up for the changes that are marked `earlier`: see `add`.
-        self._uncounted_costs: list[Tally] = []
 
     def __len__(self) -> int:
         return max(map(len, self._parts), default=0)
 
     def add(self, changes: pl.DataFrame) -> None:
-        clicks, publisher = pl.col("clicks"), repeated("publisher", UNKNOWN, len(changes))
-        if "publisher" in changes:
-            publisher = changes["publisher"].fill_null(UNKNOWN)
-        sums = [clicks.alias("gross"), (clicks * (pl.col("reason") != "")).alias("invalid")]
-        costs = [(clicks * 0).alias("priced"), (clicks * 0).cast(pl.Int128).alias("micros")]
-        if "cost" in changes:
-            micros = clicks * pl.col("cost").str.to_decimal(scale=6).to_physical().fill_null(0)
-            costs = [(clicks * pl.col("cost").is_not_null()).alias("priced"), micros.alias("micros")]
-        changes = changes.with_columns(publisher, *sums, *costs)
-        parts = [pl.DataFrame([changes[name] for name in keys + values]) for keys, values in _GROUPS]
-        if "earlier" in changes:
-            # These take off what release 2 had counted, and it never added costs to publishers.
-            earlier = sum_by(parts[-1].filter(changes["earlier"].is_not_null()), _GROUPS[-1][0])
-            self._uncounted_costs += earlier.with_columns(pl.col("priced", "micros") * -1, clicks=0).rows()
+        changes = changes.hstack([(changes["clicks"] * (changes["reason"] != "")).alias("invalid")])
+        cities = pick(changes, "ad", "province", "city", "clicks", "invalid")
+        minutes = pick(changes, "ad", "minute", "clicks", "invalid")
+        parts = [cities, minutes, tally_columns(changes)]
         if self._parts:
             parts = [concat([old, new]) for old, new in zip(self._parts, parts, strict=True)]
-        # Only the places must be distinct. A few other rows cost less to add one by one than to group.
-        self._parts = [
-            sum_by(part, keys) if "city" in keys or len(part) > _FEW_ROWS else part
-            for (keys, _), part in zip(_GROUPS, parts, strict=True)
-        ]
+        self._parts = [_summed(part) for part in parts]
 
     def write(self, batch: Batch, areas: Areas, day: str) -> None:
         cities, minutes, bills = self._parts
         add_to_places(batch, areas, day, cities)
-        tallies = bills.rows()
-        of_publishers = tallies + self._uncounted_costs
-        note_repriced(batch, add_tallies(batch.shard, ads_of(batch), day, tallies, of_publishers))
-        rows = minutes.rows()
-        batch.send(channels.GROSS_BY_MINUTE, batch.shard.index, [(r[:2], r[2]) for r in rows if r[2]], day)
-        batch.send(channels.INVALID_BY_MINUTE, batch.shard.index, [(r[:2], r[3]) for r in rows if r[3]], day)
+        tallies = tallies_of(bills)
+        add_to_publishers(batch, day, tallies)
+        note_repriced(batch, add_to_ads(batch, ads_of(batch), day, tallies))
+        gross, invalid = [], []
+        for ad, minute, clicks, invalid_clicks in minutes.iter_rows():
+            if clicks:
+                gross.append(((ad, minute), clicks))
+            if invalid_clicks:
+                invalid.append(((ad, minute), invalid_clicks))
+        batch.send(channels.GROSS_BY_MINUTE, batch.shard.index, gross, day)
+        batch.send(channels.INVALID_BY_MINUTE, batch.shard.index, invalid, day)
+
+
+def _summed(rows: pl.DataFrame) -> pl.DataFrame:
+    """Few rows stay as they are, so a key may recur in the result."""
+    keys = [name for name in rows.columns if name not in _SUMMED]
+    return sum_by(rows, keys) if len(rows) > _FEW_ROWS else rows
+
+
+def tally_columns(changes: pl.DataFrame) -> pl.DataFrame:
+    """The columns of a `Tally` that the changes have. A cost becomes `priced` and `micros`."""
+    if "cost" in changes:
+        clicks, cost = pl.col("clicks"), pl.col("cost")
+        micros = in_micros(cost).cast(pl.Int128)
+        changes = changes.with_columns(priced=clicks * cost.is_not_null(), micros=clicks * micros)
+    return pick(changes, *(name for name in _TALLY if name in changes))
+
+
+def tallies_of(sums: pl.DataFrame) -> list[Tally]:
+    tallies = []
+    for ad, publisher, reason, clicks, priced, micros in pick(sums, *_TALLY).iter_rows():
+        tallies.append((ad, publisher or UNKNOWN, reason, clicks, priced or 0, micros or 0))
+    return tallies
 
 
 def add_to_places(batch: Batch, areas: Areas, day: str, cities: pl.DataFrame) -> None:
-    """`cities` has the `gross` and `invalid` clicks to add, once for each ad, province and city."""
+    """`cities` has the `clicks` to add and the `invalid` ones among them, by ad, province and city."""
     _add_pairs(batch, tables.COUNTS, day, cities)
-    places = {"province": sum_by(cities.drop("city"), ["province", "ad"])}
+    provinces = _summed(pick(cities, "province", "ad", "clicks", "invalid"))
+    rows = {"province": _add_pairs(batch, tables.PROVINCE_ADS, day, provinces)}
     if areas.entries:
-        area = pl.Series("area", map(areas.area_of, places["province"]["province"].to_list()), pl.String)
-        places["area"] = sum_by(places["province"].drop("province").hstack([area]), ["area", "ad"])
+        area = pl.Series("area", map(areas.area_of, provinces["province"].to_list()), pl.String)
+        by_area = _summed(pick(provinces, "ad", "clicks", "invalid").hstack([area]))
+        rows["area"] = _add_pairs(batch, tables.AREA_ADS, day, by_area)
     changed: ValidClicks = defaultdict(dict)
-    for kind, sums in places.items():
-        rows = _add_pairs(batch, tables.PROVINCE_ADS if kind == "province" else tables.AREA_ADS, day, sums)
-        for key, (gross, invalid) in rows.items():
-            _, place, ad = key.split("\t")
+    for kind, of_kind in rows.items():
+        for key, (gross, invalid) in of_kind.items():
+            _, place, ad = split_key(key)
             changed[kind, place][ad] = gross - invalid
     if not areas.entries:
         changed |= {("area", province): clicks for (_, province), clicks in changed.items()}
     update_leaders(batch, areas, day, changed)
-    totals = (int(cities["gross"].sum()), int(cities["invalid"].sum()))
+    totals = (int(cities["clicks"].sum()), int(cities["invalid"].sum()))
     batch.send(channels.TOTALS, shard_of(day, batch.settings.partitions), [totals], day)
 
 
-def _add_pairs(batch: Batch, table: Table, day: str, sums: pl.DataFrame) -> dict[str, tuple[int, int]]:
-    """Add to a table of [gross, invalid] whose key is the day and some columns. Gives the new rows."""
-    sums = sums.select("gross", "invalid", key=pl.concat_str(pl.lit(day), *table.key[1:], separator="\t"))
-    # RocksDB reads and writes many keys far faster in their order.
-    gross, invalid, keys = (column.to_list() for column in (sums.sort("key") if len(sums) > 1000 else sums))
-    added = zip(keys, batch.rows(table).load_each(keys, (0, 0)), gross, invalid, strict=True)
-    rows = {key: (old[0] + more_gross, old[1] + more_invalid) for key, old, more_gross, more_invalid in added}
+def _add_pairs(batch: Batch, table: Table, day: str, sums: pl.DataFrame) -> dict[str, Sequence[int]]:
+    """Add to a table of [gross, invalid]. Gives the new rows."""
+    keys, clicks, invalid = keyed(table, day, sums, "clicks", "invalid")
+    stored, rows = batch.rows(table).load_each(keys, (0, 0)), dict[str, Sequence[int]]()
+    for key, old, more_gross, more_invalid in zip(keys, stored, clicks, invalid, strict=True):
+        old_gross, old_invalid = rows.get(key, old)
+        rows[key] = (old_gross + more_gross, old_invalid + more_invalid)
     batch.rows(table).update(rows)
     return rows
 
 
-def add_tallies(
-    shard: Shard, ads: Ads, day: str, tallies: list[Tally], of_publishers: list[Tally] | None = None
-) -> Repriced:
-    """`of_publishers` is what each ad's publishers get. By default it is no cost, as in earlier releases."""
-    added: defaultdict[str, Reasons] = defaultdict(dict)
-    for ad, _, reason, clicks, priced, micros in tallies:
-        total = added[ad].setdefault(reason, [0, 0, 0])
-        total[0] += clicks
-        total[1] += priced
-        total[2] += micros
-    _add_to_publishers(shard, day, of_publishers or [(*tally[:4], 0, 0) for tally in tallies])
-    return add_to_ads(shard, ads, day, added)
-
-
-def _add_to_publishers(shard: Shard, day: str, tallies: list[Tally]) -> None:
-    keys = [f"{day}\t{tally[0]}\t{tally[1]}" for tally in tallies]
-    rows, of_days = shard.rows(tables.AD_PUBLISHERS).load(set(keys)), defaultdict[str, Counter[str]](Counter)
-    for key, (_, publisher, reason, clicks, priced, micros) in zip(keys, tallies, strict=True):
-        of_days[publisher][reason] += clicks
-        reasons = rows.setdefault(key, {})
-        old = reasons.pop(reason, 0)
-        if isinstance(old, int):
-            clicks += old
-        else:
-            clicks, priced, micros = clicks + old[0], priced + old[1], micros + int(old[2])
-        if priced or micros:
-            reasons[reason] = [clicks, priced, str(micros)]
-        elif clicks:
-            reasons[reason] = clicks
-    shard.rows(tables.AD_PUBLISHERS).update(rows)
-    days = shard.rows(tables.PUBLISHER_DAYS).load([join_key(day, publisher) for publisher in of_days])
-    for publisher, added in of_days.items():
-        added.update(days.get(key := join_key(day, publisher), {}))
-        days[key] = {reason: clicks for reason, clicks in added.items() if clicks}
-    shard.rows(tables.PUBLISHER_DAYS).update(days)
+def keyed(table: Table, day: str, sums: pl.DataFrame, *columns: str) -> list[list[Any]]:
+    """Each row's key in a table that is keyed by the day and some columns, and then these columns."""
+    if len(sums) <= _FEW_ROWS:
+        keys = [join_key(day, *parts) for parts in pick(sums, *table.key[1:]).iter_rows()]
+        return [keys, *(sums[name].to_list() for name in columns)]
+    key = pl.concat_str(pl.lit(day), *table.key[1:], separator="\t").alias("key")
+    # RocksDB reads and writes many keys far faster in their order.
+    return [column.to_list() for column in sums.select(key, *columns).sort("key")]

@@ -33,7 +33,8 @@ from adflow.engine.rejects import add_to_intake
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Retention, Spread, Table, join_key
 from adflow.errors import UserError
-from adflow.jobs.clicks.click import CLICK, CONVERSION, IMPRESSION
+from adflow.jobs.clicks.click import CLICK, CONVERSION, IMPRESSION, pick
+from adflow.jobs.clicks.count import keyed
 from adflow.jobs.clicks.pricing import ads_version
 from adflow.jobs.clicks.store import held_in, stored_days
 from adflow.jobs.clicks.trend import hours_of
@@ -172,20 +173,19 @@ def count_impressions(batch: Batch) -> None:
     """Count impressions per day, hour, ad and publisher."""
     for day, _, sums in batch.received_frames(SUMS):
         _add_hours(batch, IMPRESSIONS, day, sums)
-        _add_hours(batch, AD_IMPRESSIONS, day, sums)
+        _add_hours(
+            batch, AD_IMPRESSIONS, day, sum_by(pick(sums, "hour", "ad", "impressions"), ["hour", "ad"])
+        )
         add_to_intake(batch.shard, "impressions", counted=int(sums["impressions"].sum()))
 
 
 def _add_hours(batch: Batch, table: Table, day: str, sums: pl.DataFrame) -> None:
-    key = pl.concat_str(pl.lit(day), *table.key[1:], separator="\t").alias("key")
-    sums = sum_by(sums.select(key, pl.col("hour").cast(pl.String), "impressions"), ["key", "hour"])
-    # RocksDB reads and writes many keys far faster in their order.
-    keys, hours, counts = (column.to_list() for column in sums.sort("key"))
+    keys, hours, counts = keyed(table, day, sums, "hour", "impressions")
     distinct = list(dict.fromkeys(keys))
     rows = dict(zip(distinct, batch.rows(table).load_each(distinct, {}), strict=True))
     for name, hour, count in zip(keys, hours, counts, strict=True):
         row = rows[name] = rows[name] or {}
-        row[hour] = row.get(hour, 0) + count
+        row[str(hour)] = row.get(str(hour), 0) + count
     batch.rows(table).update(rows)
 
 

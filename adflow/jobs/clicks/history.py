@@ -27,6 +27,7 @@ from adflow.engine.queries.cluster import Cluster
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Retention, Spread, Table, join_key, shard_of, split_key
 from adflow.errors import UnavailableError, UserError
+from adflow.jobs.clicks.click import pick
 from adflow.jobs.clicks.tables import CLICK_SPANS, DAY_TOTALS
 from adflow.lazy import np, pl
 
@@ -96,14 +97,10 @@ class Block(NamedTuple):
         """These columns, or all that it has. One that it lacks is null, and `row` counts from 0."""
         if columns is None:
             return unpack(packed)
-        stored = [name for name in dict.fromkeys(columns) if name in self.columns]
-        found = {series.name: series for series in unpack(packed, stored)} if stored else {}
+        clicks = unpack(packed, [name for name in dict.fromkeys(columns) if name in self.columns] or ["time"])
         if "row" in columns:
-            found["row"] = pl.Series("row", np.arange(self.rows))
-        for name in columns:
-            if name not in found:
-                found[name] = pl.Series(name, [None], pl.String).new_from_index(0, self.rows)
-        return pl.DataFrame([found[name] for name in dict.fromkeys(columns)])
+            clicks = clicks.hstack([pl.Series("row", np.arange(self.rows))])
+        return pick(clicks, *columns)
 
 
 class DayHistory(NamedTuple):
@@ -137,9 +134,7 @@ def blocks_here(view: View, *day: str, after: str = "") -> Iterator[Block]:
 
 
 def _state_of(view: View, day: str) -> str:
-    """Release 1 had no `mark`, so a day that it closed has a state only in `count`, which closes later."""
-    states = view.rows(DAY_STATES)
-    return str(states.get(join_key(STAGE, day)) or states.get(join_key("count", day), "open"))
+    return str(view.rows(DAY_STATES).get(join_key(STAGE, day), "open"))
 
 
 def require_open(view: View, day: str) -> None:

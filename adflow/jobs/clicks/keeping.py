@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
 from adflow.engine.access.forget import forgotten_through
@@ -16,12 +15,13 @@ from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.frames import cut, pack, pack_to_fit
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.jobs.clicks import history
-from adflow.jobs.clicks.blacklist import known_among
+from adflow.jobs.clicks.blacklist import bans
+from adflow.jobs.clicks.click import pick, where
 from adflow.jobs.clicks.events import digest_of
 from adflow.jobs.clicks.store import Clicks, as_listed, span_of, with_verdicts
-from adflow.jobs.clicks.tables import CLICK_SPANS, EVIDENCE, USERS
+from adflow.jobs.clicks.tables import CLICK_SPANS, EVIDENCE
 from adflow.jobs.clicks.verdict import is_shared
-from adflow.lazy import pl
+from adflow.lazy import np, pl
 from adflow.settings import Settings
 
 # The clicks that one batch keeps are sorted together, so the more there are, the narrower each block's ads.
@@ -69,11 +69,11 @@ def _extend_run(batch: Batch, stored: Clicks, page: list[tuple[str, Any]]) -> li
 def _keep(batch: Batch, stored: Clicks, clicks: pl.DataFrame) -> None:
     forgotten = [user for user, through in forgotten_through(batch).items() if stored.day <= through]
     clicks = blanked(clicks, forgotten)
-    if any(batch.rows(USERS).scan()):
-        _keep_evidence(batch, stored, clicks.select("time", "user", "ad", "n").drop_nulls("user"))
+    _keep_evidence(batch, stored, pick(clicks, "time", "user", "ad", "n"))
     if batch.settings.keep_clicks:
         _publish(batch, stored.day, clicks)
-    put_blocks(batch, stored.day, clicks.drop("n"), batch.shard.index, batch.settings.partitions)
+    clicks.drop_in_place("n")
+    put_blocks(batch, stored.day, clicks, batch.shard.index, batch.settings.partitions)
 
 
 def put_blocks(batch: Batch, day: str, clicks: pl.DataFrame, user_shard: int, user_shards: int) -> None:
@@ -106,7 +106,8 @@ def _publish(batch: Batch, day: str, clicks: pl.DataFrame) -> None:
 
 def _keep_evidence(batch: Batch, stored: Clicks, clicks: pl.DataFrame) -> None:
     """A final day keeps evidence for the users who have a ban state."""
-    clicks = known_among(replace(batch, stage="screen"), clicks)
+    clicks = where(clicks, bans(batch).may_hold(clicks["user"]))
+    clicks = where(clicks, np.array([user in bans(batch) for user in clicks["user"].to_list()], bool))
     if clicks.is_empty():
         return
     keys = [join_key(stored.day, *pair) for pair in clicks.select("user", "ad").unique().iter_rows()]

@@ -23,12 +23,12 @@ from adflow.engine.job import Stage
 from adflow.engine.state.migrations import Step
 from adflow.engine.state.table import Spread, Table, join_key, split_key
 from adflow.jobs.clicks import channels, screen, tables
-from adflow.jobs.clicks.ads import NO_ADS
-from adflow.jobs.clicks.bills import note_unbilled_days
+from adflow.jobs.clicks.ads import NO_ADS, Ads
+from adflow.jobs.clicks.bills import Tally, add_to_ads, add_to_publishers
 from adflow.jobs.clicks.blacklist import index_command
 from adflow.jobs.clicks.changes import count, send_changes
 from adflow.jobs.clicks.click import MINUTE_ONLY, UNKNOWN, Fields
-from adflow.jobs.clicks.count import Tally, add_tallies, add_to_places
+from adflow.jobs.clicks.count import add_to_places, tallies_of, tally_columns
 from adflow.jobs.clicks.history import LAST_WRITTEN, PUBLIC_TOPIC, TO_TAKE_OVER
 from adflow.jobs.clicks.keeping import blanked, put_blocks
 from adflow.jobs.clicks.pricing import ads_of
@@ -66,6 +66,7 @@ _KEPT_BEFORE: Channel[int] = Channel("mark", "kept_before")
 # From `services.py`: a partition of the public topic with some of its clicks in base64; then the end.
 EARLIER_CLICKS: Channel[tuple[int, str]] = Channel("mark", "earlier_clicks")
 TAKEN_OVER: Channel[bool] = Channel("mark", "taken_over")
+_PUBLISHER_COSTS: Channel[Tally] = Channel("count", "publisher_costs")
 _CLICK_ROWS: Channel[Any] = Channel("screen", "clicks")
 _SIGHTINGS: Channel[Any] = Channel("judge", "sightings")
 _MARKS: Channel[Any] = Channel("mark", "marks")
@@ -105,12 +106,18 @@ def _list_each_click(batch: Batch, page: Page) -> None:
 def _tally_ads(batch: Batch, page: Page) -> None:
     for key, (gross, invalid) in page:
         day, _, ad = split_key(key)
-        add_tallies(batch.shard, NO_ADS, day, _tallies_of_format_1(ad, gross, invalid))
+        _add_tallies(batch, NO_ADS, day, _tallies_of_format_1(ad, gross, invalid))
 
 
 def _tallies_of_format_1(ad: str, gross: int, invalid: int) -> list[Tally]:
     """Format 1 knew no publisher and no cost, and one reason."""
     return [(ad, UNKNOWN, "", gross - invalid, 0, 0), (ad, UNKNOWN, BLACKLIST, invalid, 0, 0)]
+
+
+def _add_tallies(batch: Batch, ads: Ads, day: str, tallies: list[Tally]) -> None:
+    """Neither earlier format summed costs by publisher."""
+    add_to_ads(batch, ads, day, tallies)
+    add_to_publishers(batch, day, [(*tally[:4], 0, 0) for tally in tallies])
 
 
 def _index_commands(batch: Batch, page: Page) -> None:
@@ -161,9 +168,13 @@ def _take_in_again(batch: Batch, day: screen.Day, clicks: pl.DataFrame, versions
     day.progress.stored = day.progress.recounted = day.progress.clicks
     screen.finish_days(batch)
     markings = day.clicks.versions.markings(versions, bits)
-    # `count` leaves these out of the publishers' costs, which release 2 did not sum.
-    taken_off = count(batch, day.name, clicks, *markings, -1).with_columns(earlier=pl.lit("yes"))
+    taken_off = count(batch, day.name, clicks, *markings, -1)
     send_changes(batch, day.name, [taken_off])
+    # The publishers never had these costs, so they get back what `count` takes off.
+    if "cost" in taken_off:
+        tallies = tallies_of(tally_columns(taken_off))
+        costs = [(*tally[:3], 0, -tally[4], -tally[5]) for tally in tallies if tally[4]]
+        batch.scatter(_PUBLISHER_COSTS, costs, 0, day.name)
 
 
 def _keep_as_counted(batch: Batch, day: screen.Day, clicks: pl.DataFrame, versions: Any, bits: Any) -> None:
@@ -225,6 +236,18 @@ def _note_lacking_hours(batch: Batch, page: Page) -> None:
             batch.rows(DAY_HOURS).put(join_key(day, UNKNOWN_HOUR), [1, 0])
 
 
+def _complete_day_states(batch: Batch, page: Page) -> None:
+    """Format 1 had no `mark`, by whose state a query knows that a day's clicks are no longer open."""
+    states = batch.rows(DAY_STATES)
+    for key, state in page:
+        stage, day = split_key(key)
+        if stage == "screen" and state != "open" and not states.get(join_key("mark", day)):
+            states.put(join_key("mark", day), state)
+        # Both earlier formats deleted an expired day's sums.
+        if stage == "count" and state == "expired":
+            batch.rows(tables.UNBILLED_DAYS).put(day, 1)
+
+
 def _start_judging(batch: Batch, page: Page) -> None:
     for key, row in page:
         if key == "screen":
@@ -269,7 +292,7 @@ STEPS = [
     Step(3, USER_ADS, partial(_make_blocks, True)),
     Step(3, USER_ADS, partial(_make_blocks, False)),
     Step(3, JUDGED_BY, _start_judging),
-    Step(3, DAY_STATES, note_unbilled_days),
+    Step(3, DAY_STATES, _complete_day_states),
     Step(3, _KEPT_CLICKS, _report_kept_days),
 ]
 
@@ -283,7 +306,7 @@ def with_earlier_messages(stages: Sequence[Stage], areas: Areas) -> tuple[Stage,
         "screen": (_screen, [_CLICK_ROWS]),
         "judge": (_judge, [_SIGHTINGS, _MIGRATED]),
         "mark": (_mark, [_MARKS, _KEPT_MINUTES, _KEPT_BEFORE, EARLIER_CLICKS, TAKEN_OVER]),
-        "count": (partial(_count, areas), list(_TO_COUNT.values())),
+        "count": (partial(_count, areas), [*_TO_COUNT.values(), _PUBLISHER_COSTS]),
     }
     changed = {stage.name: stage for stage in stages}
     for name, (read, earlier) in readers.items():
@@ -363,6 +386,8 @@ def _take_over(batch: Batch, plan: dict[str, Any]) -> None:
 def _count(areas: Areas, run: Callable[[Batch], None], batch: Batch) -> None:
     """Sums were (the key of ad, province and city; clicks). Format 2 sent tallies beside them."""
     run(batch)
+    for day, costs in batch.received(_PUBLISHER_COSTS).items():
+        add_to_publishers(batch, day, costs)
     found = [(each.kind, each.day, each.items) for each in batch.messages if each.kind in _TO_COUNT]
     if not batch.remember("deferred sums are in", list[bool]):
         batch.remember("deferred sums are in", list[bool]).append(True)
@@ -371,18 +396,14 @@ def _count(areas: Areas, run: Callable[[Batch], None], batch: Batch) -> None:
             batch.rows(_DEFERRED_SUMS).delete(key)
     for kind, day, items in found:
         if kind == "tallies":
-            add_tallies(
-                batch.shard,
-                ads_of(batch),
-                day,
-                [(a, p, r, n, priced, int(cost)) for a, p, r, n, priced, cost in items],
-            )
+            tallies: list[Any] = [(*tally, int(cost)) for *tally, cost in items]
+            _add_tallies(batch, ads_of(batch), day, tallies)
         elif kind != "marked":
             admit(batch, day)
             rows: list[Any] = [
                 (*split_key(key), *((n, 0) if kind.startswith("gross") else (0, n))) for key, n in items
             ]
-            sums = pl.DataFrame(rows, ["ad", "province", "city", "gross", "invalid"], orient="row")
-            add_to_places(batch, areas, day, sums.group_by("ad", "province", "city").sum())
+            sums = pl.DataFrame(rows, ["ad", "province", "city", "clicks", "invalid"], orient="row")
+            add_to_places(batch, areas, day, sums)
             for ad, _, _, gross, invalid in rows if kind in ("gross", "invalid") else ():
-                add_tallies(batch.shard, ads_of(batch), day, _tallies_of_format_1(ad, gross, invalid))
+                _add_tallies(batch, ads_of(batch), day, _tallies_of_format_1(ad, gross, invalid))

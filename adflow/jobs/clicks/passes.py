@@ -97,10 +97,10 @@ def retract(batch: Batch) -> None:
 
 def _set_standings(batch: Batch, day: screen.Day, clicks: pl.DataFrame, taken_back: _TakenBack) -> None:
     users, numbers = clicks["user"].unique(), clicks["n"].to_numpy()
-    ids = users.to_list()
+    ids, bans = users.to_list(), blacklist.bans(batch)
     which = clicks["user"].replace_strict(users, np.arange(len(ids))).to_numpy()
     causes = {user: row.get("cause") for user, row in batch.rows(USERS).load(ids).items()}
-    standings = np.array([STANDINGS[blacklist.standing_of(batch, user, day.name)] for user in ids])
+    standings = np.array([STANDINGS[bans.standing_of(user, day.name)] for user in ids])
     by_rules = np.array([isinstance(causes.get(user), int) and causes[user] > 0 for user in ids])
     moved = day.changes.set_standing(numbers, standings[which], by_rules[which])
     # The audit wants the clicks that a command or a clear has moved, with their prices.

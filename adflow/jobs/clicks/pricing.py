@@ -16,7 +16,7 @@ from adflow.engine.state.table import split_key
 from adflow.errors import UnavailableError
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.ads import NO_ADS, Ads
-from adflow.jobs.clicks.bills import Reasons, Repriced, add_to_ads
+from adflow.jobs.clicks.bills import Repriced, Tally, add_to_ads
 from adflow.jobs.clicks.click import MICROS
 from adflow.jobs.clicks.rules.rulebook import (
     ADS,
@@ -83,13 +83,14 @@ def follow_ads(batch: Batch) -> None:
     after = state["after"] if state.get("version") == ads_version(batch) else ""
     rows = (row for day in open_days(batch) for row in batch.rows(AD_DAYS).scan(day, after=after))
     page = list(islice(rows, batch.page_rows))
-    changed: dict[str, dict[str, Reasons]] = {}
+    # Adding no clicks to an ad's day is enough to put it under the new terms.
+    changed: dict[str, list[Tally]] = {}
     for key, (_, terms) in page:
         day, ad = split_key(key)
         if terms != ads.terms_of(ad, day):
-            changed.setdefault(day, {})[ad] = {}
+            changed.setdefault(day, []).append((ad, "", "", 0, 0, 0))
     for day, of_day in changed.items():
-        note_repriced(batch, add_to_ads(batch.shard, ads, day, of_day))
+        note_repriced(batch, add_to_ads(batch, ads, day, of_day))
     is_done = len(page) < batch.page_rows
     state = {"version": ads_version(batch), "after": None if is_done else page[-1][0]}
     batch.rows(JUDGED_BY).put(_PASS_KEY, state)

@@ -23,15 +23,15 @@ from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import blacklist, channels
 from adflow.jobs.clicks.changes import Changes
 from adflow.jobs.clicks.clearing import days_being_emptied, times_cleared
-from adflow.jobs.clicks.click import MINUTE_ONLY, Fields, columns_for, further_fields
+from adflow.jobs.clicks.click import MINUTE_ONLY, Fields, columns_for, further_fields, where
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.counters import Judge, Pace
 from adflow.jobs.clicks.rules.model import Rule
-from adflow.jobs.clicks.rules.versions import RESENT_BIT, ActiveRule, in_force
+from adflow.jobs.clicks.rules.versions import RESENT_BIT, STANDINGS, ActiveRule, in_force
 from adflow.jobs.clicks.sightings import count_messages, send_sightings
 from adflow.jobs.clicks.store import PAGE_CLICKS, USER_ADS, Clicks, count_pairs, trim_cache
 from adflow.jobs.clicks.tables import CLICK_DAYS, CLICK_FIELDS, OFFENCES, WATCHED
-from adflow.jobs.clicks.verdict import SHARED_ID, watched_from
+from adflow.jobs.clicks.verdict import ALLOWED, BANNED, SHARED_ID, watched_from
 from adflow.lazy import np, pl
 
 # A batch shows the rules as many clicks as it has taken in, up to so many clicks times rules.
@@ -118,8 +118,7 @@ class Day:
 
 
 def _days_in_memory(shard: Shard) -> dict[str, Day]:
-    days: dict[str, Day] = shard.memory.setdefault(("clicks", "days"), {})
-    return days
+    return shard.remember("days of clicks", dict[str, Day])
 
 
 def day_named(batch: Batch, name: str) -> Day:
@@ -164,9 +163,9 @@ def take_clicks(batch: Batch, name: str, clicks: pl.DataFrame) -> None:
         add_to_day(batch.shard, "route", name, duplicate=duplicates)
     if len(clicks):
         day.clicks.append(clicks)
-        at, standing = blacklist.standings_of(batch, clicks["user"], name)
-        for bits in set(standing.tolist()):
-            changes.mark(at[standing == bits] + first, bits)
+        standings = blacklist.bans(batch).standings_of(clicks["user"], name)
+        for standing in (BANNED, ALLOWED):
+            changes.mark(np.flatnonzero(standings == standing) + first, STANDINGS[standing])
     day.progress.clicks, day.clicked_ms = day.clicks.rows, batch.now_ms
     day.new_clicks += len(clicks)
     retraction_pace(batch).new_rows += len(clicks)
@@ -295,7 +294,7 @@ def _show_to(batch: Batch, day: Day, active: ActiveRule, fields: Fields, *, is_c
         judged[active.key] = day.judges[active.key].judged
         return
     if rule.kind == "match":
-        _apply(batch, day, active, fields.stored("n").filter(active.sight(fields)), is_caused)
+        _apply(batch, day, active, where(fields.stored("n"), active.sight(fields)), is_caused)
     else:
         send_sightings(batch, day.name, active, day.progress.version, fields, is_caused)
     judged[active.key] += len(fields.clicks)
@@ -384,7 +383,7 @@ class Resends:
         copied, runs = self._find(hashes)
         if len(copied):
             is_suspect = np.isin(hashes, copied)
-            suspects = copies.filter(is_suspect)
+            suspects = where(copies, is_suspect)
             stored = self._read(runs | self._find(_hashes(suspects, _COPY))[1], suspects)
             is_first = concat([stored, suspects]).select(pl.struct(_COPY).is_first_distinct()).to_series()
             duplicates = suspects["n"].filter(~is_first[len(stored) :]).to_numpy()
@@ -392,10 +391,10 @@ class Resends:
             numbers = copies["n"].to_numpy()
             is_kept = ~np.isin(numbers, duplicates)
             copies = copies.with_columns(n=numbers - duplicates.searchsorted(numbers))
-            seen = concat([stored, copies.filter(is_suspect & is_kept)])
-            resent, copies = kinds.marked(kinds.RESENT_RULE, seen, 0)["n"].to_numpy(), copies.filter(is_kept)
-            hashes = hashes[is_kept]
-            new = new.filter(~np.isin(np.arange(first, first + len(new)), duplicates))
+            seen = concat([stored, where(copies, is_suspect & is_kept)])
+            resent = kinds.marked(kinds.RESENT_RULE, seen, 0)["n"].to_numpy()
+            copies, hashes = where(copies, is_kept), hashes[is_kept]
+            new = where(new, ~np.isin(np.arange(first, first + len(new)), duplicates))
         self._add(copies, hashes, np.isin(copies["n"].to_numpy(), resent))
         return new, resent
 
@@ -420,7 +419,7 @@ class Resends:
         for span in self._clicks.spans:
             if not runs.isdisjoint(range(span.first // _RUN_CLICKS, (span.end - 1) // _RUN_CLICKS + 1)):
                 block = self._clicks.read_whole(_COPY, span.first, span.end)
-                found.append(block.filter(np.isin(_hashes(block, _KEY), hashes)))
+                found.append(where(block, np.isin(_hashes(block, _KEY), hashes)))
         return concat(found)
 
     def _add(self, clicks: pl.DataFrame, hashes: np.ndarray, is_resent: np.ndarray) -> None:

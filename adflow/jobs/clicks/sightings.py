@@ -15,7 +15,7 @@ from adflow.engine.frames import by_shard, by_value, repeated
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.clearing import times_cleared
-from adflow.jobs.clicks.click import STANDARD, Fields, columns_for, further_fields
+from adflow.jobs.clicks.click import STANDARD, Fields, columns_for, further_fields, where
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.counters import Judge
 from adflow.jobs.clicks.rules.model import Rule
@@ -52,9 +52,7 @@ def send_sightings(
     for name in rule.by[1:]:
         keys = keys + "\t" + fields[name]
     origin = [fields.clicks["n"].alias("click"), repeated("home", batch.shard.index, len(keys))]
-    seen = fields.stored(*columns).hstack(origin)
-    if not is_seen.all():
-        seen, keys = seen.filter(is_seen), keys.filter(is_seen)
+    seen, keys = where(fields.stored(*columns).hstack(origin), is_seen), keys.filter(pl.Series(is_seen))
     counting = {name: getattr(rule, name) for name in _COUNTING}
     about = channels.Sighted(active.key, version, is_caused, counting, times_cleared(batch, day))
     for shard, part in by_shard(seen, keys, batch.settings.partitions):

@@ -21,7 +21,7 @@ from adflow.engine.frames import concat, cut, pack_to_fit, take_rows, unpack
 from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.table import Retention, Table, join_key, split_key
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks.click import further_fields
+from adflow.jobs.clicks.click import further_fields, pick, spread
 from adflow.jobs.clicks.rules.versions import Marking, Versions
 from adflow.jobs.clicks.tables import CLICK_BLOCKS, CLICK_MARKS, CLICK_SPANS
 from adflow.lazy import np, pl
@@ -137,10 +137,12 @@ class Blocks:
     def _block_at(self, number: int, columns: Sequence[str] | None) -> tuple[int, pl.DataFrame]:
         at = bisect_right(self.spans, number, key=attrgetter("first")) - 1
         if at >= 0 and (cached := self._cache.get((self._prefix, self.spans[at].first))) is not None:
-            return self.spans[at].first, _with_columns(cached, columns)
+            return self.spans[at].first, cached if columns is None else pick(cached, *columns)
         span, packed = self.packed_at(number)
-        stored = None if columns is None else [name for name in columns if name in span.columns] or ["time"]
-        return span.first, _with_columns(unpack(packed, stored), columns)
+        if columns is None:
+            return span.first, unpack(packed)
+        stored = [name for name in columns if name in span.columns] or ["time"]
+        return span.first, pick(unpack(packed, stored), *columns)
 
     def _write(self, first: int, frame: pl.DataFrame) -> None:
         for part in cut(frame, BLOCK_ROWS):
@@ -170,8 +172,7 @@ class Blocks:
 
 def _cache_of(shard: Shard) -> dict[tuple[Sequence[str], int], pl.DataFrame]:
     """The blocks that were written last, oldest first. Most rules look no further back."""
-    cache: dict[tuple[Sequence[str], int], pl.DataFrame] = shard.memory.setdefault(("clicks", "blocks"), {})
-    return cache
+    return shard.remember("newest blocks", dict)
 
 
 def trim_cache(shard: Shard) -> None:
@@ -181,14 +182,6 @@ def trim_cache(shard: Shard) -> None:
     while surplus > 0:
         block = cache.pop(next(iter(cache)))
         surplus -= block.height * block.width
-
-
-def _with_columns(block: pl.DataFrame, columns: Sequence[str] | None) -> pl.DataFrame:
-    if columns is None:
-        return block
-    if lacking := [name for name in columns if name not in block]:
-        block = block.with_columns(pl.lit(None, pl.String).alias(name) for name in lacking)
-    return pl.DataFrame([block.get_column(name) for name in columns])
 
 
 class HeldFrames:
@@ -361,10 +354,10 @@ USER_ADS = Table(
 def with_verdicts(stored: Clicks, clicks: pl.DataFrame) -> pl.DataFrame:
     """Some of the stored clicks, in order, with the columns of their verdicts as a kept block has them."""
     markings, which = stored.markings_of(clicks["n"].to_numpy())
-    reasons = pl.Series("reason", [marking.verdict.reason for marking in markings])
-    marks = pl.Series("marked_by", [",".join(marking.verdict.marked) for marking in markings])
-    standings = pl.Series("standing", [marking.standing for marking in markings])
-    return clicks.hstack([column.gather(which) for column in (reasons, marks, standings)])
+    reasons = spread("reason", [marking.verdict.reason for marking in markings], which)
+    marks = spread("marked_by", [",".join(marking.verdict.marked) for marking in markings], which)
+    standings = spread("standing", [marking.standing for marking in markings], which)
+    return clicks.hstack([reasons, marks, standings])
 
 
 def as_listed(clicks: pl.DataFrame, *others: str) -> pl.DataFrame:

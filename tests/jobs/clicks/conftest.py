@@ -18,6 +18,7 @@ _SMALL = {
     "screen._SHOWN_PAGES": lambda rows: 10,
     "sightings._SHOWN_PAGES": lambda rows: 5,
     "passes._READ_PAGES": lambda rows: 1,
+    "count._FEW_ROWS": lambda rows: rows,
     "count._STEP_PAGES": lambda rows: 2,
 }
 

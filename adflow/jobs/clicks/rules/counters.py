@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from adflow.engine.batch import Batch
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.frames import concat
-from adflow.jobs.clicks.click import MINUTE_ONLY, MIXER, Fields, columns_for
+from adflow.jobs.clicks.click import MINUTE_ONLY, MIXER, Fields, columns_for, pick, where
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.model import Rule
 from adflow.jobs.clicks.store import Blocks, Span, as_bits
@@ -154,11 +154,11 @@ class Judge:
             is_over = self._counters.add(codes[is_suspect] >> _TIME_BITS)
             is_suspect[is_suspect] = is_over if is_warm else True
             if self._broken is not None and is_suspect.any():
-                marked = self._in_broken(fields.stored(*self._given).filter(is_suspect), self._broken)
+                marked = self._in_broken(where(fields.stored(*self._given), is_suspect), self._broken)
                 is_suspect[marked["n"].to_numpy() - first] = False
                 self._marked.add(marked["n"].to_numpy())
             if self._harmless is not None and is_suspect.any():
-                suspects = self._with_window(fields.stored(*self._given).filter(is_suspect))
+                suspects = self._with_window(where(fields.stored(*self._given), is_suspect))
                 known = suspects.join(self._harmless, on=self._harmless.columns, how="semi")
                 is_suspect[known["n"].to_numpy() - first] = False
         if is_suspect.any():
@@ -286,16 +286,15 @@ class Judge:
         columns = [name for name in self._columns if name in blocks.columns]
         parts = [(np.sort(numbers[~is_tied]), columns), (np.sort(numbers[is_tied]), None)]
         fields = Fields(concat([blocks.take(some, columns) for some, columns in parts if len(some)]))
-        seen = fields.stored(*fields.clicks.columns, *self._given).filter(self._sight(fields))
-        marked = kinds.marked(rule, seen, self._start_ms).select(*dict.fromkeys(self._given))
+        seen = where(fields.stored(*fields.clicks.columns, *self._given), self._sight(fields))
+        marked = pick(kinds.marked(rule, seen, self._start_ms), *self._given)
         if self._counters and len(marked):
             self._remember(marked)
         if rule.distinct:
             # Only a suspect's window is sure to have been read whole.
             is_suspect = np.isin(seen["n"].to_numpy(), numbers[_any_between(suspects, codes, codes)])
-            self._remember_harmless(seen.filter(is_suspect), marked)
-        is_new = self._marked.add(marked["n"].to_numpy())
-        return marked if is_new.all() else marked.filter(is_new)
+            self._remember_harmless(where(seen, is_suspect), marked)
+        return where(marked, self._marked.add(marked["n"].to_numpy()))
 
     def _remember(self, marked: pl.DataFrame) -> None:
         rule, key = self._rule, [*self._rule.by, "window"]

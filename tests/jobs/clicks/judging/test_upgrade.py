@@ -9,7 +9,7 @@ import pytest
 
 from adflow.engine.channel import Channel
 from adflow.engine.state.table import shard_of
-from adflow.errors import UserError
+from adflow.errors import UnavailableError, UserError
 from adflow.jobs.clicks.api.clicks import single_clicks
 from adflow.jobs.clicks.api.counts import counts
 from tests.jobs.clicks.judging.generate import (
@@ -38,7 +38,10 @@ from tests.jobs.clicks.world import World
 def play(settings, history):
     world = World(Path.cwd(), **settings)
     for method, *arguments in history:
-        getattr(world.driver if method == "step" else world, method)(*arguments)
+        if method == "jump":
+            world.driver._now_ms += arguments[0]
+        else:
+            getattr(world.driver if method == "step" else world, method)(*arguments)
     rows = [shard.store.scan(b"", b"\\xff", 10**6) for shard in world.driver.shards.values()]
     return rows, [(stage, shard, tuple(message)) for stage, shard, message in world.driver._letters]
 
@@ -144,6 +147,28 @@ async def test_a_day_that_release_1_closed_is_named_as_having_no_single_clicks(u
     assert (answer["clicks"], answer["detail_gone"]) == ([], ["2020-08-12"])
     with pytest.raises(UserError, match="needs the single clicks"):
         await counts(upgraded.driver, by=["user"], day=("2020-08-12",))
+
+
+async def test_a_day_that_release_1_had_half_closed_is_listed_whole_or_not_at_all(make_world, tmp_path):
+    settings, day = {"partitions": 2, "keep_days": 1}, "2020-08-12"
+    rows = [(NOON - 3 * DAY, "p", "c", f"u{number}", "1") for number in range(8)]
+    history = [("feed", rows), ("wait", 0), ("jump", DAY)]
+    plays = pickle.dumps([(settings, history + [("step", [0, 1])] * steps) for steps in range(3, 12)])
+    folder = unpack(FORMATS[1], tmp_path)
+    outcomes = set()
+    for left in pickle.loads(subprocess.check_output([sys.executable, "-c", _PLAY], cwd=folder, input=plays)):
+        world = make_world(now_ms=NOON + DAY, **settings)
+        replace_state(world, *left)
+        for _ in range(25):
+            try:
+                answer = await single_clicks(world.driver, day=(day,))
+                outcomes.add((len(answer["clicks"]), *answer["detail_gone"]))
+            except UnavailableError:
+                outcomes.add("closing")
+            world.driver.step()
+        assert [row["final"] for _, row in world.rows("day_totals")] == [True]
+        await single_clicks(world.driver, day=(day,))
+    assert outcomes == {(8,), "closing", (0, day)}
 
 
 @pytest.mark.parametrize("seed", [0])
