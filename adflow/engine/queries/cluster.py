@@ -1,7 +1,9 @@
 """How a query reads the shards, wherever they are."""
 
+import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table
@@ -16,6 +18,14 @@ T = TypeVar("T")
 # A local query reads one shard. Its arguments and result may cross HTTP as JSON, which turns tuples into
 # lists and allows only text as a dict's keys. Another worker finds it by its name, so its job must list it.
 LocalQuery = Callable[Concatenate[View, P], T]
+
+# However many questions there are, the rounds share the interpreter with only this thread of theirs.
+_THREAD = ThreadPoolExecutor(1, "adflow-frames")
+
+
+async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
+    """Run some work on frames. It cannot be stopped, so it should take well under a second."""
+    return await asyncio.wrap_future(_THREAD.submit(work, *arguments))
 
 
 class Cluster(Protocol):

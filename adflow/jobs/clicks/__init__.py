@@ -1,4 +1,15 @@
-"""Ad clicks: rules, bans, counts, top ads, the trend and bills. `verdict.py` says which are invalid."""
+"""Ad clicks: rules, bans, counts, top ads, the trend and bills.
+
+verdict.py, rules/kinds.py   what makes a click invalid: start here
+agents.py                    the steps that a click passes, with `channels.py` and `tables.py`
+screen.py, rekeyed.py        storing clicks, and showing them to the rules
+blacklist.py, changes.py     bans, and taking counted clicks back
+count.py, trend.py, top.py   the sums
+ads.py, bills.py             prices and money
+history.py, adjustments.py   final days, and their corrections
+api/, commands/, outputs.py  the answers, the commands, and the copies in Redis and MySQL
+verify/                      a recount that shares no rule with the agents
+"""
 
 # The modules that hold these sides of the job: see `adflow.registry`.
 SIDES = {
@@ -9,5 +20,5 @@ SIDES = {
     "privacy": "upkeep",
     "repartition": "upkeep",
     "check": "services",
-    "demo": "metrics",
+    "demo": "commands.rules",
 }

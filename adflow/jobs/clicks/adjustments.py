@@ -17,7 +17,6 @@ Money is in millionths. It is stored as text, since a sum may not fit into 64 bi
 
 from __future__ import annotations
 
-import asyncio
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +27,7 @@ from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.frames import pack, unpack
 from adflow.engine.job import agent
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Spread, Table, join_key, split_key
 from adflow.lazy import pl
@@ -282,7 +281,7 @@ class Corrections:
         sums = (
             changes.lazy().drop("clicks").group_by(pl.exclude("micros")).sum().filter(pl.col("micros") != 0)
         )
-        return await asyncio.to_thread(sums.collect)
+        return await off_loop(sums.collect)
 
     async def frames(self, adjustments: Sequence[Adjustment], name: FrameName, day: str) -> pl.DataFrame:
         """These adjustments' frames of that name for the day, one after another."""
@@ -292,5 +291,5 @@ class Corrections:
                 text = await self.cluster.ask(
                     0, adjustment_frame_part, each["number"], each["attempt"], name, day
                 )
-                frames.append(await asyncio.to_thread(to_frame, name, text))
+                frames.append(await off_loop(to_frame, name, text))
         return pl.concat(frames)

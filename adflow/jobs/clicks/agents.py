@@ -19,10 +19,9 @@ from adflow.jobs.clicks import (
     blacklist,
     channels,
     clearing,
-    history,
     passes,
     pricing,
-    sightings,
+    rekeyed,
     tables,
     top,
 )
@@ -31,7 +30,7 @@ from adflow.jobs.clicks.api import LOCAL_QUERIES
 from adflow.jobs.clicks.click import CLICK
 from adflow.jobs.clicks.count import count_changes
 from adflow.jobs.clicks.events import event_stages, note_ads_version
-from adflow.jobs.clicks.keeping import archive, kept_topic
+from adflow.jobs.clicks.history import archive, kept_part, kept_topic
 from adflow.jobs.clicks.migrations import with_earlier_messages
 from adflow.jobs.clicks.places import PLACED_BY, Places, read_places
 from adflow.jobs.clicks.rules.rulebook import keep_books
@@ -47,7 +46,7 @@ from adflow.settings import Settings
     clearing.REQUESTS,
     clearing.MARKERS,
     settled=pricing.has_looked,
-    tables=(tables.DAY_MAPPINGS, tables.CLEARS),
+    tables=tables.OF_ROUTE,
 )
 def route(places: Places | None, batch: Batch) -> None:
     """Check each click, give it a place if it has none, and send it to its user's partition."""
@@ -72,7 +71,7 @@ def _name_version(batch: Batch, day: str) -> None:
     channels.COMMANDS,
     channels.VERSION_PARTS,
     channels.VERSIONS,
-    tables=(*tables.OF_SCREEN, tables.HELD_CLICKS),
+    tables=tables.OF_SCREEN,
     settled=passes.has_screened,
     on_close=_name_version,
 )
@@ -98,20 +97,13 @@ def rulebook(ads: Ads | None, batch: Batch) -> None:
     keep_books(batch)
 
 
-@agent(
-    channels.SIGHTINGS,
-    tables=tables.OF_JUDGE,
-    settled=sightings.has_judged,
-    on_close=sightings.forget_sightings,
-)
+@agent(channels.REKEYED, tables=tables.OF_JUDGE, settled=rekeyed.has_judged, on_close=rekeyed.forget_day)
 def judge(batch: Batch) -> None:
     """Apply the rules that count by something other than the user, such as the IP."""
-    sightings.judge_sightings(batch)
+    rekeyed.judge_clicks(batch)
 
 
-@agent(
-    channels.MARKS, tables=(*tables.OF_MARK, USER_ADS, *history.TABLES), on_close=forget_day, archive=archive
-)
+@agent(channels.MARKS, tables=(*tables.OF_MARK, USER_ADS), on_close=forget_day, archive=archive)
 def mark(batch: Batch) -> None:
     """Take back the clicks that `judge` has marked."""
     take_marks(batch)
@@ -183,7 +175,7 @@ def build(settings: Settings, areas: Mapping[str, str] | None = None, ads: Ads |
     return Job(
         "clicks",
         with_earlier_messages(stages, area_map),
-        (*LOCAL_QUERIES, *adjustments.LOCAL_QUERIES, history.kept_part),
+        (*LOCAL_QUERIES, *adjustments.LOCAL_QUERIES, kept_part),
         outputs=(kept_topic(settings),) if settings.keep_clicks else (),
         topic_configs={kept_topic(settings): kept},
         file_digests={"areas": area_map.digest} if settings.areas else {},

@@ -16,33 +16,25 @@ from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.frames import by_shard, concat, repeated
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key
-from adflow.jobs.clicks import channels
+from adflow.jobs.clicks import channels, tables
 from adflow.jobs.clicks.ads import NO_TERMS, Terms
 from adflow.jobs.clicks.click import MICROS, in_micros, spread, to_micros, where
 from adflow.jobs.clicks.pricing import ads_of
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import MOVED_BIT, STANDING_BITS, Marking, version_key
 from adflow.jobs.clicks.store import PAGE_CLICKS, Clicks, by_page
-from adflow.jobs.clicks.tables import (
-    LEDGER,
-    MOVED_BY_RULES,
-    QUARTER_MS,
-    RULE_CLICKS,
-    RULE_TOTALS,
-    add_to_sums,
-    quarter_key,
-)
 from adflow.lazy import np, pl
 
 _SUMMED = ("time", "ad", "province", "city", "publisher", "cost")
 
 
 class _Page(NamedTuple):
+    # The version and the bits with which its clicks are in the sums, and the bits that they have now.
     counted_by: int
     counted: np.ndarray
     bits: np.ndarray
-    # Whether the coming of the version is what has changed each click.
-    is_caused: np.ndarray
+    # For each click, whether it is a new version's backfill that has changed it.
+    is_backfill: np.ndarray
 
 
 class Changes:
@@ -57,23 +49,23 @@ class Changes:
         self._counted = clicks.rows
         self._pages: dict[int, _Page] = {}
 
-    def mark(self, numbers: np.ndarray, bit: int, *, is_caused: bool = False) -> None:
+    def mark(self, numbers: np.ndarray, bit: int, *, is_backfill: bool = False) -> None:
         if not len(numbers):
             return
         numbers = np.sort(numbers)
         for index, part in by_page(numbers):
             page, at = self.page(index), numbers[part] % PAGE_CLICKS
             page.bits[at] |= bit
-            page.is_caused[at] |= is_caused
+            page.is_backfill[at] |= is_backfill
 
-    def set_standing(self, numbers: np.ndarray, standing: np.ndarray, is_caused: np.ndarray) -> np.ndarray:
+    def set_standing(self, numbers: np.ndarray, standing: np.ndarray, is_backfill: np.ndarray) -> np.ndarray:
         """For sorted numbers. Gives 1 for each click that it takes back, and -1 for each that it restores."""
         before = self._bits(numbers)
         after = before & ~STANDING_BITS | standing
         for index, part in by_page(numbers):
             page, at = self.page(index), numbers[part] % PAGE_CLICKS
             page.bits[at] = after[part]
-            page.is_caused[at] |= is_caused[part]
+            page.is_backfill[at] |= is_backfill[part]
         taken_back: np.ndarray = _is_invalid(*self._markings(after)) - _is_invalid(*self._markings(before))
         return taken_back
 
@@ -82,8 +74,8 @@ class Changes:
         if index not in self._pages:
             counted_by, counted = self._clicks.page(index)
             bits = self._clicks.versions.carry_over(counted, counted_by, self._version)
-            is_caused = (counted != 0) & (counted_by != self._version)
-            self._pages[index] = _Page(counted_by, counted, bits, is_caused)
+            is_backfill = (counted != 0) & (counted_by != self._version)
+            self._pages[index] = _Page(counted_by, counted, bits, is_backfill)
         return self._pages[index]
 
     def send(self, batch: Batch) -> None:
@@ -91,7 +83,9 @@ class Changes:
         if clicks.rows > self._counted:
             columns = [name for name in _SUMMED if name in clicks.columns]
             new = clicks.read_whole(columns, self._counted, clicks.rows)
-            changes.append(count(batch, clicks.day, new, *self._markings(self._bits(new["n"].to_numpy())), 1))
+            changes.append(
+                count_clicks(batch, clicks.day, new, *self._markings(self._bits(new["n"].to_numpy())), 1)
+            )
         if self._pages and self._counted:
             changes += self._count_again(batch)
         for index, page in self._pages.items():
@@ -109,35 +103,35 @@ class Changes:
             at = np.flatnonzero(differs[: max(0, self._counted - index * PAGE_CLICKS)])
             versions = np.full(len(at), page.counted_by)
             found.append(
-                (at + index * PAGE_CLICKS, versions, page.counted[at], page.bits[at], page.is_caused[at])
+                (at + index * PAGE_CLICKS, versions, page.counted[at], page.bits[at], page.is_backfill[at])
             )
-        numbers, versions, counted, bits, is_caused = map(np.concatenate, zip(*found, strict=True))
+        numbers, versions, counted, bits, is_backfill = map(np.concatenate, zip(*found, strict=True))
         if not len(numbers):
             return []
         before, after = self._clicks.versions.markings(versions, counted), self._markings(bits)
         has_moved = (_reasons(*before) != _reasons(*after)).to_numpy()
         columns = [name for name in _SUMMED if name in self._clicks.columns] if has_moved.any() else ["time"]
         clicks, day = self._clicks.take(numbers, columns), self._clicks.day
-        self._audit(batch, clicks, _is_invalid(*after) - _is_invalid(*before), is_caused)
+        self._audit(batch, clicks, _is_invalid(*after) - _is_invalid(*before), is_backfill)
         return [
-            count(batch, day, clicks, *after, 1, has_moved),
-            count(batch, day, clicks, *before, -1, has_moved),
+            count_clicks(batch, day, clicks, *after, 1, has_moved),
+            count_clicks(batch, day, clicks, *before, -1, has_moved),
         ]
 
     def _audit(
-        self, batch: Batch, clicks: pl.DataFrame, taken_back: np.ndarray, is_caused: np.ndarray
+        self, batch: Batch, clicks: pl.DataFrame, taken_back: np.ndarray, is_backfill: np.ndarray
     ) -> None:
-        """Count the clicks that the version has moved. One that it moves back has not moved at all."""
+        """Count the clicks that the backfill takes back or restores. One that it changes back is left out."""
         numbers = clicks["n"].to_numpy()
         if not len(at := np.flatnonzero((taken_back != 0) & (numbers < self._stored))):
             return
-        numbers, is_taken, is_caused = numbers[at], taken_back[at] > 0, is_caused[at]
+        numbers, is_taken, is_backfill = numbers[at], taken_back[at] > 0, is_backfill[at]
         was_moved = self._bits(numbers) & MOVED_BIT != 0
-        moves, returns = is_caused & ~was_moved, is_caused & was_moved
+        moves, returns = is_backfill & ~was_moved, is_backfill & was_moved
         for index, part in by_page(numbers):
             bits, within = self.page(index).bits, numbers[part] % PAGE_CLICKS
             bits[within] = bits[within] & ~MOVED_BIT | moves[part] * MOVED_BIT
-        if is_caused.any():
+        if is_backfill.any():
             taken = (moves & is_taken).astype(np.int64) - (returns & ~is_taken)
             restored = (moves & ~is_taken).astype(np.int64) - (returns & is_taken)
             prices = prices_of(batch, self._clicks.day, clicks[at])
@@ -155,7 +149,7 @@ class Changes:
         return self._clicks.versions.markings(np.full(len(bits), self._version), bits)
 
 
-def count(
+def count_clicks(
     batch: Batch,
     day: str,
     clicks: pl.DataFrame,
@@ -176,9 +170,11 @@ def count(
     by_reason: Counter[str] = Counter()
     for marking, size in zip(markings, np.bincount(which, minlength=len(markings)).tolist(), strict=True):
         by_reason[marking.verdict.reason] += sign * size
-    add_to_sums(batch, LEDGER, {"screen": (by_reason.total(), by_reason.total() - by_reason[""])})
-    add_to_sums(
-        batch, RULE_TOTALS, {r: (size, 0) for r, size in by_reason.items() if r not in ("", BLACKLIST)}
+    tables.add_to_sums(
+        batch, tables.LEDGER, {"screen": (by_reason.total(), by_reason.total() - by_reason[""])}
+    )
+    tables.add_to_sums(
+        batch, tables.RULE_TOTALS, {r: (size, 0) for r, size in by_reason.items() if r not in ("", BLACKLIST)}
     )
     columns = [clicks[name] for name in _SUMMED[1:] if name in clicks]
     minutes = pl.Series("minute", clicks["time"].to_numpy() // MINUTE_MS)
@@ -189,7 +185,7 @@ def take_off(batch: Batch, stored: Clicks, start: int, cause: str) -> None:
     """Take the clicks from this number on out of every sum, as they were counted."""
     clicks = stored.read_whole([name for name in _SUMMED if name in stored.columns], start, stored.rows)
     markings = stored.markings_of(clicks["n"].to_numpy())
-    send_changes(batch, stored.day, [count(batch, stored.day, clicks, *markings, -1)])
+    send_changes(batch, stored.day, [count_clicks(batch, stored.day, clicks, *markings, -1)])
     is_valid = 1 - _is_invalid(*markings)
     add_moved(batch, cause, prices_of(batch, stored.day, clicks), is_valid, is_valid * 0)
 
@@ -208,17 +204,17 @@ def _count_by_rule(
     if not is_marked.any():
         return
     groups, sizes = np.unique(
-        times[is_marked] // QUARTER_MS * len(markings) + which[is_marked], return_counts=True
+        times[is_marked] // tables.QUARTER_MS * len(markings) + which[is_marked], return_counts=True
     )
     marked, invalid = Counter[str](), Counter[str]()
     for group, size in zip(groups.tolist(), sizes.tolist(), strict=True):
         quarter, at = divmod(group, len(markings))
         reason, rules = markings[at].verdict
         for rule in rules:
-            key = join_key(day, rule, quarter_key(quarter * QUARTER_MS))
+            key = join_key(day, rule, tables.quarter_key(quarter * tables.QUARTER_MS))
             marked[key] += sign * size
             invalid[key] += sign * size * (rule == reason)
-    add_to_sums(batch, RULE_CLICKS, {key: (marked[key], invalid[key]) for key in marked})
+    tables.add_to_sums(batch, tables.RULE_CLICKS, {key: (marked[key], invalid[key]) for key in marked})
 
 
 def _reasons(markings: list[Marking], which: np.ndarray) -> pl.Series:
@@ -262,13 +258,13 @@ def add_moved(batch: Batch, cause: str, prices: np.ndarray, taken: np.ndarray, r
         f"{cause} taken back": divmod(total(prices * taken), MICROS),
         f"{cause} restored": divmod(total(prices * restored), MICROS),
     }
-    add_to_sums(batch, MOVED_BY_RULES, sums)
+    tables.add_to_sums(batch, tables.MOVED_BY_RULES, sums)
 
 
 def moved(view: View, cause: str) -> Moved:
     """This shard's share. The cause is a `version_key`, or the name of a clear."""
     keys = [cause, f"{cause} taken back", f"{cause} restored"]
-    clicks, taken, restored = view.rows(MOVED_BY_RULES).load_each(keys, (0, 0))
+    clicks, taken, restored = view.rows(tables.MOVED_BY_RULES).load_each(keys, (0, 0))
     return Moved(
         taken_back=clicks[0],
         restored=clicks[1],

@@ -29,14 +29,14 @@ class Command(TypedDict):
     actor: NotRequired[str | None]
 
 
-class Sighted(NamedTuple):
-    """What a frame of sightings is about."""
+class Rekeyed(NamedTuple):
+    """What a frame of rekeyed clicks is about."""
 
     # The rule's number, as text.
     key: str
     version: int
-    # Whether the clicks were stored before that version came.
-    is_caused: bool
+    # Whether the clicks were stored before that version came, so that it judges them as a backfill.
+    is_backfill: bool
     # The part of the rule that counts.
     rule: dict[str, Any]
     # How often the day had been cleared.
@@ -60,10 +60,10 @@ ADS_LOOKED: Channel[str] = Channel("route", "ads_looked")
 CLICKS: Channel[int | None] = Channel("screen", "click_frames")
 COMMANDS: Channel[Command] = Channel("screen", "commands")
 
-# To the shard of a rule's key: frames about a `Sighted`, with the fields that the rule counts, and each
+# To the shard of a rule's key: frames about a `Rekeyed`, with the fields that the rule counts, and each
 # click's shard and number as `home` and `click`.
-SIGHTINGS: Channel[tuple[Any, ...]] = Channel("judge", "sighting_frames")
-# Back to the user's shard: frames of `click`, about the rule's number, whether a version is the cause, and
+REKEYED: Channel[tuple[Any, ...]] = Channel("judge", "rekeyed_frames")
+# Back to the user's shard: frames of `click`, about the rule's number, whether they are a backfill, and
 # how often the day has been cleared.
 MARKS: Channel[tuple[Any, ...]] = Channel("mark", "mark_frames")
 

@@ -2,7 +2,7 @@
 
 1. Shard 0 gives the request the day's next number, and passes it on to every shard.
 2. There `route` notes a cut in each of its input partitions, and drops the day's records that lie before it.
-   Clicks, sightings and marks all travel with the number, so those from before the cut are known anywhere.
+   Clicks, their copies and marks travel with the number, so those from before the cut are known anywhere.
 3. `screen` takes the stored clicks out of the sums, and deletes all that came of them: see `passes.py`.
 4. Every shard sends every other a marker behind its changes to the sums, and a second one behind what
    `count` has made of those. A shard that has all the second markers is done.

@@ -1,35 +1,20 @@
-"""The click job's metrics, a line in the log for each ban, and what the demo sets up for the job."""
+"""The click job's metrics."""
 
-from __future__ import annotations
-
-import asyncio
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-import orjson
-
-from adflow.cli.client import Client
-from adflow.cli.render import show
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.days.day_state import read_day_states
-from adflow.engine.state.shard import Changes, View
+from adflow.engine.state.shard import View
 from adflow.jobs.clicks.api.routes import HourlyCheck, hourly_check
 from adflow.jobs.clicks.bills import amounts_of
 from adflow.jobs.clicks.click import mapped_fields
 from adflow.jobs.clicks.pricing import ads_version
-from adflow.jobs.clicks.rules.file import starting_rules
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.tables import AD_DAYS, LEDGER, RULE_TOTALS, USERS
-from adflow.jobs.clicks.verdict import FIRST_DAY
-from adflow.runtime.context import TaskContext
 from adflow.runtime.worker import Worker
 from adflow.web.metrics import ShardGauge, WorkerMetric
 
-log = logging.getLogger(__name__)
-
-# Writing a line for each of a long list's bans would hold up the worker.
-_LOGGED_BANS = 1000
 # A sum that reads more rows than this is worked out at most once a minute.
 _MANY_ROWS = 10_000
 
@@ -110,33 +95,3 @@ METRICS = [
         "adflow_new_suspects_total", "Suspects that no earlier check named.", _new_suspects, "finding"
     ),
 ]
-
-
-async def log_bans(context: TaskContext) -> None:
-    """A service that logs each ban once it is committed. It may name the user, as `forget` keeps a ban."""
-
-    def on_commit(shard: int, tables: list[Changes]) -> None:
-        round_ms, bans = context.checkpoints[shard].time_ms, []
-        for changes in (each for each in tables if each.table is USERS):
-            for key, value in zip(changes.keys, changes.values, strict=True):
-                if value and (row := orjson.loads(value))["banned_from"] and row["changed_ms"] == round_ms:
-                    bans.append((key[1:].decode(), row))
-        for user, row in bans[:_LOGGED_BANS]:
-            cause = "by an operator" if row["banned_from"] == row["manual_day"] else "for an offence"
-            since = "all open days" if row["banned_from"] == FIRST_DAY else row["banned_from"]
-            log.info("Banned %s, from %s: user %s", cause, since, user)
-        if len(bans) > _LOGGED_BANS:
-            log.info("%d more users are banned in the same batch", len(bans) - _LOGGED_BANS)
-
-    context.commit_listeners.append(on_commit)
-    try:
-        await asyncio.Event().wait()
-    finally:
-        context.commit_listeners.remove(on_commit)
-
-
-def prepare(client: Client) -> None:
-    """Apply the starting rules, unless an earlier run has, or its user has applied their own."""
-    if not client.get("/api/rules")["version"]:
-        client.post("/api/rules", {"text": starting_rules(), "reason": "the demo's starting rules"})
-        show("Applied the starting rules. To read them: adflow rules init")

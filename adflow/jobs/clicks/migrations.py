@@ -26,34 +26,30 @@ from adflow.jobs.clicks import channels, screen, tables
 from adflow.jobs.clicks.ads import NO_ADS, Ads
 from adflow.jobs.clicks.bills import Tally, add_to_ads, add_to_publishers
 from adflow.jobs.clicks.blacklist import index_command
-from adflow.jobs.clicks.changes import count, send_changes
+from adflow.jobs.clicks.changes import count_clicks, send_changes
 from adflow.jobs.clicks.click import MINUTE_ONLY, UNKNOWN, Fields
 from adflow.jobs.clicks.count import add_to_places, tallies_of, tally_columns
-from adflow.jobs.clicks.history import LAST_WRITTEN, PUBLIC_TOPIC, TO_TAKE_OVER
-from adflow.jobs.clicks.keeping import blanked, put_blocks
+from adflow.jobs.clicks.history import LAST_WRITTEN, TO_TAKE_OVER, blanked, put_blocks
 from adflow.jobs.clicks.pricing import ads_of
+from adflow.jobs.clicks.rekeyed import count_messages, send_rekeyed
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import STANDINGS
-from adflow.jobs.clicks.sightings import count_messages, send_sightings
 from adflow.jobs.clicks.store import USER_ADS
-from adflow.jobs.clicks.tables import DAY_HOURS, JUDGED_BY, UNKNOWN_HOUR
+from adflow.jobs.clicks.tables import DAY_HOURS, JUDGED_BY, PUBLIC_TOPIC, UNKNOWN_HOUR
 from adflow.jobs.clicks.top import Areas
 from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, FIRST_DAY, BanState
 from adflow.lazy import np, pl
 
 Page = list[tuple[str, Any]]
 
-_CLICK_IDS, _RULE_WINDOWS, _RELEASED_WINDOWS, _RULE_TOPS, _DEFERRED_SUMS, _KEPT_CLICKS = (
-    Table(name, code, (), "", sharded_by=Spread.LOCAL)
-    for name, code in {
-        "click_ids": "I",
-        "windows": "K",
-        "released": "M",
-        "tops": "X",
-        "deferred": ";",
-        "kept_clicks": "!",
-    }.items()
-)
+
+def _former(name: str, code: str) -> Table:
+    return Table(name, code, (), "", sharded_by=Spread.LOCAL)
+
+
+_DEFERRED_SUMS, _KEPT_CLICKS = _former("deferred", ";"), _former("kept_clicks", "!")
+# All that these held is made again from the blocks.
+_DROPPED = [*map(_former, ("click_ids", "windows", "released", "tops"), "IKMX")]
 # Format 2 moved so many of a pair's clicks to a further row, whose key ends in the number of the last.
 _PAGE_CLICKS = 16
 # A row of `judged_by`: the shards that `judge` has yet to hear from, before it may close a day.
@@ -68,7 +64,7 @@ EARLIER_CLICKS: Channel[tuple[int, str]] = Channel("mark", "earlier_clicks")
 TAKEN_OVER: Channel[bool] = Channel("mark", "taken_over")
 _PUBLISHER_COSTS: Channel[Tally] = Channel("count", "publisher_costs")
 _CLICK_ROWS: Channel[Any] = Channel("screen", "clicks")
-_SIGHTINGS: Channel[Any] = Channel("judge", "sightings")
+_OLD_COPIES: Channel[Any] = Channel("judge", "sightings")
 _MARKS: Channel[Any] = Channel("mark", "marks")
 _TO_COUNT: dict[str, Channel[Any]] = {
     kind: Channel("count", kind)
@@ -168,7 +164,7 @@ def _take_in_again(batch: Batch, day: screen.Day, clicks: pl.DataFrame, versions
     day.progress.stored = day.progress.recounted = day.progress.clicks
     screen.finish_days(batch)
     markings = day.clicks.versions.markings(versions, bits)
-    taken_off = count(batch, day.name, clicks, *markings, -1)
+    taken_off = count_clicks(batch, day.name, clicks, *markings, -1)
     send_changes(batch, day.name, [taken_off])
     # The publishers never had these costs, so they get back what `count` takes off.
     if "cost" in taken_off:
@@ -185,16 +181,8 @@ def _keep_as_counted(batch: Batch, day: screen.Day, clicks: pl.DataFrame, versio
     if not batch.rows(DAY_STATES).get(join_key("mark", day.name)):
         fields = Fields(clicks.with_columns(n=np.arange(first, day.clicks.rows)))
         for active in screen.rules_for(batch, day.name):
-            if (
-                active.rule.by
-                and "user" not in active.rule.by
-                and int(active.key) in day.clicks.versions[version].bits
-            ):
-                send_sightings(batch, day.name, active, version, fields, is_caused=False)
-
-
-def _delete(table: Table) -> Step:
-    return _rewrite(table, lambda row: None)
+            if active.rule.is_rekeyed and int(active.key) in day.clicks.versions[version].bits:
+                send_rekeyed(batch, day.name, active, version, fields, is_backfill=False)
 
 
 def _rewrite(table: Table, change: Callable[[Any], Any]) -> Step:
@@ -255,7 +243,7 @@ def _start_judging(batch: Batch, page: Page) -> None:
         elif key == "rules" or key.startswith("format 1\t"):
             batch.rows(JUDGED_BY).delete(key)
     if not page:
-        # `judge`'s command to close a day may lie in Kafka ahead of the sightings that were sent again.
+        # `judge`'s command to close a day may lie in Kafka ahead of the clicks that were rekeyed again.
         batch.broadcast(_MIGRATED, [True])
         if any(batch.rows(tables.RULE_VERSIONS).scan()):
             batch.rows(JUDGED_BY).put(_AWAITED, batch.settings.partitions)
@@ -278,10 +266,7 @@ STEPS = [
     Step(2, USER_ADS, _list_each_click, weight=4),
     Step(2, tables.PROVINCE_ADS, _tally_ads),
     Step(2, tables.COMMANDS, _index_commands),
-    *map(
-        _delete,
-        (_CLICK_IDS, _RULE_WINDOWS, _RELEASED_WINDOWS, _RULE_TOPS, tables.WATCHED, tables.RULE_MESSAGES),
-    ),
+    *(_rewrite(table, lambda row: None) for table in (*_DROPPED, tables.WATCHED, tables.RULE_MESSAGES)),
     # `count` takes these in itself, since it has the areas.
     Step(3, _DEFERRED_SUMS, lambda batch, page: None),
     _rewrite(tables.RETRACTIONS, lambda position: ""),
@@ -304,7 +289,7 @@ def with_earlier_messages(stages: Sequence[Stage], areas: Areas) -> tuple[Stage,
     """The stages, able to read what an earlier release has sent them."""
     readers: dict[str, tuple[Callable[..., None], list[Channel[Any]]]] = {
         "screen": (_screen, [_CLICK_ROWS]),
-        "judge": (_judge, [_SIGHTINGS, _MIGRATED]),
+        "judge": (_judge, [_OLD_COPIES, _MIGRATED]),
         "mark": (_mark, [_MARKS, _KEPT_MINUTES, _KEPT_BEFORE, EARLIER_CLICKS, TAKEN_OVER]),
         "count": (partial(_count, areas), [*_TO_COUNT.values(), _PUBLISHER_COSTS]),
     }
@@ -326,16 +311,13 @@ def _screen(run: Callable[[Batch], None], batch: Batch) -> None:
 
 
 def _judge(run: Callable[[Batch], None], batch: Batch) -> None:
-    """Format 2's sightings are dropped, since each has been sent again. A closed day needs none."""
+    """Format 2's copies of clicks are dropped, since each has been sent again. A closed day needs none."""
     if (heard := batch.received(_MIGRATED).get("")) and (awaited := batch.rows(JUDGED_BY).get(_AWAITED)):
         batch.rows(JUDGED_BY).put(_AWAITED, awaited - len(heard) or None)
-    for message in [
-        each for each in batch.messages if each.frame is not None and each.day in day_states(batch)
-    ]:
-        count_messages(batch, 0, message.size, is_caused=False)
-    batch.messages = [
-        each for each in batch.messages if each.frame is None or each.day not in day_states(batch)
-    ]
+    for message in batch.messages:
+        if message.frame is not None and message.day in day_states(batch):
+            count_messages(batch, 0, message.size, is_backfill=False)
+    batch.messages = [m for m in batch.messages if m.frame is None or m.day not in day_states(batch)]
     run(batch)
 
 

@@ -15,23 +15,13 @@ from adflow.admin.replica import ChangelogReplica
 from adflow.engine.days.dates import day_of_minute
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.formats.cells import parse_id
-from adflow.jobs.clicks import channels, events
+from adflow.jobs.clicks import channels, events, tables
 from adflow.jobs.clicks.adjustments import ADJUSTMENT_LINES
 from adflow.jobs.clicks.ads import NO_TERMS
 from adflow.jobs.clicks.bills import REASONS, TERMS, amounts_of, as_money, with_costs
 from adflow.jobs.clicks.channels import Command
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.store import USER_ADS
-from adflow.jobs.clicks.tables import (
-    AD_DAYS,
-    AD_PUBLISHERS,
-    COUNTS,
-    DAY_TOTALS,
-    TOP_ADS,
-    TREND,
-    USERS,
-    hour_key,
-)
 from adflow.jobs.clicks.trend import minute_label, read_series
 from adflow.jobs.clicks.verdict import FIRST_DAY
 from adflow.outputs.mysql.connection import Database, SqlRow, placeholders
@@ -58,13 +48,15 @@ _ADD_OWN_COSTS = (
 
 def build(settings: Settings) -> list[RedisKey | SqlTable]:
     return [
-        RedisKey("area:ads:count", "hash", TOP_ADS, partial(_region, "area"), ranking),
-        RedisKey("province:ads:count", "hash", TOP_ADS, partial(_region, "province"), ranking),
-        LastHour("last:ads:hour:count", "hash", TREND, weight=8),
-        RedisKey("ads:blacklist", "set", USERS, lambda user: user, lambda row: row["banned_from"] or None),
+        RedisKey("area:ads:count", "hash", tables.TOP_ADS, partial(_region, "area"), ranking),
+        RedisKey("province:ads:count", "hash", tables.TOP_ADS, partial(_region, "province"), ranking),
+        LastHour("last:ads:hour:count", "hash", tables.TREND, weight=8),
+        RedisKey(
+            "ads:blacklist", "set", tables.USERS, lambda user: user, lambda row: row["banned_from"] or None
+        ),
         SqlTable(
             "black_list",
-            USERS,
+            tables.USERS,
             ("userid",),
             ("source",),
             lambda user, row: [(user, "adflow")] if row["banned_from"] else [],
@@ -76,11 +68,15 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
             "tmp_advclick_count", USER_ADS, ("date", "userid", "advid"), ("click_count",), _user_ad, weight=2
         ),
         SqlTable(
-            "ad_stat", COUNTS, ("date", "ad_id", "province", "city"), ("click_count", "invalid_count"), _count
+            "ad_stat",
+            tables.COUNTS,
+            ("date", "ad_id", "province", "city"),
+            ("click_count", "invalid_count"),
+            _count,
         ),
         SqlTable(
             "ad_bill",
-            AD_DAYS,
+            tables.AD_DAYS,
             ("date", "ad_id"),
             ("advertiser", "campaign", "name", *_BILLED, "cpc"),
             _bill,
@@ -88,7 +84,7 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
         ),
         SqlTable(
             "ad_reason",
-            AD_DAYS,
+            tables.AD_DAYS,
             ("date", "ad_id", "reason"),
             ("invalid_count", "waived"),
             _reasons,
@@ -96,7 +92,7 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
         ),
         SqlTable(
             "ad_publisher",
-            AD_PUBLISHERS,
+            tables.AD_PUBLISHERS,
             ("date", "ad_id", "publisher"),
             ("click_count", "invalid_count", "own_cost_count", "own_cost"),
             _publisher,
@@ -119,10 +115,10 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
             difference=_changed_hours,
             weight=8,
         ),
-        SqlTable("ad_day", DAY_TOTALS, ("date",), ("gross", "valid", "invalid", "final"), _day),
+        SqlTable("ad_day", tables.DAY_TOTALS, ("date",), ("gross", "valid", "invalid", "final"), _day),
         SqlTable(
             "ad_province_top3",
-            TOP_ADS,
+            tables.TOP_ADS,
             ("date", "province", "position"),
             ("ad_id", "click_count"),
             _top_ads,
@@ -132,7 +128,7 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
         ),
         SqlTable(
             "ad_click_trend",
-            TREND,
+            tables.TREND,
             ("date", "ad_id", "utc_minute"),
             ("hour", "minute", "click_count"),
             partial(_trend, settings.zone),
@@ -259,7 +255,7 @@ class LastHour(SlidingHash):
         ads, hours = set(fields), _hours(minute, context.settings.zone)
         for shard in context.shards:
             for hour in hours:
-                for count, (key, _) in enumerate(context.view(shard).rows(TREND).scan(*hour), 1):
+                for count, (key, _) in enumerate(context.view(shard).rows(tables.TREND).scan(*hour), 1):
                     ads.add(_ad_of(key))
                     if count % _ROWS_BETWEEN_YIELDS == 0:
                         await asyncio.sleep(0)
@@ -290,7 +286,7 @@ class LastHour(SlidingHash):
 
     def allowed(self, replica: ChangelogReplica, minutes: tuple[int, int]) -> Iterator[Cell]:
         settings, (earliest, latest) = replica.app.settings, minutes
-        for key, versions in replica.versions(TREND):
+        for key, versions in replica.versions(tables.TREND):
             _, hour, ad = split_key(key)
             for minute in range(max(earliest - 59, int(hour) * 60), min(latest + 1, int(hour) * 60 + 60)):
                 counts = {version[minute % 60] if version else 0 for version in versions}
@@ -305,7 +301,7 @@ class LastHour(SlidingHash):
 def _hours(last_minute: int, zone: ZoneInfo) -> set[tuple[str, str]]:
     """The day and hour of each `trend` row that the sliding hour touches."""
     minutes = range(last_minute - 59, last_minute + 1)
-    return {(day_of_minute(minute, zone), hour_key(minute // 60)) for minute in minutes}
+    return {(day_of_minute(minute, zone), tables.hour_key(minute // 60)) for minute in minutes}
 
 
 def _ad_of(key: str) -> str:

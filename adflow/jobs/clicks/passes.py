@@ -14,25 +14,10 @@ from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import open_days
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table, join_key, split_key
-from adflow.jobs.clicks import blacklist, channels, clearing, screen
+from adflow.jobs.clicks import blacklist, channels, clearing, screen, tables
 from adflow.jobs.clicks.changes import add_moved, prices_of, take_off, total
 from adflow.jobs.clicks.rules.versions import STANDINGS, in_force, version_in_force
 from adflow.jobs.clicks.store import USER_ADS, Clicks, held_in
-from adflow.jobs.clicks.tables import (
-    CLEARS,
-    CLICK_DAYS,
-    CLICK_FIELDS,
-    CLICK_MARKS,
-    COMMANDS,
-    HELD_CLICKS,
-    JUDGED_BY,
-    OFFENCES,
-    RETRACTIONS,
-    RULE_OFFENCES,
-    UNSETTLED_COMMANDS,
-    USERS,
-    WATCHED,
-)
 from adflow.jobs.clicks.verdict import is_shared, is_valid
 from adflow.lazy import np, pl
 
@@ -41,10 +26,20 @@ from adflow.lazy import np, pl
 _READ_PAGES, _PASS_BATCHES = 25, 6
 # Judging a user again takes about as long as reading this many rows.
 _USER_ROWS = 8
-_STEPS = ("clicks", OFFENCES.name, RULE_OFFENCES.name, None)
+_STEPS = ("clicks", tables.OFFENCES.name, tables.RULE_OFFENCES.name, None)
 # A clear takes off so many pages of clicks in one batch, and then lets in as many of those that have waited.
 _CLEARED_PAGES = 10
-_CLEARED_TABLES = {t.name: t for t in (CLICK_MARKS, CLICK_FIELDS, WATCHED, USER_ADS, OFFENCES, RULE_OFFENCES)}
+_CLEARED_TABLES = {
+    t.name: t
+    for t in (
+        tables.CLICK_MARKS,
+        tables.CLICK_FIELDS,
+        tables.WATCHED,
+        USER_ADS,
+        tables.OFFENCES,
+        tables.RULE_OFFENCES,
+    )
+}
 
 # For each user who has a click, and each day: the clicks taken back and their price, negative if restored.
 _TakenBack = dict[str, dict[str, tuple[int, int]]]
@@ -87,7 +82,7 @@ def retract(batch: Batch) -> None:
             break
     else:
         _update_commands(batch, list(running), taken_back)
-        for table in (RETRACTIONS, UNSETTLED_COMMANDS):
+        for table in (tables.RETRACTIONS, tables.UNSETTLED_COMMANDS):
             batch.rows(table).update(dict.fromkeys(batch.rows(table).load(running)))
         while running:
             del waiting[running.popitem()[0]]
@@ -99,12 +94,12 @@ def _set_standings(batch: Batch, day: screen.Day, clicks: pl.DataFrame, taken_ba
     users, numbers = clicks["user"].unique(), clicks["n"].to_numpy()
     ids, bans = users.to_list(), blacklist.bans(batch)
     which = clicks["user"].replace_strict(users, np.arange(len(ids))).to_numpy()
-    causes = {user: row.get("cause") for user, row in batch.rows(USERS).load(ids).items()}
+    causes = {user: row.get("cause") for user, row in batch.rows(tables.USERS).load(ids).items()}
     standings = np.array([STANDINGS[bans.standing_of(user, day.name)] for user in ids])
     by_rules = np.array([isinstance(causes.get(user), int) and causes[user] > 0 for user in ids])
     moved = day.changes.set_standing(numbers, standings[which], by_rules[which])
     # The audit wants the clicks that a command or a clear has moved, with their prices.
-    commanded = batch.rows(UNSETTLED_COMMANDS).load(ids)
+    commanded = batch.rows(tables.UNSETTLED_COMMANDS).load(ids)
     for user in commanded:
         taken_back.setdefault(user, {})
     is_audited = np.array([user in commanded or isinstance(causes.get(user), str) for user in ids])
@@ -127,9 +122,9 @@ def _set_standings(batch: Batch, day: screen.Day, clicks: pl.DataFrame, taken_ba
 
 def _update_commands(batch: Batch, users: list[str], taken_back: _TakenBack) -> None:
     """Add the clicks to the figures of the commands that moved them. An offence may have moved others."""
-    for user, ids in batch.rows(UNSETTLED_COMMANDS).load(users).items():
+    for user, ids in batch.rows(tables.UNSETTLED_COMMANDS).load(users).items():
         keys = [join_key(user, id_) for id_ in ids]
-        commands = batch.rows(COMMANDS).load(keys)
+        commands = batch.rows(tables.COMMANDS).load(keys)
         newest_first = [commands[key] for key in reversed(keys)]
         for day, (clicks, micros) in taken_back.get(user, {}).items():
             command = next((command for command in newest_first if _changed(command, day)), None)
@@ -142,7 +137,7 @@ def _update_commands(batch: Batch, users: list[str], taken_back: _TakenBack) -> 
         if user in taken_back or any(command["seen"] for command in newest_first):
             for command in newest_first:
                 command["seen"] = True
-        batch.rows(COMMANDS).update(commands)
+        batch.rows(tables.COMMANDS).update(commands)
 
 
 def _changed(command: dict[str, Any], day: str) -> int:
@@ -157,15 +152,15 @@ def is_retracted(batch: Batch, day: str) -> bool:
 
 def is_judged(view: View) -> bool:
     """Whether this shard has shown the clicks that it had to the threshold and the rules in force."""
-    state = view.rows(JUDGED_BY).get("screen")
+    state = view.rows(tables.JUDGED_BY).get("screen")
     return bool(state and state["version"] == version_in_force(view) and state["step"] is None)
 
 
 def start_judging(batch: Batch) -> None:
     """Put the open days under the threshold and the rules in force, if they were under others."""
     wanted = {"threshold": batch.settings.ban_threshold, "version": in_force(batch).version}
-    if not wanted.items() <= batch.rows(JUDGED_BY).get("screen", {}).items():
-        batch.rows(JUDGED_BY).put("screen", wanted | {"step": _STEPS[0], "after": ""})
+    if not wanted.items() <= batch.rows(tables.JUDGED_BY).get("screen", {}).items():
+        batch.rows(tables.JUDGED_BY).put("screen", wanted | {"step": _STEPS[0], "after": ""})
         # `judge` drops what it holds for the rules that have gone.
         batch.shard.wake_ms["judge"] = 0
         for day in screen.days_open(batch):
@@ -174,18 +169,18 @@ def start_judging(batch: Batch) -> None:
 
 def finish_judging(batch: Batch) -> None:
     """Old offences go only after the clicks are judged, so a user who breaks the new rules stays banned."""
-    state = batch.rows(JUDGED_BY).get("screen")
+    state = batch.rows(tables.JUDGED_BY).get("screen")
     if state["step"] is None or not all(day.progress.has_caught_up for day in screen.days_open(batch)):
         return
-    for table in (OFFENCES, RULE_OFFENCES):
+    for table in (tables.OFFENCES, tables.RULE_OFFENCES):
         if _STEPS.index(state["step"]) <= _STEPS.index(table.name):
-            cause = in_force(batch).version if table is RULE_OFFENCES else 0
+            cause = in_force(batch).version if table is tables.RULE_OFFENCES else 0
             last = _drop_offences(batch, table, state["after"], _is_outdated(batch, table), cause)
             state |= {"step": table.name if last else _STEPS[_STEPS.index(table.name) + 1], "after": last}
             if last:
                 batch.wake_at(batch.now_ms)
                 break
-    batch.rows(JUDGED_BY).put("screen", state)
+    batch.rows(tables.JUDGED_BY).put("screen", state)
 
 
 def _is_outdated(batch: Batch, table: Table) -> Callable[[str, Any], bool]:
@@ -193,7 +188,7 @@ def _is_outdated(batch: Batch, table: Table) -> Callable[[str, Any], bool]:
 
     def test(key: str, offence: Any) -> bool:
         _, day, rule = split_key(key)
-        has_lost_rule = table is RULE_OFFENCES and rule not in keys
+        has_lost_rule = table is tables.RULE_OFFENCES and rule not in keys
         return day in days and (has_lost_rule or not blacklist.still_counts(batch, offence))
 
     return test
@@ -224,7 +219,7 @@ def empty_cleared_days(batch: Batch) -> None:
         if (day := split_key(key)[0]) not in busy:
             while row["step"] != "count" and _do_step(batch, day, row, clearing.name_of(key)):
                 clearing.finish_step(batch, key, row)
-            batch.rows(CLEARS).put(key, row)
+            batch.rows(tables.CLEARS).put(key, row)
         if row["step"] != "count":
             batch.wake_at(batch.now_ms)
             if row["step"] != "bans":
@@ -235,13 +230,13 @@ def _do_step(batch: Batch, day: str, row: dict[str, Any], cause: str) -> bool:
     """Do a page of a clear's step. Gives whether that has finished it."""
     if row["step"] == "clicks":
         screen.forget_day(batch, day)
-        batch.rows(CLICK_DAYS).delete(day)
+        batch.rows(tables.CLICK_DAYS).delete(day)
         return _take_off_blocks(batch, Clicks(batch.shard, day), cause)
     if row["step"] == "bans":
-        waiting = batch.rows(USERS).load(blacklist.awaiting_retraction(batch))
+        waiting = batch.rows(tables.USERS).load(blacklist.awaiting_retraction(batch))
         return not any(ban_state.get("cause") == cause for ban_state in waiting.values())
     table, after = _CLEARED_TABLES[row["step"]], row["after"]
-    if table in (OFFENCES, RULE_OFFENCES):
+    if table in (tables.OFFENCES, tables.RULE_OFFENCES):
         row["after"] = _drop_offences(batch, table, after, lambda key, _: split_key(key)[1] == day, cause)
     else:
         keys = [key for key, _ in islice(batch.rows(table).scan(day, after=after), batch.page_rows)]
@@ -262,7 +257,7 @@ def _take_off_blocks(batch: Batch, stored: Clicks, cause: str) -> bool:
 
 def take_new_clicks(batch: Batch) -> None:
     """Those that were sent on after a clear wait in a table until this shard has emptied their day."""
-    held, emptied = held_in(batch, HELD_CLICKS), clearing.days_being_emptied(batch)
+    held, emptied = held_in(batch, tables.HELD_CLICKS), clearing.days_being_emptied(batch)
     room = _CLEARED_PAGES * batch.page_rows
 
     def must_wait(day: str, clears: int) -> bool:
@@ -294,7 +289,7 @@ def _take_unless_cleared(batch: Batch, day: str, clears: int, clicks: pl.DataFra
 
 def has_screened(batch: Batch, day: str) -> bool:
     """Whether nothing that waits in `screen` could change the day. A clear of any day may lift a ban."""
-    if clearing.running_before(batch, "count") or held_in(batch, HELD_CLICKS).keys:
+    if clearing.running_before(batch, "count") or held_in(batch, tables.HELD_CLICKS).keys:
         return False
     screen.day_named(batch, day).is_closing = True
     return is_judged(batch) and is_retracted(batch, day) and not screen.day_named(batch, day).progress.waiting

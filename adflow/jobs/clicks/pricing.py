@@ -18,16 +18,8 @@ from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.ads import NO_ADS, Ads
 from adflow.jobs.clicks.bills import Repriced, Tally, add_to_ads
 from adflow.jobs.clicks.click import MICROS
-from adflow.jobs.clicks.rules.rulebook import (
-    ADS,
-    Filing,
-    from_stored,
-    number_in_force,
-    packed_in_force,
-    take_versions,
-    to_stored,
-    version_key,
-)
+from adflow.jobs.clicks.rules.model import from_stored, to_stored
+from adflow.jobs.clicks.rules.rulebook import ADS, Filing, version_key
 from adflow.jobs.clicks.tables import AD_DAYS, AD_VERSIONS, ADS_IN_FORCE, JUDGED_BY, MOVED_BY_ADS
 
 _PASS_KEY = "ads"
@@ -42,7 +34,7 @@ def file_ads(ads: Ads) -> Filing:
 
 
 def apply_given_ads(batch: Batch, ads: Ads) -> None:
-    """On the driver nothing watches a file, so the job is given one, and looks at it at each start."""
+    """The driver has no watcher of ADFLOW_ADS. So its job is given the ads, and applies them as it starts."""
     has_applied = batch.remember("given ads", list[bool])
     if batch.shard.index == 0 and not has_applied:
         has_applied.append(True)
@@ -53,7 +45,7 @@ def apply_given_ads(batch: Batch, ads: Ads) -> None:
 
 
 def ads_version(view: View) -> int:
-    return number_in_force(view, ADS)
+    return ADS.number(view)
 
 
 def ads_of(view: View) -> Ads:
@@ -62,10 +54,11 @@ def ads_of(view: View) -> Ads:
         return NO_ADS
     digest = view.rows(AD_VERSIONS).get(version_key(number))["digest"]
     if (ads := _unpacked.get(digest)) is None:
-        packed = packed_in_force(view, ADS, number)
+        packed = ADS.packed(view, number)
         if ads_version(view) != number:
             raise UnavailableError("The ads changed while they were read; try again")
         ads = _unpacked[digest] = Ads(from_stored(packed))
+    # This keeps the file in `_unpacked` for as long as a shard has it in force.
     view.shard.memory["count", "ads"] = ads
     return ads
 
@@ -75,7 +68,7 @@ def follow_ads(batch: Batch) -> None:
     for watched in batch.received(channels.ADS_WATCHED).get("", ()):
         batch.rows(ADS_IN_FORCE).put(_WATCHED_KEY, watched)
     old = ads_of(batch)
-    if take_versions(batch, ADS) and batch.shard.index == 0:
+    if ADS.take_versions(batch) and batch.shard.index == 0:
         _add_to_moved(batch, ads_of(batch).changes_since(old))
     if is_priced(batch):
         return
@@ -125,7 +118,7 @@ def moved_by_ads(view: View, number: int) -> dict[str, int]:
     return figures | {"micros": row.get("units", 0) * MICROS + row.get("micros", 0)}
 
 
-# Closing a day.
+# Closing a day. A look is one check by a worker that what its ADFLOW_ADS holds has been applied.
 
 
 def last_watched(view: View) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The work on a user's shard: store each day's clicks, and show them to the threshold and to the rules.
 
 A `match`, and a rule that counts by user, are judged here. For any other rule a narrow copy of each click
-that it sees goes to the shard of its key: see `sightings.py`.
+that it sees goes to the shard of its key: see `rekeyed.py`.
 
 A copy of a click with the same id, user, ad and time is a duplicate, and is never stored. One with another
 time is stored, and all but the earliest are marked as resent.
@@ -24,11 +24,11 @@ from adflow.jobs.clicks import blacklist, channels
 from adflow.jobs.clicks.changes import Changes
 from adflow.jobs.clicks.clearing import days_being_emptied, times_cleared
 from adflow.jobs.clicks.click import MINUTE_ONLY, Fields, columns_for, further_fields, where
+from adflow.jobs.clicks.rekeyed import count_messages, send_rekeyed
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.counters import Judge, Pace
 from adflow.jobs.clicks.rules.model import Rule
 from adflow.jobs.clicks.rules.versions import RESENT_BIT, STANDINGS, ActiveRule, in_force
-from adflow.jobs.clicks.sightings import count_messages, send_sightings
 from adflow.jobs.clicks.store import PAGE_CLICKS, USER_ADS, Clicks, count_pairs, trim_cache
 from adflow.jobs.clicks.tables import CLICK_DAYS, CLICK_FIELDS, OFFENCES, WATCHED
 from adflow.jobs.clicks.verdict import ALLOWED, BANNED, SHARED_ID, watched_from
@@ -58,7 +58,8 @@ class Progress:
 
     clicks: int = 0
     version: int = 0
-    # The clicks that the day had when its version or threshold came, and how many are counted by those.
+    # A new version or threshold starts a backfill of the `stored` clicks that the day has by then. The marks
+    # of the first `recounted` of those have been brought up to the version.
     stored: int = 0
     recounted: int = 0
     # The clicks that the day had when its version came. The audit tells how many of those it has moved.
@@ -102,7 +103,7 @@ class Day:
 
     @cached_property
     def changes(self) -> Changes:
-        """This batch's. Ask for them before appending clicks."""
+        """This batch's changes. Ask for them before appending clicks, since they note which are new."""
         return Changes(self.clicks, self.progress.version, self.progress.audited)
 
     def finish(self, batch: Batch) -> None:
@@ -178,13 +179,13 @@ def note_fields(batch: Batch, day: str, columns: list[str], known: list[str]) ->
 
 def take_marks(batch: Batch) -> None:
     """Apply the marks that `judge` has sent. Those whose rule or whose clicks have gone are dropped."""
-    for name, (number, is_caused, clears), marks in batch.received_frames(channels.MARKS):
-        count_messages(batch, 0, len(marks), is_caused)
+    for name, (number, is_backfill, clears), marks in batch.received_frames(channels.MARKS):
+        count_messages(batch, 0, len(marks), is_backfill)
         if clears < times_cleared(batch, name):
             continue
         day = day_named(batch, name)
         if bit := day.clicks.versions[day.progress.version].bits.get(number):
-            day.changes.mark(marks["click"].to_numpy(), bit, is_caused=is_caused)
+            day.changes.mark(marks["click"].to_numpy(), bit, is_backfill=is_backfill)
 
 
 def rules_for(batch: Batch, day: str) -> list[ActiveRule]:
@@ -193,7 +194,7 @@ def rules_for(batch: Batch, day: str) -> list[ActiveRule]:
     def make() -> ActiveRule:
         threshold = batch.settings.ban_threshold
         rule = Rule("threshold", "limit", by=("user", "ad"), over=min(threshold, watched_from(threshold) - 1))
-        return ActiveRule(f"threshold {threshold}", 0, rule, kinds.Sight(rule))
+        return ActiveRule(f"threshold {threshold}", 0, rule, kinds.Selector(rule))
 
     rules = [batch.remember("threshold", make), *in_force(batch).rules]
     return [each for each in rules if each.rule.covers(day)]
@@ -239,6 +240,7 @@ def judge_days(batch: Batch) -> None:
 
 
 def _may_wait(batch: Batch, day: Day) -> bool:
+    """Whether so few clicks wait that the rules can be shown them later, with more."""
     progress = day.progress
     is_early = batch.shard.has_clock and 0 < day.due_ms - batch.now_ms <= _JUDGE_EVERY_MS
     is_few = all(progress.clicks - _shown(day, key) < _FEW_CLICKS for key in progress.judged)
@@ -246,6 +248,7 @@ def _may_wait(batch: Batch, day: Day) -> bool:
 
 
 def _shown(day: Day, key: str) -> int:
+    """How many of the day's clicks the rule has been shown."""
     return day.judges[key].noted if key in day.judges else day.progress.judged[key]
 
 
@@ -270,7 +273,7 @@ def _show(batch: Batch, day: Day, budget: int) -> int:
         end = min(end, progress.stored) if start < progress.stored else end
         fields = Fields(day.clicks.read_whole(_columns(day, group), start, end))
         for active in group:
-            _show_to(batch, day, active, fields, is_caused=start < progress.stored)
+            _show_to(batch, day, active, fields, is_backfill=start < progress.stored)
         if (spent := spent + (end - start) * len(group)) >= budget:
             break
     return spent
@@ -278,25 +281,25 @@ def _show(batch: Batch, day: Day, budget: int) -> int:
 
 def _columns(day: Day, rules: list[ActiveRule]) -> list[str]:
     stored = day.clicks.columns
-    if any(kinds.needs_order(each.rule) and "user" not in each.rule.by for each in rules):
+    if any(kinds.needs_order(each.rule) and each.rule.is_rekeyed for each in rules):
         return stored
     fields = [name for each in rules for name in kinds.read_fields(each.rule)]
     return [name for name in columns_for(["time", MINUTE_ONLY, *fields]) if name in stored]
 
 
-def _show_to(batch: Batch, day: Day, active: ActiveRule, fields: Fields, *, is_caused: bool) -> None:
+def _show_to(batch: Batch, day: Day, active: ActiveRule, fields: Fields, *, is_backfill: bool) -> None:
     rule, judged = active.rule, day.progress.judged
     if "user" in rule.by:
         if active.key not in day.judges:
             start_ms = start_of(day.name, batch.settings.zone)
-            day.judges[active.key] = Judge(rule, active.sight, day.clicks, start_ms, judged[active.key])
-        _apply(batch, day, active, day.judges[active.key].note(fields), is_caused)
+            day.judges[active.key] = Judge(rule, active.sees, day.clicks, start_ms, judged[active.key])
+        _apply(batch, day, active, day.judges[active.key].note(fields), is_backfill)
         judged[active.key] = day.judges[active.key].judged
         return
     if rule.kind == "match":
-        _apply(batch, day, active, where(fields.stored("n"), active.sight(fields)), is_caused)
+        _apply(batch, day, active, where(fields.stored("n"), active.sees(fields)), is_backfill)
     else:
-        send_sightings(batch, day.name, active, day.progress.version, fields, is_caused)
+        send_rekeyed(batch, day.name, active, day.progress.version, fields, is_backfill)
     judged[active.key] += len(fields.clicks)
 
 
@@ -312,15 +315,17 @@ def _look_back(batch: Batch, day: Day, budget: int) -> int:
     return spent
 
 
-def _apply(batch: Batch, day: Day, active: ActiveRule, marked: pl.DataFrame | None, is_caused: bool) -> None:
+def _apply(
+    batch: Batch, day: Day, active: ActiveRule, marked: pl.DataFrame | None, is_backfill: bool
+) -> None:
     if marked is None or not len(marked):
         return
     if not active.bit:
         _watch(batch, day.name, marked)
         return
-    day.changes.mark(marked["n"].to_numpy(), active.bit, is_caused=is_caused)
+    day.changes.mark(marked["n"].to_numpy(), active.bit, is_backfill=is_backfill)
     for user, time_ms in marked.group_by("user").agg(pl.min("time")).rows() if active.rule.bans else ():
-        blacklist.add_rule_offence(batch, day.name, user, active, time_ms, day.progress.version * is_caused)
+        blacklist.add_rule_offence(batch, day.name, user, active, time_ms, day.progress.version * is_backfill)
 
 
 def _watch(batch: Batch, day: str, marked: pl.DataFrame) -> None:
@@ -382,16 +387,16 @@ class Resends:
         hashes = _hashes(copies, _KEY)
         copied, runs = self._find(hashes)
         if len(copied):
-            is_suspect = np.isin(hashes, copied)
-            suspects = where(copies, is_suspect)
-            stored = self._read(runs | self._find(_hashes(suspects, _COPY))[1], suspects)
-            is_first = concat([stored, suspects]).select(pl.struct(_COPY).is_first_distinct()).to_series()
-            duplicates = suspects["n"].filter(~is_first[len(stored) :]).to_numpy()
+            is_candidate = np.isin(hashes, copied)
+            candidates = where(copies, is_candidate)
+            stored = self._read(runs | self._find(_hashes(candidates, _COPY))[1], candidates)
+            is_first = concat([stored, candidates]).select(pl.struct(_COPY).is_first_distinct()).to_series()
+            duplicates = candidates["n"].filter(~is_first[len(stored) :]).to_numpy()
             # The clicks that stay move up, so that the numbers have no gap.
             numbers = copies["n"].to_numpy()
             is_kept = ~np.isin(numbers, duplicates)
             copies = copies.with_columns(n=numbers - duplicates.searchsorted(numbers))
-            seen = concat([stored, where(copies, is_suspect & is_kept)])
+            seen = concat([stored, where(copies, is_candidate & is_kept)])
             resent = kinds.marked(kinds.RESENT_RULE, seen, 0)["n"].to_numpy()
             copies, hashes = where(copies, is_kept), hashes[is_kept]
             new = where(new, ~np.isin(np.arange(first, first + len(new)), duplicates))
@@ -413,9 +418,9 @@ class Resends:
                     starts, ends = starts[starts + 1 < ends] + 1, ends[starts + 1 < ends]
         return np.concatenate(found), runs
 
-    def _read(self, runs: set[int], suspects: pl.DataFrame) -> pl.DataFrame:
-        """The stored clicks of these runs that have a suspect's id."""
-        found, hashes = [suspects.clear()], np.sort(_hashes(suspects, _KEY))
+    def _read(self, runs: set[int], candidates: pl.DataFrame) -> pl.DataFrame:
+        """The stored clicks of these runs that have a candidate's id."""
+        found, hashes = [candidates.clear()], np.sort(_hashes(candidates, _KEY))
         for span in self._clicks.spans:
             if not runs.isdisjoint(range(span.first // _RUN_CLICKS, (span.end - 1) // _RUN_CLICKS + 1)):
                 block = self._clicks.read_whole(_COPY, span.first, span.end)
@@ -435,7 +440,7 @@ class Resends:
 
 
 def _with_ids(clicks: pl.DataFrame) -> pl.DataFrame:
-    """An id that many clicks share, such as an unfilled macro, is none."""
+    """The clicks that have an id of their own. One that many share, such as an unfilled macro, is not."""
     is_shared = clicks["id"].str.contains(SHARED_ID)
     return clicks.filter(~is_shared) if is_shared.has_nulls() or is_shared.any() else clicks
 

@@ -1,4 +1,4 @@
-"""What a worker runs for the click job beside its agents: the watcher of ADFLOW_ADS, and part of an upgrade.
+"""What a worker runs for the click job beside its agents: it watches ADFLOW_ADS, and logs each ban.
 
 Each worker that has the setting watches its own file. The file is applied when it has been saved since that
 host last looked, and differs from what ADFLOW_ADS last held. So a shared file makes one version, a copy that
@@ -29,20 +29,20 @@ from adflow.admin.findings import Finding
 from adflow.engine.days.closer import CLOSE_COMMANDS
 from adflow.engine.days.dates import MINUTE_MS
 from adflow.engine.frames import pack_to_fit
+from adflow.engine.state.shard import Changes
 from adflow.engine.state.table import split_key
 from adflow.errors import UnavailableError, UserError
 from adflow.formats.files import name_of
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.ads import parse_ads, read_ads, read_ads_text
 from adflow.jobs.clicks.click import STANDARD, further_fields
-from adflow.jobs.clicks.history import PUBLIC_TOPIC, TO_TAKE_OVER
-from adflow.jobs.clicks.keeping import KEPT_ROWS, kept_topic
-from adflow.jobs.clicks.metrics import log_bans
+from adflow.jobs.clicks.history import KEPT_ROWS, TO_TAKE_OVER, kept_topic
 from adflow.jobs.clicks.migrations import EARLIER_CLICKS, TAKEN_OVER
 from adflow.jobs.clicks.pricing import file_ads, last_watched
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.rulebook import ADS, Filing
-from adflow.jobs.clicks.verdict import BANNED, CLEAR
+from adflow.jobs.clicks.tables import PUBLIC_TOPIC, USERS
+from adflow.jobs.clicks.verdict import BANNED, CLEAR, FIRST_DAY
 from adflow.lazy import pl
 from adflow.runtime.context import Service, TaskContext
 from adflow.runtime.kafka.clients import connected, new_admin
@@ -60,6 +60,9 @@ _REST_S = 1.0
 _HOLD_BACK_S = 1.0
 # A file may be unreadable for a while without being changed.
 _RETRY_S = 60.0
+
+# Writing a line for each of a long list's bans would hold up the worker.
+_LOGGED_BANS = 1000
 
 _PLAN_POLL_S, _PLAN_RETRY_S = 0.5, 10
 # A record's time may be the broker's, whose clock can differ from the workers'.
@@ -174,6 +177,29 @@ def _digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:32]
 
 
+async def log_bans(context: TaskContext) -> None:
+    """A service that logs each ban once it is committed. It may name the user, as `forget` keeps a ban."""
+
+    def on_commit(shard: int, tables: list[Changes]) -> None:
+        round_ms, bans = context.checkpoints[shard].time_ms, []
+        for changes in (each for each in tables if each.table is USERS):
+            for key, value in zip(changes.keys, changes.values, strict=True):
+                if value and (row := orjson.loads(value))["banned_from"] and row["changed_ms"] == round_ms:
+                    bans.append((key[1:].decode(), row))
+        for user, row in bans[:_LOGGED_BANS]:
+            cause = "by an operator" if row["banned_from"] == row["manual_day"] else "for an offence"
+            since = "all open days" if row["banned_from"] == FIRST_DAY else row["banned_from"]
+            log.info("Banned %s, from %s: user %s", cause, since, user)
+        if len(bans) > _LOGGED_BANS:
+            log.info("%d more users are banned in the same batch", len(bans) - _LOGGED_BANS)
+
+    context.commit_listeners.append(on_commit)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        context.commit_listeners.remove(on_commit)
+
+
 def services(settings: Settings) -> list[Service]:
     watchers = [AdsWatcher(settings, settings.ads).run] if settings.ads else []
     return [take_over, log_bans, *watchers]
@@ -187,6 +213,9 @@ async def check(settings: Settings) -> AsyncIterator[Finding]:
     if settings.ads:
         ads = read_ads(settings.ads, time_format=settings.time_format)
         yield Finding("ok", "ads file", f"{len(ads):,} ads in {name_of(settings.ads)}")
+
+
+# Taking over the public topic of release 2.
 
 
 async def take_over(context: TaskContext) -> None:

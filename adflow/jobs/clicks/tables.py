@@ -10,7 +10,12 @@ from adflow.engine.state.table import Retention, Spread, Table, join_key
 from adflow.settings import Settings
 
 QUARTER_MS = 15 * MINUTE_MS
+UNKNOWN_HOUR = "unknown"
 
+# Each table is declared under the agent that owns it. One that several agents write belongs to the last,
+# which deletes a closed day's rows.
+
+# `route` reads the topic.
 DAY_MAPPINGS = Table(
     "day_mappings",
     "?",
@@ -19,43 +24,16 @@ DAY_MAPPINGS = Table(
     Retention.HISTORY,
     sharded_by=Spread.SUMMED,
 )
-CLICK_BLOCKS = Table(
-    "click_blocks",
-    "y",
-    ("day", "first"),
-    "The day's clicks from the number `first` on, as compressed columns.",
-    Retention.OPEN,
-    sharded_by=Spread.LOCAL,
-    is_binary=True,
-    weigh=lambda block: len(block) // 1000 + 1,
+CLEARS = Table(
+    "clears",
+    "\x15",
+    ("day", "number"),
+    "Each `days clear`: who gave it, when and why, and the step that it has reached here.",
+    sharded_by=Spread.COPIED,
 )
-CLICK_SPANS = Table(
-    "click_spans",
-    "z",
-    ("day", "first"),
-    "Of each block: [its rows, its earliest time, its latest, its columns, its minutes as bits].",
-    Retention.OPEN,
-    sharded_by=Spread.LOCAL,
-    weigh=lambda span: span[0],
-)
-CLICK_MARKS = Table(
-    "click_marks",
-    "n",
-    ("day", "first"),
-    "For 8,192 clicks: a version of the rules, and bits for the marks and the user's ban of each.",
-    Retention.OPEN,
-    sharded_by=Spread.LOCAL,
-    is_binary=True,
-    weigh=lambda page: len(page) // 1000 + 1,
-)
-CLICK_DAYS = Table(
-    "click_days",
-    "[",
-    ("day",),
-    "How many clicks the day has here, and how many of them each rule has judged.",
-    Retention.OPEN,
-    sharded_by=Spread.LOCAL,
-)
+OF_ROUTE = (DAY_MAPPINGS, CLEARS)
+
+# `screen` has the users.
 CLICK_FIELDS = Table(
     "click_fields",
     ">",
@@ -119,67 +97,6 @@ RETRACTIONS = Table(
     "The first day on which the user's clicks have yet to follow a changed ban.",
     sharded_by="user",
 )
-CLEARS = Table(
-    "clears",
-    "\x15",
-    ("day", "number"),
-    "Each `days clear`: who gave it, when and why, and the step that it has reached here.",
-    sharded_by=Spread.COPIED,
-)
-HELD_CLICKS = Table(
-    "held_clicks",
-    "\x16",
-    ("day", "clears", "number"),
-    "New clicks that wait until their day has been cleared, as compressed columns.",
-    sharded_by=Spread.LOCAL,
-    is_binary=True,
-)
-
-SIGHTED_RULES = Table(
-    "sighted_rules",
-    "/",
-    ("day", "rule"),
-    "A rule that does not count by user: what it counts, its sightings here, and how many have been judged.",
-    Retention.OPEN,
-    sharded_by=Spread.LOCAL,
-)
-SIGHTING_BLOCKS = replace(
-    CLICK_BLOCKS,
-    name="sighting_blocks",
-    code="]",
-    key=("day", "rule", "first"),
-    help="The fields that such a rule counts, of the clicks that it sees, as compressed columns.",
-)
-SIGHTING_SPANS = replace(CLICK_SPANS, name="sighting_spans", code="-", key=("day", "rule", "first"))
-RULE_CLICKS = Table(
-    "rule_clicks",
-    "S",
-    ("day", "rule", "quarter"),
-    "[clicks that the rule marks, clicks whose reason it is] in a quarter of an hour.",
-    Retention.HISTORY,
-    sharded_by=Spread.SUMMED,
-)
-RULE_MESSAGES = Table(
-    "rule_messages",
-    "#",
-    ("kind",),
-    "[sent, done] of the sightings and marks that travel to and from `judge`.",
-    sharded_by=Spread.SUMMED,
-)
-RULE_TOTALS = Table(
-    "rule_totals",
-    "^",
-    ("rule",),
-    "[clicks that the rule became the reason of, clicks that it ceased to be the reason of], over all time.",
-    sharded_by=Spread.SUMMED,
-)
-MOVED_BY_RULES = Table(
-    "moved_by_rules",
-    "$",
-    ("version",),
-    "[taken back, restored] of the stored clicks, when a version of the rules came.",
-    sharded_by=Spread.SUMMED,
-)
 RULE_VERSIONS = Table(
     "rule_versions",
     "V",
@@ -194,6 +111,46 @@ RULES_IN_FORCE = Table(
     "The version in force, under the key `version`, and its packed file.",
     sharded_by=Spread.COPIED,
 )
+JUDGED_BY = Table(
+    "judged_by",
+    "J",
+    ("stage",),
+    "The threshold, the rules, the ads, or the areas and top size, that the open days follow.",
+    sharded_by=Spread.LOCAL,
+)
+LEDGER = Table(
+    "ledger",
+    "G",
+    ("stage",),
+    "[gross, invalid] that have passed a stage, over all time.",
+    sharded_by=Spread.SUMMED,
+)
+HELD_CLICKS = Table(
+    "held_clicks",
+    "\x16",
+    ("day", "clears", "number"),
+    "New clicks that wait until their day has been cleared, as compressed columns.",
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
+)
+OF_SCREEN = (
+    CLICK_FIELDS,
+    WATCHED,
+    OFFENCES,
+    RULE_OFFENCES,
+    USERS,
+    COMMANDS,
+    UNSETTLED_COMMANDS,
+    EVIDENCE,
+    RETRACTIONS,
+    RULE_VERSIONS,
+    RULES_IN_FORCE,
+    JUDGED_BY,
+    LEDGER,
+    HELD_CLICKS,
+)
+
+# `rulebook` numbers the versions of the rules and of the ads.
 RULEBOOK = Table(
     "rulebook",
     "%",
@@ -218,18 +175,151 @@ RULE_FILES = Table(
 FILE_SOURCES = replace(
     RULE_FILES, name="file_sources", code="\x07", help="The same file as it was written, with its lists."
 )
-AD_VERSIONS = replace(
-    RULE_VERSIONS, name="ad_versions", code="\x05", help="Who applied each ads file, when and why."
+OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES, FILE_SOURCES)
+
+# `mark` is the last to change a click's verdict.
+# A block is kept or deleted with its span, so spans come first.
+CLICK_SPANS = Table(
+    "click_spans",
+    "z",
+    ("day", "first"),
+    "Of each block: [its rows, its earliest time, its latest, its columns, its minutes as bits].",
+    Retention.OPEN,
+    sharded_by=Spread.LOCAL,
+    weigh=lambda span: span[0],
 )
-ADS_IN_FORCE = replace(RULES_IN_FORCE, name="ads_in_force", code="\x06")
-MOVED_BY_ADS = Table(
-    "moved_by_ads",
-    "\x08",
-    ("version",),
-    "The ads that a version changed, the valid clicks that it priced again, and the change in their amount.",
+CLICK_BLOCKS = Table(
+    "click_blocks",
+    "y",
+    ("day", "first"),
+    "The day's clicks from the number `first` on, as compressed columns.",
+    Retention.OPEN,
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
+    weigh=lambda block: len(block) // 1000 + 1,
+)
+CLICK_MARKS = Table(
+    "click_marks",
+    "n",
+    ("day", "first"),
+    "For 8,192 clicks: a version of the rules, and bits for the marks and the user's ban of each.",
+    Retention.OPEN,
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
+    weigh=lambda page: len(page) // 1000 + 1,
+)
+CLICK_DAYS = Table(
+    "click_days",
+    "[",
+    ("day",),
+    "How many clicks the day has here, and how many of them each rule has judged.",
+    Retention.OPEN,
+    sharded_by=Spread.LOCAL,
+)
+RULE_CLICKS = Table(
+    "rule_clicks",
+    "S",
+    ("day", "rule", "quarter"),
+    "[clicks that the rule marks, clicks whose reason it is] in a quarter of an hour.",
+    Retention.HISTORY,
     sharded_by=Spread.SUMMED,
 )
+RULE_TOTALS = Table(
+    "rule_totals",
+    "^",
+    ("rule",),
+    "[clicks that the rule became the reason of, clicks that it ceased to be the reason of], over all time.",
+    sharded_by=Spread.SUMMED,
+)
+MOVED_BY_RULES = Table(
+    "moved_by_rules",
+    "$",
+    ("version",),
+    "[taken back, restored] of the stored clicks, when a version of the rules came.",
+    sharded_by=Spread.SUMMED,
+)
+KEPT_SPANS = Table(
+    "kept_spans",
+    "\x03",
+    ("day", "block"),
+    "Of each block of a final day: its rows, its columns, and the bounds of its ads, times and users.",
+    Retention.HISTORY,
+    sharded_by=Spread.LOCAL,
+)
+KEPT_BLOCKS = Table(
+    "kept_blocks",
+    "\x04",
+    ("day", "block"),
+    "A final day's clicks with their verdicts, as compressed columns. No worker's folder holds them.",
+    Retention.HISTORY,
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
+    is_archived=True,
+)
+PUBLIC_TOPIC = Table(
+    "public_topic",
+    "\x1d",
+    ("part",),
+    "When the public topic of clicks was last written, and the days that an upgrade has yet to take from it.",
+    sharded_by=Spread.LOCAL,
+)
+OF_MARK = (
+    CLICK_SPANS,
+    CLICK_BLOCKS,
+    CLICK_MARKS,
+    CLICK_DAYS,
+    RULE_CLICKS,
+    RULE_TOTALS,
+    MOVED_BY_RULES,
+    KEPT_SPANS,
+    KEPT_BLOCKS,
+    PUBLIC_TOPIC,
+)
 
+# `judge` applies the rules that do not count by user.
+REKEYED_RULES = Table(
+    "rekeyed_rules",
+    "/",
+    ("day", "rule"),
+    "A rule that does not count by user: what it counts, its clicks here, and how many it has judged.",
+    Retention.OPEN,
+    sharded_by=Spread.LOCAL,
+)
+REKEYED_SPANS = replace(CLICK_SPANS, name="rekeyed_spans", code="-", key=("day", "rule", "first"))
+REKEYED_BLOCKS = replace(
+    CLICK_BLOCKS,
+    name="rekeyed_blocks",
+    code="]",
+    key=("day", "rule", "first"),
+    help="The fields that such a rule counts, of the clicks that it sees, as compressed columns.",
+)
+RULE_MESSAGES = Table(
+    "rule_messages",
+    "#",
+    ("kind",),
+    "[sent, done] of the rekeyed clicks and the marks that travel to and from `judge`.",
+    sharded_by=Spread.SUMMED,
+)
+OF_JUDGE = (REKEYED_RULES, REKEYED_SPANS, REKEYED_BLOCKS, RULE_MESSAGES)
+
+# `count` has the sums by ad.
+COUNTS = Table(
+    "counts",
+    "C",
+    ("day", "ad", "province", "city"),
+    "[gross, invalid].",
+    Retention.HISTORY,
+    result=True,
+    sharded_by="ad",
+)
+HELD_CHANGES = Table(
+    "held_changes",
+    ":",
+    ("day", "number"),
+    "Under a backlog: changes that the counts do not have yet, as compressed columns.",
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
+)
 AD_DAYS = Table(
     "ad_days",
     "+",
@@ -248,14 +338,6 @@ AD_MONTHS = Table(
     Retention.GOOD,
     sharded_by="ad",
 )
-PUBLISHER_DAYS = Table(
-    "publisher_days",
-    "<",
-    ("day", "publisher"),
-    'Clicks by reason, where "" is valid.',
-    Retention.HISTORY,
-    sharded_by=Spread.SUMMED,
-)
 AD_PUBLISHERS = Table(
     "ad_publishers",
     "=",
@@ -265,6 +347,14 @@ AD_PUBLISHERS = Table(
     result=True,
     sharded_by="ad",
 )
+PUBLISHER_DAYS = Table(
+    "publisher_days",
+    "<",
+    ("day", "publisher"),
+    'Clicks by reason, where "" is valid.',
+    Retention.HISTORY,
+    sharded_by=Spread.SUMMED,
+)
 UNBILLED_DAYS = Table(
     "unbilled_days",
     "\x0f",
@@ -272,22 +362,16 @@ UNBILLED_DAYS = Table(
     "Marks a day that expired under release 1 or 2, which deleted the sums behind its bill.",
     sharded_by=Spread.SUMMED,
 )
-COUNTS = Table(
-    "counts",
-    "C",
-    ("day", "ad", "province", "city"),
-    "[gross, invalid].",
-    Retention.HISTORY,
-    result=True,
-    sharded_by="ad",
+AD_VERSIONS = replace(
+    RULE_VERSIONS, name="ad_versions", code="\x05", help="Who applied each ads file, when and why."
 )
-HELD_CHANGES = Table(
-    "held_changes",
-    ":",
-    ("day", "number"),
-    "Under a backlog: changes that the counts do not have yet, as compressed columns.",
-    sharded_by=Spread.LOCAL,
-    is_binary=True,
+ADS_IN_FORCE = replace(RULES_IN_FORCE, name="ads_in_force", code="\x06")
+MOVED_BY_ADS = Table(
+    "moved_by_ads",
+    "\x08",
+    ("version",),
+    "The ads that a version changed, the valid clicks that it priced again, and the change in their amount.",
+    sharded_by=Spread.SUMMED,
 )
 PROVINCE_ADS = Table(
     "province_ads", "P", ("day", "province", "ad"), "[gross, invalid].", Retention.HISTORY, sharded_by="ad"
@@ -308,6 +392,23 @@ LEADERS = Table(
     Retention.OPEN,
     sharded_by=Spread.LOCAL,
 )
+OF_COUNT = (
+    COUNTS,
+    HELD_CHANGES,
+    AD_DAYS,
+    AD_MONTHS,
+    AD_PUBLISHERS,
+    PUBLISHER_DAYS,
+    UNBILLED_DAYS,
+    AD_VERSIONS,
+    ADS_IN_FORCE,
+    MOVED_BY_ADS,
+    PROVINCE_ADS,
+    AREA_ADS,
+    LEADERS,
+)
+
+# `trend` has the sums by time.
 TREND = Table(
     "trend",
     "T",
@@ -333,9 +434,9 @@ DAY_HOURS = Table(
     Retention.HISTORY,
     sharded_by=Spread.SUMMED,
 )
-UNKNOWN_HOUR = "unknown"
+OF_TREND = (TREND, INVALID_HOURS, DAY_HOURS)
 
-# The kind of a place is "province" or "area".
+# `rank` has the sums by day. The kind of a place is "province" or "area".
 CONTENDERS = Table(
     "contenders",
     "N",
@@ -362,68 +463,7 @@ DAY_TOTALS = Table(
     result=True,
     sharded_by="day",
 )
-
-LEDGER = Table(
-    "ledger",
-    "G",
-    ("stage",),
-    "[gross, invalid] that have passed a stage, over all time.",
-    sharded_by=Spread.SUMMED,
-)
-JUDGED_BY = Table(
-    "judged_by",
-    "J",
-    ("stage",),
-    "The threshold, the rules, the ads, or the areas and top size, that the open days follow.",
-    sharded_by=Spread.LOCAL,
-)
-
-# The tables of each agent. One that several write belongs to the last, which deletes a closed day's rows.
-OF_SCREEN = (
-    CLICK_FIELDS,
-    WATCHED,
-    OFFENCES,
-    RULE_OFFENCES,
-    USERS,
-    COMMANDS,
-    UNSETTLED_COMMANDS,
-    EVIDENCE,
-    RETRACTIONS,
-    RULE_VERSIONS,
-    RULES_IN_FORCE,
-    JUDGED_BY,
-    LEDGER,
-)
-OF_RULEBOOK = (RULEBOOK, RULE_REQUESTS, RULE_FILES, FILE_SOURCES)
-OF_JUDGE = (SIGHTED_RULES, SIGHTING_SPANS, SIGHTING_BLOCKS, RULE_MESSAGES)
-# The spans come first, since each block is archived as its span is deleted.
-OF_MARK = (
-    CLICK_SPANS,
-    CLICK_BLOCKS,
-    CLICK_MARKS,
-    CLICK_DAYS,
-    RULE_CLICKS,
-    RULE_TOTALS,
-    MOVED_BY_RULES,
-)
-OF_COUNT = (
-    COUNTS,
-    HELD_CHANGES,
-    AD_DAYS,
-    AD_MONTHS,
-    AD_PUBLISHERS,
-    PUBLISHER_DAYS,
-    UNBILLED_DAYS,
-    AD_VERSIONS,
-    ADS_IN_FORCE,
-    MOVED_BY_ADS,
-    PROVINCE_ADS,
-    AREA_ADS,
-    LEADERS,
-    JUDGED_BY,
-)
-OF_TREND = (TREND, INVALID_HOURS, DAY_HOURS, LEDGER)
-OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS, LEDGER)
+OF_RANK = (CONTENDERS, TOP_ADS, DAY_TOTALS)
 
 
 def hour_key(hour: int) -> str:
@@ -432,7 +472,10 @@ def hour_key(hour: int) -> str:
 
 
 def mapping_key(settings: Settings) -> str:
-    """It names the release too, since release 2 told copies of a click apart by all their fields."""
+    """The field mapping as `day_mappings` has it.
+
+    It names the release too, since release 2 told copies of a click apart by all their fields.
+    """
     return " ".join((settings.click_fields or "no mapping").split()) + " (since 0.3)"
 
 

@@ -18,17 +18,7 @@ from adflow.engine.ranking import top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks import channels
-from adflow.jobs.clicks.tables import (
-    AREA_ADS,
-    CONTENDERS,
-    DAY_TOTALS,
-    JUDGED_BY,
-    LEADERS,
-    PROVINCE_ADS,
-    TOP_ADS,
-    add_to_ledger,
-)
+from adflow.jobs.clicks import channels, tables
 
 # A map may be too large for a row, so the tables hold its digest, and queries find the map here.
 _by_digest: WeakValueDictionary[str, "Areas"] = WeakValueDictionary()
@@ -66,7 +56,7 @@ class Areas:
 
 def areas_of(view: View) -> Areas:
     """The map that the open days are ranked by."""
-    digest = view.rows(JUDGED_BY).get("count", {}).get("areas_digest")
+    digest = view.rows(tables.JUDGED_BY).get("count", {}).get("areas_digest")
     if areas := _by_digest.get(digest):
         return areas
     raise UnavailableError("the worker is taking up its map of areas; ask again soon")
@@ -76,7 +66,7 @@ def update_leaders(batch: Batch, areas: Areas, day: str, changed: ValidClicks) -
     if not is_ranked(batch, day):
         return  # `follow_areas` will rank the whole day from its counts.
     keys = {join_key(day, *place): place for place in changed}
-    old = batch.rows(LEADERS).load(keys)
+    old = batch.rows(tables.LEADERS).load(keys)
     new = {}
     for key, (kind, place) in keys.items():
         leaders, clicks = dict(old.get(key, ())), changed[kind, place]
@@ -85,7 +75,9 @@ def update_leaders(batch: Batch, areas: Areas, day: str, changed: ValidClicks) -
             continue
         if any(clicks.get(ad, before) < before for ad, before in leaders.items()):
             # A leader has lost clicks, so any other ad may now be ahead of it.
-            rows = batch.rows(AREA_ADS if kind == "area" and areas.entries else PROVINCE_ADS).scan(day, place)
+            rows = batch.rows(
+                tables.AREA_ADS if kind == "area" and areas.entries else tables.PROVINCE_ADS
+            ).scan(day, place)
             clicks = {split_key(key)[2]: gross - invalid for key, (gross, invalid) in rows}
         new[key] = top({**leaders, **clicks}, batch.settings.top_n)
     _publish(batch, day, {key: leaders for key, leaders in new.items() if leaders != old.get(key, [])})
@@ -94,7 +86,7 @@ def update_leaders(batch: Batch, areas: Areas, day: str, changed: ValidClicks) -
 def follow_areas(batch: Batch, areas: Areas) -> None:
     """Rank the open days again, a page's worth in a batch, if they were ranked by another map or top size."""
     wanted = {"areas_digest": areas.digest, "top_n": batch.settings.top_n}
-    state = batch.rows(JUDGED_BY).get(batch.stage, {})
+    state = batch.rows(tables.JUDGED_BY).get(batch.stage, {})
     if {name: state.get(name) for name in wanted} != wanted:
         state = {**wanted, "days": open_days(batch)}
     elif not state["days"]:
@@ -103,11 +95,11 @@ def follow_areas(batch: Batch, areas: Areas) -> None:
     while state["days"] and budget > 0:
         budget -= _DAY_ROWS + _rank_again(batch, areas, state["days"].pop(0))
         batch.wake_at(batch.now_ms)
-    batch.rows(JUDGED_BY).put(batch.stage, state)
+    batch.rows(tables.JUDGED_BY).put(batch.stage, state)
 
 
 def is_ranked(batch: Batch, day: str) -> bool:
-    return day not in batch.rows(JUDGED_BY).get(batch.stage)["days"]
+    return day not in batch.rows(tables.JUDGED_BY).get(batch.stage)["days"]
 
 
 def _rank_again(batch: Batch, areas: Areas, day: str) -> int:
@@ -115,7 +107,7 @@ def _rank_again(batch: Batch, areas: Areas, day: str) -> int:
     valid: defaultdict[str, Counter[str]] = defaultdict(Counter)
     by_area: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
     read = 0
-    for key, (gross, invalid) in batch.rows(PROVINCE_ADS).scan(day):
+    for key, (gross, invalid) in batch.rows(tables.PROVINCE_ADS).scan(day):
         _, province, ad = split_key(key)
         area = areas.area_of(province)
         for place in (join_key(day, "province", province), join_key(day, "area", area)):
@@ -124,21 +116,23 @@ def _rank_again(batch: Batch, areas: Areas, day: str) -> int:
             row = by_area[join_key(day, area, ad)]
             row[:] = row[0] + gross, row[1] + invalid
         read += 1
-    batch.rows(AREA_ADS).update(dict.fromkeys(key for key, _ in batch.rows(AREA_ADS).scan(day)) | by_area)
+    batch.rows(tables.AREA_ADS).update(
+        dict.fromkeys(key for key, _ in batch.rows(tables.AREA_ADS).scan(day)) | by_area
+    )
     # Even unchanged leaders are sent, because `rank` must merge them again for another top size.
-    places = {key for key, _ in batch.rows(LEADERS).scan(day)} | valid.keys()
+    places = {key for key, _ in batch.rows(tables.LEADERS).scan(day)} | valid.keys()
     _publish(batch, day, {place: top(valid[place], batch.settings.top_n) for place in sorted(places)})
     return read
 
 
 def _publish(batch: Batch, day: str, moved: Mapping[str, Any]) -> None:
-    batch.rows(LEADERS).update(moved)
+    batch.rows(tables.LEADERS).update(moved)
     items = [(key, batch.shard.index, leaders) for key, leaders in moved.items()]
     batch.send(channels.LEADERS, shard_of(day, batch.settings.partitions), items, day)
 
 
 def merge_leaders(batch: Batch, leaders: list[tuple[str, int, list[Any]]]) -> None:
-    batch.rows(CONTENDERS).update({join_key(place, str(shard)): ads for place, shard, ads in leaders})
+    batch.rows(tables.CONTENDERS).update({join_key(place, str(shard)): ads for place, shard, ads in leaders})
     _merge(batch, {place for place, _, _ in leaders})
 
 
@@ -147,31 +141,33 @@ def add_to_day(batch: Batch, day: str, added: list[tuple[int, int]]) -> None:
     totals = _totals(batch, day)
     totals["gross"] += gross
     totals["invalid"] += invalid
-    batch.rows(DAY_TOTALS).put(day, totals)
-    add_to_ledger(batch, gross, invalid)
+    batch.rows(tables.DAY_TOTALS).put(day, totals)
+    tables.add_to_ledger(batch, gross, invalid)
 
 
 def name_version(batch: Batch, day: str, version: int) -> None:
-    batch.rows(DAY_TOTALS).put(day, _totals(batch, day) | {"rules": version})
+    batch.rows(tables.DAY_TOTALS).put(day, _totals(batch, day) | {"rules": version})
 
 
 def _totals(batch: Batch, day: str) -> dict[str, Any]:
-    totals: dict[str, Any] = batch.rows(DAY_TOTALS).get(day, {"gross": 0, "invalid": 0, "final": False})
+    totals: dict[str, Any] = batch.rows(tables.DAY_TOTALS).get(
+        day, {"gross": 0, "invalid": 0, "final": False}
+    )
     return totals
 
 
 def mark_final(batch: Batch, day: str) -> None:
-    if totals := batch.rows(DAY_TOTALS).get(day):
-        batch.rows(DAY_TOTALS).put(day, totals | {"final": True})
+    if totals := batch.rows(tables.DAY_TOTALS).get(day):
+        batch.rows(tables.DAY_TOTALS).put(day, totals | {"final": True})
 
 
 def _merge(batch: Batch, places: set[str]) -> None:
     shards = range(batch.settings.partitions)
     keys = {f"{place}\t{shard}": place for place in places for shard in shards}
     clicks: dict[str, dict[str, int]] = {place: {} for place in places}
-    for key, leaders in batch.rows(CONTENDERS).load(keys).items():
+    for key, leaders in batch.rows(tables.CONTENDERS).load(keys).items():
         clicks[keys[key]].update(leaders)
-    old = batch.rows(TOP_ADS).load(places)
+    old = batch.rows(tables.TOP_ADS).load(places)
     for place in places:
         if (ads := top(clicks[place], batch.settings.top_n)) != old.get(place):
-            batch.rows(TOP_ADS).put(place, ads)
+            batch.rows(tables.TOP_ADS).put(place, ads)

@@ -24,23 +24,12 @@ from adflow.jobs.clicks.api.rules import moved_by_rules_part
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.click import to_micros
 from adflow.jobs.clicks.events import HELD_IMPRESSIONS
-from adflow.jobs.clicks.history import ID_STEP, KEPT_BLOCKS, KEPT_SPANS, LAST_WRITTEN, PUBLIC_TOPIC
-from adflow.jobs.clicks.keeping import blank_kept_clicks, kept_topic
+from adflow.jobs.clicks.history import ID_STEP, LAST_WRITTEN, blank_kept_clicks, kept_topic
 from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.pricing import ads_version, is_priced, moved_by_ads
 from adflow.jobs.clicks.rules.versions import version_in_force
 from adflow.jobs.clicks.screen import Progress, copy_counts
 from adflow.jobs.clicks.store import BLOCK_ROWS, Clicks, stored_days, trim_cache
-from adflow.jobs.clicks.tables import (
-    AREA_ADS,
-    COMMANDS,
-    EVIDENCE,
-    HELD_CLICKS,
-    JUDGED_BY,
-    LEADERS,
-    PROVINCE_ADS,
-    USERS,
-)
 from adflow.jobs.clicks.top import Areas
 from adflow.settings import Settings
 
@@ -85,7 +74,7 @@ def _has_followed_rules(view: View) -> bool:
     return (
         is_judged(view)
         and not is_banning
-        and not any(row["caused"] for _, row in view.rows(tables.SIGHTED_RULES).scan())
+        and not any(row["backfill"] for _, row in view.rows(tables.REKEYED_RULES).scan())
     )
 
 
@@ -130,8 +119,8 @@ SOURCES = (_commands, _rule_versions, _ads_versions, adjustments.audit_entries, 
 
 def _erase_evidence(batch: Batch, users: Collection[str], after: str) -> tuple[list[str], str]:
     """No more is added when the days that are still open close."""
-    rows, after = erase_rows(batch, EVIDENCE, users, after)
-    return [user_of(EVIDENCE, key) for key in rows], after
+    rows, after = erase_rows(batch, tables.EVIDENCE, users, after)
+    return [user_of(tables.EVIDENCE, key) for key in rows], after
 
 
 ERASERS = {"evidence": _erase_evidence}
@@ -141,7 +130,7 @@ BLANKERS = {"clicks": blank_kept_clicks}
 def remains(view: View, user: str) -> Iterator[Remnant]:
     if days := [day for day in stored_days(view) if list(Clicks(view.shard, day).of_users([user], ["user"]))]:
         yield Remnant("The clicks of open days, with any IP and agent, and what rules noted of them", days)
-    if view.rows(USERS).get(user) or any(view.rows(COMMANDS).scan(user)):
+    if view.rows(tables.USERS).get(user) or any(view.rows(tables.COMMANDS).scan(user)):
         yield Remnant(
             "The ban state, offences and commands, and a ban's copy in Redis, MySQL and the workers' logs",
             until="for good, since verdicts rest on them",
@@ -156,7 +145,7 @@ def remains(view: View, user: str) -> Iterator[Remnant]:
         f"The clicks as they were before blanking, in Kafka's {settings.app_id}-archive",
         until="until compaction: about a day, while a worker runs",
     )
-    if settings.keep_clicks or view.rows(PUBLIC_TOPIC).get(LAST_WRITTEN):
+    if settings.keep_clicks or view.rows(tables.PUBLIC_TOPIC).get(LAST_WRITTEN):
         yield Remnant(
             f"Any clicks of days that had closed, with all their fields, in the topic {kept_topic(settings)}",
             until="for as long as that topic keeps them; adflow never changes it",
@@ -165,7 +154,7 @@ def remains(view: View, user: str) -> Iterator[Remnant]:
 
 def stored_settings(view: View) -> dict[str, Any]:
     """The settings that the open days follow. Work under way is finished with these, not a command's own."""
-    stored = dict(view.rows(JUDGED_BY).scan())
+    stored = dict(view.rows(tables.JUDGED_BY).scan())
     if any(entry["step"] == "close count" for _, entry in view.rows(CALENDAR).scan("clicks")):
         _require_same_areas(view.settings, stored)
     settings: dict[str, Any] = {}
@@ -241,7 +230,7 @@ def _rank_again(move: Move, table: Table) -> None:
     for key, _ in move.rows(table):
         day, kind, place = split_key(key)
         valid: defaultdict[int, dict[str, int]] = defaultdict(dict)
-        counts = AREA_ADS if kind == "area" and _has_areas(move, day) else PROVINCE_ADS
+        counts = tables.AREA_ADS if kind == "area" and _has_areas(move, day) else tables.PROVINCE_ADS
         for shard in move.old:
             for row_key, (gross, invalid) in shard.rows(counts).scan(day, place):
                 ad = split_key(row_key)[2]
@@ -251,28 +240,28 @@ def _rank_again(move: Move, table: Table) -> None:
 
 
 def _has_areas(move: Move, day: str) -> bool:
-    return any(next(shard.rows(AREA_ADS).scan(day), None) for shard in move.old)
+    return any(next(shard.rows(tables.AREA_ADS).scan(day), None) for shard in move.old)
 
 
 def _send_leaders(move: Move, table: Table) -> None:
     move.flush()
     for shard in move.new:
-        for key, leaders in shard.rows(LEADERS).scan():
+        for key, leaders in shard.rows(tables.LEADERS).scan():
             move.put(table, move.shard_of(split_key(key)[0]), join_key(key, str(shard.index)), leaders)
 
 
 RULES: dict[Table, Rule] = {
     tables.CLICK_DAYS: _split_blocks,
-    **dict.fromkeys(
-        [tables.CLICK_SPANS, tables.CLICK_BLOCKS, tables.CLICK_MARKS, tables.WATCHED], leave_behind
-    ),
-    **dict.fromkeys([tables.SIGHTED_RULES, tables.SIGHTING_SPANS, tables.SIGHTING_BLOCKS], leave_behind),
-    **dict.fromkeys([KEPT_SPANS, KEPT_BLOCKS], _follow_block_ids),
-    PUBLIC_TOPIC: _public_topic,
+    **dict.fromkeys([tables.CLICK_SPANS, tables.CLICK_BLOCKS, tables.CLICK_MARKS], leave_behind),
+    # The rules make these again, as they are shown the moved clicks.
+    **dict.fromkeys([tables.REKEYED_RULES, tables.REKEYED_SPANS, tables.REKEYED_BLOCKS], leave_behind),
+    tables.WATCHED: leave_behind,
+    **dict.fromkeys([tables.KEPT_SPANS, tables.KEPT_BLOCKS], _follow_block_ids),
+    tables.PUBLIC_TOPIC: _public_topic,
     tables.HELD_CHANGES: expect_none,
-    HELD_CLICKS: expect_none,
+    tables.HELD_CLICKS: expect_none,
     HELD_IMPRESSIONS: expect_none,
-    JUDGED_BY: _judge_again,
-    LEADERS: _rank_again,
+    tables.JUDGED_BY: _judge_again,
+    tables.LEADERS: _rank_again,
     tables.CONTENDERS: _send_leaders,
 }

@@ -12,7 +12,7 @@ from adflow.errors import UserError
 from adflow.jobs.clicks.click import Fields
 from adflow.jobs.clicks.rules import conditions
 from adflow.jobs.clicks.rules.file import MAX_FILE_BYTES, parse_rules, read_rules, starting_rules
-from adflow.jobs.clicks.rules.kinds import Sight
+from adflow.jobs.clicks.rules.kinds import Selector
 from adflow.jobs.clicks.rules.model import Rule, RuleFile
 
 MATCH = '[rules.a]\nkind = "match"\n'
@@ -27,7 +27,7 @@ def passing(tests, field, values, lists=None):
     clicks = pl.DataFrame({field: values}, {field: pl.String}).with_columns(
         pl.lit(value).alias(name) for name, value in standard.items() if name != field
     )
-    return [value for value, is_seen in zip(values, Sight(rule)(Fields(clicks)), strict=True) if is_seen]
+    return [value for value, is_seen in zip(values, Selector(rule)(Fields(clicks)), strict=True) if is_seen]
 
 
 def refusal(text, lists=None, **options):

@@ -12,6 +12,7 @@ from hashlib import sha256
 from typing import Any
 
 from adflow.engine.frames import concat, sum_by
+from adflow.engine.queries.cluster import off_loop
 from adflow.engine.queries.parameters import Answer
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
@@ -29,7 +30,7 @@ from adflow.jobs.clicks.adjustments import (
 from adflow.jobs.clicks.ads import NO_TERMS, Ads
 from adflow.jobs.clicks.api.ads import read_sums, read_terms
 from adflow.jobs.clicks.api.filters import ClickFilter
-from adflow.jobs.clicks.api.scan import off_loop, scan
+from adflow.jobs.clicks.api.scan import scan
 from adflow.jobs.clicks.api.shared import local_query
 from adflow.jobs.clicks.api.trial import marked_clicks
 from adflow.jobs.clicks.bills import read_publishers

@@ -27,7 +27,8 @@ from adflow.jobs.clicks.api.shared import ROUTES, DayFilter, FirstDay, LastDay, 
 from adflow.jobs.clicks.bills import REASONS, TERMS, as_money
 from adflow.jobs.clicks.click import UNKNOWN, to_micros
 from adflow.jobs.clicks.pricing import ads_of, ads_version, file_ads, is_priced, moved_by_ads
-from adflow.jobs.clicks.rules.rulebook import ADS, from_stored
+from adflow.jobs.clicks.rules.model import from_stored
+from adflow.jobs.clicks.rules.rulebook import ADS
 from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS
 from adflow.lazy import pl
 from adflow.web.changes import CommandId, LiveCluster, Reason, comes_true

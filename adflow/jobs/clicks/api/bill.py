@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypedDict
 from pydantic import Field
 
 from adflow.engine.days.dates import name_days
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.parameters import Answer, AnyOf, Id, about
 from adflow.engine.ranking import id_order
 from adflow.engine.state.shard import View
@@ -21,7 +21,6 @@ from adflow.jobs.clicks.ads import NO_TERMS
 from adflow.jobs.clicks.api.ads import file_notes, priced_version, read_sums, require_version
 from adflow.jobs.clicks.api.days import read_range, rejects_by_day
 from adflow.jobs.clicks.api.filters import checked
-from adflow.jobs.clicks.api.scan import off_loop
 from adflow.jobs.clicks.api.shared import (
     ROUTES,
     AdFilter,

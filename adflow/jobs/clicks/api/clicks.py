@@ -12,14 +12,14 @@ from typing import Annotated, Unpack
 
 from pydantic import ConfigDict, Field
 
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.paging import Page, bad_cursor, cursor_after
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit
 from adflow.errors import UserError
 from adflow.jobs.clicks.adjustments import Corrections
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.filters import ClickFilter, checked
-from adflow.jobs.clicks.api.scan import Day, fields_of, not_kept, off_loop, scan, scan_day
+from adflow.jobs.clicks.api.scan import Day, fields_of, not_kept, scan, scan_day
 from adflow.jobs.clicks.api.shared import (
     ROUTES,
     DayFilter,

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from adflow.engine.frames import concat
 from adflow.engine.queries.builtin import closed_through
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.groups import KEY, leading_rows
 from adflow.engine.queries.paging import (
     Offset,
@@ -29,7 +29,6 @@ from adflow.jobs.clicks.api import summing
 from adflow.jobs.clicks.api.days import read_range, require_unexpired
 from adflow.jobs.clicks.api.events import days_with, lack_publishers
 from adflow.jobs.clicks.api.filters import ClickFilter, checked, names_of_ads
-from adflow.jobs.clicks.api.scan import off_loop
 from adflow.jobs.clicks.api.shared import (
     ROUTES,
     DayFilter,

@@ -36,9 +36,9 @@ from adflow.jobs.clicks.api.shared import (
 from adflow.jobs.clicks.changes import moved
 from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.pricing import is_priced
+from adflow.jobs.clicks.rekeyed import FOR_ALL
 from adflow.jobs.clicks.rules.rulebook import versions_on_the_way
 from adflow.jobs.clicks.screen import progress_of
-from adflow.jobs.clicks.sightings import FOR_ALL
 from adflow.jobs.clicks.top import areas_of
 from adflow.web.route import LOOKUPS, Shape
 

@@ -14,7 +14,7 @@ from zlib import crc32
 
 from adflow.engine.days.closer import CALENDAR
 from adflow.engine.days.dates import DAY_MS
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.parameters import Answer
 from adflow.engine.rejects import INTAKE
 from adflow.engine.state.shard import View
@@ -23,7 +23,7 @@ from adflow.errors import UserError
 from adflow.jobs.clicks import events
 from adflow.jobs.clicks.api.days import days as days_with_clicks
 from adflow.jobs.clicks.api.days import ledger
-from adflow.jobs.clicks.api.scan import off_loop, scan, without_clicks
+from adflow.jobs.clicks.api.scan import scan, without_clicks
 from adflow.jobs.clicks.api.shared import (
     ROUTES,
     DayFilter,

@@ -16,7 +16,8 @@ from adflow.engine.queries.parameters import Answer, NotFoundError
 from adflow.engine.state.shard import View
 from adflow.errors import ConflictError, UserError
 from adflow.jobs.clicks.api.shared import local_query
-from adflow.jobs.clicks.rules.rulebook import BOOKS, Book, Filing, from_stored, read_book, version_key
+from adflow.jobs.clicks.rules.model import from_stored
+from adflow.jobs.clicks.rules.rulebook import BOOKS, Book, Filing, read_book, version_key
 from adflow.jobs.clicks.tables import FILE_SOURCES, RULE_FILES, RULE_REQUESTS
 from adflow.jobs.clicks.wording import by_whom
 from adflow.web.changes import LiveCluster, submit

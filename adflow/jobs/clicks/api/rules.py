@@ -41,10 +41,10 @@ from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.changes import moved
 from adflow.jobs.clicks.click import Fields, to_micros
 from adflow.jobs.clicks.passes import is_judged
+from adflow.jobs.clicks.rekeyed import FOR_NEW_RULES
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, Mode
 from adflow.jobs.clicks.rules.rulebook import RULES
 from adflow.jobs.clicks.rules.versions import version_in_force, version_key
-from adflow.jobs.clicks.sightings import FOR_NEW_RULES
 from adflow.jobs.clicks.store import Clicks
 from adflow.jobs.clicks.tables import QUARTER_MS, RETRACTIONS, RULE_CLICKS, RULE_MESSAGES, RULE_VERSIONS
 from adflow.lazy import np
@@ -140,7 +140,7 @@ async def judging_state(cluster: Cluster) -> tuple[int, bool]:
 
 @local_query
 def rule_messages_part(view: View) -> list[int]:
-    """How many sightings and marks new versions have made this shard send, and receive."""
+    """How many rekeyed clicks and marks new versions have made this shard send, and receive."""
     return list(view.rows(RULE_MESSAGES).get(FOR_NEW_RULES, (0, 0)))
 
 

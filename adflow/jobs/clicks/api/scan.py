@@ -23,14 +23,13 @@ from __future__ import annotations
 
 import asyncio
 from base64 import b64decode, b64encode
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from adflow.engine.days.dates import MINUTE_MS, name_days
 from adflow.engine.frames import concat, pack, repeated, unpack
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.parameters import Answer
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import shard_of, split_key
@@ -77,14 +76,6 @@ _FRAME_ROWS = 200_000
 _STEP_BLOCKS = 32
 # For up to so many rows, only their own ads' terms are read.
 _FEW_ROWS = 100
-
-# However many questions there are, the rounds share the interpreter with only this thread of theirs.
-_THREAD = ThreadPoolExecutor(1, "adflow-frames")
-
-
-async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
-    """Run some work on frames. It cannot be stopped, so it should take well under a second."""
-    return await asyncio.wrap_future(_THREAD.submit(work, *arguments))
 
 
 async def scan(

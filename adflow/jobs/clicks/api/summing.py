@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 from adflow.engine.days.dates import name_days
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.groups import KEY, Groups
 from adflow.engine.queries.parameters import Answer
 from adflow.errors import UnavailableError, UserError
@@ -20,7 +20,7 @@ from adflow.jobs.clicks.ads import Ads
 from adflow.jobs.clicks.api.ads import ads_in_force
 from adflow.jobs.clicks.api.events import Converted, read_converted, read_impressions
 from adflow.jobs.clicks.api.filters import ClickFilter, passing
-from adflow.jobs.clicks.api.scan import Day, fields_of, not_kept, off_loop, scan_day, stored_columns
+from adflow.jobs.clicks.api.scan import Day, fields_of, not_kept, scan_day, stored_columns
 from adflow.jobs.clicks.api.sums import Source, Stored, read_stored, scan_sums
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.history import DayHistory, history_of

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Retention, Table, join_key, split_key
 from adflow.jobs.clicks import tables
 from adflow.jobs.clicks.api.filters import ClickFilter, filtered_columns, passing
-from adflow.jobs.clicks.api.scan import Day, off_loop, stored_columns
+from adflow.jobs.clicks.api.scan import Day, stored_columns
 from adflow.jobs.clicks.api.shared import Paged, local_query, pages, rows_under
 from adflow.jobs.clicks.bills import REASONS, Reasons, read_publishers, with_costs
 from adflow.jobs.clicks.trend import hours_of, lacks_hours, read_series

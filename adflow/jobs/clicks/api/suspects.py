@@ -15,13 +15,13 @@ from zlib import crc32
 
 from adflow.cli.render import printable
 from adflow.engine.days.dates import start_of
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.parameters import Answer
 from adflow.errors import UserError
 from adflow.jobs.clicks import suspects as findings
 from adflow.jobs.clicks.api.days import days as days_with_clicks
 from adflow.jobs.clicks.api.events import Converted, read_converted, read_impressions
-from adflow.jobs.clicks.api.scan import not_kept, off_loop, scan, without_clicks
+from adflow.jobs.clicks.api.scan import not_kept, scan, without_clicks
 from adflow.jobs.clicks.api.shared import ROUTES, Days, FirstDay, LastDay, Month, day_range
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.suspects import HASHED, Evidence, hashed

@@ -13,12 +13,12 @@ from weakref import finalize
 
 from adflow.engine.days.dates import start_of
 from adflow.engine.frames import concat
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.parameters import Answer
 from adflow.errors import UnavailableError
 from adflow.jobs.clicks.adjustments import Corrections
 from adflow.jobs.clicks.api.filters import ClickFilter, filtered_columns, passing
-from adflow.jobs.clicks.api.scan import fields_of, off_loop, scan
+from adflow.jobs.clicks.api.scan import fields_of, scan
 from adflow.jobs.clicks.click import MINUTE_ONLY, MIXER, STANDARD, Fields, columns_for
 from adflow.jobs.clicks.rules import kinds
 from adflow.jobs.clicks.rules.model import Rule
@@ -38,7 +38,7 @@ _PERIOD_MS = 600_000
 _NEVER_BLANKED = {"time", "ad", "province", "city", "publisher", "cost"}
 
 # By a rule's digest, for as long as the rule is in use. Each day would else compile its lists again.
-_sights: dict[str, kinds.Sight] = {}
+_selectors: dict[str, kinds.Selector] = {}
 
 
 class Trial:
@@ -160,11 +160,11 @@ def _hashed(judges: Collection[_Judge]) -> list[str]:
     return columns_for(["time", "user", MINUTE_ONLY, *read])
 
 
-def _sight_of(rule: Rule) -> kinds.Sight:
-    if rule.digest not in _sights:
-        _sights[rule.digest] = kinds.Sight(replace(rule))
-        finalize(rule, _sights.pop, rule.digest, None)
-    return _sights.get(rule.digest) or kinds.Sight(rule)
+def _selector_of(rule: Rule) -> kinds.Selector:
+    if rule.digest not in _selectors:
+        _selectors[rule.digest] = kinds.Selector(replace(rule))
+        finalize(rule, _selectors.pop, rule.digest, None)
+    return _selectors.get(rule.digest) or kinds.Selector(rule)
 
 
 def _within(numbers: np.ndarray, clicks: pl.DataFrame) -> np.ndarray:
@@ -176,7 +176,7 @@ class _Judge:
     """One rule on one day."""
 
     def __init__(self, rule: Rule, start_ms: int) -> None:
-        self.rule, self._start_ms, self._sight = rule, start_ms, _sight_of(rule)
+        self.rule, self._start_ms, self._sees = rule, start_ms, _selector_of(rule)
         # For each frame: which clicks the rule sees, and their hashes.
         self._seen: list[np.ndarray] = []
         self._hashes: list[np.ndarray] = []
@@ -185,7 +185,7 @@ class _Judge:
         self.offenders: set[str] = set()
 
     def note(self, fields: Fields) -> None:
-        rule, is_seen = self.rule, self._sight(fields)
+        rule, is_seen = self.rule, self._sees(fields)
         if not _NEVER_BLANKED.issuperset(kinds.read_fields(rule)):
             is_seen &= fields.clicks["user"].is_not_null().to_numpy()
         self._seen.append(is_seen)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from adflow.engine.days.dates import name_days
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Limit
 from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
@@ -22,7 +22,7 @@ from adflow.jobs.clicks.api.apply import Lists, Text, read_request
 from adflow.jobs.clicks.api.days import days, name_ranking
 from adflow.jobs.clicks.api.files import versions_part
 from adflow.jobs.clicks.api.rules import RuleFigures, figures, judging_part, modes_of
-from adflow.jobs.clicks.api.scan import off_loop, without_clicks
+from adflow.jobs.clicks.api.scan import without_clicks
 from adflow.jobs.clicks.api.shared import (
     ROUTES,
     DayFilter,

@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 from adflow.engine.days.dates import MINUTE_MS, day_of
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.frames import concat
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.parameters import Answer
 from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
@@ -23,13 +23,13 @@ from adflow.jobs.clicks import tables
 from adflow.jobs.clicks.api.bans import User
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.operators import PastCommand, describe_command
-from adflow.jobs.clicks.api.scan import off_loop, scan, without_clicks
+from adflow.jobs.clicks.api.scan import scan, without_clicks
 from adflow.jobs.clicks.api.shared import ROUTES, DetailGone, Moved, Tally, detail_gone, local_query, tally
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.blacklist import ban_state_of, offence_days
 from adflow.jobs.clicks.changes import prices_of, total
 from adflow.jobs.clicks.click import Fields, columns_for
-from adflow.jobs.clicks.keeping import add_evidence
+from adflow.jobs.clicks.history import add_evidence
 from adflow.jobs.clicks.rules.kinds import WHOLE_DAY_MS
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.rules.versions import version_in_force

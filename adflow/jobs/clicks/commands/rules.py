@@ -351,3 +351,10 @@ def print_suspects(answer: Answer) -> None:
 def _remarks(answer: Answer) -> list[str]:
     lines = [f"Not checked: {row['finding']}, as {row['why']}." for row in answer["not_checked"]]
     return [*lines, answer["note"]] if answer.get("note") else lines
+
+
+def prepare(client: Client) -> None:
+    """For `adflow demo`: apply the starting rules, unless some rules are in force."""
+    if not client.get("/api/rules")["version"]:
+        client.post("/api/rules", {"text": starting_rules(), "reason": "the demo's starting rules"})
+        show("Applied the starting rules. To read them: adflow rules init")

@@ -25,7 +25,7 @@ _MINUTES = _TIME_MASK // MINUTE_MS + 1
 _FIRST_CELLS, _MOST_CELLS = 1 << 16, 1 << 22
 # A judge keeps the codes of so many rows, or of so many rounds if that is more.
 _RECENT_CODES, _RECENT_ROUNDS, _MOST_RECENT = 64_000, 12, 1_000_000
-_MOST_SUSPECTS = 1_000_000
+_MOST_CANDIDATES = 1_000_000
 # Rows whose codes are at hand are looked at so many times as fast as others.
 _RECENT_SPEEDUP = 2
 # A repeat is shown about so many rows at a time, where it can be.
@@ -34,7 +34,7 @@ _MOST_BROKEN = 10_000
 # After a takeover, the counters take in so many stored rows in each round.
 _WARM_ROWS = 100_000
 
-# One row may be read again for each that has come since the last time, and with no backlog so many pages.
+# Without waiting, work may read one stored row for each new one, and with no backlog so many pages more.
 _FREE_PAGES = 5
 # Beyond that, the work waits a millisecond for so many rows.
 _ROWS_PER_MS = 2000
@@ -110,21 +110,21 @@ class _RowSet:
 class Judge:
     """One repeat or limit over one day's blocks. It gives each marked row once; a new judge may again.
 
-    `note` is shown each row once, in order. A row that may lead to a mark is a suspect, and waits for
+    `note` is shown each row once, in order. A row that may lead to a mark is a candidate, and waits for
     `look_back`. Every mark that the rows before `judged` lead to has been given, so a new judge starts there.
     """
 
     def __init__(
         self,
         rule: Rule,
-        sight: Callable[[Fields], np.ndarray],
+        sees: Callable[[Fields], np.ndarray],
         blocks: Blocks,
         day_start_ms: int,
         judged: int,
         *carried: str,
     ) -> None:
         self.judged = self.noted = judged
-        self._rule, self._sight, self._blocks, self._start_ms = rule, sight, blocks, day_start_ms
+        self._rule, self._sees, self._blocks, self._start_ms = rule, sees, blocks, day_start_ms
         self._given = ["n", "time", *kinds.counted_fields(rule), *carried]
         self._columns = columns_for(["time", MINUTE_ONLY, *kinds.read_fields(rule), *carried])
         self._counters = _Counters(rule.over) if rule.kind == "limit" else None
@@ -135,15 +135,15 @@ class Judge:
         self._broken: pl.DataFrame | None = None
         # With `distinct`: values that busy windows within the limit hold. Another such click changes nothing.
         self._harmless: pl.DataFrame | None = None
-        self._suspects: list[np.ndarray] = []
+        self._candidates: list[np.ndarray] = []
         self._marked = _RowSet()
-        # For each minute of the day, whether a click in it may matter to a suspect.
+        # For each minute of the day, whether a click in it may matter to a candidate.
         self._reach = np.zeros(_MINUTES, bool)
         self._pace = Pace()
 
     def note(self, fields: Fields) -> pl.DataFrame | None:
         """Take in the next rows. Gives those in a window that is known to be over its limit."""
-        first, codes, is_suspect = self.noted, self._codes(fields), self._sight(fields)
+        first, codes, is_candidate = self.noted, self._codes(fields), self._sees(fields)
         kept = min(max(_RECENT_CODES, _RECENT_ROUNDS * len(codes)), _MOST_RECENT)
         self._recent = np.concatenate([self._recent[-kept:], codes])
         self.noted += len(codes)
@@ -151,42 +151,42 @@ class Judge:
         marked = None
         if self._counters:
             is_warm = self._warm_up(self._counters)
-            is_over = self._counters.add(codes[is_suspect] >> _TIME_BITS)
-            is_suspect[is_suspect] = is_over if is_warm else True
-            if self._broken is not None and is_suspect.any():
-                marked = self._in_broken(where(fields.stored(*self._given), is_suspect), self._broken)
-                is_suspect[marked["n"].to_numpy() - first] = False
+            is_over = self._counters.add(codes[is_candidate] >> _TIME_BITS)
+            is_candidate[is_candidate] = is_over if is_warm else True
+            if self._broken is not None and is_candidate.any():
+                marked = self._in_broken(where(fields.stored(*self._given), is_candidate), self._broken)
+                is_candidate[marked["n"].to_numpy() - first] = False
                 self._marked.add(marked["n"].to_numpy())
-            if self._harmless is not None and is_suspect.any():
-                suspects = self._with_window(where(fields.stored(*self._given), is_suspect))
-                known = suspects.join(self._harmless, on=self._harmless.columns, how="semi")
-                is_suspect[known["n"].to_numpy() - first] = False
-        if is_suspect.any():
-            self._suspect(codes[is_suspect])
-        elif not self._suspects:
+            if self._harmless is not None and is_candidate.any():
+                candidates = self._with_window(where(fields.stored(*self._given), is_candidate))
+                known = candidates.join(self._harmless, on=self._harmless.columns, how="semi")
+                is_candidate[known["n"].to_numpy() - first] = False
+        if is_candidate.any():
+            self._candidate(codes[is_candidate])
+        elif not self._candidates:
             self.judged = self.noted
         return marked
 
     def look_back(self, batch: Batch) -> tuple[pl.DataFrame | None, int]:
-        """The marks that the suspects lead to, unless it is too soon to look. Also gives the rows read."""
-        if not self._suspects:
+        """The marks that the candidates lead to, unless it is too soon to look. Also gives the rows read."""
+        if not self._candidates:
             return None, 0
         reach, stored_end, spans, cost = as_bits(self._reach), self.noted - len(self._recent), [], 0
         for span in self._blocks.spans:
             if reach >> (span.earliest_ms - self._start_ms) // MINUTE_MS & span.minutes:
                 spans.append(span)
                 cost += (span.end - span.first) // (_RECENT_SPEEDUP if span.first >= stored_end else 1)
-        if sum(map(len, self._suspects)) < _MOST_SUSPECTS and not self._pace.allows(batch, cost):
+        if sum(map(len, self._candidates)) < _MOST_CANDIDATES and not self._pace.allows(batch, cost):
             return None, 0
-        suspects, self._suspects, self.judged = np.sort(np.concatenate(self._suspects)), [], self.noted
-        codes, numbers = self._with_keys_of(suspects, spans)
+        candidates, self._candidates, self.judged = np.sort(np.concatenate(self._candidates)), [], self.noted
+        codes, numbers = self._with_keys_of(candidates, spans)
         order = codes.argsort()
         codes, numbers, marked = codes[order], numbers[order], []
         self._reach[:] = False
         choose = self._for_repeat if self._rule.kind == "repeat" else self._for_limit
-        for at in choose(codes, numbers, suspects):
+        for at in choose(codes, numbers, candidates):
             if len(at):
-                marked.append(self._judge(codes[at], numbers[at], suspects))
+                marked.append(self._judge(codes[at], numbers[at], candidates))
                 cost += len(at)
         return concat(marked) if marked else None, cost
 
@@ -203,14 +203,14 @@ class Judge:
             yield block["n"][0], self._codes(Fields(block))
 
     def _warm_up(self, counters: _Counters) -> bool:
-        """Count some of the rows from before this judge. Until it has them all, every click is a suspect."""
+        """Count some of the rows from before this judge. Until it has all, every click is a candidate."""
         if end := self._uncounted:
             self._uncounted = max(0, end - _WARM_ROWS)
             for _, codes in self._stored_codes(self._uncounted, end):
                 counters.add(codes >> _TIME_BITS)
         return not self._uncounted
 
-    def _suspect(self, codes: np.ndarray) -> None:
+    def _candidate(self, codes: np.ndarray) -> None:
         rule, starts = self._rule, np.flatnonzero(np.bincount((codes & _TIME_MASK) // MINUTE_MS)) * MINUTE_MS
         ends = starts + MINUTE_MS - 1
         if rule.kind == "repeat":
@@ -220,10 +220,10 @@ class Judge:
             starts, ends = starts - starts % length, ends - ends % length + length - 1
         for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
             self._reach[start // MINUTE_MS : end // MINUTE_MS + 1] = True
-        self._suspects.append(codes)
+        self._candidates.append(codes)
 
     def _for_limit(self, codes: np.ndarray, numbers: np.ndarray, _: np.ndarray) -> Iterator[np.ndarray]:
-        """The indexes of the sorted rows that may decide a suspect's marks."""
+        """The indexes of the sorted rows that may decide a candidate's marks."""
         at = np.arange(len(codes))
         if self._rule.void == "excess":
             # A marked row is not among the earliest of its window, so it decides nothing.
@@ -232,16 +232,16 @@ class Judge:
         yield at[np.repeat(sizes > self._rule.over, sizes)]
 
     def _for_repeat(
-        self, codes: np.ndarray, numbers: np.ndarray, suspects: np.ndarray
+        self, codes: np.ndarray, numbers: np.ndarray, candidates: np.ndarray
     ) -> Iterator[np.ndarray]:
-        """As `_for_limit`, in turns. The row just before one usually marks it, so a hot key costs little."""
+        """As `_for_limit`. A hot key's rows are each tried against the row before, which often is enough."""
         within, gaps = self._rule.within_ms, np.diff(codes)
-        # A row is in doubt if it has no mark, may have an earlier row, and is a suspect or follows one.
+        # A row is in doubt if it has no mark, may have an earlier row, and is a candidate or follows one.
         is_in_doubt = _beside(gaps == 0)
         is_in_doubt[1:] |= gaps <= within
         doubted = np.flatnonzero(is_in_doubt)
         doubted = doubted[self._marked.lacks(numbers[doubted])]
-        doubted = doubted[_any_between(suspects, codes[doubted] - within, codes[doubted])]
+        doubted = doubted[_any_between(candidates, codes[doubted] - within, codes[doubted])]
 
         def all_before() -> np.ndarray:
             near = np.flatnonzero(_beside(gaps <= within))
@@ -255,11 +255,11 @@ class Judge:
             at = all_before()
         yield at
 
-    def _with_keys_of(self, suspects: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
-        """The code and number of each row within reach that has a suspect's key, and of a few others."""
-        mask = (1 << (len(suspects).bit_length() + 5)) - 1
+    def _with_keys_of(self, candidates: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
+        """The code and number of each row within reach that has a candidate's key, and of a few others."""
+        mask = (1 << (len(candidates).bit_length() + 5)) - 1
         sieve = np.zeros(mask + 1, bool)
-        sieve[suspects >> _TIME_BITS & mask] = True
+        sieve[candidates >> _TIME_BITS & mask] = True
         found_codes, found_numbers = [], []
         for first, codes in self._codes_in(spans):
             at = np.flatnonzero(sieve[codes >> _TIME_BITS & mask])
@@ -278,7 +278,7 @@ class Judge:
                 yield first, self._recent[first - stored_end :]
                 return
 
-    def _judge(self, codes: np.ndarray, numbers: np.ndarray, suspects: np.ndarray) -> pl.DataFrame:
+    def _judge(self, codes: np.ndarray, numbers: np.ndarray, candidates: np.ndarray) -> pl.DataFrame:
         """The new marks among these rows, which are sorted by their codes."""
         rule, blocks = self._rule, self._blocks
         # Only clicks with the same key and time need their other fields, to be put in order.
@@ -286,14 +286,14 @@ class Judge:
         columns = [name for name in self._columns if name in blocks.columns]
         parts = [(np.sort(numbers[~is_tied]), columns), (np.sort(numbers[is_tied]), None)]
         fields = Fields(concat([blocks.take(some, columns) for some, columns in parts if len(some)]))
-        seen = where(fields.stored(*fields.clicks.columns, *self._given), self._sight(fields))
+        seen = where(fields.stored(*fields.clicks.columns, *self._given), self._sees(fields))
         marked = pick(kinds.marked(rule, seen, self._start_ms), *self._given)
         if self._counters and len(marked):
             self._remember(marked)
         if rule.distinct:
-            # Only a suspect's window is sure to have been read whole.
-            is_suspect = np.isin(seen["n"].to_numpy(), numbers[_any_between(suspects, codes, codes)])
-            self._remember_harmless(where(seen, is_suspect), marked)
+            # Only a candidate's window is sure to have been read whole.
+            is_candidate = np.isin(seen["n"].to_numpy(), numbers[_any_between(candidates, codes, codes)])
+            self._remember_harmless(where(seen, is_candidate), marked)
         return where(marked, self._marked.add(marked["n"].to_numpy()))
 
     def _remember(self, marked: pl.DataFrame) -> None:
@@ -323,7 +323,7 @@ class Judge:
 
 
 def _copied(frame: pl.DataFrame) -> pl.DataFrame:
-    """Text that is not copied keeps alive all the blocks that it came from."""
+    """A copy that shares no memory. Otherwise its text would keep alive every block that it came from."""
     return pl.DataFrame(frame.to_dict(as_series=False), frame.schema)
 
 

@@ -59,7 +59,7 @@ def can_see_minutes(rule: Rule) -> bool:
     return set(read_fields(rule)) <= set(STANDARD) and not needs_order(rule) and rule.per_ms % MINUTE_MS == 0
 
 
-class Sight:
+class Selector:
     """Says of each click whether a rule sees it. Keep one, since making it compiles the rule's tests."""
 
     def __init__(self, rule: Rule) -> None:

@@ -50,13 +50,18 @@ class Rule:
     def bans(self) -> bool:
         return self.void == "ban" and self.mode == "enforce"
 
+    @property
+    def is_rekeyed(self) -> bool:
+        """Whether it counts by something other than the user, and so cannot be judged on the user's shard."""
+        return bool(self.by) and "user" not in self.by
+
     def covers(self, day: str) -> bool:
         return (self.first_day or day) <= day <= (self.last_day or day)
 
     @cached_property
     def digest(self) -> str:
         """Equal for rules that mark the same clicks and ban the same users, under the same name."""
-        return _digest(_as_dict(self) | {"mode": self.bans})
+        return digest_of(_as_dict(self) | {"mode": self.bans})
 
 
 @dataclass(frozen=True)
@@ -68,16 +73,15 @@ class RuleFile:
     @cached_property
     def digest(self) -> str:
         """Equal for files that differ only in their comments and spelling."""
-        return _digest([(rule.digest, rule.mode) for rule in self.rules])
+        return digest_of([(rule.digest, rule.mode) for rule in self.rules])
 
     def pack(self) -> str:
-        """The file and its lists as compressed text, for Kafka and the tables. This is a stored format."""
-        stored = {"text": self.text, "rules": [_as_dict(rule) for rule in self.rules]}
-        return b64encode(compress(orjson.dumps(stored, default=list), 1)).decode()
+        """The file and its lists, for Kafka and the tables."""
+        return to_stored({"text": self.text, "rules": [_as_dict(rule) for rule in self.rules]})
 
     @classmethod
     def unpack(cls, packed: str) -> Self:
-        stored = orjson.loads(decompress(b64decode(packed)))
+        stored = from_stored(packed)
         for rule in stored["rules"]:
             rule |= {part: [FieldTest(*test) for test in rule[part]] for part in ("where", "unless")}
         return cls(stored["text"], [Rule(**rule) for rule in stored["rules"]])
@@ -87,5 +91,18 @@ def _as_dict(rule: Rule) -> dict[str, Any]:
     return {field.name: getattr(rule, field.name) for field in fields(rule)}
 
 
-def _digest(value: Any) -> str:
-    return sha256(orjson.dumps(value, default=list, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+def digest_of(value: Any) -> str:
+    return sha256(_as_json(value)).hexdigest()[:32]
+
+
+def to_stored(value: Any) -> str:
+    """A JSON value as compressed text. This is a stored format."""
+    return b64encode(compress(_as_json(value), 1)).decode()
+
+
+def from_stored(text: str) -> Any:
+    return orjson.loads(decompress(b64decode(text)))
+
+
+def _as_json(value: Any) -> bytes:
+    return orjson.dumps(value, default=list, option=orjson.OPT_SORT_KEYS)

@@ -4,13 +4,8 @@ A file is stored twice, in parts that fit into Kafka's records. Its packed form 
 every shard holds that of the version in force. Its source is what a person wrote, and stays on shard 0.
 """
 
-from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping, Sequence
-from hashlib import sha256
 from typing import Any, NamedTuple
-from zlib import compress, decompress
-
-import orjson
 
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
@@ -19,7 +14,7 @@ from adflow.engine.days.dates import DAY_MS
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Table, join_key
 from adflow.jobs.clicks import channels, tables
-from adflow.jobs.clicks.rules.model import RuleFile
+from adflow.jobs.clicks.rules.model import RuleFile, digest_of, to_stored
 from adflow.jobs.clicks.tables import FILE_SOURCES, RULE_FILES, RULE_REQUESTS, RULEBOOK
 
 _PART_CHARACTERS = 200_000
@@ -42,6 +37,25 @@ class Book(NamedTuple):
     parts_channel: Channel[tuple[int, int, str]]
     versions_channel: Channel[dict[str, Any]]
 
+    def number(self, view: View) -> int:
+        """That of the version in force on this shard, or 0."""
+        return int(view.rows(self.in_force).get(_VERSION_KEY, 0))
+
+    def packed(self, view: View, number: int) -> str:
+        return "".join(text for _, text in view.rows(self.in_force).scan(version_key(number)))
+
+    def take_versions(self, batch: Batch) -> bool:
+        """Store what shard 0 has sent. Gives whether another version has come into force."""
+        table = batch.rows(self.in_force)
+        for number, index, text in batch.received(self.parts_channel).get("", ()):
+            table.put(join_key(version_key(number), f"{index:04}"), text)
+        versions = batch.received(self.versions_channel).get("", ())
+        for version in versions:
+            table.update({key: None for key, _ in table.scan(version_key(self.number(batch)))})
+            table.put(_VERSION_KEY, version["version"])
+            batch.rows(self.versions).put(version_key(version["version"]), version)
+        return bool(versions)
+
 
 RULES = Book("rules", tables.RULE_VERSIONS, tables.RULES_IN_FORCE, channels.VERSION_PARTS, channels.VERSIONS)
 ADS = Book("ads", tables.AD_VERSIONS, tables.ADS_IN_FORCE, channels.ADS_PARTS, channels.ADS_VERSIONS)
@@ -50,15 +64,6 @@ BOOKS = {book.name: book for book in (RULES, ADS)}
 
 def version_key(number: int) -> str:
     return f"{number:06}"
-
-
-def to_stored(value: Any) -> str:
-    """A JSON value as compressed text. This is a stored format."""
-    return b64encode(compress(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), 1)).decode()
-
-
-def from_stored(text: str) -> Any:
-    return orjson.loads(decompress(b64decode(text)))
 
 
 # Requests.
@@ -88,9 +93,7 @@ class Filing(NamedTuple):
 
     def content(self) -> str | None:
         """Equal only for files that are the same to the last comment."""
-        if self.source is None:
-            return None
-        return sha256(orjson.dumps(self.source, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+        return None if self.source is None else digest_of(self.source)
 
 
 def _cut(text: str) -> list[str]:
@@ -224,32 +227,9 @@ def _drop_unused_files(batch: Batch) -> None:
         if not row.get("changed") and row["drop_ms"] is not None and row["drop_ms"] <= batch.now_ms:
             for table in (RULE_FILES, FILE_SOURCES):
                 batch.rows(table).update({key: None for key, _ in batch.rows(table).scan(id_)})
+            # A request that was answered stays, so that a repeat of it gets the same answer.
             may_recur = row["version"] is not None and "look" not in row
             requests.put(id_, row | {"drop_ms": None} if may_recur else None)
-
-
-# Every shard.
-
-
-def take_versions(batch: Batch, book: Book) -> bool:
-    """Store what shard 0 has sent. Gives whether another version has come into force."""
-    table = batch.rows(book.in_force)
-    for number, index, text in batch.received(book.parts_channel).get("", ()):
-        table.put(join_key(version_key(number), f"{index:04}"), text)
-    versions = batch.received(book.versions_channel).get("", ())
-    for version in versions:
-        table.update({key: None for key, _ in table.scan(version_key(number_in_force(batch, book)))})
-        table.put(_VERSION_KEY, version["version"])
-        batch.rows(book.versions).put(version_key(version["version"]), version)
-    return bool(versions)
-
-
-def number_in_force(view: View, book: Book) -> int:
-    return int(view.rows(book.in_force).get(_VERSION_KEY, 0))
-
-
-def packed_in_force(view: View, book: Book, number: int) -> str:
-    return "".join(text for _, text in view.rows(book.in_force).scan(version_key(number)))
 
 
 def versions_on_the_way(view: View, *books: Book) -> int:
@@ -259,5 +239,5 @@ def versions_on_the_way(view: View, *books: Book) -> int:
         # Only shard 0 knows of these.
         state = read_book(view, book)
         newest = state["newest"]["version"] if state["newest"] else 0
-        total += len(state["queue"]) + newest * view.settings.partitions - number_in_force(view, book)
+        total += len(state["queue"]) + newest * view.settings.partitions - book.number(view)
     return total

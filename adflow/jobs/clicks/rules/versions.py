@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,12 +11,10 @@ from weakref import WeakValueDictionary
 from adflow.engine.batch import Batch
 from adflow.engine.state.shard import Shard, View
 from adflow.errors import UserError
-from adflow.jobs.clicks.click import Fields
-from adflow.jobs.clicks.rules import rulebook
 from adflow.jobs.clicks.rules.file import require_mapped
-from adflow.jobs.clicks.rules.kinds import Sight
+from adflow.jobs.clicks.rules.kinds import Selector
 from adflow.jobs.clicks.rules.model import Mode, Rule, RuleFile
-from adflow.jobs.clicks.rules.rulebook import RULES, number_in_force, packed_in_force
+from adflow.jobs.clicks.rules.rulebook import RULES
 from adflow.jobs.clicks.rules.rulebook import version_key as version_key
 from adflow.jobs.clicks.tables import RULE_VERSIONS
 from adflow.jobs.clicks.verdict import ALLOWED, BANNED, CLEAR, Verdict, verdict_of
@@ -98,11 +96,13 @@ class Versions(dict[int, Version]):
 
 
 class ActiveRule(NamedTuple):
+    """A rule in force, compiled. The threshold is one too, and has no bit."""
+
     # The rule's number, as text.
     key: str
     bit: int
     rule: Rule
-    sight: Callable[[Fields], np.ndarray]
+    sees: Selector
 
 
 @dataclass
@@ -116,12 +116,7 @@ _compiled: WeakValueDictionary[tuple[Any, ...], InForce] = WeakValueDictionary()
 
 
 def version_in_force(view: View) -> int:
-    return number_in_force(view, RULES)
-
-
-def file_in_force(view: View) -> RuleFile:
-    packed = packed_in_force(view, RULES, version_in_force(view))
-    return RuleFile.unpack(packed) if packed else RuleFile("", ())
+    return RULES.number(view)
 
 
 def in_force(batch: Batch) -> InForce:
@@ -140,7 +135,7 @@ def in_force(batch: Batch) -> InForce:
 
 def take_versions(batch: Batch) -> bool:
     """Store what `rulebook` has sent. Gives whether another version has come into force."""
-    if has_changed := rulebook.take_versions(batch, RULES):
+    if has_changed := RULES.take_versions(batch):
         batch.forget("rules")
     return has_changed
 
@@ -152,6 +147,6 @@ def _compile(view: View) -> InForce:
     numbers = [rule["number"] for rule in version["rules"]]
     if compiled := _compiled.get(key := (number, version["digest"], *numbers)):
         return compiled
-    rules = enumerate(zip(numbers, file_in_force(view).rules, strict=True))
-    active = [ActiveRule(str(n), 1 << place, rule, Sight(rule)) for place, (n, rule) in rules]
+    rules = enumerate(zip(numbers, RuleFile.unpack(RULES.packed(view, number)).rules, strict=True))
+    active = [ActiveRule(str(n), 1 << place, rule, Selector(rule)) for place, (n, rule) in rules]
     return _compiled.setdefault(key, InForce(number, active))

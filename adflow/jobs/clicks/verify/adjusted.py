@@ -16,8 +16,7 @@ from adflow.engine.frames import unpack
 from adflow.engine.state.table import split_key
 from adflow.jobs.clicks.adjustments import ADJUSTMENT_LINES, ADJUSTMENT_PARTS, ADJUSTMENTS
 from adflow.jobs.clicks.click import UNKNOWN
-from adflow.jobs.clicks.history import KEPT_BLOCKS, KEPT_SPANS
-from adflow.jobs.clicks.tables import AD_DAYS, DAY_TOTALS
+from adflow.jobs.clicks.tables import AD_DAYS, DAY_TOTALS, KEPT_BLOCKS, KEPT_SPANS
 from adflow.lazy import pl
 from adflow.runtime.kafka.topics import topic_name
 

@@ -17,7 +17,8 @@ from adflow.admin.replica import ChangelogReplica
 from adflow.engine.rejects import INTAKE
 from adflow.engine.state.table import Table, join_key, split_key
 from adflow.jobs.clicks import tables
-from adflow.jobs.clicks.rules.rulebook import from_stored, version_key
+from adflow.jobs.clicks.rules.model import from_stored
+from adflow.jobs.clicks.rules.rulebook import version_key
 from adflow.jobs.clicks.trend import minute_label
 from adflow.jobs.clicks.verdict import BanState, is_shared
 from adflow.jobs.clicks.verify.adjusted import ADJUSTED_TABLES, compare_adjustments

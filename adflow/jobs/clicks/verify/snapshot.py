@@ -39,7 +39,7 @@ SNAPSHOT_TABLES = (
     tables.EVIDENCE,
     tables.JUDGED_BY,
     tables.CLICK_DAYS,
-    tables.SIGHTED_RULES,
+    tables.REKEYED_RULES,
     tables.HELD_CHANGES,
     tables.CLEARS,
     CLEARED_INPUT,
@@ -175,8 +175,8 @@ class OffsetSnapshot:
         replica, found = self._replica, {}
         for key, shard, row in replica.shard_rows(tables.CLICK_DAYS):
             found["clicks", key, shard] = (min(row["judged"].values(), default=row["clicks"]), row["clicks"])
-        for key, shard, row in replica.shard_rows(tables.SIGHTED_RULES):
-            found["sightings", key, shard] = (row["judged"], row["sightings"])
+        for key, shard, row in replica.shard_rows(tables.REKEYED_RULES):
+            found["rekeyed", key, shard] = (row["judged"], row["clicks"])
         for table in (tables.HELD_CHANGES, tables.HELD_CLICKS):
             for key, shard, row in replica.shard_rows(table):
                 found[table.name, f"{key} {hash(row)}", shard] = (0, 1)

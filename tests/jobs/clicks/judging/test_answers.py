@@ -8,9 +8,9 @@ from copy import deepcopy
 
 import pytest
 
+from adflow.engine.queries.cluster import off_loop
 from adflow.errors import UnavailableError, UserError
 from adflow.jobs.clicks.api import trial
-from adflow.jobs.clicks.api.scan import off_loop
 from adflow.jobs.clicks.api.shared import ROUTES
 from adflow.jobs.clicks.rules.file import parse_rules
 from tests.cli.console import Console

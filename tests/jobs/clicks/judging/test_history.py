@@ -31,7 +31,7 @@ def filled(make_world, small_pages, monkeypatch):
 
     def make(rng, **settings):
         small_pages(rng.choice([5, 10, 20_000]))
-        monkeypatch.setattr("adflow.jobs.clicks.keeping.KEPT_ROWS", rng.choice([5, 40]))
+        monkeypatch.setattr("adflow.jobs.clicks.history.KEPT_ROWS", rng.choice([5, 40]))
         world = make_world(partitions=rng.choice([1, 3, 4]), ban_threshold=12, **settings)
         world.driver.restart(build_topology(world.driver.settings))
         migrate(world.driver)

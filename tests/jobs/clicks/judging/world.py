@@ -91,7 +91,7 @@ class RuledWorld(World):
             assert not {day for (day, *_), _ in self._parted_rows(name)} & self.recount.final.keys()
         newest = max((row for _, row in self.rows("rule_versions")), key=itemgetter("version"), default=None)
         numbers = {str(rule["number"]) for rule in newest["rules"]} if newest else set()
-        for name in ("sighted_rules", "sighting_spans", "sighting_blocks"):
+        for name in ("rekeyed_rules", "rekeyed_spans", "rekeyed_blocks"):
             for (day, number, *_), _ in self._parted_rows(name):
                 assert day not in self.recount.final and number in numbers
 
