@@ -21,6 +21,7 @@ another module, the job's package names that module in `SIDES`.
 A module is imported when it is first asked for, so a command pays only for the libraries that it uses.
 """
 
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -35,10 +36,10 @@ JOBS = (
 OWN_INPUTS = ("impressions", "conversions")
 
 
-def declared(side: str, name: str) -> dict[str, Any]:
+def declared(side: str, name: str, jobs: Sequence[str] = ()) -> dict[str, Any]:
     """By job, the value of `name` in its module for `side`. A job that has none is left out."""
     values = {}
-    for job in JOBS:
+    for job in jobs or JOBS:
         package = import_module(f"adflow.jobs.{job}")
         path = f"{package.__name__}.{getattr(package, 'SIDES', {}).get(side, side)}"
         if find_spec(path) and hasattr(module := import_module(path), name):

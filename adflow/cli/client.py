@@ -157,6 +157,10 @@ def _read_whole(response: HTTPResponse) -> Iterator[bytes]:
         raise UserError(f"the download broke off, so no file was written: {cause}") from None
 
 
+def page_size(wanted_rows: int | None) -> int:
+    return min(wanted_rows or MAX_LIMIT, MAX_LIMIT)
+
+
 def follow_pages(fetch: Callable[[str | None], Answer]) -> Iterator[Answer]:
     page = first = fetch(None)
     yield page

@@ -5,7 +5,6 @@ from uuid import uuid4
 
 import click
 
-from adflow.admin import app
 from adflow.cli.client import Client, connect
 from adflow.cli.listing import confirm, json_flag, print_summary, reason_option, run_asking, yes_flag
 from adflow.cli.render import print_json, show, warn
@@ -88,6 +87,9 @@ def _show_preview(answer: Answer, as_json: bool) -> None:
 @yes_flag
 def shorten(yes: bool, **options: float | None) -> None:
     """Let the workers start with a lower ADFLOW_KEEP_DAYS or ADFLOW_HISTORY_DAYS. Needs their settings."""
+    # The Kafka client is slow to import, and the other commands here do without it.
+    from adflow.admin import app
+
     values = {name: value for name, value in options.items() if value is not None}
     if not values:
         raise click.UsageError("give --keep-days or --history-days")

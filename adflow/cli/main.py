@@ -5,13 +5,14 @@ In every command a UserError is one line, and no option's value is dropped in si
 
 import pkgutil
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import click
 
 from adflow.errors import UserError
-from adflow.registry import declared
+from adflow.registry import JOBS, declared
 
 # Each is the function of its name. Its module is imported only when it is used.
 # `--help` lists the jobs' commands between these two groups.
@@ -67,17 +68,19 @@ def _may_repeat(option: click.Option) -> bool:
     return option.multiple or option.count or (option.is_flag and not option.secondary_opts)
 
 
-def _job_commands() -> dict[str, click.Command]:
-    return {each.name: each for commands in declared("cli", "COMMANDS").values() for each in commands}
+def _job_commands() -> Iterator[click.Command]:
+    """A job's commands are imported only once those of the jobs before it have been gone through."""
+    for job in JOBS:
+        yield from declared("cli", "COMMANDS", [job]).get(job, ())
 
 
 class _Commands(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_RUNNING, *_job_commands(), *_UPKEEP]
+        return [*_RUNNING, *(str(each.name) for each in _job_commands()), *_UPKEEP]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _RUNNING + _UPKEEP:
-            return _job_commands().get(cmd_name)
+            return next((each for each in _job_commands() if each.name == cmd_name), None)
         module = _MODULES.get(cmd_name, cmd_name)
         command: click.Command = pkgutil.resolve_name(f"adflow.cli.{module}:{cmd_name}")
         return command

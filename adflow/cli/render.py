@@ -11,8 +11,6 @@ from typing import Any
 import click
 import orjson
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from adflow.formats.spreadsheet import csv_header, csv_rows
 
@@ -78,8 +76,7 @@ def print_table(
 
     def line(cells: list[str]) -> str:
         if wraps:
-            pieces = Text(cells[-1]).wrap(Console(), room)
-            cells[-1] = ("\n" + " " * indent).join(piece.plain.rstrip() for piece in pieces)
+            cells[-1] = ("\n" + " " * indent).join(_wrapped(cells[-1], room))
         return _GAP.join(map(_pad, cells, widths, numeric)).rstrip()
 
     click.secho(line(header), bold=True)
@@ -107,6 +104,14 @@ def _as_text(value: Any) -> str:
     if isinstance(value, int | float | Decimal):
         return f"{value:,}"
     return "" if value is None else printable(orjson.dumps(value).decode())
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    # These are slow to import, and few tables need them.
+    from rich.console import Console
+    from rich.text import Text
+
+    return [line.plain.rstrip() for line in Text(text).wrap(Console(), width)]
 
 
 def _pad(text: str, width: int, right: bool) -> str:

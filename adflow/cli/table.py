@@ -12,13 +12,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from adflow.cli.client import Client, connect, follow_pages, segment
+from adflow.cli.client import Client, connect, follow_pages, page_size, segment
 from adflow.cli.listing import Form, form_options, local_time, print_listing
 from adflow.cli.main import Group
 from adflow.cli.render import Row, warn
 from adflow.engine.queries.builtin import list_tables, table_get, table_scan, table_stats
 from adflow.engine.queries.cluster import LocalQuery, P, T
-from adflow.engine.queries.parameters import MAX_LIMIT, Answer
+from adflow.engine.queries.parameters import Answer
 from adflow.engine.state.shard import Shard, View
 from adflow.engine.state.store import RocksStore
 from adflow.engine.state.table import Table
@@ -199,7 +199,7 @@ def get(source: _Tables, form: Form, name: str, key: tuple[str, ...]) -> None:
 @_inspect
 def scan(source: _Tables, form: Form, name: str, prefix: tuple[str, ...], limit: int | None) -> None:
     """Show the rows in key order: all, or those whose key starts with the parts given."""
-    size = min(limit or MAX_LIMIT, MAX_LIMIT)
+    size = page_size(limit)
     pages = follow_pages(lambda cursor: source.ask("scan", name, prefix=prefix, limit=size, cursor=cursor))
     _print_rows(source, form, name, pages, limit)
 

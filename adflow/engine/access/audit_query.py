@@ -14,7 +14,7 @@ from adflow.engine.access.tokens import token_changes
 from adflow.engine.days.closer import CLOSED_THROUGH
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import Page
-from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Limit, about
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, AnyOf, Cursor, Limit, about, money_text
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import split_key
 from adflow.errors import UserError
@@ -100,13 +100,7 @@ def _add_up(parts: list[list[Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
                 if other[name] is not None:
                     entry[name] = (entry[name] or 0) + other[name]
             if other["amount"] is not None:
-                entry["amount"] = _add_money(entry["amount"] or "0", other["amount"])
+                entry["amount"] = money_text(Decimal(entry["amount"] or 0) + Decimal(other["amount"]))
             entry["settled"] &= other["settled"]
         del entry["id"]
         yield position, entry
-
-
-def _add_money(first: str, second: str) -> str:
-    """With two decimal places, or as many more as it takes."""
-    whole, _, part = f"{Decimal(first) + Decimal(second):f}".partition(".")
-    return f"{whole}.{part.rstrip('0'):0<2}"

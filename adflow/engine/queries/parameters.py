@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import date
+from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -42,6 +43,12 @@ def read_id(text: str) -> str:
     if not (id_ := parse_id(text)):
         raise ValueError("must not be empty")
     return id_
+
+
+def money_text(amount: Decimal) -> str:
+    """As an answer gives money: with two decimal places, or as many more as it takes."""
+    whole, _, part = f"{amount:f}".partition(".")
+    return f"{whole}.{part.rstrip('0'):0<2}"
 
 
 def _without_empty(values: object) -> list[Any]:

@@ -4,13 +4,10 @@ A command starts quickly only while it imports no query, so this module imports 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Literal
 
-from adflow.engine.queries.parameters import Answer
-from adflow.errors import UserError
-from adflow.jobs.clicks.bills import as_money
-from adflow.jobs.clicks.click import to_micros
-from adflow.jobs.clicks.rules.conditions import not_one_of
+from adflow.engine.queries.parameters import Answer, money_text
 from adflow.jobs.clicks.verdict import FIRST_DAY
 
 # Unless it is sorted, a listing of counts is in the order of these columns, and then of the user's own.
@@ -48,9 +45,6 @@ def split_commas(texts: Iterable[str]) -> list[str]:
 
 def columns_of(by: Sequence[str]) -> list[str]:
     """The columns that tell the rows of a listing apart."""
-    for name in by:
-        if name not in COUNTED_BY and not name.startswith("x_"):
-            raise UserError(f"by: {not_one_of(name, 'a field to sum by', COUNTED_BY)}")
     wanted = {*by, *(_IMPLIED.get(name, name) for name in by)} or {"day", "ad", "province", "city"}
     return [name for name in COUNTED_BY if name in wanted] + sorted(wanted.difference(COUNTED_BY))
 
@@ -115,8 +109,8 @@ def describe_many(commands: Sequence[Mapping[str, Any]], action: str) -> list[st
 
 def _describe_moved(commands: Sequence[Mapping[str, Any]], name: str) -> str:
     clicks = sum(command[name] for command in commands)
-    micros = sum(to_micros(command[f"{name}_amount"]) for command in commands)
-    return f"Clicks {name.replace('_', ' ')}: {clicks:,}{f', for {as_money(micros)}' if micros else ''}."
+    amount = sum((Decimal(command[f"{name}_amount"]) for command in commands), Decimal())
+    return f"Clicks {name.replace('_', ' ')}: {clicks:,}{f', for {money_text(amount)}' if amount else ''}."
 
 
 def _describe_clicks(commands: Sequence[Mapping[str, Any]]) -> list[str]:

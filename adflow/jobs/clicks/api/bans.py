@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.groups import leading_rows
 from adflow.engine.queries.paging import (
     Leaders,
     Offset,
@@ -238,13 +239,13 @@ def found_users_part(view: View, text: str, allowed: bool, order: Order) -> Lead
         for user, row in view.rows(USERS).scan()
         if text in user.casefold() and (row.get("allowed") or not allowed)
     }
-    is_known = pl.col("user").is_in(pl.Series(list(states), dtype=pl.String).implode())
-    sums = _clicks_by_user(view, is_known if allowed else _contains(text))
-    others = sums.filter(~is_known)
-    first = others.bottom_k(order["offset"] + order["limit"], **_sorted_by(order["sort"]))
-    clicks = dict.fromkeys(states, 0) | dict(sums.filter(is_known).vstack(first).iter_rows())
-    rows = ({"user": user, "state": states.get(user, "clear"), "clicks": n} for user, n in clicks.items())
-    return Leaders(rows=leaders(rows, order)["rows"], total=len(states) + len(others))
+    known = pl.DataFrame([list(states), list(states.values())], {"user": pl.String, "state": pl.String})
+    sums = _clicks_by_user(
+        view, pl.col("user").is_in(known["user"].implode()) if allowed else _contains(text)
+    )
+    rows = known.join(sums, on="user", how="full", coalesce=True)
+    rows = rows.with_columns(pl.col("state").fill_null("clear"), pl.col("clicks").fill_null(0))
+    return Leaders(rows=leading_rows(rows, order).to_dicts(), total=len(rows))
 
 
 def _clicks_by_user(view: View, is_wanted: pl.Expr) -> pl.DataFrame:
@@ -269,13 +270,3 @@ def _contains(text: str) -> pl.Expr:
         return found
 
     return pl.col("user").map_batches(test, pl.Boolean)
-
-
-def _sorted_by(sort: str) -> dict[str, Any]:
-    """The order of `leaders`, for users whose state is clear. Ids of digits come first, by value."""
-    is_number, digits = pl.col("user").str.contains("^[0-9]+$"), pl.col("user").str.strip_chars_start("0")
-    value = pl.when(is_number).then(digits).otherwise(pl.lit(""))
-    by_user = [~is_number, value.str.len_bytes(), value, pl.col("user")]
-    if sort.endswith("clicks"):
-        return {"by": [pl.col("clicks"), *by_user], "reverse": [sort == "-clicks", *[False] * len(by_user)]}
-    return {"by": by_user, "reverse": sort == "-user"}

@@ -25,6 +25,7 @@ from adflow.engine.queries.paging import (
     order_by,
 )
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit, about
+from adflow.errors import UserError
 from adflow.jobs.clicks.api import summing
 from adflow.jobs.clicks.api.days import read_range, require_unexpired
 from adflow.jobs.clicks.api.events import days_with, lack_publishers
@@ -41,6 +42,7 @@ from adflow.jobs.clicks.api.shared import (
 )
 from adflow.jobs.clicks.click import as_money_texts
 from adflow.jobs.clicks.events import AD_IMPRESSIONS
+from adflow.jobs.clicks.rules.conditions import not_one_of
 from adflow.jobs.clicks.trend import name_minute
 from adflow.jobs.clicks.wording import COUNTED_BY, MAX_TOP, MONEY, SHARES, columns_of, split_commas
 from adflow.lazy import pl
@@ -144,6 +146,9 @@ async def counts(
     Money, advertisers and campaigns are as they were billed, before any adjustment. With `top` and no `sort`,
     all the rows come in one page.
     """
+    for name in by:
+        if name not in COUNTED_BY and not name.startswith("x_"):
+            raise UserError(f"by: {not_one_of(name, 'a field to sum by', COUNTED_BY)}")
     columns, (from_, to) = columns_of(by), day_range(month, from_, to)
     check_paging(sort, offset, cursor)
     covered, whole = await read_range(cluster, day, from_, to)
@@ -160,6 +165,8 @@ async def counts(
         for name in set(seen).difference(known, covered["expired"]):
             question.plans.append(summing.Plan(name, name <= closed))
     question.plans.sort(key=lambda plan: plan.day)
+    if paused and paused.question.states == question.states:
+        question.converted = paused.question.converted
     if question.has_impressions and ("publisher" in columns or only.get("publisher")):
         question.lacks_publishers = await lack_publishers(cluster, [plan.day for plan in question.plans])
         if question.lacks_publishers:

@@ -120,10 +120,12 @@ async def rejects_by_day(cluster: Cluster) -> Answer:
 
 
 @local_query
-def day_totals_part(view: View) -> dict[str, Any]:
+def day_totals_part(view: View, named: Sequence[str]) -> dict[str, Any]:
+    """Of the named days, or of all. A change token covers a named day even while it has no clicks."""
+    totals = view.rows(tables.DAY_TOTALS)
     # An expired day's rows are deleted a page at a time, so those that are left must not be shown.
     expired = [day for day, state in read_day_states(view, "count").items() if state == "expired"]
-    return {"totals": dict(view.rows(tables.DAY_TOTALS).scan()), "expired": expired}
+    return {"totals": totals.load(named) if named else dict(totals.scan()), "expired": expired}
 
 
 @ROUTES.get("/api/days", "The days that have clicks, with their totals", Days, limit=LOOKUPS)
@@ -132,7 +134,7 @@ async def days(
 ) -> Answer:
     """The oldest day comes first."""
     is_wanted = wanted_days(day, from_, to)
-    parts = await cluster.gather(day_totals_part)
+    parts = await cluster.gather(day_totals_part, day)
     deadlines = await day_deadlines(cluster, "clicks")
     expired = {name for part in parts for name in part["expired"]}
     rows = []

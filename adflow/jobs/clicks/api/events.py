@@ -245,14 +245,14 @@ async def read_converted(cluster: Cluster, days: Sequence[Answer]) -> Converted 
     # A later click with the same id takes a conversion away, so the days that follow are read too.
     reached = {later for row in days for later in events.reach(row["day"], cluster.settings, 1)}
     stored = await days_with(cluster, events.CONVERSIONS, sorted(reached)) if reached else []
-    rows = {row["day"]: row for row in [*(await days_with_clicks(cluster))["days"], *days]}
-    lacking = await without_clicks(cluster, [row for day, row in rows.items() if day in reached])
+    rivals = tuple(sorted(day for day in reached if stored and day <= stored[-1]))
+    later = (await days_with_clicks(cluster, day=rivals))["days"] if rivals else []
+    rows = {row["day"]: row for row in [*later, *days]}
+    lacking = await without_clicks(cluster, list(rows.values()))
     known = [row["day"] for row in days if row["day"] not in lacking]
     if not stored:
         return Converted({}, known)
-    scanned = [
-        rows[day] for day in sorted(reached.intersection(rows).difference(lacking)) if day <= stored[-1]
-    ]
+    scanned = [rows[day] for day in rivals if day in rows and day not in lacking]
     matches, candidates = await _match(cluster, await _read_conversions(cluster, stored), scanned)
 
     def first_conversions() -> pl.DataFrame:
@@ -371,8 +371,8 @@ async def conversions(
     names = await days_with(cluster, events.CONVERSIONS, day, from_, to)
     names = names if day or from_ else names[-_LISTED_DAYS:]
     reached = {name: set(events.reach(name, cluster.settings, -1)) for name in names}
-    covered = await days_with_clicks(cluster)
-    rows = [row for row in covered["days"] if any(row["day"] in each for each in reached.values())]
+    covered = await days_with_clicks(cluster, day=tuple(sorted(set().union(*reached.values()))))
+    rows = covered["days"] if names else []
     gone = {*covered["expired"], *await without_clicks(cluster, rows)}
     made = await _read_conversions(cluster, names)
     matches, _ = await _match(cluster, made, [row for row in rows if row["day"] not in gone])

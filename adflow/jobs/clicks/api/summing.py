@@ -81,6 +81,11 @@ class Question:
         named = {*self.columns, *(name for name, values in self.only.items() if values)}
         return named <= _OF_IMPRESSIONS and not (self.is_brief or self.lacks_publishers)
 
+    @property
+    def states(self) -> list[tuple[str, str]]:
+        """While these stay the same, so do the identities of the clicks that it scans."""
+        return [(plan.day, plan.history.state) for plan in self.plans if plan.history]
+
     def spans(self, after: str = "") -> Iterator[list[Plan]]:
         """The days that are summed together. By day, a page reads only the days that it reaches."""
         if "day" in self.columns:

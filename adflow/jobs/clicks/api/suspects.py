@@ -238,15 +238,12 @@ def _prepare(clicks: pl.DataFrame, converted: Converted | None) -> pl.DataFrame:
     return clicks.drop("id", "id_digest", "day", "block", "row")
 
 
-def _columns(converted: Converted | None, *names: str) -> list[str]:
-    return list(dict.fromkeys([*names, *((*Converted.COLUMNS, "id", "id_digest") if converted else ())]))
-
-
 async def _gather_evidence(cluster: Cluster, days: Sequence[Answer], converted: Converted | None) -> Evidence:
     evidence = Evidence()
+    columns = [*HASHED, *((*Converted.COLUMNS, "id", "id_digest") if converted else ["time"])]
     for row in days:
         parts = []
-        async for clicks in scan(cluster, [row], {"valid": True}, _columns(converted, "time", *HASHED)):
+        async for clicks in scan(cluster, [row], {"valid": True}, columns):
             parts.append(await off_loop(_prepare, clicks, converted))
         if not parts:  # A ban has just taken back the day's last valid click.
             evidence.days += 1
@@ -268,10 +265,11 @@ async def _add_clicks(
     sums = ("clicks", "micros", "credited", "conversions")
 
     def add(clicks: pl.DataFrame, day: int) -> None:
-        clicks = _prepare(clicks.with_columns(names=pl.struct(keys), ads="ad").drop("ad"), converted)
+        clicks = hashed(clicks.with_columns(names=pl.struct(keys), ads="ad").drop("ad"))
         for finding, rows in found.items():
             rows = rows.filter(pl.col("first") <= day, pl.col("last") >= day).select(finding.keys)
             part = clicks.join(rows, on=finding.keys, how="semi")
+            part = (converted or Converted({}, [])).lay_over(part)
             part = part.group_by(finding.keys).agg(
                 pl.first("names"),
                 pl.col("ads").unique(),
@@ -283,7 +281,7 @@ async def _add_clicks(
             # Through Python, as text that stays in a frame keeps that of all the other clicks in memory.
             parts[finding].append(pl.DataFrame(part.to_dict(as_series=False), part.schema))
 
-    columns = _columns(converted, *keys, "ad", "price", "credited")
+    columns = [*keys, "ad", "price", "credited", *Converted.COLUMNS]
     for day, row in enumerate(days):
         if any(((rows["first"] <= day) & (rows["last"] >= day)).any() for rows in found.values()):
             async for clicks in scan(cluster, [row], {"valid": True}, columns):

@@ -1,4 +1,8 @@
-"""The click job's commands. They only ask a worker, so they import none of its queries."""
+"""The click job's commands.
+
+They only ask a worker, and must start quickly. So they import none of its queries, and one that reads a file
+imports the reader when it runs.
+"""
 
 from adflow.jobs.clicks.commands import bans, bills, counts, rules
 

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import click
 
-from adflow.cli.client import Client, connect, segment
+from adflow.cli.client import Client, connect, page_size, segment
 from adflow.cli.listing import (
     Form,
     day_filter,
@@ -24,7 +24,6 @@ from adflow.cli.render import Row, print_csv, print_json, print_table, show, war
 from adflow.engine.days.dates import MINUTE_MS, name_days
 from adflow.engine.queries.parameters import Answer, read_id
 from adflow.errors import UserError
-from adflow.formats.files import read_ban_list
 from adflow.jobs.clicks.rules.model import BLACKLIST
 from adflow.jobs.clicks.verdict import FIRST_DAY
 from adflow.jobs.clicks.wording import describe_limit, describe_many, since
@@ -49,13 +48,13 @@ def blacklist_command() -> None:
 @form_options
 def list_(client: Client, form: Form, newest: bool, limit: int | None) -> None:
     """List the banned users."""
-    pages = client.pages("/api/blacklist", order="newest" if newest else "user")
+    pages = client.pages("/api/blacklist", order="newest" if newest else "user", limit=page_size(limit))
     columns = ["user", "day", "cause", "ad", "changed"]
     first = print_listing(
         form, pages, "blacklist", columns, flatten=_with_ban_days, empty="No one is banned.", limit=limit
     )
     print_footer(form, first)
-    if limit and (first["next"] or len(first["blacklist"]) > limit):
+    if limit and first["next"]:
         warn(f"Listed at most the first {limit:,} users; without --limit, all are listed.")
 
 
@@ -137,6 +136,8 @@ def import_(client: Client, file: str, column: str | None, encoding: str, as_jso
     user's day, unless --day is given. A user who is already banned keeps their ban day, so importing a list
     again changes nothing. Allowed users are skipped and named.
     """
+    from adflow.formats.files import read_ban_list
+
     users = read_ban_list(file, encoding=encoding, column=column)
     if not users:
         raise UserError(f"{file} lists no user")

@@ -26,12 +26,8 @@ from adflow.cli.listing import (
     yes_flag,
 )
 from adflow.cli.render import Row, print_json, print_table, show
-from adflow.engine.queries.parameters import Answer
+from adflow.engine.queries.parameters import Answer, money_text
 from adflow.errors import UserError
-from adflow.formats.files import name_of
-from adflow.jobs.clicks.ads import COLUMNS, read_ads_text
-from adflow.jobs.clicks.bills import as_money
-from adflow.jobs.clicks.click import to_micros
 from adflow.jobs.clicks.commands.shared import (
     RULES_FILE,
     ad_option,
@@ -41,15 +37,16 @@ from adflow.jobs.clicks.commands.shared import (
     month_or_range,
     post,
     print_file,
+    rules_and_lists,
     together,
     version_option,
     version_reason_option,
 )
-from adflow.jobs.clicks.rules.file import read_rules
 from adflow.jobs.clicks.wording import BILL_COLUMNS
 
 # A table names a line's prices if they are this few, and otherwise their range.
 _SHOWN_PRICES = 4
+_AD_COLUMNS = ("ad", "name", "campaign", "advertiser", "cpc", "from", "to")
 
 
 @click.command("bill")
@@ -118,6 +115,9 @@ def apply_command(client: Client, file: str, encoding: str, as_json: bool, **opt
 
     Its columns are ad, and any of name, campaign, advertiser, cpc, from and to.
     """
+    from adflow.formats.files import name_of
+    from adflow.jobs.clicks.ads import read_ads_text
+
     time_format = options["time_format"] or client.settings.time_format
     text = read_ads_text(file, encoding=encoding, time_format=time_format)
     print_summary(post(client, "/api/ads", {"text": text, "name": name_of(file)[-1000:], **options}), as_json)
@@ -142,7 +142,7 @@ def show_command(client: Client, form: Form, ad: Sequence[str], as_file: bool, v
         print_file(client.get("/api/ads/file", version=version), form, "ads")
         return
     answer = print_listing(
-        form, _of_one_version(client.pages("/api/ads", ad=ad)), "rows", COLUMNS, flatten=_with_prices
+        form, _of_one_version(client.pages("/api/ads", ad=ad)), "rows", _AD_COLUMNS, flatten=_with_prices
     )
     if form != "json":
         remark(form, describe_version(answer, "ads"))
@@ -160,7 +160,7 @@ def _of_one_version(pages: Iterable[Answer]) -> Iterator[Answer]:
 
 
 def _with_prices(rows: Iterable[Row]) -> Iterator[Row]:
-    return ({**row, "cpc": row["cpc"] and Decimal(as_money(to_micros(row["cpc"])))} for row in rows)
+    return ({**row, "cpc": row["cpc"] and Decimal(money_text(Decimal(row["cpc"])))} for row in rows)
 
 
 @ads_command.command("history")
@@ -201,8 +201,7 @@ def credit_command(client: Client, rules: str | None, **options: Any) -> None:
     """
     options["click_id"] = options.pop("id")
     if rules:
-        file, lists = read_rules(rules)
-        options |= {"rules": file.text, "lists": lists}
+        options["rules"], options["lists"] = rules_and_lists(rules)
     _ask_and_send(client, "credit", **options)
 
 

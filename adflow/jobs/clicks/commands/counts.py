@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from adflow.cli.client import Client, connect
+from adflow.cli.client import Client, connect, page_size
 from adflow.cli.listing import (
     Form,
     day_filter,
@@ -23,10 +23,9 @@ from adflow.cli.listing import (
     with_amounts,
 )
 from adflow.cli.render import Row, print_csv, print_json, print_table, show, warn
-from adflow.engine.queries.parameters import MAX_LIMIT, Answer
+from adflow.engine.queries.parameters import Answer
 from adflow.engine.ranking import id_order
 from adflow.jobs.clicks.commands.shared import ad_option, days_or_range, filter_options, month_or_range
-from adflow.jobs.clicks.store import FIRST_COLUMNS, LAST_COLUMNS
 from adflow.jobs.clicks.wording import (
     CLICKS,
     COUNTED_BY,
@@ -191,11 +190,12 @@ def clicks_command(client: Client, form: Form, limit: int | None, parquet: Path 
         if left_out:
             warn(f"Left out, since their single clicks are no longer kept: {left_out}.")
         return
-    pages = client.pages("/api/clicks", **query, limit=min(MAX_LIMIT, limit or MAX_LIMIT))
+    pages = client.pages("/api/clicks", **query, limit=page_size(limit))
     first = next(pages)
     # People read the time, and a spreadsheet keeps its milliseconds too.
     times, of_bills = (["time", "time_ms"], OF_BILLS) if form == "csv" else (["time"], OF_BILLS[:2])
-    columns = [*times, *FIRST_COLUMNS[1:], *first["fields"], *LAST_COLUMNS, *of_bills]
+    columns = [*times, "day", "user", "ad", "province", "city", *first["fields"]]
+    columns += ["valid", "reason", "marked_by", *of_bills]
     empty = "No clicks on the days that are left." if first["note"] else "No such clicks."
     pages = chain([first], pages)
     print_footer(

@@ -32,10 +32,10 @@ from adflow.jobs.clicks.commands.shared import (
     month_or_range,
     post,
     print_file,
+    rules_and_lists,
     version_option,
     version_reason_option,
 )
-from adflow.jobs.clicks.rules.file import read_rules, starting_rules
 from adflow.jobs.clicks.wording import figure_in_words
 
 _FIGURES = ("rule", "mode", "marked", "invalid")
@@ -52,6 +52,8 @@ def rules_command() -> None:
 @rules_command.command()
 def init() -> None:
     """Print a commented file to start from."""
+    from adflow.jobs.clicks.rules.file import starting_rules
+
     click.echo(starting_rules(), nl=False)
 
 
@@ -67,9 +69,8 @@ def apply(client: Client, file: str, as_json: bool, **options: Any) -> None:
 
 
 def _post_rules(client: Client, path: str, file: str, **more: object) -> Answer:
-    """The file is checked here first, so that a refusal names it."""
-    checked, lists = read_rules(file)
-    return post(client, path, {"text": checked.text, "lists": lists, **more})
+    text, lists = rules_and_lists(file)
+    return post(client, path, {"text": text, "lists": lists, **more})
 
 
 @rules_command.command("show")

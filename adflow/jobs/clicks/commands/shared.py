@@ -1,6 +1,6 @@
 """What several of the click job's commands share: their flags, and printing a version of a file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -74,6 +74,14 @@ from_version_option = click.option(
 version_option = click.option(
     "--version", type=click.IntRange(1), metavar="N", help="Print this version's file."
 )
+
+
+def rules_and_lists(file: str) -> tuple[str, Mapping[str, str]]:
+    """The texts to send. The file is checked here first, so that a refusal names it."""
+    from adflow.jobs.clicks.rules.file import read_rules
+
+    checked, lists = read_rules(file)
+    return checked.text, lists
 
 
 def post(client: Client, path: str, body: Row) -> Answer:
