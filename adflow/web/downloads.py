@@ -9,11 +9,12 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 from decimal import Decimal
 from importlib import import_module
 from io import BytesIO
-from typing import Any, cast, get_args, get_origin
+from typing import Any, get_args, get_origin
 from zoneinfo import ZoneInfo
 
 import orjson
@@ -37,7 +38,11 @@ Fetch = Callable[..., Awaitable[Answer]]
 
 
 _RUNNING_EXPORTS = ConcurrencyLimit("exports", running=2, waiting=8, scans=True)
-_ROW_GROUP_ROWS = 100_000
+_ROW_GROUP_ROWS = 60_000
+# A column with more distinct text than this is written plainly. Giving up early halves the time for ids.
+_DICTIONARY_BYTES = 1 << 16
+# Each thread that has written Parquet keeps its memory, so there is only one.
+_PARQUET_THREAD = ThreadPoolExecutor(1, "adflow-parquet")
 _CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
 _OF_DOWNLOADS = (*_CONTENT_TYPES, "where", "cursor", "offset", "limit")
 
@@ -217,13 +222,23 @@ async def download(request: web.Request, listing: Listing, fetch: Fetch) -> web.
 
 async def _parquet(frames: AsyncIterator[pl.DataFrame]) -> AsyncIterator[bytes]:
     """The frames, of which there must be one, as one file. Each is written while the next is being read."""
-    parquet, file, writer = await asyncio.to_thread(import_module, "pyarrow.parquet"), _Outflow(), None
+    file, writer = _Outflow(), None
 
-    def write(frames: list[pl.DataFrame]) -> bytes:
+    def write(frames: list[pl.DataFrame], is_last: bool) -> bytes:
         nonlocal writer
         table = pl.concat(frames).to_arrow()
-        writer = writer or parquet.ParquetWriter(file, table.schema, compression="zstd", compression_level=1)
+        writer = writer or import_module("pyarrow.parquet").ParquetWriter(
+            file,
+            table.schema,
+            compression="zstd",
+            compression_level=1,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+            write_statistics=[name for name, kind in frames[0].schema.items() if kind != pl.String],
+        )
         writer.write_table(table)
+        if is_last:
+            # Only now does the file get the footer without which no program reads it.
+            writer.close()
         return file.drain()
 
     waiting: list[pl.DataFrame] = []
@@ -231,13 +246,10 @@ async def _parquet(frames: AsyncIterator[pl.DataFrame]) -> AsyncIterator[bytes]:
     async for frame in frames:
         if sum(map(len, waiting)) >= _ROW_GROUP_ROWS:
             yield await writing if writing else b""
-            writing, waiting = asyncio.ensure_future(asyncio.to_thread(write, waiting)), []
+            writing, waiting = asyncio.wrap_future(_PARQUET_THREAD.submit(write, waiting, False)), []
         waiting.append(frame)
     yield await writing if writing else b""
-    yield await asyncio.to_thread(write, waiting)
-    # Only now does the file get the footer without which no program reads it.
-    await asyncio.to_thread(cast(Any, writer).close)
-    yield file.drain()
+    yield await asyncio.wrap_future(_PARQUET_THREAD.submit(write, waiting, True))
 
 
 class _Outflow(BytesIO):

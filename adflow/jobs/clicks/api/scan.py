@@ -72,6 +72,8 @@ _BY_TERMS = {name: name for name in ("advertiser", "campaign", "name")} | {
 # One call to a shard reads up to so many clicks, and stops once it has found so many.
 _STEP_ROWS = 2_000_000
 _FRAME_ROWS = 200_000
+# A frame of kept clicks has about so many rows times columns at most. Each takes some 30 bytes.
+_FRAME_CELLS = 1_000_000
 # So many kept blocks are fetched at once, at most.
 _STEP_BLOCKS = 32
 # For up to so many rows, only their own ads' terms are read.
@@ -260,7 +262,7 @@ async def _kept_clicks(
     users, ads = only.get("user", ()), only.get("ad", ())
     steps: list[list[Block]] = []
     for block in (b for b in blocks if b.id >= start[0] and b.may_hold(users=users, ads=ads)):
-        most_rows = min(wanted_rows << len(steps) >> 1, _FRAME_ROWS)
+        most_rows = min(wanted_rows << len(steps) >> 1, _FRAME_ROWS, _FRAME_CELLS // (len(columns) + 1))
         if not steps or len(steps[-1]) == _STEP_BLOCKS or sum(each.rows for each in steps[-1]) >= most_rows:
             steps.append([])
         steps[-1].append(block)

@@ -36,6 +36,7 @@ from adflow.jobs.clicks.commands.shared import (
     version_option,
     version_reason_option,
 )
+from adflow.jobs.clicks.rules.file import starting_rules
 from adflow.jobs.clicks.wording import figure_in_words
 
 _FIGURES = ("rule", "mode", "marked", "invalid")
