@@ -1,13 +1,13 @@
 """Sums by a text key, however many keys there are. Each method works for a short time and in bounded memory.
 
 Sums that grow too large are sorted and written to a temporary file as a run, and the runs are merged as they
-are read. The file has no name, and goes with its object.
+are read.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from io import BytesIO
+from io import SEEK_END, BytesIO
 from tempfile import SpooledTemporaryFile
 from weakref import finalize
 
@@ -23,16 +23,35 @@ _HELD_BYTES = 64 << 20
 _PART_ROWS = 10_000
 
 
+# A frame's start and length in a file.
+Place = tuple[int, int]
+
+
+class FrameFile:
+    """Frames that wait on disk, once they are many. The file has no name, and goes with its object."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        finalize(self, self._file.close)
+
+    def write(self, frame: pl.DataFrame) -> Place:
+        frame.write_ipc(packed := BytesIO(), compression="lz4")
+        return self._file.seek(0, SEEK_END), self._file.write(packed.getvalue())
+
+    def read(self, place: Place) -> pl.DataFrame:
+        self._file.seek(place[0])
+        return pl.read_ipc(self._file.read(place[1]))
+
+
 class Groups:
     """Add frames of a `key` and numbers, and then take their sums."""
 
     def __init__(self) -> None:
         self._sums: list[pl.DataFrame] = []
         self._waiting: list[pl.DataFrame] = []
-        self._file = SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-        finalize(self, self._file.close)
-        # For each run, the start and length of each part that is still in the file, and the part in hand.
-        self._runs: list[deque[tuple[int, int]]] = []
+        self._file = FrameFile()
+        # For each run, the parts that are still in the file, and the part in hand.
+        self._runs: list[deque[Place]] = []
         self._heads: dict[int, pl.DataFrame] = {}
 
     def add(self, rows: pl.DataFrame) -> None:
@@ -51,9 +70,7 @@ class Groups:
             self._write_run()
         for index, run in enumerate(self._runs):
             if run and index not in self._heads:
-                start, length = run.popleft()
-                self._file.seek(start)
-                self._heads[index] = pl.read_ipc(self._file.read(length))
+                self._heads[index] = self._file.read(run.popleft())
         if not self._heads:
             return None
         # No run has a further key up to the least of the last keys in hand.
@@ -71,10 +88,8 @@ class Groups:
             self._sums, self._waiting = [sum_by(concat(self._sums + self._waiting), [KEY])], []
 
     def _write_run(self) -> None:
-        self._runs.append(run := deque[tuple[int, int]]())
-        for part in self._sums.pop().sort(KEY).iter_slices(_PART_ROWS):
-            part.write_ipc(packed := BytesIO(), compression="lz4")
-            run.append((self._file.tell(), self._file.write(packed.getvalue())))
+        parts = self._sums.pop().sort(KEY).iter_slices(_PART_ROWS)
+        self._runs.append(deque(map(self._file.write, parts)))
 
 
 def leading_rows(rows: pl.DataFrame, order: Order) -> pl.DataFrame:
