@@ -14,6 +14,7 @@ from adflow.errors import UserError
 from adflow.formats.decoder import decoder_for
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.agents import build
+from adflow.jobs.clicks.api.closing import preview_clear
 from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.events import Converted, conversions, ledgers, read_converted, read_impressions
@@ -240,6 +241,7 @@ async def test_a_cleared_day_keeps_its_impressions_and_its_new_clicks_are_conver
     world = EventWorld(tmp_path, click_topic="clicks")
     world.send([click(NOON, "a", "wrong"), impression(NOON), conversion(NOON + 9, "a")])
     world.driver.settle()
+    assert "impressions will stay" in (await preview_clear(world.driver, day="2020-08-15"))["summary"][-1]
     send_clear(world, "2020-08-15", "request")
     assert await world.converted() == []
 

@@ -113,15 +113,14 @@ class BeforeClearing(Tally):
 async def preview_clear(cluster: Cluster, *, day: _ClearedDay) -> Answer:
     await require_clearable(cluster, day)
     [row] = (await days(cluster, day=(day,)))["days"] or [tally(0, 0)]
-    return {
-        "day": day,
-        **tally(row["gross"], row["invalid"]),
-        "summary": [
-            f"Clicks counted on {day}: {row['gross']:,}, of which {row['valid']:,} are valid.",
-            "They will be removed, and so will any of that day that Kafka holds unread. Bans that their "
-            "offences caused will go, and operators' bans will stay.",
-        ],
-    }
+    summary = [
+        f"Clicks counted on {day}: {row['gross']:,}, of which {row['valid']:,} are valid.",
+        "They will be removed, and so will any of that day that Kafka holds unread. Bans that their "
+        "offences caused will go, and operators' bans will stay.",
+    ]
+    if cluster.settings.impression_topic:
+        summary.append("The day's impressions will stay, and any that you feed again will count twice.")
+    return {"day": day, **tally(row["gross"], row["invalid"]), "summary": summary}
 
 
 class Clear(Moved):
