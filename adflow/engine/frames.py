@@ -88,7 +88,9 @@ def by_value(frame: pl.DataFrame, values: np.ndarray) -> Iterator[tuple[int, pl.
     """The rows for each of these small whole numbers, in order."""
     sizes, first = np.bincount(values).tolist(), 0
     if max(sizes, default=0) < len(frame):
-        frame = take_rows(frame, values.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable"))
+        order = values.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable")
+        # Taking every row from several chunks costs four times as much as joining the chunks first.
+        frame = take_rows(frame.rechunk(), order)
     for value, size in enumerate(sizes):
         if size:
             yield value, frame.slice(first, size)

@@ -29,7 +29,8 @@ _STEP_PAGES, _SUM_PAGES = 30, 10
 _MOST_STEP_ROWS = 1_000_000
 # These columns are added up. Any other is a key.
 _SUMMED = ("clicks", "invalid", "priced", "micros")
-_TALLY = ("ad", "publisher", "reason", "clicks", "priced", "micros")
+# The columns of a `Tally`, each with what stands for a missing value.
+_TALLY = {"ad": "", "publisher": UNKNOWN, "reason": "", "clicks": 0, "priced": 0, "micros": 0}
 
 
 def count_changes(batch: Batch, areas: Areas) -> None:
@@ -76,7 +77,7 @@ class _Sums:
         add_to_publishers(batch, day, tallies)
         note_repriced(batch, add_to_ads(batch, ads_of(batch), day, tallies))
         gross, invalid = [], []
-        for ad, minute, clicks, invalid_clicks in minutes.iter_rows():
+        for ad, minute, clicks, invalid_clicks in minutes.rows():
             if clicks:
                 gross.append(((ad, minute), clicks))
             if invalid_clicks:
@@ -101,10 +102,11 @@ def tally_columns(changes: pl.DataFrame) -> pl.DataFrame:
 
 
 def tallies_of(sums: pl.DataFrame) -> list[Tally]:
-    tallies = []
-    for ad, publisher, reason, clicks, priced, micros in pick(sums, *_TALLY).iter_rows():
-        tallies.append((ad, publisher or UNKNOWN, reason, clicks, priced or 0, micros or 0))
-    return tallies
+    columns = []
+    for name, default in _TALLY.items():
+        values = sums[name].to_list() if name in sums else [default] * len(sums)
+        columns.append([value or default for value in values] if None in values else values)
+    return list(zip(*columns, strict=True))
 
 
 def add_to_places(batch: Batch, areas: Areas, day: str, cities: pl.DataFrame) -> None:
@@ -142,7 +144,7 @@ def _add_pairs(batch: Batch, table: Table, day: str, sums: pl.DataFrame) -> dict
 def keyed(table: Table, day: str, sums: pl.DataFrame, *columns: str) -> list[list[Any]]:
     """Each row's key in a table that is keyed by the day and some columns, and then these columns."""
     if len(sums) <= _FEW_ROWS:
-        keys = [join_key(day, *parts) for parts in pick(sums, *table.key[1:]).iter_rows()]
+        keys = [join_key(day, *parts) for parts in pick(sums, *table.key[1:]).rows()]
         return [keys, *(sums[name].to_list() for name in columns)]
     key = pl.concat_str(pl.lit(day), *table.key[1:], separator="\t").alias("key")
     # RocksDB reads and writes many keys far faster in their order.
