@@ -14,9 +14,8 @@ from adflow.formats.further import further_fields
 from adflow.formats.mapping import option
 from adflow.formats.objects import dump_json
 from adflow.formats.records import Layout
-from adflow.formats.registry import RegistryDecoder
 from adflow.formats.rejects import mostly_rejected, quote
-from adflow.formats.schema import Chunk, Field, Schema
+from adflow.formats.schema import Chunk, Field, Schema, rows_of
 from adflow.formats.suggest import advice, offer_further
 from adflow.registry import declared
 from adflow.runtime.inputs import framed_values
@@ -49,10 +48,8 @@ async def judge_records(
     subject: str, schema: Schema, by_partition: Mapping[int, Sequence[Any]], settings: Settings
 ) -> Finding:
     """Decode Kafka records as a worker would, and judge the result."""
-    decoder, chunks = decoder_for(schema, settings), []
-    if settings.schema_registry:
-        # A worker decodes only the fields that it reads, but a suggested mapping needs the others.
-        decoder = RegistryDecoder(decoder.layout, settings, all_fields=True)
+    # A worker decodes only the fields that it reads, but a suggested mapping needs the others.
+    decoder, chunks = decoder_for(schema, settings, all_fields=True), []
     for partition, records in by_partition.items():
         values = framed_values(records)
         try:
@@ -91,7 +88,7 @@ def judge_sample(
         fields = f". {_advice(schema, chunks)}" if warnings or skipped == read else ""
         return Finding("warning", subject, "; ".join(problems) + fields)
     # Only a person can tell that the user and the ad are swapped, so show how a record is read.
-    row = next(chunk.rows[-1] for chunk in chunks if chunk.rows)
+    row = next(rows_of(schema, chunk.frame.tail(1))[0] for chunk in chunks if chunk.accepted)
     further = row[-1] if len(row) > len(schema.fields) else {}
     cells = [*zip(schema.fields, row, strict=False)]
     cells += [(field, further[field.name]) for field in further_fields(schema, further)]

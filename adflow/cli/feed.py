@@ -21,12 +21,12 @@ from adflow.admin.app import CalendarReader, following_calendar
 from adflow.cli.file_options import FORMATS_HELP, file_options, files_argument, layout_options
 from adflow.cli.reading import Reading
 from adflow.cli.render import print_json, show, warn
-from adflow.engine.days.dates import day_of, group_by_day, name_days
+from adflow.engine.days.dates import day_of, name_days
 from adflow.engine.job import Source, admit_any
 from adflow.engine.rejects import Reject
 from adflow.errors import UserError
 from adflow.formats.further import as_fed
-from adflow.formats.schema import Chunk, Row
+from adflow.formats.schema import Chunk, Row, rows_of
 from adflow.registry import JOBS, declared
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_producer
 from adflow.runtime.kafka.patches import topic_facts
@@ -35,8 +35,10 @@ from adflow.runtime.manifest import find_manifest
 from adflow.runtime.tasks import explain
 from adflow.settings import Settings, load_settings
 
+# Kafka confirms so many records before the next are sent.
+_RUN_RECORDS = 50_000
 # aiokafka retries a dead broker for ever.
-_CHUNK_TIMEOUT_S = 4 * REQUEST_TIMEOUT_S
+_RUN_TIMEOUT_S = 4 * REQUEST_TIMEOUT_S
 
 
 @click.group(epilog=FORMATS_HELP)
@@ -135,14 +137,17 @@ class _Sender:
                 connected(settings, new_producer(settings, compression_type="lz4"))
             )
             await producer.partitions_for(self.topic)
-            # Reading may block, so each chunk is confirmed before the next is read.
+            # Reading may block, so all of a chunk is confirmed before the next is read.
             for chunk in chunks:
-                sending = asyncio.create_task(self._send_chunk(producer, chunk, partitions))
-                try:
-                    await asyncio.shield(sending)
-                finally:
-                    # Ctrl-C waits for it too, so that the command can say exactly where it stopped.
-                    await sending
+                self.rejected += len(chunk.rejects)
+                for start in range(0, len(chunk.accepted), _RUN_RECORDS):
+                    run = slice(start, start + _RUN_RECORDS)
+                    sending = asyncio.create_task(self._send_run(producer, chunk, run, partitions))
+                    try:
+                        await asyncio.shield(sending)
+                    finally:
+                        # Ctrl-C waits for it too, so that the command can say exactly where it stopped.
+                        await sending
 
     async def _find_app(self, admin: Any) -> bool:
         """Whether the app has a calendar that this user may read."""
@@ -166,46 +171,41 @@ class _Sender:
             return set()
         today = day_of(int(time.time() * 1000), self._zone)
         # Today is never final, so feeding it needs no reading of the changelog.
-        past = [day for day in group_by_day(rows, self._time_index, self._zone) if day < today]
+        past = [day for day in set(map(self._day_of, rows)) if day < today]
         if not past:
             return set()
         calendar = await self._calendar.read()
         return {day for day in past if calendar.is_closed(self._job, day)}
 
-    async def _rows_of_open_days(self, chunk: Chunk) -> list[Row]:
+    def _day_of(self, row: Row) -> str:
+        return day_of(row[self._time_index], self._zone)
+
+    async def _rows_of_open_days(self, chunk: Chunk, run: slice) -> list[Row]:
         """The others are rejected, as the workers would reject them."""
-        if not (closed := await self._closed_among(chunk.rows)):
-            return chunk.rows
-        rows, rejects = [], []
-        for index, row in zip(chunk.accepted, chunk.rows, strict=True):
-            if (day := day_of(row[self._time_index], self._zone)) in closed:
+        rows = rows_of(chunk.schema, chunk.frame[run])
+        if not (closed := await self._closed_among(rows)):
+            return rows
+        kept, rejects = [], []
+        for index, row in zip(chunk.accepted[run], rows, strict=True):
+            if (day := self._day_of(row)) in closed:
                 self._late[day] += 1
-                rejects.append(
-                    Reject(
-                        chunk.source,
-                        None,
-                        chunk.offsets[index],
-                        chunk.values[index],
-                        "late",
-                        f"{day} is final",
-                    )
-                )
+                line, value = chunk.offsets[index], chunk.values[index]
+                rejects.append(Reject(chunk.source, None, line, value, "late", f"{day} is final"))
             else:
-                rows.append(row)
+                kept.append(row)
         self._reading.write_rejects(rejects)
         self.rejected += len(rejects)
-        return rows
+        return kept
 
-    async def _send_chunk(self, producer: Any, chunk: Chunk, partitions: int) -> None:
-        rows = await self._rows_of_open_days(chunk)
+    async def _send_run(self, producer: Any, chunk: Chunk, run: slice, partitions: int) -> None:
+        rows = await self._rows_of_open_days(chunk, run)
         self._unconfirmed = len(rows)
-        async with asyncio.timeout(_CHUNK_TIMEOUT_S):
+        async with asyncio.timeout(_RUN_TIMEOUT_S):
             parts = enumerate(self._spread(rows, partitions))
             await asyncio.gather(*(self._send_part(producer, index, part) for index, part in parts))
         self._unconfirmed = 0
         self.sent += len(rows)
-        self.rejected += len(chunk.rejects)
-        self._sent_through = f"line {chunk.offsets[-1]} of {chunk.source}"
+        self._sent_through = f"line {chunk.offsets[chunk.accepted[run][-1]]} of {chunk.source}"
         self._just_closed |= await self._closed_among(rows)
 
     def check(self) -> None:

@@ -11,18 +11,17 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from adflow.engine.access.forget import has_forgotten_user
 from adflow.engine.batch import Batch
 from adflow.engine.channel import replays
-from adflow.engine.days.dates import day_of, frames_by_day, group_by_day
+from adflow.engine.days.dates import day_of, frames_by_day
 from adflow.engine.job import Source
 from adflow.engine.rejects import Reject, add_to_day, add_to_intake, count_records, reject_key
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Spread, Table, join_key
 from adflow.formats.decoder import Decoder
-from adflow.formats.frames import frame_of
 from adflow.formats.schema import Chunk
 from adflow.lazy import pl
 
@@ -91,8 +90,8 @@ def needs_timestamp(source: Source) -> bool:
     return any(field.kind == "time" and not field.required for field in source.schema.fields)
 
 
-def take_in(source: Source, batch: Batch, chunk: Chunk) -> dict[str, Any]:
-    """Count the chunk's records, and give the accepted ones by day, as rows or as a frame."""
+def take_in(source: Source, batch: Batch, chunk: Chunk) -> dict[str, pl.DataFrame]:
+    """Count the chunk's records, and give the accepted ones by day."""
     if isinstance(chunk, _ReplayChunk):
         return _take_in_replay(source, batch, chunk)
     open_days, late = _sort_into_days(source, batch, chunk)
@@ -159,7 +158,7 @@ def take_replays(
     return chunks
 
 
-def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[str, Any]:
+def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[str, pl.DataFrame]:
     """Take one reject in, whole and at most once. If any of it is still unusable, it stays as it was."""
     batch.wake_at(batch.now_ms)  # More replays may be queued, so ask for another run.
     if chunk.rejects or batch.rows(REPLAYED).get(chunk.replay.key):
@@ -181,31 +180,22 @@ def _take_in_replay(source: Source, batch: Batch, chunk: _ReplayChunk) -> dict[s
 
 def _sort_into_days(
     source: Source, batch: Batch, chunk: Chunk
-) -> tuple[dict[str, Any], list[tuple[int, str, str]]]:
+) -> tuple[dict[str, pl.DataFrame], list[tuple[int, str, str]]]:
     """The chunk's rows by open day, and the others as late rejects. Removed ones are in neither."""
     if source.time_field is None:
-        return {"": chunk.rows}, []
-    zone, by_day = batch.settings.zone, dict[str, Any]()
-    if source.in_frames:
-        frame = frame_of(source.schema, chunk)
-        by_day |= frames_by_day(frame, source.time_field, zone)
-    else:
-        time_index = [field.name for field in source.schema.fields].index(source.time_field)
-        by_day |= group_by_day(chunk.rows, time_index, zone)
-    open_days = {day: rows for day, rows in by_day.items() if source.admits(batch, day)}
+        return {"": chunk.frame}, []
+    zone, times = batch.settings.zone, chunk.frame[source.time_field]
+    by_day = frames_by_day(chunk.frame, source.time_field, zone)
+    open_days = {day: frame for day, frame in by_day.items() if source.admits(batch, day)}
     final_days = by_day.keys() - open_days.keys()
     if final_days and isinstance(chunk, _ReplayChunk):
         return {}, [(0, "late", "")]
-    if source.in_frames:
-        _remove_cleared(batch, chunk, frame[source.time_field], open_days)
+    _remove_cleared(batch, chunk, times, open_days)
     if not final_days:
         return open_days, []
     for day in final_days:
         add_to_day(batch.shard, batch.stage, day, late=len(by_day[day]))
-    times = (
-        frame[source.time_field].to_list() if source.in_frames else [row[time_index] for row in chunk.rows]
-    )
-    days = ((int(index), day_of(time_ms, zone)) for index, time_ms in zip(chunk.accepted, times, strict=True))
+    days = ((index, day_of(time_ms, zone)) for index, time_ms in zip(chunk.accepted, times, strict=True))
     return open_days, [(index, "late", f"{day} is final") for index, day in days if day in final_days]
 
 

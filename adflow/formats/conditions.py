@@ -69,6 +69,10 @@ def is_get_or_post(text: str) -> bool:
     return _OTHER_METHOD.match(text) is None
 
 
+def names_kind_of_event(path: str) -> bool:
+    return fold(re.split("[.?]", path)[-1]) in KIND_NAMES
+
+
 def names_other_event(event: str, words: str) -> bool:
     """Whether lowercase text has a well-known word for another kind of event than this one."""
     # A search is often logged as the click of a button.

@@ -50,6 +50,10 @@ class Splitter:
                 return candidate
         return max(self._candidates, key=bare.count)
 
+    def is_sure(self, separator: str, width: int) -> bool:
+        """Whether so many columns make this the separator, whatever later options a line holds."""
+        return separator == self.given or width > self._enough
+
     def learn(self, top: Sequence[str]) -> None:
         """Where a file's first lines are cut alike by semicolons, its commas are decimal marks or text."""
         counts = {line.count(";") for line in top}

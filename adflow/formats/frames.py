@@ -1,277 +1,425 @@
-"""The fastest path: large runs of records go straight into Polars frames.
+"""The fast path: records are read a column at a time, straight into Polars frames.
 
-Like `bulk`, it gives for each record what `RecordParser` would, or leaves the record to it. A cell is taken
-as it stands only if it is plainly in its one spelling. `ColumnReader` reads the distinct values of the rest.
+For each record it gives what `RecordParser` would, or leaves the record to it. It never rejects. A cell is
+taken as it stands only if it is plainly in its one spelling, and `Cells` reads each distinct other one.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import compress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from operator import itemgetter
 from types import NoneType
 from typing import Any
 
-from adflow.formats.bulk import BulkReader
-from adflow.formats.cells import MAX_ID_CHARACTERS
-from adflow.formats.columns import UNUSABLE, ColumnReader, attempt
+from adflow.formats.cells import MAX_ID_CHARACTERS, Cells
 from adflow.formats.conditions import Condition
-from adflow.formats.further import MAX_NOTE_CHARACTERS, PLAIN_ADDRESS, further_fields
+from adflow.formats.further import MAX_NOTE_CHARACTERS, PLAIN_ADDRESS
 from adflow.formats.mapping import Binding, Names
+from adflow.formats.objects import load_all
 from adflow.formats.paths import Getter, Part, step_into
-from adflow.formats.record import SKIPPED, Record, RecordParser
-from adflow.formats.records import SLICE, Layout, split_values
-from adflow.formats.schema import Chunk, Field, Row, Schema
-from adflow.formats.shapes import Columns, cut_delimited, cut_json, text_lines
-from adflow.formats.times import MAX_AHEAD_MS, NO_TIMESTAMP
-from adflow.formats.values import MAX_RECORD_BYTES
+from adflow.formats.record import Record, RecordParser, is_line
+from adflow.formats.rejects import UNUSABLE, RejectError, attempt
+from adflow.formats.schema import Chunk, Field, Schema, as_column
+from adflow.formats.shapes import MIN_LINES_OF_SHAPE, Columns, LineShape, common_shapes, text_lines
+from adflow.formats.times import (
+    EARLIEST_MS,
+    MAX_AHEAD_MS,
+    MICROSECONDS_FROM,
+    MILLISECONDS_FROM,
+    NANOSECONDS_FROM,
+    NO_TIMESTAMP,
+)
+from adflow.formats.values import MAX_RECORD_BYTES, decode, unframe
 from adflow.lazy import np, pl
 
-# Fewer records are sooner read as rows, since each call to Polars has a fixed cost.
-MIN_RECORDS = 1500
+# Each call to Polars has a fixed cost, so fewer cells than this are sooner read one by one.
+MIN_CELLS = 150
+# Parsed JSON is bulky, and only so many objects stay in the processor's cache.
+_OBJECTS_AT_ONCE = 512
 
 _INNER = r"[^\x00-\x1f\x7f-\x9f]"
 _EDGE = r"[^\x00-\x1f\x7f-\x9f\s+]"
+# A plus sign before two last digits may mean that a spreadsheet rounded the id.
+_PLAIN_ID = rf"{_EDGE}|{_EDGE}(?:{_INNER}*[^\x00-\x1f\x7f-\x9f+]{_INNER}|{_INNER})?{_EDGE}"
 # By the field's kind: text that is its own value, unless it spells a missing one or is too long.
 _PLAIN = {
-    # A plus sign before two last digits may mean that a spreadsheet rounded the id.
-    "id": rf"{_EDGE}|{_EDGE}(?:{_INNER}*[^\x00-\x1f\x7f-\x9f+]{_INNER}|{_INNER})?{_EDGE}",
+    "id": _PLAIN_ID,
+    "text": _PLAIN_ID,
     # An agent with no blank may have its blanks encoded.
     "note": rf"{_EDGE}{_INNER}* {_INNER}*{_EDGE}",
     "address": PLAIN_ADDRESS.pattern,
     # An amount such as 1.205 may have a thousands separator.
     "amount": r"0(?:\.[0-9]{0,5}[1-9])?|[1-9][0-9]{0,8}(?:\.(?:[0-9]?|[0-9]{3,5})[1-9])?",
 }
-_FIRST_OF_13_DIGITS = 10**12
+_PLAIN_INTEGER = "0|-?[1-9][0-9]{0,14}"
+# A calendar time in any spelling, cut around its minutes and seconds.
+_CLOCK = (
+    r"^(?<head>.*?[0-9]:|[0-9]{8}T?[0-9]{2})(?<minute>[0-5][0-9])"
+    r"(?:(?<colon>:?)(?<second>[0-5][0-9])(?<mark>[.,]?)(?<fraction>[0-9]*))?(?<tail>[^:0-9].*)?$"
+)
+_HOUR_MS = 3_600_000
+
+# What a condition says of a record. A doubtful one is left to `RecordParser`.
+_FAILS, _HOLDS, _DOUBTFUL = range(3)
 
 
 def frame_of(schema: Schema, chunk: Chunk) -> pl.DataFrame:
-    """The chunk's accepted records in their order: row i is the record `chunk.accepted[i]`.
-
-    A time is in epoch milliseconds, and every other column is text. The schema's fields come first, and then
-    each further field that any of the records was read with, which is null where it is empty.
-    """
-    return _from_rows(schema, chunk.rows) if chunk.frame is None else chunk.frame
+    return chunk.frame
 
 
-def _from_rows(schema: Schema, rows: list[Row]) -> pl.DataFrame:
-    columns = []
-    for at, field in enumerate(schema.fields):
-        columns.append(pl.Series(field.name, [row[at] for row in rows], _dtype(field)))
-    standard = len(schema.fields)
-    further: list[dict[str, str | None]] = [row[standard] if len(row) > standard else {} for row in rows]
-    for field in further_fields(schema, set().union(*further)):
-        columns.append(pl.Series(field.name, [each.get(field.name) for each in further], pl.String))
-    return pl.DataFrame(columns)
+class FrameReader:
+    """Reads one chunk. Each method takes some of its records, with their indexes in it."""
 
-
-def _dtype(field: Field) -> type[pl.DataType]:
-    return pl.Int64 if field.kind == "time" else pl.String
-
-
-class FrameLayout(Layout):
-    """Gives a large run of records as a chunk with a frame and no rows. Its schema must require the time."""
-
-    def takes(self, count: int) -> bool:
-        """Whether so many records become a frame. The first never do, since the warnings learn from them."""
-        return count >= MIN_RECORDS and self.watcher.has_seen_first_records
-
-    def _parse(self, chunk: Chunk, now_ms: int, timestamps: Sequence[int] | None) -> Chunk:
-        records, count = chunk.records, len(chunk.records)
-        if count < MIN_RECORDS:  # A few values may hold many lines.
-            count += sum(value.count(b"\n") for value in records if isinstance(value, bytes))
-        if not self.takes(count):
-            return super()._parse(chunk, now_ms, timestamps)
-        return self.parse_chunk(chunk, now_ms, text_lines(records) if records is chunk.values else None)
-
-    def parse_chunk(
-        self, chunk: Chunk, now_ms: int, lines: pl.Series | None = None, decoded: Iterable[Columns] = ()
-    ) -> Chunk:
-        """Fill in a chunk that has only its offsets, values and records.
-
-        `lines` are the records as text, and `decoded` are some of them that a library has put in columns.
-        """
-        reader = _FrameReader(self.parser, now_ms, len(chunk.records))
-        separator, width = self.watcher.usual_shape
-        if lines is not None and width:
-            reader.read_delimited(lines, separator, width)
-        if lines is not None and reader.count_left() >= MIN_RECORDS:
-            decoded = cut_json(lines, self.needed_keys)
-        for columns in decoded:
-            reader.read_decoded(columns)
-        chunk.odd = reader.left()
-        reader.read_objects(chunk.odd, chunk.records)
-        left = reader.left()
-        if chunk.partition is not None and not chunk.lines and (parts := split_values(chunk.records, left)):
-            chunk.split(parts)
-            return self.parse_chunk(chunk, now_ms, text_lines(chunk.values))
-        frames, chunk.skipped = reader.frames, reader.skipped
-        for frame in frames:
-            self.watcher.look_at_frame(frame, chunk.records)
-        if left:
-            rest = Chunk(chunk.source, chunk.partition, _picked(chunk.offsets, left), ())
-            rest.records = _picked(chunk.records, left)
-            self._fill(rest, now_ms, [NO_TIMESTAMP] * len(left), may_split=False)
-            chunk.rejects = [(left[at], reason, detail) for at, reason, detail in rest.rejects]
-            chunk.reject_times = {left[at]: time_ms for at, time_ms in rest.reject_times.items()}
-            chunk.skipped += rest.skipped
-            if rest.rows:
-                indexes = pl.Series("index", _picked(left, rest.accepted), pl.UInt32)
-                frames.append(_from_rows(self.schema, rest.rows).with_columns(indexes))
-        if frames:
-            frame = pl.concat(frames, how="diagonal")
-            frame = frame if frame["index"].is_sorted() else frame.sort("index")
-            fields = self.schema.fields + further_fields(self.schema, frame.columns)
-            chunk.frame = pl.DataFrame([frame[field.name] for field in fields])
-            is_whole = len(frame) == len(chunk.records)
-            chunk.accepted = range(len(frame)) if is_whole else frame["index"].to_list()
-        return chunk
-
-
-def _picked(items: Sequence[Any], indexes: Sequence[int]) -> Sequence[Any]:
-    return list(items) if len(indexes) == len(items) else [items[index] for index in indexes]
-
-
-class _FrameReader(BulkReader):
-    """Fills `frames`, each of which has a column `index` that says where its records are in the chunk."""
-
-    def __init__(self, parser: RecordParser, now_ms: int, count: int) -> None:
-        super().__init__(parser, now_ms, ())
-        self.frames: list[pl.DataFrame] = []
+    def __init__(self, parser: RecordParser, now_ms: int, timestamps: Sequence[int], count: int) -> None:
+        self._parser = parser
+        self._values = ValueReader(parser.cells, now_ms)
+        self._timestamps = timestamps
+        # The accepted records, in parts: their indexes, and their columns.
+        self.parts: list[tuple[np.ndarray, pl.DataFrame]] = []
         self.skipped = 0
+        # As in `Chunk`.
+        self.widths = np.zeros(count, np.int32)
         self._is_left = np.ones(count, bool)
-        # What `BulkReader` has found in objects, by their fields: the indexes, and then each field's cells.
+        # Cells that Python has cut, by their fields, until all are there: the indexes, and then the columns.
         self._gathered: dict[tuple[Field, ...], list[list[Any]]] = {}
 
     def left(self) -> list[int]:
-        """The records that are neither in a frame nor skipped."""
-        indexes: list[int] = np.flatnonzero(self._is_left).tolist()
-        return indexes
+        """The records that are neither accepted nor skipped."""
+        while self._gathered:
+            fields, (indexes, *columns) = self._gathered.popitem()
+            self._accept(fields, np.array(indexes), columns)
+        left: list[int] = np.flatnonzero(self._is_left).tolist()
+        return left
 
-    def count_left(self) -> int:
-        return int(np.count_nonzero(self._is_left))
+    def read_left(self, records: Sequence[Record]) -> None:
+        """Read those of the chunk's records that are left."""
+        self.left()
+        indexes = np.flatnonzero(self._is_left)
+        self._read_whole(indexes, _picked(records, indexes), is_json=False, is_unwrapped=False)
 
-    def read_delimited(self, lines: pl.Series, separator: str, width: int) -> None:
-        if columns := cut_delimited(self._parser, lines, separator, width):
-            self._read_shape(self._parser.bind_line(separator), columns)
-
-    def read_decoded(self, columns: Columns, *, is_unwrapped: bool = False) -> None:
-        mapping = self._parser.mapping
+    def read_columns(self, columns: Columns, *, is_unwrapped: bool = False) -> None:
+        mapping, is_json = self._parser.mapping, columns.sample is not None
+        if callable(columns.cells):
+            self._read_texts(columns.indexes, columns.cells(), is_unwrapped=is_unwrapped)
+            return
         names = mapping.names_of(columns.sample) if columns.sample else Names.OTHER
         binding = mapping.bind_object(tuple(columns.cells), names, is_unwrapped=is_unwrapped)
-        self._read_shape(binding, columns, is_unwrapped=is_unwrapped)
+        self._read_bound(binding, columns, is_json=is_json, is_unwrapped=is_unwrapped)
 
-    def read_objects(self, indexes: list[int], records: Sequence[Record]) -> None:
-        """Records of any shapes, by way of Python's objects."""
-        if len(indexes) < MIN_RECORDS:
-            return
-        self.rows = [()] * len(records)
-        records = _picked(records, indexes)
-        for start in range(0, len(indexes), SLICE):
-            part = slice(start, start + SLICE)
-            self.read(indexes[part], records[part], is_json=False, is_unwrapped=False)
-        if SKIPPED in self.rows:
-            self._skip(pl.Series(list(compress(range(len(self.rows)), self.rows))))
-        for fields, (at, *columns) in self._gathered.items():
-            self._add(fields, pl.Series(at, dtype=pl.UInt32), columns)
-
-    def _read_lines(self, indexes: Sequence[int], lines: list[bytes], joined: bytes) -> None:
-        """Lines of an unusual shape are left to be rows, where the warnings look for lost cells."""
-        if not self._parser.takes_header:
-            super()._read_lines(indexes, lines, joined)
-
-    def _read_columns(
-        self, binding: Binding, indexes: Sequence[int], column_at: Callable[[Any], Any], *, is_typed: bool
+    def _read_whole(
+        self, indexes: np.ndarray, records: Sequence[Any], *, is_json: bool, is_unwrapped: bool
     ) -> None:
-        if indexes:
-            at, *columns = self._gathered.setdefault(
-                binding.fields, [[] for _ in range(len(binding.fields) + 1)]
-            )
-            at += indexes
-            for column, getter in zip(columns, binding.getters, strict=True):
-                column += getter.read_column(column_at) or [None] * len(indexes)
-
-    def _read_shape(self, binding: Binding, columns: Columns, *, is_unwrapped: bool = False) -> None:
-        for condition in binding.conditions:
-            verdicts = _verdicts(condition, _column(condition.getter, columns), is_unwrapped)
-            self._skip(columns.indexes.filter(~verdicts))
-            is_kept = verdicts.fill_null(False)
-            if not is_kept.any():
-                return
-            columns = columns.filter(is_kept)
-        if not binding.is_envelope:
-            self._add(binding.fields, columns.indexes, [_column(each, columns) for each in binding.getters])
-            return
-        for part in binding.getters[0].parts:
-            inside, _ = _find(part, columns.cells)
-            if isinstance(inside, dict) and not part.parameter:
-                binding.getters[0].path.was_found = True
-                sample = columns.sample and _find(part, columns.sample)[0]
-                self.read_decoded(Columns(columns.indexes, inside, sample), is_unwrapped=True)
-
-    def _skip(self, indexes: pl.Series) -> None:
-        self._is_left[indexes.to_numpy()] = False
-        self.skipped += len(indexes)
-
-    def _add(self, fields: Sequence[Field], indexes: pl.Series, columns: Sequence[Any]) -> None:
-        """Check the cells of each field, and keep the records in which all are usable."""
-        values, is_unusable = [indexes.alias("index")], np.zeros(len(indexes), bool)
-        for field, cells in zip(fields, columns, strict=True):
-            typed = cells if isinstance(cells, pl.Series) else _as_series(field, cells, is_unusable)
-            if typed is not None and (spelled := _spelled(field, typed)) is not None:
-                column = self._read_series(field, typed, spelled, is_unusable)
+        """Raw values and objects, in any mix. `is_json` says that the objects came from JSON."""
+        kinds = set(map(type, records))
+        for kind in filter(kinds.__contains__, (bytes, str, dict)):
+            at, alike = indexes, records
+            if len(kinds) > 1:
+                places = np.flatnonzero([type(record) is kind for record in records])
+                at, alike = indexes[places], _picked(records, places)
+            if kind is dict:
+                self._read_objects(at, alike, is_json=is_json, is_unwrapped=is_unwrapped)
             else:
-                column, unusable = self._read_cells(field, list(cells))
-                is_unusable[unusable] = True
-            values.append(column.alias(field.name))
-        frame = pl.DataFrame(values)
-        frame = frame.filter(pl.Series(~is_unusable)) if is_unusable.any() else frame
-        if not frame.is_empty():
-            self._is_left[frame["index"].to_numpy()] = False
-            self.frames.append(frame)
+                alike = alike if kind is bytes else [text.encode(errors="surrogatepass") for text in alike]
+                self._read_texts(at, alike, is_unwrapped=is_unwrapped)
 
-    def _read_series(self, field: Field, cells: pl.Series, spelled: pl.Series, is_unusable: Any) -> pl.Series:
-        """The values of the cells. `spelled` has those that they have if they are plain."""
+    def _read_texts(self, indexes: np.ndarray, values: Any, *, is_unwrapped: bool) -> None:
+        """Lines and JSON, as a series or as a list of bytes. Polars cuts those of the common shapes."""
+        takes_lines = is_unwrapped or not self._parser.mapping.unwrap
+        is_left = np.ones(len(values), bool)
+        if len(values) >= MIN_LINES_OF_SHAPE:
+            lines = text_lines(values)
+            for shape in common_shapes(self._parser, lines, takes_lines=takes_lines):
+                fits, cells = shape.cut(lines)
+                is_left &= ~fits
+                if isinstance(shape, LineShape):
+                    self._read_lines(shape, Columns(indexes[fits], cells), is_unwrapped=is_unwrapped)
+                elif fits.any():
+                    self.read_columns(Columns(indexes[fits], cells, shape.sample), is_unwrapped=is_unwrapped)
+        places = np.flatnonzero(is_left)
+        values = (
+            values.gather(places).cast(pl.Binary)
+            if isinstance(values, pl.Series)
+            else _picked(values, places)
+        )
+        for start in range(0, len(places), _OBJECTS_AT_ONCE):
+            part = slice(start, start + _OBJECTS_AT_ONCE)
+            self._cut_each(indexes[places[part]], list(values[part]), takes_lines, is_unwrapped=is_unwrapped)
+
+    def _cut_each(
+        self, indexes: np.ndarray, values: list[Any], takes_lines: bool, *, is_unwrapped: bool
+    ) -> None:
+        """Python cuts the values that have no common shape."""
+        values = [value if value and len(value) <= MAX_RECORD_BYTES else b"" for value in values]
+        values = values if is_unwrapped else attempt(unframe, values, b"")
+        objects = load_all([value if value.startswith(b"{") else b"" for value in values])
+        self._read_whole(indexes, objects, is_json=True, is_unwrapped=is_unwrapped)
+        groups: dict[tuple[str, int], list[list[Any]]] = defaultdict(list)
+        for index, value, found in zip(indexes.tolist(), values, objects, strict=True):
+            with suppress(RejectError):
+                if takes_lines and found is None and is_line(line := decode(value)):
+                    separator = self._parser.separator(line)
+                    cells = self._parser.split_line(line, separator)
+                    groups[separator, len(cells)].append([index, *cells])
+        for shape, rows in groups.items():
+            at, *columns = map(list, zip(*rows, strict=True))
+            by_position = {position: column.copy for position, column in enumerate(columns)}
+            self._read_lines(LineShape(*shape), Columns(np.array(at), by_position), is_unwrapped=is_unwrapped)
+
+    def _read_lines(self, shape: LineShape, columns: Columns, *, is_unwrapped: bool) -> None:
+        self.widths[columns.indexes] = shape.width
+        try:
+            binding = self._parser.bind_line(shape.separator)
+        except RejectError:
+            return
+        self._read_bound(binding, columns, is_json=False, is_unwrapped=is_unwrapped)
+
+    def _read_objects(
+        self, indexes: np.ndarray, objects: Sequence[Any], *, is_json: bool, is_unwrapped: bool
+    ) -> None:
+        mapping = self._parser.mapping
+        by_shape: dict[tuple[Any, Names], list[int]] = defaultdict(list)
+        for at, each in enumerate(objects):
+            by_shape[tuple(each), mapping.names_of(each) if is_json else Names.OTHER].append(at)
+        # Objects that differ only in keys that nothing reads have equal bindings, and are read together.
+        by_binding: dict[Binding, list[int]] = defaultdict(list)
+        for shape, places in by_shape.items():
+            by_binding[mapping.bind_object(*shape, is_unwrapped=is_unwrapped)] += places
+        for binding, places in by_binding.items():
+            alike = [objects[at] for at in places]
+            cells = {key: partial(_values_at, key, alike) for key in alike[0]}
+            self._read_bound(
+                binding, Columns(indexes[places], cells), is_json=is_json, is_unwrapped=is_unwrapped
+            )
+
+    def _read_bound(self, binding: Binding, columns: Columns, *, is_json: bool, is_unwrapped: bool) -> None:
+        for condition in binding.conditions:
+            if not len(columns.indexes):
+                break
+            verdicts = _verdicts(condition, _column(condition.getter, columns), is_unwrapped)
+            failing = columns.indexes[verdicts == _FAILS]
+            self._is_left[failing] = False
+            self.skipped += len(failing)
+            columns = columns.filter(verdicts == _HOLDS)
+        if not len(columns.indexes):
+            return
+        if binding.is_envelope:
+            self._unwrap(binding.getters[0], columns, is_json=is_json)
+            return
+        found = [_column(getter, columns) for getter in binding.getters]
+        if any(isinstance(column, pl.Series) for column in found):
+            self._accept(binding.fields, columns.indexes, found)
+            return
+        gathered = self._gathered.setdefault(binding.fields, [[] for _ in range(len(found) + 1)])
+        for column, more in zip(gathered, [columns.indexes.tolist(), *found], strict=True):
+            column += more
+
+    def _unwrap(self, getter: Getter, envelopes: Columns, *, is_json: bool) -> None:
+        for part in getter.parts:
+            inside, _ = _find(part, envelopes.cells)
+            if isinstance(inside, dict) and not part.parameter:
+                getter.path.was_found = True
+                sample = envelopes.sample and _find(part, envelopes.sample)[0]
+                self.read_columns(Columns(envelopes.indexes, inside, sample), is_unwrapped=True)
+            elif isinstance(inside := _column(getter, envelopes), list):
+                self._read_whole(envelopes.indexes, inside, is_json=is_json, is_unwrapped=True)
+            elif inside.dtype == pl.String:
+                self._read_texts(envelopes.indexes, inside, is_unwrapped=True)
+
+    def _accept(self, fields: Sequence[Field], indexes: np.ndarray, columns: Sequence[Any]) -> None:
+        """Read the cells of each field, and keep the records in which all are usable."""
+        found, is_unusable = [], np.zeros(len(indexes), bool)
+        for field, cells in zip(fields, columns, strict=True):
+            values = self._values.read(field, cells, is_unusable)
+            if field.kind == "time" and not field.required and values.has_nulls():
+                stamps = np.array(self._timestamps)[indexes] if self._timestamps else NO_TIMESTAMP
+                values = self._values.with_default_times(values, stamps, is_unusable)
+            found.append(values.alias(field.name))
+        frame = pl.DataFrame(found)
+        if is_unusable.any():
+            indexes, frame = indexes[~is_unusable], frame.filter(pl.Series(~is_unusable))
+        if len(indexes):
+            self._is_left[indexes] = False
+            self.parts.append((indexes, frame))
+
+
+class ValueReader:
+    """Reads the cells of one field, which are a series or a list, to a column as `as_column` makes it."""
+
+    def __init__(self, cells: Cells, now_ms: int) -> None:
+        self._cells = cells
+        self._now_ms = now_ms
+
+    def read(self, field: Field, cells: Any, is_unusable: np.ndarray) -> pl.Series:
+        """Marks the cells that have no value in `is_unusable`."""
+        series = _as_series(field, cells, is_unusable) if len(cells) >= MIN_CELLS else None
+        if series is None:
+            return self._read_each(field, list(cells), is_unusable)
         if field.kind == "time":
-            odd = cells.filter(~self._is_plain_time(field, cells, spelled).fill_null(False))
+            plain = self._plain_times(field, series)
+            odd = series.filter(plain.is_null()) if plain.has_nulls() else series.clear()
         else:
-            distinct = cells.unique(maintain_order=True) if field.recurs or field.kind == "amount" else cells
-            texts = distinct.cast(pl.String)
-            is_plain = self._is_plain_text(field, texts).fill_null(False)
-            if field.kind == "amount":
-                # One plain amount with a point shows `Cells` the column's decimal mark.
-                is_plain.scatter((is_plain & texts.str.contains(".", literal=True)).arg_true()[:1], False)
-            odd = distinct.filter(~is_plain)
+            plain, odd = series.cast(pl.String), self._odd_texts(field, series)
         if odd.is_empty():
-            return spelled
+            return plain
         odd = odd.unique(maintain_order=True)
-        values, unusable = self._read_cells(field, odd.to_list())
-        if unusable:
-            is_unusable |= cells.is_in(odd.gather(unusable).implode(), nulls_equal=True).to_numpy()
-        return cells.replace_strict(odd, values, default=spelled, return_dtype=values.dtype)
+        values = self._read_each(field, odd.to_list(), is_bad := np.zeros(len(odd), bool))
+        if is_bad.any():
+            is_unusable |= series.is_in(odd.filter(is_bad).implode(), nulls_equal=True).to_numpy()
+        return series.replace_strict(odd, values, default=plain, return_dtype=values.dtype)
 
-    def _read_cells(self, field: Field, cells: list[Any]) -> tuple[pl.Series, list[int]]:
-        """The value of each cell, and the indexes of the cells that have none."""
-        stamps = [NO_TIMESTAMP] * len(cells)
-        reader = ColumnReader(self._parser.cells, self._now_ms, stamps, MAX_RECORD_BYTES, is_typed=True)
-        values = list(reader.column(field, cells))
-        unusable = [at for at, value in enumerate(values) if value is UNUSABLE] if reader.has_unusable else []
-        for at in unusable:
-            values[at] = None
-        return pl.Series(values, dtype=_dtype(field)), unusable
+    def with_default_times(self, times: pl.Series, stamps: Any, is_unusable: np.ndarray) -> pl.Series:
+        """As `default_time`, for the times that are null."""
+        is_missing = times.is_null().to_numpy()
+        is_unusable |= is_missing & (stamps != NO_TIMESTAMP) & ~self._is_in_range(np.array(stamps))
+        defaults = np.where(stamps == NO_TIMESTAMP, self._now_ms, stamps)
+        return pl.Series(np.where(is_missing, defaults, times.fill_null(0).to_numpy()))
 
-    def _is_plain_time(self, field: Field, cells: pl.Series, times: pl.Series) -> pl.Series:
-        is_plain = (times >= _FIRST_OF_13_DIGITS) & (times <= self._now_ms + MAX_AHEAD_MS)
-        if cells.dtype == pl.Datetime:
-            return is_plain
-        if self._parser.cells.pattern or field.unit == "local":
-            return is_plain & False
-        return is_plain & (cells.str.len_bytes() == 13) if cells.dtype == pl.String else is_plain
+    def _read_each(self, field: Field, cells: list[Any], is_unusable: np.ndarray) -> pl.Series:
+        values = _for_each(partial(self._read_cell, field), cells)
+        if UNUSABLE in values:
+            is_unusable |= np.array([value is UNUSABLE for value in values])
+            values = [None if value is UNUSABLE else value for value in values]
+        return as_column(field, values)
 
-    def _is_plain_text(self, field: Field, texts: pl.Series) -> pl.Series:
-        longest = MAX_NOTE_CHARACTERS if field.kind == "note" else MAX_ID_CHARACTERS
-        is_plain = texts.str.contains(f"^(?:{_PLAIN[field.kind]})$") & (texts.str.len_bytes() <= longest)
-        return is_plain & ~texts.is_in(list(self._parser.cells.missing(field))) & (not field.unit)
+    def _read_cell(self, field: Field, cell: Any) -> Any:
+        try:
+            return cell if cell is UNUSABLE else self._cells.read(field, cell, self._now_ms)
+        except RejectError:
+            return UNUSABLE
+
+    def _odd_texts(self, field: Field, cells: pl.Series) -> pl.Series:
+        """The cells that are not plainly their own values."""
+        if field.recurs or field.kind not in ("id", "text", "address"):
+            cells = cells.unique(maintain_order=True)
+        if field.unit:
+            return cells
+        texts = cells.cast(pl.String).alias("text")
+        is_odd = texts.to_frame().select(_is_odd(field.kind, self._cells.missing(field))).to_series()
+        if field.kind == "amount":
+            # One plain amount with a point shows `Cells` the column's decimal mark.
+            is_odd.scatter((~is_odd & texts.str.contains(".", literal=True)).arg_true()[:1], True)
+        return cells.filter(is_odd) if is_odd.any() else cells.clear()
+
+    def _plain_times(self, field: Field, cells: pl.Series) -> pl.Series:
+        """Each cell's time, or null where `Cells` has to read it."""
+        if isinstance(cells.dtype, pl.Datetime):
+            times, is_exact = _numbers(cells.dt.epoch("ms")), bool(cells.dtype.time_zone)
+        else:
+            times = np.zeros(len(cells), np.int64) if self._cells.has_digit_pattern else _epoch_ms(cells)
+            is_exact = not (self._cells.pattern or field.unit == "local")
+        is_epoch = self._is_in_range(times, 0 if is_exact else 24 * _HOUR_MS)
+        if np.count_nonzero(is_epoch) * 2 < len(cells) and not isinstance(cells.dtype, pl.Datetime):
+            return self._by_hour(field, cells, *_hours_and_clocks(cells.cast(pl.String)))
+        found = (
+            pl.Series(times) if is_epoch.all() else pl.Series(times).scatter(np.flatnonzero(~is_epoch), None)
+        )
+        return found if is_exact else self._by_hour(field, cells, found // _HOUR_MS, found)
+
+    def _by_hour(self, field: Field, cells: pl.Series, hours: pl.Series, clocks: pl.Series) -> pl.Series:
+        """Within an hour of one spelling, time mostly goes as the clock does, which counts milliseconds.
+
+        `Cells` reads the first and the last cell of each hour. If both agree with the clock, so do the rest.
+        """
+        cell, clock = pl.col("cell"), pl.col("clock")
+        table = pl.DataFrame({"cell": cells, "hour": hours, "clock": clocks}).drop_nulls()
+        ends = table.group_by("hour", maintain_order=True).agg(
+            first=cell.get(clock.arg_min()), last=cell.get(clock.arg_max()), low=clock.min(), high=clock.max()
+        )
+        offsets = []
+        for _, first, last, low, high in ends.iter_rows():
+            start, end = self._read_cell(field, first), self._read_cell(field, last)
+            agree = type(start) is type(end) is int and end - start == high - low
+            offsets.append(start - low if agree else None)
+        by_hour = pl.Series(offsets, dtype=pl.Int64)
+        return clocks + hours.replace_strict(ends["hour"], by_hour, default=None, return_dtype=pl.Int64)
+
+    def _is_in_range(self, times: np.ndarray, margin_ms: int = 0) -> np.ndarray:
+        return (times >= EARLIEST_MS) & (times <= self._now_ms + MAX_AHEAD_MS + margin_ms)
+
+
+@lru_cache(maxsize=64)
+def _is_odd(kind: str, missing: frozenset[str]) -> pl.Expr:
+    text, longest = pl.col("text"), MAX_NOTE_CHARACTERS if kind == "note" else MAX_ID_CHARACTERS
+    is_plain = text.str.contains(f"^(?:{_PLAIN.get(kind, _PLAIN_INTEGER)})$")
+    return (~is_plain | (text.str.len_bytes() > longest) | text.is_in(list(missing))).fill_null(True)
+
+
+def _numbers(cells: pl.Series) -> np.ndarray:
+    """0 for a cell that is no integer."""
+    numbers = cells.cast(pl.Int64, strict=False)
+    return (numbers.fill_null(0) if numbers.has_nulls() else numbers).to_numpy()
+
+
+def _epoch_ms(cells: pl.Series) -> np.ndarray:
+    """The milliseconds of each epoch number, and 0 for any other cell."""
+    if not cells.dtype.is_integer():
+        cells = cells.cast(pl.String)
+        if "." in (cells[0] or ""):
+            has_fraction = cells.str.contains(r"^[1-9][0-9]{9}\.[0-9]{1,20}$").fill_null(False)
+            cells = (
+                (cells.str.replace(".", "", literal=True) + "00").str.head(13).zip_with(has_fraction, cells)
+            )
+    numbers = _numbers(cells)
+    if cells.dtype == pl.String:
+        numbers = numbers * _numbers(cells.str.contains("^[1-9]"))
+    if numbers.min() >= MILLISECONDS_FROM and numbers.max() < MICROSECONDS_FROM:
+        return numbers
+    sizes = [numbers < limit for limit in (0, MILLISECONDS_FROM, MICROSECONDS_FROM, NANOSECONDS_FROM)]
+    return np.select(sizes, [0, numbers * 1000, numbers, numbers // 1000], numbers // 1_000_000)
+
+
+def _hours_and_clocks(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Of each calendar time: all that it says but its minutes and seconds, and those in milliseconds."""
+    parts = texts.str.extract_groups(_CLOCK).struct.unnest().with_columns(length=texts.str.len_bytes())
+    fraction = (pl.col("fraction").fill_null("") + "000").str.head(3).cast(pl.Int64)
+    hours, clocks = parts.select(
+        hour=pl.concat_str(pl.col("head", "colon", "mark", "tail").fill_null(""), "length", separator="\n"),
+        clock=pl.col("minute").cast(pl.Int64) * 60_000
+        + pl.col("second").cast(pl.Int64).fill_null(0) * 1000
+        + fraction,
+    )
+    return hours, clocks
+
+
+def _as_series(field: Field, cells: Any, is_unusable: np.ndarray) -> pl.Series | None:
+    """The cells as a series, if their type can be plain. A few of other types are marked as unusable."""
+    if not isinstance(cells, pl.Series):
+        kinds = set(map(type, cells)) - {NoneType}
+        if len(kinds) > 1:
+            counts = Counter(map(type, cells))
+            rare = {kind for kind in kinds if counts[kind] * 20 < len(cells)}
+            is_unusable |= np.array([type(cell) in rare for cell in cells])
+            cells, kinds = [None if type(cell) in rare else cell for cell in cells], kinds - rare
+        if not (
+            kinds <= {str} or kinds in ({int}, {float}) or (kinds == {int, float} and field.kind == "amount")
+        ):
+            return None
+        try:
+            cells = pl.Series(
+                cells, dtype=pl.Float64 if float in kinds else pl.Int64 if int in kinds else pl.String
+            )
+        except (UnicodeError, OverflowError, TypeError):
+            return None  # Half a surrogate pair, or a huge number.
+    series: pl.Series = cells
+    others = {"time": (pl.Float64, pl.Datetime), "amount": (pl.Float64,)}.get(field.kind, ())
+    return series if series.dtype.is_integer() or series.dtype in (pl.String, *others) else None
+
+
+def _for_each(function: Callable[[Any], Any], cells: Sequence[Any]) -> list[Any]:
+    """What the function gives for each cell. It is asked only once about a text that recurs."""
+    of_text = cache(function)
+    return [of_text(cell) if type(cell) is str else function(cell) for cell in cells]
+
+
+def _picked(items: Sequence[Any], indexes: np.ndarray) -> Sequence[Any]:
+    return list(items) if len(indexes) == len(items) else [items[index] for index in indexes.tolist()]
+
+
+def _values_at(key: Any, objects: list[Any]) -> list[Any]:
+    return list(map(itemgetter(key), objects))
 
 
 def _find(part: Part, cells: dict[Any, Any]) -> tuple[Any, tuple[str, ...]]:
@@ -286,63 +434,36 @@ def _column(getter: Getter, columns: Columns) -> Any:
     """The getter's cell in each record: a series if that is a column as it stands, and otherwise a list."""
     count = len(columns.indexes)
     parts, found = [], []
-    for at, part in enumerate(getter.parts):
+    for part in getter.parts:
         read, steps = _find(part, columns.cells)
         if read is UNUSABLE or isinstance(read, list):
             return [UNUSABLE] * count
-        parts.append(Part(at, steps, part.parameter))
+        parts.append(part._replace(steps=steps))
         found.append(read() if callable(read) else [read] * count)
     getter = getter._replace(parts=tuple(parts))
+    getter.path.was_sought = True
     if getter.is_plain and isinstance(found[0], pl.Series):
-        getter.path.was_sought = True
         getter.path.was_found |= found[0].null_count() < count
         return found[0]
-    return getter.read_column(lambda at: list(found[at])) or pl.repeat(
-        None, count, dtype=pl.String, eager=True
-    )
+    return getter.read_columns(list(map(_as_list, found))) if found else [None] * count
 
 
-def _verdicts(condition: Condition, cells: Any, is_unwrapped: bool) -> pl.Series:
-    """Whether each cell meets the condition. Null if that takes a closer look."""
+def _as_list(cells: Any) -> list[Any]:
+    return cells if isinstance(cells, list) else list(cells.to_list())
 
-    def holds(cell: Any) -> bool | None:
+
+def _verdicts(condition: Condition, cells: Any, is_unwrapped: bool) -> np.ndarray:
+    def verdict(cell: Any) -> int:
         # Columns do not show in which records an object is null, be it this cell or the envelope's content.
-        may_be_null = isinstance(cell, dict) or (is_unwrapped and cell is None)
-        return None if may_be_null and not condition.test else condition.holds(cell)
+        if not condition.test and (isinstance(cell, dict) or (is_unwrapped and cell is None)):
+            return _DOUBTFUL
+        try:
+            return _HOLDS if condition.holds(cell) else _FAILS
+        except RejectError:
+            return _DOUBTFUL
 
     if isinstance(cells, pl.Series) and (cells.dtype == pl.String or cells.dtype.is_integer()):
         distinct = cells.unique(maintain_order=True)
-        verdicts = pl.Series(attempt(holds, distinct, None), dtype=pl.Boolean)
-        return cells.replace_strict(distinct, verdicts, return_dtype=pl.Boolean)
-    return pl.Series(attempt(holds, cells, None), dtype=pl.Boolean)
-
-
-def _as_series(field: Field, cells: Sequence[Any], is_unusable: Any) -> pl.Series | None:
-    """Cells of one simple type as a series, or None. A few cells of other types are marked as unusable."""
-    kinds = set(map(type, cells)) - {NoneType}
-    if len(kinds) > 1 and (rare := _rare_types(cells)):
-        is_rare = [type(cell) in rare for cell in cells]
-        is_unusable |= np.array(is_rare)
-        cells, kinds = [None if odd else cell for cell, odd in zip(cells, is_rare, strict=True)], kinds - rare
-    try:
-        if kinds <= {str} or kinds == {int}:
-            return pl.Series(cells, dtype=pl.Int64 if int in kinds else pl.String)
-        if kinds <= {int, float} and field.kind == "amount":
-            return pl.Series(cells, dtype=pl.Float64)
-    except (UnicodeError, OverflowError, TypeError):
-        pass  # Half a surrogate pair, or a huge number.
-    return None
-
-
-def _rare_types(cells: Sequence[Any]) -> set[type]:
-    counts = Counter(map(type, cells))
-    return {kind for kind, count in counts.items() if count * 20 < len(cells)} - {NoneType}
-
-
-def _spelled(field: Field, cells: pl.Series) -> pl.Series | None:
-    """What each cell means if it is plain. None if no cell of this type is."""
-    kind = cells.dtype
-    if field.kind == "time" and isinstance(kind, pl.Datetime):
-        return cells.dt.epoch("ms") if kind.time_zone else None
-    is_number = kind.is_integer() or (kind == pl.Float64 and field.kind == "amount")
-    return cells.cast(_dtype(field), strict=False) if is_number or kind == pl.String else None
+        verdicts = pl.Series(list(map(verdict, distinct)), dtype=pl.Int8)
+        return cells.replace_strict(distinct, verdicts, return_dtype=pl.Int8).to_numpy()
+    return np.array(_for_each(verdict, _as_list(cells)), np.int8)

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from adflow.errors import UserError
-from adflow.formats.conditions import BuiltInConditions, Condition
+from adflow.formats.conditions import BuiltInConditions, Condition, names_kind_of_event
 from adflow.formats.further import FEED_MARK, MAX_OWN_FIELDS, further_fields, has_too_many, unit_of
 from adflow.formats.paths import Getter, Key, Part, Path
 from adflow.formats.paths import fold as fold
@@ -145,9 +145,12 @@ class Mapping:
             if columns[index] is None and (field.required or index in self.own_names)
         ]
 
-    def may_be_standard(self, keys: Iterable[str]) -> bool:
-        """Whether an object with these keys could be standard JSON, and the settings make that matter."""
-        return self._is_custom and self._required.issubset(keys)
+    def needed_keys(self, names: Iterable[str]) -> list[str]:
+        """Those of the top-level names that are worth reading, so that a reader can skip the rest."""
+        names = list(names)
+        if FEED_MARK in names:
+            return names
+        return [name for name in names if self.may_read(name) or names_kind_of_event(name)]
 
     def names_of(self, record: dict[str, Any]) -> Names:
         """How far this JSON object is what `adflow feed` sends."""

@@ -12,8 +12,7 @@ from typing import Any
 
 import orjson
 
-from adflow.formats.columns import attempt
-from adflow.formats.rejects import RejectError
+from adflow.formats.rejects import RejectError, attempt
 
 MAX_JSON_DEPTH = 32
 
@@ -50,8 +49,8 @@ def parse_json(text: str) -> Any:
 
 
 def load_all(values: list[bytes]) -> list[Any]:
-    """The fast way to parse many JSON values. Gives None for each that is broken or nested too deep."""
-    objects = attempt(orjson.loads, values, None)
+    """The fast way to parse many JSON values. Gives None for each that is empty, broken or too deep."""
+    objects = attempt(_load, values, None)
     # Valid JSON has no zero byte, so that can keep the values apart.
     joined = b"\0".join(compress(values, objects))
     openings = joined.translate(None, _NOT_OPENINGS).split(b"\0")
@@ -65,6 +64,10 @@ def load_all(values: list[bytes]) -> list[Any]:
             if structure in too_deep:
                 objects[index] = None
     return list(map(apply_connect_schema, objects)) if b'"payload"' in joined else objects
+
+
+def _load(value: bytes) -> Any:
+    return orjson.loads(value) if value else None
 
 
 def apply_connect_schema(record: Any) -> Any:

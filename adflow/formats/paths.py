@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 from adflow.formats.cells import as_text
-from adflow.formats.columns import UNUSABLE, attempt
 from adflow.formats.objects import parse_json
-from adflow.formats.rejects import RejectError
+from adflow.formats.rejects import UNUSABLE, RejectError, attempt
 
 # A key of an object, or the index of a line's column.
 Key = str | int
@@ -90,12 +89,9 @@ class Getter(NamedTuple):
         self.path.was_found |= value is not None
         return value
 
-    def read_column(self, column_at: Callable[[Any], Sequence[Any]]) -> Sequence[Any] | None:
-        """The value in each record, with UNUSABLE where `read` raises. None if there are no parts."""
-        self.path.was_sought = True
-        columns = [part.read_column(column_at(part.key)) for part in self.parts]
-        if not columns:
-            return None
+    def read_columns(self, cells: Sequence[Sequence[Any]]) -> Sequence[Any]:
+        """The value in each record, given the cells at each part's key. UNUSABLE where `read` raises."""
+        columns = [part.read_column(column) for part, column in zip(self.parts, cells, strict=True)]
         values = attempt(self._join, zip(*columns, strict=True), UNUSABLE) if columns[1:] else columns[0]
         if not self.path.was_found:
             self.path.was_found = any(value is not None for value in values)

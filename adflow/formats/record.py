@@ -1,4 +1,4 @@
-"""One record, a line or an object, to its row. This defines the formats; `bulk` only gets there sooner."""
+"""One record, a line or an object, to its row. This defines the formats; `frames` only gets there sooner."""
 
 import re
 from collections.abc import Callable
@@ -87,6 +87,9 @@ class RecordParser:
                 raise RejectError("bad_encoding", "not UTF-8 text") from None
             raise
 
+    def separator(self, line: str) -> str:
+        return "" if self.is_combined else self.splitter.separator(line)
+
     def split_line(self, line: str, separator: str | None = None) -> list[str]:
         """The cells of a line of text. Raises RejectError."""
         if self.is_combined:
@@ -138,7 +141,7 @@ class RecordParser:
             raise RejectError("bad_json", "a JSON array; send one object in each value, or one on each line")
         if self.mapping.unwrap and not is_unwrapped:
             raise RejectError("bad_json", f"not a JSON object, which {self.mapping.label('unwrap')} needs")
-        separator = "" if self.is_combined else self.splitter.separator(text)
+        separator = self.separator(text)
         binding = self.bind_line(separator)
         cells = self.split_line(text, separator)
         return _named(binding, self._read_cells(binding, lambda at: cells[at] if at < len(cells) else None))
@@ -196,6 +199,11 @@ class RecordParser:
                     ):
                         end += 1
             cells[start:end] = [" ".join(cells[start:end])]
+
+
+def is_line(text: str) -> bool:
+    """Whether a record's text is one line of cells, and not JSON."""
+    return not ("\n" in text or "\r" in text or is_json(text) or _ARRAY_OF_OBJECTS.match(text))
 
 
 def _named(binding: Binding, cells: list[Any] | None) -> _Found | None:

@@ -1,6 +1,7 @@
 """Why a record cannot be used, and how to tell a person."""
 
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
 from adflow.formats.schema import Schema
 
@@ -22,6 +23,9 @@ Reason = Literal[
     "ambiguous",
 ]
 
+# Stands in for a cell that could not be read. Its record is left to `RecordParser`, which says why.
+UNUSABLE = object()
+
 
 class RejectError(ValueError):
     """An unusable record or value. The message says what was wrong."""
@@ -32,6 +36,21 @@ class RejectError(ValueError):
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
+
+
+def attempt(
+    function: Callable[[Any], Any], items: Iterable[Any], otherwise: Any, error: type[Exception] = ValueError
+) -> list[Any]:
+    """Map at full speed, with `otherwise` for each item that raises the error."""
+    results: list[Any] = []
+    remaining = map(function, items)
+    while True:
+        try:
+            results.extend(remaining)
+        except error:
+            results.append(otherwise)
+        else:
+            return results
 
 
 def quote(text: str, limit: int = 40) -> str:

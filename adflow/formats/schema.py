@@ -1,18 +1,26 @@
 """What a kind of record holds, and what parsing a run of them gives."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    import polars as pl
+import orjson
+
+from adflow.lazy import np, pl
 
 # One accepted record: a value for each field of its schema, in the schema's order. If it has further
 # fields, one more item follows: a dict of each one's text, or None where it is empty.
 Row = Sequence[Any]
 
 USUAL_SEPARATORS = "\t\x01,; "
+# A frame may end with this column. It is true in a row that stands for a tombstone, and has only its key.
+TOMBSTONE = "tombstone"
+# No id has a control character, so this one can part those of a list.
+ID_SEPARATOR = "\x02"
+UNKNOWN_WIDTH = -1
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Field:
     required: bool = True
     default: str | None = None
     aliases: tuple[str, ...] = ()
-    # The field has few distinct values. Rows then share them, which keeps more in the processor's cache.
+    # The field has few distinct values, so it pays to find them first and check only those.
     recurs: bool = False
     # People type the value, as they do a keyword, so "null" and "None" are words and not missing values.
     is_free_text: bool = False
@@ -75,6 +83,7 @@ class Schema:
 class Chunk:
     """A run of records from one partition or file, parsed."""
 
+    schema: Schema
     # The topic and partition, or the file's name and None.
     source: str
     partition: int | None
@@ -82,8 +91,13 @@ class Chunk:
     # A Kafka value of several lines has an entry for each line, so an offset may repeat.
     offsets: Sequence[int]
     values: Sequence[bytes | None]
-    rows: list[Row] = field(default_factory=list)
-    # The index in `values` of each row.
+    # Each record as it was parsed: its bytes, or the object that a library decoded.
+    records: Sequence[Any]
+    # The accepted records. The schema's fields come first, and then each further field that any of them was
+    # read with. A time is in epoch milliseconds, `ids` are a list, a `number` or a `value` is its JSON text,
+    # and all else is text. A missing value is null, or the field's default.
+    frame: pl.DataFrame
+    # The index in `values` of each row of the frame.
     accepted: Sequence[int] = ()
     # The index in `values`, the reason (one of a few fixed words) and the detail of each unusable record.
     rejects: list[tuple[int, str, str]] = field(default_factory=list)
@@ -93,12 +107,13 @@ class Chunk:
     skipped: int = 0
     # Each record's index within its Kafka value. Empty if no value was split.
     lines: Sequence[int] = ()
-    # Each record as it was parsed: its bytes, or the object that a library decoded.
-    records: Sequence[Any] = ()
-    # The accepted records in columns, in place of `rows`. Read it with `frames.frame_of`.
-    frame: "pl.DataFrame | None" = None
-    # Beside a frame: the records that are not plainly lines of the usual width.
-    odd: Sequence[int] = ()
+    # For each accepted record: how many cells it has if it is a line, 0 if it is an object, or UNKNOWN_WIDTH.
+    widths: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def rows(self) -> list[Row]:
+        """The frame as rows. They are made each time."""
+        return rows_of(self.schema, self.frame)
 
     def split(self, parts: dict[int, Sequence[Any]]) -> list[int]:
         """Replace some values, by their indexes, with their lines. Gives the index that each record had."""
@@ -118,6 +133,30 @@ class Chunk:
         if details:
             is_kept = [at not in details for at in self.accepted]
             self.accepted = list(compress(self.accepted, is_kept))
-            self.rows = list(compress(self.rows, is_kept))
-            self.frame = None if self.frame is None else self.frame.filter(is_kept)
+            self.frame = self.frame.filter(pl.Series(is_kept))
             self.rejects = sorted(self.rejects + [(at, "bad_columns", text) for at, text in details.items()])
+
+
+def as_column(field: Field, values: Sequence[Any]) -> pl.Series:
+    """A field's values as a frame holds them, but with each list of ids still joined, which is quicker."""
+    if field.kind == "ids":
+        values = [value and ID_SEPARATOR.join(value) for value in values]
+    elif field.kind in ("number", "value"):
+        values = [None if value is None else orjson.dumps(value).decode() for value in values]
+    return pl.Series(field.name, values, pl.Int64 if field.kind == "time" else pl.String)
+
+
+def rows_of(schema: Schema, frame: pl.DataFrame) -> list[Row]:
+    """The rows of a chunk's frame, or of a part of one."""
+    columns: list[list[Any]] = []
+    for each in schema.fields:
+        cells = frame.get_column(each.name).to_list()
+        is_json = each.kind in ("number", "value")
+        columns.append([cell and orjson.loads(cell) for cell in cells] if is_json else cells)
+    more = frame.columns[len(schema.fields) :]
+    if more and schema.further:
+        columns.append(frame.select(more).to_dicts())
+    rows: list[Row] = list(zip(*columns, strict=True))
+    if TOMBSTONE in more:
+        return [row[:1] if is_gone else row for row, is_gone in zip(rows, frame[TOMBSTONE], strict=True)]
+    return rows

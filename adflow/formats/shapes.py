@@ -6,7 +6,7 @@ A pattern first picks the lines that are plainly of that shape, so no other line
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from adflow.formats.record import RecordParser
+from adflow.formats.record import RecordParser, is_line
 from adflow.formats.values import MAX_RECORD_BYTES
-from adflow.lazy import pl
+from adflow.lazy import np, pl
 
 # A registry's framing, line breaks, a byte-order mark, and what stands for bytes that are no text.
 _NEVER = r"\x00\n\r\x{feff}\x{fffd}"
@@ -30,27 +30,28 @@ _SAMPLES = 16
 _MAX_SAMPLE_BYTES = 4096
 _MAX_DEPTH = 16
 # A shape costs a pass over all lines, so it needs about this many.
-_MIN_LINES_OF_SHAPE = 500
+MIN_LINES_OF_SHAPE = 500
 
 
 class Columns(NamedTuple):
     """Some records of one shape, a column at a time."""
 
     # Where each record is in its chunk.
-    indexes: pl.Series
+    indexes: np.ndarray
     # Laid out like one record. In place of each value is a function that gives it for all the records, as a
-    # series or a list. UNUSABLE stands for a value that only a whole record can give.
-    cells: dict[Any, Any]
+    # series or a list. UNUSABLE stands for a value that only a whole record can give. Records that are still
+    # text have one such function in place of all.
+    cells: Any
     # One of the records, if they are JSON.
     sample: dict[str, Any] | None = None
 
-    def filter(self, is_kept: pl.Series) -> Columns:
+    def filter(self, is_kept: np.ndarray) -> Columns:
         if is_kept.all():
             return self
-        return Columns(self.indexes.filter(is_kept), _narrowed(self.cells, is_kept), self.sample)
+        return Columns(self.indexes[is_kept], _narrowed(self.cells, is_kept), self.sample)
 
 
-def _narrowed(cells: Any, is_kept: pl.Series) -> Any:
+def _narrowed(cells: Any, is_kept: np.ndarray) -> Any:
     if isinstance(cells, dict):
         return {key: _narrowed(inner, is_kept) for key, inner in cells.items()}
     if isinstance(cells, list):
@@ -58,7 +59,11 @@ def _narrowed(cells: Any, is_kept: pl.Series) -> Any:
 
     def read() -> Any:
         column = cells()
-        return column.filter(is_kept) if isinstance(column, pl.Series) else list(compress(column, is_kept))
+        return (
+            column.filter(pl.Series(is_kept))
+            if isinstance(column, pl.Series)
+            else list(compress(column, is_kept))
+        )
 
     return read if callable(cells) else cells
 
@@ -68,24 +73,65 @@ def sample_of(items: Sequence[Any] | pl.Series) -> list[Any]:
     return [items[at * 15_485_863 % len(items)] for at in range(_SAMPLES)]
 
 
-def text_lines(values: Sequence[Any]) -> pl.Series:
+def text_lines(values: Sequence[bytes] | pl.Series) -> pl.Series:
     """Raw values as text, without their line ends."""
-    raw = pl.Series(values, dtype=pl.Binary)
+    raw = values if isinstance(values, pl.Series) else pl.Series(values, dtype=pl.Binary)
     try:
         lines = raw.cast(pl.String)
     except pl.exceptions.ComputeError:
         lines = pl.Series([(value or b"").decode(errors="replace") for value in values], dtype=pl.String)
-    return lines.str.strip_chars_end("\r\n") if lines.str.ends_with("\n").any() else lines
+    return lines.str.strip_chars_end("\r\n") if (lines[0] or "").endswith("\n") else lines
 
 
-def cut_delimited(parser: RecordParser, lines: pl.Series, separator: str, width: int) -> Columns | None:
-    """The lines that have this separator and this many cells."""
-    if len(separator.encode()) > 1 or separator in '"_\r\n' or (separator == " " and parser.cells.pattern):
-        return None
+def common_shapes(
+    parser: RecordParser, lines: pl.Series, *, takes_lines: bool
+) -> list[LineShape | JsonShape]:
+    """The shapes that a sample shows to be worth a pass. No line has two of them."""
+    counts: Counter[str] = Counter()
+    shapes: dict[str, LineShape | JsonShape] = {}
+    for line in filter(None, sample_of(lines)):
+        with suppress(ValueError):
+            shape: LineShape | JsonShape
+            if line[0] == "{" and len(line) <= _MAX_SAMPLE_BYTES:
+                shape = JsonShape(orjson.loads(line), parser.mapping.needed_keys)
+            elif takes_lines and is_line(line) and not parser.is_combined:
+                shape = _shape_of_line(parser, line)
+            else:
+                continue
+            shapes[shape.pattern] = shape
+            counts[shape.pattern] += 1
+    enough = max(2, _SAMPLES * MIN_LINES_OF_SHAPE / len(lines))
+    return [shape for pattern, shape in shapes.items() if counts[pattern] >= enough]
+
+
+class LineShape(NamedTuple):
+    """Lines with one separator and one number of cells."""
+
+    separator: str
+    width: int
+    pattern: str = ""
+
+    def cut(self, lines: pl.Series) -> tuple[np.ndarray, dict[int, Any]]:
+        """Which lines have this shape, and their `Columns.cells`."""
+        fits, lines = _matching(lines, self.pattern)
+        if lines.is_empty():
+            return fits, {}
+        table = _split(lines, self.separator, self.width, range(self.width), quote='"')
+        return fits, {at: partial(table.to_series, at) for at in range(self.width)}
+
+
+def _shape_of_line(parser: RecordParser, line: str) -> LineShape:
+    """Raises ValueError if no pattern can tell such lines."""
+    separator, width = parser.separator(line), len(parser.split_line(line))
+    is_blank = separator == " "
+    if len(separator.encode()) > 1 or separator in '"\r\n' or not parser.splitter.is_sure(separator, width):
+        raise ValueError("Polars cannot cut it")
+    if is_blank and (parser.cells.pattern or ":" in line):
+        raise ValueError("a blank may lie within its time")
     # A separator that comes earlier among the options would win, unless it is in quotes.
     options = parser.splitter.options
     stops = _NEVER + '"' + "".join(map(_escape, options[: options.index(separator) + 1]))
-    if separator == " ":
+    if is_blank:
         # A run of blanks is one separator, and a blank before a clock time is none.
         stops += ":"
         rest, quoted = f"[^{stops}\\t]", ""
@@ -94,31 +140,10 @@ def cut_delimited(parser: RecordParser, lines: pl.Series, separator: str, width:
         rest, quoted = f"[^{stops}]", rf'|"(?:[^{_NEVER}"\\]|"")*"'
         cell = f"(?:{rest}*{quoted})"
     first = rf"(?:[^{stops}\x01\s\[{{]{rest}*{quoted})"
-    indexes, lines = _matching(lines, _escape(separator).join([first, *[cell] * (width - 1)]))
-    if lines.is_empty():
-        return None
-    table = _split(lines, separator, width, range(width), quote='"')
-    return Columns(indexes, {at: partial(table.to_series, at) for at in range(width)})
+    return LineShape(separator, width, _escape(separator).join([first, *[cell] * (width - 1)]))
 
 
-def cut_json(lines: pl.Series, needed: Callable[[list[str]], list[str]]) -> Iterator[Columns]:
-    """The JSON objects of each common shape. Only the keys that `needed` picks have their values."""
-    counts: Counter[str] = Counter()
-    shapes = {}
-    for line in sample_of(lines):
-        if line and line[0] == "{" and len(line) <= _MAX_SAMPLE_BYTES:
-            with suppress(ValueError):
-                shape = _JsonShape(orjson.loads(line), needed)
-                shapes[shape.pattern] = shape
-                counts[shape.pattern] += 1
-    for pattern, count in counts.items():
-        if count > 1 and count * len(lines) >= _SAMPLES * _MIN_LINES_OF_SHAPE:
-            indexes, alike = _matching(lines, pattern)
-            if not alike.is_empty():
-                yield Columns(indexes, shapes[pattern].cut(alike), shapes[pattern].sample)
-
-
-class _JsonShape:
+class JsonShape:
     """Objects with a sample's keys in its order, and with strings where it has them. Raises ValueError.
 
     Such lines have equally many quotes. Cut at those, each of them has a given value in the same piece.
@@ -134,11 +159,13 @@ class _JsonShape:
         self._pieces: dict[int, pl.Series] = {}
         self.pattern, self._cells = self._walk(sample, [])
 
-    def cut(self, lines: pl.Series) -> dict[str, Any]:
-        if self._wanted:
+    def cut(self, lines: pl.Series) -> tuple[np.ndarray, dict[str, Any]]:
+        """Which lines have this shape, and their `Columns.cells`."""
+        fits, lines = _matching(lines, self.pattern)
+        if self._wanted and not lines.is_empty():
             table = _split(lines, '"', self._quotes + 1, self._wanted, quote=None)
             self._pieces.update(zip(self._wanted, table, strict=True))
-        return dict(self._cells)
+        return fits, self._cells
 
     def _walk(self, value: Any, path: list[str]) -> tuple[str, Any]:
         """The pattern for values like this one, and what stands for it in `Columns.cells`."""
@@ -198,9 +225,9 @@ def _loaded(texts: pl.Series) -> list[Any]:
     return values
 
 
-def _matching(lines: pl.Series, pattern: str) -> tuple[pl.Series, pl.Series]:
+def _matching(lines: pl.Series, pattern: str) -> tuple[np.ndarray, pl.Series]:
     fits = lines.str.contains(f"^{pattern}$") & (lines.str.len_bytes() < MAX_RECORD_BYTES // 2)
-    return fits.arg_true(), lines.filter(fits)
+    return (fits.fill_null(False) if fits.has_nulls() else fits).to_numpy(), lines.filter(fits)
 
 
 def _split(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 from adflow.formats.cells import as_text
-from adflow.formats.conditions import CHANGES, KIND_NAMES, names_other_event
+from adflow.formats.conditions import CHANGES, names_kind_of_event, names_other_event
 from adflow.formats.delimited import COMBINED_NAMES, Splitter, split, split_combined
 from adflow.formats.further import parse_address
 from adflow.formats.mapping import fold
@@ -155,10 +155,6 @@ def misplaced_column(fields: Iterable[Field], columns: Iterable[int | None], nam
         if field.required and fitting and column not in fitting:
             return names[fitting[0]]
     return None
-
-
-def names_kind_of_event(path: str) -> bool:
-    return _last_names(path)[0] in KIND_NAMES
 
 
 def find_kinds(schema: Schema, values: Values) -> Iterator[Kind]:

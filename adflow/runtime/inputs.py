@@ -25,12 +25,10 @@ from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import join_key
 from adflow.engine.topology import POSITIONS, Round, Topology
 from adflow.errors import UnavailableError, UserError
-from adflow.formats.decoder import TextDecoder, decoder_for
-from adflow.formats.frames import FrameLayout
+from adflow.formats.decoder import Tombstones, decoder_for
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
 from adflow.formats.times import parse_time
-from adflow.formats.tombstones import Tombstones
 from adflow.formats.values import framing_of
 from adflow.runtime.context import WorkerStatus
 from adflow.runtime.kafka.reader import MAX_TAKE_BYTES, Reader
@@ -117,7 +115,7 @@ class Fetched:
 
 class SourceDecoder:
     def __init__(self, job: str, source: Source, settings: Settings, status: WorkerStatus) -> None:
-        self.decoder = decoder_for(source.schema, settings, in_frames=source.in_frames)
+        self.decoder = decoder_for(source.schema, settings)
         self._tombstones = Tombstones(self.decoder.layout, settings) if source.takes_tombstones else None
         self.source = source
         self._job = job
@@ -147,7 +145,7 @@ class SourceDecoder:
 
     async def prepare_all(self, fetched: Iterable[Fetched]) -> bool:
         """As `prepare`, for all of a round's records. A later call could push their schemas out."""
-        if isinstance(self.decoder, TextDecoder):
+        if not self.decoder.needs_schemas:
             return True
         pieces = [piece for each in fetched for piece in each.pieces]
         values = list(chain.from_iterable(piece.values for piece in pieces))
@@ -185,14 +183,7 @@ class SourceDecoder:
     def decode(self, partition: int, generation: int, fetched: Fetched, now_ms: int) -> Iterator[Chunk]:
         """Lazy, so that it runs in the agent's thread, and only one chunk's rows exist at a time."""
         while fetched.pieces:
-            piece, layout = fetched.pieces.popleft(), self.decoder.layout
-            is_large = len(piece.values) > _CHUNK_RECORDS
-            if isinstance(layout, FrameLayout) and is_large and not layout.takes(len(piece.values)):
-                # A reader's first records become rows, so they make a chunk of their own.
-                fetched.pieces.appendleft(
-                    _Piece(piece.offsets[_CHUNK_RECORDS:], values=piece.values[_CHUNK_RECORDS:])
-                )
-                piece = _Piece(piece.offsets[:_CHUNK_RECORDS], values=piece.values[:_CHUNK_RECORDS])
+            piece = fetched.pieces.popleft()
             offsets, timestamps = piece.offsets, piece.timestamps.tolist()
             chunk = self.decoder.decode(self._topic, partition, offsets, piece.values, now_ms, timestamps)
             if self._tombstones and piece.keys:

@@ -2,7 +2,18 @@ import pytest
 from click.testing import CliRunner
 
 from adflow.cli.main import main
+from adflow.formats import frames, records, shapes
 from tests.formats.tables import write
+
+
+@pytest.fixture(params=["python", "polars"])
+def cutter(request, monkeypatch):
+    """Even a few records take the fast path, in which Python or Polars cuts and checks them."""
+    monkeypatch.setattr(records, "MIN_RECORDS", 1)
+    if request.param == "polars":
+        monkeypatch.setattr(frames, "MIN_CELLS", 1)
+        monkeypatch.setattr(frames, "MIN_LINES_OF_SHAPE", 1)
+        monkeypatch.setattr(shapes, "MIN_LINES_OF_SHAPE", 0)
 
 
 @pytest.fixture

@@ -1,18 +1,19 @@
-"""A file gives in frames the records, rejects and warnings that it gives in rows."""
+"""A file gives the records, rejects and warnings that it gives when each record is read by itself."""
 
 import json
 import random
 from datetime import UTC, datetime
 from decimal import Decimal
+from unittest.mock import patch
 
 import polars as pl
 import pyarrow
 import pyarrow.parquet
 import pytest
 
-from adflow.formats import frames
+from adflow.formats import records
 from adflow.formats.files import lines, read_file
-from adflow.formats.frames import frame_of
+from adflow.formats.record import RecordParser
 from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import NOW, T
@@ -36,24 +37,22 @@ ODD_LINES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(lines, "_FIRST_BLOCK_CHARACTERS", 15_000)
-    monkeypatch.setattr(lines, "LARGE_BLOCK_BYTES", 60_000)
-    monkeypatch.setattr(frames, "MIN_RECORDS", 100)
-
-
-def check_against_rows(path, caplog, encoding="utf-8", **settings):
-    """Gives how many records went straight into frames."""
+def check_against_definition(path, caplog, encoding="utf-8", **settings):
+    """Gives how many records took the fast path."""
     outcomes = []
-    for in_frames in False, True:
+    for first_block, min_records in (10**6, 10**6), (15_000, records.MIN_RECORDS):
         caplog.clear()
-        chunks = list(
-            read_file(path, CLICK, Settings(**settings), encoding=encoding, now_ms=NOW, in_frames=in_frames)
-        )
+        with (
+            patch.multiple(
+                lines, _FIRST_BLOCK_CHARACTERS=first_block, BLOCK_CHARACTERS=max(first_block, 60_000)
+            ),
+            patch.object(records, "MIN_RECORDS", min_records),
+            patch.object(RecordParser, "parse", autospec=True, side_effect=RecordParser.parse) as parse,
+        ):
+            chunks = list(read_file(path, CLICK, Settings(**settings), encoding=encoding, now_ms=NOW))
         outcomes.append(
             {
-                "rows": pl.concat([frame_of(CLICK, chunk) for chunk in chunks], how="diagonal").rows(),
+                "rows": pl.concat([chunk.frame for chunk in chunks], how="diagonal").rows(),
                 "lines": [chunk.offsets[at] for chunk in chunks for at in chunk.accepted],
                 "rejects": [(c.offsets[at], c.values[at], *why) for c in chunks for at, *why in c.rejects],
                 "skipped": sum(chunk.skipped for chunk in chunks),
@@ -61,7 +60,7 @@ def check_against_rows(path, caplog, encoding="utf-8", **settings):
             }
         )
     assert outcomes[1] == outcomes[0]
-    return sum(len(chunk.values) - len(chunk.odd) for chunk in chunks if chunk.frame is not None)
+    return sum(len(chunk.values) for chunk in chunks) - parse.call_count
 
 
 @pytest.mark.parametrize("odd", ODD_LINES)
@@ -69,20 +68,20 @@ def check_against_rows(path, caplog, encoding="utf-8", **settings):
 def test_text_with_odd_lines(tmp_path, caplog, usual, odd):
     text = "\r\n".join([*usual[:2500], *ODD_LINES[odd], *usual[2500:]])
     (tmp_path / "clicks").write_bytes(text.encode(errors="surrogateescape"))
-    assert check_against_rows(tmp_path / "clicks", caplog) > 1000
+    assert check_against_definition(tmp_path / "clicks", caplog) > 1000
 
 
 @pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-8-sig"])
 def test_other_encodings(tmp_path, caplog, encoding):
     (tmp_path / "clicks").write_text("\n".join(CSV), encoding)
-    assert check_against_rows(tmp_path / "clicks", caplog, encoding.removesuffix("-sig")) > 3000
+    assert check_against_definition(tmp_path / "clicks", caplog, encoding.removesuffix("-sig")) > 3000
 
 
 @pytest.mark.parametrize("costs", [("1.200", "2.5"), ("1.200", "2,5"), ("1.200", "3")])
 def test_a_late_amount_shows_what_a_point_means(tmp_path, caplog, costs):
     rows = [f"{T};{at}.0;a;{costs[at == 3000] if at else 3}" for at in range(4000)]
     (tmp_path / "clicks").write_text("\n".join(["time;user;ad;cost", *rows]))
-    check_against_rows(tmp_path / "clicks", caplog, click_fields="cost=cost")
+    check_against_definition(tmp_path / "clicks", caplog, click_fields="cost=cost")
     assert any("saved as a number" in message for message in caplog.messages)
 
 
@@ -113,4 +112,6 @@ def test_parquet(tmp_path, caplog, settings):
         "tags": column([["192.0.2.1"]], [None, []]),
     }
     pyarrow.parquet.write_table(pyarrow.table(table), tmp_path / "clicks")
-    assert check_against_rows(tmp_path / "clicks", caplog, **settings) > 2000 or "ip=tags" in str(settings)
+    assert check_against_definition(tmp_path / "clicks", caplog, **settings) > 2000 or "ip=tags" in str(
+        settings
+    )

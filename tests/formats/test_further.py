@@ -11,7 +11,6 @@ import orjson
 import pytest
 
 from adflow.errors import UserError
-from adflow.formats.bulk import parse_in_bulk
 from adflow.formats.files import read_file
 from adflow.formats.further import as_fed
 from adflow.formats.records import Layout
@@ -20,6 +19,7 @@ from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import LOG_LINE, NOW, T, parse, read, to_bytes
 from tests.formats.saving import as_parquet
+from tests.formats.test_fuzz import parse_counting
 
 FIVE = {"time": T, "province": "p", "city": "c", "user": "u", "ad": "7"}
 ROW = tuple(FIVE.values())
@@ -87,8 +87,8 @@ def test_only_the_mapping_brings_a_field_in():
 
 @pytest.mark.parametrize(("value", "fields"), [(FIVE | SENT, BY_NAME), (LINE, BY_POSITION)])
 def test_ordinary_records_take_the_fast_path(value, fields):
-    parser = Layout(CLICK, Settings(click_fields=fields)).parser
-    assert parse_in_bulk(parser, [to_bytes(value)] * 3, NOW, [-1] * 3) == [(*ROW, FURTHER)] * 3
+    chunk, left = parse_counting(Layout(CLICK, Settings(click_fields=fields)), [to_bytes(value)] * 30)
+    assert (chunk.rows, left) == ([(*ROW, FURTHER)] * 30, [])
 
 
 def as_avro(record):

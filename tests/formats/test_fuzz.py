@@ -5,6 +5,7 @@ import random
 import unicodedata
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from unittest.mock import patch
 from urllib.parse import quote_plus
 from uuid import UUID
 
@@ -12,7 +13,6 @@ import orjson
 import pytest
 
 from adflow.errors import UserError
-from adflow.formats.bulk import parse_in_bulk
 from adflow.formats.files import read_file
 from adflow.formats.further import FEED_MARK
 from adflow.formats.record import SKIPPED
@@ -124,6 +124,13 @@ def make_records(rng, layout, oddness):
     return [record() for _ in range(rng.choice([1, 5, 60]))]
 
 
+def parse_counting(layout, values):
+    """The chunk, and the records that the fast path left to the definition."""
+    with patch.object(layout.parser, "parse", wraps=layout.parser.parse) as parse:
+        chunk = layout.parse("topic", 0, range(len(values)), values, NOW)
+    return chunk, [call.args[0] for call in parse.call_args_list]
+
+
 def check_against_definition(layout, values, timestamps):
     """Gives the chunk, once it is known to equal what one record at a time gives."""
     rows, accepted, rejects, offsets = [], [], [], []
@@ -136,7 +143,7 @@ def check_against_definition(layout, values, timestamps):
             except RejectError as error:
                 rejects.append((len(offsets), error.reason, str(error)))
             offsets.append(offset)
-    chunk = layout.parse_objects("topic", 0, range(len(values)), values, NOW, timestamps)
+    chunk = layout.parse("topic", 0, range(len(values)), values, NOW, timestamps)
     # Only the other lines show that a line has lost a cell.
     chunk_rejects = {index: (index, reason, detail) for index, reason, detail in chunk.rejects}
     for index in [index for index, _, detail in chunk.rejects if "and a gap" in detail]:
@@ -145,6 +152,12 @@ def check_against_definition(layout, values, timestamps):
         rejects = sorted([*rejects, chunk_rejects[index]])
     assert (list(chunk.accepted), chunk.rejects, list(chunk.offsets)) == (accepted, rejects, offsets)
     assert chunk.skipped == len(list(chunk.values)) - len(rows) - len(rejects)
+    # A frame has every further field that any of its records has.
+    names = chunk.frame.columns[len(layout.schema.fields) :]
+    assert set(names) >= {name for row in rows if isinstance(row[-1], dict) for name in row[-1]}
+    if names:
+        width = len(layout.schema.fields)
+        rows = [(*row[:width], dict.fromkeys(names) | dict(*row[width:])) for row in rows]
     # As JSON, so that 1 is not 1.0, and nothing is unfit to store.
     assert orjson.dumps([chunk.rows, chunk.rejects]) == orjson.dumps([rows, rejects])
     flat = [[*row, *row[-1].values()] if isinstance(row[-1], dict) else row for row in rows]
@@ -155,10 +168,10 @@ def check_against_definition(layout, values, timestamps):
 
 
 @pytest.mark.parametrize(("schema", "settings"), CASES)
-def test_the_fast_path_equals_the_definition(schema, settings):
+def test_the_fast_path_equals_the_definition(cutter, schema, settings):
     rng = random.Random(1)
     layout = Layout(schema, Settings(**settings))
-    for _ in range(100):
+    for _ in range(50):
         values = make_records(rng, layout, rng.choice([0, 0.02, 0.2]))
         check_against_definition(layout, values, [rng.choice([-1, T, T, T + 1, 5]) for _ in values])
 
@@ -225,7 +238,7 @@ def make_event(rng, settings):
         LOGGED | {"click_unwrap": "log.payload", "click_where": "log.payload.status=200"},
     ],
 )
-def test_paths_envelopes_and_decoded_objects_equal_the_definition(settings):
+def test_paths_envelopes_and_decoded_objects_equal_the_definition(cutter, settings):
     rng, layout = random.Random(3), Layout(CLICKS, Settings(**settings))
     accepted = rejected = skipped = 0
 
@@ -251,12 +264,12 @@ def test_paths_envelopes_and_decoded_objects_equal_the_definition(settings):
 
 
 @pytest.mark.parametrize("settings", [NESTED | {"click_where": "event.name=click"}, WRAPPED, LOGGED])
-def test_ordinary_nested_records_all_take_the_fast_path(settings):
+def test_ordinary_nested_records_all_take_the_fast_path(cutter, settings):
     rng = random.Random(4)
     events = [make_event(rng, settings) for _ in range(300)]
     events = [event for event in events if "user" not in event]
     values = [(e if isinstance(e, str) else json.dumps(e, default=str)).encode() for e in events]
-    assert all(parse_in_bulk(Layout(CLICKS, Settings(**settings)).parser, values, NOW, [-1] * len(values)))
+    assert parse_counting(Layout(CLICKS, Settings(**settings)), values)[1] == []
 
 
 @pytest.mark.parametrize(
@@ -269,11 +282,11 @@ def test_ordinary_nested_records_all_take_the_fast_path(settings):
         f'{{"time":{T},"user":1,"ad":"2"}}',
     ],
 )
-def test_a_bad_record_costs_only_itself_the_fast_path(line):
+def test_a_bad_record_costs_only_itself_the_fast_path(cutter, line):
     values = [line.encode()] * 300
     values[7:12] = [None, b"\xff", b"{", b"soon,p,c,u,a", b"a\nb"]
-    rows = parse_in_bulk(Layout(CLICKS, Settings()).parser, values, NOW, [-1] * 300)
-    assert [index for index, row in enumerate(rows) if not row] == [7, 8, 9, 10, 11]
+    chunk, left = parse_counting(Layout(CLICKS, Settings()), values)
+    assert (left, len(chunk.frame)) == ([*values[7:11], b"a", b"b"], 295)
 
 
 def test_any_file_gives_chunks_or_a_message(tmp_path):

@@ -84,7 +84,7 @@ def test_only_what_feed_sends_passes_conditions_and_envelopes():
     settings = {"click_where": "op=c,ad=8", "click_unwrap": "after", "click_fields": "user=id"}
     layout, chunk = read([FROM_FEED, FROM_FEED | {"x": 1}, FROM_FEED | {"time": ISO}], **settings)
     assert (chunk.rows, chunk.skipped) == ([tuple(FROM_FEED.values())], 2)
-    assert layout.parse_objects("file", None, [1], [FROM_FEED], NOW).skipped == 1
+    assert layout.parse("file", None, [1], [FROM_FEED], NOW).skipped == 1
     assert read([FROM_FEED], **settings)[0].warnings() == []
     assert "is not filtered" in read([FROM_FEED], click_where="ad=8")[0].warnings()[0]
 
@@ -225,7 +225,7 @@ def test_decoded_objects_keep_the_meaning_of_their_types():
         RejectError("bad_body", "cut short"),
         f"{T},,,u,7".encode(),
     ]
-    chunk = layout.parse_objects("file", None, range(6), objects, NOW)
+    chunk = layout.parse("file", None, range(6), objects, NOW)
     assert chunk.rows == [ROW, ROW, (*ROW[:3], "00000000-0000-0000-0000-000000000001", "7"), ROW]
     assert [reject[:2] for reject in chunk.rejects] == [(3, "missing_field"), (4, "bad_body")]
     assert json.loads(chunk.values[3]) == {"time": "2020-08-15", "user": "u"}
@@ -234,4 +234,4 @@ def test_decoded_objects_keep_the_meaning_of_their_types():
 def test_the_keys_that_a_columnar_file_has_to_read():
     layout = Layout(CLICKS, Settings(click_fields="user=context.id,ad=url?ad", click_where="live=true"))
     needed = ["Timestamp", "context", "url", "live", "City"]
-    assert layout.needed_keys(["agent", *needed, "price"]) == needed
+    assert layout.parser.mapping.needed_keys(["agent", *needed, "price"]) == needed

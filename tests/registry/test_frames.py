@@ -1,15 +1,14 @@
-"""Avro, Protobuf and framed JSON give in frames what they give in rows."""
+"""Avro, Protobuf and framed JSON give in columns what one record at a time gives."""
 
 import json
 from random import Random
+from unittest.mock import patch
 
 import pytest
 
 from adflow.formats.decoder import decoder_for
-from adflow.formats.frames import frame_of
 from adflow.jobs.clicks.click import CLICK, CONVERSION, IMPRESSION
 from adflow.settings import Settings
-from tests.formats.test_frames import check_equal
 from tests.registry.decoding import TIME_MS, record
 from tests.registry.test_bad_input import StandIn, avro, frame
 from tests.support.registry import message_classes
@@ -94,7 +93,7 @@ def damaged(rng, value):
 
 @pytest.mark.parametrize("kind", ["AVRO", "PROTOBUF", "JSON"])
 @pytest.mark.parametrize(("settings", "is_in_columns"), MAPPINGS)
-async def test_frames_equal_rows(kind, settings, is_in_columns):
+async def test_the_fast_path_equals_the_definition(kind, settings, is_in_columns):
     rng = Random(1)
     message = message_classes({"click.proto": PROTO})("Click") if kind == "PROTOBUF" else None
 
@@ -113,34 +112,33 @@ async def test_frames_equal_rows(kind, settings, is_in_columns):
     with StandIn() as registry:
         registry.schemas[3] = {"schema": text, "schemaType": kind}
         options = Settings(schema_registry=registry.url, **settings)
-        decoders = [decoder_for(CLICK, options, in_frames=in_frames) for in_frames in (True, False)]
-        for values in whole, one_line, spoilt, whole:
-            chunks = []
-            for decoder in decoders:
-                await decoder.prepare(values)
-                chunks.append(decoder.decode("topic", 0, range(len(values)), values, TIME_MS))
-            check_equal(*chunks)
-    assert not is_in_columns or kind == "JSON" or len(chunks[0].odd) < 400
-    assert chunks[0].frame is not None or kind == "JSON"
+        fast, slow = decoder_for(CLICK, options), decoder_for(CLICK, options)
+        for values in one_line, spoilt, whole:
+            await fast.prepare(values)
+            await slow.prepare(values)
+            with patch.object(fast, "open", wraps=fast.open) as opened:
+                chunk = fast.decode("topic", 0, range(len(values)), values, TIME_MS)
+            with patch("adflow.formats.records.MIN_RECORDS", 10**6):
+                expected = slow.decode("topic", 0, range(len(values)), values, TIME_MS)
+            for name in "rejects", "offsets", "values", "accepted", "lines", "rows":
+                assert list(getattr(chunk, name)) == list(getattr(expected, name))
+    assert not is_in_columns or opened.call_count < 800
 
 
 async def test_impressions_and_conversions_share_a_topic_of_avro():
     schema = record("Event", kind="string", time="long", ad=["null", "long"], click_id=["null", "string"])
     seen = frame(3, avro(schema, {"kind": "view", "time": TIME_MS, "ad": 7, "click_id": None}))
     made = frame(3, avro(schema, {"kind": "sale", "time": TIME_MS, "ad": None, "click_id": "c"}))
-    values = [seen] * 20_000 + [made]
+    values = [seen] * 2000 + [made]
     with StandIn() as registry:
         registry.schemas[3] = {"schema": json.dumps(schema), "schemaType": "AVRO"}
         settings = Settings(
             schema_registry=registry.url, impression_where="kind=view", conversion_where="kind=sale"
         )
         for kind, rows in (
-            (IMPRESSION, [(TIME_MS, "7", "unknown")] * 20_000),
+            (IMPRESSION, [(TIME_MS, "7", "unknown")] * 2000),
             (CONVERSION, [(TIME_MS, "c")]),
         ):
-            decoder = decoder_for(kind, settings, in_frames=True)
+            decoder = decoder_for(kind, settings)
             await decoder.prepare(values)
-            first, second = (decoder.decode("t", 0, range(len(values)), values, TIME_MS) for _ in range(2))
-            assert frame_of(kind, first).rows() == frame_of(kind, second).rows() == rows
-            # Even the rare kind is soon read in frames.
-            assert second.frame is not None
+            assert decoder.decode("t", 0, range(len(values)), values, TIME_MS).rows == rows

@@ -163,17 +163,16 @@ def test_each_line_of_a_value_is_a_record_and_each_reject_is_replayed_once(click
 RIGGED = """
 import asyncio, os, time
 from adflow.errors import UnavailableError
-from adflow.formats.decoder import TextDecoder
-from adflow.runtime import inputs
+from adflow.formats.decoder import Decoder
 
 async def prepare(decoder, values):
     if decoder.layout.schema.prefix == "click" and os.path.exists("down"):
         await asyncio.sleep(2)
         raise UnavailableError("the registry does not answer")
 
-TextDecoder.prepare = prepare
+Decoder.prepare = prepare
 # A worker would skip the preparing of plain text.
-inputs.TextDecoder = ()
+Decoder.needs_schemas = True
 time.time = lambda real=time.time: real() - 3 * 3600
 from faust.cli.faust import cli
 cli()

@@ -8,8 +8,8 @@ import pytest
 from adflow.engine.access.forget import REQUESTS, forget_progress_part, remains_part
 from adflow.engine.state.table import shard_of, split_key
 from adflow.engine.topology import build_topology
+from adflow.formats.decoder import Tombstones
 from adflow.formats.records import Layout
-from adflow.formats.tombstones import Tombstones
 from adflow.jobs.sessions.results import read_task, split_answer
 from adflow.jobs.sessions.tables import ANSWER_PARTS, PROFILE, PROFILES, SESSION_DAYS, SESSIONS
 from adflow.settings import Settings

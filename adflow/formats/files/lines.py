@@ -21,15 +21,14 @@ import webencodings
 from adflow.errors import UserError
 from adflow.formats.files.opening import MIB, Part
 from adflow.formats.rejects import quote
+from adflow.formats.shapes import Columns
 from adflow.formats.values import MAX_LINES_IN_CELL, MAX_RECORD_BYTES, is_json
-from adflow.lazy import pl
+from adflow.lazy import np, pl
 
-BLOCK_CHARACTERS = 2 * MIB
-_BLOCK_LINES = 100_000
-# For frames. The first block becomes rows, from which headers and warnings are learnt, so it is small.
+BLOCK_CHARACTERS = 8 * MIB
+_BLOCK_LINES = 400_000
+# The first block is small, so that a small file needs no Polars, and a wrong one is refused at once.
 _FIRST_BLOCK_CHARACTERS = 256 * 1024
-LARGE_BLOCK_BYTES = 8 * MIB
-_LARGE_BLOCK_LINES = 400_000
 _MAX_LINE_CHARACTERS = 256 * MIB
 # All that a spreadsheet writes for an empty row, and DOS at the end of a file.
 _FILLER = ' \t,;"\x01\x1a'
@@ -69,6 +68,9 @@ class Lines(Sequence[str]):
 
     def __contains__(self, line: Any) -> bool:
         return bool((self.series == line).any())
+
+    def columns(self) -> Columns:
+        return Columns(np.arange(len(self)), lambda: self.series)
 
 
 def search(pattern: re.Pattern[str], lines: Sequence[str], *, found: bool = True) -> list[int]:
@@ -125,37 +127,20 @@ def wrong_encoding(name: str, encoding: str) -> UserError:
 
 def read_lines(name: str, file: TextIO, separators: str) -> Iterator[Block]:
     """All lines but the empty rows. A quoted cell that holds line breaks is part of one line."""
-    number = 1
-    while text := _read_block(name, file, BLOCK_CHARACTERS):
-        block, count = _as_list(text, number, separators)
-        number += count
+    number, size = 1, min(_FIRST_BLOCK_CHARACTERS, BLOCK_CHARACTERS)
+    while text := _read_block(name, file, size):
+        # Files that were joined end to end have a byte-order mark each.
+        text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n") if "\ufeff" in text else text
+        block, count = (number > 1 and _as_series(text, number)) or _as_list(text, number, separators)
+        number, size = number + count, BLOCK_CHARACTERS
+        del text
         for start in range(0, len(block.records), _BLOCK_LINES):
             yield block.cut(start, start + _BLOCK_LINES)
 
 
-def read_large_blocks(name: str, file: io.TextIOWrapper, separators: str) -> Iterator[Block]:
-    """As `read_lines`, for frames. After the first block, the records are `Lines` wherever they can be."""
-    # Polars takes UTF-8, so such a file is not decoded: Latin-1 hands its bytes through unchanged.
-    is_utf8 = file.encoding == "utf-8"
-    if is_utf8:
-        file.reconfigure(encoding="latin-1")
-    number, size = 1, _FIRST_BLOCK_CHARACTERS
-    while text := _read_block(name, file, size):
-        data = text.encode("latin-1" if is_utf8 else "utf-8", "surrogateescape")
-        found = _as_series(data, number) if number > 1 else None
-        if not found:
-            found = _as_list(data.decode(errors="surrogateescape") if is_utf8 else text, number, separators)
-        block, count = found
-        number, size = number + count, LARGE_BLOCK_BYTES
-        del text, data
-        for start in range(0, len(block.records), _LARGE_BLOCK_LINES):
-            yield block.cut(start, start + _LARGE_BLOCK_LINES)
-
-
 def _as_list(text: str, number: int, separators: str) -> tuple[Block, int]:
     """The records of a text that starts on this line, and how many lines it has."""
-    # Files that were joined end to end have a byte-order mark each.
-    lines = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\n").split("\n")
+    lines = text.removesuffix("\n").split("\n")
     block = Block(range(number, number + len(lines)), lines)
     if '"' in text:
         _join_quoted_breaks(lines, separators)
@@ -164,24 +149,19 @@ def _as_list(text: str, number: int, separators: str) -> tuple[Block, int]:
     return block, len(lines)
 
 
-def _as_series(data: bytes, number: int) -> tuple[Block, int] | None:
-    """As `_as_list`. None if some bytes are no text, or a record may span lines."""
+def _as_series(text: str, number: int) -> tuple[Block, int] | None:
+    """As `_as_list`. None if some bytes were no text, or a record may span lines."""
     try:
-        # Polars takes text that starts like `x^` for compressed data, so an empty line goes first.
-        lines = pl.read_lines(b"\n" + data).to_series()[1:]
-    except pl.exceptions.ComputeError:
+        lines = pl.Series([text.removesuffix("\n")]).str.split("\n").item()
+    except UnicodeError:
         return None
-    if b'"' in data:
-        delimited = lines.filter(~lines.str.starts_with("{"))
-        if not delimited.str.contains('^[^"]*(?:"[^"]*"[^"]*)*$').all():
-            return None
-    is_odd = lines.str.contains(f"^(?:\ufeff|[{_FILLER}]*$)")
-    if not is_odd.any():
+    if '"' in text and not lines.str.contains(r'^\{|^[^"]*(?:"[^"]*"[^"]*)*$').all():
+        return None
+    has_content = lines.str.contains(f"[^{_FILLER}]")
+    if has_content.all():
         return Block(range(number, number + len(lines)), Lines(lines)), len(lines)
-    if lines.str.starts_with("\ufeff").any():
-        return None
-    numbers = (~is_odd).arg_true().cast(pl.Int64) + number
-    return Block(numbers.to_list(), Lines(lines.filter(~is_odd))), len(lines)
+    numbers = has_content.arg_true().cast(pl.Int64) + number
+    return Block(numbers.to_list(), Lines(lines.filter(has_content))), len(lines)
 
 
 def _check_is_text(name: str, head: str) -> None:

@@ -8,23 +8,20 @@ from functools import partial
 from typing import Any
 
 from adflow.errors import UserError
-from adflow.formats.files.lines import BLOCK_CHARACTERS, LARGE_BLOCK_BYTES, Block
+from adflow.formats.files.lines import BLOCK_CHARACTERS, Block
 from adflow.formats.files.opening import MIB, Part, damage_named
 from adflow.formats.shapes import Columns
 from adflow.formats.times import MICROSECONDS_FROM
-from adflow.lazy import pl
+from adflow.lazy import np, pl
 
 _BATCH_ROWS = 512
 _MAX_BATCH_BYTES = 64 * MIB
-_BLOCK_ROWS = 20_000
-_LARGE_BLOCK_ROWS = 200_000
-_SIMPLE_TYPE = re.compile(r"(large_)?string|u?int\d+|double|timestamp\[us, tz=UTC\]")
+_BLOCK_ROWS = 200_000
+_SIMPLE_TYPE = re.compile(r"(large_)?string|u?int\d+|double|timestamp\[us(, tz=UTC)?\]")
 
 
-def read_parquet(
-    part: Part, needed: Callable[[list[str]], Collection[str]], in_frames: bool
-) -> Iterator[Block]:
-    """Blocks of rows, which with `in_frames` are large and are `Rows`. Raises UserError.
+def read_parquet(part: Part, needed: Callable[[list[str]], Collection[str]]) -> Iterator[Block]:
+    """Blocks of rows. Raises UserError.
 
     The first block is small and whole, so that a message can show what the file has. Later ones have
     only the columns that `needed` picks.
@@ -55,11 +52,8 @@ def read_parquet(
             table.validate(full=True)
             plain = table.cast(with_text, safe=False).cast(schema)
             records = Rows(plain.select(wanted) if first > 1 else plain)
-            return Block(range(first, rows + 1), records if in_frames and first > 1 else list(records))
+            return Block(range(first, rows + 1), records if first > 1 else list(records))
 
-        most_rows, most_bytes = (
-            (_LARGE_BLOCK_ROWS, LARGE_BLOCK_BYTES) if in_frames else (_BLOCK_ROWS, BLOCK_CHARACTERS)
-        )
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
             if (batch_bytes := batch.get_total_buffer_size()) > _MAX_BATCH_BYTES:
                 raise UserError(
@@ -68,7 +62,7 @@ def read_parquet(
                 )
             batches.append(batch)
             rows, size = rows + len(batch), size + batch_bytes
-            if rows == len(batch) or size >= most_bytes or len(batches) * _BATCH_ROWS >= most_rows:
+            if rows == len(batch) or size >= BLOCK_CHARACTERS or len(batches) * _BATCH_ROWS >= _BLOCK_ROWS:
                 yield block()
                 batches, size = [], 0
         if batches:
@@ -99,8 +93,7 @@ class Rows(Sequence[dict[str, Any]]):
         }
 
     def columns(self) -> Columns:
-        indexes = pl.int_range(len(self), dtype=pl.UInt32, eager=True)
-        return Columns(indexes, _cells(self._table.schema, self._table.columns))
+        return Columns(np.arange(len(self)), _cells(self._table.schema, self._table.columns))
 
 
 def _cells(fields: Iterable[Any], columns: Sequence[Any]) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from adflow.formats.files.opening import name_of, open_parts
 from adflow.formats.files.sections import Section, read_sections
 from adflow.formats.files.tables import read_tables
 from adflow.formats.files.warnings import Warnings
-from adflow.formats.frames import FrameLayout
 from adflow.formats.records import Layout
 from adflow.formats.rejects import quote
 from adflow.formats.schema import Chunk, Field, Schema
@@ -50,9 +49,9 @@ def read_file(
 
     "-" is standard input. A chunk's source is one file or sheet, and its offsets are line or row numbers in
     that. `on_progress` is told, often, the share that has been read. Raises UserError, at any chunk, for a
-    fault of a whole file. With `in_frames` the chunks are large, and are to be read with `frame_of`.
+    fault of a whole file.
     """
-    new_layout = partial(FrameLayout if in_frames else Layout, schema, settings)
+    new_layout = partial(Layout, schema, settings)
     blocks = (
         section_and_block
         for table in read_tables(path, new_layout(), encoding, on_progress)

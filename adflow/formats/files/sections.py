@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, repeat
+from itertools import chain
 from statistics import mode
 from typing import Any
 
@@ -11,6 +11,7 @@ import orjson
 
 from adflow.errors import UserError
 from adflow.formats.cells import has_bad_bytes
+from adflow.formats.conditions import names_kind_of_event
 from adflow.formats.delimited import split
 from adflow.formats.files.header import (
     MAX_TITLE_LINES,
@@ -24,11 +25,10 @@ from adflow.formats.files.header import (
 from adflow.formats.files.lines import Block, Lines, wrong_encoding
 from adflow.formats.files.parquet import Rows
 from adflow.formats.files.tables import Table
-from adflow.formats.frames import FrameLayout
-from adflow.formats.records import Layout, OnDemand, as_json
+from adflow.formats.records import Layout, OnDemand
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
-from adflow.formats.suggest import advice, names_kind_of_event
+from adflow.formats.suggest import advice
 from adflow.formats.values import is_json
 
 _EXCEL_HINT = re.compile(r'"?sep=([\t -~])"?')
@@ -77,23 +77,17 @@ class Section:
             self._names = self._positional_names(top.records[:_SAMPLE_RECORDS])
 
     def parse(self, block: Block, now_ms: int) -> Chunk:
-        name, records = self.table.name, block.records
-        values, layout = None, self.layout
-        if isinstance(layout, FrameLayout) and layout.takes(len(records)) and not self._folder_fields:
-            if isinstance(records, Lines):
-                raw = OnDemand(str.encode, records)
-                return layout.parse_chunk(
-                    Chunk(name, None, block.numbers, raw, records=raw), now_ms, records.series
-                )
-            if isinstance(records, Rows):
-                chunk = Chunk(name, None, block.numbers, as_json(records), records=records)
-                return layout.parse_chunk(chunk, now_ms, decoded=[records.columns()])
+        records: Sequence[Any] = block.records
+        values, columns = None, []
         if self.table.form != "objects":
-            values = list(map(str.encode, records, repeat("utf-8"), repeat("surrogateescape")))
-            if not self._folder_fields:
-                return self.layout.parse(name, None, block.numbers, values, now_ms)
-        records = list(map(self._with_folder_fields, records) if self._folder_fields else records)
-        return self.layout.parse_objects(name, None, block.numbers, records, now_ms, values=values)
+            values = records = OnDemand(_as_written, records)
+        if self._folder_fields:
+            records = list(map(self._with_folder_fields, block.records))
+        elif isinstance(block.records, Lines | Rows):
+            columns = [block.records.columns()]
+        return self.layout.parse(
+            self.table.name, None, block.numbers, records, now_ms, values=values, columns=columns
+        )
 
     def sample(self, block: Block) -> list[Any]:
         """The first records: as dicts where their columns have names, and otherwise as they were written."""
@@ -103,7 +97,7 @@ class Section:
                 if self.header and self.is_delimited(record):
                     record = dict(zip(self.header.names, self.cells(record), strict=False))
             is_text = isinstance(record, str)
-            sample.append(record.encode(errors="surrogateescape") if is_text else self.table.fields | record)
+            sample.append(_as_written(record) if is_text else self.table.fields | record)
         return sample
 
     def advice(self, block: Block) -> str:
@@ -127,7 +121,7 @@ class Section:
         return cells if self.header and len(cells) == len(self.header.names) else parser.split_line(line)
 
     def _with_folder_fields(self, record: Any) -> Any:
-        """The record in a form that `parse_objects` takes. Its own values win over the folders'."""
+        """The record in a form that `Layout.parse` takes. Its own values win over the folders'."""
         if isinstance(record, dict):
             return self._folder_fields | record
         if self.is_delimited(record):
@@ -135,7 +129,7 @@ class Section:
                 return self._folder_fields | dict(zip(self._names, self.cells(record), strict=False))
             except RejectError as error:
                 return error
-        value = record.encode(errors="surrogateescape")
+        value = _as_written(record)
         if not is_json(record):
             return value
         return orjson.dumps(self._folder_fields)[:-1] + b"," + value.lstrip()[1:]
@@ -204,6 +198,10 @@ def read_sections(
             if later:
                 start = later.position + 1
                 section = section_for(later, block.cut(start, start + _SAMPLE_RECORDS))
+
+
+def _as_written(line: str) -> bytes:
+    return line.encode(errors="surrogateescape")
 
 
 def _is_read(layout: Layout, key: str) -> bool:

@@ -26,14 +26,12 @@ from adflow.formats.files.lines import (
     check_encoding,
     is_document,
     open_text,
-    read_large_blocks,
     read_lines,
     read_objects,
     split_joined,
 )
 from adflow.formats.files.opening import DECOMPRESSORS, MIB, Part, damage_named, open_parts
 from adflow.formats.files.parquet import read_parquet
-from adflow.formats.frames import FrameLayout
 from adflow.formats.records import Layout
 from adflow.formats.rejects import quote
 
@@ -76,26 +74,24 @@ def read_tables(
 
 
 def tables_of(part: Part, layout: Layout, encoding: str) -> Iterator[Table]:
-    in_frames = isinstance(layout, FrameLayout)
     if part.kind == "workbook":
         yield from _wanted_sheets(part, layout)
     elif part.kind == "text":
         separators = [each for each in layout.parser.splitter.options if len(each) == 1]
-        yield Table(part.name, "lines", _text_blocks(part, encoding, separators, in_frames), part.fields)
+        yield Table(part.name, "lines", _text_blocks(part, encoding, separators), part.fields)
     elif part.kind == "Avro":
         yield Table(part.name, "objects", _object_blocks(read_avro(part)), part.fields)
     else:
-        yield Table(part.name, "objects", read_parquet(part, layout.needed_keys, in_frames), part.fields)
+        yield Table(part.name, "objects", read_parquet(part, layout.parser.mapping.needed_keys), part.fields)
 
 
-def _text_blocks(part: Part, encoding: str, separators: list[str], in_frames: bool) -> Iterator[Block]:
+def _text_blocks(part: Part, encoding: str, separators: list[str]) -> Iterator[Block]:
     with open_text(part, encoding) as (head, file):
         if is_document(head):
             yield from read_objects(part.name, file)
         else:
             quoting = "".join(each for each in separators if each not in ' _"\r\n')
-            read = read_large_blocks if in_frames else read_lines
-            yield from map(split_joined, read(part.name, file, quoting))
+            yield from map(split_joined, read_lines(part.name, file, quoting))
 
 
 def _object_blocks(runs: Iterable[tuple[list[Any], int]]) -> Iterator[Block]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import repeat
 from statistics import mode
 from typing import Any
 
@@ -14,7 +13,7 @@ from adflow.formats.files.sections import Section
 from adflow.formats.mapping import fold
 from adflow.formats.objects import parse_json
 from adflow.formats.rejects import RejectError, quote
-from adflow.formats.schema import Chunk, Field, Row
+from adflow.formats.schema import Chunk, Field, Row, rows_of
 from adflow.formats.suggest import likely_names, misplaced_column
 from adflow.formats.values import is_json
 
@@ -59,18 +58,15 @@ class Warnings:
             yield from self._rival_columns(first, top)
             yield from _lists_of_records(first) if len(block.records) == 1 else ()
             yield from self._unknown_header(chunk, top)
-            self._check_separator(chunk.rows[:_SAMPLE])
+            rows = rows_of(chunk.schema, chunk.frame.head(_SAMPLE))
+            self._check_separator(rows)
             for at, field in enumerate(self._parser.mapping.fields):
-                if chunk.frame is not None:
-                    values = chunk.frame[field.name].head(_SAMPLE).to_list()
-                elif at < len(self._parser.schema.fields):
-                    values = [row[at] for row in chunk.rows[:_SAMPLE]]
-                else:
-                    values = [row[-1][field.name] for row in chunk.rows[:_SAMPLE]]
-                if field.kind == "id" or at < len(self._parser.schema.fields):
-                    yield from formatted(field, values)
+                if at < len(chunk.schema.fields):
+                    yield from formatted(field, [row[at] for row in rows])
+                elif field.kind == "id":
+                    yield from formatted(field, [row[-1][field.name] for row in rows])
         yield from self._another_header(block, chunk)
-        yield from self._wide_line(block, chunk)
+        yield from self._wide_line(chunk)
         yield from self._untimed_line(chunk)
 
     def _about_header(self) -> Iterator[str]:
@@ -198,7 +194,7 @@ class Warnings:
     def _untimed_line(self, chunk: Chunk) -> Iterator[str]:
         """A line without a time, in a file that has times, is often a row of totals."""
         for at in self._optional_times:
-            times = [row[at] for row in chunk.rows]
+            times = chunk.frame.to_series(at).to_list()
             untimed, header = times.count(self._now_ms), self._section.header
             if untimed and (untimed < len(times) or (header and header.columns[at] is not None)):
                 self._optional_times = []
@@ -213,30 +209,19 @@ class Warnings:
         named = len(self._section.header.names) if self._section.header else 0
         return separator, max(mode(self._width(line, separator) for line in top), mapped, named)
 
-    def _wide_line(self, block: Block, chunk: Chunk) -> Iterator[str]:
+    def _wide_line(self, chunk: Chunk) -> Iterator[str]:
         # A sheet's cells cannot shift, since no separator parts them.
         if self._usual is None or self._section.table.form == "sheet":
             return
         separator, width = self._usual
-        usual = self._section.layout.watcher.usual_shape
-        if chunk.frame is not None and usual[0] == separator and usual[1] <= width:
-            wide_lines = [index for index in chunk.odd if block.records[index].count(separator) >= width]
-        else:
-            counts = list(map(str.count, block.records, repeat(separator)))
-            wide_lines = (
-                [index for index, count in enumerate(counts) if count >= width]
-                if max(counts) >= width
-                else []
-            )
         # A surplus cell is harmless if it may be a part of a last column that nothing reads.
         last_read = max(at or 0 for at in self._parser.columns or [0])
         has_fixed_width = self._section.header or (separator == " " and not self._parser.schema.prefix)
         misfits = {}
-        for index in sorted(set(wide_lines).intersection(chunk.accepted)) if wide_lines else ():
-            line = block.records[index]
-            if is_json(line) or self._parser.splitter.separator(line) != separator:
-                continue
-            if (found := self._width(line, separator)) <= width:
+        for index, line, cells in self._section.layout.watcher.lines_among(
+            chunk, chunk.widths > width, separator
+        ):
+            if (found := _filled_width(cells)) <= width:
                 continue
             wide = (
                 f"has {found} columns where most have {width}; put a value that holds {separator!r} in quotes"
@@ -251,9 +236,12 @@ class Warnings:
     def _width(self, line: str, separator: str) -> int:
         """As the parser counts the cells, which joins a time that blanks have cut up."""
         with suppress(RejectError):
-            cells = self._parser.split_line(line, separator)
-            return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
+            return _filled_width(self._parser.split_line(line, separator))
         return 0
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
 def _is_cut_at_comma(line: str, last_read: int) -> bool:

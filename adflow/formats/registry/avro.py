@@ -10,9 +10,9 @@ from typing import Any
 from fastavro import schemaless_reader
 
 from adflow.formats.avro_schema import Convert, load_schema, prepare_schema
-from adflow.formats.columns import UNUSABLE
 from adflow.formats.registry.client import Registered
 from adflow.formats.registry.encryption import Encryption, Member
+from adflow.formats.rejects import UNUSABLE
 from adflow.formats.shapes import Columns
 from adflow.formats.times import EPOCH
 from adflow.lazy import np, pl
@@ -64,8 +64,7 @@ class AvroReader:
             cells = cursors.read(self._schema, np.ones(len(bodies), bool))
             cursors.is_whole &= cursors.at == cursors.ends
             if isinstance(cells, dict):
-                indexes = pl.int_range(len(bodies), dtype=pl.UInt32, eager=True)
-                yield Columns(indexes, cells).filter(pl.Series(cursors.is_whole))
+                yield Columns(np.arange(len(bodies)), cells).filter(cursors.is_whole)
 
 
 class _Cursors:

@@ -8,10 +8,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from adflow.errors import UnavailableError
-from adflow.formats.frames import FrameLayout
+from adflow.formats.decoder import Decoder
 from adflow.formats.mapping import option, split_list
 from adflow.formats.record import Record
 from adflow.formats.records import Layout, OnDemand
@@ -21,9 +21,9 @@ from adflow.formats.registry.encryption import Encryption, encrypting_rules, jso
 from adflow.formats.registry.protobuf import ProtobufReader
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
-from adflow.formats.shapes import Columns, cut_json, sample_of, text_lines
+from adflow.formats.shapes import MIN_LINES_OF_SHAPE, Columns, sample_of
 from adflow.formats.values import FRAME_BYTES, MAX_RECORD_BYTES, framing_of, schema_id, unframe
-from adflow.lazy import pl
+from adflow.lazy import np, pl
 from adflow.settings import Settings
 
 # Once a batch has this many ids that the registry lacks, its other new ids are not looked up.
@@ -46,31 +46,26 @@ class _Miss(NamedTuple):
     at_s: float
 
 
-class RegistryDecoder:
-    """Values that are not framed are read as text or JSON. Raises UserError on a bad setting.
+class RegistryDecoder(Decoder):
+    """Values that are not framed are read as text or JSON. Raises UserError on a bad setting."""
 
-    With `all_fields`, objects also have the fields that the mapping does not need, as a sample should.
-    """
+    needs_schemas = True
 
     def __init__(
-        self,
-        layout: Layout,
-        settings: Settings,
-        *,
-        all_fields: bool = False,
-        part: Literal["key", "value"] = "value",
+        self, layout: Layout, settings: Settings, *, all_fields: bool = False, part: str = "value"
     ) -> None:
-        self.layout = layout
+        super().__init__(layout)
         topic = option(layout.schema, settings, "topic")
         self._client = RegistryClient(settings, topic and f"{topic}-{part}")
-        self._needed: Callable[[Iterable[str]], list[str]] = list if all_fields else layout.needed_keys
+        self._needed: Callable[[Iterable[str]], list[str]] = (
+            list if all_fields else layout.parser.mapping.needed_keys
+        )
         self._with_zero = _compared_with_zero(option(layout.schema, settings, "where"))
         # By frame. An id's schema never changes, so it is fetched once.
         self._readers: dict[bytes, _Reader] = {}
         self._misses: dict[bytes, _Miss] = {}
 
     async def prepare(self, values: Sequence[bytes | None]) -> None:
-        """Fetch the schemas that these values need. Raises UnavailableError while the registry is down."""
         others = [
             value for value in values if value and value[:FRAME_BYTES] not in self._readers and value[0] < 2
         ]
@@ -119,21 +114,13 @@ class RegistryDecoder:
         now_ms: int,
         timestamps: Sequence[int] | None = None,
     ) -> Chunk:
-        """Give a row, a reject or a skip for each record. This never raises and does no I/O."""
-        layout = self.layout
-        if not (isinstance(layout, FrameLayout) and layout.takes(len(values))):
-            objects = self.objects(values)
-            return layout.parse_objects(source, partition, offsets, objects, now_ms, timestamps, values)
-        chunk = Chunk(source, partition, offsets, values, records=OnDemand(self._object, values))
-        if frames := {framing_of(value or b"") for value in sample_of(values)} & self._readers.keys():
-            return layout.parse_chunk(chunk, now_ms, decoded=self._columns(values, sorted(frames)))
-        return layout.parse_chunk(chunk, now_ms, text_lines(values))
+        records = OnDemand(self.open, values)
+        columns = self._columns(values) if len(values) >= MIN_LINES_OF_SHAPE else ()
+        return self.layout.parse(
+            source, partition, offsets, records, now_ms, timestamps, values=values, columns=columns
+        )
 
-    def objects(self, values: Sequence[bytes | None]) -> list[Record]:
-        """Each prepared value as an object or a RejectError, or as it came if it is text or JSON."""
-        return list(map(self._object, values))
-
-    def _object(self, value: bytes | None) -> Record:
+    def open(self, value: bytes | None) -> Record:
         if not (value and (frame := framing_of(value))):
             return value
         if (reader := self._readers.get(frame)) is None:
@@ -153,13 +140,14 @@ class RegistryDecoder:
         # The layout reads framed JSON itself, and a reject has to keep the frame.
         return value if isinstance(body, bytes) else body
 
-    def _columns(self, values: Sequence[bytes | None], frames: Iterable[bytes]) -> Iterator[Columns]:
-        raw = pl.Series(values, dtype=pl.Binary)
-        for frame in frames:
+    def _columns(self, values: Sequence[bytes | None]) -> Iterator[Columns]:
+        """The values of the common schemas."""
+        for frame in sorted({framing_of(value or b"") for value in sample_of(values)} & self._readers.keys()):
+            raw = pl.Series(values, dtype=pl.Binary)
             is_alike = raw.bin.starts_with(frame) & (raw.bin.size() <= MAX_RECORD_BYTES)
             if is_alike.any():
                 for columns in self._readers[frame].read_columns(raw.filter(is_alike).bin.slice(len(frame))):
-                    yield columns._replace(indexes=is_alike.arg_true().gather(columns.indexes))
+                    yield columns._replace(indexes=is_alike.arg_true().to_numpy()[columns.indexes])
 
     async def _learn(self, frame: bytes, example: bytes) -> None:
         if frame in self._misses and time.monotonic() - self._misses[frame].at_s < MISSING_S:
@@ -192,7 +180,7 @@ class RegistryDecoder:
                 texts = registered.references | {"": registered.text}
                 documents = {file: json.loads(text) for file, text in texts.items()}
                 encryption.check(("", documents[""], "$"), json_members(documents))
-            return _Reader(_read_json, lambda bodies: cut_json(text_lines(bodies.to_list()), self._needed))
+            return _Reader(_read_json, _json_columns)
         except UnavailableError:
             raise
         except Exception as error:  # As many kinds are raised on a broken schema.
@@ -213,6 +201,10 @@ def _read_json(body: bytes) -> bytes:
     with suppress(RejectError):
         return unframe(bytes(FRAME_BYTES) + body)
     raise ValueError("not a JSON object")
+
+
+def _json_columns(bodies: pl.Series) -> list[Columns]:
+    return [Columns(np.arange(len(bodies)), lambda: bodies).filter(bodies.bin.starts_with(b'{"').to_numpy())]
 
 
 def _compared_with_zero(where: str) -> set[str]:

@@ -37,11 +37,10 @@ from adflow.formats.avro_schema import (
     scaled_decimal,
     shortest_float,
 )
-from adflow.formats.columns import attempt
 from adflow.formats.objects import CONNECT_TYPES
 from adflow.formats.registry.client import Registered
 from adflow.formats.registry.encryption import Encryption, Member
-from adflow.formats.rejects import RejectError
+from adflow.formats.rejects import RejectError, attempt
 from adflow.formats.shapes import Columns, sample_of
 from adflow.formats.times import EPOCH
 from adflow.lazy import pl
@@ -172,7 +171,7 @@ class ProtobufReader:
                 is_whole += [message is not None for message in messages]
                 for column, cells in zip(columns.values(), found, strict=True):
                     column += cells
-            indexes = is_alike.arg_true().filter(pl.Series(is_whole))
+            indexes = is_alike.arg_true().to_numpy()[is_whole]
             yield Columns(indexes, {name: column.copy for name, column in columns.items()})
 
     def select(self, value: bytes) -> bytes:
