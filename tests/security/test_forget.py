@@ -11,7 +11,8 @@ from adflow.engine.topology import build_topology
 from adflow.formats.decoder import Tombstones
 from adflow.formats.records import Layout
 from adflow.jobs.sessions.results import read_task, split_answer
-from adflow.jobs.sessions.tables import ANSWER_PARTS, PROFILE, PROFILES, SESSION_DAYS, SESSIONS
+from adflow.jobs.sessions.tables import ANSWER_PARTS, PROFILE, PROFILES
+from adflow.jobs.sessions.upkeep import SESSION_DAYS, SESSIONS
 from adflow.settings import Settings
 from tests.jobs.clicks.world import DAY, NOON, World, clicks, random_clicks
 from tests.jobs.sessions import generate
@@ -79,7 +80,7 @@ async def test_sessions_go_page_by_page_across_restarts(seed):
         rig.introduce(profiles)
         before = await rig.answer(sampleSize=200)
         rig.send(ANSWER_PARTS, shard_of("t", 2), split_answer(before))
-        summaries = [split_key(key)[2] for key, row in rig.stored(SESSIONS) if row[2]]
+        summaries = [split_key(key)[2] for key, _ in rig.shown(SESSIONS)]
         progress = {}
         for user in users:
             progress[user] = forget(rig, user)
@@ -96,7 +97,7 @@ async def test_sessions_go_page_by_page_across_restarts(seed):
         for user in users:
             deleted = {"evidence": 0, "profile": 1, "sessions": summaries.count(user)}
             assert await progress[user]() == {"done": True, "deleted": deleted, "blanked": 0}
-        assert sum(rows for _, rows in rig.stored(SESSION_DAYS)) == len(rig.stored(SESSIONS))
+        assert sum(rows for _, rows in rig.shown(SESSION_DAYS)) == len(rig.shown(SESSIONS))
 
         stored = await read_task(rig, "t")
         assert stored["sessions"] == before["sessions"]

@@ -100,14 +100,14 @@ def leading_rows(rows: pl.DataFrame, order: Order) -> pl.DataFrame:
         # Comparing ids costs far more than this does.
         last = values.top_k(size).min() if descending else values.bottom_k(size).max()
         rows = rows.filter(values >= last if descending else values <= last)
-    own = _sort_keys(rows, name)
-    ties = [key for tie in order["ties"] for key in _sort_keys(rows, tie)]
+    own = sort_keys(rows, name)
+    ties = [key for tie in order["ties"] for key in sort_keys(rows, tie)]
     keys = [pl.col(name).is_null(), *own, *ties]
     reverse = [False] + [descending] * len(own) + [False] * len(ties)
     return rows.bottom_k(size, by=keys, reverse=reverse).sort(keys, descending=reverse)
 
 
-def _sort_keys(rows: pl.DataFrame, name: str) -> list[pl.Expr]:
+def sort_keys(rows: pl.DataFrame, name: str) -> list[pl.Expr]:
     """Text sorts as `ranking.id_order` has it."""
     if rows[name].dtype != pl.String:
         return [pl.col(name).fill_null(0)]

@@ -20,7 +20,7 @@ from adflow.jobs.sessions.tables import (
     TASK_RESULTS,
     TASK_STATES,
 )
-from adflow.jobs.sessions.task import PROFILE_KEYS, Task
+from adflow.jobs.sessions.task import PROFILE_KEYS, Task, has_day
 
 # A running task that has been silent for so long has lost its worker.
 SILENCE_MS = 60_000
@@ -100,9 +100,7 @@ def records_read_by(task: Task, taken: list[dict[str, int]]) -> int:
     """Of the shards' records: the actions within the task's dates, and the profiles if it filters by them."""
 
     def is_read(day: str) -> bool:
-        if day == OF_PROFILES:
-            return not PROFILE_KEYS.isdisjoint(task)
-        return task.get("startDate", day) <= day <= task.get("endDate", day)
+        return not PROFILE_KEYS.isdisjoint(task) if day == OF_PROFILES else has_day(task, day)
 
     return sum(records for part in taken for day, records in part.items() if is_read(day))
 

@@ -19,7 +19,7 @@ from adflow.errors import UnavailableError, UserError
 from adflow.jobs.sessions import results
 from adflow.jobs.sessions.answer import run_task
 from adflow.jobs.sessions.tables import ANSWER_PARTS, TASK_NEWS
-from adflow.jobs.sessions.task import Task, check_task
+from adflow.jobs.sessions.task import Task, check_task, has_day
 from adflow.web.cluster import WorkerCluster
 from adflow.web.route import LOOKUPS, ConcurrencyLimit, Route, Shape
 
@@ -112,9 +112,8 @@ class _Run:
         self._taken = results.records_read_by(self._task, await self._cluster.gather(results.taken_here))
         await self._tell_progress(0)
         answer = await run_task(self._cluster, self.id, self._task, self._tell_progress)
-        first, last = self._task.get("startDate"), self._task.get("endDate")
         expired = await expired_days(self._cluster, "sessions")
-        if gone := [day for day in expired if (first or day) <= day <= (last or day)]:
+        if gone := [day for day in expired if has_day(self._task, day)]:
             answer["expired"] = gone
         await self._send(ANSWER_PARTS, results.split_answer(answer))
         return answer

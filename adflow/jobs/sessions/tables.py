@@ -1,7 +1,6 @@
 """What the session job reads, stores and sends between its agents."""
 
 from typing import Any
-from zlib import crc32
 
 from adflow.engine.channel import Channel
 from adflow.engine.state.table import Retention, Spread, Table
@@ -49,24 +48,6 @@ PROFILE = Schema(
     missing=_NO_ID,
 )
 
-SESSIONS = Table(
-    "sessions",
-    "s",
-    ("day", "slot", "user", "session", "page"),
-    "[first ms, last ms, steps, keywords, clicks, orders, payments]; the last three count by category. "
-    "A long session's keywords and categories move to rows with a page, which have 0 steps.",
-    Retention.HISTORY,
-    sharded_by="user",
-)
-FIRST_MS, LAST_MS, STEPS, KEYWORDS, CLICKS, ORDERS, PAYMENTS = range(7)
-SESSION_DAYS = Table(
-    "session_days",
-    "t",
-    ("day",),
-    "The rows that a day has in `sessions`.",
-    Retention.HISTORY,
-    sharded_by=Spread.LOCAL,
-)
 RECORDS_TAKEN = Table(
     "session_records",
     "\x1f",
@@ -119,11 +100,8 @@ VISIT_BUCKETS_S = {
 }
 STEP_BUCKETS = {"1_3": 3, "4_6": 6, "7_9": 9, "10_30": 30, "30_60": 60, "60": float("inf")}
 
-SLOTS = 1 << 16
-
-# To the shard of the user. An item is (user, session, time, keyword, and the clicked, ordered and paid
-# categories).
-ACTIONS: Channel[Row] = Channel("summarise", "actions")
+# To the shard of the user, a frame of entries: see `store.py`.
+ENTRIES: Channel[None] = Channel("summarise", "entries")
 # An item is (user, age, profession, city, sex), or only (user,) for a profile that is deleted.
 PROFILE_CHANGES: Channel[Row] = Channel("summarise", "profiles")
 
@@ -133,17 +111,3 @@ ANSWER_PARTS: Channel[tuple[str, str, Any]] = Channel("keep_results", "parts")
 TASK_NEWS: Channel[tuple[str, dict[str, Any]]] = Channel("keep_results", "states")
 # To every shard. An item is (forgotten users, the key of the stored answers after which to go on).
 FORGOTTEN: Channel[tuple[list[str], str]] = Channel("keep_results", "forgotten")
-
-
-def slot_key(slot: int) -> str:
-    """Padded, so that slots sort as text."""
-    return f"{slot:05}"
-
-
-def session_key(day: str, who: str) -> str:
-    """`who` is the user and the session, joined as in a key.
-
-    The slot spreads sessions evenly and is the same on every day, so a range of slots is a small slice of
-    the sessions that holds the whole of each.
-    """
-    return f"{day}\t{slot_key(crc32(who.encode()) % SLOTS)}\t{who}"

@@ -107,6 +107,10 @@ class Task(TypedDict, total=False):
     ]
 
 
+def has_day(task: Task, day: str) -> bool:
+    return task.get("startDate", day) <= day <= task.get("endDate", day)
+
+
 def parse_task(text: str) -> Task:
     """Raises UserError, which names the key at fault."""
     try:

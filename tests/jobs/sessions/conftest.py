@@ -11,4 +11,5 @@ def rig():
 
 @pytest.fixture
 def small_slices(monkeypatch):
-    monkeypatch.setattr("adflow.jobs.sessions.answer.SLICE_ROWS", 20)
+    monkeypatch.setattr("adflow.jobs.sessions.store.SLICE_ENTRIES", 150)
+    monkeypatch.setattr("adflow.jobs.sessions.store._NODE_ENTRIES", 60)

@@ -5,20 +5,20 @@ from pathlib import Path
 
 from faust.cli.faust import cli
 
-from adflow.jobs.sessions import tally
+from adflow.jobs.sessions import answer
 from adflow.jobs.sessions.routes import NEWS_EVERY_S
 
-_select = tally.select
+_select = answer.select
 
 
-def select(view, task, slots):
+def select(view, task, days, slots):
     if task["seed"] == "held" and view.shard.index == 1:
         time.sleep(NEWS_EVERY_S)
     while task["seed"] == "held" and view.shard.index == 2 and not Path("go").exists():
         time.sleep(0.05)
-    return _select(view, task, slots)
+    return _select(view, task, days, slots)
 
 
 if __name__ == "__main__":
-    tally.select = select
+    answer.select = select
     cli()

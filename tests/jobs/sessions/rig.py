@@ -44,3 +44,7 @@ class Rig(Driver):
 
     def stored(self, table):
         return [row for shard in self.shards for row in self.view(shard).rows(table).scan()]
+
+    def shown(self, table, *prefix, after=""):
+        """What `adflow table scan` gives."""
+        return [row for shard in self.shards for row in self.view(shard).inspect(table, prefix, after)]

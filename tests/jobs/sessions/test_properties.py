@@ -5,16 +5,18 @@ from random import Random
 
 import pytest
 
-from adflow.jobs.sessions.tally import Draw
+from adflow.jobs.sessions.answer import Totals
+from adflow.jobs.sessions.store import QUIET_MS
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.recount import counted, recount
 from tests.jobs.sessions.rig import Rig
 
 
 @pytest.mark.parametrize("seed", range(8))
-async def test_answers_equal_a_recount(seed, small_slices, monkeypatch):
+async def test_answers_equal_a_recount(seed, monkeypatch):
     random = Random(seed)
-    monkeypatch.setattr("adflow.jobs.sessions.agents._PAGE_ENTRIES", random.choice([1, 5, 64]))
+    monkeypatch.setattr("adflow.jobs.sessions.store.SLICE_ENTRIES", 1000)
+    monkeypatch.setattr("adflow.jobs.sessions.store._NODE_ENTRIES", random.choice([100, 400]))
     monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_PER_HOUR", random.choice([1, 2]))
     monkeypatch.setattr("adflow.jobs.sessions.answer._HELD_SPARE", 1)
     partitions, zone = random.choice([1, 2, 5]), random.choice(["UTC", "Asia/Shanghai", "Asia/Kathmandu"])
@@ -32,6 +34,8 @@ async def test_answers_equal_a_recount(seed, small_slices, monkeypatch):
             rig.step(only=random.sample(range(partitions), random.randint(0, partitions)))
             if random.random() < 0.2:
                 rig.restart()
+            if random.random() < 0.05:
+                rig.advance(QUIET_MS)
         for task in [{}, {"endDate": "2020-08-15"}, *(generate.task(seed * 10 + n) for n in range(5))]:
             expected = recount(actions, profiles, task, zone)
             assert counted(await rig.answer(**task)) == expected, task
@@ -44,7 +48,9 @@ async def test_a_draw_that_held_too_few_is_repeated(rig, small_slices, monkeypat
     actions = list(generate.actions(1, 200, hours=30))
     rig.act(actions)
     passes = []
-    monkeypatch.setattr("adflow.jobs.sessions.answer.Draw", lambda *room: passes.append(room) or Draw(*room))
+    monkeypatch.setattr(
+        "adflow.jobs.sessions.answer.Totals", lambda *room: passes.append(room) or Totals(*room)
+    )
     for seed in range(6):
         task = {"sampleSize": 40, "seed": seed}
         assert counted(await rig.answer(**task)) == recount(actions, [], task)
@@ -55,8 +61,7 @@ async def test_a_draw_that_held_too_few_is_repeated(rig, small_slices, monkeypat
 async def test_top_sessions_are_exact_among_few_categories_and_too_many_to_follow(
     rig, categories, monkeypatch
 ):
-    monkeypatch.setattr("adflow.jobs.sessions.answer.SLICE_ROWS", 100)
-    monkeypatch.setattr("adflow.jobs.sessions.tally._MAX_CUTOFF_CHARACTERS", 20_000)
+    monkeypatch.setattr("adflow.jobs.sessions.store.SLICE_ENTRIES", 1000)
     actions = list(generate.actions(2, 2000, categories=categories))
     rig.act(actions)
     assert counted(await rig.answer()) == recount(actions, [], {})

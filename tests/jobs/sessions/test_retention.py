@@ -2,7 +2,7 @@
 
 from adflow.engine.days.dates import DAY_MS, day_of
 from adflow.engine.state.table import shard_of
-from adflow.jobs.sessions import results, tables
+from adflow.jobs.sessions import results, store, tables
 from adflow.jobs.sessions.tables import ANSWER_PARTS, TASK_NEWS
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.generate import START_MS, Action, Profile
@@ -24,7 +24,7 @@ async def test_summaries_outlast_their_day_and_go_with_the_history(rig):
     assert [reject["reason"] for reject in rig.rejects] == ["late"]
     rig.restart()
     rig.advance(2 * DAY_MS)
-    assert rig.stored(tables.SESSIONS) == rig.stored(tables.SESSION_DAYS) == []
+    assert rig.stored(store.SESSION_NODES) == rig.stored(store.SESSION_BLOCKS) == []
     rig.act([Action("u", "back", rig.now_ms())])
     assert (await rig.answer(startAge=20))["sessions"] == 1
 

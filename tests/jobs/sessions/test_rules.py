@@ -2,13 +2,12 @@
 
 import hashlib
 
-import orjson
 import pytest
 
 from adflow.errors import UserError
+from adflow.jobs.sessions.answer import share_out
 from adflow.jobs.sessions.cli import print_sessions
-from adflow.jobs.sessions.tables import SESSIONS
-from adflow.jobs.sessions.tally import share_out
+from adflow.jobs.sessions.store import SESSION_BLOCKS
 from tests.jobs.sessions import generate
 from tests.jobs.sessions.generate import START_MS, Action, Profile
 from tests.jobs.sessions.recount import counted, recount
@@ -115,8 +114,8 @@ async def test_a_person_is_told_that_a_profile_filter_may_have_left_no_session(r
 
 
 def test_places_go_by_largest_remainder_and_ties_to_the_earlier_hour():
-    assert share_out(4, {"03": 5, "01": 1, "02": 4}) == {"02": 2, "03": 2}
-    assert share_out(2, {"03": 1, "01": 1, "02": 1}) == {"01": 1, "02": 1}
+    assert share_out(4, {3: 5, 1: 1, 2: 4}) == {2: 2, 3: 2}
+    assert share_out(2, {3: 1, 1: 1, 2: 1}) == {1: 1, 2: 1}
 
 
 async def test_an_hour_gives_its_lowest_hashes(rig):
@@ -150,7 +149,7 @@ async def test_a_giant_session_makes_no_giant_row(rig):
     answer = await rig.answer(**task)
     assert counted(answer) == recount(actions, [], task)
     assert answer["sample"][0]["truncated"]
-    assert max(len(orjson.dumps(row)) for _, row in rig.stored(SESSIONS)) < 200_000
+    assert max(len(block) for _, block in rig.stored(SESSION_BLOCKS)) < 900_000
 
 
 async def test_progress_rises_in_small_steps_to_the_end(rig, small_slices):

@@ -1,0 +1,257 @@
+"""A day's sessions on one shard: blocks of columns, in a tree that keeps the rows of a session together.
+
+A row is an entry. It adds a time, a keyword, steps, or the clicks, orders or payments of a category to one
+session. Entries are only ever summed, so their order and their blocks do not matter.
+
+A hash gives each session one of `SLOTS` slots, the same on every day. A range of slots is therefore a small
+slice of the sessions that holds the whole of each. Each node of the tree is for such a range. New entries go
+to the root, and a node that is full passes all of its entries on to its children.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from zlib import crc32
+
+from adflow.engine.batch import Batch
+from adflow.engine.days.day_state import day_states
+from adflow.engine.frames import by_value, concat, pack_to_fit, unpack
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
+from adflow.errors import UnavailableError
+from adflow.lazy import np, pl
+
+# Stored state depends on this number, and on the hash.
+SLOTS = 1 << 16
+SESSION = ("user", "session")
+MEASURES = ("clicks", "orders", "payments")
+COLUMNS = ("slot", *SESSION, "time_ms", "keyword", "category", "steps", *MEASURES)
+
+# A reader holds about so many entries at once.
+SLICE_ENTRIES = 300_000
+QUIET_MS = 60_000
+
+# The slots that a node has at each depth.
+_WIDTHS = [SLOTS // 4**depth for depth in range(9)]
+_NODE_ENTRIES = 16_000
+_SMALL_BLOCK = 2000
+_READ_TRIES = 100
+
+SESSION_NODES = Table(
+    "session_nodes",
+    "\x1a",
+    ("day", "slot", "depth"),
+    "The [number, entries] of each block that a range of slots has in `session_blocks`.",
+    Retention.HISTORY,
+    sharded_by=Spread.LOCAL,
+)
+SESSION_BLOCKS = Table(
+    "session_blocks",
+    "\x1b",
+    ("day", "slot", "depth", "number"),
+    "The times, keywords and categories of some sessions, as a frame.",
+    Retention.HISTORY,
+    sharded_by=Spread.LOCAL,
+    is_binary=True,
+    weigh=lambda block: len(block) // 1000 + 1,
+)
+
+# The first slot, and the one after the last.
+Slots = Sequence[int]
+
+
+def entries_of(actions: pl.DataFrame) -> pl.DataFrame:
+    """One entry for each action, and one more for each category that it has ordered or paid for."""
+    ids = actions.select(pl.concat_str("user_id", "session_id", separator="\t").cast(pl.Binary)).to_series()
+    slots = pl.Series("slot", np.fromiter(map(crc32, ids.to_list()), np.int64, len(ids)) % SLOTS)
+    steps = actions.select(
+        slots,
+        user="user_id",
+        session="session_id",
+        time_ms="action_time",
+        keyword="search_keyword",
+        category="click_category_id",
+        steps=pl.lit(1, pl.Int64),
+        clicks=pl.col("click_category_id").is_not_null().cast(pl.Int64),
+    )
+    parts = [steps]
+    for measure, listed in (("orders", "order_category_ids"), ("payments", "pay_category_ids")):
+        part = steps.select("slot", *SESSION, "time_ms", category=actions[listed]).drop_nulls("category")
+        parts.append(part.explode("category").with_columns(pl.lit(1, pl.Int64).alias(measure)))
+    return concat(parts).with_columns(pl.col("steps", *MEASURES).fill_null(0))
+
+
+def entries_of_rows(actions: Sequence[Sequence[object]]) -> pl.DataFrame:
+    """A row is the user, the session, the time, the keyword, and the clicked, ordered and paid categories."""
+    schema: dict[str, Any] = {"user_id": pl.String, "session_id": pl.String, "action_time": pl.Int64}
+    schema |= dict.fromkeys(("search_keyword", "click_category_id"), pl.String)
+    schema |= dict.fromkeys(("order_category_ids", "pay_category_ids"), pl.List(pl.String))
+    return entries_of(pl.DataFrame(actions, schema, orient="row"))
+
+
+def slices(entries: int, most: int) -> list[Slots]:
+    """Ranges of slots that each have at most about `most` of so many entries, and that match the nodes."""
+    width = max(1, SLOTS >> (entries // most).bit_length())
+    return [(first, first + width) for first in range(0, SLOTS, width)]
+
+
+def _node_key(day: str, first: int, depth: int) -> str:
+    """A node sorts ahead of its children."""
+    return join_key(day, f"{first:05}", str(depth))
+
+
+class Node:
+    """One node, for the agent that changes it."""
+
+    def __init__(self, shard: Shard, key: str) -> None:
+        self._shard, self._key = shard, key
+        # `added` counts every entry that has come here. A block's number is never used again.
+        empty = {"added": 0, "last_number": 0, "has_children": False, "blocks": []}
+        self._row = shard.rows(SESSION_NODES).get(key, empty)
+        self._blocks: list[list[int]] = self._row["blocks"]
+        self._day, first, depth = split_key(key)
+        self._first, self._depth = int(first), int(depth)
+
+    def add(self, entries: pl.DataFrame) -> None:
+        """Small blocks are merged as they come, so a node never has many."""
+        self._row["added"] += len(entries)
+        if self._size() + len(entries) > _NODE_ENTRIES and _WIDTHS[self._depth] > 1:
+            self._pass_on(concat([*self._take_all(), entries]))
+            return
+        while self._blocks and self._blocks[-1][1] < min(2 * len(entries), _SMALL_BLOCK):
+            entries = concat([self._take(self._blocks[-1]), entries])
+        self._append(entries)
+
+    def tidy(self) -> int:
+        """Leave one block in a leaf, and none in any other node. Gives the number of entries rewritten."""
+        size, blocks = self._size(), len(self._blocks)
+        if self._row["has_children"] and blocks:
+            self._pass_on(concat(self._take_all()))
+            return size
+        if size > _NODE_ENTRIES or blocks < 2:
+            return 0
+        self._append(concat(self._take_all()))
+        # Entries with very long ids may not fit into fewer blocks.
+        return size if len(self._blocks) < blocks else 0
+
+    def remove(self, is_unwanted: pl.Expr) -> list[pl.DataFrame]:
+        """Gives the entries that it has removed."""
+        removed = []
+        for block in list(self._blocks):
+            entries = unpack(self._shard.rows(SESSION_BLOCKS).get(self._block_key(block[0])))
+            if len(unwanted := entries.filter(is_unwanted)):
+                removed.append(unwanted)
+                self._append(self._take(block).filter(~is_unwanted))
+        return removed
+
+    def _size(self) -> int:
+        return sum(entries for _, entries in self._blocks)
+
+    def _pass_on(self, entries: pl.DataFrame) -> None:
+        self._row["has_children"] = True
+        self._save()
+        width = _WIDTHS[self._depth + 1]
+        for child, part in by_value(entries, (entries["slot"].to_numpy() - self._first) // width):
+            Node(self._shard, _node_key(self._day, self._first + child * width, self._depth + 1)).add(part)
+
+    def _append(self, entries: pl.DataFrame) -> None:
+        for part in entries.iter_slices(_NODE_ENTRIES):
+            for block, packed in pack_to_fit(part):
+                number = self._row["last_number"] = self._row["last_number"] + 1
+                self._shard.rows(SESSION_BLOCKS).put(self._block_key(number), packed)
+                self._blocks.append([number, len(block)])
+        self._save()
+
+    def _take(self, block: list[int]) -> pl.DataFrame:
+        rows, key = self._shard.rows(SESSION_BLOCKS), self._block_key(block[0])
+        entries = unpack(rows.get(key))
+        rows.delete(key)
+        self._blocks.remove(block)
+        return entries
+
+    def _take_all(self) -> list[pl.DataFrame]:
+        return [self._take(block) for block in list(self._blocks)]
+
+    def _block_key(self, number: int) -> str:
+        return join_key(self._key, str(number))
+
+    def _save(self) -> None:
+        self._shard.rows(SESSION_NODES).put(self._key, self._row)
+
+
+def add_entries(shard: Shard, day: str, entries: pl.DataFrame) -> None:
+    Node(shard, _node_key(day, 0, 0)).add(entries)
+
+
+def tidy_quiet_days(batch: Batch, changed: Iterable[str]) -> None:
+    """Tidy a page of the days that have had no entry for a while.
+
+    A task then reads one or two blocks of such a day for each slice, and not all those on the way to them.
+    """
+    due_ms = batch.remember("days to tidy", lambda: dict.fromkeys(stored_days(batch.shard), batch.now_ms))
+    due_ms |= dict.fromkeys(changed, batch.now_ms + QUIET_MS)
+    budget = batch.page_rows
+    for day in [day for day, time_ms in due_ms.items() if time_ms <= batch.now_ms]:
+        # An expired day's rows are being deleted, and must get no new ones.
+        nodes = () if day_states(batch).get(day) == "expired" else batch.rows(SESSION_NODES).scan(day)
+        for key, row in nodes:
+            if len(row["blocks"]) > (0 if row["has_children"] else 1):
+                budget -= Node(batch.shard, key).tidy()
+            if budget <= 0:
+                batch.wake_at(batch.now_ms)
+                return
+        if budget == batch.page_rows:
+            del due_ms[day]
+    if due_ms:
+        batch.wake_at(min(due_ms.values()))
+
+
+def stored_days(shard: Shard) -> dict[str, int]:
+    """Each day that has a tree here, oldest first, with the number of entries that it has been given."""
+    days, after = {}, ""
+    while root := next(shard.rows(SESSION_NODES).scan(after=after), None):
+        day = split_key(root[0])[0]
+        days[day], after = root[1]["added"], day + "\n"
+    return days
+
+
+def nodes_of(shard: Shard, day: str, ranges: Sequence[Slots]) -> dict[str, list[list[int]]]:
+    """The blocks of each node that overlaps one of the ranges. A node is read before its children are."""
+    rows = shard.rows(SESSION_NODES)
+    paths = {(first - first % width, depth) for first, _ in ranges for depth, width in enumerate(_WIDTHS)}
+    nodes = rows.load([_node_key(day, first, depth) for first, depth in paths])
+    for first, end in ranges:
+        if end > first + 1:
+            nodes |= rows.scan(day, after=join_key(day, f"{first + 1:05}"), before=join_key(day, f"{end:05}"))
+    return {key: row["blocks"] for key, row in nodes.items()}
+
+
+def read(shard: Shard, days: Iterable[str], ranges: Sequence[Slots]) -> Iterator[pl.DataFrame]:
+    """These days' entries in these slots, in frames that are neither empty nor far over `SLICE_ENTRIES`."""
+    is_wanted = np.zeros(SLOTS, bool)
+    for first, end in ranges:
+        is_wanted[first:end] = True
+    frames, size = [], 0
+    for packed in (packed for day in days for packed in _packed_blocks(shard, day, ranges)):
+        block = unpack(packed)
+        is_kept = is_wanted[block["slot"].to_numpy()]
+        frames.append(block if is_kept.all() else block.filter(pl.Series(is_kept)))
+        if (size := size + len(frames[-1])) > 2 * SLICE_ENTRIES:
+            yield pl.concat(frames, rechunk=True)
+            frames, size = [], 0
+    if size:
+        yield pl.concat(frames, rechunk=True)
+
+
+def _packed_blocks(shard: Shard, day: str, ranges: Sequence[Slots]) -> Iterable[bytes]:
+    """The agent may move entries meanwhile, but only to a new block of the same node or of one below it.
+
+    So the listed blocks lack no entry. If they all exist at one moment, they also hold none twice.
+    """
+    for _ in range(_READ_TRIES):
+        nodes = nodes_of(shard, day, ranges)
+        keys = [join_key(key, str(number)) for key, blocks in nodes.items() for number, _ in blocks]
+        if len(found := shard.rows(SESSION_BLOCKS).load(keys)) == len(keys):
+            return found.values()
+    raise UnavailableError(f"the sessions of {day} change too fast to be read; try again")
