@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,14 +19,22 @@ from adflow.registry import JOBS
 from adflow.runtime import tasks
 from adflow.runtime.kafka.clients import connected, new_admin
 from adflow.runtime.kafka.reader import Reader, read_on, read_range, reading
-from adflow.runtime.kafka.topics import partitions_of, topic_name
+from adflow.runtime.kafka.topics import describe, partitions_of, topic_name
 from adflow.runtime.kafka.transactions import retrying
-from adflow.runtime.manifest import FORMAT_VERSION, append_manifest, find_manifest, no_such_app, require_whole
+from adflow.runtime.manifest import (
+    FORMAT_VERSION,
+    Manifest,
+    append_manifest,
+    find_manifest,
+    last_record,
+    no_such_app,
+    require_whole,
+)
 from adflow.settings import Settings
 
 Offsets = dict[TopicPartition, int]
 
-_COORDINATOR_WAIT_S = 30
+_COORDINATOR_WAIT_S = _DELETE_WAIT_S = 30
 
 EXPIRED = ("expire", "expired")
 FINAL = ("final", *EXPIRED)
@@ -56,6 +64,18 @@ class App:
         """Each end lies after every record of every transaction that has committed."""
         return await self._offset_reader.offsets(partitions, "end")
 
+    async def bounds(self, topic: str) -> tuple[Offsets, Offsets]:
+        """The start and the end of each of the topic's partitions."""
+        partitions = await self.partitions(topic)
+        return await self.starts(partitions), await self.ends(partitions)
+
+    async def require_stopped(self) -> None:
+        if count := await self.count_workers():
+            raise UserError(
+                f"the app {self.settings.app_id} has running workers ({count}); stop them first. "
+                "Kafka takes 10 s to notice one that was killed"
+            )
+
     async def count_workers(self) -> int:
         """A new Kafka has no coordinator of groups until a moment after it is first asked for one."""
         try:
@@ -78,11 +98,39 @@ class App:
                 async for run in read_range(reader, starts, ends):
                     yield run
 
-    async def read_topic(self, topic: str) -> AsyncIterator[Any]:
-        partitions = await self.partitions(topic)
-        async for _, records in self.read(await self.starts(partitions), await self.ends(partitions)):
-            for record in records:
-                yield record
+    async def read_topic(self, topic: str) -> AsyncGenerator[Any]:
+        """The committed records that the topic has now. A missing topic has none."""
+        async with aclosing(self.read(*await self.bounds(topic))) as runs:
+            async for _, records in runs:
+                for record in records:
+                    yield record
+
+    async def delete_topics(self, topics: list[str]) -> None:
+        if not topics:
+            return
+        for topic, code in (await self.admin.delete_topics(topics)).topic_error_codes:
+            if (error := errors.for_code(code)) not in (errors.NoError, errors.UnknownTopicOrPartitionError):
+                raise error(topic)
+        # A worker that starts next must not find a topic that is about to vanish.
+        for _ in range(_DELETE_WAIT_S * 10):
+            if set((await describe(self.admin, topics)).values()) == {"missing"}:
+                return
+            await asyncio.sleep(0.1)
+        raise UnavailableError(
+            "Kafka has not finished deleting the topics; wait for that before starting a worker"
+        )
+
+    async def last_record(self) -> Manifest | None:
+        """The app's manifest, or what a reset has left."""
+        has_topic = await self.partitions(topic_name(self.settings, "settings"))
+        return await last_record(self.settings) if has_topic else None
+
+    async def calendar(self) -> "Calendar | None":
+        """None if Kafka holds no such app, or not its changelog."""
+        if not (self.epoch and await self.partitions(topic_name(self.settings, "changelog"))):
+            return None
+        async with following_calendar(self.settings) as reader:
+            return await reader.read()
 
 
 @asynccontextmanager
@@ -185,11 +233,6 @@ async def following_calendar(settings: Settings) -> AsyncIterator[CalendarReader
         yield CalendarReader(settings, reader)
 
 
-async def read_calendar(settings: Settings) -> Calendar:
-    async with following_calendar(settings) as reader:
-        return await reader.read()
-
-
 async def shorten(settings: Settings, days: dict[str, float], confirm: Callable[[list[str]], None]) -> None:
     """Let workers start with these values of keep_days or history_days. `confirm` raises to stop it."""
     async with open_app(settings) as app:
@@ -197,7 +240,7 @@ async def shorten(settings: Settings, days: dict[str, float], confirm: Callable[
             raise no_such_app(settings)
         allowed = manifest.get("shortened", {}) | days
         shortened = settings.model_copy(update=manifest.get("retention", {}) | allowed)
-        calendar, now_ms, lines = await read_calendar(app.settings), time.time() * 1000, []
+        calendar, now_ms, lines = await app.calendar() or Calendar(), time.time() * 1000, []
         for job, entries in calendar.entries.items():
             closing, expiring = [], []
             for day, entry in sorted(entries.items()):

@@ -2,33 +2,32 @@
 
 from base64 import b64decode, b64encode
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 from aiokafka import TopicPartition, errors
 
+from adflow.admin.app import App, open_app
 from adflow.engine.access.forget import FORGOTTEN_DETAIL, value_of
 from adflow.engine.channel import replays
 from adflow.engine.intake import needs_timestamp
 from adflow.engine.job import Source
 from adflow.engine.rejects import rejects_topic
 from adflow.engine.topology import build_topology
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import UnavailableError
 from adflow.formats.rejects import RejectError
 from adflow.formats.values import MAX_RECORD_BYTES, split_lines
 from adflow.registry import OWN_INPUTS
 from adflow.runtime import tasks
 from adflow.runtime.inputs import framed_values
-from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_admin, new_consumer, new_producer
-from adflow.runtime.kafka.reader import read_range, reading
-from adflow.runtime.kafka.topics import describe_one, partitions_of, topic_name
-from adflow.runtime.manifest import find_manifest, require_whole
+from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_consumer, new_producer
+from adflow.runtime.kafka.topics import partitions_of, topic_name
+from adflow.runtime.manifest import find_manifest, no_such_app, require_whole
 from adflow.runtime.repartition import encode_record
 from adflow.settings import Settings
 
-_BATCH_RECORDS = 2000
 # The optional fields of a reject that its stage needs too.
 _EXTRAS = ("index", "generation", "timestamp_ms", "record_ms")
 
@@ -50,38 +49,39 @@ class Replay:
 
 async def replay_rejects(settings: Settings, jobs: Collection[str], reasons: Collection[str]) -> Replay:
     """Send what the rejects topic holds now. An empty filter keeps all. It is safe to repeat."""
-    try:
-        return await _replay(settings, {"input": jobs, "reason": reasons})
-    except errors.KafkaError as error:
-        raise UnavailableError(f"{tasks.explain(error)}; it is safe to replay again") from None
+    async with open_app(settings, older_format=True) as app:
+        try:
+            return await _replay(app, {"input": jobs, "reason": reasons})
+        except errors.KafkaError as error:
+            raise UnavailableError(f"{tasks.explain(error)}; it is safe to replay again") from None
 
 
-async def _replay(settings: Settings, only: Mapping[str, Collection[str]]) -> Replay:
-    replay = Replay()
+async def _replay(app: App, only: Mapping[str, Collection[str]]) -> Replay:
+    replay, settings = Replay(), app.settings
+    if (manifest := await find_manifest(app.admin, settings)) is None:
+        raise no_such_app(settings)
+    require_whole(settings, manifest)
     topology = build_topology(settings)
     sources = {
         name: stage.source for name, stage in topology.stages.items() if replays(name) in topology.channels
     }
     async with (
-        connected(settings, new_admin(settings)) as admin,
         connected(settings, new_producer(settings)) as producer,
         connected(settings, new_consumer(settings, fetch_max_wait_ms=50)) as inputs,
     ):
-        require_whole(settings, await find_manifest(admin, settings))
         shuffle = topic_name(settings, "shuffle")
-        partitions, shards = [await _partitions(admin, t) for t in (rejects_topic(settings), shuffle)]
-        async for lines in _read_rejects(settings, partitions):
+        async for _, records in app.read(*await app.bounds(rejects_topic(settings))):
             messages = defaultdict(list)
-            for reject in map(_parse, lines):
+            for reject in (_parse(record.value) for record in records):
                 if reject and any(wanted and reject[name] not in wanted for name, wanted in only.items()):
                     continue
                 replay.found += 1
                 try:
-                    item = await _item(admin, inputs, sources, reject)
+                    item = await _item(app.admin, inputs, sources, reject)
                 except _SkipError as skip:
                     replay.skipped[str(skip)] += 1
                     continue
-                messages[reject["stage"], reject["partition"] % shards].append(item)
+                messages[reject["stage"], reject["partition"] % settings.partitions].append(item)
                 replay.sent += 1
                 replay.stages.add(reject["stage"])
             for (stage, shard), items in messages.items():
@@ -89,21 +89,6 @@ async def _replay(settings: Settings, only: Mapping[str, Collection[str]]) -> Re
                     written = await producer.send_and_wait(shuffle, record, key, partition=shard)
                     replay.ends[shard] = written.offset + 1
     return replay
-
-
-async def _partitions(admin: Any, topic: str) -> int:
-    count = await describe_one(admin, topic)
-    if isinstance(count, str):
-        raise UserError(f"the topic {topic} is {count}; check ADFLOW_APP_ID and the Kafka settings")
-    return count
-
-
-async def _read_rejects(settings: Settings, count: int) -> AsyncIterator[list[bytes | None]]:
-    partitions = [TopicPartition(rejects_topic(settings), number) for number in range(count)]
-    async with reading(settings) as reader:
-        starts, ends = await reader.offsets(partitions, "start"), await reader.offsets(partitions, "end")
-        async for _, records in read_range(reader, starts, ends, _BATCH_RECORDS):
-            yield [record.value for record in records]
 
 
 def _parse(line: bytes | None) -> dict[str, Any]:

@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from aiokafka import errors
 
-from adflow.admin.app import EXPIRED, App, Calendar, open_app, read_calendar
+from adflow.admin.app import EXPIRED, App, Calendar, open_app
 from adflow.engine.access.forget import Request, request_in
 from adflow.engine.access.tokens import TOKENS
 from adflow.engine.days.dates import name_days
 from adflow.engine.state.store import RocksStore
-from adflow.errors import UnavailableError, UserError
+from adflow.errors import UserError
 from adflow.outputs.output import Output
 from adflow.outputs.registry import OUTPUTS
 from adflow.outputs.sink import Ownership
@@ -26,12 +25,10 @@ from adflow.registry import JOBS
 from adflow.runtime.epochs import succeeds
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_producer
-from adflow.runtime.kafka.topics import describe, ensure_topic, internal_topics, topic_name
-from adflow.runtime.manifest import FORMAT_VERSION, Manifest, append_manifest, last_record, trim_manifests
+from adflow.runtime.kafka.topics import ensure_topic, internal_topics, topic_name
+from adflow.runtime.manifest import FORMAT_VERSION, Manifest, append_manifest, trim_manifests
 from adflow.runtime.state_directory import Checkpoint
 from adflow.settings import Settings
-
-_DELETE_WAIT_S = 30
 
 
 @dataclass
@@ -49,7 +46,7 @@ class Plan:
             self.to_delete[kind] = names
 
     async def carry_out(self) -> None:
-        await require_stopped(self.app)
+        await self.app.require_stopped()
         for step in self.steps:
             await step()
 
@@ -62,9 +59,9 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
     """
     async with AsyncExitStack() as stack:
         app = await stack.enter_async_context(open_app(settings, older_format=True))
-        await require_stopped(app)
+        await app.require_stopped()
         plan = Plan(app)
-        calendar = await stored_calendar(app)
+        calendar = await app.calendar()
         for kind in OUTPUTS:
             if kind.is_on(settings):
                 await _plan_output(
@@ -79,21 +76,9 @@ async def plan_reset(settings: Settings, stores: Iterable[Path]) -> AsyncIterato
             plan.add(
                 "Consumer group", [settings.app_id], partial(patches.delete_group, app.admin, settings.app_id)
             )
-        if record := await find_last_record(app):
+        if record := await app.last_record():
             await _plan_topics(plan, record, calendar)
         yield plan
-
-
-async def find_last_record(app: App) -> Manifest | None:
-    """The app's manifest, or what a reset has left."""
-    has_topic = await app.partitions(topic_name(app.settings, "settings"))
-    return await last_record(app.settings) if has_topic else None
-
-
-async def stored_calendar(app: App) -> Calendar | None:
-    """None if Kafka holds no such app, or not its changelog."""
-    has_log = app.epoch and await app.partitions(topic_name(app.settings, "changelog"))
-    return await read_calendar(app.settings) if has_log else None
 
 
 async def _plan_topics(plan: Plan, record: Manifest, calendar: Calendar | None) -> None:
@@ -104,13 +89,9 @@ async def _plan_topics(plan: Plan, record: Manifest, calendar: Calendar | None) 
     topics = [topic for topic in [*usual | spare, forgotten] if await app.partitions(topic)]
     revoked, requests = await _revoked_and_forgotten(app) if calendar else ({}, [])
     rejects, manifests = topic_name(settings, "rejects"), topic_name(settings, "settings")
-    partitions = await app.partitions(rejects)
-    ends = await app.ends(partitions)
-    has_rejects = False
-    async with aclosing(app.read(await app.starts(partitions), ends)) as runs:
-        async for _, records in runs:
-            if has_rejects := bool(records):
-                break
+    _, ends = await app.bounds(rejects)
+    async with aclosing(app.read_topic(rejects)) as records:
+        has_rejects = await anext(records, None) is not None
     # A restore that has not finished still has the note of the reset before it.
     note = (record.get("restoring") and record.get("cleared")) or {
         "epoch": record["epoch"],
@@ -130,11 +111,11 @@ async def _plan_topics(plan: Plan, record: Manifest, calendar: Calendar | None) 
         "replaces": record["epoch"],
         "restoring": True,
     }
-    left |= {"is_reset": True, "cleared": note | {"reject_ends": [ends[each] for each in partitions]}}
+    left |= {"is_reset": True, "cleared": note | {"reject_ends": [ends[each] for each in sorted(ends)]}}
 
     async def delete_and_leave_note() -> None:
         await _leave_requests(app, requests)
-        await delete_topics(app, topics)
+        await app.delete_topics(topics)
         await trim_manifests(settings, app.admin, await append_manifest(settings, left))
 
     plan.add("Kafka topics", topics or [manifests], delete_and_leave_note)
@@ -196,14 +177,6 @@ async def _plan_output(plan: Plan, output: Output, calendar: Calendar | None) ->
         plan.notes.append(f"{output.name} keeps its tables, with what only it holds of the {job}: {what}.")
 
 
-async def require_stopped(app: App) -> None:
-    if count := await app.count_workers():
-        raise UserError(
-            f"the app {app.settings.app_id} has running workers ({count}); stop them first. "
-            "Kafka takes 10 s to notice one that was killed"
-        )
-
-
 def _is_of(epoch: str, stored: str | None) -> bool:
     return stored is not None and (stored == epoch or succeeds(epoch, stored))
 
@@ -227,21 +200,5 @@ async def _delete_folders(paths: list[Path]) -> None:
 
 async def _delete_own_topics(app: App, topics: list[str]) -> None:
     manifest = topic_name(app.settings, "settings")
-    await delete_topics(app, [topic for topic in topics if topic != manifest])
-    await delete_topics(app, [manifest])
-
-
-async def delete_topics(app: App, topics: list[str]) -> None:
-    if not topics:
-        return
-    for topic, code in (await app.admin.delete_topics(topics)).topic_error_codes:
-        if (error := errors.for_code(code)) not in (errors.NoError, errors.UnknownTopicOrPartitionError):
-            raise error(topic)
-    # A worker that starts next must not find a topic that is about to vanish.
-    for _ in range(_DELETE_WAIT_S * 10):
-        if set((await describe(app.admin, topics)).values()) == {"missing"}:
-            return
-        await asyncio.sleep(0.1)
-    raise UnavailableError(
-        "Kafka has not finished deleting the topics; wait for that before starting a worker"
-    )
+    await app.delete_topics([topic for topic in topics if topic != manifest])
+    await app.delete_topics([manifest])

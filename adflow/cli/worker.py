@@ -16,8 +16,8 @@ from adflow.cli.client import Client
 from adflow.cli.file_options import with_options
 from adflow.cli.render import print_table, show
 from adflow.errors import UnavailableError
-from adflow.local.feeder import demo_settings, feeding
 from adflow.local.stack import Ports, run_stack
+from adflow.local.traffic import demo_settings, feeding
 from adflow.registry import declared
 from adflow.settings import Settings, load_settings
 from adflow.supervisor import Workers, require_free

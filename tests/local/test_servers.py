@@ -54,7 +54,7 @@ def test_a_server_ends_when_its_owner_is_killed(tmp_path):
     port = own_redis(tmp_path).port
     script = f"""
 import pathlib, time
-from adflow.local.databases import Redis
+from adflow.local.stack import Redis
 print(Redis(pathlib.Path.cwd(), {port}).start().pid, flush=True)
 time.sleep(120)
 """

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from adflow.local.databases import MySQL, Redis
 from adflow.local.kafka import KAFKA_VERSION, Kafka
+from adflow.local.stack import MySQL, Redis
 from adflow.supervisor import is_free
 
 # The tests' servers are small and short-lived, so Java's optimising compiler would cost more than it saves.

@@ -1,16 +1,25 @@
-"""`backup`, `restore` and `repartition`."""
+"""`backup`, `restore` and `repartition`.
 
+The last two write state to topics that the manifest does not name, and then make it the app's in one
+transaction. The writer has the transactional id of shard 0, which also serves as a lock. A worker that joins
+the group, or a second command, fences it. From then on it can neither commit nor, as it checks first, delete
+a topic.
+"""
+
+import asyncio
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 import orjson
+from aiokafka import TopicPartition, errors
 
-from adflow.admin.app import FINAL, App, Calendar, open_app
+from adflow.admin.app import FINAL, App, Calendar, Offsets, open_app
 from adflow.admin.moving.backup_file import Backup, Header, drafting, open_backup, write_backup
 from adflow.admin.moving.capture import capture
 from adflow.admin.moving.inputs import (
@@ -25,22 +34,26 @@ from adflow.admin.moving.inputs import (
     restore_rejects,
     start_at,
 )
-from adflow.admin.moving.publish import Publisher, publishing
-from adflow.admin.moving.snapshot import Say, Snapshot, enqueue, new_snapshot, respread
-from adflow.admin.reset import find_last_record, require_stopped, stored_calendar
+from adflow.admin.moving.snapshot import Page, Say, Snapshot, enqueue, new_snapshot, respread
 from adflow.engine.access.forget import REQUESTS, TO_FORGET_AGAIN, Request, has_arrived, user_column
 from adflow.engine.access.tokens import TOKENS
+from adflow.engine.batch import TopicRecords
 from adflow.engine.days.closer import CALENDAR, CLOSED_THROUGH
-from adflow.engine.state.shard import View
+from adflow.engine.state.shard import Changes, View
 from adflow.engine.state.table import Table, join_key, shard_of, split_key
 from adflow.engine.topology import Topology, build_topology
 from adflow.errors import UnavailableError, UserError
 from adflow.registry import declared
+from adflow.runtime.commit import send_records
 from adflow.runtime.epochs import are_related, renamed, successor
-from adflow.runtime.kafka.patches import topic_facts
+from adflow.runtime.fencing import Writer, fence_all, writing
+from adflow.runtime.kafka.patches import Records, topic_facts
 from adflow.runtime.kafka.topics import (
     REPLICAS,
     STATE_KINDS,
+    BatchLimits,
+    describe,
+    ensure_internal_topics,
     ensure_topic,
     internal_topics,
     partitions_of,
@@ -53,8 +66,111 @@ from adflow.runtime.manifest import (
     find_manifest,
     no_such_app,
     require_whole,
+    trim_manifests,
 )
 from adflow.settings import Settings
+
+# Kafka aborts a transaction of this writer after 59 s.
+_TRANSACTION_S = 5
+_TIMEOUT_S = 45
+_FENCED = (errors.ProducerFenced, errors.InvalidProducerEpoch, errors.InvalidTxnState)
+
+
+class Publisher:
+    def __init__(self, app: App, writer: Writer) -> None:
+        self._app = app
+        self._writer = writer
+        self._limits = BatchLimits()
+        self._manifests = TopicPartition(topic_name(app.settings, "settings"), 0)
+        # The offsets that the open transaction has written.
+        self._written: dict[TopicPartition, range] = {}
+
+    async def delete_state(self, settings: Settings) -> None:
+        """Delete the topics of state that these settings name, which must not be the manifest's."""
+        found = await describe(self._app.admin, [topic_name(settings, kind) for kind in STATE_KINDS])
+        async with asyncio.timeout(_TIMEOUT_S):
+            await self._writer.keep_alive(self._manifests)
+        await self._app.delete_topics([topic for topic, state in found.items() if state != "missing"])
+
+    async def fill(self, settings: Settings, pages: Iterable[Page], tables: Mapping[str, Table]) -> int:
+        """Make those topics anew, and give the sum of their ends. `tables` are by their codes."""
+        await self.delete_state(settings)
+        await ensure_internal_topics(self._app.admin, settings)
+        for kind in STATE_KINDS:
+            await self._await_partitions(topic_name(settings, kind), settings.partitions)
+        ends: Offsets = {}
+        commit_at = time.monotonic() + _TRANSACTION_S
+        for page in pages:
+            table = None if page.is_messages else tables[chr(page.keys[0][0])]
+            partition = TopicPartition(topic_name(settings, table.log if table else "shuffle"), page.shard)
+            span = await self._send(partition, zip(page.keys, page.values, strict=True), compress=True)
+            if table and table.is_archived:
+                _, keys, offsets = Changes(table, list(page.keys), list(page.values)).offsets(span.start)
+                changelog = TopicPartition(topic_name(settings, "changelog"), page.shard)
+                await self._send(changelog, zip(keys, offsets, strict=True), compress=True)
+            if time.monotonic() > commit_at:
+                ends |= await self._commit()
+                commit_at = time.monotonic() + _TRANSACTION_S
+        ends |= await self._commit()
+        return sum(ends.values())
+
+    async def switch(self, manifest: Manifest, outputs: Sequence[TopicRecords] = ()) -> None:
+        """Commit the manifest, together with what the stages emitted on the way to its state."""
+        for topic, shard, records in outputs:
+            count = len(await self._writer.client.partitions_for(topic))
+            await self._send(TopicPartition(topic, shard % count), records)
+        span = await self._send(self._manifests, [(None, orjson.dumps(manifest))])
+        await self._commit()
+        await trim_manifests(self._app.settings, self._app.admin, span.start)
+
+    async def _send(self, partition: TopicPartition, records: Records, compress: bool = False) -> range:
+        async with asyncio.timeout(_TIMEOUT_S):
+            if not self._written:
+                await self._writer.begin()
+            span = await send_records(
+                self._writer, self._limits, self._app.admin, partition, records, compress
+            )
+        self._written[partition] = range(self._written.get(partition, span).start, span.stop)
+        return span
+
+    async def _commit(self) -> Offsets:
+        """Gives the end of each partition that was written, which lies behind the transaction's marker."""
+        written, self._written = self._written, {}
+        if written:
+            async with asyncio.timeout(_TIMEOUT_S):
+                await self._writer.commit(written)
+                await self._writer.confirm()
+        return {partition: span.stop + 1 for partition, span in written.items()}
+
+    async def _await_partitions(self, topic: str, count: int) -> None:
+        """The producer may still know an earlier topic of this name."""
+        producer = self._writer.client
+        async with asyncio.timeout(_TIMEOUT_S):
+            while len(await producer.partitions_for(topic)) != count:
+                await producer.client.force_metadata_update()
+                await asyncio.sleep(0.1)
+
+
+@asynccontextmanager
+async def publishing(app: App) -> AsyncIterator[Publisher]:
+    """Refuses while workers run. Inside the block nothing else commits, so read the manifest again there."""
+    await app.require_stopped()
+    topology = build_topology(app.settings)
+    try:
+        async with AsyncExitStack() as stack:
+            await fence_all(topology)
+            async with asyncio.timeout(_TIMEOUT_S):
+                writer = await stack.enter_async_context(writing(topology, 0))
+            await app.require_stopped()
+            yield Publisher(app, writer)
+    except TimeoutError:
+        raise UnavailableError("Kafka did not answer in time; run the command again") from None
+    except (errors.KafkaError, errors.ProducerFenced) as error:
+        if isinstance(error, _FENCED) or isinstance(error.__cause__, _FENCED):
+            raise UnavailableError(
+                "a worker or another command has started meanwhile; stop it, and run this one again"
+            ) from None
+        raise
 
 
 async def back_up(settings: Settings, path: Path, say: Say) -> str:
@@ -95,7 +211,7 @@ async def restore(
             for page in backup.pages():
                 snapshot.add(page)
             earlier = await _require_empty(app, backup, snapshot)
-            await require_stopped(app)
+            await app.require_stopped()
             app.settings = settings
             verdicts = await compare_inputs(app, topology, header.inputs)
             if not has_start:
@@ -253,7 +369,7 @@ async def _stored_manifest(app: App) -> Manifest:
 
 async def _require_empty(app: App, backup: Backup, snapshot: Snapshot) -> Manifest | None:
     """Gives what a reset or an earlier try has left. A try may have finished, if no worker has run since."""
-    manifest = await find_last_record(app)
+    manifest = await app.last_record()
     if manifest is None or manifest.get("restoring"):
         return manifest
     if manifest.get("backup") == backup.digest:
@@ -264,7 +380,7 @@ async def _require_empty(app: App, backup: Backup, snapshot: Snapshot) -> Manife
         f"the app {app.settings.app_id} on Kafka at {app.settings.kafka} is not empty; restore under another "
         "ADFLOW_APP_ID, or back this one up and run `adflow reset`."
     )
-    raise UserError("\n".join([refusal, *_days_plan(snapshot, await stored_calendar(app))]))
+    raise UserError("\n".join([refusal, *_days_plan(snapshot, await app.calendar())]))
 
 
 def _start_of(settings: Settings) -> str | None:

@@ -9,7 +9,6 @@ came later is read again, and may be usable by then. Replaying its old reject wo
 cannot delete the end of a topic, so the earlier rejects are appended anew, and the rest go.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -85,8 +84,8 @@ async def require_no_recount(
         source = topology.stages[stage].source
         # A record with no time, such as a profile, only replaces itself when it is read again.
         if verdict == "other" and stage in read and (not source or source.time_field):
-            partitions = await app.partitions(topic)
-            if await app.starts(partitions) != await app.ends(partitions):
+            starts, ends = await app.bounds(topic)
+            if starts != ends:
                 raise UserError(
                     f"the topic {topic} is not the one that the backup has read, nor a copy with the same "
                     "offsets, so its records could count twice. Say where to start with --start-from: for a "
@@ -146,7 +145,7 @@ async def _compare(app: App, topic: str, topic_id: str, samples: list[list[Any]]
 
 async def _digests(app: App, starts: Offsets, ends: Offsets) -> dict[TopicPartition, str]:
     """Of each range's offsets and values. One that has no record, or is not there whole, is left out."""
-    digests: defaultdict[TopicPartition, Any] = defaultdict(hashlib.sha256)
+    digests: defaultdict[TopicPartition, Any] = defaultdict(sha256)
     async with reading(app.settings, fetch_mb=2) as reader:
         firsts, lasts = await reader.offsets(starts, "start"), await reader.offsets(starts, "end")
         there = {p: start for p, start in starts.items() if firsts[p] <= start and ends[p] <= lasts[p]}
@@ -200,8 +199,7 @@ def counted_by(snapshot: Snapshot) -> RejectTest:
 async def capture_rejects(app: App, snapshot: Snapshot) -> None:
     """Add the rejects that the snapshot has counted."""
     is_counted = counted_by(snapshot)
-    partitions = await app.partitions(rejects_topic(app.settings))
-    async for _, records in app.read(await app.starts(partitions), await app.ends(partitions)):
+    async for _, records in app.read(*await app.bounds(rejects_topic(app.settings))):
         kept = [record for record in records if record.value and is_counted(record.value)]
         times = [b"%d" % record.timestamp for record in kept]
         snapshot.add(Page(REJECTS, times, [record.value for record in kept], is_messages=True))
@@ -229,8 +227,7 @@ def _identity(line: bytes) -> bytes:
 
 async def keep_rejects(app: App, keeps: RejectTest) -> None:
     """No worker may run. If it is cut short, a second call finishes the work."""
-    partitions = await app.partitions(rejects_topic(app.settings))
-    starts, ends = await app.starts(partitions), await app.ends(partitions)
+    starts, ends = await app.bounds(rejects_topic(app.settings))
     stale = set()
     async for partition, records in app.read(starts, ends):
         if not all(keeps(record.value) for record in records):

@@ -8,8 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from adflow.jobs.clicks.rules.file import starting_rules
-from adflow.local.feeder import demo_settings
-from adflow.local.traffic import Traffic
+from adflow.local.traffic import Traffic, demo_settings
 from adflow.settings import Settings
 from tests.support import until
 
