@@ -44,7 +44,7 @@ _OWN_APP = "declare it on a faust.App of your own and run that as a second worke
 _TABLE_METHODS = ("Table", "GlobalTable", "SetTable", "SetGlobalTable")
 
 
-class FaustWorker(patches.WorkerWithOwnLogging):
+class FaustWorker(patches.Worker):
     app: Any
     # Faust logs each start and stop, which would show by default under adflow's logger.
     logger = faust.Worker.logger

@@ -1,5 +1,6 @@
 """Every use of Faust's private names. Check each of them when Faust is upgraded."""
 
+import asyncio
 import logging
 from typing import Any
 
@@ -12,6 +13,7 @@ from adflow.settings import Settings
 
 # Faust's services log each start and stop, which would show by default under a logger of adflow's.
 SERVICE_LOG = logging.getLogger("faust.app")
+_CANCELLED_END_S = 0.05
 
 
 def channel_of(agent: Any) -> Any:
@@ -29,12 +31,21 @@ def limit_web_shutdown(web: Any, seconds: float) -> None:
     web._runner = AppRunner(web.web_app, access_log=None, shutdown_timeout=seconds)
 
 
-class WorkerWithOwnLogging(faust.Worker):
+class Worker(faust.Worker):
+    """It sets up its own logging, and exits without the two seconds for which Faust sleeps."""
+
     def set_up_logging(self) -> None:
         raise NotImplementedError
 
     def _setup_logging(self) -> None:
         self.set_up_logging()
+
+    def _gather_all(self) -> None:
+        for task in asyncio.all_tasks(self.loop):
+            task.cancel()
+
+    async def _sentinel_task(self) -> None:
+        await asyncio.sleep(_CANCELLED_END_S)
 
 
 class AppWithOurLogin(faust.App):

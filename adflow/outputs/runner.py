@@ -40,7 +40,7 @@ _STEP_ROWS = 8000
 
 _TICK_S = 1
 _BACKLOG_POLL_S = 0.2
-_RETRY_S = (0.1, 1, 2, 4)
+_RETRY_S = (0.1, 0.25, 0.5, 0.5, 1, 1, 2, 4)
 # This is longer than a worker that was frozen takes to learn that its shards are gone.
 _REBALANCE_WAIT_S = 30
 # A buffer of this size is written at once, even under a backlog.

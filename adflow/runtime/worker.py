@@ -38,7 +38,6 @@ _BEAT_S = 5.0
 _BLOCKED_S = 120.0
 # Every wait for Kafka ends well within this time, and is then begun again.
 _IDLE_S = 300.0
-# Faust's own shutdown takes about 2 s.
 _EXIT_S = 4.0
 
 _MAX_BACKOFF_S = 5

@@ -1,29 +1,15 @@
 """A worker dies in the middle of an operator's change: new rules or prices, a clear, or an adjustment."""
 
-import signal
 from contextlib import contextmanager
 from functools import partial
-
-from tests.chaos.traps import set_trap
-
-# With fewer, a partition might be judged or cleared in a single commit.
-_LEAST_CLICKS = 6000
 
 
 @contextmanager
 def _dying(rig, worker, point):
     """The block makes the change in which the worker dies. It is started again at once."""
-    rig.wait_for_operator()
-    rig.workers.remove(worker)
-    set_trap(worker, f"{point} kill")
-    yield
-    assert worker.wait() == -signal.SIGKILL
-    (worker.datadir.parent / f"sprung-{worker.pid}").unlink()
+    with rig.dying(worker, point):
+        yield
     rig.launch(worker)
-
-
-def _wait_for_clicks(rig):
-    rig.wait(lambda: len(rig.traffic.sent["click"]) - rig.traffic.cleared > _LEAST_CLICKS, "clicks of today")
 
 
 def _dying_on_shard_0(rig, agent):
@@ -33,7 +19,7 @@ def _dying_on_shard_0(rig, agent):
 
 
 def kill_in_pass(rig, kind):
-    _wait_for_clicks(rig)
+    rig.fill_today()
     worker = rig.victim()
     with rig.blow(kind), _dying(rig, worker, "pass"):
         rig.operator.change_rules()
@@ -41,7 +27,7 @@ def kill_in_pass(rig, kind):
 
 def kill_in_clear(rig, kind):
     """All of today's clicks so far count as a wrong load."""
-    _wait_for_clicks(rig)
+    rig.fill_today()
     worker = rig.victim()
     with rig.blow(kind), rig.traffic.paused():
         with _dying(rig, worker, "clear"):
@@ -59,10 +45,10 @@ def kill_in_prices(rig, kind):
 
 
 def kill_in_adjustment(action, rig, kind):
-    days = rig.final_days()
+    days = rig.settled_days() if action == "undo" else rig.final_days()
     if action == "reprice":
         rig.operator.change_ads(days)
-    if action == "undo" and not rig.operator.adjustments:
+    if action == "undo" and not rig.operator.made:
         rig.operator.credit(days[0], days[-1])
     rig.wait_for_operator()
     with rig.blow(kind), _dying_on_shard_0(rig, "adjust"):
@@ -70,8 +56,8 @@ def kill_in_adjustment(action, rig, kind):
 
 
 FAULTS = {
-    "kill-in-pass": (kill_in_pass, 4),
-    "kill-in-clear": (kill_in_clear, 1),
-    "kill-in-prices": (kill_in_prices, 2),
-    **{f"kill-in-{name}": (partial(kill_in_adjustment, name), 2) for name in ("credit", "reprice", "undo")},
+    "kill-in-pass": kill_in_pass,
+    "kill-in-clear": kill_in_clear,
+    "kill-in-prices": kill_in_prices,
+    **{f"kill-in-{name}": partial(kill_in_adjustment, name) for name in ("credit", "reprice", "undo")},
 }

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from tests.jobs.clicks.judging.generate import as_toml
 from tests.jobs.clicks.judging.planted import RULES
-from tests.recount.adjustments import Books, summary
 from tests.recount.bills import as_csv
 
 _BY_PUBLISHER = {"kind": "limit", "by": ["publisher", "x_slot"], "over": 150, "per": "1m"}
@@ -69,6 +68,11 @@ class Operator:
     def ads(self):
         return ads_of(self.ads_version)
 
+    @property
+    def made(self):
+        """The answers to the adjustments that changed something."""
+        return [answer for answer, _ in self.adjustments if answer["number"]]
+
     def is_confirmed(self):
         return not (self._sender and self._sender.is_alive())
 
@@ -104,18 +108,12 @@ class Operator:
         self._adjust("reprice", {"from": first, "to": last}, lambda books: books.reprice(first, last, ads))
 
     def undo(self, random):
-        made = [answer for answer, _ in self.adjustments if answer["number"]]
+        made = self.made
         number = random.choice(sorted({each["number"] for each in made} - {each["undoes"] for each in made}))
         self._adjust(f"{number}/undo", {}, lambda books: books.undo(number))
 
-    def books(self, recount):
-        """The recount of the adjustments, and by number what each request was answered."""
-        books = Books(recount, lambda day: self.closed_with.get(day, self.ads))
-        for _, tell in self.adjustments:
-            tell(books)
-        return books, {
-            answer["number"]: summary(answer) for answer, _ in self.adjustments if answer["number"]
-        }
+    def ads_on(self, day):
+        return self.closed_with.get(day, self.ads)
 
     def _adjust(self, action, request, tell):
         def note(answer):
@@ -139,7 +137,7 @@ class Operator:
                     with suppress(OSError, http.client.HTTPException, AssertionError):
                         if attempt(worker):
                             return
-                time.sleep(0.5)
+                time.sleep(0.2)
 
         assert self.is_confirmed()
         self._sender = threading.Thread(target=run, daemon=True)

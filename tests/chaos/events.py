@@ -2,9 +2,6 @@
 
 import json
 
-from tests.recount.clicks import Recount
-from tests.recount.events import EventRecount
-
 _HOUR_MS = 3_600_000
 
 
@@ -31,13 +28,10 @@ def events_of(random, line, now_ms):
     return list(map(json.dumps, made))
 
 
-def recount_events(lines, clicks):
-    """Each impression was in Kafka before its day closed, so the closings in `clicks` do not matter."""
-    events = EventRecount(Recount(timezone=clicks.zone.key))
+def tell_events(events, lines):
+    """Each impression was in Kafka before its day closed, so `events` must know of no final day."""
     for record in map(json.loads, lines):
         if record["event"] == "impression":
             events.impression(record["time"], record["ad"], record["publisher"])
         else:
             events.conversion(record["time"], record["click"])
-    events.clicks = clicks
-    return events

@@ -2,13 +2,17 @@
 
 import http.client
 import json
+import os
 import signal
 import threading
 import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from itertools import cycle, takewhile
 from random import Random
 from typing import NamedTuple
+from unittest import mock
 from zoneinfo import ZoneInfo
 
 import pymysql
@@ -16,18 +20,22 @@ import redis
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
+from tests.chaos.audit import Audit
 from tests.chaos.changes import Operator
 from tests.chaos.events import switch_on
 from tests.chaos.traffic import BEACON, CLICK_FIELDS, CLICK_PARTITIONS, Traffic, midday_zone
-from tests.chaos.traps import rig_workers
+from tests.chaos.traps import rig_workers, set_trap
 from tests.jobs.enrichment.workload import write_file
 from tests.support import App, own_kafka, own_mysql, own_redis, until
+from tests.support.forks import launchers
 
 # Two workers then share them unevenly, and hand messages over both directly and through Kafka.
 PARTITIONS = 3
 # No fault or audit takes this long, even on a busy machine.
 STEP_LIMIT_S = 600
 _OPEN_S = 4
+# With fewer, a partition might be judged or cleared in a single commit.
+_LEAST_CLICKS = 6000
 _BROKER = {
     "log.cleaner.backoff.ms": 1000,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
@@ -89,7 +97,15 @@ class Rig(ExitStack):
         self.blows = []
         # How long each worker took to exit after SIGTERM.
         self.stops_s = []
+        # The seconds that went to each kind of fault, and by process id how often an agent was made to fail.
+        self.spent_s, self.failures = Counter(), Counter()
+        self.audit = Audit(self)
+        self._began = time.monotonic()
         self._seed, self._rate, self._without = seed, rate, without
+
+    @property
+    def age_s(self):
+        return time.monotonic() - self._began
 
     def __exit__(self, *error):
         with time_limit(STEP_LIMIT_S, "the clean-up"):
@@ -102,6 +118,8 @@ class Rig(ExitStack):
             server.launch()
         for server in (self.kafka, self.redis, self.mysql):
             server.start()
+        # The brokers that have replicas of the app's topics.
+        self.holders = self.kafka.nodes
         (resources := self.folder / "resources").mkdir()
         app = App(
             self.folder / "app",
@@ -123,11 +141,14 @@ class Rig(ExitStack):
         )
         self.app = self.enter_context(app)
         switch_on(app)
+        self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or ""}
         # With small pages, retractions and closing days span several commits.
-        self._env = rig_workers(app) | {"CHAOS_WITHOUT": self._without or "", "CHAOS_PAGE_ROWS": "64"}
-        self._env["CHAOS_PASS_PAGES"] = "15"
+        self._env |= {"CHAOS_PAGE_ROWS": "64", "CHAOS_PASS_PAGES": "15"}
         # The state then counts as large, so a worker that joins warms up first.
         self._env |= {"CHAOS_WARM_OFFSETS": "600", "CHAOS_KEEP_UNWANTED_S": "20"}
+        # The forks of one server hash text alike, which would hide a result that depends on that.
+        with mock.patch.dict(os.environ, PYTHONPATH=self._env["PYTHONPATH"]):
+            self._programs = cycle([self.enter_context(launchers()) for _ in range(2)])
         self.traffic = Traffic(app, self._seed, self._rate)
         for name, lines in self.traffic.files.items():
             write_file(resources, name, lines)
@@ -139,19 +160,25 @@ class Rig(ExitStack):
         self.wait(self._files_loaded, "the resource files")
         self.enter_context(self.traffic.flowing())
         self.callback(self.operator.end)
+        self.catch_up()
 
     def wait_for_operator(self):
         self.wait(self.operator.is_confirmed, "the operator's last change")
 
-    def final_days(self):
-        """The days of long ago, once all are final and the operator is idle."""
+    def settled_days(self, least=1):
+        """The past days that are final with all later ones, oldest first, once the operator is idle."""
 
-        def all_final():
-            days = [row["day"] for row in self.workers[0].get("/api/days")["days"] if row["final"]]
-            return len(days) == self.traffic.past_days and days
+        def settled():
+            final = {row["day"] for row in self.workers[0].get("/api/days")["days"] if row["final"]}
+            days = sorted(takewhile(final.__contains__, self.traffic.past_days))
+            return len(days) >= least and days
 
         self.wait_for_operator()
-        return self.wait(all_final, "the past days to close", timeout_s=400)
+        return self.wait(settled, "the past days to close", timeout_s=400)
+
+    def final_days(self):
+        """The same, once all are final."""
+        return self.settled_days(len(self.traffic.past_days))
 
     def adjust(self, action, days):
         """Send an adjustment of the earliest days, which came last, without waiting for it."""
@@ -159,6 +186,14 @@ class Rig(ExitStack):
             self.operator.undo(self.random)
         else:
             getattr(self.operator, action)(days[0], days[:8][-1])
+
+    def fill_today(self):
+        """Make sure that today has enough clicks for a pass over them to take several commits."""
+        traffic = self.traffic
+        if (lacking := _LEAST_CLICKS - traffic.clicks_of_today) > 0:
+            traffic.hurry(lacking)
+            self.wait(lambda: traffic.clicks_of_today >= _LEAST_CLICKS, "clicks of today")
+            self.catch_up()
 
     def send_past_day(self):
         self.least_versions.append(len(self.operator.texts))
@@ -185,6 +220,7 @@ class Rig(ExitStack):
             worker.env |= variables
             worker.start(wait=False)
         else:
+            self.app.faust[0] = next(self._programs) / "faust"
             worker = self.app.worker(wait=False, env=self._env | variables)
         worker.env = {name: value for name, value in worker.env.items() if name not in variables}
         worker.env |= {name: value for name, value in self.app.env().items() if name in variables}
@@ -218,6 +254,15 @@ class Rig(ExitStack):
         busy = self.wait(lambda: [w for w in self.workers if self.status(w)["shards"]], "a busy worker")
         return self.random.choice(busy)
 
+    def wait_until_read(self):
+        """Until the workers have read all that is in Kafka now."""
+        now_ms = time.time() * 1000
+
+        def has_read_all():
+            return all((self.status(worker)["caught_up_ms"] or 0) > now_ms for worker in self.workers)
+
+        self.wait(has_read_all, "the workers to read all the input")
+
     def beacons(self, output):
         if output == "mysql":
             rows = self.app.sql("SELECT click_count FROM ad_stat WHERE ad_id = %s", [BEACON])
@@ -235,12 +280,21 @@ class Rig(ExitStack):
     @contextmanager
     def blow(self, kind):
         """The block strikes, in a flowing stream. Recovery is from its end until the outputs are level."""
-        self.catch_up()
         counted, sent = self.wait(self._work_in_flight, "clicks in flight")
         yield
         began = time.monotonic()
         self.catch_up()
         self.blows.append(Blow(kind, sent, counted, time.monotonic() - began))
+
+    @contextmanager
+    def dying(self, worker, point):
+        """The block makes an operator's change, in which the worker dies at that point."""
+        self.wait_for_operator()
+        self.workers.remove(worker)
+        set_trap(worker, f"{point} kill")
+        yield
+        assert worker.wait() == -signal.SIGKILL
+        (worker.datadir.parent / f"sprung-{worker.pid}").unlink()
 
     def _work_in_flight(self):
         good = len(self.traffic.sent["click"]) - self.traffic.uncounted

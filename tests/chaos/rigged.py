@@ -22,20 +22,19 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from adflow.engine import batch
 from adflow.engine.state.store import RocksStore
-
-# Before any rule imports it.
-batch.ROUND_ROWS = int(os.environ.get("CHAOS_PAGE_ROWS", batch.ROUND_ROWS))
-
-from adflow.jobs.clicks import screen, store  # noqa: E402
-from adflow.runtime import membership, monitor, plan, restore, session, worker  # noqa: E402
-from adflow.runtime.kafka import topics  # noqa: E402
-from adflow.worker import app  # noqa: E402
+from adflow.jobs.clicks import screen, store
+from adflow.runtime import membership, monitor, plan, restore, session, worker
+from adflow.runtime.kafka import topics
+from adflow.worker import app
 
 _TRAP, _SPRUNG = (Path(f"{name}-{os.getpid()}") for name in ("trap", "sprung"))
 _worker = app.worker
 # The agents that have read a message in this round, other than one that closes a day.
 _reading = set()
 if "CHAOS_PAGE_ROWS" in os.environ:
+    for _name, _module in list(sys.modules.items()):
+        if _name.startswith("adflow.") and hasattr(_module, "ROUND_ROWS"):
+            _module.ROUND_ROWS = int(os.environ["CHAOS_PAGE_ROWS"])
     store.BLOCK_ROWS = 40 * batch.ROUND_ROWS
 screen._SHOWN_PAGES = int(os.environ.get("CHAOS_PASS_PAGES", screen._SHOWN_PAGES))
 monitor._TRIM_S = float(os.environ.get("CHAOS_TRIM_S", monitor._TRIM_S))
@@ -43,9 +42,6 @@ plan.WARM_OFFSETS = int(os.environ.get("CHAOS_WARM_OFFSETS", plan.WARM_OFFSETS))
 restore._KEEP_UNWANTED_S = float(os.environ.get("CHAOS_KEEP_UNWANTED_S", restore._KEEP_UNWANTED_S))
 if "CHAOS_TOMBSTONE_MS" in os.environ:
     topics.TOMBSTONE_RETENTION_MS = int(os.environ["CHAOS_TOMBSTONE_MS"])
-for _name, _module in list(sys.modules.items()):
-    if _name.startswith("adflow."):
-        assert getattr(_module, "ROUND_ROWS", batch.ROUND_ROWS) == batch.ROUND_ROWS, f"{_name} came too early"
 
 
 def _fail():

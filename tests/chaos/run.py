@@ -1,126 +1,126 @@
-"""One run: faults in a seeded order, one after another on the same app, with audits between them."""
+"""The kinds of fault, the plan of a full run, and the running of one stretch of it up to its audit."""
 
 import statistics
 import time
-from functools import partial
 from random import Random
 
-from tests.chaos import change_faults, handover_faults, input_faults, output_faults
-from tests.chaos import server_faults as servers
-from tests.chaos import worker_faults as workers
-from tests.chaos.audit import audit
+from tests.chaos import change_faults, server_faults, worker_faults
 from tests.chaos.rig import STEP_LIMIT_S, time_limit
 
-# Each kind of fault, and how often a full run brings it.
-FAULTS = {
-    "kill-before-commit": (partial(workers.kill_at, "before-commit"), 5),
-    "kill-after-commit": (partial(workers.kill_at, "after-commit"), 5),
-    "kill-in-retraction": (partial(workers.kill_at, "retraction"), 4),
-    "kill-in-restore": (workers.kill_in_restore, 2),
-    "kill-at-random": (workers.kill_at_random, 2),
-    "idle-takeover": (workers.takeover_by_idle_worker, 1),
-    "freeze-before-transaction": (partial(workers.freeze_at, "before-transaction"), 1),
-    "freeze-in-transaction": (partial(workers.freeze_at, "before-commit"), 1),
-    "freeze-after-commit": (partial(workers.freeze_at, "after-commit"), 1),
-    "fenced": (workers.fence, 10),
-    "failing-agent": (workers.failing_agent, 3),
-    "wedged": (workers.wedged, 1),
-    "other-threshold": (workers.other_threshold, 1),
-    "scale": (workers.scale, 3),
-    "lost-folder": (workers.lost_folder, 1),
-    "compacted-changelog": (workers.compacted_changelog, 2),
-    "full-disk": (workers.full_disk, 1),
-    "broker-outage": (servers.broker_outage, 1),
-    "broker-frozen": (servers.broker_frozen, 1),
-    "broker-restart": (servers.broker_restart, 1),
-    "leader-lost": (servers.leader_lost, 2),
-    "redis-down": (partial(servers.output_down, "redis"), 7),
-    "redis-frozen": (partial(servers.output_frozen, "redis"), 7),
-    "redis-restarted": (partial(servers.output_restarted, "redis"), 7),
-    "redis-emptied": (servers.redis_emptied, 7),
-    "mysql-down": (partial(servers.output_down, "mysql"), 5),
-    "mysql-frozen": (partial(servers.output_frozen, "mysql"), 7),
-    "mysql-restarted": (partial(servers.output_restarted, "mysql"), 5),
-    "mysql-emptied": (servers.mysql_emptied, 3),
-    **handover_faults.FAULTS,
-    **servers.FAULTS,
-    **input_faults.FAULTS,
-    **output_faults.FAULTS,
-    **change_faults.FAULTS,
-}
-# Emptying an output would hide what earlier faults did to it, so one audit at the end is not enough.
-_AUDIT_EVERY = 15
-# The rules change as every so many faults begin. The first fault meets none. Adjustments come in between.
-_RULES_EVERY = 6
-_ADJUSTMENTS = ("credit", "reprice", "undo")
-_TAKEOVER_S = 20
-_STANDBY_S = 15
-_STOP_S = 10
-# A longer run repeats the kinds that wait out no timeout.
-_QUICK = (
-    *("redis-", "mysql-", "fenced", "failing-agent"),
-    *("kill-before-commit", "kill-after-commit", "kill-in-retraction"),
+FAULTS = worker_faults.FAULTS | server_faults.FAULTS | change_faults.FAULTS
+
+FULL_RUN = 300
+_STRETCH = 25
+# A full run begins with these, while each partition has three replicas.
+_ON_REPLICAS = (
+    *("broker-outage", "broker-frozen", "broker-restart", "leader-lost", "lost-tail"),
+    *("dropped-marker", "dropped-shuffle-marker"),
+    *("kill-before-commit", "kill-after-commit", "fenced") * 2,
 )
+# It then brings every other kind once, and fills up with these in their shares. None waits out a timeout.
+_REPEATED = {
+    "kill-before-commit": 26,
+    "kill-after-commit": 24,
+    "kill-in-retraction": 10,
+    "kill-in-pass": 8,
+    "kill-in-undo": 3,
+    "fenced": 46,
+    "failing-agent": 16,
+    "redis-down": 16,
+    "redis-frozen": 14,
+    "redis-restarted": 18,
+    "redis-emptied": 10,
+    "redis-evicted": 8,
+    "mysql-down": 8,
+    "mysql-frozen": 16,
+    "mysql-restarted": 8,
+    "mysql-emptied": 5,
+}
+# These would hide what earlier faults did, so they come straight after an audit.
+_ERASING = ("kill-in-clear", "redis-emptied", "redis-evicted", "mysql-emptied")
+
+# As every so many faults begin, a past day is sent, the rules change, or an adjustment is made.
+_PAST_DAY_EVERY = 5
+_CHANGE_EVERY = 6
+_ADJUSTMENTS = ("credit", "reprice", "undo")
+# By kind of fault, the most seconds from the kill until the outputs are level.
+_PROMISED_S = {"kill-at-random": 20, "idle-takeover": 20, "kill-with-standby": 15, "standby-in-pass": 15}
+_STOP_S = 10
 
 
-def full_plan(seed, at_least=0):
-    kinds = [kind for kind, (_, times) in FAULTS.items() for _ in range(times)]
+def full_plan(seed, faults=FULL_RUN):
+    """The stretches between audits. Each but the first clears today, so its audit recounts only its own."""
     random = Random(seed)
-    kinds += random.choices([kind for kind in kinds if kind.startswith(_QUICK)], k=at_least - len(kinds))
+    kinds = [kind for kind in FAULTS if kind not in (*_ON_REPLICAS, "kill-in-clear")]
+    left = max(faults - len(_ON_REPLICAS), len(kinds))
+    count = -(-left // _STRETCH)
+    kinds += random.choices(list(_REPEATED), list(_REPEATED.values()), k=left - count - len(kinds))
     random.shuffle(kinds)
-    return kinds
+    stretches = [["kill-in-clear", *kinds[number::count]] for number in range(count)]
+    for stretch in stretches:
+        random.shuffle(stretch)
+        stretch.sort(key=lambda kind: kind not in _ERASING)
+    return [random.sample(_ON_REPLICAS, len(_ON_REPLICAS)), *stretches]
 
 
-def run(rig, kinds, patience_s=60):
-    """Raises InexactError if a number is wrong."""
-    began = time.monotonic()
-    for number, kind in enumerate(kinds, 1):
-        told = len(rig.blows)
-        inject, _ = FAULTS[kind]
+def in_stretches(kinds):
+    return [kinds[start : start + _STRETCH] for start in range(0, len(kinds), _STRETCH)]
+
+
+def run(rig, kinds, patience_s=60, *, is_last=True):
+    """Bring these faults, and then audit. Raises InexactError if a number is wrong."""
+    for number, kind in enumerate(kinds):
+        told, began = len(rig.blows), time.monotonic()
         with time_limit(STEP_LIMIT_S, f"the fault {kind}"):
-            if number % _RULES_EVERY == 5:
-                rig.adjust(_ADJUSTMENTS[number // _RULES_EVERY % len(_ADJUSTMENTS)], rig.final_days())
-            rig.send_past_day()
-            if number % _RULES_EVERY == 2:
-                rig.wait_for_operator()
-                rig.operator.change_rules()
-            inject(rig, kind)
+            _begin_changes(rig, number, kind)
+            FAULTS[kind](rig, kind)
             rig.scale_to(2)
         for count, blow in enumerate(rig.blows[told:], told + 1):
             print(
-                f"{time.monotonic() - began:4.0f} s {count:4} {kind:26} at {blow.counted:,} of {blow.sent:,} "
-                f"clicks; recovered in {blow.recovery_s:.1f} s",
+                f"{rig.age_s:4.0f} s {count:4} {kind:26} at {blow.counted:,} of {blow.sent:,} clicks; "
+                f"recovered in {blow.recovery_s:.1f} s",
                 flush=True,
             )
-        if number % _AUDIT_EVERY == 0 or number == len(kinds):
-            with time_limit(STEP_LIMIT_S, "the audit"):
-                audit(rig, patience_s)
-            print(f"{time.monotonic() - began:4.0f} s      exact after {len(rig.blows)} faults", flush=True)
+        rig.spent_s[kind] += time.monotonic() - began
+    began = time.monotonic()
+    with time_limit(STEP_LIMIT_S, "the audit"):
+        rig.audit(patience_s, is_last=is_last)
+    rig.spent_s["audits"] += time.monotonic() - began
+    print(f"{rig.age_s:4.0f} s      exact after {len(rig.blows)} faults", flush=True)
+
+
+def _begin_changes(rig, number, kind):
+    """What goes on while the fault with this number in its stretch strikes."""
+    if number % _CHANGE_EVERY == 4:
+        days = rig.settled_days()
+        rig.adjust(_ADJUSTMENTS[len(rig.operator.adjustments) % len(_ADJUSTMENTS)], days)
+    # A credit needs clicks that no earlier one has taken.
+    if number % _PAST_DAY_EVERY == 0 or kind == "kill-in-credit":
+        rig.send_past_day()
+    if number % _CHANGE_EVERY == 1:
+        rig.wait_for_operator()
+        rig.operator.change_rules()
 
 
 def broken_promises(rig):
     """Times hold only on a machine that is otherwise idle, so they are judged apart from the numbers."""
-    takeovers_s = [blow.recovery_s for blow in rig.blows if blow.kind in ("kill-at-random", "idle-takeover")]
-    standbys_s = [blow.recovery_s for blow in rig.blows if blow.kind == "kill-with-standby"]
-    promises = (
-        ("A takeover", takeovers_s, _TAKEOVER_S),
-        ("A standby's takeover", standbys_s, _STANDBY_S),
-        ("A stop", rig.stops_s, _STOP_S),
-    )
-    return [
-        f"{what} took {s:.1f} s, over {most} s." for what, times, most in promises for s in times if s > most
-    ]
+    timed = [(f"Recovery from {b.kind}", b.recovery_s, _PROMISED_S.get(b.kind)) for b in rig.blows]
+    timed += [("A stop", seconds, _STOP_S) for seconds in rig.stops_s]
+    return [f"{what} took {s:.1f} s, over {most} s." for what, s, most in timed if most and s > most]
 
 
 def summary(rig):
-    lines = [f"{'fault':26} {'count':>5} {'median s':>9} {'worst s':>8}"]
+    lines = [f"{'':32} {'recovery':^18}".rstrip()]
+    lines.append(f"{'fault':26} {'count':>5} {'median s':>9} {'worst s':>8} {'spent s':>8}")
     for kind in FAULTS:
         if times := [blow.recovery_s for blow in rig.blows if blow.kind == kind]:
-            lines.append(f"{kind:26} {len(times):5} {statistics.median(times):9.1f} {max(times):8.1f}")
+            figures = f"{statistics.median(times):9.1f} {max(times):8.1f} {rig.spent_s[kind]:8.0f}"
+            lines.append(f"{kind:26} {len(times):5} {figures}")
+    lines.append(f"The run took {rig.age_s:.0f} s, of which the audits took {rig.spent_s['audits']:.0f} s.")
     if rig.stops_s:
         lines.append(f"The slowest of {len(rig.stops_s)} stops by SIGTERM took {max(rig.stops_s):.1f} s.")
     sent = ", ".join(f"{len(records):,} {kind} records" for kind, records in rig.traffic.sent.items())
-    lines.append(f"Exact after {len(rig.blows)} faults: {sent}; {rig.traffic.past_days} days closed.")
+    lines.append(f"Exact after {len(rig.blows)} faults: {sent}; {len(rig.traffic.past_days)} days closed.")
     operator = rig.operator
     lines.append(
         f"Versions of the rules: {len(operator.texts)}; of the ads: {operator.ads_version}. Clears: "

@@ -1,15 +1,19 @@
-"""Faults of Kafka, Redis and MySQL. The workers must ride them out: nothing starts one again."""
+"""Faults of Kafka, its input topics, Redis and MySQL. The workers must ride them out by themselves."""
 
+import asyncio
 import signal
 import time
 from functools import partial
 
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.admin import AlterPartitionReassignmentsRequest
 
 from adflow.runtime.kafka.patches import send_request
 from adflow.runtime.kafka.transactions import Transactions
+from tests.chaos.traffic import CLICK_PARTITIONS, click_record
 from tests.chaos.traps import spring_trap
+from tests.support.log_faults import create_again, cut_tail, open_transaction
 
 _OUTAGE_S = 30
 _OTHER = {"redis": "mysql", "mysql": "redis"}
@@ -94,6 +98,40 @@ def dropped_marker(topic_kind, rig, kind):
     _wait_for_replicas(rig)
 
 
+def foreign_transaction(rig, kind):
+    """Another producer holds a click partition back, and then aborts clicks that must never be counted."""
+    topic, partition = rig.app.topic("click"), rig.random.randrange(CLICK_PARTITIONS)
+    aborted = [click_record(int(time.time() * 1000), "p,c", "aborted", 1)] * 5
+    with rig.blow(kind), open_transaction(rig.app.topics, topic, aborted, partition):
+        _wait_for_warning(rig, f"holds back {topic}")
+
+
+def topic_created_again(rig, kind):
+    """The search topic is deleted once it is read, and comes back with another number of partitions."""
+    topic = rig.app.topic("search")
+    with rig.blow(kind), rig.traffic.paused():
+        rig.wait_until_read()
+        create_again(rig.app.topics, topic, rig.random.choice([2, 4]))
+        _wait_for_warning(rig, f"{topic} partition 0 was deleted and created again")
+
+
+def lost_tail(rig, kind):
+    """Every broker loses power, and with it a click partition's last records, which were already counted."""
+    topic, partition = rig.app.topic("click"), rig.random.randrange(CLICK_PARTITIONS)
+    # They come from a producer of their own, since the steady one could not go on after losing its records.
+    lines = [click_record(int(time.time() * 1000), "p,c", f"tail-{len(rig.blows)}", 1)] * 60
+    with rig.blow(kind), rig.traffic.paused():
+        end = _end_offset(rig, topic, partition)
+        rig.app.topics.send(topic, lines, partition)
+        rig.traffic.sent["click"] += lines
+        rig.wait_until_read()
+        rig.kafka.kill()
+        for node in rig.kafka.nodes:
+            cut_tail(node, topic, partition, end)
+        rig.kafka.start()
+        _wait_for_warning(rig, f"lost the tail of {topic} partition {partition}, from offset {end} on")
+
+
 def output_down(name, rig, kind):
     """It is killed, and the other output must go on meanwhile."""
     server = getattr(rig, name)
@@ -123,10 +161,26 @@ def redis_emptied(rig, kind):
         assert rig.app.redis.pipeline().dbsize().flushall().execute()[0]
 
 
+def redis_evicted(rig, kind):
+    """Under an allkeys policy, the offsets outlive every other key, as they are read each second."""
+    with rig.blow(kind):
+        results = [key for key in rig.app.redis.scan_iter() if not key.endswith("adflow:places")]
+        assert rig.app.redis.delete(*results)
+
+
 def mysql_emptied(rig, kind):
     """The whole database is dropped."""
     with rig.blow(kind):
         rig.app.sql(f"DROP DATABASE {rig.app.id}")
+
+
+def keep_one_replica(rig):
+    """Leave every partition to the first broker alone. Replication takes most of a small round's CPU time."""
+    for topic in rig.app.topics.names():
+        _set_min_in_sync(rig, topic, 1)
+        _reassign(rig, topic, lambda _: [1])
+    rig.holders = rig.kafka.nodes[:1]
+    rig.catch_up()
 
 
 def _partitions(rig, suffix=""):
@@ -176,7 +230,41 @@ def _wait_for_replicas(rig):
     rig.wait(in_sync, "the replicas to catch up")
 
 
+def _end_offset(rig, topic, partition):
+    async def ask():
+        async with AIOKafkaConsumer(bootstrap_servers=rig.kafka.address) as consumer:
+            [end] = (await consumer.end_offsets([TopicPartition(topic, partition)])).values()
+            return end
+
+    return asyncio.run(ask())
+
+
+def _wait_for_warning(rig, words):
+    def is_shown():
+        return any(
+            words in text for worker in rig.workers for text in rig.status(worker)["warnings"].values()
+        )
+
+    rig.wait(is_shown, f"the warning {words!r}")
+
+
 FAULTS = {
-    "dropped-marker": (partial(dropped_marker, "changelog"), 1),
-    "dropped-shuffle-marker": (partial(dropped_marker, "shuffle"), 1),
+    "broker-outage": broker_outage,
+    "broker-frozen": broker_frozen,
+    "broker-restart": broker_restart,
+    "leader-lost": leader_lost,
+    "dropped-marker": partial(dropped_marker, "changelog"),
+    "dropped-shuffle-marker": partial(dropped_marker, "shuffle"),
+    "foreign-transaction": foreign_transaction,
+    "topic-created-again": topic_created_again,
+    "lost-tail": lost_tail,
+    "redis-down": partial(output_down, "redis"),
+    "redis-frozen": partial(output_frozen, "redis"),
+    "redis-restarted": partial(output_restarted, "redis"),
+    "redis-emptied": redis_emptied,
+    "redis-evicted": redis_evicted,
+    "mysql-down": partial(output_down, "mysql"),
+    "mysql-frozen": partial(output_frozen, "mysql"),
+    "mysql-restarted": partial(output_restarted, "mysql"),
+    "mysql-emptied": mysql_emptied,
 }

@@ -6,13 +6,16 @@ more day of long ago, which closes a few seconds later.
 
 import asyncio
 import json
+import math
 import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from itertools import count, islice
 from random import Random
+from zoneinfo import ZoneInfo
 
 from aiokafka import AIOKafkaProducer
 
@@ -28,7 +31,10 @@ BEACON = "beacon"
 CLICK_PARTITIONS = 5
 BAD_CLICK = "not a click"
 CLICK_FIELDS = ",".join(f"{name}={name}" for name in ("id", "ip", "agent", "publisher", "cost", "x_slot"))
-_TICK_S = 0.05
+_TICK_S = 0.1
+_HURRIED_A_TICK = 500
+# A resend is a copy of one of the last so many clicks.
+_RESENT_FROM = 5000
 _SPAN_MS = 3 * 3_600_000
 _DAY_MS = 86_400_000
 _PLACES = ("河北,石家庄", "河北,保定", "广东,深圳", "北京,北京", "a_b,c")
@@ -76,10 +82,18 @@ class Traffic:
         self._counted = set()
         self._beacons = 0
         self._unsent_beacons = deque()
-        self.past_days = self._past_clicks = 0
+        # The names of the days of long ago, from the latest back.
+        self.past_days = []
+        self._past_clicks = self._cleared_clicks = 0
+        self._hurried = deque()
         self._wanted = threading.Event()
         self._resting = threading.Event()
         self._ended = False
+
+    @property
+    def clicks_of_today(self):
+        """Since the last clear."""
+        return len(self.sent["click"]) - self._past_clicks - self._cleared_clicks
 
     @contextmanager
     def flowing(self):
@@ -113,11 +127,17 @@ class Traffic:
             self._unsent_beacons.append(("click", line, partition))
         return self._beacons
 
+    def hurry(self, clicks):
+        """Send at least so many more clicks of the steady stream with the next few ticks."""
+        self._hurried += [_HURRIED_A_TICK] * math.ceil(clicks / _HURRIED_A_TICK)
+
     def send_past_day(self):
         """In one piece to one partition, so that none of it can come after the day's deadline."""
-        self.past_days += 1
-        random, time_ms = self._random, self._now_ms - self.past_days * _DAY_MS
-        users = [f"past-{self.past_days}-{number}" for number in range(220)]
+        age = len(self.past_days) + 1
+        random, time_ms = self._random, self._now_ms - age * _DAY_MS
+        zone = ZoneInfo(self._app.values["timezone"])
+        self.past_days.append(datetime.fromtimestamp(time_ms // 1000, zone).date().isoformat())
+        users = [f"past-{age}-{number}" for number in range(220)]
         pairs = [(users[0], 1)] * 100 + [(users[1], 1)] * 101 + [(user, 2) for user in users]
         lines = [
             click_record(time_ms + number * 997, random.choice(_PLACES[:2]), *pair, **_further(random))
@@ -141,13 +161,14 @@ class Traffic:
     def forget_today(self):
         """Call it at a pause, once today has been cleared."""
         self.cleared = len(self.sent["click"])
-        self.uncounted = self.cleared - self._past_clicks
+        self.uncounted = self._cleared_clicks = self.cleared - self._past_clicks
         self._counted.clear()
         self._beacons = 0
 
     def _mixed_clicks(self, random):
         """The steady clicks, a fifth as many planted ones, and now and then a bad record or a resend."""
-        steady, planted, earlier = self._steady_clicks(random), self._planted_clicks(random), []
+        steady, planted = self._steady_clicks(random), self._planted_clicks(random)
+        earlier = deque(maxlen=_RESENT_FROM)
         while True:
             lines = [next(planted if random.random() < 1 / 6 else steady)]
             earlier += lines
@@ -191,7 +212,8 @@ class Traffic:
         """Yields the kind, the record and any partition."""
         while self._unsent_beacons:
             yield self._unsent_beacons.popleft()
-        for line in islice(self._clicks, self._clicks_a_tick):
+        more = self._hurried.popleft() if self._hurried else 0
+        for line in islice(self._clicks, self._clicks_a_tick + more):
             yield "click", line, None
             for event in events_of(self._events_random, line, self._now_ms):
                 yield "impression", event, None
@@ -225,7 +247,7 @@ class Traffic:
             request_timeout_ms=300_000,
             max_batch_size=900_000,
             metadata_max_age_ms=2000,
-            linger_ms=50,
+            linger_ms=10,
         )
 
 

@@ -11,13 +11,14 @@ from tests.recount.tables import PRICING
 _NUMBERS = ("gross", "invalid", "valid", "amount", "waived", "unpriced")
 
 
-def in_single_clicks(app, worker, recount):
+def in_single_clicks(app, worker, recount, left_out=frozenset()):
     """Each click with its verdict: from the workers, and the final days' from their public topic too."""
-    for day in sorted(recount.singles.keys() - recount.expired):
+    for day in sorted(recount.singles.keys() - recount.expired - left_out):
         listed = every_row(worker, "/api/clicks", "clicks", day=day)
         yield f"clicks of {day}", as_listed(listed), expected_clicks(recount, [day])
     kept = map(json.loads, app.topics.read(f"{app.id}-clicks"))
-    yield "kept clicks", as_listed(kept), expected_clicks(recount, recount.final)
+    kept = (click for click in kept if click["day"] not in left_out)
+    yield "kept clicks", as_listed(kept), expected_clicks(recount, recount.final.keys() - left_out)
     figures = worker.get("/api/rules")["rules"], recount.rule_figures()
     yield "rules", *(dict(enumerate(rows)) for rows in figures)
 

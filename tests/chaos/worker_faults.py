@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
@@ -15,6 +16,10 @@ from tests.chaos.rig import PARTITIONS
 from tests.chaos.traps import spring_trap
 
 _GIVE_UP_S = 180
+# A worker gives up at the next failure.
+_MOST_FAILURES = 3
+# Among so many clicks, each partition has an offence.
+_OFFENDING_CLICKS = 1500
 
 
 def kill_at(point, rig, kind):
@@ -22,6 +27,8 @@ def kill_at(point, rig, kind):
     worker = rig.victim()
     with rig.blow(kind):
         rig.workers.remove(worker)
+        if point == "retraction":
+            rig.traffic.hurry(_OFFENDING_CLICKS)
         spring_trap(worker, f"{point} kill")
         assert worker.wait() == -signal.SIGKILL
         rig.launch(worker)
@@ -29,6 +36,7 @@ def kill_at(point, rig, kind):
 
 def kill_at_random(rig, kind):
     """It stays dead until the other has taken over."""
+    rig.catch_up()
     worker = rig.victim()
     with rig.blow(kind):
         time.sleep(rig.random.random() / 5)
@@ -37,6 +45,7 @@ def kill_at_random(rig, kind):
 
 def takeover_by_idle_worker(rig, kind):
     rig.scale_to(PARTITIONS + 1)
+    rig.catch_up()
     [idle] = rig.wait(lambda: [w for w in rig.workers if not rig.status(w)["shards"]], "an idle worker")
     worker = rig.victim()
     with rig.blow(kind):
@@ -74,6 +83,9 @@ def failing_agent(rig, kind):
     worker = rig.victim()
     with rig.blow(kind):
         spring_trap(worker, "agent raise")
+    rig.failures[worker.pid] += 1
+    if rig.failures[worker.pid] == _MOST_FAILURES:
+        rig.stop(worker)
 
 
 def wedged(rig, kind):
@@ -128,7 +140,7 @@ def kill_in_restore(rig, kind):
 
 def compacted_changelog(rig, kind):
     """Every folder is lost after Kafka has compacted the logs."""
-    rig.wait(lambda: all(_is_compacted(rig, node) for node in rig.kafka.nodes), "Kafka to compact the logs")
+    rig.wait(lambda: all(_is_compacted(rig, node) for node in rig.holders), "Kafka to compact the logs")
     with rig.blow(kind):
         for worker in list(rig.workers):
             rig.stop(worker)
@@ -159,6 +171,83 @@ def full_disk(rig, kind):
         worker.datadir.unlink()
         shutil.copytree(disk / "data", worker.datadir)
     rig.launch(worker)
+
+
+def kill_with_standby(rig, kind):
+    """The owner stays dead."""
+    victim = _victim_with_standby(rig)
+    with rig.blow(kind):
+        _kill(rig, victim)
+
+
+def kill_with_standby_in_pass(rig, kind):
+    """It dies while today's clicks are judged by new rules, and the standby must go on with that too."""
+    rig.fill_today()
+    victim = _victim_with_standby(rig)
+    with rig.blow(kind), rig.dying(victim, "pass"):
+        rig.operator.change_rules()
+
+
+def kill_newcomer_at(point, rig, kind):
+    """A worker with an empty folder dies on its way to a partition, and goes on from what it had written."""
+    with rig.blow(kind):
+        worker = _newcomer(rig)
+        rig.workers.remove(worker)
+        spring_trap(worker, f"{point} kill")
+        assert worker.wait() == -signal.SIGKILL
+        rig.launch(worker)
+        rig.scale_to(3)
+
+
+def kill_owner_in_handover(rig, kind):
+    """The owner dies just as the copy of its partition has caught up, and is started again at once."""
+    owner = max(rig.workers, key=lambda worker: len(rig.status(worker)["shards"]))
+    with rig.blow(kind):
+        worker = _newcomer(rig)
+        spring_trap(worker, "warm freeze")
+        rig.workers.remove(owner)
+        owner.kill()
+        worker.signal(signal.SIGCONT)
+        rig.launch(owner)
+        rig.scale_to(3)
+
+
+def restart_on_folder(rig, kind):
+    """Two workers restart in turn, by SIGTERM and by SIGKILL. The third would wait for them for minutes."""
+    stopped, killed = rig.random.sample(rig.workers, 2)
+    patient = rig.launch(ADFLOW_RESTART_WAIT="600")
+    rig.scale_to(3)
+    with rig.blow(kind):
+        rig.stop(stopped)
+        rig.launch(stopped)
+    rig.scale_to(3)
+    with rig.blow(kind):
+        killed.kill()
+        killed.start(wait=False)
+    rig.stop(patient)
+
+
+def _victim_with_standby(rig):
+    """A third worker's setting keeps standbys for as long as that worker runs."""
+
+    def is_covered():
+        statuses = [rig.status(worker) for worker in rig.workers]
+        copied = {shard for status in statuses for shard in status["copies"]}
+        return len(copied) == PARTITIONS and all(status["shards"] for status in statuses)
+
+    victim = rig.victim()
+    rig.launch(ADFLOW_STANDBYS="1")
+    rig.scale_to(3)
+    rig.wait(is_covered, "even shares, and a copy of every partition")
+    rig.catch_up()
+    return victim
+
+
+def _newcomer(rig):
+    for worker in rig.app.workers:
+        if not worker.running:
+            shutil.rmtree(worker.datadir, ignore_errors=True)
+    return rig.launch()
 
 
 def _kill(rig, worker):
@@ -196,3 +285,30 @@ def _fill(file):
         if error.errno != errno.ENOSPC:
             raise
         time.sleep(0.02)
+
+
+FAULTS = {
+    "kill-before-commit": partial(kill_at, "before-commit"),
+    "kill-after-commit": partial(kill_at, "after-commit"),
+    "kill-in-retraction": partial(kill_at, "retraction"),
+    "kill-in-restore": kill_in_restore,
+    "kill-at-random": kill_at_random,
+    "idle-takeover": takeover_by_idle_worker,
+    "freeze-before-transaction": partial(freeze_at, "before-transaction"),
+    "freeze-in-transaction": partial(freeze_at, "before-commit"),
+    "freeze-after-commit": partial(freeze_at, "after-commit"),
+    "fenced": fence,
+    "failing-agent": failing_agent,
+    "wedged": wedged,
+    "other-threshold": other_threshold,
+    "scale": scale,
+    "lost-folder": lost_folder,
+    "compacted-changelog": compacted_changelog,
+    "full-disk": full_disk,
+    "kill-with-standby": kill_with_standby,
+    "standby-in-pass": kill_with_standby_in_pass,
+    "kill-in-warm-up": partial(kill_newcomer_at, "copy"),
+    "kill-heir-in-handover": partial(kill_newcomer_at, "fenced"),
+    "kill-owner-in-handover": kill_owner_in_handover,
+    "restart-on-folder": restart_on_folder,
+}

@@ -14,11 +14,11 @@ from pathlib import Path
 import click
 
 from adflow.local.kafka import Kafka, KafkaNode
-from tests.chaos.audit import audit
 from tests.chaos.rig import Rig
 from tests.hosts.network import HUB_ADDRESS, cut, hosts_of, network_named
 from tests.support import own_mysql, own_redis
 from tests.support.app import run_sql
+from tests.support.servers import QUICK_JAVA
 
 _PORT = 9092
 # Longer than Kafka waits for a silent worker or broker.
@@ -142,19 +142,20 @@ def _run(network, kinds, seed, rate):
     folder = Path(tempfile.mkdtemp(prefix="adflow-hosts-"))
     print(f"Seed {seed}. The logs stay in {folder} if this fails.", flush=True)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", QUICK_JAVA)
     with HostsRig(folder, network, seed, rate) as rig:
         rig.start()
-        rig.change_rules()
+        rig.operator.change_rules()
         for kind in kinds:
             rig.scale_to(3)
             rig.wait(lambda: all(rig.status(worker)["shards"] for worker in rig.workers), "even shares")
+            rig.catch_up()
             with rig.blow(kind):
                 rig.send_past_day()
                 FAULTS[kind](rig)
             print(f"{kind:26} level {rig.blows[-1].recovery_s:.1f} s after the cut healed", flush=True)
         rig.scale_to(3)
-        audit(rig, patience_s=60)
+        rig.audit(patience_s=60)
     print(f"Exact after {len(kinds)} cuts and {len(rig.traffic.sent['click']):,} clicks.")
     shutil.rmtree(folder)
 

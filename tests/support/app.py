@@ -43,6 +43,7 @@ def run_sql(url, statement, arguments=None):
             password=unquote(parts.password or ""),
             database=parts.path.strip("/") or None,
             autocommit=True,
+            ssl_disabled=True,  # Else each connection loads the system's certificates.
         ) as connection,
         connection.cursor() as cursor,
     ):

@@ -175,8 +175,10 @@ def _connection_options(url: SplitResult) -> dict[str, Any]:
 
 
 def _tls_context(mode: str, query: dict[str, str]) -> ssl.SSLContext:
+    # Loading the system's certificates takes far longer than connecting.
+    needs_ca = mode.startswith("VERIFY") or "ssl_ca" in query
     try:
-        context = client_context(query.get("ssl_ca"))
+        context = client_context(query.get("ssl_ca")) if needs_ca else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if "ssl_cert" in query:
             context.load_cert_chain(query["ssl_cert"], query.get("ssl_key"))
     except OSError as error:
