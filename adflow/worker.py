@@ -9,7 +9,7 @@ from adflow.cli.table import table
 from adflow.engine.topology import build_topology
 from adflow.errors import UserError
 from adflow.faust.app import App
-from adflow.outputs.registry import sink_services
+from adflow.outputs.runner import sink_services
 from adflow.registry import declared
 from adflow.runtime.erase_rejects import erase_rejects
 from adflow.runtime.worker import Worker

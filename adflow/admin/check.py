@@ -17,7 +17,7 @@ from adflow.engine.topology import Topology
 from adflow.errors import UserError
 from adflow.outputs.compare import find_conflict
 from adflow.outputs.output import Output
-from adflow.outputs.registry import OUTPUTS
+from adflow.outputs.runner import OUTPUTS
 from adflow.outputs.sink import refusal
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import (

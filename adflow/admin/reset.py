@@ -19,14 +19,13 @@ from adflow.engine.days.dates import name_days
 from adflow.engine.state.store import RocksStore
 from adflow.errors import UserError
 from adflow.outputs.output import Output
-from adflow.outputs.registry import OUTPUTS
+from adflow.outputs.runner import OUTPUTS
 from adflow.outputs.sink import Ownership
 from adflow.registry import JOBS
-from adflow.runtime.epochs import succeeds
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_producer
 from adflow.runtime.kafka.topics import ensure_topic, internal_topics, topic_name
-from adflow.runtime.manifest import FORMAT_VERSION, Manifest, append_manifest, trim_manifests
+from adflow.runtime.manifest import FORMAT_VERSION, Manifest, append_manifest, succeeds, trim_manifests
 from adflow.runtime.state_directory import Checkpoint
 from adflow.settings import Settings
 

@@ -8,7 +8,7 @@ from adflow.admin.findings import Check
 from adflow.admin.replica import ChangelogReplica, open_replica
 from adflow.errors import UserError
 from adflow.outputs.compare import compare, repair
-from adflow.outputs.registry import OUTPUTS, sink_specs
+from adflow.outputs.runner import OUTPUTS, sink_specs
 from adflow.registry import declared
 from adflow.settings import Settings
 

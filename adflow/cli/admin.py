@@ -22,7 +22,7 @@ from adflow.cli.listing import confirm, json_flag, run_asking, yes_flag
 from adflow.cli.render import print_json, print_table, show, warn
 from adflow.cli.table import is_in_use
 from adflow.errors import UserError
-from adflow.outputs.registry import OUTPUTS, sink_specs
+from adflow.outputs.runner import OUTPUTS, sink_specs
 from adflow.runtime.kafka.topics import SPARE, topic_name
 from adflow.runtime.state_directory import SHARD_FOLDERS
 from adflow.settings import MAX_PARTITIONS, Settings, load_settings

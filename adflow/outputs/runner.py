@@ -1,9 +1,10 @@
-"""Keeps one sink's output up to date for as long as the worker holds its shards, whatever the output does."""
+"""The outputs, and what keeps each up to date while the worker holds its shards, whatever the output does."""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any, Self
 
@@ -13,6 +14,10 @@ from aiokafka import TopicPartition, errors
 from adflow.engine.state.shard import Changes
 from adflow.engine.state.table import Table
 from adflow.errors import UserError
+from adflow.outputs.compare import take_over
+from adflow.outputs.mysql.output import MySQLOutput
+from adflow.outputs.output import Output
+from adflow.outputs.redis.output import RedisOutput
 from adflow.outputs.sink import (
     AHEAD,
     AHEAD_FOR_GOOD,
@@ -27,11 +32,15 @@ from adflow.outputs.sink import (
     new_stamp,
     refusal,
 )
-from adflow.runtime.context import TaskContext
+from adflow.runtime.context import Service, TaskContext
 from adflow.runtime.kafka.reader import read_on, reading
 from adflow.runtime.kafka.topics import topic_name
+from adflow.runtime.restore import log_ends
 from adflow.runtime.tasks import explain
 from adflow.settings import Settings
+
+# A new output is a folder with a subclass of `Output`, and an entry here.
+OUTPUTS: tuple[type[Output], ...] = (RedisOutput, MySQLOutput)
 
 # A full buffer takes about 120 MB of memory.
 MAX_ROWS = 700_000
@@ -47,6 +56,16 @@ _REBALANCE_WAIT_S = 30
 _FLUSH_ROWS = MAX_ROWS // 2
 
 Offsets = dict[int, int]
+
+
+def sink_specs(settings: Settings) -> list[SinkSpec]:
+    """The sinks of every output that the settings switch on."""
+    return [spec for output in OUTPUTS if output.is_on(settings) for spec in output.sinks(settings)]
+
+
+def sink_services(settings: Settings) -> list[Service]:
+    outputs = [output for output in OUTPUTS if output.is_on(settings)]
+    return [SinkService(spec, partial(take_over, kind)) for kind in outputs for spec in kind.sinks(settings)]
 
 
 class WriteBuffer:
@@ -192,9 +211,7 @@ class SinkService:
                 await asyncio.sleep(_TICK_S)
 
     async def _log_ends_before(self, context: TaskContext, offsets: Offsets) -> bool:
-        topic = topic_name(context.settings, self._spec.log)
-        async with reading(context.settings, isolation_level="read_uncommitted") as reader:
-            ends = await reader.offsets([TopicPartition(topic, shard) for shard in offsets], "end")
+        ends = await log_ends(context.settings, offsets, [self._spec.log])
         return any(end < offsets[partition.partition] for partition, end in ends.items())
 
 

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from adflow.engine.state.table import Table
 from adflow.errors import UserError
 from adflow.runtime.context import TaskContext
-from adflow.runtime.epochs import succeeds
+from adflow.runtime.manifest import succeeds
 
 # The longest that a server may take over one request.
 TIMEOUT_S = 15

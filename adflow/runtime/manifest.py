@@ -1,6 +1,10 @@
 """The manifest in the settings topic: the app's epoch, its format, and the settings that shape its state.
 
-The epoch is a random id, which tells this app's state from that of an earlier app with the same name.
+An epoch names one state of an app: its topics, and the offsets that data folders and outputs hold of them.
+A new app's is 32 random hexadecimal digits. A restore or a repartition keeps the first half, and puts the
+time in the second. So the epochs alone tell whether a folder or an output comes from an earlier state of this
+app, and may be rebuilt unasked. A restore under another name makes another app, with another first half.
+
 Workers that start together may each propose a manifest. The first record's epoch wins, and the newest record
 with that epoch counts. Release 1 reads only the first record, so raising the format deletes the earlier ones.
 
@@ -14,6 +18,7 @@ a restore what the app had closed, and tells a new app which rejects are not its
 
 import uuid
 from collections.abc import Iterator, Mapping
+from hashlib import sha256
 from typing import Any
 
 import orjson
@@ -32,7 +37,29 @@ FORMAT_VERSION = FORMAT
 _START_AGAIN = "start again with another ADFLOW_APP_ID or with `adflow reset`"
 _REPLACED = "a restore or a repartition has just replaced the app's state"
 
+_LINEAGE = 16
+# This sorts after every hexadecimal digit.
+_MARK = "x"
+
 Manifest = dict[str, Any]
+
+
+def successor(epoch: str, now_ms: int) -> str:
+    earlier_ms = int(epoch[_LINEAGE + 1 :]) if epoch[_LINEAGE : _LINEAGE + 1] == _MARK else 0
+    return f"{epoch[:_LINEAGE]}{_MARK}{max(now_ms, earlier_ms + 1):015}"
+
+
+def renamed(epoch: str, app_id: str) -> str:
+    return sha256(f"{epoch[:_LINEAGE]} {app_id}".encode()).hexdigest()[: 2 * _LINEAGE]
+
+
+def are_related(epoch: str, other: str) -> bool:
+    return epoch[:_LINEAGE] == other[:_LINEAGE]
+
+
+def succeeds(epoch: str, other: str) -> bool:
+    """Whether `epoch` is a later state of the app that had `other`."""
+    return epoch.startswith(other[:_LINEAGE] + _MARK) and epoch > other
 
 
 def _pinned(settings: Settings) -> dict[str, Any]:

@@ -43,7 +43,7 @@ _SMALL_RECORDS = 1000
 _SMALL_ROUND_S = 10
 
 # A round costs some milliseconds however small it is, so under light load they start this far apart.
-_PACE_S = 0.06
+_PACE_S = 0.075
 _IDLE_WAIT_S = 1
 _CHECK_TOPICS_S = 10
 _BACKLOG_RECORDS = 20_000

@@ -47,6 +47,8 @@ _CONNECT_TIMEOUT_S = 60
 # The time that a round gets to commit, at a rebalance or a stop. After that the next owner does it again.
 _FINISH_ROUND_S = 3
 _REBALANCE_TIMEOUT_S = 45
+# Less input than this is not worth a round before its time.
+_GATHER_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -102,8 +104,9 @@ class ActiveAssignment:
             context = TaskContext(worker.topology, epoch, stores, checkpoints, worker.send, status.notes)
             repartition = RepartitionConsumer(settings, await enter(reading(settings)), shards)
             await repartition.open(ends)
+            input_reader = partial(reading, settings, gather_bytes=_GATHER_BYTES)
             inputs = [
-                Inputs(worker.topology, sources, await enter(reading(settings)), shards, status, admin)
+                Inputs(worker.topology, sources, await enter(input_reader()), shards, status, admin)
                 for sources in _reader_groups(worker.topology)
             ]
             committer = Committer(settings, writer, admin, worker.batch_limits, shards, checkpoints)

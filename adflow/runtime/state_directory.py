@@ -10,10 +10,9 @@ from pathlib import Path
 
 import orjson
 
-from adflow.engine.state.store import Store
+from adflow.engine.state.store import RocksStore, Store
 from adflow.errors import UserError
-from adflow.runtime.epochs import succeeds
-from adflow.runtime.write_times import TimedStore
+from adflow.runtime.manifest import succeeds
 from adflow.settings import Settings
 
 # The pattern of the shards' databases in a data folder.
@@ -45,7 +44,7 @@ class Checkpoint:
 class StateDirectory:
     def __init__(self, settings: Settings, path: Path) -> None:
         self.path = path
-        self.stores: dict[int, TimedStore] = {}
+        self.stores: dict[int, RocksStore] = {}
         self._settings = settings
         try:
             (path / SHARD_FOLDERS).parent.mkdir(parents=True, exist_ok=True)
@@ -77,9 +76,9 @@ class StateDirectory:
     def has(self, shard: int) -> bool:
         return self._path_of(shard).exists()
 
-    def open(self, shard: int) -> TimedStore:
+    def open(self, shard: int) -> RocksStore:
         if shard not in self.stores:
-            self.stores[shard] = TimedStore(self._path_of(shard), self._settings.cache_mb)
+            self.stores[shard] = RocksStore(self._path_of(shard), self._settings.cache_mb)
         return self.stores[shard]
 
     def wipe(self, shard: int) -> None:

@@ -20,11 +20,10 @@ from adflow.engine.days.dates import day_of
 from adflow.engine.intake import REPLAYED
 from adflow.engine.rejects import INTAKE, RECENT_REJECTS
 from adflow.engine.state.shard import View
-from adflow.engine.state.store import Store
+from adflow.engine.state.store import RocksStore, Store, date_length
 from adflow.engine.state.table import DECLARED
 from adflow.errors import UserError
 from adflow.runtime.worker import Worker
-from adflow.runtime.write_times import TimedStore, date_length
 
 HEADER = "Change-Token"
 
@@ -84,7 +83,7 @@ class WatchedStore:
 
 def last_write_part(view: View, parts: Sequence[Part]) -> int:
     """When the shard last wrote to any of the parts."""
-    store = cast(TimedStore, cast(WatchedStore, view.shard.store).inner)
+    store = cast(RocksStore, cast(WatchedStore, view.shard.store).inner)
     return max((store.last_write_ns(*part) for part in parts), default=0)
 
 

@@ -8,8 +8,7 @@ from adflow.admin.moving import backup_file
 from adflow.admin.moving.backup_file import Header, drafting, open_backup, write_backup
 from adflow.admin.moving.snapshot import Page, new_snapshot
 from adflow.errors import UserError
-from adflow.runtime.epochs import succeeds, successor
-from adflow.runtime.manifest import FORMAT_VERSION
+from adflow.runtime.manifest import FORMAT_VERSION, succeeds, successor
 
 HEADER = Header("app", 5, {"format": 1}, {})
 PAGES = [

@@ -8,7 +8,7 @@ from adflow.engine.topology import build_topology
 from adflow.outputs import output
 from adflow.outputs.mysql.tables import SqlTable
 from adflow.outputs.redis.keys import RedisKey
-from adflow.outputs.registry import sink_specs
+from adflow.outputs.runner import sink_specs
 from adflow.outputs.sink import SinkOffset, new_stamp
 from adflow.runtime.context import TaskContext
 from tests.outputs.contents import in_redis

@@ -83,7 +83,8 @@ async def test_a_quiet_topic_does_not_hold_up_a_busy_one(app, partition):
     # Unpatched, a fetch of the quiet topic alone would outlast the test.
     consumer = new_consumer(settings, fetch_max_wait_ms=600_000, request_timeout_ms=700_000)
     async with connected(settings, new_producer(settings)) as producer, connected(settings, consumer):
-        patches.shorten_partial_fetches(consumer, 50)
+        patches.use_raw_records(consumer)
+        patches.time_fetches(consumer, 50, 1)
         consumer.assign([partition, quiet])
         consumer.seek(partition, 0)
         consumer.seek(quiet, 0)
@@ -92,7 +93,24 @@ async def test_a_quiet_topic_does_not_hold_up_a_busy_one(app, partition):
                 await producer.send_and_wait(partition.topic, value)
                 await patches.fetch_waiter(consumer)
                 await asyncio.sleep(0.3)
-                assert (await consumer.getone()).value == value
+                [record] = (await consumer.getmany())[partition]
+                assert record.value == value
+
+
+async def test_in_a_steady_stream_a_fetch_gathers_records(app, partition):
+    settings = app.settings()
+    consumer = new_consumer(settings, fetch_max_wait_ms=600_000, request_timeout_ms=700_000)
+    async with connected(settings, new_producer(settings)) as producer, connected(settings, consumer):
+        patches.use_raw_records(consumer)
+        patches.time_fetches(consumer, 600_000, 1000)
+        consumer.assign([partition])
+        consumer.seek(partition, 0)
+        async with asyncio.timeout(60):
+            for values in [b"the first is not held back"], [b"a", b"b", bytes(1000)]:
+                for value in values:
+                    await producer.send_and_wait(partition.topic, value)
+                await patches.fetch_waiter(consumer)
+                assert [record.value for record in (await consumer.getmany())[partition]] == values
 
 
 def test_a_marker_that_compaction_emptied_is_no_abort():

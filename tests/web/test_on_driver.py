@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 import pytest_asyncio
 
-from adflow.runtime.write_times import TimedStore
+from adflow.engine.state.store import RocksStore
 from tests.jobs.clicks.judging.test_clear import clear
 from tests.jobs.clicks.test_events import EventWorld, click, conversion
 from tests.jobs.clicks.world import DAY, HOUR, NOON
@@ -32,7 +32,7 @@ class TimedWorker(DriverWorker):
 @pytest_asyncio.fixture(loop_scope="module")
 async def site(tmp_path):
     world, runners = EventWorld(tmp_path, partitions=2), []
-    world.driver._stores = [TimedStore(tmp_path / f"shard-{n}", 16) for n in range(2)]
+    world.driver._stores = [RocksStore(tmp_path / f"shard-{n}", 16) for n in range(2)]
     world.driver.restart()
     worker = TimedWorker(world.driver)
     with world.driver:

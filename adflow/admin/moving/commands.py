@@ -45,7 +45,6 @@ from adflow.engine.topology import Topology, build_topology
 from adflow.errors import UnavailableError, UserError
 from adflow.registry import declared
 from adflow.runtime.commit import send_records
-from adflow.runtime.epochs import are_related, renamed, successor
 from adflow.runtime.fencing import Writer, fence_all, writing
 from adflow.runtime.kafka.patches import Records, topic_facts
 from adflow.runtime.kafka.topics import (
@@ -62,10 +61,13 @@ from adflow.runtime.kafka.topics import (
 from adflow.runtime.manifest import (
     FORMAT_VERSION,
     Manifest,
+    are_related,
     changed_settings,
     find_manifest,
     no_such_app,
+    renamed,
     require_whole,
+    successor,
     trim_manifests,
 )
 from adflow.settings import Settings

@@ -3,22 +3,26 @@
 import resource
 import shutil
 import time
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, Protocol, cast
 
 import rocksdict
 
+from adflow.engine.state.table import DECLARED
 from adflow.errors import UserError
 
 _MIB = 1 << 20
 _MAX_STALL_S = 60
 _FAILED_STALL_S = 2
 _STALL_POLL_S = 0.01
+
+_DATE_LENGTHS = {"day": len("2020-08-15"), "month": len("2020-08")}
 
 _SPILL_CACHE_MB = 128
 # What a row may take on average before the rows count as more than they are.
@@ -74,11 +78,10 @@ def _options(cache_mb: int) -> rocksdict.Options:
     return options
 
 
-def _batch(keys: Sequence[bytes], values: Sequence[bytes | None]) -> rocksdict.WriteBatch:
+def _batch(keys: Sequence[bytes], values: Sequence[bytes | None], order: list[int]) -> rocksdict.WriteBatch:
     batch = rocksdict.WriteBatch(raw_mode=True)
     put = batch.put
-    # RocksDB takes keys that come in order in well under half the time.
-    for index in sorted(range(len(keys)), key=keys.__getitem__):
+    for index in order:
         if (value := values[index]) is None:
             batch.delete(keys[index])
         else:
@@ -93,8 +96,28 @@ def _write_options(*, may_wait: bool) -> rocksdict.WriteOptions:
     return cast("rocksdict.WriteOptions", options)
 
 
+def date_length(code: str) -> int:
+    """How many characters after the table's code name the day or month of a row."""
+    table = DECLARED.get(code)
+    return _DATE_LENGTHS.get(table.key[0], 0) if table and table.key else 0
+
+
+def _parts(keys: Sequence[bytes], order: list[int]) -> Iterator[str]:
+    """Each code and date that begins one of the keys, which `order` sorts."""
+    at = 0
+    while at < len(order):
+        key = keys[order[at]]
+        length = 1 + date_length(chr(key[0]))
+        yield key[:length].decode("latin-1")
+        at = bisect_right(order, key[:length], at, key=lambda index: keys[index][:length])
+
+
 class RocksStore:
-    """RocksDB with no write-ahead log: the changelog is the log, and a crash loses only whole writes."""
+    """RocksDB with no write-ahead log: the changelog is the log, and a crash loses only whole writes.
+
+    It remembers when it last wrote to each table, and to each day or month of a table whose key starts with
+    one. That tells cheaply whether an answer may have changed. The times are of the monotonic clock.
+    """
 
     def __init__(self, path: Path, cache_mb: int, *, read_only: bool = False) -> None:
         _raise_open_file_limit()
@@ -104,6 +127,8 @@ class RocksStore:
         # folder. Those have no filter and no shared cache, and after `close` they have no compaction.
         families = {"default": options}
         self._db: Any = rocksdict.Rdict(str(path), options, column_families=families, access_type=access)
+        self._opened_ns = time.monotonic_ns()
+        self._written_ns: defaultdict[str, dict[str, int]] = defaultdict(dict)
 
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
         values: list[bytes | None] = self._db.get(keys)
@@ -121,6 +146,21 @@ class RocksStore:
         return rows
 
     def write(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
+        # RocksDB takes keys that come in order in well under half the time.
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        self._write(partial(_batch, keys, values, order))
+        # The time is taken after the write, so it is later than the start of any read that missed the write.
+        now_ns = time.monotonic_ns()
+        for part in _parts(keys, order):
+            self._written_ns[part[0]][part[1:]] = now_ns
+
+    def last_write_ns(self, code: str, start: str, stop: str) -> int:
+        """Of the table's days with start <= day < stop. With no write yet, it is when the store opened."""
+        written = list(self._written_ns.get(code, {}).items())
+        times = (ns for day, ns in written if start[: len(day)] <= day < stop)
+        return max(times, default=self._opened_ns)
+
+    def _write(self, make_batch: Callable[[], rocksdict.WriteBatch]) -> None:
         """When its buffers are full, RocksDB would wait for a flush while it holds the GIL.
 
         On a full disk that wait never ends. So RocksDB is told to refuse the write, and the wait is here.
@@ -128,7 +168,7 @@ class RocksStore:
         began, may_wait = time.monotonic(), False
         while True:
             try:
-                self._db.write(_batch(keys, values), _write_options(may_wait=may_wait))
+                self._db.write(make_batch(), _write_options(may_wait=may_wait))
                 return
             except Exception as error:  # rocksdict has no narrower class
                 if "Write stall" not in str(error):

@@ -1,4 +1,4 @@
-"""The MySQL output as the registry lists it, with its checks of the login, the rights and the owner."""
+"""The MySQL output as `OUTPUTS` lists it, with its checks of the login, the rights and the owner."""
 
 import secrets
 import time

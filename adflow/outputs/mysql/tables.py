@@ -150,7 +150,7 @@ async def migrate(database: Database) -> None:
     statements = [migration.statement.substitute(options=options) for migration in pending]
     if pending and OFFSETS_TABLE in versions:
         # New tables and columns must be filled. Rewinding first survives a crash, and rewinding last
-        # covers what a worker of the earlier release wrote meanwhile.
+        # covers what another sink wrote meanwhile.
         statements = [_REWIND_EVERY_APP, *statements, _REWIND_EVERY_APP]
     for statement in statements:
         await database.run(statement)

@@ -1,4 +1,4 @@
-"""The Redis output as the registry lists it, with its checks of the server and of who writes there."""
+"""The Redis output as `OUTPUTS` lists it, with its checks of the server and of who writes there."""
 
 import asyncio
 import time

@@ -161,6 +161,8 @@ class _RawFetches(OrderedDict[TopicPartition, Any]):
     def __init__(self, on_batch: Callable[[TopicPartition, Any], None] | None) -> None:
         super().__init__()
         self._on_batch = on_batch
+        # Whether a response has come since the last fetch was sent.
+        self.has_new = False
 
     def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
         if isinstance(fetched, fetcher.FetchResult):
@@ -172,6 +174,7 @@ class _RawFetches(OrderedDict[TopicPartition, Any]):
             # Kafka sends whole batches, so the first may begin before the offset that was asked for.
             records = dropwhile(lambda record: record.offset < start, chain.from_iterable(response))
             fetched.getall = partial(_take_records, proxy(fetched), records)
+        self.has_new = True
         super().__setitem__(partition, fetched)
 
 
@@ -194,18 +197,25 @@ def _is_abort_marker(batch: Any) -> bool:
     return record is not None and fetcher.ControlRecord.parse(record.key) == fetcher.ABORT_MARKER
 
 
-def shorten_partial_fetches(consumer: Any, wait_ms: int) -> None:
-    """Make a started consumer wait only this long in a fetch that leaves out some partitions.
+def time_fetches(consumer: Any, wait_ms: int, gather_bytes: int) -> None:
+    """Make a consumer with raw records wait only `wait_ms` in two kinds of fetch.
 
     Once a partition's records have lain untaken for 100 ms, aiokafka fetches the broker's other partitions
     alone. It sends a broker one fetch at a time, so if those are quiet, the busy one waits with them.
+
+    It also fetches again as soon as records are taken. In a steady stream that would end at the next record,
+    and all later ones would miss the next take. So such a fetch waits for `gather_bytes`.
     """
     fetching = consumer._fetcher
-    plan, usual_ms = fetching._get_actions_per_node, fetching._fetch_max_wait_ms
+    plan, usual_ms, fetches = fetching._get_actions_per_node, fetching._fetch_max_wait_ms, fetching._records
 
     def plan_fetches(assignment: Any) -> Any:
-        fetching._fetch_max_wait_ms = wait_ms if fetching._records else usual_ms
-        return plan(assignment)
+        is_timed = fetches or fetches.has_new
+        fetching._fetch_max_wait_ms = wait_ms if is_timed else usual_ms
+        fetching._fetch_min_bytes = gather_bytes if is_timed else 1
+        requests, *others = plan(assignment)
+        fetches.has_new &= not requests
+        return requests, *others
 
     fetching._get_actions_per_node = plan_fetches
 

@@ -21,7 +21,8 @@ MAX_TAKE_BYTES = 32 * _MIB
 # A fetch stays compressed until its records are taken, so `take` adds up their size after this many at most.
 _STEP_RECORDS = 256
 _CHEAP_RECORD = 0.4
-_PARTIAL_FETCH_MS = 50
+# This is a little less than the time between two rounds under light load.
+_BUSY_FETCH_MS = 65
 _value = attrgetter("value")
 
 # This is longer than a dead worker's transaction stays open.
@@ -151,7 +152,10 @@ class Reader:
 
 
 @asynccontextmanager
-async def reading(settings: Settings, fetch_mb: int = 8, **options: Any) -> AsyncIterator[Reader]:
+async def reading(
+    settings: Settings, fetch_mb: int = 8, gather_bytes: int = 1, **options: Any
+) -> AsyncIterator[Reader]:
+    """While records keep coming, a fetch waits briefly for `gather_bytes` of them."""
     consumer = new_consumer(
         settings,
         fetch_max_bytes=fetch_mb * _MIB,
@@ -164,7 +168,7 @@ async def reading(settings: Settings, fetch_mb: int = 8, **options: Any) -> Asyn
     )
     async with connected(settings, consumer):
         patches.use_raw_records(consumer)
-        patches.shorten_partial_fetches(consumer, _PARTIAL_FETCH_MS)
+        patches.time_fetches(consumer, _BUSY_FETCH_MS, gather_bytes)
         yield Reader(consumer)
 
 
