@@ -14,20 +14,32 @@ import click
 from adflow.errors import UserError
 from adflow.registry import JOBS, declared
 
-# Each is the function of its name. Its module is imported only when it is used.
-# `--help` lists the jobs' commands between these two groups.
-_RUNNING = ("up", "demo", "worker", "check", "report", "feed", "status")
-_UPKEEP = (
-    *("rejects", "days", "table", "token", "audit", "forget"),
-    *("verify", "resync", "backup", "restore", "repartition", "reset"),
-)
-# A command that is not listed here lies in the module of its own name.
-_MODULES = {
-    **dict.fromkeys(("up", "demo"), "worker"),
-    "rejects": "status",
-    **dict.fromkeys(("token", "audit", "forget"), "access"),
-    **dict.fromkeys(("check", "verify", "resync", "backup", "restore", "repartition", "reset"), "admin"),
+# Each command's module, and its line in `--help`. The module is imported only when the command is used, since
+# all of them together take a second. `--help` lists the jobs' commands between these two groups.
+_RUNNING = {
+    "up": ("worker", "Run Kafka, Redis, MySQL and workers on this machine."),
+    "demo": ("worker", "Run the local stack with live traffic for every job, and clicks that break rules."),
+    "worker": ("worker", "Run several workers on this machine, and stop them together."),
+    "check": ("admin", "Try every connection, right and topic, and a sample of the input."),
+    "report": ("report", "Run a job's rules over files, with no server."),
+    "feed": ("feed", "Send files to a job's Kafka topic."),
+    "status": ("status", "Show each worker's lag, recovery and outputs."),
 }
+_UPKEEP = {
+    "rejects": ("status", "Show the newest rejects, and how many each reason has."),
+    "days": ("days", "Make days final, clear a wrong load, or allow earlier deadlines."),
+    "table": ("table", "Look into the tables, beside live workers or in a stopped one's folder."),
+    "token": ("access", "Make, list and revoke named tokens."),
+    "audit": ("access", "List who changed what, when and why, newest first."),
+    "forget": ("access", "Delete what is stored of a user, for good, and say what remains."),
+    "verify": ("admin", "Check Redis, MySQL and the tables; exit 1 on any difference."),
+    "resync": ("admin", "Have the workers fill Redis and MySQL again, and check the result."),
+    "backup": ("admin", "Write one consistent copy of every job's state to FILE."),
+    "restore": ("admin", "Load the backup FILE into an empty app, in ADFLOW_PARTITIONS partitions."),
+    "repartition": ("admin", "Change the app's number of partitions to N."),
+    "reset": ("admin", "Delete this app's own topics, offsets, state and results."),
+}
+_SHARED = _RUNNING | _UPKEEP
 
 
 class Group(click.Group):
@@ -79,11 +91,17 @@ class _Commands(Group):
         return [*_RUNNING, *(str(each.name) for each in _job_commands()), *_UPKEEP]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _RUNNING + _UPKEEP:
+        if cmd_name not in _SHARED:
             return next((each for each in _job_commands() if each.name == cmd_name), None)
-        module = _MODULES.get(cmd_name, cmd_name)
+        module, _ = _SHARED[cmd_name]
         command: click.Command = pkgutil.resolve_name(f"adflow.cli.{module}:{cmd_name}")
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        lines: dict[str | None, str] = {each.name: each.get_short_help_str(200) for each in _job_commands()}
+        lines.update((name, line) for name, (_, line) in _SHARED.items())
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, lines[name]) for name in self.list_commands(ctx)])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

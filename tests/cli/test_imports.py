@@ -16,13 +16,13 @@ def large_imports(*arguments, folder):
     return {name.partition(".")[0] for name in imported} & LARGE
 
 
-@pytest.mark.parametrize("command", ["ledger", "blacklist why", "rules apply", "report clicks"])
+@pytest.mark.parametrize("command", ["ledger", "blacklist why", "rules apply", "days close", "report clicks"])
 def test_a_command_imports_no_large_library_before_it_runs(command, tmp_path):
     assert large_imports(*command.split(), "--help", folder=tmp_path) == set()
 
 
-def test_the_list_of_commands_imports_only_the_kafka_client(tmp_path):
-    assert large_imports("--help", folder=tmp_path) <= {"aiokafka"}
+def test_the_list_of_commands_imports_no_large_library(tmp_path):
+    assert large_imports("--help", folder=tmp_path) == set()
 
 
 def test_a_report_imports_no_server(tmp_path):
