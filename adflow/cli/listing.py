@@ -196,4 +196,8 @@ def with_amounts(rows: Iterable[Row]) -> Iterator[Row]:
     """JSON has money as text, and a table or a spreadsheet should have it as a number."""
     names = ("amount", "waived", "adjusted", "net", "cost", "price", "billed")
     for row in rows:
-        yield {**row, **{name: Decimal(row[name]) for name in names if row.get(name)}}
+        converted = dict(row)
+        for name in names:
+            if text := row.get(name):
+                converted[name] = Decimal(text)
+        yield converted

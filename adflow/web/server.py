@@ -76,12 +76,10 @@ async def _serve(route: Route, worker: Worker, peers: Peers, request: web.Reques
         given = await read_parameters(request, route)
         checked, work = route.check(given), route.answer(cluster, given)
         must_finish = route.writes and not checked.get("dry_run")
-        response = json_response(
-            cluster.stamp(await (work if must_finish else unless_abandoned(request, work)))
-        )
-    if not (route.writes or route.is_live) and (
-        token := await cluster.change_token(checked, route.follows_clock)
-    ):
+        answer = await (work if must_finish else unless_abandoned(request, work))
+    response = json_response(cluster.stamp(answer))
+    has_token = not (route.writes or route.is_live)
+    if has_token and (token := await cluster.change_token(checked, route.follows_clock)):
         response.headers[HEADER] = token
     return response
 
