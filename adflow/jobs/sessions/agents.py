@@ -9,6 +9,7 @@ from adflow.engine.batch import Batch
 from adflow.engine.frames import by_shard
 from adflow.engine.job import Job, Source, agent
 from adflow.engine.state.table import join_key
+from adflow.formats.schema import rows_of
 from adflow.jobs.sessions import tables
 from adflow.jobs.sessions.answer import describe_sessions, session_days, tally_sessions
 from adflow.jobs.sessions.results import file_task, newest_tasks, stored_parts, taken_here, task_state
@@ -16,7 +17,7 @@ from adflow.jobs.sessions.store import (
     SESSION_BLOCKS,
     SESSION_NODES,
     add_entries,
-    entries_of_rows,
+    entries_of,
     tidy_quiet_days,
 )
 from adflow.jobs.sessions.tables import PROFILES, RECORDS_TAKEN, TASK_RESULTS, TASK_STATES
@@ -27,8 +28,8 @@ from adflow.settings import Settings
 @agent()
 def route_actions(batch: Batch) -> None:
     """Check each action and send it to its user's partition."""
-    for day, actions in batch.records.items():
-        entries = entries_of_rows([(*row[1:3], *row[4:7], row[8], row[10]) for row in actions])
+    for day, actions in batch.frames.items():
+        entries = entries_of(actions)
         for shard, part in by_shard(entries, entries["user"], batch.settings.partitions):
             batch.send_frame(tables.ENTRIES, shard, None, part, day)
 
@@ -36,7 +37,8 @@ def route_actions(batch: Batch) -> None:
 @agent()
 def route_profiles(batch: Batch) -> None:
     """Check each profile and send it to its user's partition."""
-    for profiles in batch.records.values():
+    for frame in batch.frames.values():
+        profiles = rows_of(tables.PROFILE, frame)
         batch.scatter(tables.PROFILE_CHANGES, [(profile[0], *profile[3:]) for profile in profiles], by=0)
 
 
@@ -74,8 +76,10 @@ def keep_results(batch: Batch) -> None:
 
 
 def build(settings: Settings) -> Job:
-    actions = Source(settings.action_topic, tables.ACTION, time_field="action_time")
-    profiles = Source(settings.user_topic, tables.PROFILE, time_field=None, takes_tombstones=True)
+    actions = Source(settings.action_topic, tables.ACTION, time_field="action_time", in_frames=True)
+    profiles = Source(
+        settings.user_topic, tables.PROFILE, time_field=None, takes_tombstones=True, in_frames=True
+    )
     return Job(
         "sessions",
         (route_actions.reading(actions), route_profiles.reading(profiles), summarise, keep_results),

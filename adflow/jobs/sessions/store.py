@@ -11,7 +11,6 @@ to the root, and a node that is full passes all of its entries on to its childre
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 from zlib import crc32
 
 from adflow.engine.batch import Batch
@@ -80,14 +79,6 @@ def entries_of(actions: pl.DataFrame) -> pl.DataFrame:
         part = steps.select("slot", *SESSION, "time_ms", category=actions[listed]).drop_nulls("category")
         parts.append(part.explode("category").with_columns(pl.lit(1, pl.Int64).alias(measure)))
     return concat(parts).with_columns(pl.col("steps", *MEASURES).fill_null(0))
-
-
-def entries_of_rows(actions: Sequence[Sequence[object]]) -> pl.DataFrame:
-    """A row is the user, the session, the time, the keyword, and the clicked, ordered and paid categories."""
-    schema: dict[str, Any] = {"user_id": pl.String, "session_id": pl.String, "action_time": pl.Int64}
-    schema |= dict.fromkeys(("search_keyword", "click_category_id"), pl.String)
-    schema |= dict.fromkeys(("order_category_ids", "pay_category_ids"), pl.List(pl.String))
-    return entries_of(pl.DataFrame(actions, schema, orient="row"))
 
 
 def slices(entries: int, most: int) -> list[Slots]:

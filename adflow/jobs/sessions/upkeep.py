@@ -157,7 +157,10 @@ ACTION_ROWS: Channel[Sequence[Any]] = Channel("summarise", "actions")
 def earlier_entries(batch: Batch) -> Iterator[tuple[str, None, pl.DataFrame]]:
     """The actions that an earlier release has left unread, as `Batch.received_frames` gives today's."""
     for day, actions in batch.received(ACTION_ROWS).items():
-        yield day, None, store.entries_of_rows(actions)
+        schema: dict[str, Any] = {"user_id": pl.String, "session_id": pl.String, "action_time": pl.Int64}
+        schema |= dict.fromkeys(("search_keyword", "click_category_id"), pl.String)
+        schema |= dict.fromkeys(("order_category_ids", "pay_category_ids"), pl.List(pl.String))
+        yield day, None, store.entries_of(pl.DataFrame(actions, schema, orient="row"))
 
 
 def _rows_to_entries(batch: Batch, page: list[tuple[str, Any]]) -> None:
