@@ -17,7 +17,7 @@ run: $(VENV)/.installed
 	@$(BIN)/adflow demo $(ARGS)
 
 quick: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto -m "not (servers or slow or more_seeds)" $(ARGS)
+	$(BIN)/pytest -q -n auto -m "not (servers or slow or thorough or more_seeds)" $(ARGS)
 
 test: $(VENV)/.installed-dev tools
 	$(BIN)/python -m tests.support $(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)

@@ -15,12 +15,16 @@ fi
 
 found() { command -v "$1" >/dev/null; }
 
+has_package() { apt-cache show "$1" 2>/dev/null | grep -q '^Package:'; }
+
 has() {
     case $1 in
         java) "${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' ;;
         redis) found redis-server || found valkey-server ;;
         mariadb) found mariadbd || found mysqld ;;
-        chromium) found chromium || found chromium-browser ;;
+        chromium) # The shell takes far less CPU time, so it is installed wherever apt has it.
+            found chromium-headless-shell ||
+                { ! has_package chromium-headless-shell && { found chromium || found chromium-browser; }; } ;;
         venv) "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null ;;
         *) found "$1" ;;
     esac
@@ -29,13 +33,15 @@ has() {
 package() {
     case $manager:$1 in
         apt-get:java) # The default is Java 11 on some releases.
-            if apt-cache show openjdk-17-jre-headless >/dev/null 2>&1; then
+            if has_package openjdk-17-jre-headless; then
                 echo openjdk-17-jre-headless
             else
                 echo default-jre-headless
             fi ;;
         apt-get:promtool) # Older releases have it only together with the server.
-            if apt-cache show promtool 2>/dev/null | grep -q '^Package:'; then echo promtool; else echo prometheus; fi ;;
+            if has_package promtool; then echo promtool; else echo prometheus; fi ;;
+        apt-get:chromium)
+            if has_package chromium-headless-shell; then echo chromium-headless-shell; else echo chromium; fi ;;
         apt-get:redis | apt-get:mariadb) echo "$1-server" ;;
         apt-get:venv) "${PYTHON:-python3}" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])' ;;
         *mamba:helm | conda:helm) echo kubernetes-helm ;;

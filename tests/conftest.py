@@ -21,6 +21,8 @@ _QUICK_SEEDS, _TEST_SEEDS = 1, 2
 _LONGEST = tuple(
     f"tests/{path}" for path in ("chaos/", "local/test_demo", "moving/", "promises/", "security/", "web/")
 )
+# The files that take the most time with no server.
+_THOROUGH = {"answers", "backlog", "frames", "fuzz", "listing", "properties", "upgrade", "work"}
 _open_apps = []
 
 
@@ -39,10 +41,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"servers", "installs"} & set(item.fixturenames) or starters & vars(item.module).keys():
             item.add_marker("servers")
+        if item.path.stem.removeprefix("test_") in _THOROUGH:
+            item.add_marker("thorough")
         seed = item.callspec.params.get("seed", 0) if hasattr(item, "callspec") else 0
         if seed >= _QUICK_SEEDS:
             item.add_marker("more_seeds")
-        if seed >= _TEST_SEEDS:
+        if seed >= item.get_closest_marker("seeds", pytest.mark.seeds(_TEST_SEEDS)).args[0]:
             item.add_marker("slow")
     items.sort(key=lambda item: not item.nodeid.startswith(_LONGEST))
 

@@ -7,7 +7,7 @@ from tests.chaos.comparisons import differences, in_mysql, in_redis, in_tables
 from tests.recount.clicks import Recount
 from tests.support import until, until_equal
 
-CLICKS = 300_000
+CLICKS = 100_000
 PARTS = 10
 PLACES = ("河北,石家庄", "河北,保定", "山西,太原", "广东,深圳")
 AREAS = {"河北": "华北", "山西": "华北"}

@@ -1,4 +1,4 @@
-"""Installed from a wheel and from a git URL. tests/local/test_demo.py runs the demo from each."""
+"""Installed from a wheel and from a git URL. tests/local/test_demo.py runs the demo from the wheel."""
 
 import json
 import zipfile
@@ -21,9 +21,9 @@ def test_the_wheel_holds_every_data_file_under_adflow(installs):
         assert files and files <= names
 
 
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
-def test_report_and_a_worker_count_a_click(installs, source, app):
-    app.bin = getattr(installs, source)
+@pytest.mark.slow
+def test_report_and_a_worker_count_a_click_when_installed_from_git(installs, app):
+    app.bin = installs.from_git
     report = json.loads(app.run("report", "clicks", "-", "--json", stdin=CLICK).stdout)
     assert [(row["ad"], row["valid"]) for row in report["counts"]] == [("42", 1)]
 

@@ -1,6 +1,6 @@
 """The analyst's commands, against two workers with Redis and MySQL.
 
-The tests share one app. Each acts on users of its own, and tells the recount what it did.
+All but the restart share one app. Each acts on users of its own, and tells the recount what it did.
 """
 
 import json
@@ -75,9 +75,8 @@ class Live:
         return True
 
 
-@pytest.fixture(scope="module")
-def live(make_module_app):
-    made = Live(make_module_app(timezone=ZONE, ban_threshold=10))
+def start(make_app):
+    made = Live(make_app(timezone=ZONE, ban_threshold=10))
     made.click(11, "bot", "7")
     made.click(8, "near", "8", "天津")
     for ad in ("007", "=1+1", LONG_ID, "广告"):
@@ -88,6 +87,11 @@ def live(make_module_app):
     made.check()
     until(lambda: "火锅 2" in made.console.text("keywords"))
     return made
+
+
+@pytest.fixture(scope="module")
+def live(make_module_app):
+    return start(make_module_app)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +230,8 @@ def test_faust_inspects_tables_beside_the_worker_that_holds_the_folder(live):
     assert json.loads(done.stdout)["rows"][0]["value"]["banned_from"] == live.today, done.stderr
 
 
-def test_a_restart_judges_again_as_foretold_and_lets_rejects_in_once(live):
+def test_a_restart_judges_again_as_foretold_and_lets_rejects_in_once(make_app):
+    live = start(make_app)
     console, workers, recount = live.console, live.app.workers, live.recount
     for action in ("ban", "unban", "ban"):
         live.command(action, "flip", "--reason", action)

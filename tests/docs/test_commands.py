@@ -24,9 +24,9 @@ def parse(command, arguments):
         parse(inner, rest[1:])
 
 
-@pytest.fixture(scope="module")
-def app(make_module_app):
-    app = make_module_app(areas="areas.csv", resource_dir="resources")
+@pytest.fixture
+def app(make_app):
+    app = make_app(areas="areas.csv", resource_dir="resources")
     write_examples(app.folder)
     app.send("click", ["no click", *FILES["clicks.csv"]])
     for kind, name in (("search", "searches.tsv"), ("action", "actions.txt"), ("user", "users.txt")):
@@ -48,18 +48,15 @@ def test_every_command_parses(page):
             parse(cli, arguments)
 
 
-@pytest.fixture(scope="module")
-def passed():
-    """The commands that have run well, since several pages show the same ones."""
-    return []
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if page != TUTORIAL], ids=lambda page: page.stem)
-def test_the_commands_run(page, app, passed):
-    for command in commands(page.read_text()):
-        if command.runs and (bare := shlex.split(command.line, comments=True)) not in passed:
-            shell(app, command.line)
-            passed.append(bare)
+def test_the_commands_run(app):
+    """In the order of the pages, since one uses the files that an earlier one wrote. Each runs once."""
+    passed = []
+    for page in (page for page in PAGES if page != TUTORIAL):
+        print(page)
+        for command in commands(page.read_text()):
+            if command.runs and (bare := shlex.split(command.line, comments=True)) not in passed:
+                shell(app, command.line)
+                passed.append(bare)
 
 
 def command_names(group):

@@ -25,4 +25,4 @@ def test_each_command_prints_what_the_tutorial_shows(app):
         if _WRITES.search(line):
             assert output(line) == shown, line
         else:
-            until_equal(partial(output, line), _TIME.sub("TIME", shown), 30)
+            until_equal(partial(output, line), _TIME.sub("TIME", shown))

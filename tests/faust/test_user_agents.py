@@ -20,9 +20,8 @@ BOTS = [str(user) for user in range(40, 48)]
 _ids = count()
 
 
-@pytest.fixture(scope="module")
-def app(make_module_app):
-    app = make_module_app(ban_threshold=2, redis_url=None, mysql_url=None, jobs="clicks")
+def start(make_app):
+    app = make_app(ban_threshold=2, redis_url=None, mysql_url=None, jobs="clicks")
     app.faust = [app.bin / "faust", "-A", "tests.faust.user_module"]
     app.questions, app.answers = f"{app.id}.questions", f"{app.id}.answers"
     app.user_env = {
@@ -35,6 +34,11 @@ def app(make_module_app):
     app.send("click", [f"{NOW_MS},p,c,{user},7" for user in [*BOTS * 3, "honest"]])
     wait_for_ledger(app.worker(env=app.user_env), valid=1)
     return app
+
+
+@pytest.fixture(scope="module")
+def app(make_module_app):
+    return start(make_module_app)
 
 
 def wait_for_ledger(worker, valid):
@@ -115,7 +119,8 @@ def test_the_tables_are_whole_with_two_workers(app):
     assert second.stop() == 0
 
 
-def test_a_stuck_agent_holds_up_nothing_and_gets_its_record_again(app):
+def test_a_stuck_agent_holds_up_nothing_and_gets_its_record_again(make_app):
+    app = start(make_app)
     worker, blocked = app.workers[0], app.folder / "blocked"
     app.topics.send(app.questions, [json.dumps(["stuck", "block()"])])
     until(blocked.exists, 60)

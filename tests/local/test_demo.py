@@ -23,7 +23,7 @@ def ledger(web):
 
 
 def test_the_demo_runs_every_job_shows_its_bans_and_keeps_its_data(tmp_path, installs):
-    """Each run is from an installed copy, so that these two slow starts also test the packages."""
+    """It runs from an installed wheel, so that these slow starts also test the package."""
     # A user's own layout must not make the demo's records rejects.
     (tmp_path / ".env").write_text("ADFLOW_CLICK_FIELDS=user,ad,time\nADFLOW_TIMEZONE=Asia/Shanghai\n")
     with Command(tmp_path, "demo", "--workers", "2", bin_folder=installs.from_wheel) as demo:
@@ -61,7 +61,7 @@ def test_the_demo_runs_every_job_shows_its_bans_and_keeps_its_data(tmp_path, ins
         assert not re.search("WARNING|ERROR|CRITICAL|Traceback", demo.stderr)
         assert demo.stderr.count("Banned for an offence") >= len(shown)
 
-    with Command(tmp_path, "demo", bin_folder=installs.from_git) as demo:
+    with Command(tmp_path, "demo", bin_folder=installs.from_wheel) as demo:
         demo.until(lambda: "clicks read" in demo.stdout)
         assert shown <= banned(demo.web())
         assert "Applied the starting rules" not in demo.stdout

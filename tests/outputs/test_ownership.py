@@ -54,27 +54,30 @@ def lasting(app):
     return in_mysql(app), {key: value for key, value in in_redis(app).items() if "hour" not in key}
 
 
-@pytest.fixture(scope="module")
-def app(make_module_app):
-    return make_module_app(jobs="clicks", ban_threshold=5, partitions=2)
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def recount():
-    """Of the clicks that the app gets after it has lost its state."""
     return Recount(threshold=5)
 
 
+@pytest.fixture
+def app(make_app, recount):
+    """Its worker has written one click to both outputs."""
+    app = make_app(jobs="clicks", ban_threshold=5, partitions=2)
+    send(app, recount, [f"{now_ms()},p,c,u,0"])
+    app.worker()
+    both_catch_up(app, recount)
+    return app
+
+
 async def test_the_results_of_a_lost_state_stay_until_an_operator_replaces_them(app, recount):
-    time_ms = now_ms()
+    [worker], time_ms = app.workers, now_ms()
     lines = [f"{time_ms},p,c,u{n},1" for n in range(900)] + [f"{time_ms},p,c,bot,2"] * 6
-    send(app, lost := Recount(threshold=5), lines)
-    worker = app.worker()
-    both_catch_up(app, lost)
+    send(app, recount, lines)
+    both_catch_up(app, recount)
     before = lasting(app)
     lose_kafka_and_the_folders(app)
 
-    send(app, recount, [f"{time_ms},p,c,u,1"])
+    send(app, recount := Recount(threshold=5), [f"{time_ms},p,c,u,1"])
     worker.start()
     until_equal(lambda: worker.get("/api/ledger")["ledger"]["valid"], 1)
     both_refuse(worker, "another state")

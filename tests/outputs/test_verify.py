@@ -13,7 +13,7 @@ from aiokafka.admin import RecordsToDelete
 from adflow.admin.verify import verify
 from adflow.engine.state.table import shard_of
 from adflow.jobs.clicks.tables import COUNTS, OFFENCES, TOP_ADS, TREND
-from tests.outputs.contents import DAY_MS, both_catch_up, clicks, now_ms, pairs_text, send
+from tests.outputs.contents import DAY_MS, both_catch_up, clicks, now_ms, send
 from tests.recount.clicks import Recount
 from tests.support import until
 
@@ -26,31 +26,26 @@ cli()
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def recount():
     return Recount(threshold=5)
 
 
-@pytest.fixture(scope="module")
-def app(make_module_app, recount):
-    app = make_module_app(ban_threshold=5, mysql_user_counts=True, jobs="clicks")
+@pytest.fixture
+def app(make_app, recount):
+    app = make_app(ban_threshold=5, mysql_user_counts=True, jobs="clicks")
     app.topics.create(app.topic("click"), 5)
     app.topics.send(app.topic("click"), [old := f"{now_ms() - 9 * DAY_MS},p,c,early,1"], partition=0)
     recount.add([old])
     app.send("click", ["no click", f"{now_ms() + 2 * 3_600_000},p,c,ahead,1"])
-    first = app.worker(wait=False)
-    app.faust = [sys.executable, "-c", CRAMPED, "-A", "adflow"]
+    send(app, recount, [f"{now_ms()},q,c,recent,1"])
     app.worker()
-    until(lambda: len(first.wait_ready().get("/api/status")["status"]["workers"]) == 2)
     return app
 
 
-def stop_workers(app, recount):
+def stop_the_worker(app, recount):
     both_catch_up(app, recount)
-    for worker in (worker for worker in app.workers if worker.running):
-        worker.process.terminate()
-    for worker in app.workers:
-        worker.wait()
+    app.workers[0].stop()
 
 
 async def forge(app, table, key, owner, value):
@@ -66,6 +61,9 @@ async def recounted(app):
 
 @pytest.mark.slow
 async def test_traffic_on_two_workers_neither_alarms_it_nor_hides_a_changed_row(app, recount):
+    app.faust = [sys.executable, "-c", CRAMPED, "-A", "adflow"]
+    app.worker()
+    until(lambda: len(app.workers[0].get("/api/status")["status"]["workers"]) == 2)
     done = threading.Event()
 
     def traffic():
@@ -96,8 +94,7 @@ async def test_traffic_on_two_workers_neither_alarms_it_nor_hides_a_changed_row(
 
 
 async def test_the_last_hour_is_compared_minute_by_minute(app, recount):
-    send(app, recount, [f"{now_ms()},q,c,recent,1"])
-    stop_workers(app, recount)
+    stop_the_worker(app, recount)
     key = f"{app.redis_prefix}last:ads:hour:count"
     [(label, count)] = (shown := json.loads(app.redis.hget(key, "1")))[0].items()
     app.redis.hset(key, mapping={"1": json.dumps([{label: count + 1}, *shown[1:]]), "stray": "no JSON"})
@@ -106,12 +103,10 @@ async def test_the_last_hour_is_compared_minute_by_minute(app, recount):
         {"field": "stray"},
         {"field": "1", "minute": label},
     ]
-    app.redis.hdel(key, "stray")
-    app.redis.hset(key, "1", pairs_text(pair for minute in shown for pair in minute.items()))
 
 
 async def test_the_recount_finds_wrong_tables_with_no_worker_running(app, recount):
-    stop_workers(app, recount)
+    stop_the_worker(app, recount)
     day, minute = next(key[:2] for key in recount.clicks if key[4] == "early")
     hour = [int(n == minute % 60) for n in range(60)]
     forgeries = [
@@ -143,7 +138,7 @@ async def test_the_recount_finds_wrong_tables_with_no_worker_running(app, recoun
 
 
 async def test_a_day_that_has_partly_left_kafka_is_named_and_is_no_difference(app, recount):
-    stop_workers(app, recount)
+    stop_the_worker(app, recount)
     first = {TopicPartition(app.topic("click"), 0): RecordsToDelete(1)}
     await asyncio.to_thread(app.topics.admin, lambda client: client.delete_records(first))
     check = await recounted(app)
@@ -154,4 +149,3 @@ async def test_a_day_that_has_partly_left_kafka_is_named_and_is_no_difference(ap
     # The one click that has gone cannot account for two.
     await forge(app, COUNTS, f"{day}\t1\tp\tc", "1", [2, 0])
     assert not (await recounted(app)).passed
-    await forge(app, COUNTS, f"{day}\t1\tp\tc", "1", [1, 0])

@@ -101,14 +101,7 @@ class Scene:
             sender.join()
 
 
-@pytest.fixture(scope="module")
-def scene(make_module_app):
-    scene = Scene(make_module_app)
-    scene.play()
-    return scene
-
-
-async def test_right_tables_pass_at_rest_and_beside_traffic(scene):
+async def right_tables_pass_at_rest_and_beside_traffic(scene):
     check = await recounted(scene.app)
     assert (check.passed, check.differences) == (True, [])
     [note] = check.notes
@@ -122,7 +115,7 @@ async def test_right_tables_pass_at_rest_and_beside_traffic(scene):
     assert any("were changing" in note for note in check.notes)
 
 
-async def test_a_wrong_amount_and_a_credit_of_other_clicks_are_found(scene):
+async def a_wrong_amount_and_a_credit_of_other_clicks_are_found(scene):
     app, yesterday = scene.app, scene.days[1]
     request = {"from": yesterday, "to": yesterday, "reason": "a test"}
     scene.worker.post("/api/adjustments/credit", request | {"ad": ["1"]})
@@ -146,7 +139,7 @@ async def test_a_wrong_amount_and_a_credit_of_other_clicks_are_found(scene):
     await forge(app, ADJUSTMENT_PARTS, "\t".join(key), "4", text)
 
 
-async def test_wrong_reasons_amounts_offences_resends_and_versions_are_found(scene):
+async def wrong_reasons_amounts_offences_resends_and_versions_are_found(scene):
     scene.catch_up()
     app, (today, yesterday, _) = scene.app, scene.days
     key, reasons = next(row for row in table(scene.worker, "ad_publishers").items() if "burst" in row[1])
@@ -194,3 +187,11 @@ async def test_wrong_reasons_amounts_offences_resends_and_versions_are_found(sce
         {"duplicate": f"{resends} to {resends + 1}"},
         {"removed": scene.recount.removed},
     ]
+
+
+async def test_right_tables_pass_and_each_kind_of_wrong_row_is_found(make_app):
+    scene = Scene(make_app)
+    scene.play()
+    await right_tables_pass_at_rest_and_beside_traffic(scene)
+    await a_wrong_amount_and_a_credit_of_other_clicks_are_found(scene)
+    await wrong_reasons_amounts_offences_resends_and_versions_are_found(scene)

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 
@@ -225,22 +224,23 @@ def run_task(worker, expected):
     return answer["task_id"]
 
 
-@pytest.fixture(scope="module", params=FORMATS, ids="format {}".format)
-def histories(request, make_module_app, tmp_path_factory):
-    """Two apps that the earlier release left in the same state. They are written at once, to save time."""
-    code = unpack(FORMATS[request.param], tmp_path_factory.mktemp("release"))
-    both = {
-        folder: History(make_module_app, tmp_path_factory.mktemp("history"), request.param)
-        for folder in ("kept", "lost")
-    }
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(write_state, both.values(), [code] * 2))
-    return both
+@pytest.mark.parametrize(
+    ("format_", "folder"),
+    [
+        (1, "lost"),
+        (2, "kept"),
+        pytest.param(1, "kept", marks=pytest.mark.slow),
+        pytest.param(2, "lost", marks=pytest.mark.slow),
+    ],
+)
+def test_todays_code_carries_on_from_an_earlier_release(make_app, tmp_path_factory, format_, folder):
+    history = History(make_app, tmp_path_factory.mktemp("history"), format_)
+    write_state(history, unpack(FORMATS[format_], tmp_path_factory.mktemp("release")))
+    carry_on(history, folder)
 
 
-@pytest.mark.parametrize("folder", ["kept", "lost"])
-def test_todays_code_carries_on_from_an_earlier_release(histories, folder):
-    history = histories[folder]
+def carry_on(history, folder):
+    """The worker's data folder is "kept" or "lost"."""
     [worker] = history.app.workers
     assert list(worker.datadir.rglob("*.sst"))
     if folder == "lost":

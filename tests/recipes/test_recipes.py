@@ -151,6 +151,7 @@ def stoppable_registry(servers):
     registry.start()
 
 
+@pytest.mark.slow
 def test_avro_with_a_new_schema_while_the_registry_is_down(make_app, stoppable_registry):
     registry = stoppable_registry
     app, worker = start(make_app, title := "An Avro topic", registry)

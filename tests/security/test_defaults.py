@@ -106,9 +106,10 @@ def test_only_a_worker_may_name_the_caller(app):
     assert app.workers[0].request("GET", "/api/ledger", None, headers).status == 403
 
 
-def test_the_log_and_the_status_give_a_rejects_reason_and_offset_only(app):
-    worker = app.workers[0]
-    app.send("click", [f"{ADDRESS},a,b,{ADDRESS},1"] * 30)
+def test_the_log_and_the_status_give_a_rejects_reason_and_offset_only(make_app):
+    app = make_app(redis_url=None, mysql_url=None, jobs="clicks", partitions=1)
+    app.send("click", clicks(7) + [f"{ADDRESS},a,b,{ADDRESS},1"] * 30)
+    worker = app.worker()
     until_equal(lambda: worker.get("/api/ledger")["ledger"]["rejected"], 30)
     warning = until(lambda: status(worker)["warnings"].get(app.topic("click")))
     assert ADDRESS in worker.get("/api/rejects")["rejects"][0]["value"]
@@ -141,7 +142,7 @@ async def cipher(url):
         return (await database.run("SHOW SESSION STATUS LIKE 'Ssl_cipher'"))[0][1]
 
 
-async def test_mysql_gets_tls_if_it_offers_it(tmp_path):
+async def test_mysql_gets_tls_if_it_offers_it_and_else_is_used_unless_tls_is_required(tmp_path):
     certificates = Certificates(tmp_path)
     options = [f"--ssl-cert={certificates.server_cert}", f"--ssl-key={certificates.server_key}"]
     with own_mysql(tmp_path / "mysql", options) as mysql:
@@ -149,8 +150,6 @@ async def test_mysql_gets_tls_if_it_offers_it(tmp_path):
         assert not await cipher(f"{mysql.url}?ssl_mode=DISABLED")
         assert mode(mysql.folder) == 0o700
 
-
-async def test_mysql_with_no_tls_is_used_unless_tls_is_required(tmp_path):
     with own_mysql(tmp_path / "mysql", ["--loose-skip-ssl", "--tls-version="]) as mysql:
         assert not await cipher(mysql.url)
         with pytest.raises(UserError, match="offers no TLS"):

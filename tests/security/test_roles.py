@@ -48,14 +48,12 @@ def ask(worker, token, method="GET", path="/api/ledger"):
     return worker.request(method, path, None, {"Authorization": f"Bearer {token}"})
 
 
-@pytest.fixture(scope="module")
-def app(make_module_app):
-    return make_module_app(
-        redis_url=None, mysql_url=None, jobs="clicks,sessions", partitions=2, api_token=SHARED
-    )
+@pytest.fixture
+def app(make_app):
+    return make_app(redis_url=None, mysql_url=None, jobs="clicks,sessions", partitions=2, api_token=SHARED)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def workers(app):
     """The owner of partition 0, which holds the tokens, comes first."""
     workers = [app.worker(wait=False) for _ in range(2)]
@@ -68,7 +66,7 @@ def workers(app):
     return until(lambda: sorted(workers, key=shards))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def tokens(workers):
     made = (workers[1].post("/api/tokens", {"name": f"{role}-er", "role": role}) for role in ROLES)
     return {answer["token"]["role"]: answer["token"]["secret"] for answer in made}

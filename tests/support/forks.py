@@ -40,8 +40,9 @@ def launchers():
         env = os.environ | {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         env.pop("PYTHONDONTWRITEBYTECODE", None)
         command = [sys.executable, "-P", __file__, "serve", str(listener.fileno())]
-        # The server ends with its standard input.
-        with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
+        # The server ends with its standard input. No signal to our group may keep it from killing its forks.
+        options = {"stdin": subprocess.PIPE, "pass_fds": [listener.fileno()], "start_new_session": True}
+        with subprocess.Popen(command, env=env, **options):
             listener.close()
             yield folder
 

@@ -14,7 +14,10 @@ expect.set_options(timeout=TIMEOUT_S * 1000)
 
 @contextmanager
 def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    # The first has no windows and no toolbar, which the others build again for each test.
+    program = next(
+        filter(None, map(shutil.which, ("chromium-headless-shell", "chromium", "chromium-browser"))), None
+    )
     assert program, "these tests need Chromium on the PATH; `make test` installs it"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])

@@ -1,4 +1,4 @@
-"""One month's bill from every source, and its clicks once its days are final. The tests go in order."""
+"""One month's bill from every source, and its clicks once its days are final."""
 
 import csv
 import json
@@ -94,20 +94,7 @@ def printed(console):
     return sorted(table), sorted(rows), comparable(console.json(*arguments)["clicks"])
 
 
-def test_the_bill_of_the_files_equals_the_recount(month, console):
-    # A report takes no commands, so a threshold between the two offenders stands for the unban.
-    options = ["--threshold", THRESHOLD + 1, "--timezone", ZONE, "--fields", FIELDS, "--rules", month.rules]
-    report = console.json("report", "clicks", month.file, "--ads", month.ads, *options)
-    assert bills.comparable(report["bill"]) == month.bill(days=[DAY_BEFORE, *DAYS])
-    assert sum(Decimal(line["amount"]) for line in report["bill"]) > 10**11
-
-
-def test_the_open_bill_equals_the_recount(month, console, page):
-    check_bill(month, console, page)
-    expect(panel(page, "Bill")).to_contain_text("not final")
-
-
-def test_closing_keeps_the_bill_and_each_click(month, console, page):
+def check_closing(month, console, page):
     before = printed(console)
     assert before[2] == month.clicks(DAYS[1:3], valid=False)
     assert len(before[0]) == len(before[1]) - 1 == len(before[2]) > 100
@@ -128,7 +115,7 @@ def test_closing_keeps_the_bill_and_each_click(month, console, page):
     assert Counter(row["reason"] for row in download(panel(page, "Single clicks"))) == {"blacklist": 40}
 
 
-def test_a_trimmed_topic_gives_an_error(month, console, page):
+def check_a_trimmed_topic(month, console, page):
     topic = f"{month.app.id}-archive"
     # Kafka trims no topic that is only compacted.
     policy = ConfigResource(ConfigResourceType.TOPIC, topic, {"cleanup.policy": "compact,delete"})
@@ -141,3 +128,18 @@ def test_a_trimmed_topic_gives_an_error(month, console, page):
     until(lambda: message in console.error("clicks", "--day", DAYS[0]))
     visit(page, month.worker, page="clicks", day=DAYS[0])
     expect(panel(page, "Single clicks").get_by_role("alert")).to_contain_text(message)
+
+
+def test_the_bill_of_the_files_equals_the_recount(month, console):
+    # A report takes no commands, so a threshold between the two offenders stands for the unban.
+    options = ["--threshold", THRESHOLD + 1, "--timezone", ZONE, "--fields", FIELDS, "--rules", month.rules]
+    report = console.json("report", "clicks", month.file, "--ads", month.ads, *options)
+    assert bills.comparable(report["bill"]) == month.bill(days=[DAY_BEFORE, *DAYS])
+    assert sum(Decimal(line["amount"]) for line in report["bill"]) > 10**11
+
+
+def test_closing_keeps_the_bill_and_each_click_and_their_loss_is_an_error(month, console, page):
+    check_bill(month, console, page)
+    expect(panel(page, "Bill")).to_contain_text("not final")
+    check_closing(month, console, page)
+    check_a_trimmed_topic(month, console, page)

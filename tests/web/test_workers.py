@@ -9,15 +9,9 @@ from tests.web.traffic import DAYS, LAST_MS, PLACES, counts_of, top_of
 TOKEN = "a-token-for-the-test"
 
 
-@pytest.fixture(scope="module")
-def traffic(make_traffic):
+def start(make_traffic):
     traffic = make_traffic(api_token=TOKEN, jobs="clicks")
     traffic.send_two_days()
-    return traffic
-
-
-@pytest.fixture(scope="module")
-def workers(traffic):
     workers = [traffic.app.worker(wait=False) for _ in range(3)]
 
     def shares_the_work(worker):
@@ -27,7 +21,17 @@ def workers(traffic):
 
     until(lambda: all(map(shares_the_work, workers)))
     traffic.settle(workers[0])
-    return workers
+    return traffic
+
+
+@pytest.fixture(scope="module")
+def traffic(make_traffic):
+    return start(make_traffic)
+
+
+@pytest.fixture
+def workers(traffic):
+    return traffic.app.workers
 
 
 def test_each_worker_gives_the_whole_answer(workers, traffic):
@@ -68,8 +72,9 @@ def test_a_ban_on_one_worker_holds_on_all(workers, traffic):
         assert worker.get("/api/blacklist/newcomer")["totals"] == {"gross": 48, "valid": 0, "invalid": 48}
 
 
-def test_with_the_owner_down_the_answer_is_a_503_until_it_is_whole_again(workers, traffic):
-    key = (DAYS[1], "华北")
+def test_with_the_owner_down_the_answer_is_a_503_until_it_is_whole_again(make_traffic):
+    traffic = start(make_traffic)
+    workers, key = traffic.app.workers, (DAYS[1], "华北")
     [row] = workers[0].get(f"/api/tables/top_ads/row?key={DAYS[1]}&key=area&key=华北")["rows"]
     [owner] = [w for w in workers if row["shard"] in w.get("/api/status")["status"]["workers"][0]["shards"]]
     others = [worker for worker in workers if worker is not owner]

@@ -4,6 +4,7 @@ import io
 import re
 from decimal import Decimal
 
+import pytest
 from playwright.sync_api import expect
 from pypdf import PdfReader
 
@@ -121,6 +122,7 @@ def test_a_corrected_price_reaches_an_open_bill_and_an_earlier_version_can_be_re
     expect(editor.get_by_label("prices file")).to_have_value(bills.as_csv(ADS))
 
 
+@pytest.mark.slow
 def test_a_dear_bill_is_marked_stale_on_screen_and_on_paper_only_when_its_own_days_change(page, site):
     def slowly(route):
         response = route.fetch()

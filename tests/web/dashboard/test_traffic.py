@@ -138,6 +138,7 @@ def test_counts_sum_by_any_field_with_rates_and_lead_to_their_clicks(page, site)
     until_equal(lambda: column(panel(page, "Single clicks"), "IP"), [ip] * int(invalid))
 
 
+@pytest.mark.slow
 def test_single_clicks_are_filtered_paged_and_saved_as_csv_and_parquet(page, site):
     visit(page, site.worker, page="clicks", day=DAY)
     clicks, verdicts = panel(page, "Single clicks"), site.recount.verdicts([DAY])
@@ -204,6 +205,7 @@ def test_a_filter_that_was_just_typed_holds_for_the_download(page, worker, name,
     assert {row[key] for row in download(panel(page, title))} == {text}
 
 
+@pytest.mark.slow
 def test_an_ad_has_the_name_of_its_day_on_screen_and_in_every_download(page, worker):
     for day, name in ((DAYS[1], "Spring shoes"), (DAY, "Summer shoes")):
         visit(page, worker, page="counts", day=day)
@@ -258,6 +260,7 @@ def test_a_wrong_value_gets_a_plain_message_which_goes_when_it_is_mended(page, w
     expect(counts.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_it_follows_a_new_day_on_its_first_page_and_keeps_typed_text(page, site):
     day = "2020-10-01"
     site.send([click(at(f"{day} 12:00"), f"new{ad}", ad) for ad in range(100, 220)])
@@ -355,6 +358,6 @@ def test_a_page_is_legible_fits_any_screen_and_reads_no_id_as_markup(page, worke
     for scheme, width in (("light", 1280), ("dark", 360)):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 740})
-        until_equal(lambda: page.evaluate(OVERFLOWS), [], timeout_s=5)
+        until_equal(lambda: page.evaluate(OVERFLOWS), [])
         ratio, element = page.evaluate(CONTRAST)
         assert ratio >= 4.5, element

@@ -27,12 +27,15 @@ def some_clicks(rng, size, last_ms=NOON, addresses=20):
 
 
 @pytest.mark.parametrize("is_closing", [False, True], ids=["open", "closing"])
-async def test_a_busy_day_neither_holds_up_the_others_nor_falls_behind(make_world, small_pages, is_closing):
+async def test_a_busy_day_neither_holds_up_the_others_nor_falls_behind(make_world, monkeypatch, is_closing):
     rng, world = Random(1), make_world(partitions=1)
     for age in (1, 2, 3):
         world.feed(some_clicks(rng, 40, NOON - age * DAY))
     world.driver.settle()
-    small_pages(4)
+    # A round shows the rules fewer clicks than arrive in it.
+    monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", 4)
+    monkeypatch.setattr("adflow.jobs.clicks.screen._SHOWN_PAGES", 10)
+    monkeypatch.setattr("adflow.jobs.clicks.sightings._SHOWN_PAGES", 5)
     world.apply(RULES)
     for _ in range(4):
         world.driver.step()

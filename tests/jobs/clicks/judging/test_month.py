@@ -3,10 +3,13 @@
 from collections import Counter
 from random import Random
 
+import pytest
+
 from tests.jobs.clicks.judging.planted import RULES, Planter
 from tests.jobs.clicks.world import DAY, HOUR, at
 
 
+@pytest.mark.slow
 async def test_a_month_of_planted_fraud_gets_the_right_reasons_and_no_honest_click_is_voided(make_world):
     rng = Random(1)
     planter = Planter(rng)

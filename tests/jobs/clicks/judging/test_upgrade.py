@@ -124,6 +124,7 @@ def replace_state(world, rows, messages):
     migrate(world.driver)
 
 
+@pytest.mark.seeds(_SEEDS)
 @pytest.mark.parametrize("seed", range(_SEEDS))
 async def test_rules_judge_the_clicks_of_release_1_together_with_later_ones(upgraded, seed):
     world, rng = upgraded, random.Random(seed)
@@ -265,6 +266,7 @@ def left_by_release_2(tmp_path_factory):
     return left
 
 
+@pytest.mark.seeds(4)
 @pytest.mark.parametrize("seed", range(_SEEDS_OF_2))
 async def test_release_2s_clicks_become_blocks_whatever_was_under_way(make_world, left_by_release_2, seed):
     settings, history, steps = history_of_release_2(seed)

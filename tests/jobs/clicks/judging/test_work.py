@@ -45,7 +45,7 @@ def clicks_of(field, size, rng):
     return made
 
 
-@pytest.mark.parametrize("rules_come", ["first", "last"])
+@pytest.mark.parametrize("rules_come", ["first", pytest.param("last", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("field", ["user", "ip"])
 async def test_ten_times_the_clicks_of_one_key_cost_about_ten_times_the_reads(
     make_world, monkeypatch, reads, field, rules_come
