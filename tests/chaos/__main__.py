@@ -17,11 +17,11 @@ from tests.chaos.run import FAULTS, FULL_RUN, broken_promises, full_plan, in_str
 from tests.chaos.server_faults import keep_one_replica
 from tests.support.servers import QUICK_JAVA
 
-# For each safeguard, faults that it is there for.
+# For each safeguard, faults that it is there for. One that strikes in a round with no input may do no harm.
 _EXPOSED_BY = {
-    "fencing": ["freeze-before-transaction"],
+    "fencing": ["freeze-before-transaction"] * 2,
     "restore": ["lost-folder"],
-    "isolation": ["kill-before-commit"] * 2,
+    "isolation": ["kill-before-commit"] * 4,
 }
 _THREE_BROKERS = {"leader-lost", "dropped-marker", "dropped-shuffle-marker"}
 
