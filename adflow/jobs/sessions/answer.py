@@ -141,8 +141,13 @@ def _start_hours(times_ms: pl.Series, zone: ZoneInfo) -> pl.Series:
 
 def _candidates(sessions: pl.DataFrame, seed: str, per_hour: int, overall: int) -> list[Candidate]:
     """The sessions with the lowest hashes. The first 8 bytes of each are enough to rule the others out."""
-    texts = sessions.select(pl.concat_str(pl.lit(seed), *SESSION, separator="\0").cast(pl.Binary)).to_series()
-    digests = b"".join([sha256(text).digest() for text in texts.to_list()])
+    texts = sessions.select(pl.concat_str(SESSION, separator="\0").cast(pl.Binary)).to_series()
+    # To copy a hash takes half as long as to start one.
+    seeded, digests = sha256(f"{seed}\0".encode()), bytearray()
+    for text in texts.to_list():
+        hash_ = seeded.copy()
+        hash_.update(text)
+        digests += hash_.digest()
     lead = pl.col("lead")
     lowest = sessions.with_columns(lead=np.frombuffer(digests, ">u8")[::4].astype(np.uint64))
     lowest = lowest.with_row_index().filter(

@@ -11,6 +11,7 @@ to the root, and a node that is full passes all of its entries on to its childre
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from zlib import crc32
 
 from adflow.engine.batch import Batch
@@ -35,6 +36,7 @@ QUIET_MS = 60_000
 _WIDTHS = [SLOTS // 4**depth for depth in range(9)]
 _NODE_ENTRIES = 16_000
 _SMALL_BLOCK = 2000
+_BLOCKS_AT_ONCE = 32
 _READ_TRIES = 100
 
 SESSION_NODES = Table(
@@ -224,15 +226,22 @@ def read(shard: Shard, days: Iterable[str], ranges: Sequence[Slots]) -> Iterator
     for first, end in ranges:
         is_wanted[first:end] = True
     frames, size = [], 0
-    for packed in (packed for day in days for packed in _packed_blocks(shard, day, ranges)):
-        block = unpack(packed)
-        is_kept = is_wanted[block["slot"].to_numpy()]
-        frames.append(block if is_kept.all() else block.filter(pl.Series(is_kept)))
+    blocks = (packed for day in days for packed in _packed_blocks(shard, day, ranges))
+    while some := list(islice(blocks, _BLOCKS_AT_ONCE)):
+        entries = _unpack_all(some)
+        frames.append(entries.filter(pl.Series(is_wanted[entries["slot"].to_numpy()])))
         if (size := size + len(frames[-1])) > 2 * SLICE_ENTRIES:
             yield pl.concat(frames, rechunk=True)
             frames, size = [], 0
     if size:
         yield pl.concat(frames, rechunk=True)
+
+
+def _unpack_all(blocks: list[bytes]) -> pl.DataFrame:
+    """One call for many blocks of Parquet takes half as long as a call for each."""
+    parquet = [packed for packed in blocks if packed.startswith(b"PAR1")]
+    frames = [unpack(packed) for packed in blocks if not packed.startswith(b"PAR1")]
+    return pl.concat([*frames, pl.scan_parquet(parquet).collect()] if parquet else frames)
 
 
 def _packed_blocks(shard: Shard, day: str, ranges: Sequence[Slots]) -> Iterable[bytes]:

@@ -13,3 +13,4 @@ def rig():
 def small_slices(monkeypatch):
     monkeypatch.setattr("adflow.jobs.sessions.store.SLICE_ENTRIES", 150)
     monkeypatch.setattr("adflow.jobs.sessions.store._NODE_ENTRIES", 60)
+    monkeypatch.setattr("adflow.jobs.sessions.store._BLOCKS_AT_ONCE", 3)
