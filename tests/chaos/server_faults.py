@@ -30,6 +30,7 @@ def broker_outage(rig, kind):
         for worker in rig.workers:
             assert [worker.request("GET", path).status for path in ("/healthz", "/readyz")] == [200, 503]
         rig.kafka.start()
+    _wait_for_replicas(rig)
 
 
 def broker_frozen(rig, kind):
@@ -42,6 +43,7 @@ def broker_frozen(rig, kind):
         for node in rig.kafka.nodes:
             node.send_signal(signal.SIGCONT)
         rig.launch(worker)
+    _wait_for_replicas(rig)
 
 
 def broker_restart(rig, kind):
@@ -55,7 +57,7 @@ def broker_restart(rig, kind):
 def leader_lost(rig, kind):
     """The leader of a changelog partition is killed. The results must flow again without it."""
     leader = _leader(rig)
-    assert all(len(partition["isr"]) == 3 for partition in _partitions(rig))
+    assert all(len(partition["isr"]) == 3 for partition in _partitions(rig, "-changelog"))
     with rig.blow(kind):
         leader.kill()
     leader.start()
@@ -130,6 +132,7 @@ def lost_tail(rig, kind):
             cut_tail(node, topic, partition, end)
         rig.kafka.start()
         _wait_for_warning(rig, f"lost the tail of {topic} partition {partition}, from offset {end} on")
+    _wait_for_replicas(rig)
 
 
 def output_down(name, rig, kind):
