@@ -32,7 +32,7 @@ def replay(rig, *items, at_once=1000):
         for chunk in take_replays(rig.shards[0], STAGE, queued, rig.decoder, rig.now_ms()):
             rig.feed(STAGE, chunk)
         rig.settle()
-    assert not rig.stored(QUEUED_REPLAYS)
+    assert not rig.stored(QUEUED_REPLAYS.name)
     rig.advance(2 * WAIT_MS)
     return sorted(rig.take("mro_timestamp"))
 

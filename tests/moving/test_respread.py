@@ -18,7 +18,6 @@ from adflow.errors import UserError
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.rulebook import apply_messages
-from adflow.jobs.enrichment.tables import LAST_RESOURCES, WAITING
 from adflow.jobs.searches.agents import SEARCH
 from adflow.jobs.searches.agents import keywords as top_keywords
 from adflow.settings import Settings
@@ -151,7 +150,7 @@ def test_a_day_that_only_some_shards_have_closed_still_serves_the_next():
         rig.events(f"{waits},-80,{evening}")
         rig.send(CLOSE_THROUGH, 0, ["enrichment"], "2020-08-15")
         rig.settle()
-        assert rig.stored(LAST_RESOURCES) and rig.stored(WAITING)
+        assert rig.stored("last_resources") and rig.stored("waiting_events")
 
         repartition(rig, 1)
         rig.events(f"{served},-80,{evening + 2000}")

@@ -8,7 +8,6 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from adflow.engine.frames import by_value
-from adflow.formats.schema import Row
 from adflow.lazy import np, pl
 
 MINUTE_MS = 60_000
@@ -37,17 +36,6 @@ def start_of(day: str, zone: ZoneInfo) -> int:
 def name_days(days: Sequence[str]) -> str:
     """Sorted days, for a sentence."""
     return ", ".join(days) if len(days) <= _NAMED_DAYS else f"{len(days):,} days, {days[0]} to {days[-1]}"
-
-
-def group_by_day(rows: list[Row], time_index: int, zone: ZoneInfo) -> dict[str, list[Row]]:
-    minutes = [row[time_index] // MINUTE_MS for row in rows]
-    days = {minute: day_of_minute(minute, zone) for minute in set(minutes)}
-    groups: dict[str, list[Row]] = {day: [] for day in sorted(set(days.values()))}
-    if len(groups) == 1:
-        return dict.fromkeys(groups, rows)
-    for minute, row in zip(minutes, rows, strict=True):
-        groups[days[minute]].append(row)
-    return groups
 
 
 def frames_by_day(frame: pl.DataFrame, time_column: str, zone: ZoneInfo) -> dict[str, pl.DataFrame]:

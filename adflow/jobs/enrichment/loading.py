@@ -1,34 +1,100 @@
-"""Takes in the pages of resource files, each line once however often and by whomever it is sent.
+"""Cuts resource files into pages, and takes each line in once however often and by whomever it is sent.
 
 All go to one shard, whose order settles which line is the later. A sender announces its files with "begin",
 sends each file's "pages", and then its "end". Every shard's join hears how far each file has got.
 """
 
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import orjson
+
 from adflow.engine.batch import Batch
-from adflow.engine.days.dates import day_of, group_by_day
+from adflow.engine.channel import Channel
+from adflow.engine.days.dates import frames_by_day
 from adflow.engine.days.day_state import admit_input
-from adflow.engine.frames import dump_all
+from adflow.engine.frames import by_shard, cut, dump_all, pack_to_fit, unpack
 from adflow.engine.rejects import Reject, count_records
-from adflow.engine.state.table import join_key, split_key
-from adflow.formats.schema import Row
-from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE, FilePage, unpack_reject
-from adflow.jobs.enrichment.matching import as_versions
-from adflow.jobs.enrichment.tables import (
-    COUNTED,
-    FILE_BEGIN,
-    FILE_END,
-    FILE_PAGES,
-    FILE_STATES,
-    FILES,
-    RESOURCE_ROWS,
+from adflow.engine.state.table import Spread, Table, join_key, split_key
+from adflow.formats.schema import Chunk, Row
+from adflow.jobs.enrichment.layouts import fold_own, own_json
+from adflow.jobs.enrichment.matching import RESOURCE_ROWS
+from adflow.lazy import np, pl
+
+FILES = Table(
+    "resource_files",
+    "7",
+    ("stage", "name"),
+    "How far the newest content of a file has loaded.",
+    sharded_by=Spread.COPIED,
 )
+COUNTED = Table(
+    "counted_lines",
+    "9",
+    ("digest",),
+    "The last line of a file's content that was counted, under any name.",
+    sharded_by=Spread.FIRST_SHARD,
+)
+
+LOADING_SHARD = 0
+# Each item has the file's `name`, and the `digest` of its content and of the settings that it is read with.
+FILE_BEGIN: Channel[dict[str, Any]] = Channel("load_resources", "begin")
+# A page's `frame`, in base64, holds the lines beyond `after`, up to `line`.
+FILE_PAGES: Channel[dict[str, Any]] = Channel("load_resources", "pages")
+FILE_END: Channel[dict[str, Any]] = Channel("load_resources", "end")
+# To every shard. An item is a file's name, and how far it has loaded.
+FILE_STATES: Channel[tuple[str, dict[str, Any]]] = Channel("join", "files")
+
+# A line of a page is a resource row, or else a reject with its value in base64.
+_COLUMNS = ("line", "int_id", "enodeb_id", "time", "own", "reason", "detail", "value")
+# The size of a page in memory; and as it is packed, which in base64 still fits into a Kafka record.
+_PAGE_BYTES, _PACKED_BYTES = 1 << 20, 600_000
+# This is a little more than a reject's report keeps, so that the report still marks the value as cut.
+_REJECT_VALUE_BYTES = 65 * 1024
 
 # A sender that has sent no page for this long counts as gone, and events stop waiting for its files.
 SILENCE_MS = 60_000
+
+
+def cut_pages(chunks: Iterable[Chunk]) -> Iterator[dict[str, Any]]:
+    after = last = 0
+    for chunk in (chunk for chunk in chunks if chunk.offsets):
+        # Each line needs a number above the one before, but numbers start again in each file of an archive,
+        # and JSON objects may share a line.
+        steps = np.arange(len(chunk.offsets))
+        numbers = np.maximum.accumulate(np.maximum(chunk.offsets - steps, last + 1)) + steps
+        last = numbers[-1]
+        rejects = [
+            (numbers[index], None, reason, detail, _pack(chunk.values[index] or b""))
+            for index, reason, detail in chunk.rejects
+        ]
+        rows = fold_own(chunk.frame).with_columns(line=numbers[np.array(chunk.accepted, int)])
+        lines = pl.concat([_as_frame(rejects), rows], how="diagonal").sort("line")
+        for part in cut(lines, len(lines) * _PAGE_BYTES // (int(lines.estimated_size()) + 1) + 1):
+            for page, packed in pack_to_fit(part, _PACKED_BYTES):
+                yield {"after": after, "line": page["line"][-1], "frame": b64encode(packed).decode()}
+                after = page["line"][-1]
+
+
+def _pack(value: bytes) -> str:
+    end = _REJECT_VALUE_BYTES
+    # A cut inside a character would make the reject report its text as bytes.
+    while end < min(len(value), _REJECT_VALUE_BYTES + 3) and value[end] & 0xC0 == 0x80:
+        end += 1
+    return b64encode(value[:end]).decode()
+
+
+def _as_frame(items: Sequence[Row]) -> pl.DataFrame:
+    """An item is (line, row), or (line, None, reason, detail, value). Formats 1 and 2 sent pages of those."""
+    lines = [
+        (line, *row[:3], own_json(row), None, None, None) if row else (line, None, None, 0, None, *reject)
+        for line, row, *reject in items
+    ]
+    types = {name: pl.Int64 if name in ("line", "time") else pl.String for name in _COLUMNS}
+    return pl.DataFrame(lines, types, orient="row")
 
 
 def take_messages(batch: Batch) -> None:
@@ -81,34 +147,34 @@ def _begin(batch: Batch, file: dict[str, Any]) -> None:
     _publish(batch, file["name"], entry | {"state": state, "stamp": file["stamp"]})
 
 
-def _take_page(batch: Batch, page: FilePage) -> None:
+def _take_page(batch: Batch, page: dict[str, Any]) -> None:
     name = page["name"]
     entry = _entry(batch, name)
     if entry.get("digest") != page["digest"] or not page["after"] <= entry["line"] < page["line"]:
         return
-    items = [item for item in page["items"] if item[0] > entry["line"]]
-    parsed = [item for item in items if item[1]]
-    rejects = [unpack_reject(name, item) for item in items if not item[1]] + _send_rows(batch, name, parsed)
-    _count_once(batch, page["digest"], [item[0] for item in items], rejects)
+    lines = unpack(b64decode(page["frame"])) if "frame" in page else _as_frame(page["items"])
+    lines = lines.filter(pl.col("line") > entry["line"])
+    unusable = lines.drop_nulls("reason")["line", "value", "reason", "detail"].rows()
+    rejects = [Reject(name, None, line, b64decode(value), *why) for line, value, *why in unusable]
+    rejects += _send_rows(batch, name, lines.drop_nulls("int_id").drop("reason", "detail", "value"))
+    _count_once(batch, page["digest"], lines["line"], rejects)
     progress = {
         "state": "loading",
         "line": page["line"],
-        "rows": entry["rows"] + len(items) - len(rejects),
+        "rows": entry["rows"] + len(lines) - len(rejects),
         "rejected": entry["rejected"] + len(rejects),
-        "newest_ms": max([entry["newest_ms"], *(row[TIME] for _, row in parsed)]),
+        "newest_ms": max(entry["newest_ms"], lines["time"].max()),
     }
     _publish(batch, name, entry | progress)
 
 
-def _count_once(batch: Batch, digest: str, lines: Sequence[int], rejects: Sequence[Reject]) -> None:
+def _count_once(batch: Batch, digest: str, lines: pl.Series, rejects: Sequence[Reject]) -> None:
     """Count the lines as read, unless a file with the same content has brought them before."""
     counted = batch.rows(COUNTED).get(digest, 0)
     if counted < lines[-1]:
         batch.rows(COUNTED).put(digest, lines[-1])
-        new = sorted(
-            (reject for reject in rejects if reject.offset > counted), key=lambda reject: reject.offset
-        )
-        count_records(batch, len(lines) - bisect_right(lines, counted), new)
+        new = sorted((each for each in rejects if each.offset > counted), key=lambda each: each.offset)
+        count_records(batch, int((lines > counted).sum()), new)
 
 
 def _end(batch: Batch, file: dict[str, Any]) -> None:
@@ -119,26 +185,19 @@ def _end(batch: Batch, file: dict[str, Any]) -> None:
         _publish(batch, file["name"], entry | {"state": state})
 
 
-def _send_rows(batch: Batch, name: str, items: Sequence[Row]) -> list[Reject]:
+def _send_rows(batch: Batch, name: str, rows: pl.DataFrame) -> list[Reject]:
     """Send each row to its key's shard, apart from the late ones, which are returned as rejects."""
-    zone, closed = batch.settings.zone, set()
-    for day, rows in group_by_day([row for _, row in items], TIME, zone).items():
+    late = []
+    for day, of_day in frames_by_day(rows, "time", batch.settings.zone).items():
         if admit_input(batch, day):
-            batch.scatter(RESOURCE_ROWS, as_versions(name, rows), by=0, day=day)
-        else:
-            closed.add(day)
-    if not closed:
-        return []
-    late = [(line, row, day) for line, row in items if (day := day_of(row[TIME], zone)) in closed]
-    values = dump_all([_as_object(row) for _, row, _ in late])
-    return [
-        Reject(name, None, line, value, "late", f"{day} is final")
-        for (line, _, day), value in zip(late, values, strict=True)
-    ]
-
-
-def _as_object(row: Row) -> dict[str, Any]:
-    return dict(*row[OWN:], int_id=row[KEY], enodeb_id=row[VALUE], time=row[TIME])
+            for shard, part in by_shard(of_day.drop("line"), of_day["int_id"], batch.settings.partitions):
+                batch.send_frame(RESOURCE_ROWS, shard, name, part, day)
+            continue
+        objects = of_day.drop("line").to_dicts()
+        values = dump_all([orjson.loads(each.pop("own") or "{}") | each for each in objects])
+        for line, value in zip(of_day["line"], values, strict=True):
+            late.append(Reject(name, None, line, value, "late", f"{day} is final"))
+    return late
 
 
 def _entry(batch: Batch, name: str) -> dict[str, Any]:

@@ -1,193 +1,253 @@
-"""A day's resource rows by key, which of them an event takes, and the record that they make.
+"""A day's resource rows, which of them an event takes, and the record that they make.
 
-A key's row is a list of versions in order of time. A list that grows too long becomes {"spans": [...]}, and
-its versions move to a row for each span of time, which may be parted again. So no row grows large.
+A row is stored as a line of cells: its key, its time, its file, a number that grows with later arrivals, its
+`enodeb_id`, and the user's own columns as JSON. So lines sort by key and time, and among those of one key and
+time the greatest is the one that wins: the later file by name, and then the row that came later.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Sequence
-from operator import itemgetter
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import groupby, product
 from typing import Any
 
+import orjson
+
 from adflow.engine.batch import Batch
+from adflow.engine.channel import Channel
 from adflow.engine.days.dates import DAY_MS, day_of, next_day, start_of
-from adflow.engine.days.day_state import admit, day_states
-from adflow.engine.frames import dump_all
-from adflow.engine.state.table import Table, join_key, split_key
+from adflow.engine.days.day_state import admit, day_states, read_day_states
+from adflow.engine.state.migrations import Step
+from adflow.engine.state.shard import View
+from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
 from adflow.formats.schema import Row
-from adflow.jobs.enrichment.layouts import KEY, OWN, TIME, VALUE
-from adflow.jobs.enrichment.tables import LAST_RESOURCES, RESOURCES
-
-# [time, file, enodeb_id], and a dict of the user's own columns if there are any.
-Version = Sequence[Any]
-
-# The first spans are 2**20 ms long. Each further level has 32 to a span, down to 32 ms, which always fit.
-_FIRST_SPAN_BITS = 20
-_LEVEL_BITS = 5
-_MAX_VERSIONS = 1 << _LEVEL_BITS
-
-_time = itemgetter(0)
+from adflow.jobs.enrichment.layouts import own_json
+from adflow.jobs.enrichment.runs import BLOCK_LINES, TIME_DIGITS, Runs, key_of, lines_of, scan_lines, winners
+from adflow.lazy import pl
 
 # A resource row matches events for this long after its own time.
 _WINDOW_MS = DAY_MS
-_NO_MATCH = (None, None, None)
+# Numbers start here so that all have as many digits, and sort as text.
+_FIRST_NUMBER = 10**12
+
+_blocks = partial(Table, sharded_by=Spread.LOCAL, is_binary=True, weigh=lambda block: BLOCK_LINES)
+_BLOCK_KEY = ("day", "run", "int_id", "time")
+BLOCKS = _blocks("resource_blocks", "0", _BLOCK_KEY, "Resource rows in order, from this one.", Retention.OPEN)
+LAST_BLOCKS = _blocks(
+    "last_resource_blocks",
+    "\x0e",
+    _BLOCK_KEY,
+    "Each key's last row of a closed day, if the next day had no record yet.",
+    Retention.HISTORY,
+)
+JOIN_STATE = Table(
+    "join_state",
+    "8",
+    ("part",),
+    "The queue of waiting events, how many events have left, and the number of the last rows.",
+    sharded_by=Spread.LOCAL,
+)
+
+# To the shard of the key: frames of `int_id`, `time`, `enodeb_id` and `own`, about the file of that name.
+RESOURCE_ROWS: Channel[str] = Channel("join", "row_frames")
+# Formats 1 and 2 sent a key and a version of its row, which is [time, file, enodeb_id] and any own columns.
+VERSIONS: Channel[tuple[str, Row]] = Channel("join", "rows")
 
 
-class Versions:
-    """The rows of some keys on one day."""
-
-    def __init__(self, batch: Batch, day: str, keys: Collection[str]) -> None:
-        self._table = batch.rows(RESOURCES)
-        self._prefix = join_key(day, "")
-        self._rows = self._table.load([self._prefix + key for key in keys])
-        self._changed: dict[str, Any] = {}
-
-    def newest(self, key: str, time_ms: int) -> Version | None:
-        """The last version at or before the time."""
-        row = self._rows.get(self._prefix + key)
-        return row and self._newest(self._prefix + key, row, time_ms, _FIRST_SPAN_BITS)
-
-    def add(self, key: str, version: Version) -> None:
-        """For one key and time, the later file by name wins, and then the version added later."""
-        key = self._prefix + key
-        if key in self._rows:
-            self._add(key, self._rows[key], version, _FIRST_SPAN_BITS)
-        else:
-            self._rows[key] = self._changed[key] = [version]
-
-    def save(self) -> None:
-        self._table.update(self._changed)
-
-    def _newest(self, key: str, row: Any, time_ms: int, bits: int) -> Version | None:
-        if type(row) is list:
-            at = bisect_right(row, time_ms, key=_time)
-            return row[at - 1] if at else None
-        at = bisect_right(row["spans"], time_ms >> bits)
-        # The time's own span may hold only later versions; the span before it holds none of those.
-        for span in reversed(row["spans"][max(0, at - 2) : at]):
-            if version := self._newest(*self._part(key, span), time_ms, bits - _LEVEL_BITS):
-                return version
-        return None
-
-    def _add(self, key: str, row: Any, version: Version, bits: int) -> None:
-        if type(row) is dict:
-            span, spans = _time(version) >> bits, row["spans"]
-            if span not in spans:
-                spans.insert(bisect_left(spans, span), span)
-                self._changed[key] = row
-            self._add(*self._part(key, span), version, bits - _LEVEL_BITS)
-            return
-        at = bisect_left(row, _time(version), key=_time)
-        if at == len(row) or _time(row[at]) != _time(version):
-            row.insert(at, version)
-        elif version[1] >= row[at][1]:
-            row[at] = version
-        else:
-            return
-        self._changed[key] = row
-        if len(row) > _MAX_VERSIONS:
-            self._rows[key] = {"spans": []}
-            for each in row:
-                self._add(key, self._rows[key], each, bits)
-
-    def _part(self, key: str, span: int) -> tuple[str, Any]:
-        key = f"{key}\t{span}"
-        if key not in self._rows:
-            self._rows[key] = self._table.get(key, [])
-        return key, self._rows[key]
+def take_rows(batch: Batch) -> None:
+    for day, versions in batch.received(VERSIONS).items():
+        admit(batch, day)
+        numbered = enumerate(versions, _next_numbers(batch, len(versions)))
+        _runs(batch, BLOCKS, day).add(winners([_as_line(*item, number) for number, item in numbered]))
+    for day, file, rows in batch.received_frames(RESOURCE_ROWS):
+        store(batch, day, file, rows)
 
 
-def as_versions(file: str, rows: Sequence[Row]) -> list[tuple[str, Version]]:
-    return [(row[KEY], (row[TIME], file, row[VALUE], *row[OWN:])) for row in rows]
-
-
-def store(batch: Batch, day: str, versions: Sequence[tuple[str, Version]]) -> None:
-    """Keep (key, version) pairs until the day closes."""
+def store(batch: Batch, day: str, file: str, rows: pl.DataFrame) -> None:
+    """Keep the rows until the day closes."""
     admit(batch, day)
-    stored = Versions(batch, day, {key for key, _ in versions})
-    for key, version in versions:
-        stored.add(key, version)
-    stored.save()
+    rows = rows.unique(["int_id", "time"], keep="last")
+    cells = (pl.lit(file), pl.lit(_next_numbers(batch, 1)), pl.col("enodeb_id", "own").fill_null(""))
+    lines = rows.select(pl.concat_str(_stamps(0), *cells, separator="\t").sort())
+    _runs(batch, BLOCKS, day).add(lines.to_series().to_list())
 
 
-def match(batch: Batch, day: str, events: Sequence[Row]) -> list[Version | None]:
-    """For each event of the day, the newest row of its key with event - 24 h < row time <= event."""
-    found: list[Version | None] = [None] * len(events)
-    unsure: Sequence[int] = range(len(events))
-    for stored_day, start_ms in _days_back(batch, day):
-        keys = {events[index][KEY] for index in unsure}
-        newest, last = Versions(batch, stored_day, keys).newest, _last_versions(batch, stored_day, keys)
-        still_unsure = []
-        for index in unsure:
-            event, best = events[index], found[index]
-            version = last.get(event[KEY]) or newest(event[KEY], event[TIME])
-            if version and version[0] > (best[0] if best else event[TIME] - _WINDOW_MS):
-                found[index] = version
-            if not version or version[0] < start_ms:
-                still_unsure.append(index)
-        unsure = still_unsure
-    return found
+def merge_a_page(batch: Batch) -> bool:
+    """Whether more is left to merge. A table that is being deleted is left alone."""
+    states = {BLOCKS: "open", LAST_BLOCKS: "closed"}
+    due = [
+        runs
+        for (table, day), runs in _in_memory(batch).items()
+        if not runs.is_merged and day_states(batch)[day] == states[table]
+    ]
+    if due:
+        due[0].merge(batch.page_rows)
+        batch.wake_at(batch.now_ms)
+    return not all(runs.is_merged for runs in due)
 
 
-def enrich(
-    own_columns: Sequence[str], events: Sequence[Row], versions: Sequence[Version | None]
-) -> list[tuple[bytes | None, bytes]]:
-    """Each event's key and record. `own_columns` are those of the resource rows, null with no match."""
-    nulls = dict.fromkeys(own_columns)
-    records = []
-    for event, version in zip(events, versions, strict=True):
-        version = version or _NO_MATCH
-        record = {
-            "int_id": event[KEY],
-            "rsrp": event[VALUE],
-            "enodeb_id": version[2],
-            "mro_timestamp": event[TIME],
-            "res_timestamp": version[0],
-        }
-        if nulls or len(event) > OWN:
-            for values in (*event[OWN:], nulls, *version[OWN:]):
-                record.update(values)
-        records.append(record)
-    return list(zip([event[KEY].encode() for event in events], dump_all(records), strict=True))
+def enrich(own_columns: Sequence[str], batch: Batch, events: pl.DataFrame) -> tuple[list[bytes], list[bool]]:
+    """Each event's record, and whether it has a row. `own_columns` are those of the resource rows."""
+    cells = pl.Series(_match(batch, events)).str.split_exact("\t", 5).struct.unnest()
+    records, is_matched, own = events.hstack(cells).select(_results()).get_columns()
+    if not own_columns and events["own"].null_count() == own.null_count() == len(events):
+        return records.to_list(), is_matched.to_list()
+
+    @cache
+    def ending(of_event: str | None, of_row: str | None) -> bytes:
+        own = orjson.loads(of_event or "{}") | dict.fromkeys(own_columns) | orjson.loads(of_row or "{}")
+        return b"," + orjson.dumps(own)[1:] if own else b"}"
+
+    pairs = zip(records.to_list(), map(ending, events["own"].to_list(), own.to_list()), strict=True)
+    return [record[:-1] + end for record, end in pairs], is_matched.to_list()
 
 
-def carry_over(batch: Batch, _table: Table, rows: list[tuple[str, Any]]) -> None:
-    """A closing day hands each key's last row to the later days that it still serves."""
-    day, zone = split_key(rows[0][0])[0], batch.settings.zone
-    keys = [parts[1] for parts in (split_key(key) for key, _ in rows) if len(parts) == 2]
-    later = next_day(day)
-    stored, end_ms = Versions(batch, day, keys), start_of(later, zone)
-    serving = [(key, version) for key in keys if (version := stored.newest(key, end_ms))]
-    while True:
-        start_ms = start_of(later, zone)
-        serving = [(key, version) for key, version in serving if version[0] + _WINDOW_MS > start_ms]
-        if not serving:
-            return
+@cache
+def _results() -> list[pl.Expr]:
+    """From an event and its line's cells: the record, whether there is a row, and that row's own columns."""
+    _, time, file, _, enodeb_id, own = (pl.col(f"field_{at}") for at in range(6))
+    key = pl.struct("int_id").struct.json_encode().str.strip_suffix("}")
+    rest = pl.struct(
+        enodeb_id=pl.when(enodeb_id != "").then(enodeb_id),
+        mro_timestamp="time",
+        res_timestamp=pl.when(file.is_not_null()).then(time.cast(pl.Int64)),
+    ).struct.json_encode()
+    record = pl.format('{},"rsrp":{},{}', key, pl.col("rsrp").fill_null("null"), rest.str.strip_prefix("{"))
+    return [record.cast(pl.Binary), file.is_not_null(), pl.when(own != "").then(own)]
+
+
+def _match(batch: Batch, events: pl.DataFrame) -> list[str]:
+    """For each event, the newest line of its key with event - 24 h < time <= event, or else a bare stamp."""
+    zone, keys, times = batch.settings.zone, events["int_id"].to_list(), events["time"].to_list()
+    first, last = day_of(min(times) - _WINDOW_MS + 1, zone), day_of(max(times), zone)
+    # Every line that is too old, or has another key, is below the stamp that an event starts with.
+    bounds = events.select(low=_stamps(1 - _WINDOW_MS), high=_stamps(1))
+    lines, stamps = bounds["low"].to_list(), bounds["high"].to_list()
+    days = [day for day, state in day_states(batch).items() if first <= day <= last and state != "expired"]
+    for day, table in product(sorted(days, reverse=True), (BLOCKS, LAST_BLOCKS)):
+        if not (runs := _runs(batch, table, day)).is_empty:
+            start_ms, end = start_of(day, zone), _stamp("", start_of(next_day(day), zone))
+            unsure = [at for at, time in enumerate(times) if time >= start_ms and lines[at] < keys[at] + end]
+            for at, line in zip(unsure, runs.last_before([stamps[at] for at in unsure]), strict=True):
+                if line > lines[at]:
+                    lines[at] = line
+    return lines
+
+
+def carry_over(batch: Batch, table: Table, blocks: list[tuple[str, Any]]) -> None:
+    """A closing day hands each key's last row to the later days that it still serves.
+
+    A key whose rows lie in several pages hands on one of each, of which events take the newest.
+    """
+    day, zone = split_key(blocks[0][0])[0], batch.settings.zone
+    lines = sorted(lines_of(block for _, block in blocks)) if table is BLOCKS else []
+    serving, later = list({key_of(line): line for line in lines}.values()), day
+    while serving:
+        later = next_day(later)
+        since = _stamp("", start_of(later, zone) - _WINDOW_MS + 1)
+        serving = [line for line in serving if line > key_of(line) + since]
         if later not in day_states(batch):
             # Storing them under a day with no record would open that day, which would then close too soon.
-            batch.rows(LAST_RESOURCES).update({join_key(day, key): version for key, version in serving})
+            _runs(batch, LAST_BLOCKS, day).add(serving)
         elif day_states(batch)[later] == "open":
-            store(batch, later, serving)
-        later = next_day(later)
+            _runs(batch, BLOCKS, later).add(serving)
+    batch.wake_at(batch.now_ms)
 
 
-def _last_versions(batch: Batch, day: str, keys: set[str]) -> dict[str, Version]:
-    """By key, what `carry_over` has kept of a closed day.
-
-    After a repartition, a shard that has yet to close the day may hold such rows from one that had.
-    """
-    if day_states(batch)[day] == "expired" or not any(batch.rows(LAST_RESOURCES).scan(day)):
-        return {}
-    rows = batch.rows(LAST_RESOURCES).load([join_key(day, key) for key in keys])
-    return {split_key(key)[1]: version for key, version in rows.items()}
+def free_memory(batch: Batch, day: str) -> None:
+    """What the open days need is read again."""
+    _in_memory(batch).clear()
 
 
-def _days_back(batch: Batch, day: str) -> Iterator[tuple[str, int]]:
-    """The stored days whose rows can serve this one, newest first, each with its start. A day can be 23 h."""
-    zone = batch.settings.zone
-    first = day_of(start_of(day, zone) - _WINDOW_MS + 1, zone)
-    while day >= first:
-        start_ms = start_of(day, zone)
-        if day in day_states(batch):
-            yield day, start_ms
-        day = day_of(start_ms - 1, zone)
+def _runs(batch: Batch, table: Table, day: str) -> Runs:
+    if (table, day) not in (known := _in_memory(batch)):
+        known[table, day] = Runs(batch.rows(table), day)
+    return known[table, day]
+
+
+def _in_memory(batch: Batch) -> dict[tuple[Table, str], Runs]:
+    return batch.remember("runs", dict)
+
+
+@cache
+def _stamps(later_ms: int) -> pl.Expr:
+    time = (pl.col("time") + later_ms).cast(pl.String).str.zfill(TIME_DIGITS)
+    return pl.concat_str("int_id", time, separator="\t")
+
+
+def _stamp(key: str, time_ms: int) -> str:
+    return f"{key}\t{time_ms:0{TIME_DIGITS}}"
+
+
+def _next_numbers(batch: Batch, count: int) -> int:
+    """The first of so many new numbers. Rows from an earlier format have 0."""
+    last: int = batch.rows(JOIN_STATE).get("rows", _FIRST_NUMBER)
+    batch.rows(JOIN_STATE).put("rows", last + count)
+    return last + 1
+
+
+# What `adflow table` shows, and what formats 1 and 2 stored: a row of versions for each key.
+
+
+def _as_line(key: str, version: Row, number: int = 0) -> str:
+    time_ms, file, enodeb_id, *_ = version
+    cells = (file, str(number), enodeb_id or "", own_json(version) or "")
+    return join_key(_stamp(key, time_ms), *cells)
+
+
+def _as_version(line: str) -> Row:
+    _, time, file, _, enodeb_id, own = split_key(line)
+    return [int(time), file, enodeb_id or None, *([orjson.loads(own)] if own else [])]
+
+
+def _show(table: Table, view: View, prefix: Sequence[str], after: str) -> Iterator[tuple[str, Any]]:
+    after_day, _, after_key = after.partition("\t")
+    wanted = "".join(f"{key}\t" for key in prefix[1:])
+    for day in read_day_states(view, "join"):
+        if day == (*prefix, day)[0] and day >= after_day:
+            lines = scan_lines(view.rows(table), day, wanted, f"{after_key}\n" if day == after_day else "")
+            for key, of_key in groupby(lines, key_of):
+                versions = list({version[0]: version for version in map(_as_version, of_key)}.values())
+                yield join_key(day, key), versions if table is BLOCKS else versions[-1]
+
+
+RESOURCES = Table(
+    "resources",
+    "5",
+    ("day", "int_id"),
+    "[[time, file, enodeb_id]] in order of time, read from `resource_blocks`.",
+    Retention.OPEN,
+    sharded_by="int_id",
+    derive=partial(_show, BLOCKS),
+)
+LAST_RESOURCES = Table(
+    "last_resources",
+    "c",
+    ("day", "int_id"),
+    "A key's last [time, file, enodeb_id] of a closed day, read from `last_resource_blocks`.",
+    Retention.HISTORY,
+    sharded_by="int_id",
+    derive=partial(_show, LAST_BLOCKS),
+)
+
+
+def _to_blocks(old: Table, new: Table, batch: Batch, page: list[tuple[str, Any]]) -> None:
+    """A row with too many versions was an object, and they lay in further rows of the same key."""
+    by_day: dict[str, list[str]] = defaultdict(list)
+    for row_key, row in page:
+        day, key, *_ = split_key(row_key)
+        versions = [row] if old is LAST_RESOURCES else row if isinstance(row, list) else []
+        by_day[day] += [_as_line(key, version) for version in versions]
+        batch.rows(old).delete(row_key)
+    for day, lines in by_day.items():
+        _runs(batch, new, day).add(winners(lines))
+    if not page:
+        _in_memory(batch).clear()
+
+
+STEPS = [
+    Step(3, old, partial(_to_blocks, old, new), weight=4)
+    for old, new in [(RESOURCES, BLOCKS), (LAST_RESOURCES, LAST_BLOCKS)]
+]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,62 +11,37 @@ import click
 from adflow.cli.file_options import file_options, files_argument, layout_options
 from adflow.cli.reading import Reading
 from adflow.cli.render import warn
-from adflow.engine.batch import Batch, TopicRecords
-from adflow.engine.days.dates import group_by_day
-from adflow.engine.driver import Driver
-from adflow.engine.job import Job, Source, Stage
-from adflow.engine.topology import Topology
+from adflow.engine.batch import Batch
+from adflow.engine.days.dates import frames_by_day
+from adflow.engine.state.shard import Shard
+from adflow.engine.state.store import MemoryStore
 from adflow.errors import UserError
-from adflow.formats.schema import Chunk, Row, Schema
+from adflow.formats.schema import Chunk
 from adflow.jobs.enrichment.folder import list_files
-from adflow.jobs.enrichment.layouts import (
-    OWN,
-    TIME,
-    measurement_schema,
-    name_values,
-    own_names,
-    resource_schema,
-)
-from adflow.jobs.enrichment.matching import Version, as_versions, enrich, match, store
-from adflow.jobs.enrichment.tables import RESOURCE_ROWS, RESOURCES
+from adflow.jobs.enrichment.layouts import fold_own, measurement_schema, own_names, resource_schema
+from adflow.jobs.enrichment.matching import enrich, merge_a_page, store
 from adflow.settings import Settings, load_settings
+
+_MEMORY_BLOCKS = 25_000
 
 
 def enrich_report(
     settings: Settings, resources: Iterable[Chunk], events: Iterable[Chunk], now_ms: int
 ) -> Iterator[list[bytes]]:
     """Runs of JSON records, one for each accepted event, in the events' order."""
-    schema, rows_schema = measurement_schema(settings), resource_schema(settings)
-    source = Source(settings.measurement_topic, schema, time_field=None)
-    join = partial(_join_in_order, schema, rows_schema)
-    job = Job("enrichment", (Stage("join", join, "Join files.", (RESOURCES,), source, (RESOURCE_ROWS,)),))
-    outputs: list[TopicRecords] = []
-    topology = Topology(settings.model_copy(update={"partitions": 1}), [job])
-    with Driver(topology, now_ms, outputs.append) as driver:
+    own_columns = own_names(resource_schema(settings))
+    with closing(MemoryStore(_MEMORY_BLOCKS)) as blocks:
+        shard = Shard(0, blocks)
+        batch = Batch(shard, settings, now_ms, "enrichment", "join", False, [], ())
         for chunk in resources:
-            rows = name_values(chunk.rows, own_names(rows_schema))
-            for day, group in group_by_day(list(rows), TIME, settings.zone).items():
-                driver.send(RESOURCE_ROWS, 0, as_versions(chunk.source, group), day)
-            driver.step()
+            for day, of_day in frames_by_day(chunk.frame, "time", settings.zone).items():
+                store(batch, day, chunk.source, fold_own(of_day))
+            shard.apply(shard.take_changes())
+        while merge_a_page(batch):
+            shard.apply(shard.take_changes())
         for chunk in events:
-            driver.feed("join", chunk)
-            driver.step()
-            for output in outputs:
-                if output.topic == settings.enriched_topic:
-                    yield [record for _, record in output.records]
-            outputs.clear()
-
-
-def _join_in_order(schema: Schema, rows_schema: Schema, batch: Batch) -> None:
-    for day, versions in batch.received(RESOURCE_ROWS).items():
-        store(batch, day, versions)
-    events = name_values(batch.records.get("", []), own_names(schema))
-    found: list[Version | None] = [None] * len(events)
-    numbered: list[Row] = [(*event[:OWN], number) for number, event in enumerate(events)]
-    for day, group in group_by_day(numbered, TIME, batch.settings.zone).items():
-        for event, version in zip(group, match(batch, day, group), strict=True):
-            found[event[-1]] = version
-    batch.emit(batch.settings.enriched_topic, enrich(own_names(rows_schema), events, found))
+            if len(chunk.frame):
+                yield enrich(own_columns, batch, fold_own(chunk.frame))[0]
 
 
 @click.command("enrich")
@@ -87,13 +62,13 @@ def command(files: tuple[str, ...], encoding: str, rejects: Path | None, **overr
     own_encoding = settings.resource_encoding if "resource_encoding" in settings.model_fields_set else None
     with Reading(settings, encoding, rejects) as reading:
         resources = reading.chunks(
-            resource_files, resource_schema(settings), needed=False, encoding=own_encoding
+            resource_files, resource_schema(settings), needed=False, encoding=own_encoding, in_frames=True
         )
-        events = reading.chunks(files, measurement_schema(settings))
+        events = reading.chunks(files, measurement_schema(settings), in_frames=True)
         for lines in enrich_report(settings, resources, events, reading.now_ms):
             reading.check()
             reading.hide_progress()
-            sys.stdout.buffer.writelines(line + b"\n" for line in lines)
+            sys.stdout.buffer.write(b"\n".join([*lines, b""]))
             sys.stdout.buffer.flush()
     reading.check()
 

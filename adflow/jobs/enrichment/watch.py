@@ -9,15 +9,16 @@ import asyncio
 import hashlib
 import logging
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, islice
+from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from adflow.admin.check_inputs import judge_sample
 from adflow.admin.findings import Finding
-from adflow.engine.channel import Channel, Item
+from adflow.engine.channel import Channel
 from adflow.engine.days.dates import day_of
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.state.table import join_key
@@ -26,21 +27,30 @@ from adflow.formats.files import read_file
 from adflow.formats.rejects import mostly_rejected
 from adflow.formats.schema import Chunk
 from adflow.jobs.enrichment.folder import File, hash_content, list_files, scan, stamp_of
-from adflow.jobs.enrichment.layouts import cut_pages, resource_schema
-from adflow.jobs.enrichment.loading import SILENCE_MS
-from adflow.jobs.enrichment.tables import FILE_BEGIN, FILE_END, FILE_PAGES, FILES, LOADING_SHARD
+from adflow.jobs.enrichment.layouts import resource_schema
+from adflow.jobs.enrichment.loading import (
+    FILE_BEGIN,
+    FILE_END,
+    FILE_PAGES,
+    FILES,
+    LOADING_SHARD,
+    SILENCE_MS,
+    cut_pages,
+)
 from adflow.runtime.context import Service, TaskContext
 from adflow.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# Other jobs' messages queue behind the pages, so only this many lines are ever on their way.
-_AHEAD_LINES = 80_000
-_PAGES_A_SEND = 20
+# Other jobs' messages queue behind the pages, so only this many are ever on their way.
+_AHEAD_PAGES = 10
 _PROGRESS_POLL_S = 0.02
 
-_POLL_S = 1.0
+# A look costs by the file, so a large folder is looked at less often, down to once a second.
+_POLL_S, _FILES_A_POLL = 0.2, 200
 _SETTLE_S = 5.0
+# Once a file has lain still this long, so many of its pages are read while it settles.
+_EARLY_S, _EARLY_PAGES = 1.0, 40
 # A worker holds back by this much for each step from shard 0 to its first shard, up to a few steps.
 _HOLD_BACK_S = 1.5
 _MAX_STEPS = 4
@@ -60,52 +70,58 @@ def read_entries(context: TaskContext, names: Iterable[str]) -> dict[str, dict[s
 class Upload:
     """Repeating any step is harmless. Each raises UnavailableError if Kafka or the job does not take it."""
 
-    def __init__(self, context: TaskContext, file: File, digest: str) -> None:
+    def __init__(self, context: TaskContext, file: File) -> None:
         self.file = file
         self._context = context
-        self._header = {"name": file.name, "digest": digest}
         self._schema = resource_schema(context.settings)
         self._first_reject: tuple[bytes | None, str, str] | None = None
+        self._pages = cut_pages(self._chunks())
 
-    async def begin(self) -> None:
-        await self._send(FILE_BEGIN, [self._header | {"stamp": self.file.stamp}])
+    def read_early(self) -> None:
+        """This sends nothing, so it may come before the file has settled. `finish` raises any error again."""
+        try:
+            self._pages = chain(list(islice(self._pages, _EARLY_PAGES)), self._pages)
+        except (UserError, FileChangedError):
+            self._pages = cut_pages(self._chunks())
+
+    async def begin(self, digest: str) -> None:
+        self._header = {"name": self.file.name, "digest": digest}
+        await self._send(FILE_BEGIN, {"stamp": self.file.stamp})
 
     async def finish(self) -> None:
         """Also raises FileChangedError, and UserError for a file that cannot be read."""
-        pages = cut_pages(self.file.name, self._header["digest"], self._schema, self._chunks())
-        line = 0
-        while run := await asyncio.to_thread(lambda: list(islice(pages, _PAGES_A_SEND))):
-            entry = await self._wait_for(run[0]["after"] - _AHEAD_LINES)
-            line = run[-1]["line"]
+        line, starts = 0, deque([0], _AHEAD_PAGES)
+        while page := await asyncio.to_thread(next, self._pages, None):
+            self._check_unchanged()
+            starts.append(page["after"])
+            entry, line = await self._wait_for(starts[0]), page["line"]
             if line > entry["line"]:
-                await self._send(FILE_PAGES, run)
-        await self._send(FILE_END, [self._header | {"line": line}])
+                await self._send(FILE_PAGES, page)
+        self._check_unchanged()
+        await self._send(FILE_END, {"line": line})
         self._report(await self._wait_for(line, loaded=True))
 
     async def give_up(self) -> None:
-        await self._send(FILE_END, [self._header | {"line": None}])
+        await self._send(FILE_END, {"line": None})
 
     def _chunks(self) -> Iterator[Chunk]:
         settings, now_ms = self._context.settings, int(time.time() * 1000)
-        encoding, last = settings.resource_encoding, 0
-        for chunk in read_file(self.file.path, self._schema, settings, encoding=encoding, now_ms=now_ms):
+        encoding = settings.resource_encoding
+        for chunk in read_file(
+            self.file.path, self._schema, settings, encoding=encoding, now_ms=now_ms, in_frames=True
+        ):
             self._check_unchanged()
             if chunk.rejects and not self._first_reject:
                 index, reason, _ = chunk.rejects[0]
                 self._first_reject = (None, reason, f"{reason} at line {chunk.offsets[index]}")
-            # The job takes each line number once, but numbers start again in each file of an archive, and
-            # JSON objects may share a line.
-            lines = list(accumulate(chunk.offsets, lambda before, line: max(before + 1, line), initial=last))
-            last = lines[-1]
-            yield replace(chunk, offsets=lines[1:])
-        self._check_unchanged()
+            yield chunk
 
     def _check_unchanged(self) -> None:
         if stamp_of(self.file.path) != self.file.stamp:
             raise FileChangedError
 
-    async def _send(self, channel: Channel[Item], items: list[Item]) -> None:
-        await self._context.send(channel, LOADING_SHARD, items)
+    async def _send(self, channel: Channel[dict[str, Any]], item: dict[str, Any]) -> None:
+        await self._context.send(channel, LOADING_SHARD, [self._header | item])
 
     async def _wait_for(self, line: int, *, loaded: bool = False) -> dict[str, Any]:
         """The file's entry, once the job has got that far."""
@@ -155,6 +171,7 @@ class Watcher:
         self._folder_problem: str | None = None
         self._entries: dict[str, dict[str, Any]] = {}
         self._progress_at = 0.0
+        self._early: dict[File, Upload] = {}
         shaping: tuple[Any, ...] = (
             settings.resource_fields,
             settings.resource_encoding,
@@ -168,18 +185,20 @@ class Watcher:
         self._layout = hashlib.sha256(ascii(shaping).encode()).hexdigest()[:8]
 
     async def run(self, context: TaskContext) -> None:
+        self._early.clear()
         while True:
             await self._look(context)
             try:
                 await self._load(context, await self._due(context))
             except UnavailableError as error:
                 log.warning("Loading resource files will be tried again: %s", error)
+            await self._read_early(context)
             problems = [self._folder_problem, *(each.problem for each in self._sightings.values())]
             context.notes["resources"] = {
                 "folder": str(self._folder),
                 "problems": list(filter(None, problems)),
             }
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(_POLL_S * min(5, 1 + len(self._sightings) // _FILES_A_POLL))
 
     async def _look(self, context: TaskContext) -> None:
         try:
@@ -194,10 +213,25 @@ class Watcher:
         if (entries := read_entries(context, self._sightings)) != self._entries:
             self._entries, self._progress_at = entries, now
 
+    async def _read_early(self, context: TaskContext) -> None:
+        """Reading takes longer than loading, so the first new file is read while it settles."""
+        now = time.monotonic()
+        new = [
+            each.file
+            for name, each in self._sightings.items()
+            if _EARLY_S <= now - each.since < 2 * _SETTLE_S
+            and self._entries.get(name, {}).get("stamp") != each.file.stamp
+            and not (each.is_sent or each.problem or context.shards[0])
+        ]
+        self._early = {file: upload for file, upload in self._early.items() if file in new}
+        if new and not self._early:
+            self._early[new[0]] = Upload(context, new[0])
+            await asyncio.to_thread(self._early[new[0]].read_early)
+
     async def _due(self, context: TaskContext) -> list[_Sighting]:
         """The files to load now."""
         now, hold_back_s = time.monotonic(), min(context.shards[0], _MAX_STEPS) * _HOLD_BACK_S
-        if hold_back_s and now < self._progress_at + _POLL_S + hold_back_s:
+        if hold_back_s and now < self._progress_at + 5 * _POLL_S + hold_back_s:
             return []
         due, is_settling = [], False
         for sighting in self._sightings.values():
@@ -231,9 +265,9 @@ class Watcher:
         return day_states.get(day_of(entry["newest_ms"], context.settings.zone), "open") != "open"
 
     async def _load(self, context: TaskContext, due: Sequence[_Sighting]) -> None:
-        uploads = [Upload(context, each.file, f"{each.content}-{self._layout}") for each in due]
-        for upload in uploads:
-            await upload.begin()
+        uploads = [self._early.pop(each.file, Upload(context, each.file)) for each in due]
+        for sighting, upload in zip(due, uploads, strict=True):
+            await upload.begin(f"{sighting.content}-{self._layout}")
         for sighting, upload in zip(due, uploads, strict=True):
             try:
                 await upload.finish()

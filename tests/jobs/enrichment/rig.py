@@ -10,8 +10,8 @@ from adflow.engine.topology import Topology
 from adflow.formats.records import Layout
 from adflow.jobs.enrichment.agents import build as enrichment_job
 from adflow.jobs.enrichment.agents import enrichment
-from adflow.jobs.enrichment.layouts import cut_pages, measurement_schema, resource_schema
-from adflow.jobs.enrichment.tables import FILE_BEGIN, FILE_END, FILE_PAGES, LOADING_SHARD
+from adflow.jobs.enrichment.layouts import measurement_schema, resource_schema
+from adflow.jobs.enrichment.loading import FILE_BEGIN, FILE_END, FILE_PAGES, LOADING_SHARD, cut_pages
 from adflow.settings import Settings
 
 DAY_MS = 86_400_000
@@ -49,7 +49,7 @@ class Rig(Driver):
         chunks = (self._parse(schema, None, at + 1, lines[at : at + page_lines]) for at in starts)
         return [
             (FILE_BEGIN, {"name": name, "digest": digest, "stamp": ""}),
-            *((FILE_PAGES, page) for page in cut_pages(name, digest, schema, chunks)),
+            *((FILE_PAGES, {"name": name, "digest": digest} | page) for page in cut_pages(chunks)),
             (FILE_END, {"name": name, "digest": digest, "line": len(lines)}),
         ]
 
@@ -69,8 +69,9 @@ class Rig(Driver):
     def status(self):
         return asyncio.run(enrichment(self))
 
-    def stored(self, table):
-        return [row for shard in self.shards for row in self.view(shard).rows(table).scan()]
+    def stored(self, name):
+        """The table's rows as `adflow table` shows them."""
+        return [row for shard in self.shards for row in self.view(shard).inspect(self.topology.tables[name])]
 
     def _parse(self, schema, partition, first, lines, timestamps=None):
         values = [line.encode() if isinstance(line, str) else line for line in lines]

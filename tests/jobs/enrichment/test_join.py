@@ -3,11 +3,9 @@
 import json
 from random import Random
 
-import orjson
 import pytest
 
 from adflow.engine.batch import ROUND_ROWS
-from adflow.jobs.enrichment import tables
 from adflow.jobs.enrichment.loading import SILENCE_MS
 from tests.jobs.enrichment.rig import DAY_MS, START_MS, WAIT_MS, Rig, ms, topology
 from tests.jobs.enrichment.workload import as_rejoin, measurements, rejoin, resource_files
@@ -87,7 +85,7 @@ def test_the_wait_counts_from_first_sight_across_restarts_and_what_left_is_not_r
         }
         rig.load("a.csv", ROW)
         assert rig.take("rsrp") == [-86]
-        assert rig.stored(tables.WAITING) == []
+        assert rig.stored("waiting_events") == []
 
 
 @pytest.mark.parametrize("join_wait", [0, 60, 10_000])
@@ -149,7 +147,7 @@ def test_a_day_closes_only_when_its_events_have_left():
         rig.advance(SILENCE_MS)
         rig.advance(WAIT_MS)
         assert rig.take() == ["500", None]
-        assert not [key for key, _ in rig.stored(tables.RESOURCES) if key.startswith("2020-08-15")]
+        assert not [key for key, _ in rig.stored("resources") if key.startswith("2020-08-15")]
 
 
 def test_rows_serve_the_next_day_while_it_is_open_and_then_all_are_gone():
@@ -158,20 +156,20 @@ def test_rows_serve_the_next_day_while_it_is_open_and_then_all_are_gone():
     with Rig(START_MS + DAY_MS * 2, join_wait=0, partitions=2) as rig:
         rig.load("part-0.csv", *files["part-0.csv"])
         rig.advance(3 * DAY_MS)
-        assert rig.stored(tables.RESOURCES) == []
-        assert len(rig.stored(tables.LAST_RESOURCES)) == 50
+        assert rig.stored("resources") == []
+        assert len(rig.stored("last_resources")) == 50
         rig.events(*events)
         assert as_rejoin(rig.records) == rejoin(events, files)
         rig.advance(90 * DAY_MS)
-        assert rig.stored(tables.RESOURCES) + rig.stored(tables.LAST_RESOURCES) == []
+        assert rig.stored("resources") + rig.stored("last_resources") == []
 
 
 def test_a_closing_day_hands_its_last_rows_to_the_next_if_that_is_open():
     with Rig(START_MS + DAY_MS, join_wait=0) as rig:
         rig.load("a.csv", "7,500,2020-08-15 20:00:00", "7,501,2020-08-16 00:30:00")
         rig.advance(3 * DAY_MS)
-        assert {key[:10] for key, _ in rig.stored(tables.RESOURCES)} == {"2020-08-16"}
-        assert rig.stored(tables.LAST_RESOURCES) == []
+        assert {key[:10] for key, _ in rig.stored("resources")} == {"2020-08-16"}
+        assert rig.stored("last_resources") == []
         rig.events("7,-85,2020-08-16 00:10:00")
         assert rig.take() == ["500"]
 
@@ -186,7 +184,7 @@ def test_events_find_their_rows_while_the_day_before_is_being_deleted():
             rig.queue_events(events)
             rig.step()
         assert as_rejoin(rig.records) == rejoin(events * 20, {"a.csv": rows})
-        assert {key[:10] for key, _ in rig.stored(tables.RESOURCES)} == {"2020-08-16"}
+        assert {key[:10] for key, _ in rig.stored("resources")} == {"2020-08-16"}
 
 
 def test_a_key_with_very_many_rows_keeps_them_small():
@@ -198,7 +196,7 @@ def test_a_key_with_very_many_rows_keeps_them_small():
         rig.load("a.csv", *files["a.csv"])
         rig.events(*events)
         assert as_rejoin(rig.records) == rejoin(events, files)
-        assert max(len(orjson.dumps(row)) for _, row in rig.stored(tables.RESOURCES)) < 40_000
+        assert max(row["bytes"] for _, row in rig.stored("resource_blocks")) < 40_000
 
 
 @pytest.mark.parametrize("by_file", [True, False])
@@ -256,4 +254,4 @@ def test_carrying_rows_over_does_not_close_a_day_that_had_no_record():
         assert rig.take() == ["500"]
         assert [reject["detail"] for reject in rig.rejects] == ["2020-08-15 is final"]
         rig.advance(90 * DAY_MS)
-        assert rig.stored(rig.topology.tables["last_resources"]) == []
+        assert rig.stored("last_resources") == []

@@ -40,6 +40,22 @@ def test_the_standard_value_columns_take_any_value(cell, value):
         assert (record["rsrp"], record["enodeb_id"]) == (value, "Summer sale")
 
 
+@pytest.mark.parametrize("waits", [False, True])
+def test_text_that_json_must_escape_comes_out_as_it_went_in(waits):
+    text = '}a"\\ 𠮷\u2028{'
+    with Rig(
+        measurement_fields="key=k,rsrp=v,time=t,user=v", resource_fields="key=k,value=v,time=t,ad=v"
+    ) as rig:
+        line = json.dumps({"k": text, "v": text, "t": NOON_MS})
+        steps = [lambda: rig.load("a.json", line), lambda: rig.events(line)]
+        for step in reversed(steps) if waits else steps:
+            step()
+        texts = dict.fromkeys(["int_id", "rsrp", "enodeb_id", "user", "ad"], text)
+        assert list(map(json.loads, rig.records)) == [
+            texts | {"mro_timestamp": NOON_MS, "res_timestamp": NOON_MS}
+        ]
+
+
 def test_what_is_stored_keeps_its_names_when_the_layout_changes():
     with Rig(**CLICKS) as rig:
         rig.load("campaigns.csv", "12,Summer sale,2020-08-15")

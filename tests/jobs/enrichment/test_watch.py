@@ -30,7 +30,7 @@ class Worker:
 
     def __init__(self, rig, shard=0):
         self.settings, self.shards, self.view, self.notes = rig.settings, [shard], rig.view, {}
-        self.sent = []
+        self.sent, self.pages = [], []
         self.on_send = lambda kind: None
         self._rig = rig
 
@@ -38,6 +38,7 @@ class Worker:
         kind = channel.kind
         self.on_send(kind)
         self.sent.append(kind)
+        self.pages += [item["line"] for item in items if kind == "pages"]
         self._rig.send(channel, shard, items)
         self._rig.settle()
 
@@ -174,7 +175,7 @@ async def test_one_of_the_workers_that_see_the_folder_sends_a_file(rig, tmp_path
 
 
 async def test_an_outage_in_the_middle_of_a_file_resumes_where_it_was(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("adflow.jobs.enrichment.watch._PAGES_A_SEND", 10)
+    monkeypatch.setattr("adflow.jobs.enrichment.loading._PAGE_BYTES", 100_000)
     write_file(tmp_path, "a.csv", ["bad", *MANY_ROWS])
     worker = Worker(rig)
 
@@ -185,7 +186,8 @@ async def test_an_outage_in_the_middle_of_a_file_resumes_where_it_was(rig, tmp_p
     worker.on_send = fail_once
     async with worker.watching(tmp_path):
         await worker.look()
-    assert worker.sent == ["begin", "pages", "begin", "pages", "pages", "end"]
+    assert worker.sent[:4] == ["begin", "pages", "begin", "pages"]
+    assert len(set(worker.pages)) == len(worker.pages) > 2
     assert (states(rig), len(rig.rejects)) == ({"a.csv": ("loaded", 25_000, 1)}, 1)
 
 
@@ -197,6 +199,17 @@ async def test_a_file_that_changes_as_it_is_about_to_be_read_waits_again(rig, tm
         await worker.look()
     assert worker.sent == ["begin", "end", "begin", "pages", "end"]
     assert states(rig) == {"a.csv": ("loaded", 2, 0)}
+
+
+async def test_a_file_that_was_read_as_it_settled_and_then_grows_loads_only_whole(rig, tmp_path):
+    (tmp_path / "a.csv").write_text(f"{row(1)}\n7,2")
+    async with Worker(rig).watching(tmp_path) as worker:
+        await worker.look(4)
+        with (tmp_path / "a.csv").open("a") as file:
+            print("2,2020-08-15 06:00:00", file=file)
+        await worker.look()
+    rig.events(EVENT)
+    assert (rig.take(), states(rig), rig.rejects) == (["22"], {"a.csv": ("loaded", 2, 0)}, [])
 
 
 async def test_an_unusable_file_or_folder_is_reported_once_and_stops_no_other(rig, tmp_path, caplog):

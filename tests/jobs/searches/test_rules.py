@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from adflow.engine.channel import Channel
 from adflow.engine.driver import Driver
 from adflow.engine.rejects import INTAKE
 from adflow.engine.topology import Topology
@@ -78,6 +79,13 @@ async def test_users_are_remembered_across_a_restart():
         feed(driver, searched("火锅", range(6)))
         driver.settle()
         assert as_recount(await keywords(driver)) == [("2020-08-15", [("火锅", 6)])]
+
+
+async def test_searches_that_an_earlier_release_sent_are_counted():
+    with running(searched("火锅", [1]), partitions=1) as driver:
+        driver.send(Channel("find_searchers", "searches"), 0, [["1", "火锅"], ["2", "火锅"]], "2020-08-15")
+        driver.settle()
+        assert as_recount(await keywords(driver)) == [("2020-08-15", [("火锅", 2)])]
 
 
 async def test_the_city_must_equal_the_city_field():
