@@ -16,6 +16,8 @@ from functools import partial
 from statistics import NormalDist
 from typing import Any
 
+from adflow.engine.frames import by_value
+from adflow.engine.queries.groups import FrameFile, Place
 from adflow.jobs.clicks.click import UNKNOWN
 from adflow.jobs.clicks.verdict import SHARED_ID
 from adflow.lazy import np, pl
@@ -64,21 +66,16 @@ class Evidence:
         # The columns in which some click has a value, and `impressions` if one of those has a publisher.
         self.inputs: set[str] = set()
         self.parts: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
-        # For each day its position, its start, and the user, advertiser and time of day of each click.
-        self._clicks: list[tuple[int, int, pl.DataFrame]] = []
+        # By a part of the users: a frame for each day, of each click's user, advertiser, time and day.
+        self._file, self._clicks = FrameFile(), defaultdict[int, list[Place]](list)
 
     def __getitem__(self, name: str) -> pl.DataFrame:
         return pl.concat(self.parts[name])
 
     def by_user(self, least_clicks: int) -> Iterator[pl.DataFrame]:
         """The clicks of the users who have so many, in parts. All at once would take most of the memory."""
-        for part in range(_USER_PARTS):
-            clicks = pl.concat(
-                clicks.filter(pl.col("user") % _USER_PARTS == part).with_columns(
-                    day=pl.lit(day, pl.Int16), time=pl.col("time").cast(pl.Int64) + start_ms
-                )
-                for day, start_ms, clicks in self._clicks
-            )
+        for part in sorted(self._clicks):
+            clicks = pl.concat(map(self._file.read, self._clicks[part]))
             yield clicks.filter(pl.len().over("user") >= least_clicks)
 
     def add_day(self, clicks: pl.DataFrame, impressions: pl.DataFrame | None, start_ms: int) -> None:
@@ -112,7 +109,9 @@ class Evidence:
         for name, frame in sums.items():
             self.parts[name].append(frame.with_columns(day=pl.lit(self.days, pl.Int16)))
         time_of_day = (pl.col("time") - start_ms).cast(pl.Int32)
-        self._clicks.append((self.days, start_ms, clicks.select("user", "advertiser", time_of_day)))
+        kept = clicks.select("user", "advertiser", "time", day=pl.lit(self.days, pl.Int16)).drop_nulls("user")
+        for part, some in by_value(kept, kept["user"].to_numpy().view(np.int64) % _USER_PARTS):
+            self._clicks[part].append(self._file.write(some))
         # Times that are rounded to seconds, minutes or hours make short gaps equal by themselves.
         while self.tick_ms > 1 and (clicks.select(time_of_day).to_series() % self.tick_ms != 0).any():
             self.tick_ms = {_HOUR_MS: 60_000, 60_000: 1000, 1000: 1}[self.tick_ms]
