@@ -60,6 +60,7 @@ _LIST = re.compile(r"\[(.*)\]|\{(.*)\}|(?:WrappedArray|ArraySeq|List)?\((.*)\)",
 # NumPy puts only blanks between the items.
 _NUMPY_GAP = re.compile(r"(?<=')\s+(?=')|(?<=\d)\s+(?=\d+(?:\s|$))")
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d", re.ASCII)
+_EPOCH_MS = re.compile(r"1\d{12}", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
@@ -157,6 +158,12 @@ class Cells:
 
     def read(self, field: Field, cell: Any, now_ms: int) -> Any:
         """The field's value, or its default. `cell` is text or any decoded value. Raises RejectError."""
+        if type(cell) is str and cell.isalnum() and cell not in self.missing(field):
+            # These two are most of all cells, and need none of the steps below.
+            if field.kind == "id" and len(cell) <= MAX_ID_CHARACTERS:
+                return cell
+            if field.kind == "time" and _EPOCH_MS.fullmatch(cell) and not self.pattern:
+                return self._time(field, int(cell), now_ms)
         if field.kind in ("address", "note"):
             return self._address_or_note(field, cell)
         if field.kind == "time" and isinstance(cell, date):

@@ -22,7 +22,7 @@ from adflow.formats.objects import load_all
 from adflow.formats.paths import Getter, Part, step_into
 from adflow.formats.record import Record, RecordParser, is_line
 from adflow.formats.rejects import UNUSABLE, RejectError, attempt
-from adflow.formats.schema import Chunk, Field, Schema, as_column
+from adflow.formats.schema import ID_SEPARATOR, Chunk, Field, Schema, as_column
 from adflow.formats.shapes import MIN_LINES_OF_SHAPE, Columns, LineShape, common_shapes, text_lines
 from adflow.formats.times import (
     EARLIEST_MS,
@@ -50,6 +50,7 @@ _PLAIN = {
     "text": _PLAIN_ID,
     # An agent with no blank may have its blanks encoded.
     "note": rf"{_EDGE}{_INNER}* {_INNER}*{_EDGE}",
+    "ids": "[0-9]+(?:,[0-9]+)*",
     "address": PLAIN_ADDRESS.pattern,
     # An amount such as 1.205 may have a thousands separator.
     "amount": r"0(?:\.[0-9]{0,5}[1-9])?|[1-9][0-9]{0,8}(?:\.(?:[0-9]?|[0-9]{3,5})[1-9])?",
@@ -262,6 +263,7 @@ class ValueReader:
             odd = series.filter(plain.is_null()) if plain.has_nulls() else series.clear()
         else:
             plain, odd = series.cast(pl.String), self._odd_texts(field, series)
+            plain = plain.str.replace_all(",", ID_SEPARATOR, literal=True) if field.kind == "ids" else plain
         if odd.is_empty():
             return plain
         odd = odd.unique(maintain_order=True)
@@ -294,10 +296,12 @@ class ValueReader:
         """The cells that are not plainly their own values."""
         if field.recurs or field.kind not in ("id", "text", "address"):
             cells = cells.unique(maintain_order=True)
-        if field.unit:
+        missing = self._cells.missing(field)
+        # A missing value that is spelled in digits could lie inside a list.
+        if field.unit or (field.kind == "ids" and any(map(str.isdecimal, missing))):
             return cells
         texts = cells.cast(pl.String).alias("text")
-        is_odd = texts.to_frame().select(_is_odd(field.kind, self._cells.missing(field))).to_series()
+        is_odd = texts.to_frame().select(_is_odd(field.kind, missing)).to_series()
         if field.kind == "amount":
             # One plain amount with a point shows `Cells` the column's decimal mark.
             is_odd.scatter((~is_odd & texts.str.contains(".", literal=True)).arg_true()[:1], True)
@@ -312,7 +316,9 @@ class ValueReader:
             is_exact = not (self._cells.pattern or field.unit == "local")
         is_epoch = self._is_in_range(times, 0 if is_exact else 24 * _HOUR_MS)
         if np.count_nonzero(is_epoch) * 2 < len(cells) and not isinstance(cells.dtype, pl.Datetime):
-            return self._by_hour(field, cells, *_hours_and_clocks(cells.cast(pl.String)))
+            distinct = cells.unique(maintain_order=True)
+            found = self._by_hour(field, distinct, *_hours_and_clocks(distinct.cast(pl.String)))
+            return cells.replace_strict(distinct, found) if len(distinct) < len(cells) else found
         found = (
             pl.Series(times) if is_epoch.all() else pl.Series(times).scatter(np.flatnonzero(~is_epoch), None)
         )

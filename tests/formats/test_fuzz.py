@@ -41,6 +41,7 @@ CASES = [
     (EVENTS, {}),
     (NOTES, {}),
     (ORDERS, {}),
+    (ORDERS, {"nulls": "02"}),
 ]
 ODD_TEXT = [
     *' \t\r\n,;_"{}[]:+-/.\\\x00\x01\x1f\x85\xa0\u3000\u2028\ufeff\ufffd\ud800０²',
@@ -88,7 +89,7 @@ def make_records(rng, layout, oddness):
         "id": lambda: rng.choice([rng.randrange(1000), "北京", "a"]),
         "text": lambda: rng.choice(["a", 7]),
         "value": lambda: rng.choice([-95, 1e-7, "007"]),
-        "ids": lambda: rng.choice(["1", "null", 7]),
+        "ids": lambda: rng.choice(["1", "1,02", "null", 7]),
         "number": lambda: rng.choice([-95, 0.5]),
         "amount": lambda: rng.choice([2, 2.0, 0.5, 1e-6, None, *["0.50"] * is_mixed]),
         "address": lambda: rng.choice(["192.0.2.1", "::1", "::FFFF:192.0.2.1", "2001:db8:0::1"]),
