@@ -8,6 +8,7 @@ from typing import Any
 from adflow.admin.findings import Finding
 from adflow.engine.topology import Topology, build_topology
 from adflow.errors import UnavailableError
+from adflow.formats.adviser import advice, offer_further
 from adflow.formats.decoder import decoder_for
 from adflow.formats.files import FileChunk
 from adflow.formats.further import further_fields
@@ -16,7 +17,6 @@ from adflow.formats.objects import dump_json
 from adflow.formats.records import Layout
 from adflow.formats.rejects import mostly_rejected, quote
 from adflow.formats.schema import Chunk, Field, Schema, rows_of
-from adflow.formats.suggest import advice, offer_further
 from adflow.registry import declared
 from adflow.runtime.inputs import framed_values
 from adflow.settings import Settings, unknown_variables

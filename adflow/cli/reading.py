@@ -17,11 +17,11 @@ from rich.text import Text
 from adflow.cli.render import print_json, printable, warn
 from adflow.engine.rejects import Reject, describe
 from adflow.errors import UserError
+from adflow.formats.adviser import advice
 from adflow.formats.files import FileChunk, name_of, read_file
 from adflow.formats.mapping import option
 from adflow.formats.rejects import likely_fix, mostly_rejected
 from adflow.formats.schema import Chunk, Schema
-from adflow.formats.suggest import advice
 from adflow.settings import Settings
 
 # Rows form no cycles, and looking for them at the usual rate takes over a third of a report's time.

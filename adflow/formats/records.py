@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from adflow.formats.adviser import Watcher
 from adflow.formats.frames import FrameReader
 from adflow.formats.further import further_fields
 from adflow.formats.objects import dump_json
@@ -15,7 +16,6 @@ from adflow.formats.schema import ID_SEPARATOR, UNKNOWN_WIDTH, Chunk, Row, Schem
 from adflow.formats.shapes import Columns
 from adflow.formats.times import NO_TIMESTAMP
 from adflow.formats.values import split_lines
-from adflow.formats.watcher import Watcher
 from adflow.lazy import np, pl
 from adflow.settings import Settings
 

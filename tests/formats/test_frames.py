@@ -180,7 +180,7 @@ def test_a_few_values_of_many_lines_take_the_fast_path():
 
 
 def test_records_after_the_first_ones_give_warnings_too(monkeypatch):
-    monkeypatch.setattr("adflow.formats.watcher._ONE_IN", 5)
+    monkeypatch.setattr("adflow.formats.adviser._ONE_IN", 5)
     event = {"time": T, "user": 1, "ad": 2, "ip": "192.0.2.1", "meta": {"type": "click"}}
     later = event | {"ip": "a host", "meta": {"type": "impression"}}
     layout = Layout(CLICK, Settings(click_fields="ip=ip,cost=price"))

@@ -11,10 +11,10 @@ import orjson
 import pytest
 
 from adflow.errors import UserError
+from adflow.formats.adviser import describe_sample
 from adflow.formats.files import read_file
 from adflow.formats.further import as_fed
 from adflow.formats.records import Layout
-from adflow.formats.suggest import describe_sample
 from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import LOG_LINE, NOW, T, parse, read, to_bytes

@@ -13,12 +13,12 @@ import orjson
 import pytest
 
 from adflow.errors import UserError
+from adflow.formats.adviser import advice
 from adflow.formats.files import read_file
 from adflow.formats.further import FEED_MARK
 from adflow.formats.record import SKIPPED
 from adflow.formats.records import Layout
 from adflow.formats.rejects import RejectError
-from adflow.formats.suggest import advice
 from adflow.formats.values import split_lines
 from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from adflow.formats.suggest import advice, describe_sample
+from adflow.formats.adviser import advice, describe_sample
 from tests.formats.samples import CLICKS, EVENTS, LOG_LINE, T, read
 
 ISO = "2020-08-15T09:30:00Z"

@@ -31,7 +31,7 @@ _AREAS = Schema("areas", (Field("province"), Field("area", aliases=("region",)))
 class FileChunk(Chunk):
     """A chunk that can also say what its records look like."""
 
-    # Its first records, in the form that `suggest` takes.
+    # Its first records, in the form that `advice` takes.
     sample: Callable[[], list[Any]] = field(default=list, repr=False)
 
 

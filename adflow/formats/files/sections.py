@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from adflow.errors import UserError
+from adflow.formats.adviser import advice
 from adflow.formats.cells import has_bad_bytes
 from adflow.formats.conditions import names_kind_of_event
 from adflow.formats.delimited import split
@@ -28,7 +29,6 @@ from adflow.formats.files.tables import Table
 from adflow.formats.records import Layout, OnDemand
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
-from adflow.formats.suggest import advice
 from adflow.formats.values import is_json
 
 _EXCEL_HINT = re.compile(r'"?sep=([\t -~])"?')

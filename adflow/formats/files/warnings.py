@@ -7,6 +7,7 @@ from statistics import mode
 from typing import Any
 
 from adflow.errors import UserError
+from adflow.formats.adviser import likely_names, misplaced_column
 from adflow.formats.files.header import Header, how_to_map, lacking_columns
 from adflow.formats.files.lines import Block
 from adflow.formats.files.sections import Section
@@ -14,7 +15,6 @@ from adflow.formats.mapping import fold
 from adflow.formats.objects import parse_json
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk, Field, Row, rows_of
-from adflow.formats.suggest import likely_names, misplaced_column
 from adflow.formats.values import is_json
 
 _SAMPLE = 200
