@@ -90,11 +90,10 @@ class Reading:
         *,
         needed: bool = True,
         encoding: str | None = None,
-        in_frames: bool = False,
     ) -> Iterator[Chunk]:
-        """Read lazily. Files that are not `needed` may be empty. `in_frames` is as for `read_file`."""
+        """Read lazily. Files that are not `needed` may be empty."""
         self.protect(*paths)
-        return self._read_all(paths, schema, needed, encoding or self._encoding, in_frames)
+        return self._read_all(paths, schema, needed, encoding or self._encoding)
 
     def protect(self, *paths: str | Path) -> None:
         """Note files that the command reads. Raises UserError if an output would overwrite one."""
@@ -121,12 +120,12 @@ class Reading:
         self.check()
 
     def _read_all(
-        self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str, in_frames: bool
+        self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str
     ) -> Iterator[Chunk]:
         read = accepted = skipped = 0
         self.write_rejects([])
         for path in paths:
-            for chunk in self._read_one(path, schema, encoding, in_frames):
+            for chunk in self._read_one(path, schema, encoding):
                 read += len(chunk.values)
                 accepted += len(chunk.accepted)
                 skipped += chunk.skipped
@@ -136,7 +135,7 @@ class Reading:
             cause = f": {_skips(schema, self.settings, skipped, read)}" if skipped else ""
             self._unusable.append(f"{schema.name} in {', '.join(map(name_of, paths))}{cause}")
 
-    def _read_one(self, path: str | Path, schema: Schema, encoding: str, in_frames: bool) -> Iterator[Chunk]:
+    def _read_one(self, path: str | Path, schema: Schema, encoding: str) -> Iterator[Chunk]:
         tally, share = _Tally(schema, self.settings, name_of(path)), ""
 
         def on_progress(done: float) -> None:
@@ -150,7 +149,6 @@ class Reading:
             encoding=encoding,
             now_ms=self.now_ms,
             on_progress=on_progress,
-            in_frames=in_frames,
         ):
             rejects = [
                 Reject(chunk.source, None, chunk.offsets[index], chunk.values[index], reason, detail)

@@ -52,9 +52,7 @@ class Batch(View):
     # For a source. A chunk may be decoded only when it is reached, so they can be read only once.
     chunks: Iterable[Chunk]
     # A source's function is called once for its messages, and then for each chunk. These are that chunk's
-    # accepted rows by day, in order of arrival. Rows with no time are under "".
-    records: dict[str, list[Row]] = field(default_factory=dict)
-    # The same for a source that reads frames.
+    # accepted records by day, in order of arrival, as in `Chunk.frame`. Those with no time are under "".
     frames: dict[str, pl.DataFrame] = field(default_factory=dict)
     sent: list[RepartitionRecord] = field(default_factory=list)
     outputs: list[TopicRecords] = field(default_factory=list)

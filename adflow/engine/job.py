@@ -25,9 +25,6 @@ class Source:
     time_field: str | None = "time"
     # Whether a tombstone becomes a row that has only its key, as the first field. Otherwise it is a reject.
     takes_tombstones: bool = False
-    # Whether its agent reads each chunk with `frame_of`. The chunks are then large, and may have no rows.
-    # Such a source's records need a time of their own, and it takes no tombstones.
-    in_frames: bool = False
     # Says whether a day still takes this source's records. The others are rejected as late.
     admits: Callable[[Batch, str], bool] = admit_input
 
@@ -56,7 +53,7 @@ class Stage:
     archive: Callable[[Batch, Table, list[tuple[str, Any]]], None] | None = None
 
     def reading(self, source: Source) -> Self:
-        """This stage, called for each chunk of a topic's records, which are in `batch.records`."""
+        """This stage, called for each chunk of a topic's records, which are in `batch.frames`."""
         return replace(self, source=source)
 
     def given(self, *arguments: Any) -> Self:

@@ -38,7 +38,7 @@ from adflow.engine.state.migrations import FORMATS
 from adflow.engine.state.shard import ARCHIVE_OFFSETS, Shard
 from adflow.engine.state.table import Spread, Table
 from adflow.errors import UnknownMessageError
-from adflow.formats.schema import Chunk, rows_of
+from adflow.formats.schema import Chunk
 from adflow.registry import declared
 from adflow.settings import Settings
 
@@ -105,12 +105,8 @@ class Topology:
         stage.function(batch)
         if stage.source:
             for chunk in chunks:
-                by_day = take_in(stage.source, batch, chunk)
-                frames = by_day if stage.source.in_frames else {}
-                records = {day: rows_of(chunk.schema, by_day[day]) for day in by_day if not frames}
-                stage.function(
-                    replace(batch, woken=False, messages=[], chunks=[chunk], records=records, frames=frames)
-                )
+                frames = take_in(stage.source, batch, chunk)
+                stage.function(replace(batch, woken=False, messages=[], chunks=[chunk], frames=frames))
             queue_replays(batch)
         run_close_commands(stage, batch)
 

@@ -53,7 +53,6 @@ def decoder_for(
     *,
     all_fields: bool = False,
     part: Literal["key", "value"] = "value",
-    in_frames: bool = True,
 ) -> Decoder:
     """The decoder that the settings ask for. Raises UserError on a bad setting.
 

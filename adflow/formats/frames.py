@@ -22,7 +22,7 @@ from adflow.formats.objects import load_all
 from adflow.formats.paths import Getter, Part, step_into
 from adflow.formats.record import Record, RecordParser, is_line
 from adflow.formats.rejects import UNUSABLE, RejectError, attempt
-from adflow.formats.schema import ID_SEPARATOR, Chunk, Field, Schema, as_column
+from adflow.formats.schema import ID_SEPARATOR, Field, as_column
 from adflow.formats.shapes import MIN_LINES_OF_SHAPE, Columns, LineShape, common_shapes, text_lines
 from adflow.formats.times import (
     EARLIEST_MS,
@@ -65,10 +65,6 @@ _HOUR_MS = 3_600_000
 
 # What a condition says of a record. A doubtful one is left to `RecordParser`.
 _FAILS, _HOLDS, _DOUBTFUL = range(3)
-
-
-def frame_of(schema: Schema, chunk: Chunk) -> pl.DataFrame:
-    return chunk.frame
 
 
 class FrameReader:

@@ -8,9 +8,7 @@ import logging
 import math
 import time
 from array import array
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import Any
@@ -43,8 +41,6 @@ _SCHEMA_WAIT_S = 0.1
 _RETRY_S = 1
 _WINDOW_RECORDS = 20
 _REPEAT_S = 600
-# Few enough that a chunk's rows stay in the processor's cache until its agent has sent them on.
-_CHUNK_RECORDS = 2048
 
 # Values, and the keys of tombstones.
 _Wanted = tuple[Sequence[bytes | None], Sequence[bytes]]
@@ -75,42 +71,34 @@ def _framed(body: bytes, headers: Sequence[tuple[str, bytes | None]], name: str)
     return frame + body if frame and framing_of(frame) else body
 
 
-@dataclass
-class _Piece:
-    # A range, until an offset is left out.
-    offsets: "range | array[int]"
-    timestamps: "array[int]" = field(default_factory=lambda: array("q"))
-    values: list[bytes | None] = field(default_factory=list)
-    # The keys of the tombstones, by offset.
-    keys: dict[int, bytes] = field(default_factory=dict)
-
-
 class Fetched:
-    """One partition's records for a round, in pieces, with only what its source needs of them."""
+    """One partition's records for a round, with only what its source needs of them."""
 
     def __init__(self, source: Source) -> None:
-        self.pieces: deque[_Piece] = deque()
-        self._piece_records = math.inf if source.in_frames else _CHUNK_RECORDS
+        # A range, until an offset is left out.
+        self.offsets: range | array[int] = range(0)
+        self.values: list[bytes | None] = []
+        self.timestamps: list[int] = []
+        # The keys of the tombstones, by offset.
+        self.keys: dict[int, bytes] = {}
         self._needs_timestamp = needs_timestamp(source)
         self._takes_tombstones = source.takes_tombstones
 
     def extend(self, records: Sequence[Any], /) -> None:
-        if not self.pieces or len(self.pieces[-1].values) >= self._piece_records:
-            self.pieces.append(_Piece(range(records[0].offset, records[0].offset)))
-        piece, end = self.pieces[-1], records[-1].offset + 1
-        if isinstance(piece.offsets, range) and end - piece.offsets.stop == len(records):
-            piece.offsets = range(piece.offsets.start, end)
+        start, end = (self.offsets[0] if self.values else records[0].offset), records[-1].offset + 1
+        if end - start == len(self.values) + len(records):
+            self.offsets = range(start, end)
         else:
-            if isinstance(piece.offsets, range):
-                piece.offsets = array("q", piece.offsets)
-            piece.offsets.fromlist([record.offset for record in records])
-        piece.values += framed_values(records)
+            if isinstance(self.offsets, range):
+                self.offsets = array("q", self.offsets)
+            self.offsets.fromlist([record.offset for record in records])
+        self.values += framed_values(records)
         if self._needs_timestamp:
-            piece.timestamps.fromlist([record.timestamp for record in records])
+            self.timestamps += [record.timestamp for record in records]
         if self._takes_tombstones:
             for record in records:
                 if record.value is None and record.key:
-                    piece.keys[record.offset] = _framed(record.key, record.headers, "__key_schema_id")
+                    self.keys[record.offset] = _framed(record.key, record.headers, "__key_schema_id")
 
 
 class SourceDecoder:
@@ -143,13 +131,12 @@ class SourceDecoder:
         self._fetch, self._wanted = fetch, (values, keys)
         return False
 
-    async def prepare_all(self, fetched: Iterable[Fetched]) -> bool:
+    async def prepare_all(self, fetched: Collection[Fetched]) -> bool:
         """As `prepare`, for all of a round's records. A later call could push their schemas out."""
         if not self.decoder.needs_schemas:
             return True
-        pieces = [piece for each in fetched for piece in each.pieces]
-        values = list(chain.from_iterable(piece.values for piece in pieces))
-        return await self.prepare(values, [key for piece in pieces for key in piece.keys.values()])
+        values = list(chain.from_iterable(each.values for each in fetched))
+        return await self.prepare(values, [key for each in fetched for key in each.keys.values()])
 
     def has_recovered(self) -> bool:
         """Whether a wait for schemas has just ended. Call it in every round, as it retries a failed fetch."""
@@ -181,16 +168,16 @@ class SourceDecoder:
         return None
 
     def decode(self, partition: int, generation: int, fetched: Fetched, now_ms: int) -> Iterator[Chunk]:
-        """Lazy, so that it runs in the agent's thread, and only one chunk's rows exist at a time."""
-        while fetched.pieces:
-            piece = fetched.pieces.popleft()
-            offsets, timestamps = piece.offsets, piece.timestamps.tolist()
-            chunk = self.decoder.decode(self._topic, partition, offsets, piece.values, now_ms, timestamps)
-            if self._tombstones and piece.keys:
-                self._tombstones.add_to(chunk, piece.keys)
-            self._rejects.see(chunk)
-            by_offset = dict(zip(offsets, timestamps, strict=True)) if timestamps else {}
-            yield TopicChunk(**vars(chunk), generation=generation, timestamps=by_offset)
+        """Lazy, so that it runs in the agent's thread, and only one partition's frame exists at a time."""
+        offsets, timestamps = fetched.offsets, fetched.timestamps
+        # The values are taken out, so that they are freed with the chunk.
+        values, fetched.values = fetched.values, []
+        chunk = self.decoder.decode(self._topic, partition, offsets, values, now_ms, timestamps)
+        if self._tombstones and fetched.keys:
+            self._tombstones.add_to(chunk, fetched.keys)
+        self._rejects.see(chunk)
+        by_offset = dict(zip(offsets, timestamps, strict=True)) if timestamps else {}
+        yield TopicChunk(**vars(chunk), generation=generation, timestamps=by_offset)
 
     def show_warnings(self) -> None:
         sentences = " ".join(self.decoder.layout.warnings())
@@ -278,7 +265,6 @@ class Inputs:
             source.topic: SourceDecoder(topology.job_of[stage], source, self.settings, status)
             for stage, source in sources.items()
         }
-        self._in_frames = {source.topic for source in sources.values() if source.in_frames}
         self._stored: dict[TopicPartition, StoredPosition] = {}
         self._must_reopen = False
 
@@ -313,7 +299,7 @@ class Inputs:
             await self._feed_replays(round_, topic, max_records, max_bytes)
         before = dict(self.reader.positions)
         try:
-            taken = await self.reader.take_into(self._new_fetched, max_records, max_bytes, self._in_frames)
+            taken = await self.reader.take_into(self._new_fetched, max_records, max_bytes, self.stage_of)
         except errors.OffsetOutOfRangeError:
             await self._reopen()
             return
@@ -328,7 +314,7 @@ class Inputs:
             for partition, records in fetched.items():
                 stored = self._stored[partition]
                 stored.move_to(self.reader.positions[partition])
-                if records.pieces:
+                if records.values:
                     chunks = decoder.decode(
                         partition.partition, stored.log.generation, records, round_.now_ms
                     )

@@ -67,14 +67,13 @@ async def test_raw_records_are_taken_from_within_batches_and_past_aborted_ones(a
             [batch] = patches.build_batches([(None, b"x")] * 10, 10_000, compress=True)
             await (await producer.send_batch(batch, partition.topic, partition=0))
             await end()
-    fetched = Fetched(Source(partition.topic, CLICK, in_frames=True))
+    fetched = Fetched(Source(partition.topic, CLICK))
     async with reading(settings) as reader, asyncio.timeout(60):
         reader.assign({partition: 3})
         while reader.positions[partition] < 33:
             await wait_for_records([reader], 1)
             await reader.take_into(lambda _: fetched, 3, 1000)
-    [piece] = fetched.pieces
-    assert (list(piece.offsets), piece.values) == ([*range(3, 10), *range(22, 32)], [b"x"] * 17)
+    assert (list(fetched.offsets), fetched.values) == ([*range(3, 10), *range(22, 32)], [b"x"] * 17)
 
 
 async def test_a_quiet_topic_does_not_hold_up_a_busy_one(app, partition):

@@ -43,7 +43,6 @@ def read_file(
     encoding: str = "utf-8",
     now_ms: int,
     on_progress: Callable[[float], None] | None = None,
-    in_frames: bool = False,
 ) -> Iterator[FileChunk]:
     """The records of a file, folder or archive, without titles, headers and empty rows.
 

@@ -158,7 +158,7 @@ def build(settings: Settings, areas: Mapping[str, str] | None = None, ads: Ads |
     if areas is None:
         areas = read_areas(settings.areas) if settings.areas else {}
     area_map = top.Areas(areas)
-    source = Source(settings.click_topic, CLICK, in_frames=True)
+    source = Source(settings.click_topic, CLICK)
     kept = {"cleanup.policy": "delete", "retention.ms": int(max(settings.history_days, 1) * DAY_MS)}
     stages = (
         route.reading(source).given(read_places(settings)),

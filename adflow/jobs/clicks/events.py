@@ -237,9 +237,9 @@ def event_stages(settings: Settings) -> tuple[Stage, ...]:
     _require_conditions(settings)
     first, second = impressions, conversions
     if topic := settings.impression_topic:
-        first = first.reading(Source(topic, IMPRESSION, in_frames=True, admits=_takes_impressions))
+        first = first.reading(Source(topic, IMPRESSION, admits=_takes_impressions))
     if topic := settings.conversion_topic:
-        second = second.reading(Source(topic, CONVERSION, in_frames=True, admits=admit_any))
+        second = second.reading(Source(topic, CONVERSION, admits=admit_any))
     return first, second, count_impressions
 
 

@@ -35,7 +35,6 @@ from adflow.engine.state.table import split_key
 from adflow.engine.topology import Topology
 from adflow.errors import UserError
 from adflow.formats.files import read_areas
-from adflow.formats.frames import frame_of
 from adflow.formats.schema import Chunk
 from adflow.jobs.clicks import blacklist
 from adflow.jobs.clicks.ads import NO_ADS, Ads, read_ads
@@ -255,9 +254,9 @@ def clicks(
         )
     settings = load_settings(**overrides)
     with Reading(settings, encoding, rejects, {"--verdicts": verdicts} if verdicts else {}) as reading:
-        chunks = reading.chunks(files, CLICK, in_frames=True)
+        chunks = reading.chunks(files, CLICK)
         further = {
-            schema.name: reading.chunks(paths, schema, needed=False, in_frames=True)
+            schema.name: reading.chunks(paths, schema, needed=False)
             for schema, paths in ((IMPRESSION, impressions), (CONVERSION, conversions))
             if paths
         }
@@ -327,7 +326,7 @@ def numbering_lines(job: Job) -> Job:
     def number_and_route(batch: Batch) -> None:
         nonlocal lines
         for chunk in batch.chunks:
-            frame = frame_of(CLICK, chunk).with_columns(line=pl.int_range(pl.len()) + lines)
+            frame = chunk.frame.with_columns(line=pl.int_range(pl.len()) + lines)
             lines += len(frame)
             batch.frames = frames_by_day(frame, "time", batch.settings.zone)
         route.function(batch)

@@ -270,7 +270,7 @@ def build(settings: Settings) -> Job:
     events, resources = layouts.measurement_schema(settings), layouts.resource_schema(settings)
     Layout(resources, settings)  # a bad one is refused now, and not when the first file comes
     stages = (
-        route_events.reading(Source(settings.measurement_topic, events, in_frames=True)),
+        route_events.reading(Source(settings.measurement_topic, events)),
         load_resources,
         join.given(layouts.own_names(resources)),
     )

@@ -62,9 +62,9 @@ def command(files: tuple[str, ...], encoding: str, rejects: Path | None, **overr
     own_encoding = settings.resource_encoding if "resource_encoding" in settings.model_fields_set else None
     with Reading(settings, encoding, rejects) as reading:
         resources = reading.chunks(
-            resource_files, resource_schema(settings), needed=False, encoding=own_encoding, in_frames=True
+            resource_files, resource_schema(settings), needed=False, encoding=own_encoding
         )
-        events = reading.chunks(files, measurement_schema(settings), in_frames=True)
+        events = reading.chunks(files, measurement_schema(settings))
         for lines in enrich_report(settings, resources, events, reading.now_ms):
             reading.check()
             reading.hide_progress()

@@ -107,9 +107,7 @@ class Upload:
     def _chunks(self) -> Iterator[Chunk]:
         settings, now_ms = self._context.settings, int(time.time() * 1000)
         encoding = settings.resource_encoding
-        for chunk in read_file(
-            self.file.path, self._schema, settings, encoding=encoding, now_ms=now_ms, in_frames=True
-        ):
+        for chunk in read_file(self.file.path, self._schema, settings, encoding=encoding, now_ms=now_ms):
             self._check_unchanged()
             if chunk.rejects and not self._first_reject:
                 index, reason, _ = chunk.rejects[0]

@@ -159,7 +159,7 @@ def _publish(batch: Batch, day: str, shortlist: list[list[object]]) -> None:
 
 
 def build(settings: Settings) -> Job:
-    source = Source(settings.search_topic, SEARCH, in_frames=True)
+    source = Source(settings.search_topic, SEARCH)
     stages = (filter_cities.reading(source), find_searchers, count_searchers, rank_keywords)
     return Job("searches", stages, (top_keywords,))
 

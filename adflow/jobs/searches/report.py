@@ -32,7 +32,7 @@ def searches(
         Reading(settings, encoding, rejects) as reading,
         Driver(Topology(settings, [build(settings)]), reading.now_ms) as driver,
     ):
-        for chunk in reading.chunks(files, SEARCH, in_frames=True):
+        for chunk in reading.chunks(files, SEARCH):
             driver.feed("filter_cities", chunk)
             driver.step()
         driver.settle()

@@ -76,10 +76,8 @@ def keep_results(batch: Batch) -> None:
 
 
 def build(settings: Settings) -> Job:
-    actions = Source(settings.action_topic, tables.ACTION, time_field="action_time", in_frames=True)
-    profiles = Source(
-        settings.user_topic, tables.PROFILE, time_field=None, takes_tombstones=True, in_frames=True
-    )
+    actions = Source(settings.action_topic, tables.ACTION, time_field="action_time")
+    profiles = Source(settings.user_topic, tables.PROFILE, time_field=None, takes_tombstones=True)
     return Job(
         "sessions",
         (route_actions.reading(actions), route_profiles.reading(profiles), summarise, keep_results),

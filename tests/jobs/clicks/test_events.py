@@ -104,7 +104,7 @@ class EventWorld(World):
         offsets = [next(self._offsets) for _ in values]
         for kind, stage in STAGES.items():
             if source := driver.topology.stages[stage].source:
-                decoder = decoder_for(source.schema, driver.settings, in_frames=True)
+                decoder = decoder_for(source.schema, driver.settings)
                 driver.feed(stage, decoder.decode(source.topic, partition, offsets, values, driver.now_ms()))
                 for record in (record for record in records if record["event"] == kind):
                     self.read[kind] += 1
