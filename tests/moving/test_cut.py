@@ -124,6 +124,8 @@ async def assert_equals_a_recount(app, snapshot, sent):
         for page in pages():
             if not page.is_messages:
                 driver.shards[0].store.write(page.keys, page.values)
+        # A repartition leaves some work to the new workers.
+        driver.settle()
         assert await ledger(driver) == recount.ledger()
         rows = await every_row("counts", counts, driver)
     found = {(r["day"], r["province"], r["city"], r["ad"]): (r["gross"], r["valid"]) for r in rows}
