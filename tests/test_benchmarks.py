@@ -79,7 +79,8 @@ def test_sides_run_in_turns_and_a_ratio_is_taken_within_each(tmp_path):
 
     sides = {"a": side("a", 100, 400, 200), "b": side("b", 300, 400, 500), "c": side("c", 900, 0)}
     good, failed = (Row("", "per_s", side=name, over="a") for name in "bc")
-    *_, runs = take_turns(Scenario(sides, [good, failed]), Cache(tmp_path), Rig(None, tmp_path), slack=1)
+    scenario = Scenario(sides, [good, failed], turns=3)
+    *_, runs = take_turns(scenario, Cache(tmp_path), Rig(None, tmp_path), slack=1)
     assert "".join(order) == "abcabcab"
     assert result_text(good, measure(good, runs)) == "2.5 × (1.0–3.0)"
     assert measure(failed, runs) is None

@@ -48,6 +48,8 @@ _Wanted = tuple[Sequence[bytes | None], Sequence[bytes]]
 # Large rounds spread the cost of a hot row over many clicks. These limits bound their memory and duration.
 ROUND_RECORDS = 100_000
 ROUND_BYTES = MAX_TAKE_BYTES
+# Fetched records are read in columns, so a round takes more of them than of replayed ones.
+_FETCH_FACTOR = 2.5
 _LEADER_WAIT_S = 15
 # For this long, `status` says that a partition lost its tail or that its topic was created again.
 _NOTICE_MS = 7 * DAY_MS
@@ -299,7 +301,9 @@ class Inputs:
             await self._feed_replays(round_, topic, max_records, max_bytes)
         before = dict(self.reader.positions)
         try:
-            taken = await self.reader.take_into(self._new_fetched, max_records, max_bytes, self.stage_of)
+            taken = await self.reader.take_into(
+                self._new_fetched, int(max_records * _FETCH_FACTOR), max_bytes
+            )
         except errors.OffsetOutOfRangeError:
             await self._reopen()
             return

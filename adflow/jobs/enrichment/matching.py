@@ -34,7 +34,7 @@ _FIRST_NUMBER = 10**12
 
 _blocks = partial(Table, sharded_by=Spread.LOCAL, is_binary=True, weigh=lambda block: BLOCK_LINES)
 _BLOCK_KEY = ("day", "run", "int_id", "time")
-BLOCKS = _blocks("resource_blocks", "0", _BLOCK_KEY, "Resource rows in order, from this one.", Retention.OPEN)
+BLOCKS = _blocks("resource_blocks", ".", _BLOCK_KEY, "Resource rows in order, from this one.", Retention.OPEN)
 LAST_BLOCKS = _blocks(
     "last_resource_blocks",
     "\x0e",

@@ -1,7 +1,6 @@
 """Reads chosen partitions from chosen offsets, with no consumer group."""
 
 import asyncio
-import math
 import sys
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
@@ -20,7 +19,6 @@ _MIB = 1 << 20
 MAX_TAKE_BYTES = 32 * _MIB
 # A fetch stays compressed until its records are taken, so `take` adds up their size after this many at most.
 _STEP_RECORDS = 256
-_CHEAP_RECORD = 0.4
 # This is a little less than the time between two rounds under light load.
 _BUSY_FETCH_MS = 65
 _value = attrgetter("value")
@@ -73,16 +71,9 @@ class Reader:
         return await self.take_into(lambda partition: list[Any](), max_records, max_bytes)
 
     async def take_into(
-        self,
-        new: Callable[[TopicPartition], _Holder],
-        max_records: int,
-        max_bytes: int,
-        cheap_topics: Collection[str] = (),
+        self, new: Callable[[TopicPartition], _Holder], max_records: int, max_bytes: int
     ) -> dict[TopicPartition, _Holder]:
-        """As `take`. Each partition's records go, a few at a time, into what `new` gives for it.
-
-        A record of the `cheap_topics` counts as less than one.
-        """
+        """As `take`. Each partition's records go, a few at a time, into what `new` gives for it."""
         if not self.positions:
             return {}
         fetched = {partition: new(partition) for partition in self.positions}
@@ -102,8 +93,6 @@ class Reader:
             values = b"".join(filter(None, map(_value, chain(*more.values()))))
             count = sum(map(len, more.values()))
             lines = max(count, values.count(b"\n"))
-            if all(partition.topic in cheap_topics for partition in more):
-                lines = math.ceil(lines * _CHEAP_RECORD)
             max_records, max_bytes = max_records - lines, max_bytes - len(values)
             fitting = min(max_records * count // lines, max_bytes * count // (len(values) + 1))
             step = max(1, min(_STEP_RECORDS, fitting))

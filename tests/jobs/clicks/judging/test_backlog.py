@@ -35,7 +35,7 @@ async def test_a_busy_day_neither_holds_up_the_others_nor_falls_behind(make_worl
     # A round shows the rules fewer clicks than arrive in it.
     monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", 4)
     monkeypatch.setattr("adflow.jobs.clicks.screen._SHOWN_PAGES", 10)
-    monkeypatch.setattr("adflow.jobs.clicks.sightings._SHOWN_PAGES", 5)
+    monkeypatch.setattr("adflow.jobs.clicks.rekeyed._SHOWN_PAGES", 5)
     world.apply(RULES)
     for _ in range(4):
         world.driver.step()
