@@ -11,6 +11,7 @@ from tests.chaos.run import FAULTS, full_plan, run
 KINDS = ["redis-emptied", "mysql-restarted", "kill-before-commit", "fenced", "kill-in-pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.servers
 def test_faults_leave_every_number_exact_until_a_safeguard_is_taken_out(tmp_path):
     with Rig(tmp_path, seed=1, brokers=1, rate=100) as rig:

@@ -34,6 +34,7 @@ tables/users/row?key=bot  tables/users/stats  clicks  bill?from={day}&to={day}  
 rules  rules/file  rules/history
 rules/timeline?day={day}  rules/top?day={day}&rule=twice  counts?by=reason  counts?by=publisher
 counts?by=hour  users?contains=bot  users/bot/preview  audit  caller  sessions
+ads/history  adjustments  suspects?from={day}&to={day}  bill?from={day}&to={day}&by=publisher
 """
 # In this order: those that change something come last.
 COMMANDS = """
@@ -54,6 +55,10 @@ clicks
 bill --from {day} --to {day}
 rules show
 rules history
+ads show
+ads history
+adjust list
+suspects --from {day} --to {day}
 audit
 keywords
 sessions
