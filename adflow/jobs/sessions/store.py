@@ -122,11 +122,13 @@ class Node:
         if self._row["has_children"] and blocks:
             self._pass_on(concat(self._take_all()))
             return size
-        if size > _NODE_ENTRIES or blocks < 2:
+        # Entries with long ids may not fit into one block, so `tidied` is the last block of the last try.
+        if size > _NODE_ENTRIES or blocks < 2 or self._row.get("tidied") == self._row["last_number"]:
             return 0
         self._append(concat(self._take_all()))
-        # Entries with very long ids may not fit into fewer blocks.
-        return size if len(self._blocks) < blocks else 0
+        self._row["tidied"] = self._row["last_number"]
+        self._save()
+        return size
 
     def remove(self, is_unwanted: pl.Expr) -> list[pl.DataFrame]:
         """Gives the entries that it has removed."""

@@ -7,6 +7,7 @@ from zlib import crc32
 import polars as pl
 import pytest
 
+from adflow.engine.frames import pack_to_fit
 from adflow.engine.state.table import shard_of, split_key
 from adflow.jobs.sessions import store
 from adflow.jobs.sessions.upkeep import ACTION_ROWS, SESSION_DAYS, SESSIONS
@@ -17,6 +18,19 @@ from tests.jobs.sessions.rig import Rig
 from tests.moving.drivers import migrate, repartition
 
 ACTIONS = list(generate.actions(1, 200))
+
+
+def count_writes(monkeypatch, most_bytes=800_000):
+    """Gives a list that gets the number of entries in each block that is written."""
+    written = []
+
+    def pack(entries):
+        for block, packed in pack_to_fit(entries, most_bytes):
+            written.append(len(block))
+            yield block, packed
+
+    monkeypatch.setattr(store, "pack_to_fit", pack)
+    return written
 
 
 def day_of(action):
@@ -74,6 +88,19 @@ async def test_a_quiet_day_has_one_block_in_each_leaf_and_none_above(rig, small_
     rig.advance(store.QUIET_MS)
     assert not untidy()
     assert counted(await rig.answer()) == recount(ACTIONS, [], {})
+
+
+def test_a_leaf_that_needs_several_blocks_is_tidied_only_once(monkeypatch):
+    written = count_writes(monkeypatch, most_bytes=2000)
+    with Rig(partitions=1) as rig:
+        rig.act([Action("u", f"{number:0100}", START_MS) for number in range(50)])
+        rig.settle()
+        rig.advance(store.QUIET_MS)
+        assert len(rig.stored(store.SESSION_BLOCKS)) > 1
+        written.clear()
+        rig.restart()
+        rig.settle()
+    assert written == []
 
 
 @pytest.mark.parametrize("reads_before_the_move", range(1, 4))
