@@ -183,9 +183,14 @@ def tidy_quiet_days(batch: Batch, changed: Iterable[str]) -> None:
     """Tidy a page of the days that have had no entry for a while.
 
     A task then reads one or two blocks of such a day for each slice, and not all those on the way to them.
+    Tidying may rewrite the whole day, so a day that gets entries after it must then be quiet twice as long.
     """
     due_ms = batch.remember("days to tidy", lambda: dict.fromkeys(stored_days(batch.shard), batch.now_ms))
-    due_ms |= dict.fromkeys(changed, batch.now_ms + QUIET_MS)
+    waits_ms: dict[str, int] = batch.remember("waits", dict)
+    for day in changed:
+        if day not in waits_ms or due_ms.get(day, 0) <= batch.now_ms:
+            waits_ms[day] = max(QUIET_MS, 2 * waits_ms.get(day, 0))
+        due_ms[day] = batch.now_ms + waits_ms[day]
     budget = batch.page_rows
     for day in [day for day, time_ms in due_ms.items() if time_ms <= batch.now_ms]:
         # An expired day's rows are being deleted, and must get no new ones.

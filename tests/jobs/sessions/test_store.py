@@ -103,6 +103,19 @@ def test_a_leaf_that_needs_several_blocks_is_tidied_only_once(monkeypatch):
     assert written == []
 
 
+def test_a_day_that_comes_in_bursts_is_not_rewritten_after_each(monkeypatch):
+    written = count_writes(monkeypatch)
+    with Rig(partitions=1) as rig:
+        for burst in range(64):
+            rig.act([Action("u", f"{burst} {number}", START_MS) for number in range(5)])
+            rig.settle()
+            rig.advance(5 * 60_000)
+        rig.advance(10 * 60_000)
+        assert len(rig.stored(store.SESSION_BLOCKS)) == 1
+    # Merging blocks of equal size writes each entry at most 7 times, and the last tidying once more.
+    assert sum(written) <= 8 * 64 * 5
+
+
 @pytest.mark.parametrize("reads_before_the_move", range(1, 4))
 def test_entries_that_move_during_a_read_count_once(small_slices, monkeypatch, reads_before_the_move):
     actions = [Action("u", str(number), START_MS) for number in range(400)]
