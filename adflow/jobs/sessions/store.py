@@ -112,7 +112,9 @@ class Node:
         if self._size() + len(entries) > _NODE_ENTRIES and _WIDTHS[self._depth] > 1:
             self._pass_on(concat([*self._take_all(), entries]))
             return
-        while self._blocks and self._blocks[-1][1] < min(2 * len(entries), _SMALL_BLOCK):
+        # With long ids even a full block counts as small, so the merging needs an end of its own.
+        most = len(entries) + 2 * _SMALL_BLOCK
+        while self._blocks and self._blocks[-1][1] < min(2 * len(entries), _SMALL_BLOCK, most - len(entries)):
             entries = concat([self._take(self._blocks[-1]), entries])
         self._append(entries)
 

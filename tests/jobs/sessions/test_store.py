@@ -116,6 +116,18 @@ def test_a_day_that_comes_in_bursts_is_not_rewritten_after_each(monkeypatch):
     assert sum(written) <= 8 * 64 * 5
 
 
+def test_new_actions_rewrite_little_of_a_giant_session_with_long_keywords(small_slices, monkeypatch):
+    monkeypatch.setattr(store, "_SMALL_BLOCK", 20)
+    written = count_writes(monkeypatch, most_bytes=3000)
+    with Rig(partitions=1) as rig:
+        for turn in range(8):
+            written.clear()
+            rig.act([Action("bot", "s", START_MS, f"{turn}{number:0200}") for number in range(70)])
+            rig.settle()
+        assert [row[2] for _, row in rig.shown(SESSIONS)] == [8 * 70]
+    assert sum(written) <= 2 * 70
+
+
 @pytest.mark.parametrize("reads_before_the_move", range(1, 4))
 def test_entries_that_move_during_a_read_count_once(small_slices, monkeypatch, reads_before_the_move):
     actions = [Action("u", str(number), START_MS) for number in range(400)]
