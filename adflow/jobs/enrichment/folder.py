@@ -42,11 +42,16 @@ def _walk(folder: str, above: str) -> Iterator[File]:
     with os.scandir(folder) as listing:
         entries = [entry for entry in listing if not _NOT_DATA.fullmatch(entry.name)]
     for entry in entries:
-        name = above + _UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], entry.name)
+        name = above + storable(entry.name)
         if stamp := stamp_of(entry.path):
             yield File(name, entry.path, stamp)
         elif entry.is_dir() and name.count("/") < _MAX_DEPTH and _is_job_output(Path(entry.path)):
             yield from _walk(entry.path, f"{name}/")
+
+
+def storable(name: str) -> str:
+    """A name is a cell of a stored line, so it may hold no tab or line break."""
+    return _UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], name)
 
 
 def _is_job_output(folder: Path) -> bool:

@@ -17,7 +17,7 @@ from adflow.engine.state.shard import Shard
 from adflow.engine.state.store import MemoryStore
 from adflow.errors import UserError
 from adflow.formats.schema import Chunk
-from adflow.jobs.enrichment.folder import list_files
+from adflow.jobs.enrichment.folder import list_files, storable
 from adflow.jobs.enrichment.layouts import fold_own, measurement_schema, own_names, resource_schema
 from adflow.jobs.enrichment.matching import enrich, merge_a_page, store
 from adflow.settings import Settings, load_settings
@@ -35,7 +35,7 @@ def enrich_report(
         batch = Batch(shard, settings, now_ms, "enrichment", "join", False, [], ())
         for chunk in resources:
             for day, of_day in frames_by_day(chunk.frame, "time", settings.zone).items():
-                store(batch, day, chunk.source, fold_own(of_day))
+                store(batch, day, storable(chunk.source), fold_own(of_day))
             shard.apply(shard.take_changes())
         while merge_a_page(batch):
             shard.apply(shard.take_changes())

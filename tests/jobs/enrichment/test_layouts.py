@@ -106,3 +106,14 @@ def test_the_report_equals_a_rejoin_and_keeps_the_order_of_the_events(tmp_path):
     records = [record for run in runs for record in run]
     assert as_rejoin(records) == rejoin(events, files)
     assert [json.loads(r)["mro_timestamp"] for r in records] == [int(line.split(",")[2]) for line in events]
+
+
+@pytest.mark.parametrize("name", ["a\tb.csv", "a\nb.csv"])
+def test_the_report_takes_a_file_with_a_tab_or_line_break_in_its_name(tmp_path, name):
+    write_file(tmp_path, name, [f"7,500,{START_MS}"])
+    write_file(tmp_path, "events.csv", [f"7,-85,{NOON_MS}"])
+    settings, now_ms = Settings(), START_MS + DAY_MS
+    rows = read_file(tmp_path / name, resource_schema(settings), settings, now_ms=now_ms)
+    events = read_file(tmp_path / "events.csv", measurement_schema(settings), settings, now_ms=now_ms)
+    [[record]] = enrich_report(settings, rows, events, now_ms)
+    assert json.loads(record)["enodeb_id"] == "500"
