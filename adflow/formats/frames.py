@@ -313,7 +313,8 @@ class ValueReader:
         is_epoch = self._is_in_range(times, 0 if is_exact else 24 * _HOUR_MS)
         if np.count_nonzero(is_epoch) * 2 < len(cells) and not isinstance(cells.dtype, pl.Datetime):
             distinct = cells.unique(maintain_order=True)
-            found = self._by_hour(field, distinct, *_hours_and_clocks(distinct.cast(pl.String)))
+            hours, clocks = _hours_and_clocks(distinct.cast(pl.String), self._cells.pattern)
+            found = self._by_hour(field, distinct, hours, clocks)
             return cells.replace_strict(distinct, found) if len(distinct) < len(cells) else found
         found = (
             pl.Series(times) if is_epoch.all() else pl.Series(times).scatter(np.flatnonzero(~is_epoch), None)
@@ -373,12 +374,16 @@ def _epoch_ms(cells: pl.Series) -> np.ndarray:
     return np.select(sizes, [0, numbers * 1000, numbers, numbers // 1000], numbers // 1_000_000)
 
 
-def _hours_and_clocks(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _hours_and_clocks(texts: pl.Series, pattern: str | None) -> tuple[pl.Series, pl.Series]:
     """Of each calendar time: all that it says but its minutes and seconds, and those in milliseconds."""
     parts = texts.str.extract_groups(_CLOCK).struct.unnest().with_columns(length=texts.str.len_bytes())
     fraction = (pl.col("fraction").fill_null("") + "000").str.head(3).cast(pl.Int64)
+    fixed = ["head", "colon", "mark", "tail"]
+    if pattern:
+        # Digits after the clock may be a date, as in 09:00:50,16.08.2020.
+        fixed += [name for name, code in (("second", "%S"), ("fraction", "%f")) if code not in pattern]
     hours, clocks = parts.select(
-        hour=pl.concat_str(pl.col("head", "colon", "mark", "tail").fill_null(""), "length", separator="\n"),
+        hour=pl.concat_str(pl.col(fixed).fill_null(""), "length", separator="\n"),
         clock=pl.col("minute").cast(pl.Int64) * 60_000
         + pl.col("second").cast(pl.Int64).fill_null(0) * 1000
         + fraction,

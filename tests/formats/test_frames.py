@@ -4,7 +4,7 @@ import json
 import random
 import subprocess
 import sys
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
 import polars as pl
@@ -171,6 +171,16 @@ def test_times_take_the_fast_path_also_where_the_clocks_change(zone, spelling, s
     with patch.object(layout.parser.cells, "read", wraps=layout.parser.cells.read) as read:
         layout.parse("topic", 0, range(800), values, NOW)
     assert read.call_count < 200
+
+
+@pytest.mark.parametrize("pattern", ["%H:%M:%S,%d.%m.%Y", "%H:%M:%S.%Y%m%d", "%H:%M%d%m%Y"])
+def test_a_date_right_after_the_clock_is_no_part_of_it(pattern):
+    # The earliest and the latest minute are on one day, and a record between them is on the next.
+    seconds = [1597482000 + 60 * (at % 60) + 86400 * (at == 30) for at in range(200)]
+    values = [f"{datetime.fromtimestamp(each, UTC):{pattern}}\tu\ta".encode() for each in seconds]
+    layout = Layout(CLICK, Settings(click_fields="time,user,ad", time_format=pattern, input_timezone="UTC"))
+    chunk = layout.parse("topic", 0, range(200), values, NOW)
+    assert chunk.frame["time"].to_list() == [each * 1000 for each in seconds]
 
 
 def test_a_few_values_of_many_lines_take_the_fast_path():
