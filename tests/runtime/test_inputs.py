@@ -189,7 +189,7 @@ def test_a_registry_that_is_down_pauses_one_job_and_a_wrong_clock_is_named(click
     worker = app.worker()
     until_equal(lambda: status(worker)["paused"], {"clicks": "the registry does not answer"})
     app.send("search", [f"{old_ms}\tword\tu\tc"])
-    until_equal(lambda: [entry["step"] for entry in table(worker, "calendar").values()], ["final"])
+    until(lambda: "word" in str(worker.get("/api/keywords")["days"]))
     now = status(worker)
     assert (now["lag"][app.topic("click")], now["caught_up_ms"]) == (300, None)
     expect(worker, read=0)
@@ -197,6 +197,8 @@ def test_a_registry_that_is_down_pauses_one_job_and_a_wrong_clock_is_named(click
 
     (app.folder / "down").unlink()
     expect(worker, valid=300)
+    # The days were due a second after their first records, but none closes by a wrong clock.
+    assert {entry["step"] for entry in table(worker, "calendar").values()} == {"open"}
     assert not status(worker)["paused"]
     assert (worker.log.count("job is paused"), status(worker)["restarts"]) == (1, 0)
 

@@ -78,8 +78,12 @@ def test_a_backlog_of_a_million_is_read_quietly_while_http_answers(click_app):
 
     def is_done():
         response = worker.request("GET", "/api/ledger")
-        seen.add(valid := response.status == 200 and response.json()["ledger"]["valid"])
-        return valid == 1_000_000
+        if response.status != 200:
+            return False
+        # Under a backlog the sums are held back, so only `read` is sure to move.
+        ledger = response.json()["ledger"]
+        seen.add(ledger["read"])
+        return ledger["valid"] == 1_000_000
 
     until(is_done, timeout_s=400)
     assert seen - {0, 1_000_000}, "nothing was answered on the way"
