@@ -312,11 +312,9 @@ class AdsHistory(Shape):
 @ROUTES.get("/api/ads/history", "The versions of the ads", AdsHistory)
 async def ads_history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
     """The oldest version comes first."""
-    page = Page(limit, cursor)
-    rows, next_ = page.cut([await cluster.ask(0, files.history_part, ADS.name, page.after, page.fetch)])
+    rows, next_ = await files.read_history(cluster, ADS, Page(limit, cursor))
+    numbers = [row["version"] for row in rows]
     versions = []
-    for (_, row), moved in zip(
-        rows, await _moved_by(cluster, [row["version"] for _, row in rows]), strict=True
-    ):
+    for row, moved in zip(rows, await _moved_by(cluster, numbers), strict=True):
         versions.append(files.origin_of(row) | {"file": row["file"], "ads": row["ads"]} | moved)
     return {"versions": versions, "next": next_}

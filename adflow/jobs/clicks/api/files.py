@@ -12,6 +12,7 @@ from uuid import uuid4
 from pydantic import Field
 
 from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.paging import Page
 from adflow.engine.queries.parameters import Answer, NotFoundError
 from adflow.engine.state.shard import View
 from adflow.errors import ConflictError, UserError
@@ -110,6 +111,12 @@ def stored_file_part(view: View, name: str, version: int | None) -> tuple[int, i
 @local_query
 def versions_part(view: View, numbers: list[int], name: str = "rules") -> list[dict[str, Any]]:
     return [view.rows(BOOKS[name].versions).get(version_key(number), NO_VERSION) for number in numbers]
+
+
+async def read_history(cluster: Cluster, book: Book, page: Page) -> tuple[list[dict[str, Any]], str | None]:
+    """A page of the versions, oldest first, and the cursor of the next page if there is one."""
+    rows, next_ = page.cut([await cluster.ask(0, history_part, book.name, page.after, page.fetch)])
+    return [row for _, row in rows], next_
 
 
 @local_query

@@ -197,12 +197,11 @@ class RulesHistory(Shape):
 @ROUTES.get("/api/rules/history", "The versions of the rules", RulesHistory)
 async def history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
     """The oldest version comes first."""
-    page = Page(limit, cursor)
-    rows, next_ = page.cut([await cluster.ask(0, files.history_part, RULES.name, page.after, page.fetch)])
-    numbers = [row["version"] for _, row in rows]
+    rows, next_ = await files.read_history(cluster, RULES, Page(limit, cursor))
+    numbers = [row["version"] for row in rows]
     before = await cluster.ask(0, files.versions_part, [number - 1 for number in numbers])
     versions = []
-    for (_, row), old, figures in zip(rows, before, await moved_by(cluster, numbers), strict=True):
+    for row, old, figures in zip(rows, before, await moved_by(cluster, numbers), strict=True):
         versions.append(files.origin_of(row) | _changes(old, row) | figures)
     return {"versions": versions, "next": next_}
 
