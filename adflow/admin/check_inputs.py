@@ -18,7 +18,7 @@ from adflow.formats.records import Layout
 from adflow.formats.rejects import mostly_rejected, quote
 from adflow.formats.schema import Chunk, Field, Schema, rows_of
 from adflow.registry import declared
-from adflow.runtime.inputs import framed_values
+from adflow.runtime.decoding import framed_values
 from adflow.settings import Settings, unknown_variables
 
 

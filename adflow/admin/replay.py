@@ -21,7 +21,7 @@ from adflow.formats.rejects import RejectError
 from adflow.formats.values import MAX_RECORD_BYTES, split_lines
 from adflow.registry import OWN_INPUTS
 from adflow.runtime import tasks
-from adflow.runtime.inputs import framed_values
+from adflow.runtime.decoding import framed_values
 from adflow.runtime.kafka.clients import REQUEST_TIMEOUT_S, connected, new_consumer, new_producer
 from adflow.runtime.kafka.topics import partitions_of, topic_name
 from adflow.runtime.manifest import find_manifest, no_such_app, require_whole

@@ -16,7 +16,7 @@ from adflow.connections import OAuthClient
 from adflow.errors import UnavailableError, UserError
 from adflow.formats.decoder import decoder_for
 from adflow.jobs.clicks.click import CLICK as CLICKS
-from adflow.runtime.inputs import framed_values
+from adflow.runtime.decoding import framed_values
 from adflow.settings import Settings
 from tests.registry.decoding import TIME_MS, decoder, read, record, rejects
 from tests.registry.test_bad_input import AVRO, CLICK, ROW, StandIn, avro, frame

@@ -12,7 +12,7 @@ from aiokafka.consumer.fetcher import PartitionRecords
 from adflow.connections import client_context
 from adflow.engine.job import Source
 from adflow.jobs.clicks.click import CLICK
-from adflow.runtime.inputs import Fetched
+from adflow.runtime.decoding import Fetched
 from adflow.runtime.kafka import patches
 from adflow.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
 from adflow.runtime.kafka.reader import reading, wait_for_records

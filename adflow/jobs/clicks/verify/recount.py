@@ -27,7 +27,7 @@ from adflow.jobs.clicks.rules.matchers import finder, membership
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, FieldTest, Rule
 from adflow.jobs.clicks.verdict import is_shared
 from adflow.jobs.clicks.verify.snapshot import OffsetSnapshot, RulesSnapshot
-from adflow.runtime.inputs import framed_values
+from adflow.runtime.decoding import framed_values
 from adflow.runtime.kafka.reader import reading
 from adflow.runtime.positions import compare_logs
 
