@@ -106,6 +106,10 @@ class Rows:
     def delete(self, key: str) -> None:
         self._changed[key] = None
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed)
+
     def take_changes(self) -> tuple[list[bytes], list[bytes | None]]:
         """The round's changes as stored. The caller must write them before the next read."""
         changed, self._changed = self._changed, _Changed()
@@ -198,8 +202,9 @@ class Shard:
         return value
 
     def take_changes(self) -> list[Changes]:
-        changes = (Changes(table, *rows.take_changes()) for table, rows in self._rows.items())
-        return [change for change in changes if change.keys]
+        return [
+            Changes(table, *rows.take_changes()) for table, rows in self._rows.items() if rows.has_changes
+        ]
 
     def apply(self, changes: list[Changes]) -> None:
         self.store.write(*joined(changes))
