@@ -94,6 +94,15 @@ async def test_sums_by_city_and_sorted_pages_equal_the_recount(make_world):
             await counts(world.driver, **bad)
 
 
+@pytest.mark.parametrize("age_days", [0, 4])
+async def test_a_question_may_need_only_the_columns_that_it_filters_on(make_world, age_days):
+    world = make_world()
+    world.feed(clicks(2, "ana") + clicks(3, "bo"))
+    world.wait(age_days * DAY)
+    rows = (await counts(world.driver, by=["user"], user=("ana",), valid=True, brief=True))["counts"]
+    assert [(row["user"], row["valid"]) for row in rows] == [("ana", 2)]
+
+
 async def test_a_day_that_release_1_began_gives_only_its_valid_clicks_by_hour(make_world):
     world = make_world(partitions=2)
     world.feed(clicks(5, "bot") + clicks(2))

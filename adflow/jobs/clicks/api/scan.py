@@ -286,15 +286,17 @@ async def _kept_clicks(
 def _read_blocks(
     blocks: Iterable[tuple[Block, bytes]], only: ClickFilter, columns: list[str], start: tuple[int, int]
 ) -> list[pl.DataFrame]:
-    """The other columns of a block are read only if some of its clicks pass."""
+    """Under a filter, the other columns of a block are read only if some of its clicks pass."""
     found = []
     for block, packed in blocks:
-        clicks = block.unpack(packed, [*filtered_columns(only), "row"])
+        clicks = block.unpack(packed, [*(filtered_columns(only) or columns), "row"])
         clicks = passing(clicks.slice(start[1] if block.id == start[0] else 0), only)
-        if len(clicks):
-            others = block.unpack(packed, [name for name in columns if name not in clicks])
-            others = others[clicks["row"]] if 0 < len(clicks) < len(others) else others
-            found.append(clicks.hstack([*others, repeated("block", block.id, len(clicks))]))
+        if clicks.is_empty():
+            continue
+        if unread := [name for name in columns if name not in clicks]:
+            others = block.unpack(packed, unread)
+            clicks = clicks.hstack(others if len(others) == len(clicks) else others[clicks["row"]])
+        found.append(clicks.hstack([repeated("block", block.id, len(clicks))]))
     return found
 
 
