@@ -14,7 +14,7 @@ import click
 
 from adflow.cli.render import Row, print_csv, print_json, print_json_listing, print_table, show, warn
 from adflow.engine.days.dates import name_days
-from adflow.engine.queries.parameters import Answer
+from adflow.engine.queries.parameters import Answer, is_time
 from adflow.errors import UserError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -188,7 +188,7 @@ def local_time(time_ms: int | None, timezone: str) -> str | None:
 def with_times(rows: Iterable[Row], timezone: str) -> Iterator[dict[str, Any]]:
     """Beside each `NAME_ms`, a `NAME` that a person can read."""
     for row in rows:
-        times = {k.removesuffix("_ms"): local_time(v, timezone) for k, v in row.items() if k.endswith("_ms")}
+        times = {key.removesuffix("_ms"): local_time(row[key], timezone) for key in row if is_time(key)}
         yield {**row, **times}
 
 

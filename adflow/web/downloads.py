@@ -23,7 +23,7 @@ from aiohttp import web
 from adflow.engine.days.dates import name_days
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.paging import INCOMPLETE, LEFT_OUT_HEADER, require_same_days
-from adflow.engine.queries.parameters import Answer
+from adflow.engine.queries.parameters import Answer, is_time
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.formats.spreadsheet import csv_header, csv_rows
@@ -45,6 +45,8 @@ _DICTIONARY_BYTES = 1 << 16
 _PARQUET_THREAD = ThreadPoolExecutor(1, "adflow-parquet")
 _CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
 _OF_DOWNLOADS = (*_CONTENT_TYPES, "where", "cursor", "offset", "limit")
+# The types of the columns that a row may have though its shape does not declare them.
+_UNDECLARED: dict[str, Any] = {"final": bool, "position": int, "cost": Decimal}
 
 
 async def serve_download(route: Route, cluster: WorkerCluster, request: web.Request) -> web.StreamResponse:
@@ -107,9 +109,10 @@ class Listing:
                 f"csv: {quote(name)} is no list of this route; it has {', '.join(shapes) or 'none'}"
             )
         self.name, self._keys, self._fields = name, name.split("."), shapes[name].model_fields
-        self._amounts = {key for key, field in self._fields.items() if Decimal in _kinds(field.annotation)}
-        # A click's cost is one of its further fields, which no shape declares.
-        self._amounts.add("cost")
+        self.is_on_every_page = shapes[name].is_on_every_page
+        self._kinds = {key: [kind] for key, kind in _UNDECLARED.items()}
+        self._kinds |= {key: list(_kinds(field.annotation)) for key, field in self._fields.items()}
+        self._amounts = {key for key, kinds in self._kinds.items() if Decimal in kinds}
 
     async def rows(self, page: Answer) -> list[Answer]:
         """With the names that a screen shows beside ids, and with the page's `final` unless they have one."""
@@ -117,7 +120,7 @@ class Listing:
         for column, value in self._where:
             if rows and column not in rows[0]:
                 raise UserError(f"where: {quote(column)} is not one of {', '.join(rows[0])}")
-            rows = [row for row in rows if str(row.get(column)) == value]
+            rows = [row for row in rows if _is_spelled(row.get(column), value)]
         days = [row["day"] for row in page["days"]] if "expired" in page and "days" in page else []
         for column, read_names in NAMERS.items():
             if self._cluster and rows and column in rows[0] and "name" not in rows[0]:
@@ -135,11 +138,11 @@ class Listing:
             bool: pl.Boolean,
             Decimal: pl.Decimal(38, 6),
             date: pl.Date,
+            datetime: pl.Datetime("ms", "UTC"),
         }
-        types[datetime], found = pl.Datetime("ms", "UTC"), []
+        found = []
         for name in columns:
-            kinds = _kinds(self._fields[name].annotation) if name in self._fields else ()
-            kind = next((kind for kind in kinds if kind in types), {"final": bool, "position": int}.get(name))
+            kind = next((kind for kind in self._kinds.get(name, ()) if kind in types), None)
             values = [row.get(name) for row in rows]
             if kind in (date, datetime):
                 values = [value and kind.fromisoformat(value) for value in values]
@@ -165,9 +168,16 @@ class Listing:
 
     def _cells(self, row: Answer, zone: ZoneInfo) -> Iterator[tuple[str, Any]]:
         for name, value in row.items():
-            if name.endswith("_ms") and name[:-3] not in row:
+            if is_time(name) and name[:-3] not in row:
                 yield name[:-3], value and datetime.fromtimestamp(value // 1000, zone).isoformat()
             yield name, Decimal(value) if name in self._amounts and value is not None else value
+
+
+def _is_spelled(cell: Any, text: str) -> bool:
+    """As the file has it: a null is empty, and a boolean is true or false."""
+    if isinstance(cell, bool):
+        return str(cell).lower() == text.lower()
+    return ("" if cell is None else str(cell)) == text
 
 
 def _descend(holder: Answer, keys: Sequence[str], outer: Mapping[str, Any] | None) -> Iterator[Answer]:
@@ -187,6 +197,8 @@ def _descend(holder: Answer, keys: Sequence[str], outer: Mapping[str, Any] | Non
 
 async def download(request: web.Request, listing: Listing, fetch: Fetch) -> web.StreamResponse:
     first = await fetch()
+    if listing.is_on_every_page:
+        first |= {"next": None, "more": 0}
     if listing.left_off(first) and request.query.get("sort"):
         # Rows that are sorted by a number move between pages. In the order of their keys none is missed.
         first = await fetch(sorted_=False)

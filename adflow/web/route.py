@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
-from typing import Any, Literal, TypeVar, Unpack, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, TypeVar, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
@@ -82,6 +82,9 @@ class Shape(BaseModel):
     """Describes an answer, or a part of one, in the OpenAPI document. A key with a default may be absent."""
 
     model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+
+    # Whether every page of an answer has the whole list of such rows, so that a download needs only one.
+    is_on_every_page: ClassVar[bool] = False
 
 
 class _Parameters(BaseModel):

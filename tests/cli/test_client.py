@@ -79,6 +79,13 @@ def test_a_bill_names_the_days_with_no_clicks_that_keep_it_from_being_final(answ
     assert "not final: 2020-08-02 to 2020-08-03" in console.run("counts", "--csv").stderr
 
 
+def test_an_own_field_is_text_though_it_is_named_like_a_time(answering):
+    click = {"time_ms": 1_597_449_600_000, "x_dwell_ms": "250"}
+    answer = {"clicks": [click], "fields": ["x_dwell_ms"], "note": None, "timezone": "UTC"}
+    [row] = answering((200, answer)).csv("clicks")
+    assert (row["time"].strip(), row["x_dwell_ms"]) == ("2020-08-15 00:00:00", "250")
+
+
 def test_status_names_all_that_needs_an_operator(answering):
     worker = {
         "url": None,

@@ -14,6 +14,7 @@ from aiohttp.test_utils import TestServer
 
 from adflow.cli.client import Client
 from adflow.errors import UnavailableError, UserError
+from adflow.jobs.clicks.api.shared import DayTotals
 from adflow.settings import Settings
 from adflow.web.downloads import Listing, download
 from adflow.web.responses import errors_as_json
@@ -32,6 +33,7 @@ class Order(Shape):
 
 class Orders(Shape):
     orders: list[Order]
+    days: list[DayTotals]
 
 
 @asynccontextmanager
@@ -122,6 +124,34 @@ async def test_one_outer_rows_lines_come_without_its_figures_and_say_whether_the
     orders = [{"name": name, "total": 9, "lines": [{"ad": name, "amount": "1.50"}]} for name in "ab"]
     found, _ = await fetch_csv([{"orders": orders, "final": False}], "csv=orders.lines&where=name:b")
     assert found == ['\ufeff"name","position","ad","amount","final"', '"b",1,"b",1.50,"false"']
+
+
+async def test_only_a_time_gains_a_column_that_people_can_read():
+    order = {"name": "a", "at_ms": 1000, "x_dwell_ms": "250", "per_ms": 60_000}
+    found, _ = await fetch_csv([{"orders": [order]}])
+    assert found == [
+        '\ufeff"name","at","at_ms","x_dwell_ms","per_ms"',
+        '"a","1970-01-01T08:00:01+08:00",1000,"250",60000',
+    ]
+
+
+@pytest.mark.parametrize(("where", "name"), [("paid:true", "a"), ("paid:false", "b"), ("note:", "b")])
+async def test_where_takes_a_value_as_the_file_spells_it(where, name):
+    orders = [{"name": "a", "paid": True, "note": "None"}, {"name": "b", "paid": False, "note": None}]
+    found, _ = await fetch_csv([{"orders": orders}], f"csv=orders&where={where}")
+    assert [line.split(",")[0] for line in found[1:]] == [f'"{name}"']
+
+
+async def test_the_days_that_every_page_lists_come_once():
+    days = [{"day": "2020-08-15", "gross": 2}]
+    found, _ = await fetch_csv([page("a", next="a", days=days), page("b", days=days)], "csv=days")
+    assert found[1:] == ['"2020-08-15",2']
+
+
+async def test_a_cost_is_a_decimal_in_parquet_though_no_shape_declares_it(tmp_path):
+    lines = [{"ad": "1", "amount": None, "cost": cost} for cost in ("0.18", None)]
+    await save_parquet([{"orders": [{"name": "a", "lines": lines}]}], tmp_path / "lines.parquet")
+    assert pl.read_parquet(tmp_path / "lines.parquet")["cost"].to_list() == [Decimal("0.18"), None]
 
 
 async def test_a_parquet_file_is_typed_and_appears_only_when_whole(tmp_path, monkeypatch):

@@ -51,6 +51,11 @@ def money_text(amount: Decimal) -> str:
     return f"{whole}.{part.rstrip('0'):0<2}"
 
 
+def is_time(key: str) -> bool:
+    """Whether a row's key has epoch milliseconds. A user's own field is text, and `per_ms` is a length."""
+    return key.endswith("_ms") and not key.startswith("x_") and key != "per_ms"
+
+
 def _without_empty(values: object) -> list[Any]:
     """A JSON body may give one value by itself. A form sends an empty one for a field that was left blank."""
     return [value for value in (values if isinstance(values, list | tuple) else [values]) if value != ""]

@@ -59,6 +59,8 @@ class RankedAd(Shape):
 
 
 class DayTotals(Tally):
+    is_on_every_page = True
+
     day: date
     final: bool
     closes_ms: int | None
@@ -81,6 +83,8 @@ class PageOfDays(Days):
 
 class EmptyDays(Shape):
     """Consecutive days with no clicks."""
+
+    is_on_every_page = True
 
     first: date
     last: date
