@@ -94,6 +94,30 @@ async def test_sums_by_city_and_sorted_pages_equal_the_recount(make_world):
             await counts(world.driver, **bad)
 
 
+async def test_a_page_that_ends_with_the_empty_key_is_followed_by_the_next(make_world, monkeypatch):
+    # No listing waits for its next page, as when another worker is asked for that.
+    monkeypatch.setattr("adflow.jobs.clicks.api.counts._paused", {})
+    monkeypatch.setattr("adflow.jobs.clicks.api.counts._MOST_PAUSED", 0)
+    world = make_world(ban_threshold=2)
+    world.feed(clicks(2) + clicks(3, "bot"))
+    world.driver.settle()
+    first = await counts(world.driver, by=["reason"], limit=1)
+    second = await counts(world.driver, by=["reason"], limit=1, cursor=first["next"])
+    found = [(row["reason"], row["gross"]) for row in first["counts"] + second["counts"]]
+    assert (found, second["next"]) == ([(None, 2), ("blacklist", 3)], None)
+
+
+async def test_a_listing_goes_on_after_its_days_have_closed(make_world):
+    world = make_world()
+    world.feed(clicks(1, "a", time_ms=NOON - DAY) + clicks(2, "b", time_ms=NOON - DAY) + clicks(3, "c"))
+    world.driver.settle()
+    first = await counts(world.driver, by=["day", "user"], limit=1)
+    world.wait(4 * DAY)
+    second = await counts(world.driver, by=["day", "user"], cursor=first["next"])
+    found = [(row["user"], row["gross"], row["final"]) for row in first["counts"] + second["counts"]]
+    assert found == [("a", 1, False), ("b", 2, True), ("c", 3, True)]
+
+
 @pytest.mark.parametrize("age_days", [0, 4])
 async def test_a_question_may_need_only_the_columns_that_it_filters_on(make_world, age_days):
     world = make_world()

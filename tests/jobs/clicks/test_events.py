@@ -17,7 +17,14 @@ from adflow.jobs.clicks.agents import build
 from adflow.jobs.clicks.api.closing import preview_clear
 from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.api.days import days
-from adflow.jobs.clicks.api.events import Converted, conversions, ledgers, read_converted, read_impressions
+from adflow.jobs.clicks.api.events import (
+    Converted,
+    conversions,
+    ledgers,
+    measured_days,
+    read_converted,
+    read_impressions,
+)
 from adflow.jobs.clicks.api.scan import scan
 from adflow.jobs.clicks.click import CONVERSION, IMPRESSION
 from adflow.jobs.clicks.trend import name_minute
@@ -134,9 +141,9 @@ class EventWorld(World):
 
     async def impressions(self, names, *by, **filters):
         self.driver.settle()
-        if (found := await read_impressions(self.driver, names, by, **filters)) is None:
-            return None
-        rows = found.sums.to_dicts()
+        rows = []
+        for day in await measured_days(self.driver, names):
+            rows += (await read_impressions(self.driver, day, by, **filters)).to_dicts()
         for row in rows if "hour" in by else ():
             row["hour"] = name_minute(row["hour"], self.driver.settings.zone)
         return {tuple(row[name] for name in ("day", *by)): row["impressions"] for row in rows}
@@ -333,8 +340,11 @@ async def test_a_day_that_closed_while_an_input_was_off_has_no_figure(tmp_path):
     world.wait(4 * DAY)
     world.restart(impression_topic=None)
 
-    found = await read_impressions(world.driver, ["2020-08-15", "2020-08-18", "2020-08-19", "2020-08-23"], ())
-    assert (found.days, found.sums.rows()) == (["2020-08-18", "2020-08-19"], [("2020-08-19", 1)])
+    by_day = await counts(world.driver, by=["day"])
+    found = {row["day"]: row["impressions"] for row in by_day["counts"]}
+    assert found == {"2020-08-15": None, "2020-08-18": 0, "2020-08-19": 1}
+    assert by_day["notes"] == ["No impressions can be given for 2020-08-15, since none are known."]
+    assert [row["impressions"] for row in (await counts(world.driver, by=["ad"]))["counts"]] == [None]
     assert (await ledgers(world.driver))["impressions"]["rejected"] == 1
     assert await world.converted() == [(NOON, "u", "1", True, 5)]
 

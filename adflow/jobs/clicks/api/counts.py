@@ -6,12 +6,11 @@ import asyncio
 import secrets
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Annotated, Any, NamedTuple, Unpack
+from typing import Annotated, NamedTuple, Unpack
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from adflow.engine.frames import concat
-from adflow.engine.queries.builtin import closed_through
 from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.groups import KEY, leading_rows
 from adflow.engine.queries.paging import (
@@ -26,9 +25,7 @@ from adflow.engine.queries.paging import (
 )
 from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit, about
 from adflow.errors import UserError
-from adflow.jobs.clicks.api import summing
-from adflow.jobs.clicks.api.days import read_range, require_unexpired
-from adflow.jobs.clicks.api.events import days_with, lack_publishers
+from adflow.jobs.clicks.api.days import days, require_unexpired
 from adflow.jobs.clicks.api.filters import ClickFilter, checked, names_of_ads
 from adflow.jobs.clicks.api.shared import (
     ROUTES,
@@ -40,8 +37,8 @@ from adflow.jobs.clicks.api.shared import (
     PageOfDays,
     day_range,
 )
+from adflow.jobs.clicks.api.summing import Question, Summing, plan_days, with_ratios
 from adflow.jobs.clicks.click import as_money_texts
-from adflow.jobs.clicks.events import AD_IMPRESSIONS
 from adflow.jobs.clicks.rules.conditions import not_one_of
 from adflow.jobs.clicks.trend import name_minute
 from adflow.jobs.clicks.wording import COUNTED_BY, MAX_TOP, MONEY, SHARES, columns_of, split_commas
@@ -149,77 +146,69 @@ async def counts(
     for name in by:
         if name not in COUNTED_BY and not name.startswith("x_"):
             raise UserError(f"by: {not_one_of(name, 'a field to sum by', COUNTED_BY)}")
-    columns, (from_, to) = columns_of(by), day_range(month, from_, to)
     check_paging(sort, offset, cursor)
-    covered, whole = await read_range(cluster, day, from_, to)
-    question = summing.Question(
-        cluster, columns, await checked(cluster, only), brief, covered["days"], whole["final"]
-    )
-    order = order_by(sort, columns, question.figures, offset, limit) if sort else None
-    page = Page(limit, cursor)
-    paused = _resume(question, page.after)
-    limits = await summing.plan_days(question, covered["expired"], paused.question.plans if paused else [])
-    if question.has_impressions:
-        closed, known = await closed_through(cluster, "clicks"), {row["day"] for row in covered["days"]}
-        seen = await days_with(cluster, AD_IMPRESSIONS, day, from_, to)
-        for name in set(seen).difference(known, covered["expired"]):
-            question.plans.append(summing.Plan(name, name <= closed))
-    question.plans.sort(key=lambda plan: plan.day)
-    if paused and paused.question.states == question.states:
-        question.converted = paused.question.converted
-    if question.has_impressions and ("publisher" in columns or only.get("publisher")):
-        question.lacks_publishers = await lack_publishers(cluster, [plan.day for plan in question.plans])
-        if question.lacks_publishers:
-            question.notes.append("No impressions can be given, since none of them has a publisher.")
-    if covered["expired"] and not covered["days"] and question.plans:
-        # The sums of expired days answer, and those are final.
-        question.is_final = bool(day or to) and all(run["final"] for run in whole["empty_days"])
+    period, page = (day, *day_range(month, from_, to)), Page(limit, cursor)
+    question = Question(columns_of(by), await checked(cluster, only), brief, period)
+    order = order_by(sort, question.columns, question.figures, offset, limit) if sort else None
     if order or top:
-        rows, paging = await _sorted_rows(question, order, top)
+        summing = Summing(cluster, question, await plan_days(cluster, question), in_order=False)
+        rows, paging = await _sorted_rows(summing, order, top)
     else:
-        rows, paging = await _rows_by_key(question, page, paused and paused.sums)
-    await require_unexpired(cluster, [row["day"] for row in covered["days"]])
-    limits |= {"final": question.is_final, "notes": question.notes}
-    return {"counts": await _describe(question, rows), **covered, **whole, **limits, **paging}
+        summing, first_rows = await _resume_or_start(cluster, question, page.after)
+        rows, paging = await _rows_by_key(summing, first_rows, limit)
+    await require_unexpired(cluster, [row["day"] for row in summing.about["days"]])
+    return {"counts": await _describe(summing, rows), **summing.about, **paging}
 
 
 class _Paused(NamedTuple):
     """A listing between two pages."""
 
-    question: summing.Question
+    summing: Summing
     last_key: str
-    sums: summing.Sums
+    # The rows that were taken for the last page, and did not fit.
+    unused: pl.DataFrame
 
 
-# By the token in a cursor. With these, ten pages cost no more than one. Without them, as on another worker,
-# the next page sums again from its key on.
+# A cursor is a token of this dict and the last key of its page. With the paused listing, ten pages cost no
+# more than one. Without it, as on another worker, the next page sums again from that key on.
 _paused: dict[str, _Paused] = {}
 
 
-def _resume(question: summing.Question, position: str) -> _Paused | None:
-    def asks(each: summing.Question) -> tuple[Any, ...]:
-        return each.columns, each.only, each.is_brief, [row["day"] for row in each.days]
-
-    token, _, after = position.partition("\n")
+async def _resume_or_start(
+    cluster: Cluster, question: Question, position: str
+) -> tuple[Summing, pl.DataFrame | None]:
+    """The listing from a cursor's position on, and its first rows."""
+    token, has_key, last_key = position.partition("\n")
+    if position and (not has_key or last_key.count("\t") != len(question.columns) - 1):
+        raise bad_cursor()
     paused = _paused.pop(token, None)
-    return paused if paused and (asks(paused.question), paused.last_key) == (asks(question), after) else None
+    if paused and (paused.summing.question, paused.last_key) == (question, last_key):
+        # Its plans hold only while no day has come, closed or expired.
+        day, from_, to = question.period
+        if _finality(await days(cluster, day=day, from_=from_, to=to)) == _finality(paused.summing.about):
+            paused.summing.cluster = cluster
+            return paused.summing, paused.unused
+    after = last_key if position else None
+    summing = Summing(cluster, question, await plan_days(cluster, question), in_order=True, after=after)
+    return summing, await summing.take()
+
+
+def _finality(answer: Answer) -> dict[str, bool]:
+    return {row["day"]: row["final"] for row in answer["days"]}
 
 
 async def _rows_by_key(
-    question: summing.Question, page: Page, paused: summing.Sums | None
+    summing: Summing, rows: pl.DataFrame | None, room: int
 ) -> tuple[list[pl.DataFrame], Answer]:
-    after = page.after.partition("\n")[2]
-    if page.after and (not page.after.count("\n") or after.count("\t") != len(question.columns) - 1):
-        raise bad_cursor()
-    found, room = list[pl.DataFrame](), page.limit
-    for span in question.spans(paused.first_day if paused else after):
-        sums, paused = paused or await summing.sum_days(question, span, after), None
-        while (rows := await off_loop(summing.take_groups, question, sums, True)) is not None:
-            found += [rows.head(room)] if room else []
-            if len(rows) > room:
-                sums.unused, last = rows.slice(room), found[-1][KEY][-1]
-                return found, {"next": cursor_after(f"{_pause(_Paused(question, last, sums))}\n{last}")}
-            room -= len(rows)
+    found = list[pl.DataFrame]()
+    while rows is not None:
+        found += [rows.head(room)] if room else []
+        if len(rows) > room:
+            last_key = found[-1][KEY][-1]
+            token = _pause(_Paused(summing, last_key, rows.slice(room)))
+            return found, {"next": cursor_after(f"{token}\n{last_key}")}
+        room -= len(rows)
+        rows = await summing.take()
     return found, {"next": None}
 
 
@@ -232,8 +221,10 @@ def _pause(listing: _Paused) -> str:
 
 
 async def _sorted_rows(
-    question: summing.Question, order: Order | None, top: int | None
+    summing: Summing, order: Order | None, top: int | None
 ) -> tuple[list[pl.DataFrame], Answer]:
+    """With `top`, the order and the totals are of those rows alone."""
+    question = summing.question
     kept = Order(sort="-gross", ties=question.columns, offset=0, limit=top) if top else order
     assert kept
     leaders, totals = list[pl.DataFrame](), _Totals(question.figures)
@@ -242,10 +233,8 @@ async def _sorted_rows(
         totals.add(rows)
         leaders[:] = [leading_rows(concat([*leaders, leading_rows(rows, kept)]), kept)]
 
-    for span in question.spans():
-        sums = await summing.sum_days(question, span)
-        while (rows := await off_loop(summing.take_groups, question, sums, False)) is not None:
-            await off_loop(keep, rows)
+    while (rows := await summing.take()) is not None:
+        await off_loop(keep, rows)
     if top and leaders:
         totals = _Totals(question.figures)
         totals.add(leaders[0])
@@ -273,7 +262,7 @@ class _Totals:
 
     def describe(self) -> Answer:
         sums = self._sums if self.rows else self._sums | {"impressions": None, "conversions": None}
-        row = summing.with_ratios(pl.DataFrame([sums], dict.fromkeys(sums, pl.Int128)))
+        row = with_ratios(pl.DataFrame([sums], dict.fromkeys(sums, pl.Int128)))
         return _with_money(row.select(self._figures)).to_dicts()[0]
 
 
@@ -281,18 +270,18 @@ def _with_money(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(as_money_texts(pl.col(name)) for name in MONEY if name in rows)
 
 
-async def _describe(question: summing.Question, frames: list[pl.DataFrame]) -> list[Answer]:
+async def _describe(summing: Summing, frames: list[pl.DataFrame]) -> list[Answer]:
     if not frames:
         return []
-    rows, columns = concat(frames), list(question.columns)
+    rows, columns, figures = concat(frames), list(summing.question.columns), summing.question.figures
     if "hour" in columns:
-        zone = question.cluster.settings.zone
+        zone = summing.cluster.settings.zone
         rows = rows.with_columns(
             pl.col("hour").replace({h: name_minute(int(h), zone) for h in rows["hour"].unique()})
         )
     if "ad" in columns:
-        days = rows["day"].unique().to_list() if "day" in columns else [plan.day for plan in question.plans]
-        names = await names_of_ads(question.cluster, rows["ad"].unique().to_list(), days)
+        covered = rows["day"].unique().to_list() if "day" in columns else [plan.day for plan in summing.plans]
+        names = await names_of_ads(summing.cluster, rows["ad"].unique().to_list(), covered)
         rows = rows.with_columns(name=pl.Series(map(names.get, rows["ad"]), dtype=pl.String))
         columns.insert(columns.index("ad") + 1, "name")
-    return await off_loop(lambda: _with_money(rows.select(*columns, *question.figures, "final")).to_dicts())
+    return await off_loop(lambda: _with_money(rows.select(*columns, *figures, "final")).to_dicts())

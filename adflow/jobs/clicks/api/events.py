@@ -108,46 +108,16 @@ def event_intake_part(view: View) -> dict[str, Any]:
     return view.rows(INTAKE).load(OWN_INPUTS)
 
 
-@dataclass
-class Impressions:
-    # The columns `day`, those that were asked for, and `impressions`.
-    sums: pl.DataFrame
-    # The days for which they are known. Any other closed while ADFLOW_IMPRESSION_TOPIC was not set.
-    days: list[str]
-    # By day, the version of the ads that it closed with. None while it is open.
-    ads_versions: dict[str, int | None]
+async def measured_days(cluster: Cluster, days: Sequence[str]) -> dict[str, int | None]:
+    """Those of the days whose impressions are known. Any other closed while their topic was not set.
 
-
-async def read_impressions(
-    cluster: Cluster,
-    days: Sequence[str],
-    by: Sequence[str] = ("ad", "publisher"),
-    ads: Collection[str] = (),
-    publishers: Collection[str] = (),
-) -> Impressions | None:
-    """The sums by day and any of hour, ad and publisher, or None if they are known for none of the days.
-
-    An hour is its first minute since the epoch. `ads` and `publishers` are filters.
+    Each comes with the version of the ads that it closed with, or with None while it is open.
     """
-    if not (known := await cluster.ask(0, measured_days_part, list(days))):
-        return None
-    types = {"day": pl.String, **{name: pl.Int64 if name == "hour" else pl.String for name in by}}
-    schema = types | {"impressions": pl.Int64}
-    frames = [pl.DataFrame(schema=schema)]
-
-    def add_up(found: list[Any]) -> pl.DataFrame:
-        parts = [pl.DataFrame(page, schema) for page in found]
-        return pl.concat([frames[0], *parts]).group_by(list(types)).sum()
-
-    for day in known:
-        found = pages(cluster, impressions_part, day, list(by), sorted(ads), sorted(publishers), ads=ads)
-        frames.append(await off_loop(add_up, [page async for page in found]))
-    return Impressions(pl.concat(frames), list(known), known)
+    return await cluster.ask(0, measured_days_part, days)
 
 
 @local_query
-def measured_days_part(view: View, days: list[str]) -> dict[str, int | None]:
-    """For shard 0: the `ads_versions` of the days whose impressions are read, or were as they closed."""
+def measured_days_part(view: View, days: Sequence[str]) -> dict[str, int | None]:
     marked, known = view.rows(events.IMPRESSION_DAYS).load(days), {}
     for day in days:
         step = view.rows(CALENDAR).get(join_key("clicks", day), {}).get("step", "open")
@@ -171,6 +141,24 @@ def has_publisher_part(view: View, days: Sequence[str]) -> bool | None:
         if has_one := split_key(key)[2] != UNKNOWN:
             break
     return has_one
+
+
+async def read_impressions(
+    cluster: Cluster,
+    day: str,
+    by: Sequence[str],
+    ads: Collection[str] = (),
+    publishers: Collection[str] = (),
+) -> pl.DataFrame:
+    """The `impressions` of one of the `measured_days`, by `day` and any of hour, ad and publisher.
+
+    An hour is its first minute since the epoch. `ads` and `publishers` are filters.
+    """
+    types = {"day": pl.String, **{name: pl.Int64 if name == "hour" else pl.String for name in by}}
+    schema = types | {"impressions": pl.Int64}
+    found = pages(cluster, impressions_part, day, list(by), sorted(ads), sorted(publishers), ads=ads)
+    parts = [await off_loop(pl.DataFrame, page, schema) async for page in found]
+    return await off_loop(lambda: pl.concat(parts).group_by(list(types)).sum())
 
 
 @local_query
@@ -227,8 +215,6 @@ class Converted:
 
     # By day: those columns, and the milliseconds to the click's first conversion as `converted_ms`.
     clicks: dict[str, pl.DataFrame]
-    # The days for which conversions are known. The single clicks of any other are not kept.
-    days: list[str]
 
     def lay_over(self, clicks: pl.DataFrame) -> pl.DataFrame:
         """One day's clicks with `converted_ms`, which is null where there is no conversion."""
@@ -245,13 +231,11 @@ async def read_converted(cluster: Cluster, days: Sequence[Answer]) -> Converted 
     # A later click with the same id takes a conversion away, so the days that follow are read too.
     reached = {later for row in days for later in events.reach(row["day"], cluster.settings, 1)}
     stored = await days_with(cluster, events.CONVERSIONS, sorted(reached)) if reached else []
-    rivals = tuple(sorted(day for day in reached if stored and day <= stored[-1]))
-    later = (await days_with_clicks(cluster, day=rivals))["days"] if rivals else []
-    rows = {row["day"]: row for row in [*later, *days]}
-    lacking = await without_clicks(cluster, list(rows.values()))
-    known = [row["day"] for row in days if row["day"] not in lacking]
     if not stored:
-        return Converted({}, known)
+        return Converted({})
+    rivals = tuple(sorted(day for day in reached if day <= stored[-1]))
+    rows = {row["day"]: row for row in [*(await days_with_clicks(cluster, day=rivals))["days"], *days]}
+    lacking = await without_clicks(cluster, list(rows.values()))
     scanned = [rows[day] for day in rivals if day in rows and day not in lacking]
     matches, candidates = await _match(cluster, await _read_conversions(cluster, stored), scanned)
 
@@ -259,11 +243,12 @@ async def read_converted(cluster: Cluster, days: Sequence[Answer]) -> Converted 
         waits = matches.group_by("digest", "time").agg(
             converted_ms=(pl.col("made_ms") - pl.col("time")).min()
         )
-        return candidates.filter(pl.col("day").is_in(known)).join(waits, on=["digest", "time"])
+        is_asked = pl.col("day").is_in([row["day"] for row in days])
+        return candidates.filter(is_asked).join(waits, on=["digest", "time"])
 
     converted = await _break_ties(cluster, await off_loop(first_conversions), scanned)
     by_day = converted.select(*Converted.COLUMNS, "converted_ms").partition_by("day", as_dict=True)
-    return Converted({day: clicks for (day,), clicks in by_day.items()}, known)
+    return Converted({day: clicks for (day,), clicks in by_day.items()})
 
 
 async def _read_conversions(cluster: Cluster, days: Sequence[str]) -> pl.DataFrame:

@@ -1,144 +1,142 @@
 """How `counts` gets its figures.
 
-Each day gives frames, from its stored sums if they suffice and else from a scan, and one step sums them all.
+Each day is planned first: its stored sums answer if they can, and else its clicks are scanned. Either way
+it gives frames, and so do its impressions. `Summing` adds those up by the question's columns.
 """
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
 from adflow.engine.days.dates import name_days
+from adflow.engine.queries.builtin import closed_through
 from adflow.engine.queries.cluster import Cluster, off_loop
 from adflow.engine.queries.groups import KEY, Groups
 from adflow.engine.queries.parameters import Answer
 from adflow.errors import UnavailableError, UserError
 from adflow.jobs.clicks.ads import Ads
+from adflow.jobs.clicks.api import events
 from adflow.jobs.clicks.api.ads import ads_in_force
-from adflow.jobs.clicks.api.events import Converted, read_converted, read_impressions
-from adflow.jobs.clicks.api.filters import ClickFilter, passing
-from adflow.jobs.clicks.api.scan import Day, fields_of, not_kept, scan_day, stored_columns
-from adflow.jobs.clicks.api.sums import Source, Stored, read_stored, scan_sums
+from adflow.jobs.clicks.api.days import read_range
+from adflow.jobs.clicks.api.filters import ClickFilter, filtered_columns, passing
+from adflow.jobs.clicks.api.scan import Day, fields_of, not_kept, scan_day
+from adflow.jobs.clicks.api.sums import Source, Stored, key_parts, read_stored, scan_sums, sources_for
 from adflow.jobs.clicks.click import UNKNOWN
+from adflow.jobs.clicks.events import AD_IMPRESSIONS
 from adflow.jobs.clicks.history import DayHistory, history_of
 from adflow.jobs.clicks.rules.conditions import not_one_of
 from adflow.jobs.clicks.wording import CLICKS, COUNTED_BY, EVENTS, MONEY, SHARES
 from adflow.lazy import pl
 
 _OF_IMPRESSIONS = {"day", "hour", "advertiser", "campaign", "ad", "publisher"}
-
-
-# Up to so many kept clicks are read sooner than their day's sums by ad and something else.
+# Up to so many kept clicks are quicker to scan than their day's sums by two or more columns are to read.
 _FEW_CLICKS = 2_000_000
 # The normal deviate of a two-sided interval of 95%.
 _Z = 1.959964
 
 
-@dataclass
-class Plan:
-    """Where one day's figures come from: its sums, or else its clicks. A day of impressions has neither."""
-
-    day: str
-    is_final: bool
-    source: Source | None = None
-    history: DayHistory | None = None
-    # The figures that it cannot give.
-    unknown: set[str] = field(default_factory=set)
-
-
-@dataclass
-class Question:
-    cluster: Cluster
+class Question(NamedTuple):
     columns: list[str]
     only: ClickFilter
     is_brief: bool
-    # The rows of `days`, and whether all the days asked for are final.
-    days: list[Answer]
-    is_final: bool
-    plans: list[Plan] = field(default_factory=list)
-    converted: Converted | None = None
-    # Whether it asks about publishers, and the impressions of its days have none.
-    lacks_publishers: bool = False
-    # The ads that it last needed, by their version. None stands for the newest.
-    ads: dict[int | None, Ads] = field(default_factory=dict)
-    # What some days cannot give, and why.
-    notes: list[str] = field(default_factory=list)
+    # The days that are named, and the first and the last of a range.
+    period: tuple[tuple[str, ...], str | None, str | None]
+
+    @property
+    def named(self) -> set[str]:
+        """The columns that it sums by or filters on."""
+        return {*self.columns, *filtered_columns(self.only)}
 
     @property
     def figures(self) -> list[str]:
         shares = SHARES if "publisher" in self.columns else ()
         return [*CLICKS, *shares, *(() if self.is_brief else MONEY + EVENTS)]
 
-    @property
-    def has_conversions(self) -> bool:
-        return bool(self.cluster.settings.conversion_topic) and not self.is_brief
 
-    @property
-    def has_impressions(self) -> bool:
-        named = {*self.columns, *(name for name, values in self.only.items() if values)}
-        return named <= _OF_IMPRESSIONS and not (self.is_brief or self.lacks_publishers)
+@dataclass
+class Plan:
+    """Where one day's clicks are counted from: a source of sums, or else the clicks themselves.
 
-    @property
-    def states(self) -> list[tuple[str, str]]:
-        """While these stay the same, so do the identities of the clicks that it scans."""
-        return [(plan.day, plan.history.state) for plan in self.plans if plan.history]
-
-    def spans(self, after: str = "") -> Iterator[list[Plan]]:
-        """The days that are summed together. By day, a page reads only the days that it reaches."""
-        if "day" in self.columns:
-            yield from ([plan] for plan in self.plans if plan.day >= after[: len(plan.day)])
-        elif self.plans:
-            yield self.plans
-
-
-async def plan_days(question: Question, expired: list[str], earlier: list[Plan]) -> Answer:
-    """Plan each day, and give the keys of the answer that say what some days cannot give.
-
-    A final day keeps its plan from the page before.
+    A day that has only impressions has neither.
     """
-    question.plans = [plan for plan in earlier if plan.is_final and (plan.source or plan.history)]
-    cluster, planned = question.cluster, {plan.day for plan in question.plans}
-    rows = {row["day"]: row for row in question.days if row["day"] not in planned}
-    expired = [day for day in expired if day not in planned]
-    if own := [name for name in question.columns if name.startswith("x_")]:
-        fields = [name for name in await fields_of(cluster, question.days) if name.startswith("x_")]
-        if rows and (unknown := [name for name in own if name not in fields]):
-            raise UserError(f"by: {not_one_of(unknown[0], 'a field of these days', [*COUNTED_BY, *fields])}")
-    left_out = []
-    for day, stored in (await read_stored(cluster, list(rows), expired)).items():
-        if plan := await _plan_day(question, day, stored, rows.get(day)):
-            question.plans.append(plan)
+
+    day: str
+    is_final: bool
+    source: Source | None = None
+    history: DayHistory | None = None
+    # The figures that it does not give.
+    unknown: set[str] = field(default_factory=set)
+    # The version of the ads that it closed with, where it gives impressions. None stands for the newest.
+    ads_version: int | None = None
+
+
+async def plan_days(cluster: Cluster, question: Question) -> tuple[list[Plan], Answer]:
+    """The plans in order, and the keys by which the answer tells of its days and of what they cannot give."""
+    covered, whole = await read_range(cluster, *question.period)
+    await _require_own_fields(cluster, question.columns, covered["days"])
+    rows, unasked = {row["day"]: row for row in covered["days"]}, _unasked(cluster, question)
+    plans, expired, gone, notes = list[Plan](), list[str](), list[str](), list[str]()
+    for day, stored in (await read_stored(cluster, list(rows), covered["expired"])).items():
+        if plan := await _plan_day(cluster, question, day, stored, rows.get(day)):
+            plans.append(plan)
         else:
-            left_out.append(day)
-    gone = [day for day in left_out if day not in expired]
-    if gone and not question.plans:
+            (gone if day in rows else expired).append(day)
+    if gone and not plans:
         raise UserError(f"by: this question needs the single clicks, but {not_kept(gone)}")
     if gone:
-        question.notes.append(f"Left out, since this question needs the single clicks: {not_kept(gone)}.")
-    for figure in ("amount", "conversions") if question.has_conversions else ("amount",):
-        lacking = name_days([plan.day for plan in question.plans if figure in plan.unknown])
-        if lacking and not question.is_brief:
-            question.notes.append(f"No {figure} can be given for {lacking}, whose clicks are not kept.")
-    limits = {"expired": [day for day in left_out if day in expired], "detail_gone": gone}
+        notes.append(f"Left out, since this question needs the single clicks: {not_kept(gone)}.")
+    for figure in ("amount", "conversions"):
+        if figure not in unasked and (lacking := [plan.day for plan in plans if figure in plan.unknown]):
+            notes.append(f"No {figure} can be given for {name_days(lacking)}, whose clicks are not kept.")
+    about = covered | whole | {"expired": expired, "detail_gone": gone}
+    if plans and not rows:
+        # Only the sums of expired days answer, and those are final.
+        named_days, _, last_day = question.period
+        about["final"] = bool(named_days or last_day) and all(run["final"] for run in whole["empty_days"])
     if "hour" in question.columns:
-        limits["valid_only"] = [plan.day for plan in question.plans if "gross" in plan.unknown]
-    return limits
+        about["valid_only"] = [plan.day for plan in plans if "gross" in plan.unknown]
+    if "impressions" not in unasked:
+        plans += await _days_of_only_impressions(cluster, question, {*rows, *covered["expired"]})
+        plans.sort(key=lambda plan: plan.day)
+        notes += await _plan_impressions(cluster, question, plans)
+    for plan in plans:
+        plan.unknown |= unasked
+    return plans, about | {"notes": notes}
 
 
-async def _plan_day(question: Question, day: str, stored: Stored, row: Answer | None) -> Plan | None:
-    """None if the day cannot answer at all. An expired day has no row."""
-    sources = list(stored.sources(question.columns, question.only))
+async def _require_own_fields(cluster: Cluster, columns: list[str], days: list[Answer]) -> None:
+    if days and (own := [name for name in columns if name.startswith("x_")]):
+        fields = [name for name in await fields_of(cluster, days) if name.startswith("x_")]
+        if unknown := [name for name in own if name not in fields]:
+            raise UserError(f"by: {not_one_of(unknown[0], 'a field of these days', [*COUNTED_BY, *fields])}")
+
+
+def _unasked(cluster: Cluster, question: Question) -> set[str]:
+    """The figures that no day gives for this question."""
+    unasked = {*MONEY, "conversions", "impressions"} if question.is_brief else set()
+    if not cluster.settings.conversion_topic:
+        unasked.add("conversions")
+    if not question.named <= _OF_IMPRESSIONS:
+        unasked.add("impressions")
+    return unasked
+
+
+async def _plan_day(
+    cluster: Cluster, question: Question, day: str, stored: Stored, row: Answer | None
+) -> Plan | None:
+    """None if the day cannot answer at all. `row` is from `days.days`, and an expired day has none."""
+    sources = list(filter(stored.has, sources_for(question.columns, question.only)))
     priced = [source for source in sources if question.is_brief or stored.gives_money(source)]
-    source, is_final = next(chain(priced, sources), None), not row or row["final"]
-    suffices = bool(priced) and not question.has_conversions
-    is_slower = row and source and len(source.columns) > 1 and not question.only.get("ad")
-    if row and (not suffices or (is_slower and is_final and row["gross"] <= _FEW_CLICKS)):
+    source, is_final = next(iter(priced or sources), None), not row or row["final"]
+    sums_suffice = bool(priced) and "conversions" in _unasked(cluster, question)
+    has_many_sums = source and len(source.columns) > 1 and not question.only.get("ad")
+    if row and (not sums_suffice or (has_many_sums and is_final and row["gross"] <= _FEW_CLICKS)):
         # While a day's clicks are being moved, its sums can still be read.
-        with suppress(*[UnavailableError] if suffices else []):
-            history = (await history_of(question.cluster, [day]))[day]
+        with suppress(*[UnavailableError] if sums_suffice else []):
+            history = (await history_of(cluster, [day]))[day]
             if history.state != "not kept":
                 return Plan(day, is_final, history=history)
     if source is None:
@@ -149,131 +147,151 @@ async def _plan_day(question: Question, day: str, stored: Stored, row: Answer | 
     return Plan(day, is_final, source, unknown=unknown)
 
 
-@dataclass
-class Sums:
-    """The groups of a span of days, as they are being read."""
-
-    groups: Groups
-    first_day: str
-    is_final: bool
-    unknown: set[str]
-    # Those that were taken for a page, and did not fit.
-    unused: pl.DataFrame | None = None
+async def _days_of_only_impressions(
+    cluster: Cluster, question: Question, with_clicks: set[str]
+) -> list[Plan]:
+    closed = await closed_through(cluster, "clicks")
+    days = await events.days_with(cluster, AD_IMPRESSIONS, *question.period)
+    return [Plan(day, day <= closed) for day in days if day not in with_clicks]
 
 
-async def sum_days(question: Question, span: list[Plan], after: str = "") -> Sums:
-    """The groups whose keys lie beyond `after`."""
-    groups, unknown = Groups(), {name for plan in span for name in plan.unknown}
-    unknown |= set() if question.has_conversions else {"conversions"}
-    unknown |= set(MONEY) if question.is_brief else set()
-    impressions = await _impressions(question, span) if question.has_impressions else None
-    unknown |= {"impressions"} if impressions is None else set()
-    parts = [
-        pl.col(name).cast(pl.String).fill_null(UNKNOWN if name == "publisher" else "")
-        for name in question.columns
-    ]
-    key = pl.concat_str(parts, separator="\t").alias(KEY)
+async def _plan_impressions(cluster: Cluster, question: Question, plans: list[Plan]) -> list[str]:
+    """Mark the days that cannot give impressions. Gives the notes that say why."""
+    days, notes = [plan.day for plan in plans], []
+    measured = await events.measured_days(cluster, days)
+    if "publisher" in question.named and await events.lack_publishers(cluster, days):
+        notes.append("No impressions can be given, since none of them has a publisher.")
+        measured = {}
+    elif measured and (lacking := [day for day in days if day not in measured]):
+        notes.append(f"No impressions can be given for {name_days(lacking)}, since none are known.")
+    for plan in plans:
+        plan.ads_version = measured.get(plan.day)
+        if plan.day not in measured:
+            plan.unknown.add("impressions")
+    return notes
 
-    def add(rows: pl.DataFrame) -> None:
-        rows = rows.select(key, *_addends(rows, unknown))
-        groups.add(rows.filter(pl.col(KEY) > after) if after else rows)
 
-    for rows in impressions or ():
-        await off_loop(add, rows)
-    for plan in span:
-        async for rows in _frames(question, plan, unknown):
-            await off_loop(add, rows)
-    return Sums(
-        groups, span[0].day, span[0].is_final if "day" in question.columns else question.is_final, unknown
-    )
+class Summing:
+    """The rows that answer a question, a frame at a time, each with its key, its columns and its figures.
+
+    By day, each day is summed only once it is reached. With `in_order` the rows come by their keys, and
+    with `after` only those beyond that key.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        question: Question,
+        planned: tuple[list[Plan], Answer],
+        *,
+        in_order: bool,
+        after: str | None = None,
+    ) -> None:
+        self.cluster, self.question = cluster, question
+        self.plans, self.about = planned
+        self._in_order, self._after = in_order, after
+        # The days that are yet to be summed together.
+        self._spans = [self.plans] if self.plans else []
+        if "day" in question.columns:
+            self._spans = [[plan] for plan in self.plans if plan.day >= (after or "")[: len(plan.day)]]
+        # Of the span that is being taken: its sums, the figures that some day lacks, and whether it is final.
+        self._groups, self._unknown, self._is_final = Groups(), set[str](), False
+        self._converted: events.Converted | None = None
+        # The ads that were needed last, by their version.
+        self._ads: dict[int | None, Ads] = {}
+
+    async def take(self) -> pl.DataFrame | None:
+        """Some more rows, or None at the end."""
+        while (rows := await off_loop(self._take_groups)) is None and self._spans:
+            await self._sum(self._spans.pop(0))
+        return rows
+
+    async def _sum(self, span: Sequence[Plan]) -> None:
+        self._groups, self._unknown = Groups(), {name for plan in span for name in plan.unknown}
+        self._is_final = span[0].is_final if "day" in self.question.columns else self.about["final"]
+        for plan in span:
+            if "impressions" not in self._unknown:
+                await off_loop(self._add, await self._impressions(plan))
+            async for rows in self._clicks(plan):
+                await off_loop(self._add, rows)
+
+    async def _clicks(self, plan: Plan) -> AsyncIterator[pl.DataFrame]:
+        """The day's clicks, or its sums of clicks."""
+        has_conversions = "conversions" not in self._unknown
+        columns = [*self.question.columns, "reason", *(() if "amount" in self._unknown else ["billed"])]
+        columns = list(dict.fromkeys([*columns, *(events.Converted.COLUMNS if has_conversions else ())]))
+        day, only = Day(self.cluster, plan.day), self.question.only
+        if plan.source:
+            async for sums in scan_sums(self.cluster, day, plan.source, only, columns):
+                yield sums
+        elif plan.history:
+            if has_conversions and self._converted is None:
+                self._converted = await events.read_converted(self.cluster, self.about["days"])
+            converted = self._converted if has_conversions else None
+            async for clicks in scan_day(self.cluster, day, plan.history, only, columns):
+                yield await off_loop(converted.lay_over, clicks) if converted else clicks
+
+    async def _impressions(self, plan: Plan) -> pl.DataFrame:
+        named, only = self.question.named, self.question.only
+        sums = await events.read_impressions(
+            self.cluster, plan.day, key_parts(sorted(named)), only.get("ad", ()), only.get("publisher", ())
+        )
+        if len(sums) and named & {"advertiser", "campaign"}:
+            sums = passing(sums.join(await self._terms(plan, sums["ad"]), on="ad"), only)
+        return sums.with_columns(clicks=pl.lit(0, pl.Int64))
+
+    async def _terms(self, plan: Plan, ads: pl.Series) -> pl.DataFrame:
+        """A day stores no terms for an ad that had no click, so its version of the ads gives those."""
+        terms = (await Day(self.cluster, plan.day).terms()).select("ad", "advertiser", "campaign")
+        if unclicked := set(ads.unique()).difference(terms["ad"]):
+            version = plan.ads_version
+            if version not in self._ads:
+                # Days come in order, so only the last version is needed again.
+                self._ads = {version: (await ads_in_force(self.cluster, version))[1]}
+            rows = [
+                (ad, *(self._ads[version].terms_of(ad, plan.day) or [None, None])[:2]) for ad in unclicked
+            ]
+            terms = pl.concat([terms, pl.DataFrame(rows, terms.schema, orient="row")])
+        return terms.with_columns(pl.col("advertiser").fill_null(UNKNOWN))
+
+    def _add(self, rows: pl.DataFrame) -> None:
+        """A group's key is its columns joined by tabs, with "" for a null."""
+        if rows.is_empty():
+            return
+        parts = [
+            pl.col(name).cast(pl.String).fill_null(UNKNOWN if name == "publisher" else "")
+            for name in self.question.columns
+        ]
+        rows = rows.select(pl.concat_str(parts, separator="\t").alias(KEY), *_addends(rows, self._unknown))
+        self._groups.add(rows if self._after is None else rows.filter(pl.col(KEY) > self._after))
+
+    def _take_groups(self) -> pl.DataFrame | None:
+        if (rows := self._groups.take(in_order=self._in_order)) is None:
+            return None
+        names = self.question.columns
+        parts = rows[KEY].str.split_exact("\t", len(names) - 1).struct.unnest()
+        columns = [part.set(part == "", None).alias(name) for part, name in zip(parts, names, strict=True)]
+        absent = {name: pl.lit(None, pl.Int128 if name in MONEY else pl.Int64) for name in self._unknown}
+        return with_ratios(rows.with_columns(*columns, **absent, final=self._is_final))
 
 
 def _addends(rows: pl.DataFrame, unknown: set[str]) -> Iterator[pl.Expr]:
-    """What rows add to their groups. They are clicks, sums of clicks, or sums of impressions."""
+    """What rows add to their groups' figures. They are clicks, sums of clicks, or sums of impressions."""
 
-    def column(name: str, default: Any) -> pl.Expr:
-        return pl.col(name) if name in rows else pl.lit(default, None if default == "" else pl.Int64)
+    def number(name: str, default: int | None) -> pl.Expr:
+        return pl.col(name) if name in rows else pl.lit(default, pl.Int64)
 
-    clicks, is_valid = column("clicks", 1), column("reason", "") == ""
-    billed = column("billed", 0).fill_null(0).cast(pl.Int128)
-    yield (clicks * is_valid).alias("valid")
+    is_valid = pl.col("reason") == "" if "reason" in rows else pl.lit(True)
+    clicks, billed = number("clicks", 1), number("billed", 0).fill_null(0).cast(pl.Int128)
     addends = {
+        "valid": clicks * is_valid,
         "invalid": clicks * ~is_valid,
         "amount": billed * is_valid,
         "waived": billed * ~is_valid,
-        "impressions": column("impressions", 0),
-        "conversions": (column("converted_ms", None).is_not_null() & is_valid).cast(pl.Int64),
+        "impressions": number("impressions", 0),
+        "conversions": (number("converted_ms", None).is_not_null() & is_valid).cast(pl.Int64),
     }
-    yield from (addend.alias(name) for name, addend in addends.items() if name not in unknown)
-
-
-async def _frames(question: Question, plan: Plan, unknown: set[str]) -> AsyncIterator[pl.DataFrame]:
-    cluster, only = question.cluster, question.only
-    has_conversions = "conversions" not in unknown
-    columns = [*question.columns, "reason", *(() if "amount" in unknown else ["billed"])]
-    columns = list(dict.fromkeys([*columns, *(Converted.COLUMNS if has_conversions else ())]))
-    day = Day(cluster, plan.day)
-    if plan.source:
-        async for sums in scan_sums(cluster, day, plan.source, only, columns):
-            yield sums
-    elif plan.history:
-        if has_conversions and question.converted is None:
-            question.converted = await read_converted(cluster, question.days)
-        async for clicks in scan_day(cluster, day, plan.history, only, columns):
-            converted = question.converted if has_conversions else None
-            yield await off_loop(converted.lay_over, clicks) if converted else clicks
-
-
-async def _impressions(question: Question, span: list[Plan]) -> list[pl.DataFrame] | None:
-    """None unless they are known for every day."""
-    cluster, only = question.cluster, question.only
-    named = [*question.columns, *(name for name in ("advertiser", "campaign") if only.get(name))]
-    by = ["hour" if name == "time" else name for name in stored_columns(named)]
-    found = await read_impressions(
-        cluster, [plan.day for plan in span], by, only.get("ad", ()), only.get("publisher", ())
-    )
-    if found is None:
-        return None
-    if lacking := [plan.day for plan in span if plan.day not in found.days]:
-        question.notes.append(f"No impressions can be given, since none are known for {name_days(lacking)}.")
-        return None
-    frames = []
-    for (name,), sums in found.sums.partition_by("day", as_dict=True).items():
-        if {"advertiser", "campaign"} & set(named):
-            sums = await _with_terms(question, name, found.ads_versions[name], sums)
-            sums = passing(
-                sums, ClickFilter(advertiser=only.get("advertiser", ()), campaign=only.get("campaign", ()))
-            )
-        frames.append(sums.with_columns(clicks=pl.lit(0, pl.Int64)))
-    return frames
-
-
-async def _with_terms(question: Question, day: str, version: int | None, sums: pl.DataFrame) -> pl.DataFrame:
-    """A day stores no terms for an ad that had no click, so its version of the ads gives those."""
-    terms = (await Day(question.cluster, day).terms()).select("ad", "advertiser", "campaign")
-    if unclicked := set(sums["ad"].unique()).difference(terms["ad"]):
-        if version not in question.ads:
-            # Days come in order, so only the last version is needed again.
-            question.ads = {version: (await ads_in_force(question.cluster, version))[1]}
-        ads = question.ads[version]
-        rows = [(ad, *(ads.terms_of(ad, day) or [None, None])[:2]) for ad in unclicked]
-        terms = pl.concat([terms, pl.DataFrame(rows, terms.schema, orient="row")])
-    return sums.join(terms.with_columns(pl.col("advertiser").fill_null(UNKNOWN)), on="ad")
-
-
-def take_groups(question: Question, sums: Sums, in_order: bool) -> pl.DataFrame | None:
-    """Some more groups, each with its key, its columns and all its figures."""
-    if sums.unused is not None:
-        unused, sums.unused = sums.unused, None
-        return unused
-    if (rows := sums.groups.take(in_order=in_order)) is None:
-        return None
-    parts = rows[KEY].str.split_exact("\t", len(question.columns) - 1).struct.unnest()
-    columns = [
-        part.set(part == "", None).alias(name) for part, name in zip(parts, question.columns, strict=True)
-    ]
-    absent = {name: pl.lit(None, pl.Int128 if name in MONEY else pl.Int64) for name in sums.unknown}
-    return with_ratios(rows.with_columns(*columns, **absent, final=sums.is_final))
+    return (addend.alias(name) for name, addend in addends.items() if name not in unknown)
 
 
 def with_ratios(rows: pl.DataFrame) -> pl.DataFrame:

@@ -49,6 +49,22 @@ _SOURCES = (
 )
 
 
+def sources_for(columns: Collection[str], only: ClickFilter) -> list[Source]:
+    """Those that can sum by the columns under the filter, the quickest first."""
+    # Every source tells the valid clicks from the invalid ones.
+    needed = key_parts([*columns, *filtered_columns(only | ClickFilter(invalid=False, valid=False))])
+    found = []
+    for source in _SOURCES:
+        if set(needed) <= {*source.columns, *["reason"] * source.has_reasons}:
+            found.append(source)
+    return found
+
+
+def key_parts(columns: Iterable[str]) -> list[str]:
+    """What sums must be keyed by, beside their day, to give these columns."""
+    return ["hour" if name == "time" else name for name in stored_columns(columns)]
+
+
 class Stored(NamedTuple):
     """What decides which of a day's sums can answer."""
 
@@ -60,14 +76,9 @@ class Stored(NamedTuple):
     # Whether release 1 counted some of its invalid clicks without their hour.
     lacks_hours: bool
 
-    def sources(self, columns: Collection[str], only: ClickFilter) -> Iterator[Source]:
-        """Those that can sum by the columns under the filter."""
-        wanted = [*columns, *filtered_columns(only | ClickFilter(invalid=False, valid=False))]
-        needed = {"hour" if name == "time" else name for name in stored_columns(wanted)}
-        for source in _SOURCES:
-            is_kept = not self.is_expired or (self.has_bill and source.table.keep is not Retention.HISTORY)
-            if is_kept and needed <= {*source.columns, *["reason"] * source.has_reasons}:
-                yield source
+    def has(self, source: Source) -> bool:
+        """An expired day has only the sums behind its bill."""
+        return not self.is_expired or (self.has_bill and source.table.keep is Retention.GOOD)
 
     def gives_money(self, source: Source) -> bool:
         knows_costs = source.table is tables.AD_DAYS or (

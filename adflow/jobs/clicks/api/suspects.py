@@ -20,7 +20,7 @@ from adflow.engine.queries.parameters import Answer
 from adflow.errors import UserError
 from adflow.jobs.clicks import suspects as findings
 from adflow.jobs.clicks.api.days import days as days_with_clicks
-from adflow.jobs.clicks.api.events import Converted, read_converted, read_impressions
+from adflow.jobs.clicks.api.events import Converted, measured_days, read_converted, read_impressions
 from adflow.jobs.clicks.api.scan import not_kept, scan, without_clicks
 from adflow.jobs.clicks.api.shared import ROUTES, Days, FirstDay, LastDay, Month, day_range
 from adflow.jobs.clicks.bills import as_money
@@ -239,7 +239,7 @@ def _prepare(clicks: pl.DataFrame, converted: Converted | None) -> pl.DataFrame:
 
 
 async def _gather_evidence(cluster: Cluster, days: Sequence[Answer], converted: Converted | None) -> Evidence:
-    evidence = Evidence()
+    evidence, measured = Evidence(), await measured_days(cluster, [row["day"] for row in days])
     columns = [*HASHED, *((*Converted.COLUMNS, "id", "id_digest") if converted else ["time"])]
     for row in days:
         parts = []
@@ -248,8 +248,10 @@ async def _gather_evidence(cluster: Cluster, days: Sequence[Answer], converted: 
         if not parts:  # A ban has just taken back the day's last valid click.
             evidence.days += 1
             continue
-        shown = await read_impressions(cluster, [row["day"]])
-        sums = await off_loop(hashed, shown.sums.drop("day")) if shown else None
+        sums = None
+        if row["day"] in measured:
+            impressions = await read_impressions(cluster, row["day"], ["ad", "publisher"])
+            sums = await off_loop(hashed, impressions.drop("day"))
         await off_loop(evidence.add_day, pl.concat(parts), sums, start_of(row["day"], cluster.settings.zone))
     if evidence.days >= findings.LEAST_DAYS:
         evidence.inputs.add("week")
@@ -269,7 +271,7 @@ async def _add_clicks(
         for finding, rows in found.items():
             rows = rows.filter(pl.col("first") <= day, pl.col("last") >= day).select(finding.keys)
             part = clicks.join(rows, on=finding.keys, how="semi")
-            part = (converted or Converted({}, [])).lay_over(part)
+            part = (converted or Converted({})).lay_over(part)
             part = part.group_by(finding.keys).agg(
                 pl.first("names"),
                 pl.col("ads").unique(),
