@@ -309,6 +309,24 @@ async def test_ten_times_the_pages_do_not_cost_ten_times_the_rows(
     assert stored_rows <= costs[1] < 3 * costs[0]
 
 
+@pytest.mark.parametrize("by", ["province", "hour", "publisher"])
+async def test_counts_of_some_ads_do_not_read_the_other_ads_rows(many_ads, rows_read, by):
+    ads = tuple(sorted(map(str, range(120))))
+    rows = (await counts(many_ads.driver, by=[by], ad=ads))["counts"]
+    assert sum(row["gross"] for row in rows) == 2 * len(ads)
+    # By hour an ad is looked up twice in each of 24 hours. The day has 4,000 ads.
+    assert rows_read["rows"] < len(ads) * (48 if by == "hour" else 0) + 2000
+
+
+async def test_an_expired_day_that_cannot_answer_is_not_read(make_world, rows_read):
+    world = make_world(partitions=1)
+    world.feed([(NOON, "a", "b", f"u{n}", str(n)) for n in range(500)])
+    world.wait(100 * DAY)
+    rows_read.clear()
+    assert (await counts(world.driver, by=["city"]))["expired"] == ["2020-08-15"]
+    assert rows_read["rows"] < 100
+
+
 def test_a_long_blacklist_is_counted_once_a_minute(make_world, monkeypatch, rows_read):
     monkeypatch.setattr(metrics, "_MANY_ROWS", 1)
     read = metrics._sum_of(metrics._banned_users)

@@ -142,6 +142,8 @@ class Day:
     def __init__(self, cluster: Cluster, name: str, corrections: Corrections | None = None) -> None:
         """With no corrections, the day is as it was billed."""
         self.name, self._cluster, self._corrections = name, cluster, corrections
+        # The ads that its filter names, if any. No other ad's terms are needed.
+        self._ads: Sequence[str] = ()
         self._terms: pl.DataFrame | None = None
         self._areas: Areas | None = None
         self._credited: pl.Series | None = None
@@ -153,7 +155,8 @@ class Day:
         """
         if self._terms is not None:
             return self._terms
-        terms = (await read_terms(self._cluster, [self.name], ads)).with_columns(billed_cpc="cpc")
+        terms = await read_terms(self._cluster, [self.name], ads or self._ads)
+        terms = terms.with_columns(billed_cpc="cpc")
         if self._corrections and len(newest := await self._corrections.terms(self.name)):
             advertiser, cpc = pl.col("advertiser").fill_null(UNKNOWN), in_micros(pl.col("cpc"))
             terms = terms.update(newest.with_columns(advertiser, cpc), "ad", include_nulls=True)
@@ -165,7 +168,8 @@ class Day:
         return self._areas
 
     async def narrow(self, only: ClickFilter) -> ClickFilter | None:
-        """The same filter by stored columns alone, or None if nothing can pass."""
+        """The same filter by stored columns alone, or None if nothing can pass. Call it before `derive`."""
+        self._ads = only.get("ad", ())
         narrowed = only | ClickFilter(advertiser=(), campaign=(), area=())
         if only.get("advertiser") or only.get("campaign"):
             parts = {name: only.get(name) for name in ("ad", "advertiser", "campaign")}

@@ -14,7 +14,7 @@ from adflow.engine.queries import parameters
 from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import AnyOf, Day, Id, about, read_day
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Table, shard_of
+from adflow.engine.state.table import Table, join_key, shard_of
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.web.route import Routes, Shape
@@ -151,8 +151,15 @@ def rows_under(
     view: View, table: Table, prefix: list[str], parts: Sequence[str], after: str = ""
 ) -> Iterator[tuple[str, Any]]:
     """The rows whose key goes on from the prefix with one of these sorted parts, or by default with any."""
-    for start in [[*prefix, part] for part in parts] or [prefix]:
-        yield from view.inspect(table, start, after)
+    if not parts:
+        yield from view.inspect(table, prefix, after)
+    elif len(table.key) == len(prefix) + 1:
+        keys = [key for part in parts if (key := join_key(*prefix, part)) > after]
+        yield from view.rows(table).load(keys).items()
+    else:
+        for part in parts:
+            if table.shard_for([*prefix, part], view.settings.partitions) in (None, view.shard.index):
+                yield from view.rows(table).scan(*prefix, part, after=after)
 
 
 def detail_gone(days: Sequence[str], consequence: str) -> dict[str, Any]:

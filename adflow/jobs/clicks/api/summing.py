@@ -79,7 +79,8 @@ async def plan_days(cluster: Cluster, question: Question) -> tuple[list[Plan], A
     await _require_own_fields(cluster, question.columns, covered["days"])
     rows, unasked = {row["day"]: row for row in covered["days"]}, _unasked(cluster, question)
     plans, expired, gone, notes = list[Plan](), list[str](), list[str](), list[str]()
-    for day, stored in (await read_stored(cluster, list(rows), covered["expired"])).items():
+    by_day = await read_stored(cluster, list(rows), covered["expired"], "publisher" in question.named)
+    for day, stored in by_day.items():
         if plan := await _plan_day(cluster, question, day, stored, rows.get(day)):
             plans.append(plan)
         else:

@@ -57,6 +57,9 @@ def sources_for(columns: Collection[str], only: ClickFilter) -> list[Source]:
     for source in _SOURCES:
         if set(needed) <= {*source.columns, *["reason"] * source.has_reasons}:
             found.append(source)
+    if only.get("ad"):
+        # Its key starts with the province, so it is read whole, while `counts` gives just these ads' rows.
+        found.sort(key=lambda source: source.table is tables.PROVINCE_ADS)
     return found
 
 
@@ -87,9 +90,15 @@ class Stored(NamedTuple):
         return knows_costs or ("ad" in source.columns and not self.has_costs)
 
 
-async def read_stored(cluster: Cluster, days: Sequence[str], expired: Sequence[str]) -> dict[str, Stored]:
-    """For the days and the expired ones, in order."""
-    parts = await cluster.gather(stored_sums_part, days, expired)
+async def read_stored(
+    cluster: Cluster, days: Sequence[str], expired: Sequence[str], by_publisher: bool
+) -> dict[str, Stored]:
+    """For the days and the expired ones, in order.
+
+    The costs by publisher, and those of an expired day, may take all of a day's rows to find. They matter
+    only to a question `by_publisher`, and for any other they are False.
+    """
+    parts = await cluster.gather(stored_sums_part, days, expired, by_publisher)
     return {
         day: Stored(day in expired, *map(any, zip(*(part[day] for part in parts), strict=True)))
         for day in sorted([*days, *expired])
@@ -97,18 +106,17 @@ async def read_stored(cluster: Cluster, days: Sequence[str], expired: Sequence[s
 
 
 @local_query
-def stored_sums_part(view: View, days: Sequence[str], expired: Sequence[str]) -> dict[str, list[bool]]:
-    found = {}
+def stored_sums_part(
+    view: View, days: Sequence[str], expired: Sequence[str], by_publisher: bool
+) -> dict[str, list[bool]]:
+    found, bills = {}, view.rows(tables.AD_DAYS)
     for day in (*days, *expired):
         has_bill, has_costs = True, view.rows(tables.CLICK_FIELDS).get(join_key(day, "cost")) is not None
         if day in expired:
-            has_bill = any(view.rows(tables.AD_DAYS).scan(day)) and not view.rows(tables.UNBILLED_DAYS).get(
-                day
-            )
-            has_costs = any(
-                s[1] for _, row in view.rows(tables.AD_DAYS).scan(day) for s in row[REASONS].values()
-            )
-        rows = view.rows(tables.AD_PUBLISHERS).scan(day) if has_costs else ()
+            has_bill = any(bills.scan(day)) and not view.rows(tables.UNBILLED_DAYS).get(day)
+            with_cost = (priced for _, row in bills.scan(day) for _, priced, _ in row[REASONS].values())
+            has_costs = by_publisher and any(with_cost)
+        rows = view.rows(tables.AD_PUBLISHERS).scan(day) if has_costs and by_publisher else ()
         has_publisher_costs = any(isinstance(sums, list) for _, row in rows for sums in row.values())
         found[day] = [has_bill, has_costs, has_publisher_costs, lacks_hours(view, day)]
     return found
@@ -117,10 +125,10 @@ def stored_sums_part(view: View, days: Sequence[str], expired: Sequence[str]) ->
 async def scan_sums(
     cluster: Cluster, day: Day, source: Source, only: ClickFilter, columns: Sequence[str]
 ) -> AsyncIterator[pl.DataFrame]:
-    """As `scan.scan_day`. A source with no reasons has "" for the valid clicks, and one for the others."""
+    """As `scan.scan_day`. In a source that knows no reasons, all invalid clicks have the same one."""
     if (narrowed := await day.narrow(only)) is None:
         return
-    # Only the rows under these first parts of the key are read.
+    # If the filter names the first part of the key, only the rows under its values are read.
     given: dict[str, Any] = dict(narrowed)
     firsts = given.get("ad" if source.table is tables.TREND else "".join(source.columns[:1]), ())
 
@@ -133,7 +141,8 @@ async def scan_sums(
 
     is_billed = source.table is tables.AD_PUBLISHERS and "billed" in columns
     sums: list[Sum] = []
-    async for page in pages(cluster, sums_part, day.name, source.table.name, is_billed, firsts):
+    ads = narrowed.get("ad", ())
+    async for page in pages(cluster, sums_part, day.name, source.table.name, is_billed, firsts, ads=ads):
         sums += page
         if len(sums) >= _STEP_ROWS:
             yield await day.derive(await off_loop(to_frame, sums), ["clicks", *columns])
@@ -144,7 +153,10 @@ async def scan_sums(
 
 @local_query
 def sums_part(view: View, day: str, name: str, is_billed: bool, firsts: Sequence[str], after: str) -> Paged:
-    """The next sums of a table. `is_billed` checks publishers' costs."""
+    """The next sums of a table, of the keys that start with one of `firsts`, or of all.
+
+    With `is_billed`, the sums by publisher are read as the bill reads them, which checks their costs.
+    """
     table = next(source.table for source in _SOURCES if source.table.name == name)
     steps: Iterable[tuple[str, Iterable[Sum]]]
     if table is tables.TREND or (table is tables.DAY_HOURS and lacks_hours(view, day)):
