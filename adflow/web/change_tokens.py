@@ -74,7 +74,7 @@ class WatchedStore:
             raise CancelledError
         code = chr(start[0])
         if length := date_length(code):
-            # One more character of the stop tells whether its own day is included.
+            # The stop keeps one character after its day. It then sorts after that day if it lies within it.
             first, last = start[1 : 1 + length].decode("latin-1"), stop[1 : 2 + length].decode("latin-1")
             self._parts.add((code, first, min(last, _END)))
         else:
@@ -106,7 +106,8 @@ class Reads:
 
     def token(self, basis: Basis, written_ns: Sequence[int], zone: ZoneInfo) -> str:
         """`written_ns` is `last_write_part` of each of the basis's shards."""
-        # A write during the query may have been missed. The token is then one that no check will give.
+        # The query may have missed a write that came after it began. Its token then has the time at which it
+        # began, and a check has that of the write, so the two differ and the caller asks again.
         seen = [
             min(ns, self._began_ns.get(shard, ns)) for shard, ns in zip(basis.shards, written_ns, strict=True)
         ]

@@ -210,7 +210,7 @@ def event_days_part(view: View, code: str, first: str, last: str) -> list[str]:
 class Converted:
     """The clicks that are converted, to lay over a scan that has the columns `COLUMNS`."""
 
-    # The time keeps a click apart from one that had its number before the day was cleared.
+    # A day that is cleared uses its numbers again. With the time, a new click is not taken for an old one.
     COLUMNS = (*_IDENTITY, "time")
 
     # By day: those columns, and the milliseconds to the click's first conversion as `converted_ms`.
@@ -291,7 +291,7 @@ async def _match(
     found = [pl.DataFrame(schema=schema)]
     async for clicks in _named_clicks(cluster, conversions, days):
         found.append(clicks.cast(pl.Schema(schema)))
-        # A broken sender may put one id on every click.
+        # A broken sender may put one id on every click, so those that nothing converts are dropped early.
         if sum(map(len, found[1:])) > _COLLECTED_ROWS:
             found = [(await off_loop(join, found))[1]]
     return await off_loop(join, found)
@@ -301,7 +301,8 @@ async def _named_clicks(
     cluster: Cluster, conversions: pl.DataFrame, days: Sequence[Answer]
 ) -> AsyncIterator[pl.DataFrame]:
     """Every click that one of the conversions names, and a few others, each with its id's `digest`."""
-    # Only a click whose CRC-32 ends like that of some conversion is worth a whole digest.
+    # A digest is slow to work out, and starts with the id's CRC-32, which is quick. So a table of the last
+    # bits of the conversions' CRCs rules out nearly all other clicks first.
     mask = (1 << min(26, len(conversions).bit_length() + 6)) - 1
     is_named = np.zeros(mask + 1, bool)
     is_named[conversions["digest"].str.head(8).str.to_integer(base=16).to_numpy() & mask] = True

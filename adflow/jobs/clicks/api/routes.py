@@ -64,7 +64,10 @@ class HourlyCheck:
             self._pause_ms = min(2 * self._pause_ms, _CHECK_EVERY_MS)
 
     def note(self, found: list[Answer], now_ms: int) -> None:
-        """Keep those that are not wholly credited, and no user or address, which `forget` could not reach."""
+        """Keep the suspects that are not wholly credited.
+
+        A user's or an address's value is left out, since `forget` cannot reach this memory.
+        """
         kept = []
         for row in (row for row in found if row["credited"] < row["clicks"]):
             key = hash((row["finding"], row["value"]))

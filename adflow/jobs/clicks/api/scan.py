@@ -97,7 +97,7 @@ async def scan(
     """
     histories = await history_of(cluster, [row["day"] for row in days])
     for row in days:
-        # Two scans of the same rows give the same identities.
+        # Closing gives a day's clicks new identities. A caller who scans twice must get the same ones.
         if not row["final"] and histories[row["day"]].state != "open":
             raise UnavailableError(f"{row['day']} is becoming final; ask again soon")
     if not (corrections or as_billed):
@@ -116,7 +116,10 @@ async def scan_day(
     start: tuple[int, int] = (0, 0),
     wanted_rows: int = _FRAME_ROWS,
 ) -> AsyncGenerator[pl.DataFrame, None]:
-    """As `scan`, from the block and row `start` on. A caller who will stop after few rows says how many."""
+    """As `scan`, for one day, from the block and row `start` on.
+
+    A caller who will stop after few rows gives their number as `wanted_rows`, so that less is read ahead.
+    """
     if history.state == "expired":
         raise UnavailableError(f"The clicks of {day.name} expired while they were read; try again")
     if history.state == "not kept":
@@ -133,6 +136,7 @@ async def scan_day(
 
 
 def stored_columns(columns: Iterable[str]) -> list[str]:
+    """The stored columns that must be read to give these."""
     return list(dict.fromkeys(source for name in columns for source in _SOURCES.get(name, (name,))))
 
 
@@ -184,7 +188,11 @@ class Day:
         return narrowed
 
     async def derive(self, rows: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-        """Just these columns, of clicks or of sums that have their `clicks`, `priced` and `cost`."""
+        """Just these columns, derived where they are not stored.
+
+        The rows are clicks, or else sums with their `clicks`, how many of those are `priced` by a cost of
+        their own, and that `cost` in all.
+        """
         # Clicks that all have a cost of their own need no price.
         has_prices = "cost" in rows and "priced" not in rows and not rows["cost"].has_nulls()
         wanted = {_BY_TERMS[name] for name in columns if name in _BY_TERMS}
@@ -262,14 +270,10 @@ async def _kept_clicks(
     start: tuple[int, int],
     wanted_rows: int,
 ) -> AsyncIterator[pl.DataFrame]:
-    """Each step takes twice as many clicks as the last. For a whole scan, the next is fetched meanwhile."""
+    """For a whole scan, the next step's blocks are fetched while those of one step are read."""
     users, ads = only.get("user", ()), only.get("ad", ())
-    steps: list[list[Block]] = []
-    for block in (b for b in blocks if b.id >= start[0] and b.may_hold(users=users, ads=ads)):
-        most_rows = min(wanted_rows << len(steps) >> 1, _FRAME_ROWS, _FRAME_CELLS // (len(columns) + 1))
-        if not steps or len(steps[-1]) == _STEP_BLOCKS or sum(each.rows for each in steps[-1]) >= most_rows:
-            steps.append([])
-        steps[-1].append(block)
+    blocks = [block for block in blocks if block.id >= start[0] and block.may_hold(users=users, ads=ads)]
+    steps = _in_steps(blocks, wanted_rows, min(_FRAME_ROWS, _FRAME_CELLS // (len(columns) + 1)))
 
     async def fetch(step: list[Block]) -> Iterable[tuple[Block, bytes]]:
         return zip(step, await asyncio.gather(*(fetch_block(cluster, block) for block in step)), strict=True)
@@ -285,6 +289,18 @@ async def _kept_clicks(
     finally:
         if ahead:
             ahead.cancel()
+
+
+def _in_steps(blocks: Sequence[Block], first_rows: int, most_rows: int) -> list[list[Block]]:
+    """Each step has twice as many clicks as the last, up to `most_rows`. So a short page fetches little."""
+    steps, room = list[list[Block]](), 0
+    for block in blocks:
+        if room <= 0 or len(steps[-1]) == _STEP_BLOCKS:
+            room = min(first_rows * 2 ** len(steps), most_rows)
+            steps.append([])
+        steps[-1].append(block)
+        room -= block.rows
+    return steps
 
 
 def _read_blocks(
@@ -327,16 +343,17 @@ async def _open_clicks(
 def scan_part(
     view: View, day: str, only: ClickFilter, columns: list[str], start: int, wanted_rows: int
 ) -> Answer:
-    """Some clicks from a number on, packed. `next` is the number to go on from, or None.
+    """Some of an open day's `clicks` from a number on, packed. `next` is the number to go on from, or None.
 
-    If nearly all clicks pass, their fields come in `blocks`, as they are stored, and are not packed again.
+    Where nearly all clicks pass, unpacking and packing them again would be wasted. Their fields then come in
+    `blocks`, as they are stored, and `clicks` has only the numbers and verdicts of those that pass.
     """
     stored, found, end = Clicks(view.shard, day), list[pl.DataFrame](), start
-    is_most = not filtered_columns(only | ClickFilter(valid=False))
-    sent, blocks = [name for name in columns if name in VERDICT_COLUMNS or not is_most], []
+    most_pass = not filtered_columns(only | ClickFilter(valid=False))
+    sent, blocks = [name for name in columns if name in VERDICT_COLUMNS or not most_pass], []
     wanted = dict.fromkeys([*filtered_columns(only), *sent])
     while end < min(stored.rows, start + _STEP_ROWS) and sum(map(len, found)) < wanted_rows:
-        if is_most:
+        if most_pass:
             span, packed = stored.packed_at(end)
             fields = [name for name in columns if name in span.columns] or ["time"]
             blocks.append((end - span.first, fields, b64encode(packed).decode()))

@@ -230,7 +230,10 @@ async def find_suspects(cluster: Cluster, days: Sequence[Answer]) -> Answer:
 
 
 def _prepare(clicks: pl.DataFrame, converted: Converted | None) -> pl.DataFrame:
-    """A click that has no id could not have converted. A forgotten user's has the digest of its id."""
+    """The clicks as `Evidence.add_day` takes them.
+
+    `has_id` says whether a click could have converted. A forgotten user's has only the digest of its id.
+    """
     if not converted:
         return hashed(clicks).with_columns(converted_ms=pl.lit(None, pl.Int64), has_id=False)
     has_id = pl.col("id_digest").is_not_null() | ~pl.col("id").str.contains(SHARED_ID).fill_null(True)
@@ -329,7 +332,8 @@ def _describe(finding: Finding, row: Answer, days: Sequence[Answer], converted: 
     text += f", on {first}." if first == last else f", from {first} to {last}."
     if cvr is not None and finding.name != "never_converts":
         text += f" Its own conversion rate is {figure_in_words(cvr, 'share')}."
-    # An address changes hands, and a publisher whose later days were ordinary should keep being paid.
+    # The rule gets a last day if the suspect has had ordinary days since, so that those stay valid.
+    # An address changes hands, so for one of those any later day counts.
     has_ended = (len(days) - 1 if field == "ip" else row["chart"][-1]["day"]) > row["last"]
     final = [each["day"] for each in own_days if each["final"]]
     return {

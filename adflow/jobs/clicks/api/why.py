@@ -135,7 +135,7 @@ async def why(cluster: Cluster, *, user: User) -> Answer:
 
 
 async def _add_kept_window(cluster: Cluster, user: str, offence: dict[str, Any]) -> None:
-    """A final day's clicks lie in the history, until they expire."""
+    """Give an offence on a final day the clicks of its window, if that day's clicks are still kept."""
     rows = (await days(cluster, day=(offence["day"],)))["days"]
     if any(row["final"] for row in rows) and not await without_clicks(cluster, rows):
         found = scan(cluster, rows, {"user": (user,), "rule": (offence["rule"],)}, _columns_of(offence))
@@ -202,6 +202,9 @@ def why_part(view: View, user: str) -> dict[str, Any]:
 
     clicks = nsmallest(_MAX_ROWS, activity(), key=lambda r: (-r["invalid"], -r["gross"], r["day"], r["ad"]))
     history = _history(view, user)
+    left_out = detail_gone(gone, "any clicks of this user on them are left out")
+    if gone:
+        left_out["note"] += " `adflow clicks --user` lists those that are kept."
     return {
         "user": user,
         "banned": ban_state.banned_from is not None,
@@ -222,7 +225,7 @@ def why_part(view: View, user: str) -> dict[str, Any]:
         "clicks": clicks,
         "more_clicks": totals["rows"] - len(clicks),
         "history": history,
-        **detail_gone(gone, "any clicks of this user on them are left out"),
+        **left_out,
     }
 
 
@@ -256,9 +259,9 @@ def _history(view: View, user: str) -> list[dict[str, Any]]:
 
 
 def _evidence_on(view: View, day: str, user: str, broken: list[dict[str, Any]]) -> dict[str, Any]:
-    """By ad. While a day closes, part of it is still detail and part already evidence.
+    """The user's clicks of a day, by ad. While it closes, some are in its blocks and some in `evidence`.
 
-    The same pass adds their windows' clicks to the day's offences against rules, which are `broken`.
+    `broken` are the day's offences against rules. The same pass gives each the clicks of its window.
     """
     evidence, stored = dict(view.rows(tables.EVIDENCE).scan(day, user)), Clicks(view.shard, day)
     columns = list(dict.fromkeys(["time", "user", "ad", *chain.from_iterable(map(_columns_of, broken))]))
