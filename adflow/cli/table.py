@@ -24,7 +24,6 @@ from adflow.engine.state.store import RocksStore
 from adflow.engine.state.table import Table
 from adflow.engine.topology import Topology, build_topology
 from adflow.errors import UnavailableError, UserError
-from adflow.runtime.state_directory import SHARD_FOLDERS, Checkpoint
 from adflow.settings import Settings
 
 # For each subcommand: the end of its route, and the query that answers it from a folder.
@@ -35,8 +34,15 @@ _QUERIES: dict[str, tuple[str, Callable[..., Any]]] = {
 }
 
 
+def _shard_folders(folder: Path, below: str = "") -> list[Path]:
+    # The runtime is slow to import, and asking a worker does without it.
+    from adflow.runtime.state_directory import SHARD_FOLDERS
+
+    return list(folder.glob(below + SHARD_FOLDERS))
+
+
 def has_tables(folder: Path) -> bool:
-    return any(folder.glob(SHARD_FOLDERS))
+    return bool(_shard_folders(folder))
 
 
 def is_in_use(folder: Path) -> bool:
@@ -55,12 +61,12 @@ class StoppedWorker:
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         if not has_tables(folder):
-            inner = ", ".join(sorted({str(path.parents[2]) for path in folder.glob(f"*/{SHARD_FOLDERS}")}))
+            inner = ", ".join(sorted({str(path.parents[2]) for path in _shard_folders(folder, "*/")}))
             fix = f"name one worker's folder: {inner}" if inner else "name a worker's folder with --datadir"
             raise UserError(f"{folder} holds no tables; {fix}")
         self.settings = settings
         self.stores: dict[int, RocksStore] = {}
-        paths = {path.name.removeprefix("shard-"): path for path in folder.glob(SHARD_FOLDERS)}
+        paths = {path.name.removeprefix("shard-"): path for path in _shard_folders(folder)}
         for number in sorted(filter(str.isdecimal, paths), key=int):
             try:
                 self.stores[int(number)] = RocksStore(paths[number], settings.cache_mb, read_only=True)
@@ -69,6 +75,8 @@ class StoppedWorker:
 
     def saved_ms(self) -> dict[int, int | None]:
         """By shard, the time of its last saved change. None if a kill came before any was saved."""
+        from adflow.runtime.state_directory import Checkpoint
+
         checkpoints = {shard: Checkpoint.read(store) for shard, store in self.stores.items()}
         return {shard: saved.time_ms if saved else None for shard, saved in checkpoints.items()}
 

@@ -16,7 +16,9 @@ def large_imports(*arguments, folder):
     return {name.partition(".")[0] for name in imported} & LARGE
 
 
-@pytest.mark.parametrize("command", ["ledger", "blacklist why", "rules apply", "days close", "report clicks"])
+@pytest.mark.parametrize(
+    "command", ["ledger", "blacklist why", "rules apply", "days close", "table list", "report clicks"]
+)
 def test_a_command_imports_no_large_library_before_it_runs(command, tmp_path):
     assert large_imports(*command.split(), "--help", folder=tmp_path) == set()
 
