@@ -280,6 +280,24 @@ async def test_counts_give_a_rate_or_null(tmp_path, age_days, question, figures)
     assert [(row["impressions"], row["ctr"], row["conversions"], row["cvr"]) for row in rows] == figures
 
 
+@pytest.mark.parametrize("age_days", [0, 5])
+async def test_impressions_go_to_their_ads_advertiser_with_or_without_a_click(tmp_path, age_days):
+    (tmp_path / "ads.csv").write_text("ad,advertiser,cpc\n1,Acme,1\n2,Acme,1\n3,Bolt,1\n")
+    world = EventWorld(tmp_path, ads=tmp_path / "ads.csv")
+    world.send([click(NOON, "a", ad="1"), click(NOON, "b", ad="3")])
+    world.send([impression(NOON, ad) for ad in "1" + "22" + "3333" + "44444444"])
+    world.wait(age_days * DAY)
+
+    async def by_advertiser(**only):
+        rows = (await counts(world.driver, by=["advertiser"], **only))["counts"]
+        return {row["advertiser"]: (row["valid"], row["impressions"]) for row in rows}
+
+    assert await by_advertiser() == {"Acme": (1, 3), "Bolt": (1, 4), "unknown": (0, 8)}
+    assert await by_advertiser(advertiser=("Acme",)) == {"Acme": (1, 3)}
+    assert await by_advertiser(ad=("2", "3")) == {"Acme": (0, 2), "Bolt": (1, 4)}
+    assert await by_advertiser(ad=("2", "3"), advertiser=("Acme",)) == {"Acme": (0, 2)}
+
+
 async def test_impressions_do_not_start_the_clock_of_a_day(tmp_path):
     world = EventWorld(tmp_path)
     world.send([impression(NOON), conversion(NOON + 1, "a")])

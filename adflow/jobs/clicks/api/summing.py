@@ -211,17 +211,18 @@ class Summing:
         self._groups, self._unknown = Groups(), {name for plan in span for name in plan.unknown}
         self._is_final = span[0].is_final if "day" in self.question.columns else self.about["final"]
         for plan in span:
-            if "impressions" not in self._unknown:
-                await off_loop(self._add, await self._impressions(plan))
-            async for rows in self._clicks(plan):
+            day = Day(self.cluster, plan.day)
+            async for rows in self._clicks(plan, day):
                 await off_loop(self._add, rows)
+            if "impressions" not in self._unknown:
+                await off_loop(self._add, await self._impressions(plan, day))
 
-    async def _clicks(self, plan: Plan) -> AsyncIterator[pl.DataFrame]:
+    async def _clicks(self, plan: Plan, day: Day) -> AsyncIterator[pl.DataFrame]:
         """The day's clicks, or its sums of clicks."""
         has_conversions = "conversions" not in self._unknown
         columns = [*self.question.columns, "reason", *(() if "amount" in self._unknown else ["billed"])]
         columns = list(dict.fromkeys([*columns, *(events.Converted.COLUMNS if has_conversions else ())]))
-        day, only = Day(self.cluster, plan.day), self.question.only
+        only = self.question.only
         if plan.source:
             async for sums in scan_sums(self.cluster, day, plan.source, only, columns):
                 yield sums
@@ -232,18 +233,18 @@ class Summing:
             async for clicks in scan_day(self.cluster, day, plan.history, only, columns):
                 yield await off_loop(converted.lay_over, clicks) if converted else clicks
 
-    async def _impressions(self, plan: Plan) -> pl.DataFrame:
+    async def _impressions(self, plan: Plan, day: Day) -> pl.DataFrame:
         named, only = self.question.named, self.question.only
         sums = await events.read_impressions(
             self.cluster, plan.day, key_parts(sorted(named)), only.get("ad", ()), only.get("publisher", ())
         )
         if len(sums) and named & {"advertiser", "campaign"}:
-            sums = passing(sums.join(await self._terms(plan, sums["ad"]), on="ad"), only)
+            sums = passing(sums.join(await self._terms(plan, day, sums["ad"]), on="ad"), only)
         return sums.with_columns(clicks=pl.lit(0, pl.Int64))
 
-    async def _terms(self, plan: Plan, ads: pl.Series) -> pl.DataFrame:
+    async def _terms(self, plan: Plan, day: Day, ads: pl.Series) -> pl.DataFrame:
         """A day stores no terms for an ad that had no click, so its version of the ads gives those."""
-        terms = (await Day(self.cluster, plan.day).terms()).select("ad", "advertiser", "campaign")
+        terms = (await day.terms()).select("ad", "advertiser", "campaign")
         if unclicked := set(ads.unique()).difference(terms["ad"]):
             version = plan.ads_version
             if version not in self._ads:
