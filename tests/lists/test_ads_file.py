@@ -1,5 +1,8 @@
 """The ads file gives the price that a person reads in it, or is refused with the cause."""
 
+import csv
+
+import polars as pl
 import pytest
 
 from adflow.errors import UserError
@@ -28,6 +31,8 @@ def prices(ads, *days):
         ('{"ad": 7, "cpc": 1.125}\n{"ad": 8, "cpc": "0,5"}', "1.125"),
         ("ad;cpc;currency\n7;1.250,55 €;eur\n8;;USD", "1250.55"),
         ("ad,cpc,currency\n7,$0.40,USD\n8,$1,USD", "0.4"),
+        ("ad,cpc\n7,$0.40\n8,1 USD", "0.4"),
+        ("ad;cpc;currency\n7;R$ 0,40;BRL\n8;R$ 1;BRL", "0.4"),
         ("ad,cpcMicros\n7,400000", "0.4"),
         ("ad,cpc,cpm,ad_unit,model\n7,0.4,2.5,1000,CPC", "0.4"),
     ],
@@ -71,6 +76,14 @@ def test_a_comment_is_no_ad(read):
     assert list(ads) == ["#8", "7"]
 
 
+def test_a_table_is_kept_with_its_other_cells_whatever_their_columns_are_called(tmp_path):
+    others = {"unit": "click", "number": "A-17", "table": "Q1", "mark": "x"}
+    pl.DataFrame([{"ad": 7, "cpc_cents": 40} | others]).write_parquet(tmp_path / "ads.parquet")
+    ads = read_ads(tmp_path / "ads.parquet")
+    [kept] = csv.DictReader(ads.text.splitlines())
+    assert ({name: kept[name] for name in others}, prices(ads, "03-01")) == (others, ["0.4"])
+
+
 def test_a_column_that_is_not_read_is_named_once(read, caplog):
     read("ad,cpc,budget,notes\n7,1,5,a\n8,1,6,b")
     [warning] = caplog.messages
@@ -82,6 +95,9 @@ def test_a_column_that_is_not_read_is_named_once(read, caplog):
     [
         ("ad;cpc\n7;1.200", "line 2: cpc: '1.200' could have decimals or thousands"),
         ("ad,cpc\n7,$1\n8,¥60", "line 3: cpc: the currency"),
+        ("ad,cpc\n7,$1\n8,€1", r"line 3: cpc: the currency is 'EUR' here and '\$' before"),
+        ("ad,cpc\n7,£1\n8,$1", "line 3: cpc: the currency"),
+        ("ad,cpc,currency\n7,¥60,\n8,1,USD", "line 3: currency: the currency"),
         ("ad,cpc,currency\n7,1,USD\n8,€1,", "line 3: cpc: the currency"),
         ("ad,cpc,Währung\n7,1,EUR\n8,1,CHF", "line 3: Währung: the currency"),
         ("ad,cpm\n7,2.5", "'cpm'.*per thousand"),

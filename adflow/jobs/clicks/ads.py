@@ -1,4 +1,8 @@
-"""The ads file: each ad's advertiser, campaign, name and price on each day. A wrong file is refused whole."""
+"""The ads file: each ad's advertiser, campaign, name and price on each day.
+
+It is read in two steps. `read_ads_text` turns any file into the text that a version keeps, and `parse_ads`
+checks that text and makes `Ads` of it. One wrong line refuses the whole file.
+"""
 
 import csv
 import io
@@ -25,7 +29,14 @@ from adflow.formats.files.opening import MIB, Part, name_of, open_parts
 from adflow.formats.files.sections import Section, read_sections
 from adflow.formats.files.tables import tables_of
 from adflow.formats.files.warnings import formatted
-from adflow.formats.further import currency_of, decimal_mark, is_doubtful, parse_amount, unit_of
+from adflow.formats.further import (
+    currency_of,
+    decimal_mark,
+    is_doubtful,
+    may_be_one_currency,
+    parse_amount,
+    unit_of,
+)
 from adflow.formats.mapping import fold
 from adflow.formats.objects import parse_json
 from adflow.formats.records import Layout
@@ -60,6 +71,7 @@ _SCHEMA = Schema("ads", (Field("ad", aliases=("ad_id", "advid")), *_FIELDS), sep
 _FIELD_NAMED = {field.name: field for field in _SCHEMA.fields}
 _ADVICE = "the columns are ad, and any of name, campaign, advertiser, cpc, currency, from and to"
 
+_CURRENCY_CODE = re.compile("[A-Z]{3}")
 # What a column that is not read may say about the prices.
 _CURRENCY = re.compile(r"USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|INR|BRL|KRW|HKD|SGD|MXN|SEK|PLN|[$€£¥]")
 _UNIT_NAME = re.compile(r"(?!adunit).*(unit|per|basis|model|type|method|pricing|billing|quantity)s?")
@@ -80,7 +92,7 @@ class Terms(NamedTuple):
     cpc: str | None
 
 
-# Those of an ad that the file lacks.
+# The terms of an ad that the file lacks.
 NO_TERMS = Terms(None, None, None, None)
 
 
@@ -111,7 +123,7 @@ class Ads:
         return self._rows
 
     def terms_of(self, ad: str, day: str) -> list[str | None] | None:
-        """As they are stored. None if the file has no row for the ad on that day.
+        """The ad's `Terms` on that day, as the list that is stored. None if none of its rows has begun.
 
         When a row has ended, an earlier one that names a later last day holds again. If there is none, the ad
         keeps its names and has no price.
@@ -272,18 +284,19 @@ def _check_size(name: str, characters: int) -> None:
 
 def _as_part(name: str, text: str) -> Part:
     stream: Any = io.BytesIO(text.encode())
-    # What a part's `peek` gives is all that is looked at to tell its format.
+    # A part's format is told from its first buffer alone, so that buffer is large.
     return Part(name, "text", io.BufferedReader(stream, MIB // 4), {})
 
 
 def _as_csv(reader: "_Reader", periods: Iterable[_Period]) -> str:
     """Prices and days are written so that they can be read in only one way."""
     file = io.StringIO()
-    writer = csv.DictWriter(file, [*COLUMNS, "currency", *reader.unread_columns], extrasaction="ignore")
-    writer.writeheader()
+    writer, others = csv.writer(file), ["currency", *reader.unread_columns]
+    writer.writerow([*COLUMNS, *others])
     for line, unread, (first_day, last_day, terms) in zip(reader.lines, reader.unread, periods, strict=True):
         cpc = f"{terms.cpc}0" if terms.cpc and is_doubtful(terms.cpc) else terms.cpc
-        writer.writerow(unread | line._asdict() | {"cpc": cpc, "from": first_day, "to": last_day})
+        read = [line.ad, line.name, line.campaign, line.advertiser, cpc, first_day, last_day]
+        writer.writerow([*read, *map(unread.get, others)])
     return file.getvalue()
 
 
@@ -364,7 +377,7 @@ class _Reader:
         self._cells = Cells(_SCHEMA, self._settings)
         # Most cells recur, and then take neither time nor memory again.
         self._read_text = lru_cache(1 << 16)(self._read_cell)
-        self._currencies: dict[bool, str] = {}
+        self._currencies: set[str] = set()
 
     def read(self, part: Part, encoding: str) -> None:
         new_layout = partial(Layout, _SCHEMA, self._settings)
@@ -401,7 +414,7 @@ class _Reader:
         return columns
 
     def _take(self, section: Section, row: dict[str, Any], columns: dict[str, str]) -> list[Any]:
-        """A line's fields from `ad` on. The cells that are not read stay in `row`. Raises ValueError."""
+        """The fields of a `_Line` from `ad` on. It takes their cells out of `row`. Raises ValueError."""
         price_column = columns.get("cpc", "")
         mark = None if isinstance(row.get(price_column, ""), str) else "."
         if section.header and section.header.separator == ";":
@@ -412,10 +425,25 @@ class _Reader:
             cells[field] = (self._read_text if type(cell) is str else self._read_cell)(field, cell)
         if not cells.get("ad"):
             raise ValueError(f"it has no column ad; {_ADVICE}")
-        _check_money(cells.get("cpc"), cells.get("currency"), row, self._currencies)
+        if "currency" in cells:
+            row["currency"] = cells["currency"]
+        texts = {name: as_text(cell) for name, cell in row.items() if not isinstance(cell, dict | list)}
+        _require_price_of_a_click(cpc := cells.get("cpc"), texts)
+        if cpc:
+            self._require_one_currency(cpc, texts)
         if self._keeps_unread:
-            self.unread.append(row | {"currency": cells.get("currency")})
+            self.unread.append(row)
         return [*map(cells.get, COLUMNS), _unit_of(price_column), mark]
+
+    def _require_one_currency(self, cpc: str, others: dict[str, str]) -> None:
+        for column, currency in _currencies_in(cpc, others).items():
+            for earlier in self._currencies:
+                if not may_be_one_currency(earlier, currency):
+                    raise ValueError(
+                        f"{column}: the currency is {quote(currency)} here and {quote(earlier)} before; a "
+                        "bill adds its amounts up, so convert the prices to one currency"
+                    )
+            self._currencies.add(currency)
 
     def _read_cell(self, field: str, cell: Any) -> str | None:
         try:
@@ -442,30 +470,22 @@ def _named_cells(section: Section, record: Any) -> dict[str, Any]:
     return row
 
 
-def _check_money(
-    cpc: str | None, currency: str | None, unread: dict[str, Any], currencies: dict[bool, str]
-) -> None:
-    """Raises ValueError unless the price is for one click, and in the currency of the lines before it."""
-    signs = {"cpc": currency_of(cpc or ""), "currency": currency}
-    for name, cell in unread.items():
-        if isinstance(cell, dict | list) or not (text := as_text(cell)):
-            continue
+def _require_price_of_a_click(cpc: str | None, others: dict[str, str]) -> None:
+    """Raises ValueError if a line's other cells give a price per thousand, or say that `cpc` is one."""
+    for name, text in others.items():
         is_instead = not cpc and _unit_of(name) == "per_thousand"
         is_unit = _UNIT_NAME.fullmatch(_fold(name)) and _OTHER_UNIT.fullmatch(fold(text))
-        if is_instead or is_unit:
+        if text and (is_instead or is_unit):
             raise ValueError(
                 f"{quote(name)} is {quote(text)}, which is a price per thousand or in another unit; adflow "
                 "bills clicks, so give the price of one click as cpc"
             )
-        if _CURRENCY.fullmatch(text) or "currency" in _fold(name):
-            signs[name] = text
-    for name, sign in signs.items():
-        if not sign or not cpc:
-            continue
-        # A sign such as $ stands for several currencies, so it is compared only with other signs.
-        currency = currency_of(f"{sign.upper()}1") or sign.upper()
-        if (first := currencies.setdefault(currency.isalpha(), currency)) != currency:
-            raise ValueError(
-                f"{name}: the currency is {quote(currency)} here and {quote(first)} before; a bill adds its "
-                "amounts up, so convert the prices to one currency"
-            )
+
+
+def _currencies_in(cpc: str, others: dict[str, str]) -> dict[str, str]:
+    """The currencies that a line names, by column. Beside a code such as BRL, a sign such as R$ is moot."""
+    named = {"cpc": sign} if (sign := currency_of(cpc)) else {}
+    for name, text in others.items():
+        if text and (_CURRENCY.fullmatch(text) or "currency" in _fold(name)):
+            named[name] = currency_of(f"{text.upper()}1") or text.upper()
+    return {name: each for name, each in named.items() if _CURRENCY_CODE.fullmatch(each)} or named
