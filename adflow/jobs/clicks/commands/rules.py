@@ -36,7 +36,6 @@ from adflow.jobs.clicks.commands.shared import (
     version_option,
     version_reason_option,
 )
-from adflow.jobs.clicks.rules.file import starting_rules
 from adflow.jobs.clicks.wording import figure_in_words
 
 _FIGURES = ("rule", "mode", "marked", "invalid")
@@ -357,6 +356,8 @@ def _remarks(answer: Answer) -> list[str]:
 
 def prepare(client: Client) -> None:
     """For `adflow demo`: apply the starting rules, unless some rules are in force."""
+    from adflow.jobs.clicks.rules.file import starting_rules
+
     if not client.get("/api/rules")["version"]:
         client.post("/api/rules", {"text": starting_rules(), "reason": "the demo's starting rules"})
         show("Applied the starting rules. To read them: adflow rules init")
