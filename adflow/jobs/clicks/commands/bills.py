@@ -1,4 +1,4 @@
-"""`adflow bill`, `ads` and `adjust`."""
+"""The commands about money: `adflow ads` sets prices, `bill` adds them up, and `adjust` corrects a bill."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -66,6 +66,7 @@ def bill_command(client: Client, form: Form, **query: Any) -> None:
     One advertiser's month, for a spreadsheet:
       adflow bill --month 2020-08 --advertiser Acme --csv
     """
+    _refuse_empty_filters(query)
     answer = client.get("/api/bill", **query)
     if form == "json":
         print_json(answer)
@@ -82,6 +83,13 @@ def bill_command(client: Client, form: Form, **query: Any) -> None:
     state = "final" if answer["final"] else "not final"
     for line in (f"The bill from {answer['from']} to {answer['to']} is {state}.", *answer["notes"]):
         remark(form, line)
+
+
+def _refuse_empty_filters(options: Row) -> None:
+    """A route drops an empty value, so a script's unset variable would bill or credit everyone's clicks."""
+    for name, values in options.items():
+        if isinstance(values, tuple) and "" in values:
+            raise click.UsageError(f"--{name} is empty; give it a value, or leave it out to take all")
 
 
 def bill_rows(lines: Iterable[Row], *, is_cut: bool = True) -> Iterator[Row]:
@@ -199,6 +207,7 @@ def credit_command(client: Client, rules: str | None, **options: Any) -> None:
     A publisher's month:
       adflow adjust credit --month 2020-08 --publisher p7 --reason 'Click farm'
     """
+    _refuse_empty_filters(options)
     options["click_id"] = options.pop("id")
     if rules:
         options["rules"], options["lists"] = rules_and_lists(rules)
@@ -213,6 +222,7 @@ def credit_command(client: Client, rules: str | None, **options: Any) -> None:
 @_asking
 def reprice_command(client: Client, **options: Any) -> None:
     """Price final days by the ads file that is now in force."""
+    _refuse_empty_filters(options)
     _ask_and_send(client, "reprice", **options)
 
 

@@ -10,6 +10,7 @@ from adflow.errors import ConflictError, UnavailableError, UserError
 from adflow.jobs.clicks.adjustments import REQUESTS, audit_entries
 from adflow.jobs.clicks.api.adjust import credit
 from adflow.jobs.clicks.outputs import build as outputs
+from tests.cli.console import Console
 from tests.jobs.clicks.judging.adjusting import AdjustedWorld, random_ads
 from tests.jobs.clicks.judging.generate import as_toml, random_clicks, random_rules
 from tests.jobs.clicks.judging.test_clear import clear
@@ -245,6 +246,21 @@ async def test_the_list_keeps_those_made_in_a_month(world):
 async def test_a_wrong_request_is_refused(world, kind, request_, words):
     with pytest.raises(UserError, match=words):
         await world.adjust(kind, **request_)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "adjust credit --yes --reason r --publisher",
+        "adjust reprice --yes --reason r --ad",
+        "bill --advertiser",
+    ],
+)
+def test_a_filter_from_an_unset_variable_does_not_stand_for_everyone(command, monkeypatch):
+    for method in ("get", "post"):
+        monkeypatch.setattr(f"adflow.cli.client.Client.{method}", lambda *_, **__: pytest.fail("it was sent"))
+    result = Console({}).run(*command.split(), "", "--month", "2020-08", code=2)
+    assert f"{command.split()[-1]} is empty" in result.stderr
 
 
 async def test_open_days_are_refused(world):
