@@ -4,6 +4,9 @@ An adjustment is one row of `adjustments` and some frames, none of which ever ch
 first and only the row leads to them, so an adjustment is whole or absent. It is taken only if no other has
 come since it was worked out, so two at once cannot credit one click twice. Nothing here names a user.
 
+A credit or a reprice begins a chain: its undo, the undo of that, and so on. Each undo switches the chain off
+or on again, and the chains that are on decide which clicks are credited and which terms hold.
+
     frame        for         columns
     clicks       a day       block, row: the clicks that it credits
     credited     a day       ad, publisher, clicks, with_cost, cost: the sums of those clicks
@@ -20,6 +23,7 @@ from __future__ import annotations
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Self, TypedDict
 
 from adflow.engine.access.audit import Entry, in_order
@@ -233,18 +237,6 @@ def audit_entries(view: View, after: str) -> list[Entry]:
     return in_order(entries, after)
 
 
-def in_force(adjustments: Sequence[Adjustment]) -> list[Adjustment]:
-    """Those whose clicks or terms hold, in the order in which they apply.
-
-    An undo of an undo holds the clicks or terms again, in the place of the adjustment that began the chain.
-    """
-    by_origin: dict[int, Adjustment] = {}
-    for adjustment in adjustments:
-        if by_origin.pop(adjustment["origin"], None) is None:
-            by_origin[adjustment["origin"]] = adjustment
-    return [by_origin[origin] for origin in sorted(by_origin)]
-
-
 @dataclass(frozen=True)
 class Corrections:
     """The adjustments of some days as they stood at one moment. Later ones do not change what it gives."""
@@ -260,17 +252,25 @@ class Corrections:
         found: dict[str, Any] = await cluster.ask(0, adjustments_part, None if days is None else list(days))
         return cls(cluster, found["newest"], found["adjustments"])
 
+    @cached_property
+    def in_force(self) -> list[Adjustment]:
+        """The last adjustment of each chain that is on, in the order in which the chains began."""
+        by_origin: dict[int, Adjustment] = {}
+        for adjustment in self.adjustments:
+            if by_origin.pop(adjustment["origin"], None) is None:
+                by_origin[adjustment["origin"]] = adjustment
+        return [by_origin[origin] for origin in sorted(by_origin)]
+
     async def credited(self, day: str) -> pl.DataFrame:
         """`block` and `row` of each of the day's clicks that is credited."""
-        return await self.frames(in_force(self.adjustments), "clicks", day)
+        return await self.frames(self.in_force, "clicks", day)
 
     async def terms(self, day: str) -> pl.DataFrame:
         """`ad`, `advertiser`, `campaign`, `name` and `cpc` (as text) of each ad that is repriced on the day.
 
         Every other ad has the terms that the day closed with.
         """
-        terms = await self.frames(in_force(self.adjustments), "terms", day)
-        return terms.unique("ad", keep="last")
+        return (await self.frames(self.in_force, "terms", day)).unique("ad", keep="last")
 
     async def adjusted(self, day: str, by_publisher: bool = False) -> pl.DataFrame:
         """`micros`, the change in net, by `ad`, `advertiser`, `campaign`, `name` and perhaps `publisher`.

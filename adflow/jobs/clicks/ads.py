@@ -155,6 +155,10 @@ class Ads:
                     found.update(ad for row in self.rows_of(ad) if (row["name"] or "").casefold() in names)
         return sorted(found)
 
+    def advertisers(self) -> set[str]:
+        rows = (row for _, periods in self._lines() for row in orjson.loads(periods))
+        return {advertiser for _, _, (advertiser, *_) in rows if advertiser}
+
     def changes_since(self, old: "Ads") -> dict[str, int]:
         """How many ads have been `added`, `changed` and `removed`."""
         both = same = 0

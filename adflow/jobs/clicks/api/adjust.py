@@ -1,9 +1,13 @@
-"""Credit, reprice, undo, and the list of them. `adjust_plan.py` works out what each would change."""
+"""The routes that correct the bill of final days: credit, reprice and undo, and the list of those.
+
+The worker that is asked works the change out (`adjust_plan.py`), and sends it to shard 0 to be numbered and
+stored (`adjustments.py`). A dry run stops before the sending.
+"""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -19,14 +23,12 @@ from adflow.engine.queries.parameters import Answer, AnyOf, Cursor, Id, Limit, N
 from adflow.errors import ConflictError, UserError
 from adflow.jobs.clicks.adjustments import PARTS, REQUESTS, Corrections, Kind, number_key
 from adflow.jobs.clicks.adjustments import Adjustment as StoredAdjustment
-from adflow.jobs.clicks.ads import Ads
 from adflow.jobs.clicks.api.adjust_plan import Plan
 from adflow.jobs.clicks.api.ads import ads_in_force, file_notes
 from adflow.jobs.clicks.api.apply import Lists, read_request
 from adflow.jobs.clicks.api.bill import unbilled_days
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.filters import ClickFilter, CreditFilter, checked
-from adflow.jobs.clicks.api.scan import without_clicks
 from adflow.jobs.clicks.api.shared import ROUTES, AdFilter, FirstDay, LastDay, Month, name_some, whole_range
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.rules.file import MAX_REQUEST_BYTES
@@ -90,7 +92,7 @@ class _Request:
     first_day: str
     last_day: str
     scope: str
-    id: str
+    id: str | None
     reason: str | None
     dry_run: bool
     expect: str | None
@@ -126,21 +128,20 @@ async def credit(
     """With both filters and rules, a click must pass the filters and be marked."""
     first, last = whole_range(month, from_, to)
     given = cast(ClickFilter, {**filters, "id": click_id})
-    scope, enforced, warnings = list(_in_words(given)), None, list[str]()
+    scope, enforced, warnings = _in_words(given), None, list[str]()
     if rules is not None:
         file, warnings = await read_request(cluster, rules, lists)
         if not (enforced := [rule for rule in file.rules if rule.mode == "enforce"]):
             raise UserError("rules: the file has no enforced rule, so it would credit no click")
         scope.append(f"marked by {name_some([rule.name for rule in enforced])}")
-    words = "; ".join(scope) or "every valid click"
 
     async def work_out(plan: Plan) -> Sequence[str]:
         only = await checked(cluster, given)
-        for day in await _days_with_clicks(cluster, await _final_days(cluster, first, last)):
-            await plan.credit(day, only, enforced)
+        await plan.credit(await _final_days(cluster, first, last), only, enforced)
         return warnings
 
-    request = _Request("credit", first, last, words, id_ or uuid4().hex, reason, dry_run, expect)
+    words = "; ".join(scope) or "every valid click"
+    request = _Request("credit", first, last, words, id_, reason, dry_run, expect)
     return await _carry_out(cluster, request, work_out)
 
 
@@ -165,25 +166,25 @@ async def reprice(
         version, ads = await ads_in_force(cluster)
         if not version:
             raise UserError("no ads file is in force; `adflow ads apply FILE` gives one")
-        rows = await _final_days(cluster, first, last)
-        unbilled = await unbilled_days(cluster)
-        if lost := [row["day"] for row in rows if row["day"] in unbilled]:
+        final = await _final_days(cluster, first, last)
+        if lost := sorted((await unbilled_days(cluster)).intersection(final)):
             raise UserError(f"an earlier release deleted the sums of {name_days(lost)}; leave those days out")
-        # An advertiser whom the file gives a forgotten ad may be new to every day.
-        names = await asyncio.to_thread(_advertisers, ads, rows) if advertiser else ()
-        only = await checked(cluster, given, {"advertiser": names})
-        for day in rows:
-            await plan.reprice(day["day"], ads, only["ad"], advertiser)
-        if not plan.unpriced:
-            return file_notes(cluster)
-        return [
-            *file_notes(cluster),
-            f"The ads file has no price on these days for {len(plan.unpriced):,} ads that had one, so their "
-            f"clicks lose it: {name_some(sorted(plan.unpriced))}. --ad and --advertiser narrow a reprice.",
-        ]
+        # Only the file may know the name and the advertiser of an ad that was forgotten.
+        advertisers = await asyncio.to_thread(ads.advertisers) if advertiser else ()
+        only = await checked(cluster, given, {"advertiser": advertisers})
+        only_ads = {*only["ad"], *await asyncio.to_thread(ads.named, ad)}
+        await plan.reprice(final, ads, sorted(only_ads), advertiser)
+        warnings = file_notes(cluster)
+        if plan.unpriced:
+            warnings.append(
+                f"The ads file has no price on these days for {len(plan.unpriced):,} ads that had one, so "
+                f"their clicks lose it: {name_some(sorted(plan.unpriced))}. --ad and --advertiser narrow a "
+                "reprice."
+            )
+        return warnings
 
     words = "; ".join(_in_words(given)) or "every ad"
-    request = _Request("reprice", first, last, words, id_ or uuid4().hex, reason, dry_run, expect)
+    request = _Request("reprice", first, last, words, id_, reason, dry_run, expect)
     return await _carry_out(cluster, request, work_out)
 
 
@@ -210,54 +211,49 @@ async def undo(
         chain = [each for each in plan.corrections.adjustments if each["origin"] == undone["origin"]]
         if later := [str(each["number"]) for each in chain if each["number"] > number]:
             raise UserError(f"adjustment {number} was taken back by {', and that by '.join(later)}")
-        rows: list[Answer] = [{"day": day} for day in undone["days"]]
-        if chain[0]["kind"] == "credit" and len(chain) % 2 == 0:
-            rows = [row for day in undone["days"] for row in await _final_days(cluster, day, day)]
-            await _days_with_clicks(cluster, rows)
-        for day in rows:
-            await plan.undo(undone, day)
+        await plan.undo(undone)
         return []
 
-    request = _Request(
-        "undo", first, last, f"adjustment {number}", id_ or uuid4().hex, reason, dry_run, expect, undone
-    )
+    request = _Request("undo", first, last, f"adjustment {number}", id_, reason, dry_run, expect, undone)
     return await _carry_out(cluster, request, work_out)
 
 
 async def _carry_out(
     cluster: LiveCluster, request: _Request, work_out: Callable[[Plan], Awaitable[Sequence[str]]]
 ) -> Answer:
-    """Work the adjustment out, and again whenever another takes its number first."""
+    """Work the adjustment out and send it, until one with its id is stored.
+
+    That takes a further turn whenever another adjustment gets its number first. `work_out` gives warnings.
+    """
     warnings: Sequence[str] = []
-    digest = request.expect
+    id_, digest = request.id or uuid4().hex, request.expect
     while True:
         corrections = await Corrections.read(cluster)
-        if made := next((each for each in corrections.adjustments if each["id"] == request.id), None):
-            if any(
-                made[name] != getattr(request, name) for name in ("kind", "first_day", "last_day", "scope")
-            ):
-                raise UserError(
-                    f"id: adjustment {made['number']} was sent with it; give this an id of its own"
-                )
+        if made := next((each for each in corrections.adjustments if each["id"] == id_), None):
+            _require_same(made, request)
             return _answer(await _describe(corrections, made), digest, warnings)
         warnings = await work_out(plan := Plan(corrections))
-        plan.finish()
-        if request.expect not in (None, digest := plan.digest):
+        digest = plan.finish()
+        if request.expect not in (None, digest):
             message = "the figures are no longer those that were shown, so nothing was changed; ask again"
             raise ConflictError(message, corrections.newest, [])
-        adjustment = _adjustment(cluster, request, plan)
+        adjustment = _adjustment(cluster, id_, request, plan)
         if request.dry_run or not adjustment["days"]:
-            shown = _shown(adjustment, None, plan.advertisers) | {"number": None}
-            return _answer(shown, digest, warnings)
+            return _answer(_shown(adjustment, None, plan.advertisers) | {"number": None}, digest, warnings)
         await _send(cluster, adjustment, plan)
 
 
-def _adjustment(cluster: Cluster, request: _Request, plan: Plan) -> StoredAdjustment:
+def _require_same(made: Mapping[str, Any], request: _Request) -> None:
+    if any(made[name] != getattr(request, name) for name in ("kind", "first_day", "last_day", "scope")):
+        raise UserError(f"id: adjustment {made['number']} was sent with it; give this an id of its own")
+
+
+def _adjustment(cluster: Cluster, id_: str, request: _Request, plan: Plan) -> StoredAdjustment:
     number, undone = plan.corrections.newest + 1, request.undone
     return StoredAdjustment(
         number=number,
         kind=request.kind,
-        id=request.id,
+        id=id_,
         attempt=uuid4().hex,
         time_ms=cluster.now_ms(),
         actor=cluster.actor,
@@ -301,41 +297,25 @@ def _answer(adjustment: Answer, digest: str | None, warnings: Sequence[str]) -> 
     return answer | {"warnings": warnings, "summary": summary}
 
 
-async def _final_days(cluster: Cluster, first: str, last: str) -> list[Answer]:
-    """The range's days that have had clicks, as `days` lists them. Raises UserError if one is open."""
+async def _final_days(cluster: Cluster, first: str, last: str) -> list[str]:
+    """The range's days that have had clicks, expired ones too. Raises UserError if one is open."""
     covered = await days(cluster, from_=first, to=last)
     if still_open := [row["day"] for row in covered["days"] if not row["final"]]:
         raise UserError(
             f"only final days are adjusted, and these are open: {name_days(still_open)}. "
             "New rules and prices still change them, and `adflow days close` makes them final"
         )
-    expired = [{"day": day, "final": True, "expired": True} for day in covered["expired"]]
-    if not (rows := sorted(covered["days"] + expired, key=lambda row: row["day"])):
+    if not (names := sorted(covered["expired"] + [row["day"] for row in covered["days"]])):
         raise UserError(f"no day from {first} to {last} has clicks")
-    return rows
+    return names
 
 
-async def _days_with_clicks(cluster: Cluster, rows: list[Answer]) -> list[Answer]:
-    """Raises UserError unless each still has its single clicks."""
-    gone = [row["day"] for row in rows if row.get("expired")]
-    gone += await without_clicks(cluster, [row for row in rows if not row.get("expired")])
-    if gone:
-        raise UserError(
-            f"a credit needs the single clicks, and those of {name_days(sorted(gone))} are past "
-            "ADFLOW_HISTORY_DAYS or were never kept; leave those days out"
-        )
-    return rows
-
-
-def _advertisers(ads: Ads, rows: list[Answer]) -> set[str]:
-    terms = (ads.terms_of(ad, row["day"]) for ad in ads for row in rows)
-    return {each[0] for each in terms if each and each[0]}
-
-
-def _in_words(only: Mapping[str, Any]) -> Iterator[str]:
-    for name, values in only.items():
-        if values:
-            yield f"{name} ({len(values):,} named)" if name in _PERSONAL else f"{name} {name_some(values)}"
+def _in_words(only: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} ({len(values):,} named)" if name in _PERSONAL else f"{name} {name_some(values)}"
+        for name, values in only.items()
+        if values
+    ]
 
 
 class Adjustments(Shape):

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from hashlib import sha256
 from typing import Any
 
+from adflow.engine.days.dates import name_days
 from adflow.engine.frames import concat, sum_by
 from adflow.engine.queries.cluster import off_loop
 from adflow.engine.queries.parameters import Answer
@@ -25,12 +26,12 @@ from adflow.jobs.clicks.adjustments import (
     as_stored,
     cut_into_parts,
     empty_frame,
-    in_force,
 )
 from adflow.jobs.clicks.ads import NO_TERMS, Ads
 from adflow.jobs.clicks.api.ads import read_sums, read_terms
+from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.filters import ClickFilter
-from adflow.jobs.clicks.api.scan import scan
+from adflow.jobs.clicks.api.scan import scan, without_clicks
 from adflow.jobs.clicks.api.shared import local_query
 from adflow.jobs.clicks.api.trial import marked_clicks
 from adflow.jobs.clicks.bills import read_publishers
@@ -47,7 +48,10 @@ _STEP_ADS = 500
 
 
 class Plan:
-    """An adjustment that is being worked out from some `Corrections`, a day at a time."""
+    """An adjustment on top of some `Corrections`. Call one of `credit`, `reprice` and `undo`, then `finish`.
+
+    Terms are frames of `ad`, `advertiser`, `campaign`, `name`, and `cpc` in millionths.
+    """
 
     def __init__(self, corrections: Corrections) -> None:
         self.corrections = corrections
@@ -61,60 +65,78 @@ class Plan:
         self.unpriced: set[str] = set()
         self._digest = sha256()
 
-    @property
-    def digest(self) -> str:
-        """Equal for plans that change the same clicks by the same amounts."""
+    async def credit(self, names: Sequence[str], only: ClickFilter, rules: Sequence[Rule] | None) -> None:
+        """Credit these days' valid clicks that pass the filter. With `rules`, one must also mark them."""
+        only = only | ClickFilter(valid=True)
+        for day in await self._days_with_clicks(names):
+            if rules is None:
+                clicks = scan(self.cluster, [day], only, _CREDITED, corrections=self.corrections)
+            else:
+                clicks = marked_clicks(self.cluster, day, rules, only, _CREDITED, self.corrections)
+            await self._credit(day["day"], clicks)
+
+    async def reprice(
+        self, names: Sequence[str], ads: Ads, only_ads: Sequence[str], advertisers: Sequence[str]
+    ) -> None:
+        """`advertisers` may be those that the ads have, or those that they get."""
+        for day in names:
+            closing = await self._closing_terms(day, only_ads)
+            old = _with_terms(closing, await self.corrections.terms(day))
+            terms = await off_loop(_changed_terms, day, ads, closing, old, advertisers)
+            if len(terms):
+                await self._change_terms(day, old, _with_terms(old, terms), terms)
+
+    async def undo(self, undone: Adjustment) -> None:
+        """Switch a chain off or on again. `undone` is its last adjustment."""
+        numbered = {each["number"]: each for each in self.corrections.adjustments}
+        origin = numbered[undone["origin"]]
+        if origin["kind"] == "reprice":
+            await self._switch_reprice(origin, is_on=undone in self.corrections.in_force)
+        elif undone["undoes"] is None or undone in self.corrections.in_force:
+            await self._bill_again(undone)
+        else:
+            await self._credit_again(numbered[undone["undoes"]])
+
+    def finish(self) -> str:
+        """Gives a digest, which is equal for plans that change the same clicks by the same amounts."""
+        self._store("advertisers", "", self.advertisers)
         return self._digest.hexdigest()[:32]
 
-    def finish(self) -> None:
-        self._store("advertisers", "", self.advertisers)
+    async def _switch_reprice(self, reprice: Adjustment, *, is_on: bool) -> None:
+        corrections, own = self.corrections, [] if is_on else [reprice]
+        others = [each for each in corrections.in_force if each["origin"] != reprice["number"]]
+        after = sorted([*others, *own], key=lambda each: each["origin"])
+        for day in reprice["days"]:
+            closing = await self._closing_terms(day)
+            old = _with_terms(closing, await corrections.terms(day))
+            new = _with_terms(closing, await corrections.frames(after, "terms", day))
+            await self._change_terms(day, old, new, await corrections.frames(own, "terms", day))
 
-    async def credit(self, day: Answer, only: ClickFilter, rules: Sequence[Rule] | None) -> None:
-        """Credit the day's valid clicks that pass the filter, and that one of any `rules` marks."""
-        only = only | ClickFilter(valid=True)
-        if rules is None:
-            await self._credit(day["day"], self._scan(day, only, _CREDITED))
-        else:
-            await self._credit(
-                day["day"], marked_clicks(self.cluster, day, rules, only, _CREDITED, self.corrections)
+    async def _bill_again(self, credit: Adjustment) -> None:
+        for day in credit["days"]:
+            sums = await self.corrections.frames([credit], "credited", day)
+            changes = await off_loop(_priced, sums, await self._newest_terms(day), 1)
+            await off_loop(self._add, day, changes, int(sums["clicks"].sum()), {})
+
+    async def _credit_again(self, credit: Adjustment) -> None:
+        """Another credit may have taken some of its clicks since, so its stored sums will not do."""
+        for day in await self._days_with_clicks(credit["days"]):
+            wanted = await off_loop(_identities, await self.corrections.frames([credit], "clicks", day["day"]))
+            frames = scan(self.cluster, [day], ClickFilter(), _CREDITED, corrections=self.corrections)
+            await self._credit(day["day"], (each.filter(_is_among(each, wanted)) async for each in frames))
+
+    async def _days_with_clicks(self, names: Sequence[str]) -> list[Answer]:
+        """Their rows of `days`. Raises UserError unless each still has its single clicks."""
+        covered = await days(self.cluster, day=tuple(names))
+        if gone := covered["expired"] + await without_clicks(self.cluster, covered["days"]):
+            raise UserError(
+                f"a credit needs the single clicks, and those of {name_days(sorted(gone))} are past "
+                "ADFLOW_HISTORY_DAYS or were never kept; leave those days out"
             )
-
-    async def reprice(self, day: str, ads: Ads, only_ads: Sequence[str], advertisers: Sequence[str]) -> None:
-        """`advertisers` may be those that the ads have, or those that they get."""
-        closing = await self._terms(day, [], only_ads)
-        old = await self._terms(day, in_force(self.corrections.adjustments), only_ads)
-        terms = await off_loop(_changed_terms, day, ads, closing, old, advertisers)
-        if len(terms):
-            await self._change_terms(day, old, _with_terms(old, terms), terms)
-
-    async def undo(self, undone: Adjustment, day: Answer) -> None:
-        """Take back what an adjustment did on one day."""
-        corrections, name = self.corrections, day["day"]
-        before = in_force(corrections.adjustments)
-        origin = next(each for each in corrections.adjustments if each["number"] == undone["origin"])
-        holds = undone in before
-        if origin["kind"] == "reprice":
-            others = [each for each in before if each != undone]
-            after = others if holds else sorted([*others, origin], key=lambda each: each["origin"])
-            terms = empty_frame("terms") if holds else await corrections.frames([origin], "terms", name)
-            await self._change_terms(
-                name, await self._terms(name, before), await self._terms(name, after), terms
-            )
-        elif holds:
-            sums = await corrections.frames([undone], "credited", name)
-            changes = await off_loop(_priced, sums, await self._terms(name, before), 1)
-            await off_loop(self._add, name, changes, int(sums["clicks"].sum()), {})
-        else:
-            # Another credit may have taken some of the clicks since, so they are read again.
-            holder = next(each for each in corrections.adjustments if each["number"] == undone["undoes"])
-            wanted = await off_loop(_identities, await corrections.frames([holder], "clicks", name))
-            frames = self._scan(day, ClickFilter(), _CREDITED)
-            await self._credit(name, (clicks.filter(_is_among(clicks, wanted)) async for clicks in frames))
-
-    def _scan(self, day: Answer, only: ClickFilter, columns: Sequence[str]) -> AsyncIterator[pl.DataFrame]:
-        return scan(self.cluster, [day], only, columns, corrections=self.corrections)
+        return list(covered["days"])
 
     async def _credit(self, day: str, frames: AsyncIterator[pl.DataFrame]) -> None:
+        """Credit those of the clicks that are not credited already."""
         credited = await off_loop(_identities, await self.corrections.credited(day))
         rows, sums = [empty_frame("clicks")], [empty_frame("credited")]
 
@@ -127,15 +149,13 @@ class Plan:
             await off_loop(take, clicks)
         if count := sum(map(len, rows)):
             total = await off_loop(sum_by, pl.concat(sums), ("ad", "publisher"))
-            changes = await off_loop(
-                _priced, total, await self._terms(day, in_force(self.corrections.adjustments)), -1
-            )
+            changes = await off_loop(_priced, total, await self._newest_terms(day), -1)
             await off_loop(self._add, day, changes, count, {"clicks": pl.concat(rows), "credited": total})
 
     async def _change_terms(
         self, day: str, old: pl.DataFrame, new: pl.DataFrame, stored: pl.DataFrame
     ) -> None:
-        """`old` and `new` are the terms of the same ads, and `stored` those that the adjustment holds."""
+        """`old` and `new` are the terms of the same ads, and `stored` is the adjustment's frame `terms`."""
         both = old.join(new, on="ad", suffix="_new")
         differs = {name: pl.col(name).ne_missing(pl.col(f"{name}_new")) for name in (*LINE[1:], "cpc")}
         both = both.filter(pl.any_horizontal(differs.values()))
@@ -147,16 +167,18 @@ class Plan:
         for ads in both["ad"].to_frame().iter_slices(_STEP_ADS):
             for rows in await self.cluster.gather(valid_sums_part, day, ads["ad"].sort().to_list()):
                 valid.append(pl.DataFrame(rows, valid[0].columns, orient="row").cast(valid[0].schema))
-        credited = await self.corrections.frames(in_force(self.corrections.adjustments), "credited", day)
+        credited = await self.corrections.frames(self.corrections.in_force, "credited", day)
         changes, clicks = await off_loop(_repriced, pl.concat(valid), credited, flags, old, new)
         await off_loop(self._add, day, changes, clicks, {"terms": stored})
 
-    async def _terms(self, day: str, holding: Sequence[Adjustment], ads: Sequence[str] = ()) -> pl.DataFrame:
-        """Each ad's terms under these adjustments, with `cpc` in millionths."""
-        closing = (await read_terms(self.cluster, [day], ads)).drop("day")
-        return _with_terms(closing, await self.corrections.frames(holding, "terms", day))
+    async def _closing_terms(self, day: str, ads: Sequence[str] = ()) -> pl.DataFrame:
+        return (await read_terms(self.cluster, [day], ads)).drop("day")
+
+    async def _newest_terms(self, day: str) -> pl.DataFrame:
+        return _with_terms(await self._closing_terms(day), await self.corrections.terms(day))
 
     def _add(self, day: str, changes: pl.DataFrame, clicks: int, held: dict[FrameName, pl.DataFrame]) -> None:
+        """Take in a day: its `changes` as the frame `publishers`, and the clicks or terms that it holds."""
         publishers = sum_by(changes, (*LINE, "publisher"))
         ads = sum_by(publishers.drop("publisher"), LINE)
         self._store("publishers", day, publishers)
@@ -192,16 +214,12 @@ async def _gathered(frames: AsyncIterator[pl.DataFrame]) -> AsyncIterator[pl.Dat
 
 
 def _identities(clicks: pl.DataFrame) -> np.ndarray:
-    """A number for each click, sorted."""
-    return np.sort(_numbers(clicks))
-
-
-def _numbers(clicks: pl.DataFrame) -> np.ndarray:
-    return clicks.select(identity()).to_series().to_numpy()
+    """A number for each click, sorted. Unlike a join, a search in these does not read them all."""
+    return np.sort(clicks.select(identity()).to_series().to_numpy())
 
 
 def _is_among(clicks: pl.DataFrame, identities: np.ndarray) -> np.ndarray:
-    numbers = _numbers(clicks)
+    numbers = clicks.select(identity()).to_series().to_numpy()
     return identities.searchsorted(numbers, "left") < identities.searchsorted(numbers, "right")
 
 
@@ -231,7 +249,7 @@ def _sums_of(clicks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _priced(sums: pl.DataFrame, terms: pl.DataFrame, sign: int) -> pl.DataFrame:
-    """The sums' rows, in order, as the frame `publishers`."""
+    """What each row of a frame `credited` comes to under the terms, in order, as the frame `publishers`."""
     at_cpc = (pl.col("clicks") - pl.col("with_cost")).cast(pl.Int128) * pl.col("cpc").fill_null(0)
     rows = sums.join(terms, on="ad", how="left", maintain_order="left")
     return rows.select(*LINE, "publisher", "clicks", micros=(pl.col("cost") + at_cpc) * sign)
@@ -264,7 +282,7 @@ def _with_terms(terms: pl.DataFrame, newer: pl.DataFrame) -> pl.DataFrame:
 def _changed_terms(
     day: str, ads: Ads, closing: pl.DataFrame, old: pl.DataFrame, advertisers: Sequence[str]
 ) -> pl.DataFrame:
-    """As the frame `terms`: those of the file that differ from the newest in more than the ad's name."""
+    """As the frame `terms`: each ad whose advertiser, campaign or price in the file differs from `old`."""
     closed_with = {row["ad"]: row for row in closing.iter_rows(named=True)}
     changed = []
     for now in old.iter_rows(named=True):

@@ -132,6 +132,10 @@ async def test_a_reprice_warns_of_ads_that_lose_their_price(world):
     assert await figures(world, "reprice", **MONTH, advertiser=["Bolt"]) == (1, 10, "5.00")
 
 
+async def test_a_forgotten_ad_is_repriced_by_the_name_that_only_the_file_knows(world):
+    assert await figures(world, "reprice", **MONTH, ad=["hats"]) == (1, 10, "5.00")
+
+
 async def test_a_request_that_is_sent_twice_makes_one_adjustment(world):
     request = MONTH | {"publisher": ["farm"]}
     assert await figures(world, "credit", **request, id="a") == (1, 11, "-18.00")
