@@ -1,5 +1,6 @@
 """The ads in force on a shard, and pricing the open days again when another version comes.
 
+A day's sums hold each ad's clicks beside its terms. So pricing again only replaces terms, and reads no click.
 `rules/rulebook.py` numbers the versions, and `services.py` sends those that come from ADFLOW_ADS.
 """
 
@@ -16,7 +17,7 @@ from adflow.engine.state.table import split_key
 from adflow.errors import UnavailableError
 from adflow.jobs.clicks import channels
 from adflow.jobs.clicks.ads import NO_ADS, Ads
-from adflow.jobs.clicks.bills import Repriced, Tally, add_to_ads
+from adflow.jobs.clicks.bills import Repriced, Tally, add_to_ads, as_money
 from adflow.jobs.clicks.click import MICROS
 from adflow.jobs.clicks.rules.model import from_stored, to_stored
 from adflow.jobs.clicks.rules.rulebook import ADS, Filing, version_key
@@ -111,11 +112,11 @@ def _add_to_moved(view: View, figures: Mapping[str, int]) -> None:
     table.put(key, total([table.get(key, {}), figures]))
 
 
-def moved_by_ads(view: View, number: int) -> dict[str, int]:
-    """This shard's share of the `clicks` and `micros` that a version moved, and of the ads that differ."""
+def moved_by_ads(view: View, number: int) -> dict[str, Any]:
+    """This shard's share of the `clicks` and `amount` that a version moved, and of the ads that differ."""
     row = view.rows(MOVED_BY_ADS).get(version_key(number), {})
     figures = {name: row.get(name, 0) for name in ("added", "changed", "removed", "clicks")}
-    return figures | {"micros": row.get("units", 0) * MICROS + row.get("micros", 0)}
+    return figures | {"amount": as_money(row.get("units", 0) * MICROS + row.get("micros", 0))}
 
 
 # Closing a day. A look is one check by a worker that what its ADFLOW_ADS holds has been applied.

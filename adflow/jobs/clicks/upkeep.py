@@ -19,8 +19,8 @@ from adflow.engine.state.table import Table, join_key, split_key
 from adflow.errors import UserError
 from adflow.formats.files import read_areas
 from adflow.jobs.clicks import adjustments, clearing, tables
+from adflow.jobs.clicks.api.files import moved_by_rules
 from adflow.jobs.clicks.api.operators import describe_command
-from adflow.jobs.clicks.api.rules import moved_by_rules_part
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.click import to_micros
 from adflow.jobs.clicks.events import HELD_IMPRESSIONS
@@ -89,7 +89,7 @@ def _rule_versions(view: View, after: str) -> list[Entry]:
                 action="apply_rules",
                 target=str(row["version"]),
                 detail=f"Rules: {names or 'none'}.",
-                **moved_by_rules_part(view, [row["version"]])[0],
+                **moved_by_rules(view, row["version"]),
                 settled=is_done or row["version"] < newest,
             )
         )
@@ -107,7 +107,7 @@ def _ads_versions(view: View, after: str) -> list[Entry]:
                 target=str(row["version"]),
                 detail=f"Ads: {row['ads']:,}.",
                 clicks=moved["clicks"],
-                amount=as_money(moved["micros"]),
+                amount=moved["amount"],
                 settled=is_priced(view) or row["version"] < ads_version(view),
             )
         )

@@ -1,4 +1,8 @@
-"""The ads in force and their versions, and the terms by which each day is priced."""
+"""The routes of the ads file, and for other queries the terms by which each day is priced.
+
+An ad's terms are its advertiser, campaign, name and price. A new version of the file changes those of the
+open days shard by shard, so a reader first waits until the shards agree on one version.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +28,9 @@ from adflow.jobs.clicks.ads import Ads as AdsFile
 from adflow.jobs.clicks.api import files
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.shared import ROUTES, DayFilter, FirstDay, LastDay, Paged, local_query, pages
-from adflow.jobs.clicks.bills import REASONS, TERMS, as_money
+from adflow.jobs.clicks.bills import REASONS, TERMS
 from adflow.jobs.clicks.click import UNKNOWN, to_micros
-from adflow.jobs.clicks.pricing import ads_of, ads_version, file_ads, is_priced, moved_by_ads
+from adflow.jobs.clicks.pricing import ads_of, ads_version, file_ads, is_priced
 from adflow.jobs.clicks.rules.model import from_stored
 from adflow.jobs.clicks.rules.rulebook import ADS
 from adflow.jobs.clicks.tables import AD_DAYS, AD_MONTHS
@@ -134,10 +138,13 @@ def read_sums(
             yield from ((key, pair) for pair in (row if is_month else [row]) if pair[REASONS])
 
 
-async def ads_in_force(cluster: Cluster, version: int | None = None) -> tuple[int, AdsFile]:
+async def ads_in_force(cluster: Cluster, number: int | None = None) -> tuple[int, AdsFile]:
     """A version of the ads file, by default the newest. Version 0 has no ad."""
-    number, packed, _ = await files.read_stored(cluster, ADS, version)
-    return number, await asyncio.to_thread(lambda: AdsFile(from_stored(packed))) if number else NO_ADS
+    version = await files.read_version(cluster, ADS, number)
+    if not version["version"]:
+        return 0, NO_ADS
+    packed = await files.read_packed(cluster, version)
+    return version["version"], await asyncio.to_thread(lambda: AdsFile(from_stored(packed)))
 
 
 # Applying.
@@ -168,16 +175,14 @@ async def apply_ads(
 ) -> Answer:
     """`priced` is false if the open days are still being priced, which goes on by itself."""
     ads = await asyncio.to_thread(parse_ads, text, name, time_format or cluster.settings.time_format)
-    answer = await files.store(cluster, await asyncio.to_thread(file_ads, ads), id_, reason, from_version)
+    filing = await asyncio.to_thread(file_ads, ads)
+    answer, priced = await files.apply(cluster, filing, id_, reason, from_version, _is_priced)
+    answer |= {"priced": priced, "warnings": [*ads.warnings, *file_notes(cluster)]}
+    return answer | {"summary": _summary(answer, len(ads))}
 
-    async def is_priced_by_it() -> bool:
-        return bool((_agreed_version(await cluster.gather(pricing_part)) or 0) >= answer["version"])
 
-    answer["priced"] = await comes_true(is_priced_by_it, _PRICING_S)
-    # Version 0 has moved nothing.
-    [moved] = await _moved_by(cluster, [answer["version"] if answer["changed"] else 0])
-    answer |= {"clicks": moved["clicks"], "amount": moved["amount"]}
-    return answer | {"warnings": [*ads.warnings, *file_notes(cluster)], "summary": _summary(answer, len(ads))}
+async def _is_priced(cluster: Cluster) -> bool:
+    return _agreed_version(await cluster.gather(pricing_part)) is not None
 
 
 def _summary(answer: Answer, ads: int) -> list[str]:
@@ -192,21 +197,6 @@ def _summary(answer: Answer, ads: int) -> list[str]:
     if answer["priced"]:
         return lines
     return [*lines, "The open days are still being priced, so these figures are partial."]
-
-
-async def _moved_by(cluster: Cluster, numbers: list[int]) -> list[Answer]:
-    found = []
-    for shares in zip(*await cluster.gather(moved_by_ads_part, numbers), strict=True):
-        sums = {name: sum(int(share[name]) for share in shares) for name in shares[0]}
-        amount = as_money(sums.pop("micros"))
-        found.append({**sums, "amount": amount})
-    return found
-
-
-@local_query
-def moved_by_ads_part(view: View, numbers: list[int]) -> list[dict[str, str]]:
-    """As text, since JSON's numbers cannot hold every amount."""
-    return [{name: str(n) for name, n in moved_by_ads(view, number).items()} for number in numbers]
 
 
 # Showing.
@@ -290,9 +280,9 @@ def ad_names_part(view: View, wanted: list[str], ads: Sequence[str]) -> list[Ans
 @ROUTES.get("/api/ads/file", "The text of a version of the ads", files.FileText)
 async def ads_file(cluster: Cluster, *, version: files.Version = None) -> Answer:
     """Before any ads are applied, the text is a header to start from."""
-    stored = await files.read_stored(cluster, ADS, version)
-    text, _ = await asyncio.to_thread(files.texts_of, stored)
-    return {"version": stored.version, "text": text or ",".join(COLUMNS) + "\n"}
+    found = await files.read_version(cluster, ADS, version)
+    text = (await files.read_source(cluster, found)).text
+    return {"version": found["version"], "text": text or ",".join(COLUMNS) + "\n"}
 
 
 class AdsVersion(files.InForce, files.VersionEffect):
@@ -312,9 +302,5 @@ class AdsHistory(Shape):
 @ROUTES.get("/api/ads/history", "The versions of the ads", AdsHistory)
 async def ads_history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
     """The oldest version comes first."""
-    rows, next_ = await files.read_history(cluster, ADS, Page(limit, cursor))
-    numbers = [row["version"] for row in rows]
-    versions = []
-    for row, moved in zip(rows, await _moved_by(cluster, numbers), strict=True):
-        versions.append(files.origin_of(row) | {"file": row["file"], "ads": row["ads"]} | moved)
-    return {"versions": versions, "next": next_}
+    page = Page(limit, cursor)
+    return await files.history(cluster, ADS, page, lambda _, row: {"file": row["file"], "ads": row["ads"]})

@@ -1,4 +1,4 @@
-"""The rules in force with the clicks of each, the versions before them, and what they mark on one day."""
+"""What each rule marks: its clicks on some days, through one day, and by user, IP and publisher."""
 
 from __future__ import annotations
 
@@ -10,17 +10,7 @@ from typing import Annotated, Any, Literal
 from adflow.engine.days.dates import next_day, start_of
 from adflow.engine.days.day_state import read_day_states
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.paging import Page
-from adflow.engine.queries.parameters import (
-    DEFAULT_LIMIT,
-    Answer,
-    Cursor,
-    Day,
-    Id,
-    Limit,
-    NotFoundError,
-    about,
-)
+from adflow.engine.queries.parameters import Answer, Day, Id, Limit, NotFoundError, about
 from adflow.engine.ranking import top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import shard_of, split_key
@@ -37,16 +27,13 @@ from adflow.jobs.clicks.api.shared import (
     detail_gone,
     local_query,
 )
-from adflow.jobs.clicks.bills import as_money
-from adflow.jobs.clicks.changes import moved
-from adflow.jobs.clicks.click import Fields, to_micros
+from adflow.jobs.clicks.click import Fields
 from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.rekeyed import FOR_NEW_RULES
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, Mode
-from adflow.jobs.clicks.rules.rulebook import RULES
-from adflow.jobs.clicks.rules.versions import version_in_force, version_key
+from adflow.jobs.clicks.rules.versions import version_in_force
 from adflow.jobs.clicks.store import Clicks
-from adflow.jobs.clicks.tables import QUARTER_MS, RETRACTIONS, RULE_CLICKS, RULE_MESSAGES, RULE_VERSIONS
+from adflow.jobs.clicks.tables import QUARTER_MS, RETRACTIONS, RULE_CLICKS, RULE_MESSAGES
 from adflow.lazy import np
 from adflow.web.route import Shape
 
@@ -173,75 +160,6 @@ async def _sum_days(cluster: Cluster, rows: list[dict[str, Any]]) -> tuple[Count
         marked.update(part[0])
         invalid.update(part[1])
     return marked, invalid
-
-
-class MovedClicks(files.VersionEffect):
-    taken_back: int
-    """The stored clicks that the version made invalid."""
-    restored: int
-
-
-class RulesVersion(files.InForce, MovedClicks):
-    rules: list[NamedRule]
-    added: list[str]
-    changed: list[str]
-    removed: list[str]
-    reordered: bool
-
-
-class RulesHistory(Shape):
-    versions: list[RulesVersion]
-    next: str | None
-
-
-@ROUTES.get("/api/rules/history", "The versions of the rules", RulesHistory)
-async def history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
-    """The oldest version comes first."""
-    rows, next_ = await files.read_history(cluster, RULES, Page(limit, cursor))
-    numbers = [row["version"] for row in rows]
-    before = await cluster.ask(0, files.versions_part, [number - 1 for number in numbers])
-    versions = []
-    for row, old, figures in zip(rows, before, await moved_by(cluster, numbers), strict=True):
-        versions.append(files.origin_of(row) | _changes(old, row) | figures)
-    return {"versions": versions, "next": next_}
-
-
-def _changes(before: Answer, version: Answer) -> Answer:
-    old, new = ({r["name"]: (r["digest"], r["mode"]) for r in each["rules"]} for each in (before, version))
-    return {
-        "rules": [{"rule": name, "mode": mode} for name, (_, mode) in new.items()],
-        "added": [name for name in new if name not in old],
-        "changed": [name for name in new if old.get(name, new[name]) != new[name]],
-        "removed": [name for name in old if name not in new],
-        "reordered": [name for name in new if name in old] != [name for name in old if name in new],
-    }
-
-
-async def moved_by(cluster: Cluster, numbers: list[int]) -> list[Answer]:
-    """For each version, the stored clicks whose verdict it changed when it came, and their money."""
-    found = []
-    for shares in zip(*await cluster.gather(moved_by_rules_part, numbers), strict=True):
-        sums: Answer = {
-            name: sum(share[name] for share in shares) for name in ("taken_back", "restored", "clicks")
-        }
-        amounts = [to_micros(share["amount"]) for share in shares if share["amount"]]
-        found.append(sums | {"amount": as_money(sum(amounts)) if amounts else None})
-    return found
-
-
-@local_query
-def moved_by_rules_part(view: View, numbers: list[int]) -> list[Answer]:
-    """This shard's share of what each version has moved."""
-    found = []
-    for number in numbers:
-        share = moved(view, version_key(number))
-        clicks = {"taken_back": share["taken_back"], "restored": share["restored"]}
-        amount = as_money(share["restored_amount"] - share["taken_back_amount"])
-        # Release 2 counted no money, and its versions have no `content`.
-        row = view.rows(RULE_VERSIONS).get(version_key(number))
-        is_old = row is not None and "content" not in row
-        found.append({**clicks, "clicks": sum(clicks.values()), "amount": None if is_old else amount})
-    return found
 
 
 class RuleSeries(NamedRule):

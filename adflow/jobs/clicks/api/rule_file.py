@@ -1,4 +1,4 @@
-"""Applying a rules file: it is checked, sent through Kafka, and answered with its effect.
+"""The routes of the rules file: applying one, reading any version back, and the history.
 
 A request holds the text of the file and of its lists. Their names are only keys, and no path is opened.
 """
@@ -12,13 +12,14 @@ import orjson
 
 from adflow.engine.days.dates import day_of
 from adflow.engine.queries.cluster import Cluster
-from adflow.engine.queries.parameters import Answer, about
+from adflow.engine.queries.paging import Page
+from adflow.engine.queries.parameters import DEFAULT_LIMIT, Answer, Cursor, Limit, about
 from adflow.engine.state.shard import View
 from adflow.errors import UserError
 from adflow.formats.rejects import quote
 from adflow.jobs.clicks.api import files
 from adflow.jobs.clicks.api.days import days, ledger
-from adflow.jobs.clicks.api.rules import MovedClicks, judging_state, moved_by
+from adflow.jobs.clicks.api.rules import NamedRule, judging_state
 from adflow.jobs.clicks.api.shared import ROUTES, local_query, open_days_of
 from adflow.jobs.clicks.click import MINUTE_ONLY, mapped_fields
 from adflow.jobs.clicks.rules.conditions import MAX_LIST_BYTES, MIB, count_items
@@ -32,14 +33,14 @@ from adflow.jobs.clicks.rules.file import (
 )
 from adflow.jobs.clicks.rules.matchers import list_ranges
 from adflow.jobs.clicks.rules.model import RuleFile
-from adflow.jobs.clicks.rules.rulebook import RULES, file_rules, versions_on_the_way
+from adflow.jobs.clicks.rules.rulebook import RULES, file_rules
 from adflow.jobs.clicks.store import Clicks
 from adflow.web.changes import CommandId, LiveCluster, Reason, comes_true
 from adflow.web.route import Shape
 
 _MAX_LISTS = 1000
-# An answer waits this long for the open days to be judged, and then this long for the counts to follow.
-_JUDGE_S, _COUNT_S = 10, 2
+# Once the open days are judged, an answer waits this long for the counts to follow.
+_COUNT_S = 2
 
 Text = Annotated[str, about("The rules file.")]
 Lists = Annotated[
@@ -62,14 +63,13 @@ class _Rules(NamedTuple):
     uses: dict[tuple[str, str, str], Any]
 
 
-async def _read_version(cluster: Cluster, version: int | None = None) -> _Rules:
-    stored = await files.read_stored(cluster, RULES, version)
-
-    def unpack() -> _Rules:
-        file = RuleFile.unpack(stored.packed) if stored.version else RuleFile("", ())
-        return _Rules(stored.version, file, files.texts_of(stored)[1], stored_lists(file))
-
-    return await asyncio.to_thread(unpack)
+async def _read_version(cluster: Cluster, number: int | None = None) -> _Rules:
+    version = await files.read_version(cluster, RULES, number)
+    if not version["version"]:
+        return _Rules(0, RuleFile("", ()), {}, {})
+    file = await asyncio.to_thread(RuleFile.unpack, await files.read_packed(cluster, version))
+    source = await files.read_source(cluster, version)
+    return _Rules(version["version"], file, source.lists, await asyncio.to_thread(stored_lists, file))
 
 
 class StoredList(Shape):
@@ -108,6 +108,7 @@ async def rule_file(
 
 
 def _unnamed(rules: _Rules) -> list[str]:
+    """The lists that the version keeps, though no rule names them."""
     return sorted(rules.lists.keys() - {name for name, _, _ in rules.uses})
 
 
@@ -148,6 +149,12 @@ async def _check(
     return new, warnings
 
 
+class MovedClicks(files.VersionEffect):
+    taken_back: int
+    """The stored clicks that the version made invalid."""
+    restored: int
+
+
 class AppliedRules(files.Applied, MovedClicks):
     judged: bool
 
@@ -172,19 +179,26 @@ async def apply_rules(
     old = await _read_version(cluster)
     new, warnings = await _check(cluster, old, text, lists or {})
     warnings += await _on_final_days(cluster, new.file, old.file)
-    # A version that has no list's text, as those of release 2, is the same if it says and means the same.
+    # Release 2 kept no text of its lists. The same rules and lists are no new version just for bringing that.
     is_same = not (old.lists or _unnamed(new)) and await asyncio.to_thread(_is_same, new.file, old.file)
     source = None if is_same else {"text": new.file.text, "lists": new.lists}
     filing = await asyncio.to_thread(file_rules, new.file, source)
-    answer = await files.store(cluster, filing, id_, reason, from_version)
-    answer["judged"] = await _wait(cluster)
-    # Version 0 has moved nothing.
-    answer |= (await moved_by(cluster, [answer["version"] if answer["changed"] else 0]))[0]
-    return answer | {"warnings": warnings, "summary": _summary(answer)}
+    answer, judged = await files.apply(cluster, filing, id_, reason, from_version, _is_judged)
+
+    async def is_counted() -> bool:
+        return not (await ledger(cluster))["in_flight"]
+
+    if judged:
+        await comes_true(is_counted, _COUNT_S)
+    return answer | {"judged": judged, "warnings": warnings, "summary": _summary(answer, judged)}
 
 
 def _is_same(file: RuleFile, other: RuleFile) -> bool:
     return (file.text, file.digest) == (other.text, other.digest)
+
+
+async def _is_judged(cluster: Cluster) -> bool:
+    return (await judging_state(cluster))[1]
 
 
 async def _on_final_days(cluster: Cluster, file: RuleFile, old: RuleFile) -> list[str]:
@@ -204,21 +218,7 @@ async def _on_final_days(cluster: Cluster, file: RuleFile, old: RuleFile) -> lis
     return warnings
 
 
-async def _wait(cluster: Cluster) -> bool:
-    """Whether the open days have been judged by the newest version, after a short wait for that."""
-
-    async def is_judged() -> bool:
-        return not sum(await cluster.gather(on_the_way_part)) and (await judging_state(cluster))[1]
-
-    async def is_counted() -> bool:
-        return not (await ledger(cluster))["in_flight"]
-
-    if judged := await comes_true(is_judged, _JUDGE_S):
-        await comes_true(is_counted, _COUNT_S)
-    return judged
-
-
-def _summary(answer: Answer) -> list[str]:
+def _summary(answer: Answer, is_judged: bool) -> list[str]:
     if answer["changed"]:
         lines = [
             f"Version {answer['version']} is in force.",
@@ -227,17 +227,42 @@ def _summary(answer: Answer) -> list[str]:
         ]
     else:
         lines = [f"Nothing changed: these are the rules of version {answer['version']}."]
-    if answer["judged"]:
+    if is_judged:
         return [*lines, "The open days have been judged."]
     return [*lines, "The open days are still being judged; `adflow rules show` says when that is done."]
-
-
-@local_query
-def on_the_way_part(view: View) -> int:
-    return versions_on_the_way(view, RULES)
 
 
 @local_query
 def minute_days_part(view: View) -> list[str]:
     """The open days that hold clicks of which only the minute is known."""
     return [day for day in open_days_of(view) if MINUTE_ONLY in Clicks(view.shard, day).columns]
+
+
+class RulesVersion(files.InForce, MovedClicks):
+    rules: list[NamedRule]
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    reordered: bool
+
+
+class RulesHistory(Shape):
+    versions: list[RulesVersion]
+    next: str | None
+
+
+@ROUTES.get("/api/rules/history", "The versions of the rules", RulesHistory)
+async def history(cluster: Cluster, *, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Answer:
+    """The oldest version comes first."""
+    return await files.history(cluster, RULES, Page(limit, cursor), _changes)
+
+
+def _changes(before: Answer, version: Answer) -> Answer:
+    old, new = ({r["name"]: (r["digest"], r["mode"]) for r in each["rules"]} for each in (before, version))
+    return {
+        "rules": [{"rule": name, "mode": mode} for name, (_, mode) in new.items()],
+        "added": [name for name in new if name not in old],
+        "changed": [name for name in new if old.get(name, new[name]) != new[name]],
+        "removed": [name for name in old if name not in new],
+        "reordered": [name for name in new if name in old] != [name for name in old if name in new],
+    }
