@@ -8,15 +8,18 @@ from datetime import date
 from typing import Annotated, Any, Literal
 
 from adflow.engine.days.dates import next_day, start_of
-from adflow.engine.days.day_state import read_day_states
-from adflow.engine.queries.cluster import Cluster
+from adflow.engine.queries.cluster import Cluster, off_loop
+from adflow.engine.queries.groups import KEY, Groups, leading_rows
+from adflow.engine.queries.paging import order_by
 from adflow.engine.queries.parameters import Answer, Day, Id, Limit, NotFoundError, about
 from adflow.engine.ranking import top
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import shard_of, split_key
+from adflow.engine.state.table import split_key
 from adflow.formats.rejects import quote
 from adflow.jobs.clicks.api import files
 from adflow.jobs.clicks.api.days import days, require_unexpired
+from adflow.jobs.clicks.api.filters import ClickFilter
+from adflow.jobs.clicks.api.scan import scan, without_clicks
 from adflow.jobs.clicks.api.shared import (
     ROUTES,
     DayFilter,
@@ -32,15 +35,12 @@ from adflow.jobs.clicks.passes import is_judged
 from adflow.jobs.clicks.rekeyed import FOR_NEW_RULES
 from adflow.jobs.clicks.rules.model import BLACKLIST, RESENT, Mode
 from adflow.jobs.clicks.rules.versions import version_in_force
-from adflow.jobs.clicks.store import Clicks
 from adflow.jobs.clicks.tables import QUARTER_MS, RETRACTIONS, RULE_CLICKS, RULE_MESSAGES
-from adflow.lazy import np
+from adflow.lazy import pl
 from adflow.web.route import Shape
 
 # The fields by which a rule's marked clicks are ranked.
 _TOP_FIELDS = ("user", "ip", "publisher")
-# One call to a shard gives the values of about so many marked clicks.
-_STEP_ROWS = 500_000
 
 _TheDay = Annotated[Day, about("The day, such as 2020-08-15.")]
 
@@ -247,52 +247,34 @@ async def rule_top(
     limit: Limit = 10,
 ) -> Answer:
     """For each field, the values with most marked clicks. `total` and `marked` cover all its values."""
-    marked = {row["rule"]: row["marked"] for row in (await rules(cluster, day=(day,)))["rules"]}
-    if rule not in marked:
+    whole = await rules(cluster, day=(day,))
+    if all(row["rule"] != rule for row in whole["rules"]):
         raise NotFoundError(f"rule: {day} has no rule {quote(rule)}; `adflow rules show` names them")
-    shares = marked[rule] // (_STEP_ROWS * cluster.settings.partitions) + 1
-    tops = [await _top_of(cluster, day, rule, field, shares, limit) for field in _TOP_FIELDS]
-    # This is asked last, since a day that closed meanwhile may have given only a part.
-    gone = [day] if any(await cluster.gather(is_closed_part, day)) else []
+    gone = whole["expired"] + await without_clicks(cluster, whole["days"])
+    sums = {} if gone else {field: Groups() for field in _TOP_FIELDS}
+
+    def add(clicks: pl.DataFrame) -> None:
+        for field, groups in sums.items():
+            if len(values := Fields(clicks)[field].drop_nulls()):
+                groups.add(values.alias(KEY).value_counts(name="marked"))
+
+    if not gone:
+        async for clicks in scan(cluster, whole["days"], ClickFilter(rule=(rule,)), _TOP_FIELDS, as_billed=True):
+            await off_loop(add, clicks)
+    tops = [{"field": field, **await off_loop(_most_marked, groups, limit)} for field, groups in sums.items()]
     return {
         "day": day,
         "rule": rule,
-        "top": [] if gone else tops,
-        "more": 0 if gone else sum(part["total"] - len(part["values"]) for part in tops),
+        "top": tops,
+        "more": sum(part["total"] - len(part["values"]) for part in tops),
         **detail_gone(gone, "a rule's users, IPs and publishers cannot be ranked on them"),
     }
 
 
-async def _top_of(
-    cluster: Cluster, day: str, rule: str, field: str, shares: int, limit: int
-) -> dict[str, Any]:
-    """The values are summed over the shards a share at a time, so that memory need not hold them all."""
-    leaders: list[Any] = []
-    total = marked = 0
-    for share in range(shares):
-        values: Counter[str] = Counter()
-        for part in await cluster.gather(marked_values_part, day, rule, field, share, shares):
-            values.update(part)
-        leaders = top(dict(leaders) | values, limit)
-        total, marked = total + len(values), marked + values.total()
-    rows = [{"value": value, "marked": clicks} for value, clicks in leaders]
-    return {"field": field, "values": rows, "total": total, "marked": marked}
-
-
-@local_query
-def marked_values_part(
-    view: View, day: str, rule: str, field: str, share: int, shares: int
-) -> dict[str, int]:
-    stored, found = Clicks(view.shard, day), Counter[str]()
-    for span in list(stored.spans) if field in stored.columns else ():
-        numbers = np.arange(span.first, span.end)
-        markings, which = stored.markings_of(numbers)
-        if len(numbers := numbers[np.array([rule in marking.verdict.marked for marking in markings])[which]]):
-            values = Fields(stored.take(numbers, [field]))[field].drop_nulls()
-            found.update(dict(values.value_counts(name="").iter_rows()))
-    return {value: clicks for value, clicks in found.items() if shard_of(value, shares) == share}
-
-
-@local_query
-def is_closed_part(view: View, day: str) -> bool:
-    return read_day_states(view, "screen").get(day, "open") != "open"
+def _most_marked(groups: Groups, limit: int) -> Answer:
+    order, leaders, total, marked = order_by("-marked", [KEY], ["marked"], 0, limit), dict[str, int](), 0, 0
+    while (rows := groups.take(in_order=False)) is not None:
+        leaders.update(leading_rows(rows, order).select(KEY, "marked").rows())
+        total, marked = total + len(rows), marked + int(rows["marked"].sum())
+    values = [{"value": value, "marked": clicks} for value, clicks in top(leaders, limit)]
+    return {"values": values, "total": total, "marked": marked}

@@ -61,8 +61,8 @@ def stored(world):
 def after_history(random_world, monkeypatch, seed):
     """A world with a final day, open days, commands and rules, one of which bans."""
     rng = random.Random(seed)
-    for name in ("what_if._STEP_USERS", "rules._STEP_ROWS"):
-        monkeypatch.setattr(f"adflow.jobs.clicks.api.{name}", rng.choice([2, 30, 1000]))
+    monkeypatch.setattr("adflow.jobs.clicks.api.what_if._STEP_USERS", rng.choice([2, 30, 1000]))
+    monkeypatch.setattr("adflow.engine.queries.groups._HELD_BYTES", rng.choice([2, 30, 1000]))
     monkeypatch.setattr(trial, "_HELD_CLICKS", seed % 2 * 10**6)
     monkeypatch.setattr(trial, "_PASS_HASHES", rng.choice([300, 10**6]))
     monkeypatch.setattr(trial, "_PASS_SUSPECTS", rng.choice([40, 10**6]))
@@ -173,7 +173,7 @@ async def test_each_rules_clicks_by_day_quarter_and_value(after_history):
                 quarters = Counter(click["time_ms"] - click["time_ms"] % (15 * MINUTE) for click in clicks)
                 assert Counter(dict(zip(timeline["quarters"], row[name], strict=True))) == quarters
             top = await ask(world, "/api/rules/top", day=day, rule=row["rule"], limit=2)
-            assert (len(top["top"]), top["detail_gone"]) == ((0, [day]) if day in recount.final else (3, []))
+            assert (len(top["top"]), top["detail_gone"]) == (3, [])
             assert top["more"] == sum(max(0, part["total"] - 2) for part in top["top"])
             for part in top["top"]:
                 seen = [c for c in marked if part["field"] != "user" or not stands_for_many(c["user"])]
@@ -196,6 +196,16 @@ async def test_why_gives_each_users_offences_and_reasons(after_history):
         reasons = Counter(each["reason"] for each in verdicts if each["user"] == user and not each["valid"])
         assert [(row["reason"], row["clicks"]) for row in why["reasons"]] == rank(reasons, 99)
         assert "no longer counts" not in why["rule"]
+
+
+async def test_the_most_marked_of_an_expired_day_are_said_to_be_gone(make_world):
+    world = make_world(history_days=5)
+    world.apply({"twice": TWICE})
+    world.feed([click()] * 3)
+    world.wait(4 * DAY)
+    world.wait(4 * DAY)
+    top = await ask(world, "/api/rules/top", day="2020-08-15", rule="twice")
+    assert (top["top"], top["detail_gone"]) == ([], ["2020-08-15"])
 
 
 async def test_a_ban_names_its_rule_even_once_the_rule_has_gone(make_world):
