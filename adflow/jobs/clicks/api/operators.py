@@ -1,4 +1,8 @@
-"""Ban, unban and allow. A command goes through Kafka to its user's shard, and is answered with its effect."""
+"""The routes by which an operator bans, unbans or allows users.
+
+A command goes through Kafka to its user's shard. It is applied once that shard has stored it, and settled
+once the user's clicks have been taken back or restored. The answer gives its effect.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -95,9 +99,8 @@ async def command_one(
     day: _BanDay = None,
     id_: CommandId = None,
 ) -> Answer:
-    id_ = id_ or uuid4().hex
     commands = prepare_commands(cluster, id_=id_, users=[user], action=action, reason=reason, day=day)
-    [command] = await _send(cluster, id_, commands)
+    [command] = await _send(cluster, commands)
     return {"command": command, "summary": describe_one(command)}
 
 
@@ -114,7 +117,6 @@ async def command_many(
     move_earlier: Annotated[bool, about("Leave alone only those banned from `day` or before it.")] = False,
 ) -> Answer:
     """A ban or an unban skips the users who are allowed, and the `summary` names them."""
-    id_ = id_ or uuid4().hex
     commands = prepare_commands(
         cluster,
         id_=id_,
@@ -126,29 +128,25 @@ async def command_many(
         move_earlier=move_earlier,
         bulk=True,
     )
-    done = await _send(cluster, id_, commands)
+    done = await _send(cluster, commands) if users else []
     return {"commands": done, "summary": describe_many(done, action)}
 
 
-async def _send(cluster: LiveCluster, id_: str, commands: dict[int, list[Command]]) -> list[dict[str, Any]]:
-    deadline = monotonic() + _SETTLE_S
+async def _send(cluster: LiveCluster, commands: dict[int, list[Command]]) -> list[dict[str, Any]]:
+    deadline, id_ = monotonic() + _SETTLE_S, next(iter(commands.values()))[0]["id"]
 
     async def effect() -> list[dict[str, Any]] | None:
         applied, settled = await progress(cluster, commands)
         return await outcomes(cluster, commands) if settled or (applied and monotonic() >= deadline) else None
 
     messages = [(channels.COMMANDS, shard, items) for shard, items in commands.items()]
-    return (
-        await submit(cluster, messages, effect, f'a repeat with "id": "{id_}" is harmless')
-        if messages
-        else []
-    )
+    return await submit(cluster, messages, effect, f'a repeat with "id": "{id_}" is harmless')
 
 
 def prepare_commands(
     cluster: Cluster,
     *,
-    id_: str,
+    id_: str | None,
     users: Sequence[str],
     action: Action,
     reason: str,
@@ -158,7 +156,7 @@ def prepare_commands(
     bulk: bool = False,
 ) -> dict[int, list[Command]]:
     """The commands of a request, by shard. Sending them twice has no further effect."""
-    now_ms, settings = cluster.now_ms(), cluster.settings
+    id_, now_ms, settings = id_ or uuid4().hex, cluster.now_ms(), cluster.settings
     if action != "ban" and (day or move_earlier):
         name = "day" if day else "move_earlier"
         raise UserError(f"{name}: only a ban takes a day; {action} applies to all open days")

@@ -1,8 +1,9 @@
-"""Judges whole days by other rules, for `what-if` and for credits. It changes nothing.
+"""Finds the clicks of a day that some rules would mark, for `what-if --rules` and `adjust credit --rules`.
 
-Each rule is its expression in `rules/kinds.py`. A first pass over the day hashes what the rule counts, and so
-finds the few clicks that may have a mark. A second gives those clicks' real values to the expression. A hash
-only chooses where to look.
+A rule is an expression over a day's clicks (`rules/kinds.py`), but a large day does not fit into memory. So a
+first pass keeps only a hash of each click's key and time. The clicks whose hashes are crowded enough to break
+the rule are its suspects. A second pass runs the expression on the suspects' real values, so a collision of
+hashes costs time but never marks a click.
 """
 
 from __future__ import annotations
@@ -25,9 +26,10 @@ from adflow.jobs.clicks.rules.model import Rule
 from adflow.jobs.clicks.verdict import ALLOWED
 from adflow.lazy import np, pl
 
-# One pass holds up to so many hashes, or those of one rule; and about so many clicks that may have a mark.
+# A first pass takes as many rules as give this many hashes, and a second about this many suspects.
 _PASS_HASHES = 12_000_000
 _PASS_SUSPECTS = 1_500_000
+# A day of up to this many clicks is read only once, and held in memory.
 _HELD_CLICKS = 600_000
 # The last bits of a repeat's hash hold the click's time within its day.
 _TIME_BITS = 28
@@ -37,7 +39,7 @@ _PERIOD_MS = 600_000
 # `forget` leaves these fields. A rule that reads any other cannot judge a forgotten user's clicks.
 _NEVER_BLANKED = {"time", "ad", "province", "city", "publisher", "cost"}
 
-# By a rule's digest, for as long as the rule is in use. Each day would else compile its lists again.
+# Compiled tests by their rule's digest, kept while the rule is in use so that a month's days share them.
 _selectors: dict[str, kinds.Selector] = {}
 
 
@@ -162,6 +164,7 @@ def _hashed(judges: Collection[_Judge]) -> list[str]:
 
 def _selector_of(rule: Rule) -> kinds.Selector:
     if rule.digest not in _selectors:
+        # The selector gets a copy, or it would keep the rule alive for good.
         _selectors[rule.digest] = kinds.Selector(replace(rule))
         finalize(rule, _selectors.pop, rule.digest, None)
     return _selectors.get(rule.digest) or kinds.Selector(rule)
@@ -196,7 +199,7 @@ class _Judge:
             self._hashes.append(self._hash_with(fields, rule.per_ms or kinds.WHOLE_DAY_MS)[is_seen])
 
     def find_suspects(self) -> bool:
-        """Gives whether there are any. A `match` needs no second pass."""
+        """End the first pass. Gives whether a second is needed, which it never is for a `match`."""
         seen, hashes = self._seen, self._hashes
         self._seen, self._hashes = [], []
         numbers = np.flatnonzero(np.concatenate(seen)).astype(np.uint32) if seen else self.marks
@@ -218,7 +221,7 @@ class _Judge:
         return bool(len(self.suspects))
 
     def collect(self, clicks: pl.DataFrame, share: int, shares: int) -> None:
-        """Keep one share of the suspects. A window lies in one share, and so does each pair of a repeat."""
+        """Keep one share of the suspects. Clicks that the rule must see together are in the same share."""
         rule, fields = self.rule, Fields(clicks[_within(self.suspects, clicks) - clicks["n"][0]])
         others = fields.clicks.columns if kinds.needs_order(rule) else ()
         suspects = fields.stored("time", "n", *kinds.counted_fields(rule), *others)

@@ -1,4 +1,8 @@
-"""What another threshold would do to the open days, or other rules to any days. It changes nothing."""
+"""`what-if`: what another ban threshold would do to the open days, or other rules to any days.
+
+A threshold moves only bans, so each shard looks at its users near it, and at their clicks. Other rules may
+mark any click, so `trial.py` judges each day whole. Neither changes anything.
+"""
 
 from __future__ import annotations
 
@@ -69,6 +73,9 @@ _STEP_USERS = 2000
 _WHAT_IFS = ConcurrencyLimit("what-ifs", running=1, waiting=16, scans=True, wait_s=3)
 
 
+# Another threshold.
+
+
 class ChangeCounts(Shape):
     banned: int
     freed: int
@@ -132,7 +139,9 @@ async def what_if(
         for user in part["users"]:
             changes[user["change"]] += 1
         users = nsmallest(limit, users + part["users"], key=lambda u: (-u["clicks"], id_order(u["user"])))
-    open_days, gone = await _open_and_gone(cluster)
+    calendar = await days(cluster)
+    open_days = [row for row in calendar["days"] if not row["final"]]
+    gone = sorted(calendar["expired"] + [row["day"] for row in calendar["days"] if row["final"]])
     return {
         "what_if": {
             "threshold": threshold,
@@ -150,16 +159,12 @@ async def what_if(
     }
 
 
-async def _open_and_gone(cluster: Cluster) -> tuple[list[Answer], list[str]]:
-    """The rows of the open days, and the days whose detail is gone."""
-    calendar = await days(cluster)
-    final = [row["day"] for row in calendar["days"] if row["final"]]
-    return [row for row in calendar["days"] if not row["final"]], sorted(calendar["expired"] + final)
-
-
 @local_query
 def changed_bans_part(view: View, threshold: int, position: tuple[int, int]) -> Paged:
-    """The users in a share whose ban would change. A position is the share and their number, at first 0."""
+    """The users whose ban would change, of one share of this shard's users.
+
+    `position` is that share and the number of shares. The first call passes (0, 0), and chooses the number.
+    """
     share, shares = position
     if not is_judged(view):
         raise UnavailableError(
@@ -272,8 +277,11 @@ async def _moves(cluster: Cluster, day: str, gain: Counter[str]) -> list[dict[st
     return moves
 
 
+# Other rules.
+
+
 class _Figures:
-    """Some clicks by rule, and by day."""
+    """Counts of clicks by rule and by day, under one set of rules."""
 
     def __init__(self) -> None:
         self.marked, self.invalid = Counter[str](), Counter[str]()
@@ -313,7 +321,7 @@ class _Bans:
         return self.states[user].ban_day(sorted(self._offences[user]))
 
     def standings(self, row: Answer) -> dict[str, int]:
-        """A final day keeps the standings that it closed with, except where the rules make the difference."""
+        """Users' standings on a day under the tried rules. For a final day, just those that they change."""
         found = {}
         for user, state in self.states.items():
             after = standing_on(row["day"], self.day_after(user), state.allowed)
@@ -377,7 +385,7 @@ async def what_if_rules(
     shown = tried = [row for row in asked if row["day"] not in gone]
     if shown and any(rule.bans for rule in file.rules):
         # An offence on an earlier day makes the clicks of a later one invalid.
-        earlier = [row for row in (await _open_and_gone(cluster))[0] if row["day"] < shown[-1]["day"]]
+        earlier = [row for row in (await days(cluster, to=shown[-1]["day"]))["days"] if not row["final"]]
         tried = [row for _, row in sorted({row["day"]: row for row in earlier + shown}.items())]
     open_days = [row["day"] for row in tried if not row["final"]]
     version = await _require_settled(cluster, open_days)
@@ -415,6 +423,7 @@ async def _require_settled(cluster: Cluster, open_days: list[str], expected: int
 async def _try(
     cluster: Cluster, file: RuleFile, tried: list[Answer], shown: list[Answer]
 ) -> tuple[_Figures, _Figures, _Bans]:
+    """The figures of the `shown` days now and under the file. The other `tried` days only give offences."""
     now, then, bans = _Figures(), _Figures(), _Bans()
     await bans.read(cluster, [row["day"] for row in tried if row["final"]])
     names = [row["day"] for row in shown]
@@ -453,7 +462,10 @@ def _compare(row: Answer, now: _Figures, then: _Figures) -> dict[str, Any]:
 
 @local_query
 def ban_states_part(view: View, final_days: list[str], after: str) -> Paged:
-    """The next rows of `users`, each with the first offence that needs no rule on an open day or on these."""
+    """The next rows of `users`, each with its first offence that other rules would leave standing.
+
+    Those rules replace the offences against rules on the open days, and on these final ones.
+    """
     without, users = {RULE_OFFENCES: [*open_days_of(view), *final_days]}, []
     for user, row in islice(view.rows(USERS).scan(after=after), _STEP_USERS):
         users.append((user, row, list(islice(offence_days(view, user, BanState(**row), without), 1))))

@@ -1,7 +1,7 @@
-"""What a rule's tests match by: regular expressions, known bots, and IP ranges with their lists.
+"""The tests `matches`, `known_bot` and `in_ranges`, and reading the lists of IP ranges that people keep.
 
-RE2 runs a pattern in time that is linear in the text. An address is its 4 or 16 bytes, which compare as
-addresses do.
+Patterns run on RE2, whose time is linear in the text. An address is held as its 4 or 16 bytes, and a list of
+ranges as one sorted run of those, in which a look-up is a binary search.
 """
 
 import logging

@@ -1,7 +1,13 @@
-"""Versioned files: the rules, and the ads. Shard 0 numbers each request, and sends the file to every shard.
+"""How a new rules file or ads file comes into force, with no restart.
 
-A file is stored twice, in parts that fit into Kafka's records. Its packed form is what the agents need, and
-every shard holds that of the version in force. Its source is what a person wrote, and stays on shard 0.
+1. A worker sends shard 0 a request, and then the file in parts that fit into Kafka's records.
+2. Shard 0 takes the requests in turn. It drops one that changes nothing or was made from an old version.
+3. It sends the parts of any other to every shard, and then the new version's row, which puts it in force.
+
+A file is stored twice. Its packed form is what the agents need, and every shard holds that of the version in
+force. Its source is what a person wrote, and stays on shard 0.
+
+A request from the watcher of ADFLOW_ADS has a `look`, which says what that host has found in the file.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,7 +44,7 @@ class Book(NamedTuple):
     versions_channel: Channel[dict[str, Any]]
 
     def number(self, view: View) -> int:
-        """That of the version in force on this shard, or 0."""
+        """The number of the version in force on this shard, or 0."""
         return int(view.rows(self.in_force).get(_VERSION_KEY, 0))
 
     def packed(self, view: View, number: int) -> str:
@@ -74,7 +80,7 @@ class Filing(NamedTuple):
 
     book: Book
     packed: str
-    # `text`, and any `lists` by name. None leaves it to `about` alone whether the file is a new one.
+    # `text`, and any `lists` by name. With None, the digest alone decides whether the file is a new one.
     source: Mapping[str, Any] | None
     # What the version's row says of the file. Its `digest` is equal for files that mean the same.
     about: Mapping[str, Any]
@@ -106,7 +112,7 @@ def file_rules(file: RuleFile, source: Mapping[str, Any] | None) -> Filing:
 
 
 def apply_messages(file: RuleFile, id_: str, reason: str, time_ms: int, actor: str | None = None) -> Messages:
-    """What applies rules on the driver, where nobody asks for their source."""
+    """The messages that apply rules on the driver, which has no use for their source."""
     return file_rules(file, None).messages(id_, reason, time_ms, actor)
 
 
@@ -185,7 +191,7 @@ def _changes_nothing(request: dict[str, Any], newest: dict[str, Any], state: dic
 
 
 def _must_wait(batch: Batch, book: Book, version: int) -> bool:
-    """Some shards may have closed a day and others not, and all must close it under one version."""
+    """A new version waits while a day is closing, since every shard must close it under the same one."""
     if book is ADS and not version:
         return False  # After an upgrade it is the day that waits: see `pricing.may_close`.
     step = f"close {book.versions_channel.stage}"

@@ -1,4 +1,8 @@
-"""The versions of the rules, as each shard knows them. `rulebook.py` numbers them and sends them out."""
+"""The rules as a shard uses them: those in force, compiled, and what a click's stored marks mean.
+
+A click's marks are bits, and each version of the rules says which rule a bit stands for. `rulebook.py`
+numbers the versions and sends them out.
+"""
 
 from __future__ import annotations
 
