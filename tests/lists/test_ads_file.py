@@ -71,6 +71,11 @@ def test_the_order_of_a_date(read, dates, time_format):
     assert prices(read(f"ad,cpc,from,to\n7,1,{dates}", time_format), "02-28", "03-01") == [None, "1"]
 
 
+@pytest.mark.parametrize("time_format", ["%Y%m%d%H", "%Y%m%d%H%M"])
+def test_a_date_of_bare_digits_lends_none_of_them_to_the_time_format(read, time_format):
+    assert prices(read("ad,cpc,from\n7,1,20261110", time_format), "11-09", "11-10") == [None, "1"]
+
+
 def test_a_comment_is_no_ad(read):
     ads = read("# Prices, by Ana, for May\nad,cpc\n7,1\n# Agreed, at last, by phone\n#\n#8,2\n")
     assert list(ads) == ["#8", "7"]

@@ -42,7 +42,15 @@ from adflow.formats.objects import parse_json
 from adflow.formats.records import Layout
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Field, Schema
-from adflow.formats.times import EARLIEST_MS, EPOCH, MILLISECOND, match_pattern, only_order, parse_time
+from adflow.formats.times import (
+    EARLIEST_MS,
+    EPOCH,
+    MILLISECOND,
+    match_pattern,
+    only_order,
+    parse_time,
+    pattern_width,
+)
 from adflow.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -349,7 +357,9 @@ class _DayReader:
         if text is None:
             return ""
         try:
-            matches = filter(None, (match_pattern(text, UTC, pattern) for pattern in self._patterns))
+            # By %Y%m%d%H, strptime would take 20261110 for the hour 0 of 1 November.
+            patterns = [pattern for pattern in self._patterns if pattern_width(pattern) in (0, len(text))]
+            matches = filter(None, (match_pattern(text, UTC, pattern) for pattern in patterns))
             time_ms = next(matches, None) or parse_time(text, UTC, order=self._month_and_day)
             moment = EPOCH + time_ms * MILLISECOND
         except (RejectError, OverflowError, re.error) as error:
