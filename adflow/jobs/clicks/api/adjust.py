@@ -175,11 +175,10 @@ async def reprice(
         only_ads = {*only["ad"], *await asyncio.to_thread(ads.named, ad)}
         await plan.reprice(final, ads, sorted(only_ads), advertiser)
         warnings = file_notes(cluster)
-        if plan.unpriced:
+        if losing := sorted(plan.losing_ads):
             warnings.append(
-                f"The ads file has no price on these days for {len(plan.unpriced):,} ads that had one, so "
-                f"their clicks lose it: {name_some(sorted(plan.unpriced))}. --ad and --advertiser narrow a "
-                "reprice."
+                f"The ads file has no price or no advertiser on these days for {len(losing):,} ads that had "
+                f"one, so their clicks lose it: {name_some(losing)}. --ad and --advertiser narrow a reprice."
             )
         return warnings
 

@@ -61,8 +61,8 @@ class Plan:
         self.parts: list[tuple[str, str]] = []
         self.clicks = 0
         self.advertisers = empty_frame("advertisers")
-        # The ads that it leaves with no price, though they had one.
-        self.unpriced: set[str] = set()
+        # The ads that it leaves with no price or no advertiser, though they had one.
+        self.losing_ads: set[str] = set()
         self._digest = sha256()
 
     async def credit(self, names: Sequence[str], only: ClickFilter, rules: Sequence[Rule] | None) -> None:
@@ -159,7 +159,9 @@ class Plan:
         both = old.join(new, on="ad", suffix="_new")
         differs = {name: pl.col(name).ne_missing(pl.col(f"{name}_new")) for name in (*LINE[1:], "cpc")}
         both = both.filter(pl.any_horizontal(differs.values()))
-        self.unpriced.update(both.filter(pl.col("cpc").is_not_null(), pl.col("cpc_new").is_null())["ad"])
+        loses_price = differs["cpc"] & pl.col("cpc_new").is_null()
+        loses_advertiser = differs["advertiser"] & (pl.col("advertiser_new") == UNKNOWN)
+        self.losing_ads.update(both.filter(loses_price | loses_advertiser)["ad"])
         flags = both.select(
             "ad", leaves=differs["advertiser"], moves=pl.any_horizontal(differs[name] for name in LINE[1:])
         )

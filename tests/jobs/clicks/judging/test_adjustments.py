@@ -1,6 +1,7 @@
 """Credits, reprices and undos, against a recount that goes click by click."""
 
 import asyncio
+from decimal import Decimal
 from random import Random
 
 import pytest
@@ -130,6 +131,16 @@ async def test_a_reprice_warns_of_ads_that_lose_their_price(world):
     answer = await world.adjust("reprice", **MONTH, dry_run=True)
     assert "clicks lose it: 1." in answer["warnings"][0]
     assert await figures(world, "reprice", **MONTH, advertiser=["Bolt"]) == (1, 10, "5.00")
+
+
+async def test_a_reprice_warns_of_ads_whose_own_costs_would_go_to_no_advertiser(tmp_path):
+    world = AdjustedWorld(tmp_path, [("1", None, None, "Acme", None, None)])
+    world.feed([(NOON, "p", "c", "u", "1", {"cost": "0.7"})])
+    world.close_days()
+    world.apply_ads(RIGHT_PRICES[1:])
+    answer = await world.adjust("reprice", **MONTH, dry_run=True)
+    assert summary(answer["adjustment"])[-1] == {"Acme": (1, Decimal("-0.7")), "unknown": (1, Decimal("0.7"))}
+    assert "clicks lose it: 1." in answer["warnings"][0]
 
 
 async def test_a_forgotten_ad_is_repriced_by_the_name_that_only_the_file_knows(world):
