@@ -25,10 +25,10 @@ from adflow.jobs.clicks.adjustments import PARTS, REQUESTS, Corrections, Kind, n
 from adflow.jobs.clicks.adjustments import Adjustment as StoredAdjustment
 from adflow.jobs.clicks.api.adjust_plan import Plan
 from adflow.jobs.clicks.api.ads import ads_in_force, file_notes
-from adflow.jobs.clicks.api.rule_file import Lists, read_request
 from adflow.jobs.clicks.api.bill import unbilled_days
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.filters import ClickFilter, CreditFilter, checked
+from adflow.jobs.clicks.api.rule_file import Lists, read_request
 from adflow.jobs.clicks.api.shared import ROUTES, AdFilter, FirstDay, LastDay, Month, name_some, whole_range
 from adflow.jobs.clicks.bills import as_money
 from adflow.jobs.clicks.rules.file import MAX_REQUEST_BYTES

@@ -121,7 +121,9 @@ class Plan:
     async def _credit_again(self, credit: Adjustment) -> None:
         """Another credit may have taken some of its clicks since, so its stored sums will not do."""
         for day in await self._days_with_clicks(credit["days"]):
-            wanted = await off_loop(_identities, await self.corrections.frames([credit], "clicks", day["day"]))
+            wanted = await off_loop(
+                _identities, await self.corrections.frames([credit], "clicks", day["day"])
+            )
             frames = scan(self.cluster, [day], ClickFilter(), _CREDITED, corrections=self.corrections)
             await self._credit(day["day"], (each.filter(_is_among(each, wanted)) async for each in frames))
 

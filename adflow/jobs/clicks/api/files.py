@@ -107,7 +107,9 @@ async def read_version(cluster: Cluster, book: Book, number: int | None = None) 
     if number is None or number == newest["version"]:
         return newest
     if number > newest["version"]:
-        raise NotFoundError(f"version: the {book.name} have no version {number}; the newest is {newest['version']}")
+        raise NotFoundError(
+            f"version: the {book.name} have no version {number}; the newest is {newest['version']}"
+        )
     [version] = await cluster.ask(0, versions_part, [number], book.name)
     if version["version"] != number:
         raise UnavailableError(f"version {number} of the {book.name} is still being stored; ask again soon")
@@ -117,7 +119,9 @@ async def read_version(cluster: Cluster, book: Book, number: int | None = None) 
 async def read_packed(cluster: Cluster, version: Answer) -> str:
     """The file as the agents have it. Version 0 has none, so do not pass that. Raises NotFoundError."""
     if not (packed := await cluster.ask(0, stored_file_part, version["id"], is_source=False)):
-        raise NotFoundError(f"version: an earlier release has deleted the file of version {version['version']}")
+        raise NotFoundError(
+            f"version: an earlier release has deleted the file of version {version['version']}"
+        )
     return packed
 
 
@@ -154,13 +158,17 @@ def origin_of(version: Answer) -> Answer:
 # The history, and what each version has moved.
 
 
-async def history(cluster: Cluster, book: Book, page: Page, describe: Callable[[Answer, Answer], Answer]) -> Answer:
+async def history(
+    cluster: Cluster, book: Book, page: Page, describe: Callable[[Answer, Answer], Answer]
+) -> Answer:
     """A page of versions, oldest first. `describe` is given the one before and each, and adds its keys."""
     found, next_ = page.cut([await cluster.ask(0, history_part, book.name, page.after, page.fetch)])
     numbers = [version["version"] for _, version in found]
     earlier = await cluster.ask(0, versions_part, [number - 1 for number in numbers], book.name)
     versions = []
-    for (_, version), before, figures in zip(found, earlier, await _moved_by(cluster, book, numbers), strict=True):
+    for (_, version), before, figures in zip(
+        found, earlier, await _moved_by(cluster, book, numbers), strict=True
+    ):
         versions.append(origin_of(version) | describe(before, version) | figures)
     return {"versions": versions, "next": next_}
 
@@ -219,11 +227,15 @@ async def apply(
     has_finished = await comes_true(is_done, _FOLLOW_S)
     # Version 0 has moved nothing.
     [figures] = await _moved_by(cluster, book, [request["version"] if request["changed"] else 0])
-    effect = {name: figures[name] for name in ("taken_back", "restored", "clicks", "amount") if name in figures}
+    effect: Answer = {
+        name: figures[name] for name in ("taken_back", "restored", "clicks", "amount") if name in figures
+    }
     return {"version": request["version"], "changed": request["changed"], **effect}, has_finished
 
 
-async def _store(cluster: LiveCluster, filing: Filing, id_: str, reason: str, from_version: int | None) -> Answer:
+async def _store(
+    cluster: LiveCluster, filing: Filing, id_: str, reason: str, from_version: int | None
+) -> Answer:
     """Gives the row of `rule_requests`, once shard 0 has dealt with it."""
 
     async def numbered() -> Answer | None:
@@ -234,7 +246,9 @@ async def _store(cluster: LiveCluster, filing: Filing, id_: str, reason: str, fr
     messages = await asyncio.to_thread(list, sending)
     _, _, [request] = messages[0]
     _require_same(await cluster.ask(0, file_request_part, id_), request)
-    row = await submit(cluster, messages, numbered, f"applying the {filing.book.name} again is harmless", _STORE_S)
+    row = await submit(
+        cluster, messages, numbered, f"applying the {filing.book.name} again is harmless", _STORE_S
+    )
     _require_same(row, request)
     if row.get("refused"):
         raise await _conflict(cluster, filing.book, row["from_version"])

@@ -259,7 +259,9 @@ async def rule_top(
                 groups.add(values.alias(KEY).value_counts(name="marked"))
 
     if not gone:
-        async for clicks in scan(cluster, whole["days"], ClickFilter(rule=(rule,)), _TOP_FIELDS, as_billed=True):
+        async for clicks in scan(
+            cluster, whole["days"], ClickFilter(rule=(rule,)), _TOP_FIELDS, as_billed=True
+        ):
             await off_loop(add, clicks)
     tops = [{"field": field, **await off_loop(_most_marked, groups, limit)} for field, groups in sums.items()]
     return {

@@ -22,9 +22,9 @@ from adflow.engine.ranking import id_order, top
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import join_key, shard_of, split_key
 from adflow.errors import UnavailableError
-from adflow.jobs.clicks.api.rule_file import Lists, Text, read_request
 from adflow.jobs.clicks.api.days import days, name_ranking
 from adflow.jobs.clicks.api.files import versions_part
+from adflow.jobs.clicks.api.rule_file import Lists, Text, read_request
 from adflow.jobs.clicks.api.rules import RuleFigures, figures, judging_part, modes_of
 from adflow.jobs.clicks.api.scan import without_clicks
 from adflow.jobs.clicks.api.shared import (

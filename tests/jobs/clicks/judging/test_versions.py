@@ -15,8 +15,8 @@ from adflow.engine.queries.parameters import NotFoundError
 from adflow.errors import ConflictError, UnavailableError, UserError
 from adflow.jobs.clicks.ads import parse_ads, read_ads
 from adflow.jobs.clicks.api.ads import ads_file, ads_history, apply_ads, read_terms, show_ads
-from adflow.jobs.clicks.api.rule_file import apply_rules, history, rule_file
 from adflow.jobs.clicks.api.bill import bill, unpriced_ads
+from adflow.jobs.clicks.api.rule_file import apply_rules, history, rule_file
 from adflow.jobs.clicks.pricing import file_ads
 from adflow.jobs.clicks.rules.file import parse_rules
 from adflow.jobs.clicks.rules.rulebook import apply_messages
