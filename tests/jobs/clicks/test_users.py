@@ -46,6 +46,7 @@ async def test_users_are_found_by_a_part_of_their_id_or_as_allowed(make_world):
     bots = [("a-Bot", "banned", 40), ("robot", "clear", 5), ("bot with no click", "allowed", 0)]
     assert await found(contains="BOT") == (3, bots)
     assert await found(contains="BOT", sort="user", offset=1, limit=1) == (3, bots[2:])
+    assert (await found(contains="-"), await found(contains=".")) == ((1, bots[:1]), (0, []))
     assert await found(allowed=True) == (2, [("b", "allowed", 9), bots[2]])
     assert [row["user"] for row in (await blacklist(world.driver, sort="-user"))["blacklist"]] == [
         "c",

@@ -253,8 +253,8 @@ def _clicks_by_user(view: View, is_wanted: pl.Expr) -> pl.DataFrame:
     for day in open_days_of(view):
         stored = Clicks(view.shard, day)
         for first in range(0, stored.rows, 8 * BLOCK_ROWS):
-            for clicks in stored.read(["user"], first, first + 8 * BLOCK_ROWS):
-                parts.append(clicks.filter(is_wanted).group_by("user").len("clicks"))
+            if blocks := list(stored.read(["user"], first, first + 8 * BLOCK_ROWS)):
+                parts.append(pl.concat(blocks).filter(is_wanted).group_by("user").len("clicks"))
             if sum(map(len, parts)) > 2 * len(parts[0]):
                 parts = [pl.concat(parts).group_by("user").sum()]
     return pl.concat(parts).group_by("user").sum()
@@ -262,6 +262,8 @@ def _clicks_by_user(view: View, is_wanted: pl.Expr) -> pl.DataFrame:
 
 def _contains(text: str) -> pl.Expr:
     """Polars knows only lower case, which for some letters outside ASCII is not their folded case."""
+    if text.isascii() and not any(map(str.isalpha, text)):
+        return pl.col("user").str.contains(text, literal=True)
 
     def test(users: pl.Series) -> pl.Series:
         found = users.str.contains_any([text], ascii_case_insensitive=True)
