@@ -1,18 +1,17 @@
-"""`adflow sessions`: run a task on the workers, and print its statistics."""
+"""`adflow sessions`: run a task on the workers, and print its statistics.
+
+`adflow --help` imports this module, so what is slow to import is imported where it is used.
+"""
 
 import time
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from adflow.cli.client import Client, connect, segment
 from adflow.cli.listing import describe_expired, json_flag
 from adflow.cli.render import print_json, print_table, printable, show, warn
 from adflow.errors import UserError
-from adflow.formats.files import read_text
-from adflow.jobs.sessions.task import PROFILE_KEYS, parse_task
 
 _POLL_S = 0.2
 # Where there is no terminal to redraw, progress is a line this often.
@@ -30,6 +29,9 @@ def sessions(client: Client, path: str | None, encoding: str, task_id: str | Non
     if path is not None and task_id is not None:
         raise click.UsageError("give either --task or --id")
     if task_id is None:
+        from adflow.formats.files import read_text
+        from adflow.jobs.sessions.task import parse_task
+
         task = parse_task("" if path is None else read_text(path, encoding=encoding))
         task_id = client.post("/api/sessions/start", task)["task_id"]
     answer = _wait_for(client, task_id)
@@ -39,6 +41,9 @@ def sessions(client: Client, path: str | None, encoding: str, task_id: str | Non
 
 
 def _wait_for(client: Client, task_id: str) -> dict[str, Any]:
+    from rich.console import Console
+    from rich.progress import Progress
+
     console = Console(stderr=True)
     next_line_s = time.monotonic() + _LINE_EVERY_S
     try:
@@ -57,6 +62,8 @@ def _wait_for(client: Client, task_id: str) -> dict[str, Any]:
 
 
 def print_sessions(answer: dict[str, Any]) -> None:
+    from adflow.jobs.sessions.task import PROFILE_KEYS
+
     total = answer["sessions"]
     show(f"Task {answer['task_id']}: {total:,} session{'' if total == 1 else 's'}", bold=True)
     if expired := answer.get("expired"):
