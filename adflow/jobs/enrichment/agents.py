@@ -81,7 +81,7 @@ def _as_rows(events: pl.DataFrame) -> list[Row]:
 
 
 def _in_parts(events: Sequence[Row], size: int = _MAX_ROW_EVENTS) -> Iterator[Sequence[Row]]:
-    """Each is far below Kafka's limit on a record."""
+    """Cut the events into parts that are each far below Kafka's limit on a record."""
     for start in range(0, len(events), size):
         part = events[start : start + size]
         if len(part) > 1 and len(orjson.dumps(part)) > _MAX_ROW_BYTES:
@@ -91,7 +91,7 @@ def _in_parts(events: Sequence[Row], size: int = _MAX_ROW_EVENTS) -> Iterator[Se
 
 
 class Queue:
-    """Make one for each batch, and `save` it at the end of the batch."""
+    """The events that wait for a row, oldest first. Make one for each batch, and `save` it at the end."""
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
@@ -180,7 +180,9 @@ class Queue:
 def _join_events(own_columns: Sequence[str], batch: Batch, queue: Queue) -> None:
     arrived = [(day, _as_frame(events)) for day, events in batch.received(EVENT_ROWS).items()]
     for day, _, events in batch.received_frames(EVENTS):
-        arrived += [(day, part) for part in cut(events.sort("int_id", maintain_order=True), _EVENTS_AT_ONCE)]
+        if len(events) > _EVENTS_AT_ONCE:
+            events = events.sort("int_id", maintain_order=True)
+        arrived += [(day, part) for part in cut(events, _EVENTS_AT_ONCE)]
     # Writing to a topic that Kafka refuses would fail every job.
     is_paused = batch.job in batch.shard.paused_jobs
     # Half a file could give an event a row that a later line replaces, so all events wait for its end.

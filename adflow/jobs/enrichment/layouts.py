@@ -49,8 +49,9 @@ def own_names(schema: Schema) -> list[str]:
 def fold_own(frame: pl.DataFrame) -> pl.DataFrame:
     """The added columns become one JSON object, `own`, so that what is stored outlasts a change of layout."""
     columns = frame.get_columns()
-    own = frame[:, _OWN:].to_struct().struct.json_encode() if columns[_OWN:] else columns[0].clear(len(frame))
-    return pl.DataFrame([*columns[:_OWN], own.alias("own")])
+    if len(columns) == _OWN:
+        return frame.hstack([pl.Series("own", [None], pl.String).new_from_index(0, len(frame))])
+    return pl.DataFrame([*columns[:_OWN], frame[:, _OWN:].to_struct("own").struct.json_encode()])
 
 
 def own_json(row: Row) -> str | None:

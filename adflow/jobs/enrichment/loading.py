@@ -178,7 +178,7 @@ def _count_once(batch: Batch, digest: str, lines: pl.Series, rejects: Sequence[R
 
 
 def _end(batch: Batch, file: dict[str, Any]) -> None:
-    """`line` is the file's last, or None if the sender gave up."""
+    """End a file. Its `line` is the last one that was sent, or None if the sender gave up."""
     entry = _entry(batch, file["name"])
     if entry.get("digest") == file["digest"] and entry["state"] != "loaded":
         state = "loaded" if entry["line"] == file["line"] else "stopped"

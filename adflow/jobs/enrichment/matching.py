@@ -19,12 +19,13 @@ from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.days.dates import DAY_MS, day_of, next_day, start_of
 from adflow.engine.days.day_state import admit, day_states, read_day_states
+from adflow.engine.state.blocks import lines_of, scan_lines
 from adflow.engine.state.migrations import Step
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
 from adflow.formats.schema import Row
 from adflow.jobs.enrichment.layouts import own_json
-from adflow.jobs.enrichment.runs import BLOCK_LINES, TIME_DIGITS, Runs, key_of, lines_of, scan_lines, winners
+from adflow.jobs.enrichment.runs import BLOCK_LINES, TIME_DIGITS, Runs, key_of, winners
 from adflow.lazy import pl
 
 # A resource row matches events for this long after its own time.
@@ -75,7 +76,7 @@ def store(batch: Batch, day: str, file: str, rows: pl.DataFrame) -> None:
 
 
 def merge_a_page(batch: Batch) -> bool:
-    """Whether more is left to merge. A table that is being deleted is left alone."""
+    """Merge a page of one day's runs, unless they are being deleted. Gives whether more is left to merge."""
     states = {BLOCKS: "open", LAST_BLOCKS: "closed"}
     due = [
         runs
@@ -127,12 +128,17 @@ def _match(batch: Batch, events: pl.DataFrame) -> list[str]:
     lines, stamps = bounds["low"].to_list(), bounds["high"].to_list()
     days = [day for day, state in day_states(batch).items() if first <= day <= last and state != "expired"]
     for day, table in product(sorted(days, reverse=True), (BLOCKS, LAST_BLOCKS)):
-        if not (runs := _runs(batch, table, day)).is_empty:
-            start_ms, end = start_of(day, zone), _stamp("", start_of(next_day(day), zone))
-            unsure = [at for at, time in enumerate(times) if time >= start_ms and lines[at] < keys[at] + end]
-            for at, line in zip(unsure, runs.last_before([stamps[at] for at in unsure]), strict=True):
-                if line > lines[at]:
-                    lines[at] = line
+        if (runs := _runs(batch, table, day)).is_empty:
+            continue
+        start_ms, end_ms = start_of(day, zone), start_of(next_day(day), zone)
+        end, until_ms = _stamp("", end_ms), end_ms + _WINDOW_MS
+        # The events that this day can serve, and that have no line of a later day.
+        asking = [
+            at for at, ms in enumerate(times) if start_ms <= ms < until_ms and lines[at] < keys[at] + end
+        ]
+        for at, line in zip(asking, runs.last_before([stamps[at] for at in asking]), strict=True):
+            if line > lines[at]:
+                lines[at] = line
     return lines
 
 
@@ -157,7 +163,7 @@ def carry_over(batch: Batch, table: Table, blocks: list[tuple[str, Any]]) -> Non
 
 
 def free_memory(batch: Batch, day: str) -> None:
-    """What the open days need is read again."""
+    """Drop every day's index of blocks. Those of the open days are read again when they are needed."""
     _in_memory(batch).clear()
 
 
@@ -182,7 +188,7 @@ def _stamp(key: str, time_ms: int) -> str:
 
 
 def _next_numbers(batch: Batch, count: int) -> int:
-    """The first of so many new numbers. Rows from an earlier format have 0."""
+    """Reserve so many numbers for new lines, and give the first. Migrated lines have the number 0."""
     last: int = batch.rows(JOIN_STATE).get("rows", _FIRST_NUMBER)
     batch.rows(JOIN_STATE).put("rows", last + count)
     return last + 1
@@ -234,7 +240,7 @@ LAST_RESOURCES = Table(
 
 
 def _to_blocks(old: Table, new: Table, batch: Batch, page: list[tuple[str, Any]]) -> None:
-    """A row with too many versions was an object, and they lay in further rows of the same key."""
+    """Turn old rows into lines. One that is an object only points to further rows with its versions."""
     by_day: dict[str, list[str]] = defaultdict(list)
     for row_key, row in page:
         day, key, *_ = split_key(row_key)

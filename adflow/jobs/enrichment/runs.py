@@ -8,21 +8,22 @@ are later merged into the main one, a page at a time. Only the blocks' first sta
 import heapq
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice, repeat
 from math import ceil
 
 from adflow.engine.repartition import Move
+from adflow.engine.state.blocks import lines_of
 from adflow.engine.state.shard import Rows
 from adflow.engine.state.table import Table, join_key, split_key
 
 # So many of the longest lines still fit into a Kafka record.
 BLOCK_LINES = 32
 TIME_DIGITS = 13
-# The other runs have numbers, so this one comes last.
+# The run that the others are merged into. Their names are numbers, so a query's scan reads this one last,
+# and misses no line that a merge moves meanwhile.
 _MAIN = "main"
 _BLOCKS_AT_ONCE = 4096
-_SCAN_LINES = 100_000
 
 
 class Runs:
@@ -37,7 +38,7 @@ class Runs:
         self._last_run = max(map(int, self._firsts.keys() - {_MAIN}), default=0)
 
     def add(self, lines: list[str]) -> None:
-        """The lines must be as `winners` gives them."""
+        """Store the lines as a new run. They must be sorted, with one for each stamp."""
         if lines:
             self._last_run += 1
             run = _run_name(self._last_run) if self._firsts else _MAIN
@@ -84,7 +85,7 @@ class Runs:
         self.add(lines[part.stop :])
 
     def _write(self, run: str, lines: list[str]) -> list[str]:
-        """Gives the first stamp of each block."""
+        """Store the lines in blocks of about equal size, and give the first stamp of each."""
         size = ceil(len(lines) / ceil(len(lines) / BLOCK_LINES))
         firsts = [join_key(*split_key(line)[:2]) for line in lines[::size]]
         for at, first in enumerate(firsts):
@@ -119,27 +120,8 @@ def _by_block(firsts: list[str], lines: list[str]) -> Iterator[tuple[int, slice]
         start = end
 
 
-def lines_of(blocks: Iterable[bytes]) -> list[str]:
-    text = b"\n".join(blocks).decode()
-    return text.split("\n") if text else []
-
-
 def key_of(line: str) -> str:
     return line[: line.index("\t")]
-
-
-def scan_lines(rows: Rows, day: str, prefix: str, after: str) -> Iterator[str]:
-    """The lines beyond `after` that start with `prefix`, in order, for a query. Each page reads the day.
-
-    A merge moves lines only to a run that is read later, so none is missed.
-    """
-    while True:
-        blocks = (block for _, block in rows.scan(day) if prefix.encode() in block)
-        lines = (line for block in blocks for line in lines_of([block]) if line > after)
-        yield from (page := heapq.nsmallest(_SCAN_LINES, (line for line in lines if line.startswith(prefix))))
-        if len(page) < _SCAN_LINES:
-            return
-        after = page[-1]
 
 
 def move_runs(move: Move, table: Table) -> None:

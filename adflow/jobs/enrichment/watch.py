@@ -46,12 +46,12 @@ log = logging.getLogger(__name__)
 _AHEAD_PAGES = 10
 _PROGRESS_POLL_S = 0.02
 
-# A look costs by the file, so a large folder is looked at less often, down to once a second.
+# Each look at the folder stats every file, so a large folder is polled less often, down to once a second.
 _POLL_S, _FILES_A_POLL = 0.2, 200
 _SETTLE_S = 5.0
 # Once a file has lain still this long, so many of its pages are read while it settles.
 _EARLY_S, _EARLY_PAGES = 1.0, 40
-# A worker holds back by this much for each step from shard 0 to its first shard, up to a few steps.
+# A worker waits this long times the number of its first shard, which counts as at most `_MAX_STEPS`.
 _HOLD_BACK_S = 1.5
 _MAX_STEPS = 4
 _RETRY_UNREADABLE_S = 300.0
@@ -68,7 +68,10 @@ def read_entries(context: TaskContext, names: Iterable[str]) -> dict[str, dict[s
 
 
 class Upload:
-    """Repeating any step is harmless. Each raises UnavailableError if Kafka or the job does not take it."""
+    """Sends one file to the job: `begin`, and then `finish` or `give_up`.
+
+    Repeating a step is harmless. Each raises UnavailableError if Kafka or the job does not take it.
+    """
 
     def __init__(self, context: TaskContext, file: File) -> None:
         self.file = file
@@ -78,7 +81,7 @@ class Upload:
         self._pages = cut_pages(self._chunks())
 
     def read_early(self) -> None:
-        """This sends nothing, so it may come before the file has settled. `finish` raises any error again."""
+        """Read the first pages while the file settles, and send nothing. An error is left for `finish`."""
         try:
             self._pages = chain(list(islice(self._pages, _EARLY_PAGES)), self._pages)
         except (UserError, FileChangedError):
@@ -89,7 +92,7 @@ class Upload:
         await self._send(FILE_BEGIN, {"stamp": self.file.stamp})
 
     async def finish(self) -> None:
-        """Also raises FileChangedError, and UserError for a file that cannot be read."""
+        """Send every page and the end. Raises FileChangedError, and UserError for an unreadable file."""
         line, starts = 0, deque([0], _AHEAD_PAGES)
         while page := await asyncio.to_thread(next, self._pages, None):
             self._check_unchanged()
@@ -142,7 +145,7 @@ class Upload:
 
 
 @dataclass
-class _Sighting:
+class _Watched:
     """What the watcher knows of a file since the file last changed."""
 
     file: File
@@ -165,7 +168,7 @@ class Watcher:
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self._folder = folder
-        self._sightings: dict[str, _Sighting] = {}
+        self._watched: dict[str, _Watched] = {}
         self._folder_problem: str | None = None
         self._entries: dict[str, dict[str, Any]] = {}
         self._progress_at = 0.0
@@ -191,12 +194,12 @@ class Watcher:
             except UnavailableError as error:
                 log.warning("Loading resource files will be tried again: %s", error)
             await self._read_early(context)
-            problems = [self._folder_problem, *(each.problem for each in self._sightings.values())]
+            problems = [self._folder_problem, *(each.problem for each in self._watched.values())]
             context.notes["resources"] = {
                 "folder": str(self._folder),
                 "problems": list(filter(None, problems)),
             }
-            await asyncio.sleep(_POLL_S * min(5, 1 + len(self._sightings) // _FILES_A_POLL))
+            await asyncio.sleep(_POLL_S * min(5, 1 + len(self._watched) // _FILES_A_POLL))
 
     async def _look(self, context: TaskContext) -> None:
         try:
@@ -206,9 +209,9 @@ class Watcher:
             if problem != self._folder_problem:
                 log.warning("%s", problem)
             self._folder_problem = problem
-        now, before = time.monotonic(), {each.file: each for each in self._sightings.values()}
-        self._sightings = {file.name: before.get(file) or _Sighting(file, now) for file in files}
-        if (entries := read_entries(context, self._sightings)) != self._entries:
+        now, before = time.monotonic(), {each.file: each for each in self._watched.values()}
+        self._watched = {file.name: before.get(file) or _Watched(file, now) for file in files}
+        if (entries := read_entries(context, self._watched)) != self._entries:
             self._entries, self._progress_at = entries, now
 
     async def _read_early(self, context: TaskContext) -> None:
@@ -216,7 +219,7 @@ class Watcher:
         now = time.monotonic()
         new = [
             each.file
-            for name, each in self._sightings.items()
+            for name, each in self._watched.items()
             if _EARLY_S <= now - each.since < 2 * _SETTLE_S
             and self._entries.get(name, {}).get("stamp") != each.file.stamp
             and not (each.is_sent or each.problem or context.shards[0])
@@ -226,35 +229,35 @@ class Watcher:
             self._early[new[0]] = Upload(context, new[0])
             await asyncio.to_thread(self._early[new[0]].read_early)
 
-    async def _due(self, context: TaskContext) -> list[_Sighting]:
+    async def _due(self, context: TaskContext) -> list[_Watched]:
         """The files to load now."""
         now, hold_back_s = time.monotonic(), min(context.shards[0], _MAX_STEPS) * _HOLD_BACK_S
         if hold_back_s and now < self._progress_at + 5 * _POLL_S + hold_back_s:
             return []
         due, is_settling = [], False
-        for sighting in self._sightings.values():
-            if now < sighting.since + _SETTLE_S + hold_back_s:
+        for watched in self._watched.values():
+            if now < watched.since + _SETTLE_S + hold_back_s:
                 is_settling = True
-            elif now >= sighting.not_before:
+            elif now >= watched.not_before:
                 try:
-                    if not await self._is_loaded(context, sighting):
-                        due.append(sighting)
+                    if not await self._is_loaded(context, watched):
+                        due.append(watched)
                 except UserError as error:
-                    self._fail(sighting, error)
+                    self._fail(watched, error)
         # Files that come together load together, so that a waiting event gets the row that wins among them.
         if is_settling and all(now < each.since + 2 * _SETTLE_S + hold_back_s for each in due):
             return []
         return due
 
-    async def _is_loaded(self, context: TaskContext, sighting: _Sighting) -> bool:
-        entry = self._entries.get(sighting.file.name, {"digest": "", "stamp": None})
-        if sighting.is_sent and entry["digest"]:
+    async def _is_loaded(self, context: TaskContext, watched: _Watched) -> bool:
+        entry = self._entries.get(watched.file.name, {"digest": "", "stamp": None})
+        if watched.is_sent and entry["digest"]:
             return True
         content, _, layout = entry["digest"].partition("-")
-        if sighting.content is None:
-            is_known = entry["stamp"] == sighting.file.stamp
-            sighting.content = content if is_known else await asyncio.to_thread(hash_content, sighting.file)
-        if content != sighting.content or entry["state"] != "loaded":
+        if watched.content is None:
+            is_known = entry["stamp"] == watched.file.stamp
+            watched.content = content if is_known else await asyncio.to_thread(hash_content, watched.file)
+        if content != watched.content or entry["state"] != "loaded":
             return False
         if layout == self._layout:
             return True
@@ -262,27 +265,27 @@ class Watcher:
         day_states = read_day_states(context.view(context.shards[0]), "join")
         return day_states.get(day_of(entry["newest_ms"], context.settings.zone), "open") != "open"
 
-    async def _load(self, context: TaskContext, due: Sequence[_Sighting]) -> None:
+    async def _load(self, context: TaskContext, due: Sequence[_Watched]) -> None:
         uploads = [self._early.pop(each.file, Upload(context, each.file)) for each in due]
-        for sighting, upload in zip(due, uploads, strict=True):
-            await upload.begin(f"{sighting.content}-{self._layout}")
-        for sighting, upload in zip(due, uploads, strict=True):
+        for watched, upload in zip(due, uploads, strict=True):
+            await upload.begin(f"{watched.content}-{self._layout}")
+        for watched, upload in zip(due, uploads, strict=True):
             try:
                 await upload.finish()
-                sighting.is_sent, sighting.problem = True, None
+                watched.is_sent, watched.problem = True, None
             except UnavailableError:
                 raise
             except UserError as error:
-                self._fail(sighting, error)
+                self._fail(watched, error)
                 await upload.give_up()
             except FileChangedError:
                 await upload.give_up()
 
     @staticmethod
-    def _fail(sighting: _Sighting, error: UserError) -> None:
-        if sighting.problem != str(error):
+    def _fail(watched: _Watched, error: UserError) -> None:
+        if watched.problem != str(error):
             log.warning("Not loaded: %s", error)
-        sighting.problem, sighting.not_before = str(error), time.monotonic() + _RETRY_UNREADABLE_S
+        watched.problem, watched.not_before = str(error), time.monotonic() + _RETRY_UNREADABLE_S
 
 
 SERVICES = watchers

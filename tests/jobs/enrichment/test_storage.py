@@ -29,7 +29,7 @@ def scan(rig, name, *prefix):
 @pytest.mark.parametrize("seed", range(6))
 def test_events_and_the_table_are_right_at_every_step_of_a_merge(seed, monkeypatch):
     monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", 70)
-    monkeypatch.setattr("adflow.jobs.enrichment.runs._SCAN_LINES", 50)
+    monkeypatch.setattr("adflow.engine.state.blocks._SCAN_LINES", 50)
     monkeypatch.setattr("adflow.jobs.enrichment.runs._BLOCKS_AT_ONCE", 20)
     random, files, versions = Random(seed), {}, defaultdict(dict)
     keys = random.choice([3, 150])
