@@ -5,11 +5,13 @@ The first half works on one slice of a shard. The second sums the slices, on the
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from hashlib import sha256
 from heapq import nsmallest
+from itertools import chain
 from operator import itemgetter
 from typing import Any, TypedDict
 from zoneinfo import ZoneInfo
@@ -32,7 +34,8 @@ MAX_SAMPLE = 100_000
 # The most keywords, and the most categories, that are listed for one session.
 MAX_LISTED = 100
 
-# Until the top categories are known, a slice gives the top sessions of so many of its own.
+# The top categories are known only after the last slice. So each slice gives the top sessions of this many
+# of its most clicked categories. If that misses a top category, a second pass asks for it by name.
 _FOLLOWED = 100
 _QUARTER_HOUR_MS = 900_000
 
@@ -64,7 +67,10 @@ def session_days(view: View, task: Task) -> dict[str, int]:
 def tally_sessions(
     view: View, task: Task, days: list[str], slots: Slots, room: Sequence[int], followed: list[str]
 ) -> Tally:
-    """`room` is how many candidates to give for each hour, and how many for all hours together."""
+    """Sum one slice, and give the top sessions of the `followed` categories, or else of its most clicked.
+
+    `room` is how many candidates for the sample to give for each hour, and how many for all hours together.
+    """
     sessions, categories = select(view, task, days, slots)
     if sessions.is_empty():
         return Tally(counts={}, candidates=[], clickers={})
@@ -95,7 +101,7 @@ def select(view: View, task: Task, days: list[str], slots: Slots) -> tuple[pl.Da
     rows = pl.DataFrame()
     for entries in read(view.shard, days, [slots]):
         part = entries.with_columns(first_ms="time_ms", last_ms="time_ms", **matches)
-        if len(rows):
+        if len(rows) > store.MAX_SLICE_ENTRIES:
             # Only a giant session makes a slice so large. Its sums are far fewer than its entries.
             rows = rows.group_by(*SESSION, "category").agg(*sums, pl.col(MEASURES).sum())
         rows = pl.concat([rows, part.select(rows.columns)]) if len(rows) else part
@@ -113,7 +119,7 @@ def select(view: View, task: Task, days: list[str], slots: Slots) -> tuple[pl.Da
 
 
 def _fitting_users(task: Task, profiles: Mapping[str, Sequence[Any]]) -> list[str]:
-    """A fact that is missing fails the filters on it, and no others."""
+    """The users whose profiles pass the task's filters. A missing value fails only the filters on it."""
     any_age = "startAge" not in task and "endAge" not in task
     youngest, oldest = task.get("startAge", -np.inf), task.get("endAge", np.inf)
     professionals, cities = set(task.get("professionals", ())), set(task.get("cities", ()))
@@ -133,7 +139,7 @@ def _bucket(values: pl.Series, buckets: Mapping[str, float]) -> list[tuple[Any, 
 
 
 def _start_hours(times_ms: pl.Series, zone: ZoneInfo) -> pl.Series:
-    """As numbers such as 2020081509. Every zone's hours begin on a quarter hour of UTC."""
+    """Each time's local hour, such as 2020081509. Every zone's hours begin on a quarter hour of UTC."""
     quarters = times_ms - times_ms % _QUARTER_HOUR_MS
     hours = {ms: int(f"{datetime.fromtimestamp(ms // 1000, zone):%Y%m%d%H}") for ms in quarters.unique()}
     return quarters.replace_strict(hours)
@@ -168,10 +174,13 @@ def _clickers(categories: pl.DataFrame, followed: list[str]) -> dict[str, list[S
 
 
 def describe_sessions(view: View, days: list[str], winners: Sequence[Candidate]) -> list[dict[str, Any]]:
-    """The sample's entries for sessions of this shard."""
-    zone, described, read_days = view.settings.zone, {}, set()
-    for _, _, _, user, session, first_ms, last_ms, steps in winners:
-        read_days |= {day for day in days if day_of(first_ms, zone) <= day <= day_of(last_ms, zone)}
+    """The sample's entries for sessions of this shard. `days` are in order."""
+    zone, described = view.settings.zone, {}
+    slots_of_day: defaultdict[str, list[Slots]] = defaultdict(list)
+    for _, _, slot, user, session, first_ms, last_ms, steps in winners:
+        first, last = day_of(first_ms, zone), day_of(last_ms, zone)
+        for day in days[bisect_left(days, first) : bisect_right(days, last)]:
+            slots_of_day[day].append((slot, slot + 1))
         described[user, session] = {
             "session": session,
             "user": user,
@@ -183,14 +192,13 @@ def describe_sessions(view: View, days: list[str], winners: Sequence[Candidate])
             "truncated": False,
         }
     wanted = pl.DataFrame(list(described), SESSION, orient="row")
-    clicked = pl.col("category").filter(pl.col("clicks") > 0)
-    for entries in read(view.shard, read_days, [(slot, slot + 1) for _, _, slot, *_ in winners]):
-        own = entries.join(wanted, SESSION, how="semi").group_by(SESSION)
-        for user, session, *lists in own.agg(
-            pl.col("keyword").drop_nulls().unique(), clicked.unique()
-        ).rows():
+    keywords = pl.col("keyword").drop_nulls().unique()
+    clicked = pl.col("category").filter(pl.col("clicks") > 0).unique()
+    orders: dict[str, Any] = {"search_keywords": None, "click_category_ids": id_order}
+    for entries in chain.from_iterable(read(view.shard, [day], each) for day, each in slots_of_day.items()):
+        own = entries.join(wanted, SESSION, how="semi")
+        for user, session, *lists in own.group_by(SESSION).agg(keywords, clicked).rows():
             entry = described[user, session]
-            orders: dict[str, Any] = {"search_keywords": None, "click_category_ids": id_order}
             for (name, order), more in zip(orders.items(), lists, strict=True):
                 ids = {*entry[name], *more}
                 entry[name] = nsmallest(MAX_LISTED, ids, key=order)
@@ -268,7 +276,10 @@ def share_out(size: int, hours: Mapping[int, int]) -> Counter[int]:
 
 
 async def run_task(cluster: Cluster, task_id: str, task: Task, on_progress: OnProgress) -> dict[str, Any]:
-    """Raises UserError for a sample past the limit."""
+    """The task's answer. Raises UserError for a sample past the limit.
+
+    One pass nearly always does. Another follows if it held too few candidates, or missed a top category.
+    """
     await on_progress(0)
     scan = _Scan(cluster, task, await cluster.gather(session_days, task), on_progress)
     per_hour, followed = _HELD_PER_HOUR, list[str]()
@@ -299,7 +310,7 @@ async def run_task(cluster: Cluster, task_id: str, task: Task, on_progress: OnPr
 
 
 class _Scan:
-    """`days` are what `session_days` gave on each shard."""
+    """Asks the shards for their slices, and reports progress. `days` has `session_days` of each shard."""
 
     def __init__(
         self, cluster: Cluster, task: Task, days: list[dict[str, int]], on_progress: OnProgress
@@ -311,7 +322,7 @@ class _Scan:
         slices = [
             (shard, list(days), slots)
             for shard, days in enumerate(self._days)
-            for slots in store.slices(sum(days.values()), store.SLICE_ENTRIES)
+            for slots in store.slices_of_days(days.values())
         ]
         # A pass is usually the last, so it takes most of the progress that is left.
         step = 0.9 * (1 - self._done) / len(slices)
@@ -323,9 +334,9 @@ class _Scan:
             await self._on_progress(self._done)
 
     async def describe(self, winners: list[Candidate]) -> list[dict[str, Any]]:
-        """Sessions with near slots are asked for together, since they lie in the same blocks."""
+        """Sessions of one day with near slots are asked for together, since they lie in the same blocks."""
         by_shard = defaultdict(list)
-        for winner in sorted(winners, key=itemgetter(2)):
+        for winner in sorted(winners, key=lambda winner: (winner[0] // 100, winner[2])):
             by_shard[shard_of(winner[3], len(self._days))].append(winner)
         entries = {}
         for shard, own in by_shard.items():

@@ -29,7 +29,7 @@ _PAGE_ROWS = 1000
 
 
 def split_answer(answer: dict[str, Any]) -> list[tuple[str, str, Any]]:
-    """The summary comes last, so it marks a whole answer."""
+    """The answer as items of `ANSWER_PARTS`. The summary comes last, so an answer that has one is whole."""
     task_id = answer["task_id"]
     parts = [(task_id, f"{position:06}", entry) for position, entry in enumerate(answer["sample"], 1)]
     return [*parts, (task_id, SUMMARY, {key: value for key, value in answer.items() if key != "sample"})]
@@ -97,7 +97,7 @@ def taken_here(view: View) -> dict[str, int]:
 
 
 def records_read_by(task: Task, taken: list[dict[str, int]]) -> int:
-    """Of the shards' records: the actions within the task's dates, and the profiles if it filters by them."""
+    """How many records a task reads: the actions within its dates, and the profiles if it filters by them."""
 
     def is_read(day: str) -> bool:
         return not PROFILE_KEYS.isdisjoint(task) if day == OF_PROFILES else has_day(task, day)

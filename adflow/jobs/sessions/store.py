@@ -10,13 +10,15 @@ to the root, and a node that is full passes all of its entries on to its childre
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from zlib import crc32
 
 from adflow.engine.batch import Batch
 from adflow.engine.days.day_state import day_states
 from adflow.engine.frames import by_value, concat, pack_to_fit, unpack
+from adflow.engine.state.blocks import first_rows
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
 from adflow.errors import UnavailableError
@@ -28,8 +30,11 @@ SESSION = ("user", "session")
 MEASURES = ("clicks", "orders", "payments")
 COLUMNS = ("slot", *SESSION, "time_ms", "keyword", "category", "steps", *MEASURES)
 
-# A reader holds about so many entries at once.
-SLICE_ENTRIES = 300_000
+# The measures that count the categories of an action's list.
+_LISTS = {"orders": "order_category_ids", "payments": "pay_category_ids"}
+
+# A reader holds about so many entries at once, and a task over many days up to the second number.
+SLICE_ENTRIES, MAX_SLICE_ENTRIES = 300_000, 1_500_000
 QUIET_MS = 60_000
 
 # The slots that a node has at each depth.
@@ -64,29 +69,46 @@ Slots = Sequence[int]
 
 def entries_of(actions: pl.DataFrame) -> pl.DataFrame:
     """One entry for each action, and one more for each category that it has ordered or paid for."""
-    ids = actions.select(pl.concat_str("user_id", "session_id", separator="\t").cast(pl.Binary)).to_series()
-    slots = pl.Series("slot", np.fromiter(map(crc32, ids.to_list()), np.int64, len(ids)) % SLOTS)
-    steps = actions.select(
-        slots,
-        user="user_id",
-        session="session_id",
-        time_ms="action_time",
-        keyword="search_keyword",
-        category="click_category_id",
-        steps=pl.lit(1, pl.Int64),
-        clicks=pl.col("click_category_id").is_not_null().cast(pl.Int64),
-    )
-    parts = [steps]
-    for measure, listed in (("orders", "order_category_ids"), ("payments", "pay_category_ids")):
-        part = steps.select("slot", *SESSION, "time_ms", category=actions[listed]).drop_nulls("category")
-        parts.append(part.explode("category").with_columns(pl.lit(1, pl.Int64).alias(measure)))
-    return concat(parts).with_columns(pl.col("steps", *MEASURES).fill_null(0))
+    ids = (actions["user_id"] + "\t" + actions["session_id"]).cast(pl.Binary).to_list()
+    actions = actions.hstack([pl.Series("slot", np.fromiter(map(crc32, ids), np.int64, len(ids)) % SLOTS)])
+    parts = [actions.select(_entry_columns("steps"))]
+    for measure, listed in _LISTS.items():
+        if actions[listed].null_count() < len(actions):
+            parts.append(actions.select(_entry_columns(measure)).explode("category", keep_nulls=False))
+    return pl.concat(parts, rechunk=False)
+
+
+@cache
+def _entry_columns(counted: str) -> list[pl.Expr]:
+    """The columns of the entry that counts an action's step and click, or its orders, or its payments."""
+    columns = {
+        "slot": pl.col("slot"),
+        "user": pl.col("user_id"),
+        "session": pl.col("session_id"),
+        "time_ms": pl.col("action_time"),
+        "keyword": pl.col("search_keyword") if counted == "steps" else pl.lit(None, pl.String),
+        "category": pl.col(_LISTS.get(counted, "click_category_id")),
+        **{name: pl.lit(int(name == counted), pl.Int64) for name in ("steps", *MEASURES)},
+    }
+    if counted == "steps":
+        columns["clicks"] = pl.col("click_category_id").is_not_null().cast(pl.Int64)
+    return [column.alias(name) for name, column in columns.items()]
 
 
 def slices(entries: int, most: int) -> list[Slots]:
     """Ranges of slots that each have at most about `most` of so many entries, and that match the nodes."""
     width = max(1, SLOTS >> (entries // most).bit_length())
     return [(first, first + width) for first in range(0, SLOTS, width)]
+
+
+def slices_of_days(entries: Collection[int]) -> list[Slots]:
+    """Slices for reading days with so many entries each, all together.
+
+    A slice reads at least one whole leaf of every day. So it is made large enough to use all of those, or
+    its neighbours would read them again.
+    """
+    leaves = sum(min(of_day, _NODE_ENTRIES) for of_day in entries)
+    return slices(sum(entries), min(max(SLICE_ENTRIES, leaves + 1), MAX_SLICE_ENTRIES))
 
 
 def _node_key(day: str, first: int, depth: int) -> str:
@@ -107,16 +129,18 @@ class Node:
         self._first, self._depth = int(first), int(depth)
 
     def add(self, entries: pl.DataFrame) -> None:
-        """Small blocks are merged as they come, so a node never has many."""
+        """Store the entries, or pass all on if the node is full. Small blocks are merged as they come."""
         self._row["added"] += len(entries)
         if self._size() + len(entries) > _NODE_ENTRIES and _WIDTHS[self._depth] > 1:
             self._pass_on(concat([*self._take_all(), entries]))
             return
-        # With long ids even a full block counts as small, so the merging needs an end of its own.
-        most = len(entries) + 2 * _SMALL_BLOCK
-        while self._blocks and self._blocks[-1][1] < min(2 * len(entries), _SMALL_BLOCK, most - len(entries)):
-            entries = concat([self._take(self._blocks[-1]), entries])
-        self._append(entries)
+        parts, size = [entries], len(entries)
+        # A full block of long ids has few entries and counts as small, so the total is limited too.
+        most = size + 2 * _SMALL_BLOCK
+        while self._blocks and self._blocks[-1][1] < min(2 * size, _SMALL_BLOCK, most - size):
+            parts.append(self._take(self._blocks[-1]))
+            size += len(parts[-1])
+        self._append(concat(parts))
 
     def tidy(self) -> int:
         """Leave one block in a leaf, and none in any other node. Gives the number of entries rewritten."""
@@ -124,7 +148,7 @@ class Node:
         if self._row["has_children"] and blocks:
             self._pass_on(concat(self._take_all()))
             return size
-        # Entries with long ids may not fit into one block, so `tidied` is the last block of the last try.
+        # Entries with long ids may need several blocks. `tidied` keeps those from being rewritten for ever.
         if size > _NODE_ENTRIES or blocks < 2 or self._row.get("tidied") == self._row["last_number"]:
             return 0
         self._append(concat(self._take_all()))
@@ -133,7 +157,7 @@ class Node:
         return size
 
     def remove(self, is_unwanted: pl.Expr) -> list[pl.DataFrame]:
-        """Gives the entries that it has removed."""
+        """Delete the unwanted entries, and give them."""
         removed = []
         for block in list(self._blocks):
             entries = unpack(self._shard.rows(SESSION_BLOCKS).get(self._block_key(block[0])))
@@ -211,11 +235,7 @@ def tidy_quiet_days(batch: Batch, changed: Iterable[str]) -> None:
 
 def stored_days(shard: Shard) -> dict[str, int]:
     """Each day that has a tree here, oldest first, with the number of entries that it has been given."""
-    days, after = {}, ""
-    while root := next(shard.rows(SESSION_NODES).scan(after=after), None):
-        day = split_key(root[0])[0]
-        days[day], after = root[1]["added"], day + "\n"
-    return days
+    return {day: root["added"] for day, root in first_rows(shard.rows(SESSION_NODES))}
 
 
 def nodes_of(shard: Shard, day: str, ranges: Sequence[Slots]) -> dict[str, list[list[int]]]:
@@ -254,9 +274,10 @@ def _unpack_all(blocks: list[bytes]) -> pl.DataFrame:
 
 
 def _packed_blocks(shard: Shard, day: str, ranges: Sequence[Slots]) -> Iterable[bytes]:
-    """The agent may move entries meanwhile, but only to a new block of the same node or of one below it.
+    """The blocks that hold these slots of a day, with each entry exactly once.
 
-    So the listed blocks lack no entry. If they all exist at one moment, they also hold none twice.
+    The agent may move entries meanwhile, but only to a new block of the same node or of one below it. So the
+    listed blocks lack no entry. If they all exist at one moment, they also hold none twice.
     """
     for _ in range(_READ_TRIES):
         nodes = nodes_of(shard, day, ranges)

@@ -154,6 +154,25 @@ def test_entries_that_move_during_a_read_count_once(small_slices, monkeypatch, r
     assert {action.session for action in actions[:200]} <= set(entries["session"])
 
 
+@pytest.mark.parametrize("sessions_a_day", [50, 200])
+async def test_a_task_over_many_days_reads_each_entry_once(small_slices, monkeypatch, sessions_a_day):
+    actions = [
+        Action("u", f"{day} {number}", START_MS + day * 86_400_000, click="1")
+        for day in range(10)
+        for number in range(sessions_a_day)
+    ]
+    read, unpack_all = [], store._unpack_all
+    monkeypatch.setattr(store, "_unpack_all", lambda blocks: read.append(unpack_all(blocks)) or read[-1])
+    with Rig(partitions=1) as rig:
+        rig.act(actions)
+        assert counted(await rig.answer(sampleSize=0)) == recount(actions, [], {"sampleSize": 0})
+        assert sum(map(len, read)) == len(actions)
+        read.clear()
+        # Each session of the sample adds at most its own leaf.
+        assert counted(await rig.answer(sampleSize=10)) == recount(actions, [], {"sampleSize": 10})
+        assert sum(map(len, read)) <= len(actions) + 10 * store._NODE_ENTRIES
+
+
 async def test_a_session_far_larger_than_a_slice_is_summed_in_parts(rig, small_slices):
     actions = [Action("bot", "s", START_MS + n, f"k{n}", str(n % 7), ("1",)) for n in range(1000)] + ACTIONS
     rig.act(actions)
