@@ -25,7 +25,7 @@ from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.days.closer import RETRY_MS
 from adflow.engine.days.dates import day_of
-from adflow.engine.days.day_state import DAY_STATES, read_day_states
+from adflow.engine.days.day_state import DAY_STATES
 from adflow.engine.job import agent
 from adflow.engine.rejects import RECENT_REJECTS
 from adflow.engine.state.shard import View
@@ -258,11 +258,6 @@ def erase_rows(batch: Batch, table: Table, users: Collection[str], after: str) -
 
 def user_of(table: Table, key: str) -> str:
     return split_key(key)[table.key.index("user")]
-
-
-def days_with_rows(view: View, stage: str, table: Table, user: str) -> list[str]:
-    """The days on which the user has a row, in a stage's table whose key starts with the day and the user."""
-    return [day for day in read_day_states(view, stage) if any(view.rows(table).scan(day, user))]
 
 
 def forgotten_through(view: View) -> dict[str, str]:

@@ -4,13 +4,9 @@
 topic ─ filter_cities ─▶ find_searchers ─▶ count_searchers ─▶ rank_keywords
 """
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
-from adflow.engine.access.forget import Remnant, days_with_rows
 from adflow.engine.batch import Batch
 from adflow.engine.channel import Channel
 from adflow.engine.frames import by_shard
@@ -20,8 +16,9 @@ from adflow.engine.queries.cluster import Cluster
 from adflow.engine.queries.parameters import Answer, Days
 from adflow.engine.ranking import top
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Retention, Table, shard_of
+from adflow.engine.state.table import Retention, Table, join_key, shard_of
 from adflow.formats.schema import Field, Schema
+from adflow.jobs.searches.searchers import BLOCKS, SEARCHERS, drop_idle_indexes, keep_new
 from adflow.lazy import pl
 from adflow.settings import Settings
 
@@ -29,22 +26,12 @@ SEARCH = Schema(
     "searches",
     (
         Field("time", "time", aliases=("timestamp", "date")),
-        Field("keyword", aliases=("search_keyword", "query"), is_free_text=True),
+        Field("keyword", aliases=("search_keyword", "query"), recurs=True, is_free_text=True),
         Field("user", aliases=("userid", "user_id")),
-        Field("city", required=False),
+        Field("city", required=False, recurs=True),
     ),
     prefix="search",
     event="search",
-)
-
-# On the shard of the user, so that a popular keyword is spread over all of them.
-SEARCHERS = Table(
-    "searchers",
-    "1",
-    ("day", "user", "keyword"),
-    "1 once the user is counted.",
-    Retention.OPEN,
-    sharded_by="user",
 )
 
 KEYWORD_USERS = Table(
@@ -91,28 +78,19 @@ def filter_cities(batch: Batch) -> None:
             batch.send_frame(SEARCHES, shard, None, part, day)
 
 
-@agent(SEARCHES, _SEARCH_PAIRS, tables=(SEARCHERS,))
+@agent(SEARCHES, _SEARCH_PAIRS, tables=(BLOCKS, SEARCHERS))
 def find_searchers(batch: Batch) -> None:
     """Pass on each user's first search of the day for a keyword."""
-    for day, pairs in batch.received(_SEARCH_PAIRS).items():
-        _count_new(batch, day, pl.DataFrame(pairs, ["user", "keyword"], orient="row"))
+    for day, items in batch.received(_SEARCH_PAIRS).items():
+        _count_new(batch, day, [join_key(*item) for item in items])
     for day, _, searches in batch.received_frames(SEARCHES):
-        _count_new(batch, day, searches)
+        _count_new(batch, day, (searches["user"] + "\t" + searches["keyword"]).to_list())
+    drop_idle_indexes(batch)
 
 
-def _count_new(batch: Batch, day: str, searches: pl.DataFrame) -> None:
-    key = pl.concat_str(pl.lit(day), "user", "keyword", separator="\t")
-    # RocksDB reads and writes keys that are in order far faster.
-    new = (
-        searches.select("keyword", key=key)
-        .sort("key")
-        .filter(pl.col("key").ne_missing(pl.col("key").shift()))
-    )
-    if known := batch.rows(SEARCHERS).load(keys := new["key"].to_list()):
-        new = new.filter(~pl.col("key").is_in(list(known)))
-        keys = new["key"].to_list()
-    batch.rows(SEARCHERS).update(dict.fromkeys(keys, 1))
-    batch.scatter(NEW_USERS, new["keyword"].value_counts().rows(), by=0, day=day)
+def _count_new(batch: Batch, day: str, pairs: list[str]) -> None:
+    users = Counter([pair.partition("\t")[2] for pair in keep_new(batch, day, pairs)])
+    batch.scatter(NEW_USERS, list(users.items()), by=0, day=day)
 
 
 @agent(NEW_USERS, tables=(KEYWORD_USERS,))
@@ -188,8 +166,3 @@ def _describe(day: str, result: dict[str, Any]) -> dict[str, Any]:
         "keywords": [{"keyword": keyword, "users": users} for keyword, users in result["keywords"]],
         "final": result["final"],
     }
-
-
-def remains(view: View, user: str) -> Iterator[Remnant]:
-    if days := days_with_rows(view, "find_searchers", SEARCHERS, user):
-        yield Remnant("The keywords that the user searched for on open days", days)
