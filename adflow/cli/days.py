@@ -10,7 +10,7 @@ from adflow.cli.listing import confirm, json_flag, print_summary, reason_option,
 from adflow.cli.render import print_json, show, warn
 from adflow.engine.queries.parameters import Answer, read_day
 from adflow.errors import UnavailableError, UserError
-from adflow.registry import JOBS
+from adflow.registry import JOBS, OWN_INPUTS
 from adflow.settings import load_settings
 
 
@@ -54,18 +54,27 @@ def close(
 @days.command()
 @connect
 @click.argument("day", type=read_day)
+@click.option(
+    "--input",
+    "input_",
+    type=click.Choice(["clicks", *OWN_INPUTS]),
+    default="clicks",
+    show_default=True,
+    help="Which records to remove. The others stay.",
+)
 @click.option("--reason", metavar="TEXT", required=True, help="Why. It is kept in the audit.")
 @yes_flag
 @json_flag
-def clear(client: Client, day: str, reason: str, yes: bool, as_json: bool) -> None:
+def clear(client: Client, day: str, input_: str, reason: str, yes: bool, as_json: bool) -> None:
     """Remove the clicks that Kafka holds so far for an open DAY, as if they had never been sent.
 
     Their marks and offences go with them, and operators' bans stay. The day can then be fed again.
+    With --input it removes the day's impressions instead, or the conversions made on any day.
     """
     if not yes:
-        _show_preview(client.get("/api/days/clear", day=day), as_json)
-        click.confirm(f"Remove the clicks of {day}, for good?", abort=True, err=True)
-    request = {"day": day, "reason": reason, "id": uuid4().hex}
+        _show_preview(client.get("/api/days/clear", day=day, input=input_), as_json)
+        click.confirm(f"Remove the {input_} of {day}, for good?", abort=True, err=True)
+    request = {"day": day, "input": input_, "reason": reason, "id": uuid4().hex}
     try:
         answer = client.post("/api/days/clear", request)
     except UnavailableError as error:

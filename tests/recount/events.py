@@ -15,7 +15,7 @@ class EventRecount:
         self.clicks = clicks
         self.conversion_days = conversion_days
         self.impressions = Counter()  # (day, hour, ad, publisher)
-        self.conversions = set()  # (time_ms, click id)
+        self.conversions = Counter()  # (time_ms, click id)
 
     def hour_of(self, time_ms):
         """The start of the local hour, as ISO text with its offset."""
@@ -33,7 +33,16 @@ class EventRecount:
         return True
 
     def conversion(self, time_ms, click):
-        self.conversions.add((time_ms, click))
+        self.conversions[time_ms, click] += 1
+
+    def clear_impressions(self, day):
+        """Gives how many there were."""
+        return sum(self.impressions.pop(key) for key in list(self.impressions) if key[0] == day)
+
+    def clear_conversions(self, day):
+        """Those that were made on the day. Gives how many there were."""
+        made = [key for key in self.conversions if self.clicks.day_of(key[0]) == day]
+        return sum(map(self.conversions.pop, made))
 
     def impressions_by(self, *fields):
         """Any of "day", "hour", "ad" and "publisher" -> impressions."""

@@ -8,6 +8,9 @@ Impressions are only summed. Conversions are stored as they come, on the shard t
 `api/events.py` joins them to the clicks when someone asks. So neither can depend on the order of arrival.
 
 The agents exist even while their topics are not set, so that a setting may change while a day is closing.
+
+`clearing.py` leads both through `days clear`. A sum cannot tell old impressions from new, so the new ones are
+held until every shard has had the last of the old, and has emptied the day.
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ from datetime import date, timedelta
 from hashlib import blake2b
 from itertools import islice
 from math import ceil
+from typing import Any
 from zlib import crc32
 from zoneinfo import ZoneInfo
 
@@ -31,12 +35,14 @@ from adflow.engine.intake import queue_replays
 from adflow.engine.job import Source, Stage, admit_any, agent
 from adflow.engine.rejects import add_to_intake
 from adflow.engine.state.shard import View
-from adflow.engine.state.table import Retention, Spread, Table, join_key
+from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
 from adflow.errors import UserError
+from adflow.jobs.clicks import clearing
 from adflow.jobs.clicks.click import CLICK, CONVERSION, IMPRESSION, pick
 from adflow.jobs.clicks.count import keyed
 from adflow.jobs.clicks.pricing import ads_version
 from adflow.jobs.clicks.store import held_in, stored_days
+from adflow.jobs.clicks.tables import CLEARS
 from adflow.jobs.clicks.trend import hours_of
 from adflow.lazy import np, pl
 from adflow.settings import Settings
@@ -45,7 +51,7 @@ IMPRESSIONS = Table(
     "impressions",
     "{",
     ("day", "ad", "publisher"),
-    "Impressions by local hour, which is known by its first minute since the epoch.",
+    "Impressions by local hour, which is known by its first minute since the epoch. Empty once cleared.",
     Retention.HISTORY,
     result=True,
     sharded_by="ad",
@@ -62,7 +68,7 @@ HELD_IMPRESSIONS = Table(
     "held_impressions",
     "\x18",
     ("day", "number"),
-    "Under a backlog: sums that `impressions` does not have yet, as compressed columns.",
+    "Under a backlog or a clear: sums that `impressions` does not have yet, as compressed columns.",
     sharded_by=Spread.LOCAL,
     is_binary=True,
 )
@@ -113,7 +119,7 @@ def _takes_impressions(batch: Batch, day: str) -> bool:
 
 
 def _has_sent(batch: Batch, day: str) -> bool:
-    return not held_in(batch, HELD_IMPRESSIONS).under(day)
+    return not (held_in(batch, HELD_IMPRESSIONS).under(day) or clearing.running(batch, "impressions"))
 
 
 def _mark_read(batch: Batch, day: str) -> None:
@@ -134,14 +140,18 @@ def impressions(batch: Batch) -> None:
     """Sum impressions by hour, ad and publisher, and send the sums to each ad's partition."""
     if not batch.settings.impression_topic:
         queue_replays(batch)
-    held = held_in(batch, HELD_IMPRESSIONS)
-    is_due = held.is_due(batch)
+    held, clears = held_in(batch, HELD_IMPRESSIONS), clearing.running(batch, "impressions")
+    for key, row in clears.items():
+        if row["step"] == "held":
+            _drop_held(batch, split_key(key)[0])
+            clearing.finish_step(batch, key, row)
+    is_due = held.is_due(batch) and not clears
     for day, frame in batch.frames.items():
         if day not in day_states(batch):
             set_day_state(batch, day, "open")
             batch.send(DAY_NOTED, 0, [batch.job], day)
         sums = _sum_by_hour(frame, day, batch.settings.zone)
-        if batch.shard.is_backlogged:
+        if batch.shard.is_backlogged or clears:
             held.add(sums, day)
         else:
             _send(batch, day, sums)
@@ -152,8 +162,13 @@ def impressions(batch: Batch) -> None:
             days[day] = sum_by(concat([days[day], sums] if day in days else [sums]), _KEYS)
     for day, sums in days.items():
         _send(batch, day, sums)
-    if held.keys:
+    if held.keys and not clears:
         batch.wake_at(batch.now_ms)
+
+
+def _drop_held(batch: Batch, day: str) -> None:
+    while taken := held_in(batch, HELD_IMPRESSIONS).take(batch.page_rows, day):
+        clearing.count_removed(batch, day, int(taken[day]["impressions"].sum()), "impressions")
 
 
 def _sum_by_hour(frame: pl.DataFrame, day: str, zone: ZoneInfo) -> pl.DataFrame:
@@ -177,6 +192,33 @@ def count_impressions(batch: Batch) -> None:
             batch, AD_IMPRESSIONS, day, sum_by(pick(sums, "hour", "ad", "impressions"), ["hour", "ad"])
         )
         add_to_intake(batch.shard, "impressions", counted=int(sums["impressions"].sum()))
+    for key, row in clearing.running(batch, "impressions").items():
+        if row["step"] == "sums":
+            _empty_sums(batch, key, row)
+
+
+def _empty_sums(batch: Batch, key: str, clear: dict[str, Any]) -> None:
+    """A page of them. A row of `impressions` stays, since MySQL keeps the copy of one that is deleted."""
+    day = split_key(key)[0]
+    page = dict(islice(batch.rows(IMPRESSIONS).scan(day, after=clear["after"]), batch.page_rows))
+    batch.rows(IMPRESSIONS).update({name: {} for name, hours in page.items() if hours})
+    batch.rows(AD_IMPRESSIONS).update({join_key(*split_key(name)[:2]): None for name in page})
+    removed = sum(sum(hours.values()) for hours in page.values())
+    _note_page(batch, key, clear, "impressions", removed, max(page, default=""))
+
+
+def _note_page(
+    batch: Batch, key: str, clear: dict[str, Any], input_: clearing.Input, removed: int, last: str
+) -> None:
+    """A clear has removed so many counted records, up to the key `last`. With no key it is at the end."""
+    add_to_intake(batch.shard, input_, counted=-removed)
+    clearing.count_removed(batch, split_key(key)[0], removed, input_)
+    if last:
+        clear["after"] = last
+        batch.rows(CLEARS).put(key, clear)
+        batch.wake_at(batch.now_ms)
+    else:
+        clearing.finish_step(batch, key, clear)
 
 
 def _add_hours(batch: Batch, table: Table, day: str, sums: pl.DataFrame) -> None:
@@ -195,15 +237,33 @@ def conversions(batch: Batch) -> None:
     if not batch.settings.conversion_topic:
         queue_replays(batch)
     for day, frame in batch.frames.items():
+        clears = clearing.times_cleared(batch, day, "conversions")
         for part in cut(frame, _ROW_CONVERSIONS):
             row = [part["time"].to_list(), list(map(digest_of, part["click"].to_list()))]
             # No two shards may use one key, as a repartition would add up their rows.
-            name = f"{batch.shard.index}-{blake2b(orjson.dumps(row), digest_size=8).hexdigest()}"
+            name = f"{clears}-{batch.shard.index}-{blake2b(orjson.dumps(row), digest_size=8).hexdigest()}"
             batch.rows(CONVERSIONS).put(join_key(day, f"{batch.now_ms:013}", name), row)
         add_to_intake(batch.shard, "conversions", counted=len(frame))
         batch.wake_at(batch.now_ms + _EXPIRY_CHECK_MS)
     if batch.woken:
+        for key, clear in clearing.running(batch, "conversions").items():
+            _remove_conversions(batch, key, clear)
         _expire_conversions(batch)
+
+
+def _remove_conversions(batch: Batch, key: str, clear: dict[str, Any]) -> None:
+    """A page of them. The last part of a row's key starts with how often its day had been cleared."""
+    day, _, number = split_key(key)
+    page = dict(islice(batch.rows(CONVERSIONS).scan(day, after=clear["after"]), _page_of_conversions(batch)))
+    old = [name for name in page if int(split_key(name)[2].partition("-")[0]) < int(number)]
+    batch.rows(CONVERSIONS).update(dict.fromkeys(old))
+    removed = sum(len(page[name][0]) for name in old)
+    _note_page(batch, key, clear, "conversions", removed, max(page, default=""))
+
+
+def _page_of_conversions(batch: Batch) -> int:
+    """In rows of `conversions`, each of which holds many."""
+    return batch.page_rows // 50 + 1
 
 
 def _expire_conversions(batch: Batch) -> None:
@@ -219,7 +279,7 @@ def _expire_conversions(batch: Batch) -> None:
         if any(_state_of_clicks(batch, each) in ("open", "closed") for each in reach(day, settings, -1)):
             continue
         old = table.scan(day, before=join_key(day, f"{before_ms:013}"))
-        if keys := [key for key, _ in islice(old, batch.page_rows // 50 + 1)]:
+        if keys := [key for key, _ in islice(old, _page_of_conversions(batch))]:
             table.update(dict.fromkeys(keys))
             batch.wake_at(batch.now_ms)
             return

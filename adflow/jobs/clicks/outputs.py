@@ -236,7 +236,10 @@ def _impressions(zone: ZoneInfo, key: str, hours: dict[str, int]) -> list[SqlRow
     ]
 
 
-def _changed_hours(before: dict[str, int], hours: dict[str, int]) -> dict[str, int]:
+def _changed_hours(before: dict[str, int], hours: dict[str, int]) -> dict[str, int] | None:
+    """None if an hour has been cleared, as its SQL row must go."""
+    if before.keys() - hours.keys():
+        return None
     return {minute: count for minute, count in hours.items() if before.get(minute) != count}
 
 

@@ -27,7 +27,7 @@ DAY_MAPPINGS = Table(
 CLEARS = Table(
     "clears",
     "\x15",
-    ("day", "number"),
+    ("day", "input", "number"),
     "Each `days clear`: who gave it, when and why, and the step that it has reached here.",
     sharded_by=Spread.COPIED,
 )

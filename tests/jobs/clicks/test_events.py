@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from adflow.engine.access.audit_query import audit
 from adflow.engine.access.forget import REQUESTS
 from adflow.engine.channel import CLOSE_THROUGH
 from adflow.engine.state.table import shard_of
@@ -14,12 +15,13 @@ from adflow.errors import UserError
 from adflow.formats.decoder import decoder_for
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.agents import build
-from adflow.jobs.clicks.api.closing import preview_clear
+from adflow.jobs.clicks.api.closing import clear_outcome, preview_clear
 from adflow.jobs.clicks.api.counts import counts
 from adflow.jobs.clicks.api.days import days
 from adflow.jobs.clicks.api.events import (
     Converted,
     conversions,
+    lack_publishers,
     ledgers,
     measured_days,
     read_converted,
@@ -103,7 +105,7 @@ class EventWorld(World):
     def __init__(self, folder, now_ms=NOON, **settings):
         super().__init__(folder, now_ms, **SHARED | settings)
         self.events = EventRecount(self.recount, self.driver.settings.conversion_days)
-        self.read, self.late = Counter(), Counter()
+        self.read, self.late, self.removed = Counter(), Counter(), Counter()
 
     def send(self, records, partition=0):
         """Every source that is on reads all the records."""
@@ -118,6 +120,13 @@ class EventWorld(World):
                     self.late[kind] += not tell(self.events, record)
                     if kind == "click":
                         self._seen_ms.setdefault(self.recount.day_of(record["time"]), driver.now_ms())
+
+    async def clear(self, kind, day, id_="a", step=None):
+        """Of impressions or conversions. Like the route, it returns as soon as every shard has its cut."""
+        send_clear(self, day, id_, input_=f"{kind}s", topic="events")
+        while not await clear_outcome(self.driver, day, id_, f"{kind}s"):
+            (step or self.driver.step)()
+        self.removed[kind] += getattr(self.events, f"clear_{kind}s")(day)
 
     def forget(self, user):
         self.driver.restart(build_topology(self.driver.settings))
@@ -169,9 +178,9 @@ class EventWorld(World):
                 assert {tuple(map(row.get, by)): row[name] for row in rows if row[name] != 0} == sums_by(*by)
         answer, total = await ledgers(self.driver), self.read.total()
         for kind in ("impression", "conversion"):
-            read, late = self.read[kind], self.late[kind]
-            parts = {"counted": read - late, "rejected": late, "skipped": total - read}
-            assert answer[f"{kind}s"] == {"read": total, **parts, "in_flight": 0}
+            read, late, removed = self.read[kind], self.late[kind], self.removed[kind]
+            parts = {"counted": read - late - removed, "rejected": late, "skipped": total - read}
+            assert answer[f"{kind}s"] == {"read": total, **parts, "removed": removed, "in_flight": 0}
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -248,13 +257,113 @@ async def test_a_cleared_day_keeps_its_impressions_and_its_new_clicks_are_conver
     world = EventWorld(tmp_path, click_topic="clicks")
     world.send([click(NOON, "a", "wrong"), impression(NOON), conversion(NOON + 9, "a")])
     world.driver.settle()
-    assert "impressions will stay" in (await preview_clear(world.driver, day="2020-08-15"))["summary"][-1]
+    assert "impressions stay" in (await preview_clear(world.driver, day="2020-08-15"))["summary"][-2]
     send_clear(world, "2020-08-15", "request")
     assert await world.converted() == []
 
     world.send([click(NOON + 2, "a", "right")])
     assert await world.converted() == [(NOON + 2, "right", "1", True, 7)]
     assert await world.impressions(["2020-08-15"]) == {("2020-08-15",): 1}
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_cleared_events_are_as_if_never_sent_whatever_is_on_its_way(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", [2, 20_000][seed % 2])
+    monkeypatch.setattr("adflow.jobs.clicks.events._ROW_CONVERSIONS", rng.choice([3, 2000]))
+    world = EventWorld(tmp_path, NOON + 5 * DAY, conversion_days=2, partitions=3)
+    driver, records = world.driver, random_events(rng, 30, NOON, NOON + DAY)
+
+    def step():
+        driver._now_ms += 1
+        for shard in driver.shards.values():
+            shard.is_backlogged = rng.random() < 0.3
+        driver.step(rng.sample(sorted(driver.shards), rng.randint(1, len(driver.shards))))
+        if rng.random() < 0.1:
+            driver.restart()
+        if rng.random() < 0.05:
+            stumble(driver, rng)
+
+    world.send(records)
+    events = [record for record in records if record["event"] != "click"]
+    for number in range(6):
+        for _ in range(3):
+            world.send(rng.sample(events, 25), rng.randrange(5))
+            for _ in range(rng.randrange(3)):
+                step()
+        kind = "conversion" if number % 3 == 1 else "impression"
+        await world.clear(kind, rng.choice(["2020-08-15", "2020-08-16"]), str(number), step)
+    world.send(rng.sample(events, 25), rng.randrange(5))
+    for _ in range(5):
+        step()
+    driver.restart()
+    await world.check_events()
+    assert world.removed["impression"] and world.removed["conversion"]
+    assert not world.rows("held_impressions") and not any(row["step"] for _, row in world.rows("clears"))
+
+
+async def test_wrong_loads_of_events_are_replaced_and_give_the_right_rates(tmp_path):
+    world, day = EventWorld(tmp_path), "2020-08-15"
+
+    async def figures():
+        world.driver.settle()
+        rows = (await counts(world.driver, by=["ad", "publisher"]))["counts"]
+        return [(row["ad"], row["impressions"], row["ctr"], row["conversions"], row["cvr"]) for row in rows]
+
+    world.send([click(NOON, "a", "ana"), click(NOON, "b", "bo"), impression(NOON - DAY, "3")])
+    world.send(
+        [*[impression(NOON)] * 20, impression(NOON, "2"), conversion(NOON, "a"), conversion(NOON, "b")]
+    )
+    assert await figures() == [("1", 20, 0.1, 2, 1), ("2", 1, 0, 0, None), ("3", 1, 0, 0, None)]
+    for kind, records in (("impression", 21), ("conversion", 2)):
+        assert (await preview_clear(world.driver, day=day, input_=f"{kind}s"))["gross"] == records
+        await world.clear(kind, day)
+        world.driver.settle()
+        outcome = await clear_outcome(world.driver, day, "a", f"{kind}s")
+        assert (outcome["removed"], outcome["taken_back"], outcome["settled"]) == (records, 0, True)
+    world.send([*[impression(NOON)] * 8, conversion(NOON, "a")])
+
+    assert await figures() == [("1", 8, 0.25, 1, 0.5), ("3", 1, 0, 0, None)]
+    await world.check_events()
+    entries = (await audit(world.driver, action=("clear_day",)))["audit"]
+    assert {entry["detail"].split()[2] for entry in entries} == {"impressions", "conversions"}
+
+
+async def test_cleared_impressions_leave_no_publisher_behind(tmp_path):
+    world = EventWorld(tmp_path)
+    world.send([impression(NOON, publisher="wrong")])
+    world.driver.settle()
+    await world.clear("impression", "2020-08-15")
+    world.send([impression(NOON, publisher=None)])
+
+    assert await world.impressions(["2020-08-15"], "publisher") == {("2020-08-15", "unknown"): 1}
+    assert await lack_publishers(world.driver, ["2020-08-15"])
+
+
+async def test_a_day_closes_behind_a_clear_and_then_only_its_conversions_can_be_cleared(tmp_path):
+    world, day = EventWorld(tmp_path, NOON + DAY), "2020-08-15"
+    world.send([click(NOON, "a"), impression(NOON), impression(NOON), conversion(NOON, "a")])
+    world.driver.settle()
+    await world.clear("impression", day)
+    assert (await ledgers(world.driver))["impressions"]["in_flight"]
+    world.send([impression(NOON)])
+    world.driver.send(CLOSE_THROUGH, 0, ["clicks"], day)
+    assert await world.impressions([day]) == {(day,): 1}
+
+    world.driver.advance(HOUR)
+    before = await days(world.driver)
+    with pytest.raises(UserError, match="final or closing"):
+        await world.clear("impression", day, "b")
+    world.driver.advance(DAY)
+    await world.clear("conversion", day)
+    assert await world.converted() == [] and await world.impressions([day]) == {(day,): 1}
+    assert before["days"][0]["final"] and await days(world.driver) == before
+
+
+async def test_an_input_that_is_off_cannot_be_cleared(tmp_path):
+    world = EventWorld(tmp_path, impression_topic=None)
+    with pytest.raises(UserError, match="ADFLOW_IMPRESSION_TOPIC"):
+        await preview_clear(world.driver, day="2020-08-15", input_="impressions")
 
 
 @pytest.mark.parametrize("age_days", [0, 5])

@@ -1,4 +1,4 @@
-"""Three inputs in one topic, on real workers, of which one is killed."""
+"""Impressions and conversions on real workers: in one topic through a kill, and loaded wrongly."""
 
 import json
 import random
@@ -8,8 +8,8 @@ import pytest
 
 from tests.chaos.comparisons import differences
 from tests.jobs.clicks.event_answers import in_events
-from tests.jobs.clicks.test_events import STAGES, conversion, impression, random_events, tell
-from tests.jobs.clicks.world import DAY
+from tests.jobs.clicks.test_events import STAGES, click, conversion, impression, random_events, tell
+from tests.jobs.clicks.world import DAY, HOUR, NOON
 from tests.recount.clicks import Recount
 from tests.recount.events import EventRecount
 from tests.support import until, until_equal
@@ -58,4 +58,32 @@ def test_a_shared_topic_is_counted_exactly_through_a_kill(make_app, tmp_path):
     until_equal(lambda: differences(in_events(app, worker, events)), [])
 
     assert f"topic {app.topic('click')}, conversions" in app.run("check", time_format="%d/%m/%Y %H:%M").stdout
+    app.run("verify")
+
+
+def test_wrong_loads_of_impressions_and_conversions_are_replaced(make_app):
+    app = make_app(jobs="clicks", timezone=ZONE, click_fields="id=id,publisher=publisher")
+    app.values |= {f"{kind}_topic": f"in.{app.id}.{kind}" for kind in ("impression", "conversion")}
+    events = EventRecount(Recount(timezone=ZONE))
+
+    def send(*records):
+        for record in records:
+            tell(events, record)
+        app.send_lines(records[0]["event"], list(map(json.dumps, records)), partitions=3)
+
+    send(click(NOON, "a", "ana"), click(NOON, "b", "bo"))
+    send(impression(NOON), impression(NOON - HOUR), impression(NOON, "wrong"), impression(NOON - DAY))
+    send(conversion(NOON + 1, "a"), conversion(NOON + 1, "b"))
+    worker = app.worker()
+    until_equal(lambda: differences(in_events(app, worker, events)), [])
+
+    for name, records in (("impressions", 3), ("conversions", 2)):
+        done = app.run("days", "clear", "2020-08-15", "--input", name, "--reason", "wrong", stdin="y\n")
+        assert f"counted on 2020-08-15: {records}." in done.stdout and f"removed: {records}." in done.stdout
+        getattr(events, f"clear_{name}")("2020-08-15")
+    send(*[impression(NOON)] * 8)
+    send(conversion(NOON + 2, "a"))
+    until_equal(lambda: differences(in_events(app, worker, events)), [])
+    [row] = worker.get("/api/counts", by="day", day="2020-08-15")["counts"]
+    assert (row["ctr"], row["cvr"]) == (0.25, 0.5)
     app.run("verify")

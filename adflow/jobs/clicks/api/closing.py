@@ -1,4 +1,4 @@
-"""What closing days would leave unpriced, and clearing an open day."""
+"""What closing days would leave unpriced, and clearing a day."""
 
 import asyncio
 from collections import Counter
@@ -17,6 +17,7 @@ from adflow.jobs.clicks import clearing
 from adflow.jobs.clicks.api.ads import file_notes
 from adflow.jobs.clicks.api.bill import unpriced_ads
 from adflow.jobs.clicks.api.days import can_clear_part, clear_part, days, ledger, rejects_by_day
+from adflow.jobs.clicks.api.events import count_events
 from adflow.jobs.clicks.api.shared import ROUTES, Moved, Tally, name_some, tally
 from adflow.jobs.clicks.bills import as_money
 from adflow.runtime.kafka.clients import connected, new_admin
@@ -33,7 +34,8 @@ _SETTLE_MS = 5000
 _KAFKA_TIMEOUT_S = 30
 _NAMED_ADS = 5
 
-_ClearedDay = Annotated[Day, about("An open day.")]
+_ClearedDay = Annotated[Day, about("An open day. For conversions, any day on which they were made.")]
+_ClearedInput = Annotated[clearing.Input, about("Which records to remove. The others stay.")]
 
 
 class BeforeClosing(Shape):
@@ -81,19 +83,44 @@ async def preview_close(cluster: Cluster, *, through: Annotated[Day, about("The 
     return figures | {"summary": [*lines, *file_notes(cluster)]}
 
 
-async def require_clearable(cluster: Cluster, day: str, id_: str = "") -> None:
+def _topic_of(settings: Settings, input_: clearing.Input) -> str:
+    """Raises UserError if the input is off."""
+    name = f"{input_.removesuffix('s')}_topic"
+    if not (topic := getattr(settings, name)):
+        raise UserError(f"input: {input_} are off; set ADFLOW_{name.upper()} on the workers")
+    return str(topic)
+
+
+async def _require_clearable(cluster: Cluster, day: str, input_: clearing.Input, id_: str = "") -> None:
     """A request that has been taken already may be repeated, even once its day is final."""
-    if not await cluster.ask(0, can_clear_part, day) and await cluster.ask(0, clear_part, day, id_) is None:
-        raise UserError(
-            f"day: {day} is final or closing, so it cannot be cleared; see `adflow adjust credit`"
+    _topic_of(cluster.settings, input_)
+    can_clear = await cluster.ask(0, can_clear_part, day, input_)
+    if not can_clear and await cluster.ask(0, clear_part, day, input_, id_) is None:
+        advice = "; see `adflow adjust credit`" * (input_ == "clicks")
+        raise UserError(f"day: {day} is final or closing, so its {input_} cannot be cleared{advice}")
+
+
+def _what_stays(settings: Settings, input_: clearing.Input) -> list[str]:
+    if input_ != "clicks":
+        return ["No click or bill changes."]
+    lines = []
+    if settings.impression_topic:
+        lines.append(
+            "The day's impressions stay, and any that you feed again count twice; "
+            "to replace them, clear the day with `--input impressions` too."
         )
+    if settings.conversion_topic:
+        lines.append("Conversions stay, and count for the new clicks; `--input conversions` removes them.")
+    return lines
 
 
-async def clear_outcome(cluster: Cluster, day: str, id_: str) -> Answer | None:
+async def clear_outcome(
+    cluster: Cluster, day: str, id_: str, input_: clearing.Input = "clicks"
+) -> Answer | None:
     """What a clear has done so far. Once this is not None, no record that is sent will be removed."""
-    await require_clearable(cluster, day, id_)
+    await _require_clearable(cluster, day, input_, id_)
     sums, settled = Counter[str](), True
-    for part in await cluster.gather(clear_part, day, id_):
+    for part in await cluster.gather(clear_part, day, input_, id_):
         if part is None:
             return None
         sums.update({name: int(value) for name, value in part["figures"].items()})
@@ -103,6 +130,8 @@ async def clear_outcome(cluster: Cluster, day: str, id_: str) -> Answer | None:
 
 
 class BeforeClearing(Tally):
+    """No impression or conversion is invalid."""
+
     day: date
     summary: list[str]
 
@@ -110,16 +139,19 @@ class BeforeClearing(Tally):
 @ROUTES.get(
     "/api/days/clear", "What clearing a day would remove", BeforeClearing, under="preview", limit=LOOKUPS
 )
-async def preview_clear(cluster: Cluster, *, day: _ClearedDay) -> Answer:
-    await require_clearable(cluster, day)
-    [row] = (await days(cluster, day=(day,)))["days"] or [tally(0, 0)]
-    summary = [
-        f"Clicks counted on {day}: {row['gross']:,}, of which {row['valid']:,} are valid.",
-        "They will be removed, and so will any of that day that Kafka holds unread. Bans that their "
-        "offences caused will go, and operators' bans will stay.",
-    ]
-    if cluster.settings.impression_topic:
-        summary.append("The day's impressions will stay, and any that you feed again will count twice.")
+async def preview_clear(cluster: Cluster, *, day: _ClearedDay, input_: _ClearedInput = "clicks") -> Answer:
+    await _require_clearable(cluster, day, input_)
+    effect = "They will be removed, and so will any of that day that Kafka holds unread."
+    if input_ == "clicks":
+        [row] = (await days(cluster, day=(day,)))["days"] or [tally(0, 0)]
+        summary = [
+            f"Clicks counted on {day}: {row['gross']:,}, of which {row['valid']:,} are valid.",
+            f"{effect} Bans that their offences caused will go, and operators' bans will stay.",
+        ]
+    else:
+        row = tally(await count_events(cluster, day, input_), 0)
+        summary = [f"{input_.capitalize()} counted on {day}: {row['gross']:,}.", effect]
+    summary += _what_stays(cluster.settings, input_)
     return {"day": day, **tally(row["gross"], row["invalid"]), "summary": summary}
 
 
@@ -136,42 +168,51 @@ class Cleared(Shape):
     summary: list[str]
 
 
-@ROUTES.post("/api/days/clear", "Remove an open day's clicks so far, as if they had never been sent", Cleared)
+@ROUTES.post("/api/days/clear", "Remove a day's records so far, as if they had never been sent", Cleared)
 async def clear_day(
-    cluster: LiveCluster, *, day: _ClearedDay, reason: Reason, id_: CommandId = None
+    cluster: LiveCluster,
+    *,
+    day: _ClearedDay,
+    reason: Reason,
+    input_: _ClearedInput = "clicks",
+    id_: CommandId = None,
 ) -> Answer:
     """Once this has answered, the day can be fed again, even while `settled` is false."""
     id_, settings = id_ or uuid4().hex, cluster.settings
-    await require_clearable(cluster, day, id_)
+    await _require_clearable(cluster, day, input_, id_)
     settled_by_ms = cluster.now_ms() + _SETTLE_MS
 
     async def outcome() -> Answer | None:
-        found = await clear_outcome(cluster, day, id_)
+        found = await clear_outcome(cluster, day, id_, input_)
         return found if found and (found["settled"] or cluster.now_ms() > settled_by_ms) else None
 
     messages = []
-    if not await cluster.ask(0, clear_part, day, id_):
-        topic_id, ends = await _ends_of_input(settings)
+    if not await cluster.ask(0, clear_part, day, input_, id_):
+        topic = _topic_of(settings, input_)
+        topic_id, ends = await _ends_of_input(settings, topic)
         request = clearing.Request(
-            id=id_, origin=origin(cluster, reason), topic=settings.click_topic, topic_id=topic_id, ends=ends
+            id=id_, input=input_, origin=origin(cluster, reason), topic=topic, topic_id=topic_id, ends=ends
         )
         messages.append((clearing.REQUESTS, 0, [request], day))
     advice = f'do not feed {day} until a repeat with "id": "{id_}" has answered'
     cleared = await submit(cluster, messages, outcome, advice)
-    lines = [
-        f"Records of {day} removed: {cleared['removed']:,}.",
+    of_clicks = [
         f"Valid clicks taken back with them: {cleared['taken_back']:,}, for {cleared['taken_back_amount']}.",
         f"Clicks restored on other days: {cleared['restored']:,}, for {cleared['restored_amount']}.",
-        "The day can be fed again. Any old records that are still unread will be removed too.",
+    ]
+    lines = [
+        f"Records of {day} removed: {cleared['removed']:,}.",
+        *(of_clicks if input_ == "clicks" else ()),
+        f"The day's {input_} can be fed again. Any old ones that are still unread will be removed too.",
+        *_what_stays(settings, input_),
     ]
     if not cleared["settled"]:
         lines.append("The work is still under way, so these figures may grow; `adflow audit` has the last.")
     return {"cleared": cleared, "summary": lines}
 
 
-async def _ends_of_input(settings: Settings) -> tuple[str, list[int]]:
-    """The click topic's id, and the true end of each partition, past any open transaction."""
-    topic = settings.click_topic
+async def _ends_of_input(settings: Settings, topic: str) -> tuple[str, list[int]]:
+    """The topic's id, and the true end of each partition, past any open transaction."""
     try:
         async with (
             asyncio.timeout(_KAFKA_TIMEOUT_S),

@@ -275,14 +275,14 @@ def name_ranking(ads: list[Any]) -> list[dict[str, Any]]:
 
 
 @local_query
-def can_clear_part(view: View, day: str) -> bool:
-    return clearing.can_clear(view, day)
+def can_clear_part(view: View, day: str, input_: clearing.Input) -> bool:
+    return clearing.can_clear(view, day, input_)
 
 
 @local_query
-def clear_part(view: View, day: str, id_: str) -> dict[str, Any] | None:
+def clear_part(view: View, day: str, input_: clearing.Input, id_: str) -> dict[str, Any] | None:
     """None until the shard has cut its input. The amounts are millionths, as text."""
-    if (key := clearing.key_of(view, day, id_)) is None:
+    if (key := clearing.key_of(view, day, input_, id_)) is None:
         return None
     # This is read first, so that a clear is never called settled beside figures from before that.
     is_done = view.rows(tables.CLEARS).get(key)["step"] is None

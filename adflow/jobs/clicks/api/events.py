@@ -20,7 +20,7 @@ from adflow.engine.rejects import INTAKE
 from adflow.engine.state.shard import View
 from adflow.engine.state.table import DECLARED, Table, join_key, split_key
 from adflow.errors import UserError
-from adflow.jobs.clicks import events
+from adflow.jobs.clicks import clearing, events
 from adflow.jobs.clicks.api.days import days as days_with_clicks
 from adflow.jobs.clicks.api.days import ledger
 from adflow.jobs.clicks.api.scan import scan, without_clicks
@@ -69,12 +69,13 @@ class Ledger(Shape):
 
 
 class EventLedger(Shape):
-    """read = counted + rejected + skipped + in_flight"""
+    """read = counted + rejected + skipped + removed + in_flight"""
 
     read: int
     counted: int
     rejected: int
     skipped: int
+    removed: int
     in_flight: int
 
 
@@ -93,11 +94,14 @@ async def ledgers(cluster: Cluster) -> Answer:
     for name in OWN_INPUTS:
         sums = {
             counter: sum(part.get(name, {}).get(counter, 0) for part in parts)
-            for counter in ("read", "counted", "rejected", "skipped")
+            for counter in ("read", "counted", "rejected", "skipped", "removed")
         }
+        if any(name in part["clearing"] for part in parts):
+            # A clear keeps in_flight above 0 until the numbers rest.
+            sums["counted"] = max(0, sums["counted"] - 1)
         if sums["read"] or cluster.topology.stages[name].source:
             # Shards are read one after another, so a later stage may be seen ahead of the source.
-            done = sums["counted"] + sums["rejected"] + sums["skipped"]
+            done = sums["counted"] + sums["rejected"] + sums["skipped"] + sums["removed"]
             read = max(sums["read"], done)
             answer[name] = sums | {"read": read, "in_flight": read - done}
     return answer
@@ -105,7 +109,8 @@ async def ledgers(cluster: Cluster) -> Answer:
 
 @local_query
 def event_intake_part(view: View) -> dict[str, Any]:
-    return view.rows(INTAKE).load(OWN_INPUTS)
+    being_cleared = [name for name in OWN_INPUTS if clearing.is_clearing(view, name)]
+    return view.rows(INTAKE).load(OWN_INPUTS) | {"clearing": being_cleared}
 
 
 async def measured_days(cluster: Cluster, days: Sequence[str]) -> dict[str, int | None]:
@@ -137,8 +142,8 @@ async def lack_publishers(cluster: Cluster, days: Sequence[str]) -> bool:
 def has_publisher_part(view: View, days: Sequence[str]) -> bool | None:
     """None if there is no impression here."""
     has_one = None
-    for key, _ in (row for day in days for row in view.rows(events.IMPRESSIONS).scan(day)):
-        if has_one := split_key(key)[2] != UNKNOWN:
+    for key, hours in (row for day in days for row in view.rows(events.IMPRESSIONS).scan(day)):
+        if hours and (has_one := split_key(key)[2] != UNKNOWN):
             break
     return has_one
 
@@ -176,7 +181,7 @@ def impressions_part(
             keys += [key] * len(row)
             hours += row
             counts += row.values()
-        else:
+        elif row:
             keys.append(key)
             counts.append(sum(row.values()))
         if len(keys) >= _PAGE_ROWS:
@@ -271,6 +276,13 @@ def conversions_part(view: View, day: str, after: str) -> Paged:
         if len(times) >= _PAGE_ROWS:
             return (times, digests), key
     return (times, digests), None
+
+
+async def count_events(cluster: Cluster, day: str, input_: str) -> int:
+    """The day's stored impressions or conversions, copies too."""
+    if input_ == "conversions":
+        return sum([len(times) async for times, _ in pages(cluster, conversions_part, day)])
+    return int((await read_impressions(cluster, day, ()))["impressions"].sum())
 
 
 async def _match(

@@ -154,10 +154,10 @@ function Ledger() {
           [percent(value, ledger.read), " · ", link(linkToPage(page), words)],
           value ? tone : "plain",
         );
-      const other = (label, { read, counted: count, rejected, skipped, in_flight: inFlight }) =>
+      const other = (label, { read, counted: count, rejected, skipped, removed, in_flight: inFlight }) =>
         note(
           `${label}: ${number(read)} read = ${number(count)} counted + ${number(rejected)} rejected`,
-          ` + ${number(skipped)} skipped + ${number(inFlight)} in flight`,
+          ` + ${number(skipped)} skipped + ${number(removed)} removed + ${number(inFlight)} in flight`,
         );
       return [
         figures(

@@ -39,11 +39,11 @@ def record(time, user):
     return json.dumps({"time": time, "province": "p", "city": "c", "user": user, "ad": "1"}).encode()
 
 
-def send_clear(world, day, id_, ends=None):
+def send_clear(world, day, id_, ends=None, input_="clicks", topic="clicks"):
     """The world's offsets rise across all partitions, so the next one is the end of each."""
     origin = {"time_ms": world.driver.now_ms(), "actor": "ana", "reason": "a wrong load"}
     ends = ends or [next(world._offsets)] * _INPUT_PARTITIONS
-    request = clearing.Request(id=id_, origin=origin, topic="clicks", topic_id="", ends=ends)
+    request = clearing.Request(id=id_, input=input_, origin=origin, topic=topic, topic_id="", ends=ends)
     world.driver.send(clearing.REQUESTS, 0, [request], day)
 
 
