@@ -18,15 +18,17 @@ from adflow.jobs.clicks import channels, tables
 from adflow.jobs.clicks.bills import Tally, add_to_ads, add_to_publishers
 from adflow.jobs.clicks.click import UNKNOWN, in_micros, pick
 from adflow.jobs.clicks.pricing import ads_of, note_repriced
-from adflow.jobs.clicks.store import held_in
+from adflow.jobs.clicks.store import HeldFrames, held_in
 from adflow.jobs.clicks.top import Areas, ValidClicks, update_leaders
 from adflow.lazy import pl
 
 # Up to so many rows are added one by one, without being grouped or sorted.
 _FEW_ROWS = 200
-# In pages of rows: the changes that are summed in one step, and the sums after which a batch stops.
+# In pages of rows: the most changes that are summed in one step, and the sums after which a batch stops.
 _STEP_PAGES, _SUM_PAGES = 30, 10
 _MOST_STEP_ROWS = 1_000_000
+# An ad's own rows and the look for its price cost about as much as this many sums.
+_AD_SUMS = 5
 # These columns are added up. Any other is a key.
 _SUMMED = ("clicks", "invalid", "priced", "micros")
 # The columns of a `Tally`, each with what stands for a missing value.
@@ -36,10 +38,8 @@ _TALLY = {"ad": "", "publisher": UNKNOWN, "reason": "", "clicks": 0, "priced": 0
 def count_changes(batch: Batch, areas: Areas) -> None:
     held, sums = held_in(batch, tables.HELD_CHANGES), defaultdict[str, _Sums](_Sums)
     is_due = held.is_due(batch)
-    # The oldest come first, until they have made enough sums for one transaction.
-    while is_due and held.keys and sum(map(len, sums.values())) < _SUM_PAGES * batch.page_rows:
-        for day, changes in held.take(min(_STEP_PAGES * batch.page_rows, _MOST_STEP_ROWS)).items():
-            sums[day].add(changes)
+    if is_due and held.keys:
+        _sum_held(batch, held, sums)
     for day, _, changes in batch.received_frames(channels.CHANGES):
         admit(batch, day)
         if is_due and not held.keys:
@@ -52,14 +52,29 @@ def count_changes(batch: Batch, areas: Areas) -> None:
         batch.wake_at(batch.now_ms)
 
 
+def _sum_held(batch: Batch, held: HeldFrames, sums: dict[str, _Sums]) -> None:
+    """The oldest changes, until they have made enough sums for one transaction.
+
+    A change may make no new sum or several, so each step is sized by what the steps before it have made.
+    """
+    enough, taken, made = _SUM_PAGES * batch.page_rows, 0, 0
+    while held.keys and made < enough:
+        step = taken * enough // made if made else batch.page_rows
+        for day, changes in held.take(min(step, _STEP_PAGES * batch.page_rows, _MOST_STEP_ROWS)).items():
+            sums[day].add(changes)
+            taken += len(changes)
+        made = sum(of_day.weight() for of_day in sums.values())
+
+
 class _Sums:
     """One day's changes, summed by city, by minute, and by publisher and reason."""
 
     def __init__(self) -> None:
         self._parts: list[pl.DataFrame] = []
 
-    def __len__(self) -> int:
-        return max(map(len, self._parts), default=0)
+    def weight(self) -> int:
+        """The work of writing them, counted in sums."""
+        return sum(map(len, self._parts)) + _AD_SUMS * self._parts[-1]["ad"].n_unique()
 
     def add(self, changes: pl.DataFrame) -> None:
         changes = changes.hstack([(changes["clicks"] * (changes["reason"] != "")).alias("invalid")])

@@ -1,5 +1,6 @@
 """What judging does while clicks keep coming, counted in rounds and messages."""
 
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -48,6 +49,26 @@ async def test_a_busy_day_neither_holds_up_the_others_nor_falls_behind(make_worl
     today = days.pop("2020-08-15")
     assert today["judged"]["3"] == today["clicks"] == 3000
     assert [min(row["judged"].values()) for row in days.values()] == ([] if is_closing else [40, 40, 40])
+
+
+@pytest.mark.parametrize(("ads", "most_rounds"), [(4000, 40), (5, 1)])
+async def test_held_changes_are_written_in_rounds_of_a_bounded_size(
+    make_world, monkeypatch, ads, most_rounds
+):
+    monkeypatch.setattr("adflow.engine.batch.ROUND_ROWS", 100)
+    world = make_world(partitions=1)
+    world.driver.shards[0].is_backlogged = True
+    for first in range(0, 4000, 100):
+        world.feed([(NOON, "p", "c", f"u{n}", str(n % ads), {}) for n in range(first, first + 100)])
+        world.driver.step()
+    world.driver.shards[0].is_backlogged = False
+    written = [len(world.rows("ad_days"))]
+    while world.rows("held_changes"):
+        world.driver.step()
+        written.append(len(world.rows("ad_days")))
+    assert written[0] == 0 and written[-1] == ads and len(written) - 1 <= most_rounds
+    assert max(after - before for before, after in pairwise(written)) <= 300
+    assert await ledger(world.driver) == world.recount.ledger()
 
 
 async def test_under_a_backlog_the_ledger_shows_what_the_sums_have(make_world, small_pages):
