@@ -34,7 +34,7 @@ COLUMNS = ("slot", *SESSION, "time_ms", "keyword", "category", "steps", *MEASURE
 _LISTS = {"orders": "order_category_ids", "payments": "pay_category_ids"}
 
 # A reader holds about so many entries at once, and a task over many days up to the second number.
-SLICE_ENTRIES, MAX_SLICE_ENTRIES = 300_000, 1_500_000
+SLICE_ENTRIES, MAX_SLICE_ENTRIES = 300_000, 750_000
 QUIET_MS = 60_000
 
 # The slots that a node has at each depth.
@@ -104,8 +104,8 @@ def slices(entries: int, most: int) -> list[Slots]:
 def slices_of_days(entries: Collection[int]) -> list[Slots]:
     """Slices for reading days with so many entries each, all together.
 
-    A slice reads at least one whole leaf of every day. So it is made large enough to use all of those, or
-    its neighbours would read them again.
+    A slice reads at least one whole leaf of every day. So it is made large enough to use all of those, as
+    far as memory allows, or its neighbours would read them again.
     """
     leaves = sum(min(of_day, _NODE_ENTRIES) for of_day in entries)
     return slices(sum(entries), min(max(SLICE_ENTRIES, leaves + 1), MAX_SLICE_ENTRIES))
