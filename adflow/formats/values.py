@@ -81,13 +81,9 @@ def split_lines(value: bytes) -> list[bytes]:
         raise RejectError("too_large", f"the value has over {MAX_LINES_IN_VALUE:,} lines")
     if b'"' not in value:
         return lines
-    records, start = [], 0
-    while start < len(lines):
-        has_open_quote = lines[start].count(b'"') % 2 and not lines[start].startswith(b"{")
-        span = _quoted_span(lines[start : start + MAX_LINES_IN_CELL]) if has_open_quote else 1
-        records.append(b"\n".join(lines[start : start + span]))
-        start += span
-    return records
+    texts = [line.decode("latin-1") for line in lines]
+    join_quoted_breaks(texts, ",;")
+    return [text.encode("latin-1") for text in texts if text]
 
 
 def _is_one_json_value(value: bytes, lines: list[bytes]) -> bool:
@@ -103,12 +99,26 @@ def _is_one_json_value(value: bytes, lines: list[bytes]) -> bool:
     return False
 
 
-def _quoted_span(lines: list[bytes]) -> int:
-    """How many of the lines belong to the CSV record that starts in the first one."""
-    for separator in ",;":
-        reader = read_csv((line.decode("latin-1") for line in lines), separator)
-        with suppress(csv.Error):
-            next(reader)
-            if reader.line_num > 1:
-                return int(reader.line_num)
+def join_quoted_breaks(lines: list[str], separators: str) -> None:
+    """Put each record that spans lines on the first of them, and leave the others empty."""
+    for index in [index for index, line in enumerate(lines) if line.count('"') % 2]:
+        if lines[index] and not is_json(lines[index]):
+            span = _record_span(lines[index : index + MAX_LINES_IN_CELL], separators)
+            lines[index : index + span] = ["\n".join(lines[index : index + span]), *[""] * (span - 1)]
+
+
+def _record_span(lines: list[str], separators: str) -> int:
+    """How many of the lines the record that starts in the first one takes."""
+    for separator in separators:
+        reader = read_csv((line + "\n" for line in lines), separator)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            continue
+        # In a tab-separated log a quote is often plain text. Two such quotes would enclose whole records.
+        first, last = lines[0], lines[reader.line_num - 1]
+        are_alike = 0 < first.count("\t") <= last.count("\t") or (first[:1] + last[:1]).isdecimal()
+        has_swallowed = are_alike and any("\n" in cell and "\t" in cell for cell in cells)
+        if reader.line_num > 1 and not has_swallowed:
+            return int(reader.line_num)
     return 1

@@ -32,6 +32,7 @@ SAVED = {
     "other order": "Ad ID,..Note,USER_ID, City,Province,Timestamp\n"
     + "".join(f"{ad},x,{user},{city},{province},{time}\n" for time, province, city, user, ad in ROWS),
     "line break in a cell": HEADER + CLEAN.replace("\n", ',"two\n\nlines, ""quoted"""\n'),
+    "line break in a cell, after a blank": HEADER + CLEAN.replace("\n", ', "two\nlines"\n'),
     "joined files": "".join("\ufeff" + HEADER + line for line in CLEAN.splitlines(keepends=True)),
     "header after a record": CLEAN.replace("\n", "\n" + HEADER, 1),
     "json lines": JSON_LINES,

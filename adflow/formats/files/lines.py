@@ -7,7 +7,6 @@ with nothing between them.
 from __future__ import annotations
 
 import codecs
-import csv
 import io
 import json
 import re
@@ -22,7 +21,7 @@ from adflow.errors import UserError
 from adflow.formats.files.opening import MIB, Part
 from adflow.formats.rejects import quote
 from adflow.formats.shapes import Columns
-from adflow.formats.values import MAX_LINES_IN_CELL, MAX_RECORD_BYTES, is_json
+from adflow.formats.values import MAX_LINES_IN_CELL, MAX_RECORD_BYTES, join_quoted_breaks
 from adflow.lazy import np, pl
 
 BLOCK_CHARACTERS = 8 * MIB
@@ -143,7 +142,7 @@ def _as_list(text: str, number: int, separators: str) -> tuple[Block, int]:
     lines = text.removesuffix("\n").split("\n")
     block = Block(range(number, number + len(lines)), lines)
     if '"' in text:
-        _join_quoted_breaks(lines, separators)
+        join_quoted_breaks(lines, separators)
     if not all(content := list(map(str.lstrip, lines, repeat(_FILLER)))):
         block = block.keep(content)
     return block, len(lines)
@@ -198,33 +197,6 @@ def _rest_of_line(name: str, file: TextIO) -> str:
                 f"{name} has a line of over {_MAX_LINE_CHARACTERS // MIB} MiB; is it the right file?"
             )
     return kept if not kept or kept.endswith("\n") else kept + "\n"
-
-
-def _join_quoted_breaks(lines: list[str], separators: str) -> None:
-    """Put each record that spans lines on the first of them, and leave the others empty."""
-    for index in [index for index, line in enumerate(lines) if line.count('"') % 2]:
-        if lines[index]:
-            span = _record_span(lines[index : index + MAX_LINES_IN_CELL], separators)
-            lines[index : index + span] = ["\n".join(lines[index : index + span]), *[""] * (span - 1)]
-
-
-def _record_span(lines: list[str], separators: str) -> int:
-    """How many of the lines the record that starts in the first one takes."""
-    if is_json(lines[0]):
-        return 1
-    for separator in separators:
-        reader = csv.reader((line + "\n" for line in lines), delimiter=separator, strict=True)
-        try:
-            cells = next(reader)
-        except csv.Error:
-            continue
-        # In a tab-separated log a quote is often plain text. Two such quotes would enclose whole records.
-        first, last = lines[0], lines[reader.line_num - 1]
-        are_alike = 0 < first.count("\t") <= last.count("\t") or (first[:1] + last[:1]).isdecimal()
-        has_swallowed = are_alike and any("\n" in cell and "\t" in cell for cell in cells)
-        if reader.line_num > 1 and not has_swallowed:
-            return reader.line_num
-    return 1
 
 
 def is_document(head: str) -> bool:
