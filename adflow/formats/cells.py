@@ -132,7 +132,8 @@ class Cells:
         self.mark: str | None = None
         self.marks_seen: set[str] = set()
         self.saw_doubtful_amount = False
-        self._currencies: set[str] = set()
+        # Those of the amounts so far. All the parts of a file or folder share one set.
+        self.currencies: set[str] = set()
 
     def missing(self, field: Field) -> frozenset[str]:
         """The spellings of a missing value."""
@@ -146,7 +147,7 @@ class Cells:
     def check_currency(self, currency: str) -> None:
         """Raises RejectError if an earlier amount was in another currency, as a bill would add them up."""
         other = next(
-            (each for each in sorted(self._currencies) if not may_be_one_currency(each, currency)), None
+            (each for each in sorted(self.currencies) if not may_be_one_currency(each, currency)), None
         )
         if other:
             raise RejectError(
@@ -154,7 +155,7 @@ class Cells:
                 f"the currency {quote(currency)} follows {quote(other)}, and a bill has one; convert the "
                 "amounts, or keep one currency with --where",
             )
-        self._currencies.add(currency)
+        self.currencies.add(currency)
 
     def read(self, field: Field, cell: Any, now_ms: int) -> Any:
         """The field's value, or its default. `cell` is text or any decoded value. Raises RejectError."""

@@ -17,6 +17,7 @@ import pytest
 
 from adflow.errors import UserError
 from adflow.formats.files import lines, opening, read_areas, read_ban_list, read_file
+from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import CLICKS, NOW, T
 from tests.formats.saving import (
@@ -186,6 +187,15 @@ def test_folders_give_their_values_to_the_records(tmp_path, part, is_zipped, cap
 def test_a_records_own_value_wins_over_its_folders(tmp_path):
     parts = {"city=x/a": f"{T},p,c,u,a", "city=x/b": as_csv(RECORDS), "city=x/c": as_json(RECORDS)}
     assert read(write(tmp_path, parts)) == ([(T, "p", "c", "u", "a"), *ROWS, *ROWS], [])
+
+
+@pytest.mark.parametrize(
+    "costs", [{"a": "$1", "b": "€1"}, {"currency=EUR/a": "1", "currency=USD/a": "1"}], ids=["sign", "folder"]
+)
+def test_the_parts_of_a_folder_have_one_currency(tmp_path, costs):
+    parts = {name: f"time,user,ad,cost\n{T},u,7,{cost}\n" for name, cost in costs.items()}
+    rows, rejects = read(write(tmp_path, parts), CLICK, click_fields="cost=cost")
+    assert (len(rows), rejects) == (1, [(2, "ambiguous")])
 
 
 def test_unfinished_parts_are_left_out_aloud(tmp_path, caplog):

@@ -50,7 +50,13 @@ def read_file(
     that. `on_progress` is told, often, the share that has been read. Raises UserError, at any chunk, for a
     fault of a whole file.
     """
-    new_layout = partial(Layout, schema, settings)
+    currencies: set[str] = set()
+
+    def new_layout() -> Layout:
+        layout = Layout(schema, settings)
+        layout.parser.cells.currencies = currencies
+        return layout
+
     blocks = (
         section_and_block
         for table in read_tables(path, new_layout(), encoding, on_progress)

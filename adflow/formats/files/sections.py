@@ -26,6 +26,7 @@ from adflow.formats.files.header import (
 from adflow.formats.files.lines import Block, Lines, wrong_encoding
 from adflow.formats.files.parquet import Rows
 from adflow.formats.files.tables import Table
+from adflow.formats.paths import fold
 from adflow.formats.records import Layout, OnDemand
 from adflow.formats.rejects import RejectError, quote
 from adflow.formats.schema import Chunk
@@ -207,8 +208,10 @@ def _as_written(line: str) -> bytes:
 def _is_read(layout: Layout, key: str) -> bool:
     """Whether a folder's key matters. Records are read faster if none does, as with the usual `date=`."""
     mapping = layout.parser.mapping
+    if fold(key) != "date":
+        return mapping.may_read(key) or names_kind_of_event(key)
     is_named = any(key in path.heads() for path in (*mapping.paths, *mapping.where.values()))
-    return is_named or names_kind_of_event(key) or 0 in mapping.find([key])
+    return is_named or 0 in mapping.find([key])
 
 
 def _only_records(section: Section, block: Block, header_line: str | None) -> Block:
