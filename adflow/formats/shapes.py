@@ -179,18 +179,18 @@ class JsonShape:
                     raise ValueError("a key has an escape")
                 self._quotes += 2
                 pattern, cells[key] = self._walk(inner, [*path, key])
-                patterns.append(f'"{_escape(key)}": ?{pattern}')
-            return rf"\{{{', ?'.join(patterns)}\}}", cells
+                patterns.append(f'"{_escape(key)}" ?: ?{pattern}')
+            return rf"\{{ ?{', ?'.join(patterns)} ?\}}", cells
         if isinstance(value, list) and value and all(isinstance(item, str | dict) for item in value):
             patterns, items = zip(*(self._walk(item, [*path, ""]) for item in value), strict=True)
-            return rf"\[{', ?'.join(patterns)}\]", list(items)
+            return rf"\[ ?{', ?'.join(patterns)} ?\]", list(items)
         piece = self._quotes
         read: Callable[[pl.Series], Any]
         if isinstance(value, str):
             pattern, read, piece = _STRING, _strings, piece + 1
             self._quotes += 2
         elif isinstance(value, list):
-            pattern, read = rf"\[(?:{_SCALAR}(?:, ?{_SCALAR})*)?\]", _arrays
+            pattern, read = rf"\[ ?(?:{_SCALAR}(?:, ?{_SCALAR})* ?)?\]", _arrays
         elif path[-1] != "time":
             pattern, read = _SCALAR, _scalars
         elif type(value) is int and 0 < value < 10**19:

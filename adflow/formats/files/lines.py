@@ -251,11 +251,14 @@ def read_objects(name: str, file: TextIO) -> Iterator[Block]:
 def split_joined(block: Block) -> Block:
     """Cut each line that holds several whole objects, as where two files of JSON lines were joined."""
     has_json = "{" in (block.records[0][0], block.records[-1][0])
-    if not has_json or not search(_JOINT, block.records):
+    if not (joined := has_json and set(search(_JOINT, block.records))):
         return block
-    pairs = zip(block.numbers, block.records, strict=True)
-    pieces = [(number, piece) for number, line in pairs for piece in _objects_of(line)]
-    return Block([number for number, _ in pieces], [piece for _, piece in pieces])
+    numbers, records = [], []
+    for index, (number, line) in enumerate(zip(block.numbers, block.records, strict=True)):
+        for piece in _objects_of(line) if index in joined else [line]:
+            numbers.append(number)
+            records.append(piece)
+    return Block(numbers, records)
 
 
 def _objects_of(line: str) -> Iterator[str]:
