@@ -28,9 +28,9 @@ _EVENT_WORDS = {
 CHANGES = {"op": ("c|r", {"u", "d"}), "type": ("insert|bootstrap-insert", {"update", "delete"})}
 _WORD = re.compile(r"[A-Za-z][A-Za-z_.:-]+")
 _WANTED_EVENTS = re.compile(r"clk|tap|query|null|none|undefined")
-_KIND_IN_URL = re.compile(
-    rf"(?:^|[?&])({'|'.join(KIND_NAMES)}|event_type|event_name)=([\w.-]+)", re.IGNORECASE
-)
+_KINDS_IN_URL = "|".join([*KIND_NAMES, "event_type", "event_name"])
+_KIND_IN_URL = re.compile(rf"(?:^|[?&])({_KINDS_IN_URL})=([\w.-]+)", re.IGNORECASE)
+_URL_GIST = rf"(?i)(?:^|[?&\s])(?:{_KINDS_IN_URL})=[^?&]*"
 
 _METHOD_NAMES = ("method", "verb", "requestmethod", "httpmethod", "csmethod", "request")
 _NESTED_METHODS = ["request.method", "req.method", "http.method", "http.request.method"]
@@ -40,6 +40,7 @@ _OTHER_METHOD = re.compile(
     r"(HEAD|OPTIONS|PUT|DELETE|PATCH|TRACE|TRACK|CONNECT|PROPFIND|PURGE|DEBUG)$"
     r"|(?!GET |POST )[A-Z-]+ (/|\*|http)"
 )
+_METHOD_GIST = "(?s)^(?:GET |POST |.*)"
 _CURRENCY_NAMES = ("currency", "currencycode", "costcurrency", "cur")
 
 _Test = Callable[[str], bool]
@@ -51,6 +52,9 @@ class Condition(NamedTuple):
     getter: Getter
     choices: frozenset[str] = frozenset()
     test: _Test | None = None
+    # A pattern for Polars. Its matches in a text, joined, pass the test only if the text does, and they recur
+    # where whole texts do not.
+    gist: str = ""
 
     def holds(self, cell: Any) -> bool:
         """False skips the record. Raises RejectError if the cell is too damaged or too doubtful to tell."""
@@ -119,25 +123,29 @@ class BuiltInConditions:
     def bind(self, names: dict[Key, str], getters: Iterable[Getter]) -> tuple[Condition, ...]:
         """The conditions for records with these keys or columns, from which `getters` read the fields."""
         mapped = [part for getter in getters for part in getter.parts]
-        tests: list[tuple[Part, _Test]] = []
+        conditions = []
+
+        def add(part: Part, test: _Test, gist: str = "") -> None:
+            gist = _METHOD_GIST if test is is_get_or_post else gist
+            conditions.append(Condition(Getter(Path(""), (part,)), test=test, gist=gist))
+
         for key, name in names.items():
             if Part(key) not in mapped and (test := self._test_of(name)):
-                tests.append((Part(key), test))
+                add(Part(key), test)
         for path in self._nested_methods:
-            getter = path.locate(lambda name: name if name in names else None)
-            tests += [(part, is_get_or_post) for part in getter.parts]
-        # A request that is skipped is not rejected too, whatever else it holds.
-        tests.sort(key=lambda pair: pair[1] is not is_get_or_post)
+            for part in path.locate(lambda name: name if name in names else None).parts:
+                add(part, is_get_or_post)
         if self._checks_event:
             for key, steps in dict.fromkeys((part.key, part.steps) for part in mapped if part.parameter):
                 url = ".".join([names.get(key, ""), *steps])
-                tests.append((Part(key, steps), partial(self._check_url, url)))
+                add(Part(key, steps), partial(self._check_url, url), _URL_GIST)
             for step in _NESTED_EVENTS if "event" in names else ():
-                tests.append((Part("event", (step,)), partial(self._check_event, f"event.{step}")))
+                add(Part("event", (step,)), partial(self._check_event, f"event.{step}"))
             # Debezium's `op` lies beside the row.
             for key in dict.fromkeys(part.key for part in mapped if part.steps[:1] == ("after",)):
-                tests.append((Part(key, ("op",)), partial(self._check_event, f"{key}.op")))
-        return tuple(Condition(Getter(Path(""), (part,)), test=test) for part, test in tests)
+                add(Part(key, ("op",)), partial(self._check_event, f"{key}.op"))
+        # A request that is skipped is not rejected too, whatever else it holds.
+        return tuple(sorted(conditions, key=lambda condition: condition.test is not is_get_or_post))
 
     def _test_of(self, name: str) -> _Test | None:
         if self._checks_method and fold(name) in _METHOD_NAMES:

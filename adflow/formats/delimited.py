@@ -101,11 +101,11 @@ def split_combined(line: str) -> list[str]:
     method, _, target = request.partition(" ")
     path = target.partition(" ")[0].partition("?")[0]
     host = next((word for word in before[-1:] if "." in word and not parse_address(word)), "")
-    cells = [_client(before, peer, rest), time, request, status, referrer, agent, path, method, host, peer]
+    cells = [client_of(before, peer, rest), time, request, status, referrer, agent, path, method, host, peer]
     return ["" if cell == "-" else cell for cell in cells]
 
 
-def _client(before: list[str], peer: str, rest: str) -> str:
+def client_of(before: list[str], peer: str, rest: str) -> str:
     """The address that a proxy forwarded, if the line has one, and otherwise that of the connection."""
     peer = first_address(peer) if "," in peer or parse_address(peer) else peer
     is_behind_proxy = _INTERNAL.match(peer)

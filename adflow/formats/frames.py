@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache, lru_cache, partial
 from operator import itemgetter
 from types import NoneType
@@ -23,7 +22,7 @@ from adflow.formats.paths import Getter, Part, step_into
 from adflow.formats.record import Record, RecordParser, is_line
 from adflow.formats.rejects import UNUSABLE, RejectError, attempt
 from adflow.formats.schema import ID_SEPARATOR, Field, as_column
-from adflow.formats.shapes import MIN_LINES_OF_SHAPE, Columns, LineShape, common_shapes, text_lines
+from adflow.formats.shapes import MIN_LINES_OF_SHAPE, Columns, JsonShape, common_shapes, having_shape, text_lines
 from adflow.formats.times import (
     EARLIEST_MS,
     MAX_AHEAD_MS,
@@ -129,12 +128,15 @@ class FrameReader:
         if len(values) >= MIN_LINES_OF_SHAPE:
             lines = text_lines(values)
             for shape in common_shapes(self._parser, lines, takes_lines=takes_lines):
-                fits, cells = shape.cut(lines)
+                fits, alike = having_shape(shape, lines)
+                if alike.is_empty():
+                    continue
                 is_left &= ~fits
-                if isinstance(shape, LineShape):
-                    self._read_lines(shape, Columns(indexes[fits], cells), is_unwrapped=is_unwrapped)
-                elif fits.any():
-                    self.read_columns(Columns(indexes[fits], cells, shape.sample), is_unwrapped=is_unwrapped)
+                columns = Columns(indexes[fits], shape.cut(alike))
+                if isinstance(shape, JsonShape):
+                    self.read_columns(columns._replace(sample=shape.sample), is_unwrapped=is_unwrapped)
+                else:
+                    self._read_lines(shape.separator, columns, is_unwrapped=is_unwrapped)
         places = np.flatnonzero(is_left)
         values = (
             values.gather(places).cast(pl.Binary)
@@ -155,20 +157,22 @@ class FrameReader:
         self._read_whole(indexes, objects, is_json=True, is_unwrapped=is_unwrapped)
         groups: dict[tuple[str, int], list[list[Any]]] = defaultdict(list)
         for index, value, found in zip(indexes.tolist(), values, objects, strict=True):
-            with suppress(RejectError):
+            try:
                 if takes_lines and found is None and is_line(line := decode(value)):
                     separator = self._parser.separator(line)
                     cells = self._parser.split_line(line, separator)
                     groups[separator, len(cells)].append([index, *cells])
-        for shape, rows in groups.items():
+            except RejectError:
+                continue
+        for (separator, _), rows in groups.items():
             at, *columns = map(list, zip(*rows, strict=True))
             by_position = {position: column.copy for position, column in enumerate(columns)}
-            self._read_lines(LineShape(*shape), Columns(np.array(at), by_position), is_unwrapped=is_unwrapped)
+            self._read_lines(separator, Columns(np.array(at), by_position), is_unwrapped=is_unwrapped)
 
-    def _read_lines(self, shape: LineShape, columns: Columns, *, is_unwrapped: bool) -> None:
-        self.widths[columns.indexes] = shape.width
+    def _read_lines(self, separator: str, columns: Columns, *, is_unwrapped: bool) -> None:
+        self.widths[columns.indexes] = len(columns.cells)
         try:
-            binding = self._parser.bind_line(shape.separator)
+            binding = self._parser.bind_line(separator)
         except RejectError:
             return
         self._read_bound(binding, columns, is_json=False, is_unwrapped=is_unwrapped)
@@ -438,7 +442,7 @@ def _find(part: Part, cells: dict[Any, Any]) -> tuple[Any, tuple[str, ...]]:
 
 
 def _column(getter: Getter, columns: Columns) -> Any:
-    """The getter's cell in each record: a series if that is a column as it stands, and otherwise a list."""
+    """The getter's cell in each record, as a series or a list."""
     count = len(columns.indexes)
     parts, found = [], []
     for part in getter.parts:
@@ -447,16 +451,8 @@ def _column(getter: Getter, columns: Columns) -> Any:
             return [UNUSABLE] * count
         parts.append(part._replace(steps=steps))
         found.append(read() if callable(read) else [read] * count)
-    getter = getter._replace(parts=tuple(parts))
     getter.path.was_sought = True
-    if getter.is_plain and isinstance(found[0], pl.Series):
-        getter.path.was_found |= found[0].null_count() < count
-        return found[0]
-    return getter.read_columns(list(map(_as_list, found))) if found else [None] * count
-
-
-def _as_list(cells: Any) -> list[Any]:
-    return cells if isinstance(cells, list) else list(cells.to_list())
+    return getter._replace(parts=tuple(parts)).read_columns(found) if found else [None] * count
 
 
 def _verdicts(condition: Condition, cells: Any, is_unwrapped: bool) -> np.ndarray:
@@ -471,6 +467,8 @@ def _verdicts(condition: Condition, cells: Any, is_unwrapped: bool) -> np.ndarra
 
     if isinstance(cells, pl.Series) and (cells.dtype == pl.String or cells.dtype.is_integer()):
         distinct = cells.unique(maintain_order=True)
-        verdicts = pl.Series(list(map(verdict, distinct)), dtype=pl.Int8)
+        has_gist = condition.gist and cells.dtype == pl.String
+        texts = distinct.str.extract_all(condition.gist).list.join("") if has_gist else distinct
+        verdicts = pl.Series(_for_each(verdict, texts.to_list()), dtype=pl.Int8)
         return cells.replace_strict(distinct, verdicts, return_dtype=pl.Int8).to_numpy()
-    return np.array(_for_each(verdict, _as_list(cells)), np.int8)
+    return np.array(_for_each(verdict, list(cells)), np.int8)

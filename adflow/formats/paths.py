@@ -1,5 +1,7 @@
 """Finds a value in a record by its path: `user.id`, `items.0.id`, `request?ad` or `date+time`."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from urllib.parse import unquote_plus
 from adflow.formats.cells import as_text
 from adflow.formats.objects import parse_json
 from adflow.formats.rejects import UNUSABLE, RejectError, attempt
+from adflow.lazy import pl
 
 # A key of an object, or the index of a line's column.
 Key = str | int
@@ -23,6 +26,13 @@ _PUNCTUATION = re.compile(r"[\W_]")
 _BARE_QUERY = re.compile(r"[^/?=&\s]+=")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[\]{"]|-?\d+\s*[,\]]))')
 
+# For Polars. Such a URL has one query, in which each pair has a name that is not encoded.
+_PLAIN_NAME = r"[0-9A-Za-z_.\[\]-]+"
+_PLAIN_PAIR = rf"{_PLAIN_NAME}=[^&#?\s\x00-\x1f]*"
+_PLAIN_URL = rf"^(?:[^?=&#]*\?)?{_PLAIN_PAIR}(?:&{_PLAIN_PAIR})*(?: HTTP/[0-9.]+|#[^?&]*)?$"
+_PLAIN_DATE = "^[!-~](?:[ -~]*[!-~])?$"
+_PLAIN_CLOCK = "^[0-9]{1,2}:[0-9]{2}[0-9:.,]*(?: ?[AP]M)?$"
+
 
 @dataclass(eq=False)
 class Path:
@@ -32,7 +42,7 @@ class Path:
     was_sought: bool = False
     was_found: bool = False
 
-    def locate(self, find: Callable[[str], Key | None], *, is_time: bool = False) -> "Getter":
+    def locate(self, find: Callable[[str], Key | None], *, is_time: bool = False) -> Getter:
         """The getter for records of one shape. `find` gives the key that a name has in such records."""
         texts = self.text.split("+") if is_time and find(self.text) is None else [self.text]
         parts = [part for text in texts if (part := _locate(text.strip(), find))]
@@ -89,13 +99,45 @@ class Getter(NamedTuple):
         self.path.was_found |= value is not None
         return value
 
-    def read_columns(self, cells: Sequence[Sequence[Any]]) -> Sequence[Any]:
-        """The value in each record, given the cells at each part's key. UNUSABLE where `read` raises."""
-        columns = [part.read_column(column) for part, column in zip(self.parts, cells, strict=True)]
-        values = attempt(self._join, zip(*columns, strict=True), UNUSABLE) if columns[1:] else columns[0]
-        if not self.path.was_found:
-            self.path.was_found = any(value is not None for value in values)
+    def read_columns(self, columns: Sequence[Any]) -> Any:
+        """The value in each record, or UNUSABLE where `read` raises.
+
+        `columns` has the cells at each part's key. Each of those, and the result, is a series or a list.
+        """
+        if self.is_automatic and _has_no_clocks(columns[-1]):
+            return Getter(self.path, self.parts[-1:]).read_columns(columns[-1:])
+        if self.is_plain:
+            values = columns[0]
+        elif found := self._read_at_once(columns):
+            values, is_sure = found
+            if len(others := (~is_sure.fill_null(False)).arg_true()):
+                values, cells = values.to_list(), [column.gather(others) for column in columns]
+                for at, value in zip(others, self._read_each(cells), strict=True):
+                    values[at] = value
+        else:
+            values = self._read_each(columns)
+        self.path.was_found = self.path.was_found or any(value is not None for value in values)
         return values
+
+    def _read_at_once(self, columns: Sequence[Any]) -> tuple[pl.Series, pl.Series] | None:
+        """What Polars makes of a URL's parameter or of a date and a time, and where that is surely right."""
+        are_texts = all(isinstance(each, pl.Series) and each.dtype == pl.String for each in columns)
+        if not are_texts or any(part.steps for part in self.parts):
+            return None
+        names = [part.parameter for part in self.parts]
+        if names == ["", ""]:
+            dates, clocks = columns
+            is_sure = dates.str.contains(_PLAIN_DATE) & clocks.str.contains(_PLAIN_CLOCK)
+            return dates + " " + clocks, is_sure
+        if len(names) > 1 or not re.fullmatch(_PLAIN_NAME, names[0]):
+            return None
+        [urls] = columns
+        values = urls.str.extract(rf"(?:^|[?&]){re.escape(names[0])}=([^&# ]*)")
+        return values, urls.str.contains(_PLAIN_URL) & ~values.str.contains("[%+]").fill_null(False)
+
+    def _read_each(self, columns: Sequence[Any]) -> Sequence[Any]:
+        found = [part.read_column(list(column)) for part, column in zip(self.parts, columns, strict=True)]
+        return attempt(self._join, zip(*found, strict=True), UNUSABLE) if found[1:] else found[0]
 
     def _join(self, values: Sequence[Any]) -> Any:
         first, last = values[0], values[-1]
@@ -124,6 +166,13 @@ def query_of(url: str) -> list[str]:
     """The still encoded `name=value` pairs of a URL, an HTTP request line or a bare query string."""
     query = url if _BARE_QUERY.match(url) else url.partition("?")[2]
     return query.partition(" HTTP/")[0].partition("#")[0].split("&")
+
+
+def _has_no_clocks(cells: Any) -> bool:
+    """Whether it is a series in which plainly no cell is only a time of day."""
+    if not isinstance(cells, pl.Series):
+        return False
+    return cells.dtype != pl.String or not cells.str.contains(r"^\W*\d\d?:").any()
 
 
 def _locate(text: str, find: Callable[[str], Key | None]) -> Part | None:

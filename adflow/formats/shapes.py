@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from typing import Any, NamedTuple
 
 import orjson
 
+from adflow.formats.delimited import COMBINED_NAMES, client_of
 from adflow.formats.record import RecordParser, is_line
 from adflow.formats.values import MAX_RECORD_BYTES
 from adflow.lazy import np, pl
@@ -26,6 +27,9 @@ _CODE_POINT = r"(?i:[0-9a-cef][0-9a-f]{3}|d[0-7][0-9a-f]{2}|d[89ab][0-9a-f]{2}(?
 _STRING = rf'"(?:[^"\\\x00-\x1f\x{{fffd}}]|\\[\\/bfnrt]|\\u{_CODE_POINT})*"'
 _NUMBER = r"(?:-?(?:0|[1-9][0-9]{0,17})|[1-9][0-9]{18})(?:\.[0-9]{1,30})?(?:[eE][+-]?[0-9]{1,2})?"
 _SCALAR = f"(?:{_NUMBER}|true|false|null)"
+# What a web server writes between two quotes, unless that has a quote too.
+_LOGGED = rf'(?:[^"\\{_NEVER}]|\\[^"{_NEVER}])*'
+
 _SAMPLES = 16
 _MAX_SAMPLE_BYTES = 4096
 _MAX_DEPTH = 16
@@ -83,19 +87,17 @@ def text_lines(values: Sequence[bytes] | pl.Series) -> pl.Series:
     return lines.str.strip_chars_end("\r\n") if (lines[0] or "").endswith("\n") else lines
 
 
-def common_shapes(
-    parser: RecordParser, lines: pl.Series, *, takes_lines: bool
-) -> list[LineShape | JsonShape]:
+def common_shapes(parser: RecordParser, lines: pl.Series, *, takes_lines: bool) -> list[Shape]:
     """The shapes that a sample shows to be worth a pass. No line has two of them."""
     counts: Counter[str] = Counter()
-    shapes: dict[str, LineShape | JsonShape] = {}
+    shapes: dict[str, Shape] = {}
     for line in filter(None, sample_of(lines)):
         with suppress(ValueError):
-            shape: LineShape | JsonShape
+            shape: Shape
             if line[0] == "{" and len(line) <= _MAX_SAMPLE_BYTES:
                 shape = JsonShape(orjson.loads(line), parser.mapping.needed_keys)
-            elif takes_lines and is_line(line) and not parser.is_combined:
-                shape = _shape_of_line(parser, line)
+            elif takes_lines and is_line(line):
+                shape = LogShape() if parser.is_combined else _shape_of_line(parser, line)
             else:
                 continue
             shapes[shape.pattern] = shape
@@ -109,15 +111,12 @@ class LineShape(NamedTuple):
 
     separator: str
     width: int
-    pattern: str = ""
+    pattern: str
 
-    def cut(self, lines: pl.Series) -> tuple[np.ndarray, dict[int, Any]]:
-        """Which lines have this shape, and their `Columns.cells`."""
-        fits, lines = _matching(lines, self.pattern)
-        if lines.is_empty():
-            return fits, {}
+    def cut(self, lines: pl.Series) -> dict[int, Any]:
+        """The `Columns.cells` of lines that have this shape."""
         table = _split(lines, self.separator, self.width, range(self.width), quote='"')
-        return fits, {at: partial(table.to_series, at) for at in range(self.width)}
+        return {at: partial(table.to_series, at) for at in range(self.width)}
 
 
 def _shape_of_line(parser: RecordParser, line: str) -> LineShape:
@@ -143,6 +142,42 @@ def _shape_of_line(parser: RecordParser, line: str) -> LineShape:
     return LineShape(separator, width, _escape(separator).join([first, *[cell] * (width - 1)]))
 
 
+class LogShape:
+    """Lines of a web server's log that start with an address, and whose request has a method and a path."""
+
+    separator = ""
+    pattern = (
+        r"(?:[0-9.]+|[0-9a-f:]+) - [0-9A-Za-z_@.-]+ \[[0-9][0-9A-Za-z/:+ -]*\] "
+        rf'"[A-Z]+ /{_LOGGED}" [0-9]{{3}} [0-9-]+(?: "{_LOGGED}" "{_LOGGED}"(?: [^{_NEVER}]*)?)?'
+    )
+
+    def cut(self, lines: pl.Series) -> dict[int, Any]:
+        """As `split_combined`, for the `Columns.cells` of such lines."""
+        start, request, figures, referrer, _, agent, rest = lines.str.splitn('"', 7).struct.unnest()
+        peer, _, _, time = start.str.splitn(" ", 4).struct.unnest()
+        cells = {
+            "ip": cache(partial(_clients, peer, rest)),
+            "time": lambda: time.str.strip_chars("[] "),
+            "request": lambda: request,
+            "status": lambda: figures.str.slice(1, 3),
+            "referrer": lambda: referrer.fill_null("").replace("-", ""),
+            "agent": lambda: agent.fill_null("").replace("-", ""),
+            "path": lambda: request.str.extract("/[^ ?]*", 0),
+            "method": lambda: request.str.extract("^[A-Z]+", 0),
+            "host": lambda: [""] * len(lines),
+            "peer": lambda: peer,
+        }
+        return {at: cells[name] for at, name in enumerate(COMBINED_NAMES)}
+
+
+def _clients(peers: pl.Series, rests: pl.Series) -> pl.Series:
+    """A client is its peer, unless the rest of the line may hold a forwarded address."""
+    at = rests.str.contains(r"[0-9]\.[0-9]+\.[0-9]|:").arg_true()
+    pairs = zip(peers.gather(at), rests.gather(at), strict=True)
+    clients = pl.Series([client_of([], peer, rest[1:]) for peer, rest in pairs], dtype=pl.String)
+    return peers.clone().scatter(at, clients) if len(at) else peers
+
+
 class JsonShape:
     """Objects with a sample's keys in its order, and with strings where it has them. Raises ValueError.
 
@@ -159,13 +194,12 @@ class JsonShape:
         self._pieces: dict[int, pl.Series] = {}
         self.pattern, self._cells = self._walk(sample, [])
 
-    def cut(self, lines: pl.Series) -> tuple[np.ndarray, dict[str, Any]]:
-        """Which lines have this shape, and their `Columns.cells`."""
-        fits, lines = _matching(lines, self.pattern)
-        if self._wanted and not lines.is_empty():
+    def cut(self, lines: pl.Series) -> Any:
+        """The `Columns.cells` of lines that have this shape."""
+        if self._wanted:
             table = _split(lines, '"', self._quotes + 1, self._wanted, quote=None)
             self._pieces.update(zip(self._wanted, table, strict=True))
-        return fits, self._cells
+        return self._cells
 
     def _walk(self, value: Any, path: list[str]) -> tuple[str, Any]:
         """The pattern for values like this one, and what stands for it in `Columns.cells`."""
@@ -205,6 +239,9 @@ class JsonShape:
         return pattern, lambda: read(pieces[piece])
 
 
+Shape = LineShape | LogShape | JsonShape
+
+
 def _strings(pieces: pl.Series) -> pl.Series:
     joined = pieces.str.join('","').cast(pl.Binary).item()
     return pl.Series(orjson.loads(b'["%b"]' % joined), dtype=pl.String) if b"\\" in joined else pieces
@@ -225,8 +262,9 @@ def _loaded(texts: pl.Series) -> list[Any]:
     return values
 
 
-def _matching(lines: pl.Series, pattern: str) -> tuple[np.ndarray, pl.Series]:
-    fits = lines.str.contains(f"^{pattern}$") & (lines.str.len_bytes() < MAX_RECORD_BYTES // 2)
+def having_shape(shape: Shape, lines: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """Whether each line has the shape, and those that do."""
+    fits = lines.str.contains(f"^{shape.pattern}$") & (lines.str.len_bytes() < MAX_RECORD_BYTES // 2)
     return (fits.fill_null(False) if fits.has_nulls() else fits).to_numpy(), lines.filter(fits)
 
 

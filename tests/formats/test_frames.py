@@ -14,7 +14,7 @@ from adflow.formats.records import Layout
 from adflow.jobs.clicks.click import CLICK
 from adflow.settings import Settings
 from tests.formats.samples import NOW, T
-from tests.formats.test_fuzz import ODD_TEXT, check_against_definition, parse_counting
+from tests.formats.test_fuzz import LOGGED, ODD_TEXT, check_against_definition, parse_counting
 
 EVERY_FIELD = {"click_fields": "time,province,city,user,ad,id,ip,agent,publisher,cost"}
 ODD_CELLS = [
@@ -181,6 +181,62 @@ def test_a_date_right_after_the_clock_is_no_part_of_it(pattern):
     layout = Layout(CLICK, Settings(click_fields="time,user,ad", time_format=pattern, input_timezone="UTC"))
     chunk = layout.parse("topic", 0, range(200), values, NOW)
     assert chunk.frame["time"].to_list() == [each * 1000 for each in seconds]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"click_fields": "user=ip,ad=request?ad,ip=ip,agent=agent,id=referrer,x_a=host,x_b=peer,x_c=path"},
+        {"click_fields": "user=method,ad=referrer?ad", "click_where": "status=200,path=/c"},
+    ],
+)
+def test_each_odd_log_line_is_read_as_by_itself(cutter, settings):
+    usual = {
+        "start": "10.0.0.6 - -",
+        "time": "15/Aug/2020:17:30:00 +0800",
+        "request": "GET /c?ad=7 HTTP/1.1",
+        "figures": "200 5",
+        "quoted": ' "https://example.com/?ad=6" "Mozilla/5.0 (X11)"',
+        "rest": "",
+    }
+    requests = ["-", "GET /c", "HEAD /c?ad=7 HTTP/1.1", "POST /c?e=view&ad=7", "GET /c?ad=7&Type=click"]
+    odd = {
+        "start": ["::1 - jo", "1.2.3.4:80 - -", "a.example:443 10.0.0.6 - -", "10.0.0.6 - Jo Doe", "9 - -"],
+        "time": ["-", "15/Aug/2020:17:30:00 ", "1597483800", "15/Aug"],
+        "request": [*requests, "GET /c?ad=\\x22", 'GET /c?ad=\\"', "GET /c?ad=7\\\\", "get /c?ad=7"],
+        "figures": ["404 -", "20 5"],
+        "quoted": ["", ' "-" "-"', ' "" ""', ' "/?ad=6"', ' "/?ad=6" "a \\"b\\""'],
+        "rest": [" ", ' "-"', ' "192.0.2.1, 10.0.0.5"', " 192.0.2.1", " 0.003", " rt=1 xff=2001:db8::1", "x"],
+    }
+    lines = [usual | {part: text} for part in odd for text in odd[part]] + [usual] * 30
+    run = ['{start} [{time}] "{request}" {figures}{quoted}{rest}'.format(**each).encode() for each in lines]
+    chunk, left = check_runs(LOGGED | settings, [run])
+    assert left <= len(chunk.rejects) + 2 and len(chunk.frame) > 40
+
+
+@pytest.mark.parametrize("name", ["ad", "ad[0]", "a&b"])
+def test_each_odd_url_is_read_as_by_itself(cutter, name):
+    rng = random.Random(5)
+    starts = ["", "/c?", "GET /c?", "?", " ", "/c", "/a=b?", "/c#x?", "/c&?"]
+    pairs = [f"{name}=7", f"{name}=", f"{name}=a+%37", "%61d=8", "bad=5", "ad", "u=/d?ad=6", "e=view", "b=a b"]
+    ends = ["", "", " HTTP/1.1", "#ad=9", "#?ad=9", " ", "\x1f", "&"]
+    urls = [rng.choice(starts) + "&".join(rng.sample(pairs, 2)) + rng.choice(ends) for _ in range(1500)]
+    run = [json.dumps({"time": T, "user": "u", "ad": "a", "url": url}).encode() for url in urls]
+    chunk, _ = check_runs({"click_fields": f"id=url?{name}"}, [run])
+    assert len(chunk.frame) > 1000 and ("7" in chunk.frame["id"]) == (name != "a&b")
+
+
+@pytest.mark.parametrize("fields", ["", "time=date+time"])
+def test_each_odd_date_and_time_is_read_as_by_itself(cutter, fields):
+    dates = ["2020-08-15", "Aug 15, 2020", " 2020-08-15", "", "null", "2020年8月15日"]
+    clocks = ["09:30", "9:30:05 PM", "09:30:05.250", " 09:30", "09:30Z", "", "25:00", str(T), "2020-08-15 09:30"]
+
+    def run(times):
+        records = [{"date": date, "time": time, "user": "u", "ad": "a"} for date in dates for time in times]
+        return [json.dumps(record).encode() for record in records]
+
+    chunk, _ = check_runs({"click_fields": fields}, [run([T]), run(clocks[-2:]), run(clocks)])
+    assert T in chunk.frame["time"]
 
 
 def test_a_few_values_of_many_lines_take_the_fast_path():

@@ -281,6 +281,7 @@ def test_ordinary_nested_records_all_take_the_fast_path(cutter, settings):
         "2020/8/15 9:30\t省\t\t1\t2\r\n",
         '"2020-08-15T09:30:00Z","省","市","1","2"',
         f'{{"time":{T},"user":1,"ad":"2"}}',
+        f'{{ "time" : {T}, "user" : 1, "ad" : "2", "size" : [ 1, 2 ] }}',
     ],
 )
 def test_a_bad_record_costs_only_itself_the_fast_path(cutter, line):
