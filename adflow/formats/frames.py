@@ -60,6 +60,11 @@ _CLOCK = (
     r"^(?<head>.*?[0-9]:|[0-9]{8}T?[0-9]{2})(?<minute>[0-5][0-9])"
     r"(?:(?<colon>:?)(?<second>[0-5][0-9])(?<mark>[.,]?)(?<fraction>[0-9]*))?(?<tail>[^:0-9].*)?$"
 )
+# The same for a time whose first colon is that of its clock. It leaves no choice, so it runs far faster.
+_USUAL_CLOCK = (
+    r"^(?<head>[^:]*:)(?<minute>[0-5][0-9])"
+    r"(?:(?<colon>:)(?<second>[0-5][0-9])(?<mark>[.,]?)(?<fraction>[0-9]*))?(?<tail>[^:0-9.,].*)?$"
+)
 _HOUR_MS = 3_600_000
 
 # What a condition says of a record. A doubtful one is left to `RecordParser`.
@@ -365,7 +370,7 @@ def _epoch_ms(cells: pl.Series) -> np.ndarray:
     if not cells.dtype.is_integer():
         cells = cells.cast(pl.String)
         if "." in (cells[0] or ""):
-            has_fraction = cells.str.contains(r"^[1-9][0-9]{9}\.[0-9]{1,20}$").fill_null(False)
+            has_fraction = cells.str.contains(r"^[1-9](?:[0-9]{9}|[0-9]{12})\.[0-9]{1,20}$").fill_null(False)
             cells = (
                 (cells.str.replace(".", "", literal=True) + "00").str.head(13).zip_with(has_fraction, cells)
             )
@@ -380,7 +385,8 @@ def _epoch_ms(cells: pl.Series) -> np.ndarray:
 
 def _hours_and_clocks(texts: pl.Series, pattern: str | None) -> tuple[pl.Series, pl.Series]:
     """Of each calendar time: all that it says but its minutes and seconds, and those in milliseconds."""
-    parts = texts.str.extract_groups(_CLOCK).struct.unnest().with_columns(length=texts.str.len_bytes())
+    clock = _USUAL_CLOCK if texts.str.contains(_USUAL_CLOCK).sum() > 0.95 * len(texts) else _CLOCK
+    parts = texts.str.extract_groups(clock).struct.unnest().with_columns(length=texts.str.len_bytes())
     fraction = (pl.col("fraction").fill_null("") + "000").str.head(3).cast(pl.Int64)
     fixed = ["head", "colon", "mark", "tail"]
     if pattern:

@@ -159,6 +159,7 @@ def test_each_odd_json_value_is_read_as_by_itself(cutter, fields, where):
         ("%d/%m/%Y %H:%M:%S", {"time_format": "%d/%m/%Y %H:%M:%S"}),
         ("%s", {}),
         ("%s.25", {}),
+        ("%s000.0", {}),
         ("%s000", {"click_fields": "time:local,user,ad"}),
     ],
 )
