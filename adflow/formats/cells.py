@@ -10,6 +10,7 @@ from uuid import UUID
 from adflow.errors import UserError
 from adflow.formats.further import (
     MAX_NOTE_CHARACTERS,
+    PLAIN_ADDRESS,
     ZERO_ADDRESSES,
     currency_of,
     decimal_mark,
@@ -159,12 +160,14 @@ class Cells:
 
     def read(self, field: Field, cell: Any, now_ms: int) -> Any:
         """The field's value, or its default. `cell` is text or any decoded value. Raises RejectError."""
-        if type(cell) is str and cell.isalnum() and cell not in self.missing(field):
-            # These two are most of all cells, and need none of the steps below.
-            if field.kind == "id" and len(cell) <= MAX_ID_CHARACTERS:
-                return cell
-            if field.kind == "time" and _EPOCH_MS.fullmatch(cell) and not self.pattern:
+        # These are most of all cells, and need none of the steps below.
+        if type(cell) in (str, int) and (text := str(cell)) not in self.missing(field):
+            if field.kind == "id" and text.isalnum() and len(text) <= MAX_ID_CHARACTERS:
+                return text
+            if field.kind == "time" and _EPOCH_MS.fullmatch(text) and not self.pattern:
                 return self._time(field, int(cell), now_ms)
+            if field.kind == "address" and PLAIN_ADDRESS.fullmatch(text):
+                return text
         if field.kind in ("address", "note"):
             return self._address_or_note(field, cell)
         if field.kind == "time" and isinstance(cell, date):

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
+from decimal import Decimal
+from functools import lru_cache, partial
 from operator import itemgetter
 from types import NoneType
 from typing import Any
@@ -426,9 +427,16 @@ def _as_series(field: Field, cells: Any, is_unusable: np.ndarray) -> pl.Series |
 
 
 def _for_each(function: Callable[[Any], Any], cells: Sequence[Any]) -> list[Any]:
-    """What the function gives for each cell. It is asked only once about a text that recurs."""
-    of_text = cache(function)
-    return [of_text(cell) if type(cell) is str else function(cell) for cell in cells]
+    """What the function gives for each cell. It is asked only once about a text or a decimal that recurs."""
+    known: dict[Any, Any] = {}
+    results = []
+    for cell in cells:
+        # 1.5 and 1.50 are equal decimals, and different ids.
+        key = cell if type(cell) is str else (str(cell),) if type(cell) is Decimal else None
+        if key is None or key not in known:
+            known[key] = function(cell)
+        results.append(known[key])
+    return results
 
 
 def _picked(items: Sequence[Any], indexes: np.ndarray) -> Sequence[Any]:

@@ -4,6 +4,7 @@ import re
 import socket
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
 from ipaddress import IPv6Address
 from typing import Any
 from urllib.parse import unquote
@@ -118,6 +119,7 @@ def decode_agent(text: str) -> str:
     return unquote(_PLUS_FOR_BLANK.sub(" ", text)) if "+" in text else text
 
 
+@lru_cache(maxsize=4096)
 def parse_amount(text: str, mark: str | None = None, unit: str = "") -> str:
     """The shortest plain spelling of an amount of money, without its currency. Raises RejectError.
 
