@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from adflow.errors import UserError
@@ -39,22 +40,22 @@ def read_parquet(part: Part, needed: Callable[[list[str]], Collection[str]]) -> 
         )
         # Spark and Hive write instants as INT96, which is in UTC and does not say so.
         is_utc = any(column.physical_type == "INT96" for column in file.schema)
-        # A 32-bit float stands for its shortest decimal, so it is widened by way of text.
-        with_text, schema = (
-            pyarrow.schema([_plain(pyarrow, field, is_utc, floats) for field in file.schema_arrow])
-            for floats in (pyarrow.string(), pyarrow.float64())
-        )
-        rows, size, wanted = 0, 0, list(needed(schema.names)) or schema.names[:1]
+        rows, size = 0, 0
         batches: list[Any] = []
 
         def block() -> Block:
             table, first = pyarrow.Table.from_batches(batches), rows - sum(map(len, batches)) + 1
             table.validate(full=True)
-            plain = table.cast(with_text, safe=False).cast(schema)
-            records = Rows(plain.select(wanted) if first > 1 else plain)
+            # A 32-bit float stands for its shortest decimal, so it is widened by way of text.
+            with_text, schema = (
+                pyarrow.schema([_plain(pyarrow, field, is_utc, floats) for field in table.schema])
+                for floats in (pyarrow.string(), pyarrow.float64())
+            )
+            records = Rows(table.cast(with_text, safe=False).cast(schema))
             return Block(range(first, rows + 1), records if first > 1 else list(records))
 
-        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        names = file.schema_arrow.names
+        for batch in _batches(file, list(needed(names)) or names[:1]):
             if (batch_bytes := batch.get_total_buffer_size()) > _MAX_BATCH_BYTES:
                 raise UserError(
                     f"{part.name}: {len(batch)} rows hold over {_MAX_BATCH_BYTES // MIB} MiB; "
@@ -69,6 +70,18 @@ def read_parquet(part: Part, needed: Callable[[list[str]], Collection[str]]) -> 
             yield block()
         if rows != file.metadata.num_rows:
             raise ValueError(f"it holds {rows:,} of its {file.metadata.num_rows:,} rows")
+
+
+def _batches(file: Any, wanted: list[str]) -> Iterator[Any]:
+    """The first rows with all their columns, and then the others with only the wanted ones."""
+    done = 0
+    for batch in islice(file.iter_batches(_BATCH_ROWS, use_threads=False), 1):
+        yield batch
+        done = len(batch)
+    for batch in file.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
+        if len(batch) > done:
+            yield batch.slice(done)
+        done = max(0, done - len(batch))
 
 
 class Rows(Sequence[dict[str, Any]]):
