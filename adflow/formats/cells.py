@@ -123,6 +123,8 @@ class Cells:
         self.has_digit_pattern = bool(self.pattern and pattern_width(self.pattern))
         # What comes first in a date such as 03/04/2020. While this is None, such a date is rejected.
         self.order: Literal["day", "month"] | None = None
+        # True while a file is searched for that order. Such a date is then guessed, and read again later.
+        self.seeks_order = False
         # What came first in the dates read so far: "day", "month", or "either" where both would fit.
         self.orders_seen: set[str] = set()
         # The first time that did not fit the pattern, and the first that had day and month the other way.
@@ -269,6 +271,8 @@ class Cells:
                 raise RejectError("bad_time", f"{quote(text)} has the {order} first, unlike other dates")
         if self.order:
             return (second, first) if self.order == "day" else (first, second)
+        if self.seeks_order and not self.pattern:
+            return min(first, second), max(first, second)
         return only_order(text, first, second)
 
     def _contradiction(self, text: str) -> RejectError:

@@ -99,9 +99,13 @@ def _parse_in_one_convention(
     marks: set[str] = set()
 
     def learn(section: Section, block: Block) -> Chunk:
+        cells = section.layout.parser.cells
+        # To reject each doubtful date would take far longer, and such a chunk is not used.
+        cells.seeks_order = True
         chunk = section.parse(block, now_ms)
-        orders.update(section.layout.parser.cells.orders_seen)
-        marks.update(section.layout.parser.cells.marks_seen)
+        cells.seeks_order = False
+        orders.update(cells.orders_seen)
+        marks.update(cells.marks_seen)
         return chunk
 
     for section, block in blocks:
