@@ -71,6 +71,14 @@ def test_text_with_odd_lines(tmp_path, caplog, usual, odd):
     assert check_against_definition(tmp_path / "clicks", caplog) > 1000
 
 
+def test_doubtful_dates_take_the_fast_path_and_a_wide_line_is_found_among_padded_ones(tmp_path, caplog):
+    rows = [f"{1 + at // 200:02}/04/2020 09:{at % 60:02},p,c,{at},a,," for at in range(4000)]
+    rows[3000] = "20/04/2020 09:00,p,c,d,u,a,"
+    (tmp_path / "clicks").write_text("\n".join(rows))
+    assert check_against_definition(tmp_path / "clicks", caplog) > 3900
+    assert ["line 3001 has 6 columns" in message for message in caplog.messages] == [True]
+
+
 @pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-8-sig"])
 def test_other_encodings(tmp_path, caplog, encoding):
     (tmp_path / "clicks").write_text("\n".join(CSV), encoding)

@@ -110,7 +110,8 @@ def _as_header(layout: Layout, position: int, line: str, separators: Sequence[st
     for separator in separators:
         with suppress(RejectError):
             names = _without_table_names(layout, [name.strip() for name in split(line, separator)])
-            readings.append(Header(position, separator, names, find(names)))
+            if any(map(layout.parser.mapping.may_read, names)):
+                readings.append(Header(position, separator, names, find(names)))
     return max((each for each in readings if _is_convincing(layout.parser, each)), key=_breadth, default=None)
 
 

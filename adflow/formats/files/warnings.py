@@ -9,7 +9,7 @@ from typing import Any
 from adflow.errors import UserError
 from adflow.formats.adviser import likely_names, misplaced_column
 from adflow.formats.files.header import Header, how_to_map, lacking_columns
-from adflow.formats.files.lines import Block
+from adflow.formats.files.lines import Block, search
 from adflow.formats.files.sections import Section
 from adflow.formats.mapping import fold
 from adflow.formats.objects import parse_json
@@ -66,7 +66,7 @@ class Warnings:
                 elif field.kind == "id":
                     yield from formatted(field, [row[-1][field.name] for row in rows])
         yield from self._another_header(block, chunk)
-        yield from self._wide_line(chunk)
+        yield from self._wide_line(block, chunk)
         yield from self._untimed_line(chunk)
 
     def _about_header(self) -> Iterator[str]:
@@ -209,7 +209,7 @@ class Warnings:
         named = len(self._section.header.names) if self._section.header else 0
         return separator, max(mode(self._width(line, separator) for line in top), mapped, named)
 
-    def _wide_line(self, chunk: Chunk) -> Iterator[str]:
+    def _wide_line(self, block: Block, chunk: Chunk) -> Iterator[str]:
         # A sheet's cells cannot shift, since no separator parts them.
         if self._usual is None or self._section.table.form == "sheet":
             return
@@ -218,9 +218,13 @@ class Warnings:
         last_read = max(at or 0 for at in self._parser.columns or [0])
         has_fixed_width = self._section.header or (separator == " " and not self._parser.schema.prefix)
         misfits = {}
-        for index, line, cells in self._section.layout.watcher.lines_among(
-            chunk, chunk.widths > width, separator
-        ):
+        is_wide = chunk.widths > width
+        if is_wide.any() and len(separator) == 1 and separator != " ":
+            # Many programs end every line with a separator, and a spreadsheet pads all to the widest.
+            mark = re.escape(separator)
+            padded = re.compile(rf"^(?:[^{mark}]*{mark}){{{width}}}[ {mark}]*$")
+            is_wide[search(padded, block.records)] = False
+        for index, line, cells in self._section.layout.watcher.lines_among(chunk, is_wide, separator):
             if (found := _filled_width(cells)) <= width:
                 continue
             wide = (
