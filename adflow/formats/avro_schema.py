@@ -4,9 +4,7 @@ The limits keep a few bytes from standing for an endless record.
 """
 
 import json
-from collections.abc import Callable, Iterable
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -14,41 +12,16 @@ from uuid import UUID
 from fastavro import parse_schema
 from fastavro.read import LOGICAL_READERS
 
-from adflow.formats.objects import CONNECT_TYPES, MAX_JSON_DEPTH
+from adflow.formats.objects import CONNECT_DECIMAL, DEBEZIUM_DECIMAL, MAX_JSON_DEPTH, Convert, scaled_decimal, time_converter
 from adflow.lazy import np
 
 _MAX_TYPES = 100_000
 _MAX_VALUES_IN_BYTE = 8
-_UTC_EPOCH, _LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
-_UNITS_IN_SECOND = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
-_CONNECT = "org.apache.kafka.connect.data."
-
-Convert = Callable[[Any], Any]
 
 
 def shortest_float(number: float) -> float:
     """A 32-bit float stands for the shortest decimal that gives it: 0.4, and not 0.4000000059604645."""
     return float(str(np.float32(number)))
-
-
-def scaled_decimal(unscaled: bytes, scale: int | str) -> Decimal:
-    """A decimal as Avro and Kafka Connect write it. It is exact, whatever precision the schema claims."""
-    return Decimal(f"{int.from_bytes(unscaled, signed=True)}E{-int(scale)}")
-
-
-def _time_converter(logical_type: str) -> Convert | None:
-    """What turns a number of one of Avro's logical types into its date or time. None for any other type."""
-    if logical_type == "date":
-        return lambda days: date(1970, 1, 1) + timedelta(days)
-    name, _, unit = logical_type.rpartition("-")
-    if name not in ("timestamp", "local-timestamp", "time") or unit not in _UNITS_IN_SECOND:
-        return None
-    epoch, units = _UTC_EPOCH if name == "timestamp" else _LOCAL_EPOCH, _UNITS_IN_SECOND[unit]
-
-    def to_moment(count: int) -> datetime:
-        return epoch + timedelta(0, 0, count * 10**6 // units)
-
-    return (lambda count: to_moment(count).time()) if name == "time" else to_moment
 
 
 def leniently(convert: Convert, value: Any) -> Any:
@@ -62,16 +35,14 @@ def leniently(convert: Convert, value: Any) -> Any:
 def _converter(kind: dict[str, Any], is_debezium: bool) -> Convert | None:
     """What gives a value its meaning. A logical type that does not go with the type is ignored."""
     base, logical_type, name = kind["type"], str(kind.get("meaning")), str(kind.get("connect.name"))
-    if is_debezium and name == _CONNECT + "Timestamp":
-        name = "io.debezium.time.Timestamp"  # As it is called under time.precision.mode=connect.
     if base == "float":
         return shortest_float
     if base in ("int", "long"):
-        return CONNECT_TYPES.get(name) or _time_converter(logical_type)
-    if (logical_type == "decimal" or name == _CONNECT + "Decimal") and base in ("bytes", "fixed"):
+        return time_converter(name, logical_type, is_debezium=is_debezium)
+    if (logical_type == "decimal" or name == CONNECT_DECIMAL) and base in ("bytes", "fixed"):
         scale = kind.get("scale", kind.get("connect.parameters", {}).get("scale", 0))
         return lambda unscaled: scaled_decimal(unscaled, scale)
-    if name == "io.debezium.data.VariableScaleDecimal" and base == "record":
+    if name == DEBEZIUM_DECIMAL and base == "record":
         return lambda parts: scaled_decimal(parts["value"], parts["scale"])
     if logical_type == "uuid" and base == "string":
         return UUID

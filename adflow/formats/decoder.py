@@ -1,6 +1,6 @@
 """The seam between a topic's bytes and a job's records. Every reader of an input topic goes through it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from adflow.formats.record import Record
 from adflow.formats.records import Layout
 from adflow.formats.rejects import RejectError
 from adflow.formats.schema import TOMBSTONE, Chunk, Schema
+from adflow.formats.shapes import Columns
 from adflow.formats.values import decode, unframe
 from adflow.lazy import np, pl
 from adflow.settings import Settings
@@ -44,7 +45,14 @@ class Decoder:
         timestamps: Sequence[int] | None = None,
     ) -> Chunk:
         """Accept, reject or skip each record. This never raises and does no I/O."""
-        return self.layout.parse(source, partition, offsets, values, now_ms, timestamps, values=values)
+        records, columns = self._open_all(values)
+        return self.layout.parse(
+            source, partition, offsets, records, now_ms, timestamps, values=values, columns=columns
+        )
+
+    def _open_all(self, values: Sequence[bytes | None]) -> tuple[Sequence[Record], Iterable[Columns]]:
+        """Each value as `open` gives it, and those of them that a library can put in columns at once."""
+        return values, ()
 
 
 def decoder_for(

@@ -1,11 +1,11 @@
-"""JSON text to values and back, within limits."""
+"""JSON text to values and back, within limits, and the times and decimals that a schema declares."""
 
 import json
 import re
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from itertools import accumulate, compress, count
 from typing import Any
@@ -21,19 +21,24 @@ _NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
 _NOT_OPENINGS = bytes(set(range(256)) - set(b"\0[{"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'\0"[]{}'))
 
-_MIDNIGHT = datetime(1970, 1, 1)
-_CONNECT = "org.apache.kafka.connect.data."
-# What a number means under each of these names of a schema. Debezium's timestamps have no zone.
-CONNECT_TYPES: dict[str, Callable[[int], Any]] = {
-    "io.debezium.time.Timestamp": lambda number: _MIDNIGHT + timedelta(milliseconds=number),
-    "io.debezium.time.MicroTimestamp": lambda number: _MIDNIGHT + timedelta(microseconds=number),
-    "io.debezium.time.NanoTimestamp": lambda number: _MIDNIGHT + timedelta(microseconds=number // 1000),
-    "io.debezium.time.Date": lambda number: date(1970, 1, 1) + timedelta(number),
-    "io.debezium.time.Time": lambda number: (_MIDNIGHT + timedelta(milliseconds=number)).time(),
-    "io.debezium.time.MicroTime": lambda number: (_MIDNIGHT + timedelta(microseconds=number)).time(),
-    "io.debezium.time.NanoTime": lambda number: (_MIDNIGHT + timedelta(microseconds=number // 1000)).time(),
+_UTC_EPOCH, _LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_UNITS_IN_SECOND = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
+CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+DEBEZIUM_DECIMAL = "io.debezium.data.VariableScaleDecimal"
+# Avro's logical type for each of Kafka Connect's names of a time. Debezium's timestamps have no zone.
+_CONNECT_TIMES = {
+    "io.debezium.time.Timestamp": "local-timestamp-millis",
+    "io.debezium.time.MicroTimestamp": "local-timestamp-micros",
+    "io.debezium.time.NanoTimestamp": "local-timestamp-nanos",
+    "io.debezium.time.Date": "date",
+    "io.debezium.time.Time": "time-millis",
+    "io.debezium.time.MicroTime": "time-micros",
+    "io.debezium.time.NanoTime": "time-nanos",
+    "org.apache.kafka.connect.data.Date": "date",
+    "org.apache.kafka.connect.data.Time": "time-millis",
 }
-CONNECT_TYPES |= {_CONNECT + name: CONNECT_TYPES[f"io.debezium.time.{name}"] for name in ("Date", "Time")}
+
+Convert = Callable[[Any], Any]
 
 
 def parse_json(text: str) -> Any:
@@ -82,14 +87,12 @@ def _as_declared(value: Any, schema: Any, is_debezium: bool) -> Any:
     """A value that does not fit its schema stays as it is, and matters only if it is read."""
     with suppress(ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
         name = schema.get("name")
-        if name == _CONNECT + "Timestamp" and is_debezium:
-            name = "io.debezium.time.Timestamp"  # As it is called under time.precision.mode=connect.
-        if type(value) is int and name in CONNECT_TYPES:
-            return CONNECT_TYPES[name](value)
-        if type(value) is str and name == _CONNECT + "Decimal":
-            return _decimal(value, schema["parameters"]["scale"])
-        if name == "io.debezium.data.VariableScaleDecimal":
-            return _decimal(value["value"], value["scale"])
+        if type(value) is int and (convert := time_converter(name, is_debezium=is_debezium)):
+            return convert(value)
+        if type(value) is str and name == CONNECT_DECIMAL:
+            return scaled_decimal(b64decode(value, validate=True), schema["parameters"]["scale"])
+        if name == DEBEZIUM_DECIMAL:
+            return scaled_decimal(b64decode(value["value"], validate=True), value["scale"])
         if type(value) is list:
             return [_as_declared(item, schema["items"], is_debezium) for item in value]
         for field in schema["fields"] if type(value) is dict else ():
@@ -98,9 +101,27 @@ def _as_declared(value: Any, schema: Any, is_debezium: bool) -> Any:
     return value
 
 
-def _decimal(base64: str, scale: str | int) -> Decimal:
-    unscaled = int.from_bytes(b64decode(base64, validate=True), signed=True)
-    return Decimal(f"{unscaled}E{-int(scale)}")
+def time_converter(connect_name: str, logical_type: str = "", *, is_debezium: bool = False) -> Convert | None:
+    """What turns a number into the date or time that Kafka Connect's name for it, or Avro's, says it is."""
+    if is_debezium and connect_name == "org.apache.kafka.connect.data.Timestamp":
+        connect_name = "io.debezium.time.Timestamp"  # As it is called under time.precision.mode=connect.
+    logical_type = _CONNECT_TIMES.get(connect_name, logical_type)
+    if logical_type == "date":
+        return lambda days: date(1970, 1, 1) + timedelta(days)
+    name, _, unit = logical_type.rpartition("-")
+    if name not in ("timestamp", "local-timestamp", "time") or unit not in _UNITS_IN_SECOND:
+        return None
+    epoch, units = _UTC_EPOCH if name == "timestamp" else _LOCAL_EPOCH, _UNITS_IN_SECOND[unit]
+
+    def to_moment(count: int) -> datetime:
+        return epoch + timedelta(0, 0, count * 10**6 // units)
+
+    return (lambda count: to_moment(count).time()) if name == "time" else to_moment
+
+
+def scaled_decimal(unscaled: bytes, scale: int | str) -> Decimal:
+    """A decimal as Avro and Kafka Connect write it. It is exact, whatever precision the schema claims."""
+    return Decimal(f"{int.from_bytes(unscaled, signed=True)}E{-int(scale)}")
 
 
 def dump_json(record: dict[str, Any]) -> bytes:

@@ -9,7 +9,8 @@ from typing import Any
 
 from fastavro import schemaless_reader
 
-from adflow.formats.avro_schema import Convert, load_schema, prepare_schema
+from adflow.formats.avro_schema import load_schema, prepare_schema
+from adflow.formats.objects import Convert
 from adflow.formats.registry.client import Registered
 from adflow.formats.registry.encryption import Encryption, Member
 from adflow.formats.rejects import UNUSABLE

@@ -20,7 +20,6 @@ from adflow.formats.registry.client import ForbiddenError, Registered, RegistryC
 from adflow.formats.registry.encryption import Encryption, encrypting_rules, json_members
 from adflow.formats.registry.protobuf import ProtobufReader
 from adflow.formats.rejects import RejectError, quote
-from adflow.formats.schema import Chunk
 from adflow.formats.shapes import MIN_LINES_OF_SHAPE, Columns, sample_of
 from adflow.formats.values import FRAME_BYTES, MAX_RECORD_BYTES, framing_of, schema_id, unframe
 from adflow.lazy import np, pl
@@ -105,21 +104,6 @@ class RegistryDecoder(Decoder):
                 "is not in the registry, or this login may not read it", time.monotonic()
             )
 
-    def decode(
-        self,
-        source: str,
-        partition: int | None,
-        offsets: Sequence[int],
-        values: Sequence[bytes | None],
-        now_ms: int,
-        timestamps: Sequence[int] | None = None,
-    ) -> Chunk:
-        records = OnDemand(self.open, values)
-        columns = self._columns(values) if len(values) >= MIN_LINES_OF_SHAPE else ()
-        return self.layout.parse(
-            source, partition, offsets, records, now_ms, timestamps, values=values, columns=columns
-        )
-
     def open(self, value: bytes | None) -> Record:
         if not (value and (frame := framing_of(value))):
             return value
@@ -139,6 +123,9 @@ class RegistryDecoder(Decoder):
             )
         # The layout reads framed JSON itself, and a reject has to keep the frame.
         return value if isinstance(body, bytes) else body
+
+    def _open_all(self, values: Sequence[bytes | None]) -> tuple[Sequence[Record], Iterable[Columns]]:
+        return OnDemand(self.open, values), self._columns(values) if len(values) >= MIN_LINES_OF_SHAPE else ()
 
     def _columns(self, values: Sequence[bytes | None]) -> Iterator[Columns]:
         """The values of the common schemas."""

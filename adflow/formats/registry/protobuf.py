@@ -31,13 +31,8 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from adflow.errors import UnavailableError
-from adflow.formats.avro_schema import (
-    Convert,
-    leniently,
-    scaled_decimal,
-    shortest_float,
-)
-from adflow.formats.objects import CONNECT_TYPES
+from adflow.formats.avro_schema import leniently, shortest_float
+from adflow.formats.objects import Convert, scaled_decimal, time_converter
 from adflow.formats.registry.client import Registered
 from adflow.formats.registry.encryption import Encryption, Member
 from adflow.formats.rejects import RejectError, attempt
@@ -269,7 +264,7 @@ def _number_converter(field: Any, number: Any) -> Convert | None:
     if number.type == number.TYPE_FLOAT:
         return shortest_float
     params = {param.key: param.value for param in meta_of(field).params}
-    convert = CONNECT_TYPES.get(params.get("connect.name", ""))
+    convert = time_converter(params.get("connect.name", ""))
     return partial(leniently, convert) if convert else None
 
 
