@@ -12,7 +12,14 @@ from uuid import UUID
 from fastavro import parse_schema
 from fastavro.read import LOGICAL_READERS
 
-from adflow.formats.objects import CONNECT_DECIMAL, DEBEZIUM_DECIMAL, MAX_JSON_DEPTH, Convert, scaled_decimal, time_converter
+from adflow.formats.objects import (
+    CONNECT_DECIMAL,
+    DEBEZIUM_DECIMAL,
+    MAX_JSON_DEPTH,
+    Convert,
+    scaled_decimal,
+    time_converter,
+)
 from adflow.lazy import np
 
 _MAX_TYPES = 100_000

@@ -23,7 +23,14 @@ from adflow.formats.paths import Getter, Part, step_into
 from adflow.formats.record import Record, RecordParser, is_line
 from adflow.formats.rejects import UNUSABLE, RejectError, attempt
 from adflow.formats.schema import ID_SEPARATOR, Field, as_column
-from adflow.formats.shapes import MIN_LINES_OF_SHAPE, Columns, JsonShape, common_shapes, having_shape, text_lines
+from adflow.formats.shapes import (
+    MIN_LINES_OF_SHAPE,
+    Columns,
+    JsonShape,
+    common_shapes,
+    having_shape,
+    text_lines,
+)
 from adflow.formats.times import (
     EARLIEST_MS,
     MAX_AHEAD_MS,
@@ -85,21 +92,20 @@ class FrameReader:
         # As in `Chunk`.
         self.widths = np.zeros(count, np.int32)
         self._is_left = np.ones(count, bool)
-        # Cells that Python has cut, by their fields, until all are there: the indexes, and then the columns.
+        # Python cuts a few hundred records at a time. Their cells wait here, to be read in larger columns.
+        # For each tuple of fields: the records' indexes, and then a list of cells for each field.
         self._gathered: dict[tuple[Field, ...], list[list[Any]]] = {}
 
-    def left(self) -> list[int]:
-        """The records that are neither accepted nor skipped."""
+    def left(self) -> np.ndarray:
+        """Finish the reading so far. Gives the records that are neither accepted nor skipped."""
         while self._gathered:
             fields, (indexes, *columns) = self._gathered.popitem()
             self._accept(fields, np.array(indexes), columns)
-        left: list[int] = np.flatnonzero(self._is_left).tolist()
-        return left
+        return np.flatnonzero(self._is_left)
 
     def read_left(self, records: Sequence[Record]) -> None:
         """Read those of the chunk's records that are left."""
-        self.left()
-        indexes = np.flatnonzero(self._is_left)
+        indexes = self.left()
         self._read_whole(indexes, _picked(records, indexes), is_json=False, is_unwrapped=False)
 
     def read_columns(self, columns: Columns, *, is_unwrapped: bool = False) -> None:
@@ -260,7 +266,7 @@ class ValueReader:
         self._now_ms = now_ms
 
     def read(self, field: Field, cells: Any, is_unusable: np.ndarray) -> pl.Series:
-        """Marks the cells that have no value in `is_unusable`."""
+        """It also sets the flag in `is_unusable` of each cell that cannot be read."""
         series = _as_series(field, cells, is_unusable) if len(cells) >= MIN_CELLS else None
         if series is None:
             return self._read_each(field, list(cells), is_unusable)
@@ -332,9 +338,10 @@ class ValueReader:
         return found if is_exact else self._by_hour(field, cells, found // _HOUR_MS, found)
 
     def _by_hour(self, field: Field, cells: pl.Series, hours: pl.Series, clocks: pl.Series) -> pl.Series:
-        """Within an hour of one spelling, time mostly goes as the clock does, which counts milliseconds.
+        """The times of cells that are grouped by `hours`. `clocks` has their milliseconds within the group.
 
-        `Cells` reads the first and the last cell of each hour. If both agree with the clock, so do the rest.
+        `Cells` reads only the first and the last cell of each group. If those are as far apart as their
+        clocks, then no zone changed in between, and the other times follow. Otherwise they are null.
         """
         cell, clock = pl.col("cell"), pl.col("clock")
         table = pl.DataFrame({"cell": cells, "hour": hours, "clock": clocks}).drop_nulls()
@@ -471,7 +478,7 @@ def _column(getter: Getter, columns: Columns) -> Any:
 
 def _verdicts(condition: Condition, cells: Any, is_unwrapped: bool) -> np.ndarray:
     def verdict(cell: Any) -> int:
-        # Columns do not show in which records an object is null, be it this cell or the envelope's content.
+        # A record may have null in place of this object, or of the whole unwrapped one. Columns hide that.
         if not condition.test and (isinstance(cell, dict) or (is_unwrapped and cell is None)):
             return _DOUBTFUL
         try:

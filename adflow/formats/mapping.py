@@ -203,7 +203,7 @@ class Mapping:
             self.saw_unchecked_json |= any(condition.getter.parts for condition in conditions)
             conditions = ()
         own = self._getters(find, partial(_find_spelling, keys))
-        # A row of a table with the standard names is still written as the mapping says.
+        # Notations such as :local hold for a row inside an envelope, but not for what `feed` has sent.
         as_fed = (
             self.fields if is_unwrapped else self._schema.fields + self.fields[len(self._schema.fields) :]
         )

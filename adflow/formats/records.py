@@ -73,7 +73,7 @@ class Layout:
             for each in columns:
                 reader.read_columns(each)
             reader.read_left(records)
-        left = {index: records[index] for index in reader.left()}
+        left = {index: records[index] for index in reader.left().tolist()}
         # The fast path takes no value of several lines, so only those that it has left can be such.
         if chunk.partition is not None and not chunk.lines and (lines := _split_values(left)):
             origins = chunk.split(lines)

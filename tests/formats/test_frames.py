@@ -219,7 +219,17 @@ def test_each_odd_log_line_is_read_as_by_itself(cutter, settings):
 def test_each_odd_url_is_read_as_by_itself(cutter, name):
     rng = random.Random(5)
     starts = ["", "/c?", "GET /c?", "?", " ", "/c", "/a=b?", "/c#x?", "/c&?"]
-    pairs = [f"{name}=7", f"{name}=", f"{name}=a+%37", "%61d=8", "bad=5", "ad", "u=/d?ad=6", "e=view", "b=a b"]
+    pairs = [
+        f"{name}=7",
+        f"{name}=",
+        f"{name}=a+%37",
+        "%61d=8",
+        "bad=5",
+        "ad",
+        "u=/d?ad=6",
+        "e=view",
+        "b=a b",
+    ]
     ends = ["", "", " HTTP/1.1", "#ad=9", "#?ad=9", " ", "\x1f", "&"]
     urls = [rng.choice(starts) + "&".join(rng.sample(pairs, 2)) + rng.choice(ends) for _ in range(1500)]
     run = [json.dumps({"time": T, "user": "u", "ad": "a", "url": url}).encode() for url in urls]
@@ -230,7 +240,17 @@ def test_each_odd_url_is_read_as_by_itself(cutter, name):
 @pytest.mark.parametrize("fields", ["", "time=date+time"])
 def test_each_odd_date_and_time_is_read_as_by_itself(cutter, fields):
     dates = ["2020-08-15", "Aug 15, 2020", " 2020-08-15", "", "null", "2020年8月15日"]
-    clocks = ["09:30", "9:30:05 PM", "09:30:05.250", " 09:30", "09:30Z", "", "25:00", str(T), "2020-08-15 09:30"]
+    clocks = [
+        "09:30",
+        "9:30:05 PM",
+        "09:30:05.250",
+        " 09:30",
+        "09:30Z",
+        "",
+        "25:00",
+        str(T),
+        "2020-08-15 09:30",
+    ]
 
     def run(times):
         records = [{"date": date, "time": time, "user": "u", "ad": "a"} for date in dates for time in times]
