@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -285,5 +285,6 @@ def _split(
     )
 
 
+@lru_cache(maxsize=1024)
 def _escape(text: str) -> str:
     return "".join(each if each.isalnum() else rf"\x{{{ord(each):x}}}" for each in text)
