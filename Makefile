@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP_INSTALL := $(BIN)/pip install
 TEST_TOOLS := java redis mariadb kcat git curl
 # More processes than two cores, since a test on real servers mostly waits. A file's tests share their app.
 PARALLEL := -n 4 --dist loadfile --no-loadscope-reorder
@@ -10,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # On the tests' small frames more threads only add CPU time. The slow tests run with all of them.
 quick test: export POLARS_MAX_THREADS ?= 1
 
-.PHONY: run quick test lint chaos hosts bench clean tools kafka
+.PHONY: run quick test lint chaos hosts bench clean tools kafka bytecode
 
 run: $(VENV)/.installed
 	@sh scripts/install-tools.sh --optional java redis mariadb
@@ -51,6 +52,10 @@ tools:
 kafka: $(VENV)/.installed-dev
 	$(BIN)/python -c 'from adflow.local import kafka; kafka.fetch_kafka(kafka.KAFKA_VERSION)'
 
+# Compiles the modules that the tests import. Otherwise each of their processes would do so, all at once.
+bytecode: $(VENV)/.installed-dev
+	$(BIN)/pytest --collect-only -qqq
+
 clean:
 	rm -rf $(VENV) node_modules dist .mypy_cache .pytest_cache .ruff_cache
 
@@ -65,7 +70,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet $(PIP_ARGS) --editable '.[dev]'
+	$(PIP_INSTALL) --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
 
 # Only the checks of the dashboard's JavaScript need Node.js.
