@@ -1,5 +1,6 @@
 """`python -m tests.chaos`, or `make chaos`."""
 
+import gc
 import logging
 import os
 import shutil
@@ -51,6 +52,8 @@ def main(kinds, seed, faults, brokers, rate, without):
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     os.environ.setdefault("JAVA_TOOL_OPTIONS", QUICK_JAVA)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The recounts hold millions of objects, which each full collection would visit.
+    gc.set_threshold(200_000)
     with Rig(folder, seed, brokers or (3 if _THREE_BROKERS & set(chain(*plan)) else 1), rate, without) as rig:
         rig.start()
         try:

@@ -34,7 +34,7 @@ PARTITIONS = 3
 # No fault or audit takes this long, even on a busy machine.
 STEP_LIMIT_S = 600
 _OPEN_S = 4
-# With fewer, a partition might be judged or cleared in a single commit.
+# With fewer, a partition might be judged, retracted from or cleared in a single commit.
 _LEAST_CLICKS = 6000
 _BROKER = {
     "log.cleaner.backoff.ms": 1000,

@@ -24,6 +24,8 @@ _OFFENDING_CLICKS = 1500
 
 def kill_at(point, rig, kind):
     """The worker kills itself at a point of its round, and is started again at once."""
+    if point == "retraction":
+        rig.fill_today()
     worker = rig.victim()
     with rig.blow(kind):
         rig.workers.remove(worker)
