@@ -1,6 +1,8 @@
 """All that was sent to an app of four jobs, and the comparison of any app's answers with its recount."""
 
+import sys
 import time
+from pathlib import Path
 from random import Random
 
 from tests.chaos.comparisons import differences, in_mysql, in_redis, in_tables, pairs
@@ -138,3 +140,26 @@ def start(app, partitions, count=1):
     first = app.workers[0].wait_ready()
     until(lambda: sum(bool(w["shards"]) for w in first.get("/api/status")["status"]["workers"]) == count)
     return first
+
+
+def begin(story, workers):
+    story.feed(0)
+    worker = start(story.app, 4, workers)
+    story.apply(rules.FILES[0])
+    for user, action in {"u1": "ban", "u2": "allow", "u3": "ban"}.items():
+        story.command(worker, user, action)
+    story.command(worker, "u3", "unban")
+    return worker
+
+
+def run_killed(app, step, *arguments):
+    """Whether the command had that many steps."""
+    folder, app.bin = app.bin, app.folder / "bin"
+    app.bin.mkdir(exist_ok=True)
+    script = Path(__file__).with_name("killed.py")
+    (app.bin / "adflow").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{script}" {step} "$@"\n')
+    (app.bin / "adflow").chmod(0o755)
+    done = app.run(*arguments, check=False)
+    app.bin = folder
+    assert done.returncode in (0, -9), done.stderr
+    return done.returncode == -9

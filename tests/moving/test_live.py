@@ -1,30 +1,17 @@
 """Backup, restore and repartition on real servers, with all four jobs."""
 
-import sys
 import threading
-from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from tests.chaos.comparisons import differences, in_tables
 from tests.jobs.clicks.world import DAY
 from tests.moving import rules
-from tests.moving.story import THRESHOLD, Story, start, stop
+from tests.moving.story import THRESHOLD, Story, begin, start, stop
 from tests.support import until, until_equal
 from tests.support.servers import own_kafka
 
 OLDER_DAY = "INSERT INTO ad_day (date, gross, valid, invalid, final) VALUES ('2001-02-03', 5, 4, 1, 1)"
-
-
-def begin(story, workers):
-    story.feed(0)
-    worker = start(story.app, 4, workers)
-    story.apply(rules.FILES[0])
-    for user, action in {"u1": "ban", "u2": "allow", "u3": "ban"}.items():
-        story.command(worker, user, action)
-    story.command(worker, "u3", "unban")
-    return worker
 
 
 def back_up_mid_stream(story, path):
@@ -157,57 +144,3 @@ def test_on_a_new_topic_of_the_same_name_later_results_go_and_older_days_stay(ma
     assert app.sql("SELECT gross FROM ad_day WHERE date = '2001-02-03'") == [(5,)]
     app.sql("DELETE FROM ad_day WHERE date = '2001-02-03'")
     story.check_clicks(worker)
-
-
-def run_killed(app, step, *arguments):
-    """Whether the command had that many steps."""
-    folder, app.bin = app.bin, app.folder / "bin"
-    app.bin.mkdir(exist_ok=True)
-    script = Path(__file__).with_name("killed.py")
-    (app.bin / "adflow").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{script}" {step} "$@"\n')
-    (app.bin / "adflow").chmod(0o755)
-    done = app.run(*arguments, check=False)
-    app.bin = folder
-    assert done.returncode in (0, -9), done.stderr
-    return done.returncode == -9
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(2400)
-def test_a_repartition_killed_at_any_step_leaves_one_whole_state(make_app, tmp_path):
-    story = Story(make_app, tmp_path)
-    app, count, outcomes = story.app, 4, Counter()
-    begin(story, workers=1)
-    stop(app)
-    while run_killed(app, outcomes.total() + 1, "repartition", target := 7 - count):
-        is_old = "ADFLOW_PARTITIONS is" not in app.run("check", check=False).stdout
-        outcomes[is_old] += 1
-        story.click(story.click_lines(20))
-        worker = start(app, count if is_old else target, 1 + outcomes.total() % 2)
-        story.check(worker)
-        stop(app)
-        app.run("repartition", target)
-        count = app.values["partitions"] = target
-        assert not [topic for topic in app.topics.names() if topic.startswith(app.id) and "spare" in topic]
-    assert outcomes[True] >= 3 and outcomes[False] >= 5
-    assert story.enriched() == story.matched()
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1200)
-def test_a_killed_restore_is_refused_by_workers_and_can_be_run_again(make_app, tmp_path):
-    story, path = Story(make_app, tmp_path), tmp_path / "state.adflow"
-    story.check(begin(story, workers=1))
-    story.app.run("backup", path)
-    stop(story.app)
-    step, refusals = 0, 0
-    while run_killed(twin := story.twin(partitions=3), step := step + 1, "restore", path, "--yes"):
-        if "half restored" in twin.run("check", check=False).stdout:
-            refusals += 1
-            assert twin.worker(wait=False).wait() == 1
-            assert "half restored" in twin.workers[0].log
-        twin.run("restore", path, "--yes")
-        worker = twin.worker()
-        story.check(worker)
-        stop(twin)
-    assert refusals >= 4
