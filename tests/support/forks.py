@@ -5,6 +5,7 @@ forks share one hash seed and hide a missing import, so the tests of the package
 start theirs in the usual way. This file is also the server and each launcher, and so imports little.
 """
 
+import atexit
 import json
 import os
 import select
@@ -177,9 +178,28 @@ def _become(link, streams, command, cwd, env):
     sys.exit(pkgutil.resolve_name(_PROGRAMS[Path(command[0]).name])())
 
 
+def _exit_at_once(codes):
+    """Tearing the modules down would copy all the memory that a fork shares, and cost more than a command."""
+    if codes:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(codes[0])
+
+
+def _run_forks(listener):
+    # It is registered first, so it runs after every thread has ended and after all other handlers.
+    atexit.register(_exit_at_once, codes := [])
+    _preload()
+    try:
+        _become(*_serve(listener))
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int):
+            codes.append(leaving.code)
+        raise
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "launch":
         _launch(sys.argv[2:])
     else:
-        _preload()
-        _become(*_serve(socket.socket(fileno=int(sys.argv[2]))))
+        _run_forks(socket.socket(fileno=int(sys.argv[2])))
