@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/pip install
 TEST_TOOLS := java redis mariadb kcat git curl
 # More processes than two cores, since a test on real servers mostly waits. A file's tests share their app.
-PARALLEL := -n 4 --dist loadfile --no-loadscope-reorder
+BY_FILE := --dist loadfile --no-loadscope-reorder
 # With no bytecode kept, each of the tests' processes would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 # On the tests' small frames more threads only add CPU time. The slow tests run with all of them.
@@ -21,7 +21,7 @@ quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto -m "not (servers or slow or thorough or more_seeds)" $(ARGS)
 
 test: $(VENV)/.installed-dev tools
-	$(BIN)/python -m tests.support $(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
+	$(BIN)/python -m tests.support $(BIN)/pytest -n 5 $(BY_FILE) -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -33,7 +33,7 @@ lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 # With no ARGS, the tests that are marked slow follow the faults.
 chaos: $(VENV)/.installed-dev tools
 	$(BIN)/python -m tests.chaos $(ARGS)
-	$(if $(ARGS),,$(BIN)/python -m tests.support $(BIN)/pytest $(PARALLEL) -m slow)
+	$(if $(ARGS),,$(BIN)/python -m tests.support $(BIN)/pytest -n 6 $(BY_FILE) -m slow --durations=15)
 
 # It needs root, for network namespaces.
 hosts: $(VENV)/.installed-dev

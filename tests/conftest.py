@@ -1,7 +1,9 @@
 """Fixtures for real servers, and for apps on them."""
 
+import gc
 import os
 import sys
+from collections import defaultdict
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
 
 import pytest
@@ -18,11 +20,15 @@ from tests.support.servers import QUICK_JAVA  # noqa: E402
 
 # How many of a property test's seeds `make quick` and `make test` take. `make chaos` takes the rest.
 _QUICK_SEEDS, _TEST_SEEDS = 1, 2
-_LONGEST = tuple(
-    f"tests/{path}" for path in ("chaos/", "local/test_demo", "moving/", "promises/", "security/", "web/")
+# The longest files, in the order to start them.
+_LONGEST = (
+    *("moving/test_killed", "moving/test_live", "local/test_demo", "chaos/", "promises/", "web/"),
+    *("security/", "moving/", "runtime/test_dropped", "runtime/test_versions", "test_lowest"),
 )
 # The files that take the most time with no server.
 _THOROUGH = {"answers", "backlog", "frames", "fuzz", "listing", "properties", "upgrade", "work"}
+# The files that need servers have all begun by this share of a run.
+_LIVE_SHARE = 0.8
 _open_apps = []
 
 
@@ -33,9 +39,17 @@ def pytest_configure():
     os.environ.setdefault("JAVA_TOOL_OPTIONS", QUICK_JAVA)
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """Mark what each run leaves out, and put the longest files first, so that the processes end together."""
+    _mark(items)
+    yield  # pytest takes out the tests that this run leaves out.
+    _put_in_order(items)
+    # Each full collection would otherwise visit every module and every test.
+    gc.freeze()
+
+
+def _mark(items):
+    """Mark what each run leaves out."""
     # A module that can start a server of its own counts as using one.
     starters = {"own_kafka", "own_mysql", "own_redis", "secured_kafka", "Command"}
     for item in items:
@@ -48,7 +62,26 @@ def pytest_collection_modifyitems(items):
             item.add_marker("more_seeds")
         if seed >= item.get_closest_marker("seeds", pytest.mark.seeds(_TEST_SEEDS)).args[0]:
             item.add_marker("slow")
-    items.sort(key=lambda item: not item.nodeid.startswith(_LONGEST))
+
+
+def _rank(item):
+    name = item.nodeid.removeprefix("tests/")
+    return next((rank for rank, start in enumerate(_LONGEST) if name.startswith(start)), len(_LONGEST))
+
+
+def _put_in_order(items):
+    """Mix the files that mostly wait for servers with those that only compute, so that no core is idle.
+
+    Of each kind the longest come first, and the waiting ones end early, so that the processes end together.
+    """
+    files = defaultdict(list)
+    for item in sorted(items, key=_rank):
+        files[item.path].append(item)
+    live = [path for path, tests in files.items() if any(t.get_closest_marker("servers") for t in tests)]
+    others = [path for path in files if path not in live]
+    turns = {path: number / len(others) for number, path in enumerate(others)}
+    turns |= {path: _LIVE_SHARE * number / len(live) for number, path in enumerate(live)}
+    items.sort(key=lambda item: turns[item.path])
 
 
 def pytest_sessionfinish(session):
