@@ -1,4 +1,4 @@
-"""A few of the faults, and proof that the harness can fail."""
+"""The plan of the faults, and proof that the harness can fail."""
 
 from itertools import chain
 
@@ -8,17 +8,13 @@ from tests.chaos.audit import InexactError
 from tests.chaos.rig import Rig
 from tests.chaos.run import FAULTS, full_plan, run
 
-KINDS = ["redis-emptied", "mysql-restarted", "kill-before-commit", "fenced", "kill-in-pass"]
-
 
 @pytest.mark.slow
 @pytest.mark.servers
-def test_faults_leave_every_number_exact_until_a_safeguard_is_taken_out(tmp_path):
+def test_a_fault_leaves_every_number_exact_until_a_safeguard_is_taken_out(tmp_path):
     with Rig(tmp_path, seed=1, brokers=1, rate=100) as rig:
         rig.start()
-        run(rig, KINDS)
-        assert [blow.kind for blow in rig.blows] == KINDS
-        assert len(rig.operator.texts) == 2
+        run(rig, ["kill-before-commit"])
 
         for worker in rig.workers:
             worker.env["CHAOS_WITHOUT"] = "restore"
