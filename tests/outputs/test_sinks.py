@@ -11,6 +11,7 @@ from adflow.engine.topology import build_topology
 from adflow.formats.records import Layout
 from adflow.jobs.clicks.click import CLICK
 from adflow.jobs.clicks.tables import COUNTS, TOP_ADS, TREND, USERS
+from adflow.jobs.sessions.tables import TASK_RESULTS
 from adflow.outputs.mysql.sink import mysql_sinks
 from adflow.outputs.redis import sink as redis_sink
 from adflow.outputs.runner import SinkRunner
@@ -133,3 +134,11 @@ async def test_a_worker_that_has_lost_its_shards_cannot_write_its_stale_rows(app
         assert in_redis(app)["area:ads:count2020-11-01"] == {"p": '[{"1":2}]'}
     else:
         assert app.sql("SELECT click_count FROM ad_stat") == [(2,)]
+
+
+async def test_the_key_of_a_tasks_answer_is_not_taken_for_a_key_in_mysql(app, context):
+    """Both keys have three parts. MySQL refuses to compare `summary` with a position, and MariaDB reads 0."""
+    async with mysql_sinks(context.settings)[0].open(context) as sink:
+        app.sql("INSERT INTO top10_session VALUES ('2020-08-15', 'task', 's', 1, 'u', 0)")
+        await write(sink, {TASK_RESULTS: {"2020-08-15\ttask\tsummary": None}})
+    assert app.sql("SELECT session_id FROM top10_session") == [("s",)]

@@ -156,7 +156,7 @@ class MySQLSink:
         if table.scope:
             scopes = (table.scope_arguments(split_key(key)) for key in updates if key not in partly)
             await _delete_where(self._database, table, table.scope, list(filter(None, scopes)))
-        else:
+        elif not table.first_part:
             gone = (tuple(split_key(key)) for key, rows in made.items() if not rows)
             await delete_rows(self._database, table, [key for key in gone if len(key) == len(table.key)])
         rows = [row for rows in made.values() for row in rows]
