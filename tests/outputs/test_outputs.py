@@ -83,7 +83,7 @@ def test_an_unusable_row_in_black_list_bans_nobody_and_stops_nothing(app, recoun
     app.sql("INSERT INTO black_list VALUES (''), ('a\\tb'), ('spare')")
     recount.command("spare", "ban", now_ms())
     until_equal(lambda: app.sql("SELECT COUNT(*) FROM black_list WHERE source = 'refused'"), [(2,)])
-    until(lambda: "ban nobody" in app.workers[0].log)
+    until(lambda: "FROM black_list shows them as refused" in app.workers[0].log)
     app.sql("DELETE FROM black_list WHERE source = 'refused'")
     both_catch_up(app, recount)
 

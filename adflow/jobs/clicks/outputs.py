@@ -372,7 +372,7 @@ async def _take(database: Database, context: TaskContext, rows: list[SqlRow]) ->
     if refused := outcomes.get("refused"):
         log.warning(
             "%d rows inserted into black_list ban nobody, as their userid is empty or no usable id; "
-            "see them with SELECT userid FROM black_list WHERE source = 'refused'",
+            "SELECT userid, source FROM black_list shows them as refused",
             len(refused),
         )
 
