@@ -54,7 +54,7 @@ kafka: $(VENV)/.installed-dev
 
 # Compiles the modules that the tests import. Otherwise each of their processes would do so, all at once.
 bytecode: $(VENV)/.installed-dev
-	$(BIN)/pytest --collect-only -qqq
+	$(BIN)/pytest --collect-only -q | tail -n 1
 
 clean:
 	rm -rf $(VENV) node_modules dist .mypy_cache .pytest_cache .ruff_cache
