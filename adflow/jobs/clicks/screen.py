@@ -18,6 +18,7 @@ from adflow.engine.days.dates import start_of
 from adflow.engine.days.day_state import admit, open_days
 from adflow.engine.frames import concat
 from adflow.engine.rejects import add_to_day, add_to_intake
+from adflow.engine.state.hash_index import HashIndex
 from adflow.engine.state.shard import Shard
 from adflow.engine.state.table import join_key, split_key
 from adflow.jobs.clicks import blacklist, channels
@@ -47,9 +48,8 @@ _IDLE_MS, _IDLE_CLICKS_PER_MS = 10_000, 10
 
 _KEY = list(kinds.RESENT_RULE.by)
 _COPY = [*_KEY, "time"]
-# An entry of the index is a hash, and in its last bits a run of clicks.
+# The index names the run of clicks that has an id.
 _RUN_BITS, _RUN_CLICKS = 20, 4096
-_RUN_MASK = (1 << _RUN_BITS) - 1
 
 
 @dataclass
@@ -365,7 +365,7 @@ def progress_of(shard: Shard) -> Iterator[Progress]:
 
 
 class Resends:
-    """An index of one day's ids, which says in which blocks to look. It takes 8 bytes for each click.
+    """An index of one day's ids, which says in which blocks to look.
 
     A resent click is entered with its time. So an id that a broken sender puts on every click costs no more
     than any other.
@@ -373,7 +373,7 @@ class Resends:
 
     def __init__(self, clicks: Clicks) -> None:
         self._clicks = clicks
-        self._levels: list[np.ndarray] = []
+        self._index = HashIndex(_RUN_BITS)
         for block in map(_with_ids, clicks.read(_COPY) if "id" in clicks.columns else ()):
             is_resent = clicks.bits_of(block["n"].to_numpy())[1] & RESENT_BIT != 0
             self._add(block, _hashes(block, _KEY), is_resent)
@@ -385,11 +385,12 @@ class Resends:
             Fields(new).stored(*_COPY).hstack([pl.Series("n", np.arange(first, first + len(new)))])
         )
         hashes = _hashes(copies, _KEY)
-        copied, runs = self._find(hashes)
-        if len(copied):
+        ordered = np.sort(hashes)
+        known, runs = self._index.find(ordered)
+        if len(copied := np.concatenate([known, ordered[1:][ordered[1:] == ordered[:-1]]])):
             is_candidate = np.isin(hashes, copied)
             candidates = where(copies, is_candidate)
-            stored = self._read(runs | self._find(_hashes(candidates, _COPY))[1], candidates)
+            stored = self._read(runs | self._index.find(np.sort(_hashes(candidates, _COPY)))[1], candidates)
             is_first = concat([stored, candidates]).select(pl.struct(_COPY).is_first_distinct()).to_series()
             duplicates = candidates["n"].filter(~is_first[len(stored) :]).to_numpy()
             # The clicks that stay move up, so that the numbers have no gap.
@@ -403,21 +404,6 @@ class Resends:
         self._add(copies, hashes, np.isin(copies["n"].to_numpy(), resent))
         return new, resent
 
-    def _find(self, hashes: np.ndarray) -> tuple[np.ndarray, set[int]]:
-        """Those of the hashes that come twice or are in the index, and the runs that the index names."""
-        hashes, runs = np.sort(hashes), set[int]()
-        found = [hashes[1:][hashes[1:] == hashes[:-1]]]
-        for level in self._levels:
-            starts = level.searchsorted(hashes)
-            is_hit = level[np.minimum(starts, len(level) - 1)] & ~_RUN_MASK == hashes
-            if is_hit.any():
-                found.append(hashes[is_hit])
-                starts, ends = starts[is_hit], level.searchsorted(hashes[is_hit] | _RUN_MASK, "right")
-                while len(starts):
-                    runs.update(np.unique(level[starts] & _RUN_MASK).tolist())
-                    starts, ends = starts[starts + 1 < ends] + 1, ends[starts + 1 < ends]
-        return np.concatenate(found), runs
-
     def _read(self, runs: set[int], candidates: pl.DataFrame) -> pl.DataFrame:
         """The stored clicks of these runs that have a candidate's id."""
         found, hashes = [candidates.clear()], np.sort(_hashes(candidates, _KEY))
@@ -430,13 +416,7 @@ class Resends:
     def _add(self, clicks: pl.DataFrame, hashes: np.ndarray, is_resent: np.ndarray) -> None:
         if is_resent.any():
             hashes = np.where(is_resent, _hashes(clicks, _COPY), hashes)
-        entries = hashes | clicks["n"].to_numpy() // _RUN_CLICKS
-        # Levels of about the same size are merged, so there are few.
-        while self._levels and len(self._levels[-1]) <= 2 * len(entries):
-            entries = np.concatenate([self._levels.pop(), entries])
-        if len(entries):
-            entries.sort()
-            self._levels.append(entries)
+        self._index.add(hashes, clicks["n"].to_numpy() // _RUN_CLICKS)
 
 
 def _with_ids(clicks: pl.DataFrame) -> pl.DataFrame:
@@ -446,4 +426,4 @@ def _with_ids(clicks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _hashes(clicks: pl.DataFrame, columns: list[str]) -> np.ndarray:
-    return Fields(clicks).hash_of(columns).view(np.int64) & ~_RUN_MASK
+    return Fields(clicks).hash_of(columns).view(np.int64)

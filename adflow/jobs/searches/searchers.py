@@ -15,6 +15,7 @@ from adflow.engine.access.forget import Remnant
 from adflow.engine.batch import Batch
 from adflow.engine.repartition import Move, Rule
 from adflow.engine.state.blocks import first_rows, lines_of, scan_lines
+from adflow.engine.state.hash_index import HashIndex
 from adflow.engine.state.migrations import Step
 from adflow.engine.state.shard import Rows, View
 from adflow.engine.state.table import Retention, Spread, Table, join_key, split_key
@@ -34,8 +35,7 @@ BLOCKS = Table(
 
 _BLOCK_LINES = 32
 _BLOCKS_AT_ONCE = 2048
-# An entry of the index is a pair's hash, with the number of its block in these last bits.
-_NUMBER_MASK = (1 << 28) - 1
+_NUMBER_BITS = 28
 # The index of a day that has had no search for this long is dropped, and made again if one comes.
 _IDLE_MS = 600_000
 
@@ -47,14 +47,14 @@ def keep_new(batch: Batch, day: str, pairs: list[str]) -> list[str]:
         indexes[day] = _Index(rows, day)
     index, unseen = indexes[day], dict.fromkeys(pairs)
     index.used_ms = batch.now_ms
-    numbers = index.blocks_of(unseen)
+    numbers = sorted(index.find(np.sort(_hashes(unseen)))[1])
     for start in range(0, len(numbers), _BLOCKS_AT_ONCE):
         blocks = rows.load([_key(day, number) for number in numbers[start : start + _BLOCKS_AT_ONCE]])
         for known in unseen.keys() & lines_of(blocks.values()):
             del unseen[known]
     if new := list(unseen):
         first = _append(rows, day, new)
-        index.add(new, first - np.arange(len(new)) // _BLOCK_LINES)
+        index.add(_hashes(new), first - np.arange(len(new)) // _BLOCK_LINES)
     return new
 
 
@@ -64,41 +64,21 @@ def drop_idle_indexes(batch: Batch) -> None:
         del indexes[day]
 
 
-class _Index:
-    """Takes 8 bytes for each pair of a day, in a few sorted arrays that are each over twice the next."""
+class _Index(HashIndex):
+    """Names the blocks that may hold a pair of one day."""
 
     def __init__(self, rows: Rows, day: str) -> None:
+        super().__init__(_NUMBER_BITS)
         self.used_ms = 0
-        self._levels: list[np.ndarray] = []
         blocks = rows.scan(day)
         while page := dict(islice(blocks, _BLOCKS_AT_ONCE)):
             sizes = [block.count(b"\n") + 1 for block in page.values()]
-            self.add(lines_of(page.values()), np.repeat([_number(key) for key in page], sizes))
-
-    def add(self, pairs: Collection[str], block_numbers: np.ndarray) -> None:
-        level = np.sort(_hashes(pairs) | block_numbers)
-        while self._levels and len(self._levels[-1]) <= 2 * len(level):
-            level = np.concatenate([self._levels.pop(), level])
-            level.sort(kind="stable")  # This kind merges two sorted runs in one pass.
-        self._levels.append(level)
-
-    def blocks_of(self, pairs: Collection[str]) -> list[int]:
-        """The numbers of the blocks that have a line with the hash of one of these pairs."""
-        hashes, numbers = np.sort(_hashes(pairs)), set[int]()
-        for level in self._levels:
-            wanted, places = hashes, level.searchsorted(hashes)
-            # Several pairs may share a hash, and their entries are neighbours.
-            while len(places):
-                entries = level.take(places, mode="clip")
-                is_hit = (places < len(level)) & (entries & ~_NUMBER_MASK == wanted)
-                numbers.update((entries[is_hit] & _NUMBER_MASK).tolist())
-                wanted, places = wanted[is_hit], places[is_hit] + 1
-        return sorted(numbers)
+            self.add(_hashes(lines_of(page.values())), np.repeat([_number(key) for key in page], sizes))
 
 
 def _hashes(pairs: Collection[str]) -> np.ndarray:
     """Python's hash differs in each process, so these are never stored."""
-    return np.fromiter(map(hash, pairs), np.int64, len(pairs)) & ~_NUMBER_MASK
+    return np.fromiter(map(hash, pairs), np.int64, len(pairs))
 
 
 def _indexes(batch: Batch) -> dict[str, _Index]:
@@ -108,7 +88,7 @@ def _indexes(batch: Batch) -> dict[str, _Index]:
 def _append(rows: Rows, day: str, pairs: Sequence[str]) -> int:
     """Store the pairs in new blocks, and give the number of the first."""
     newest = next(rows.scan(day), None)
-    first = _number(newest[0]) - 1 if newest else _NUMBER_MASK
+    first = _number(newest[0]) - 1 if newest else (1 << _NUMBER_BITS) - 1
     for at, start in enumerate(range(0, len(pairs), _BLOCK_LINES)):
         rows.put(_key(day, first - at), "\n".join(pairs[start : start + _BLOCK_LINES]).encode())
     return first
