@@ -123,9 +123,10 @@ class Reading:
         self, paths: Sequence[str | Path], schema: Schema, needed: bool, encoding: str
     ) -> Iterator[Chunk]:
         read = accepted = skipped = 0
+        currencies: set[str] = set()
         self.write_rejects([])
         for path in paths:
-            for chunk in self._read_one(path, schema, encoding):
+            for chunk in self._read_one(path, schema, encoding, currencies):
                 read += len(chunk.values)
                 accepted += len(chunk.accepted)
                 skipped += chunk.skipped
@@ -135,7 +136,9 @@ class Reading:
             cause = f": {_skips(schema, self.settings, skipped, read)}" if skipped else ""
             self._unusable.append(f"{schema.name} in {', '.join(map(name_of, paths))}{cause}")
 
-    def _read_one(self, path: str | Path, schema: Schema, encoding: str) -> Iterator[Chunk]:
+    def _read_one(
+        self, path: str | Path, schema: Schema, encoding: str, currencies: set[str]
+    ) -> Iterator[Chunk]:
         tally, share = _Tally(schema, self.settings, name_of(path)), ""
 
         def on_progress(done: float) -> None:
@@ -149,6 +152,7 @@ class Reading:
             encoding=encoding,
             now_ms=self.now_ms,
             on_progress=on_progress,
+            currencies=currencies,
         ):
             rejects = [
                 Reject(chunk.source, None, chunk.offsets[index], chunk.values[index], reason, detail)

@@ -135,7 +135,7 @@ class Cells:
         self.mark: str | None = None
         self.marks_seen: set[str] = set()
         self.saw_doubtful_amount = False
-        # Those of the amounts so far. All the parts of a file or folder share one set.
+        # Those of the amounts so far. All the files that are read together share one set.
         self.currencies: set[str] = set()
 
     def missing(self, field: Field) -> frozenset[str]:

@@ -43,14 +43,15 @@ def read_file(
     encoding: str = "utf-8",
     now_ms: int,
     on_progress: Callable[[float], None] | None = None,
+    currencies: set[str] | None = None,
 ) -> Iterator[FileChunk]:
     """The records of a file, folder or archive, without titles, headers and empty rows.
 
     "-" is standard input. A chunk's source is one file or sheet, and its offsets are line or row numbers in
-    that. `on_progress` is told, often, the share that has been read. Raises UserError, at any chunk, for a
-    fault of a whole file.
+    that. `on_progress` is told, often, the share that has been read. Files whose amounts will be added up
+    share one set of `currencies`. Raises UserError, at any chunk, for a fault of a whole file.
     """
-    currencies: set[str] = set()
+    currencies = set() if currencies is None else currencies
 
     def new_layout() -> Layout:
         layout = Layout(schema, settings)

@@ -111,6 +111,14 @@ def test_ids_may_begin_in_the_middle_of_the_input(console, tmp_path, monkeypatch
     assert sum(answer["trend"]["ads"]["1"]) == 2
 
 
+def test_the_files_of_one_report_have_one_currency(console, tmp_path):
+    for name, cost in {"a": "$1", "b": "€5", "c": "$2"}.items():
+        (tmp_path / name).write_text(json.dumps(click(user=name, cost=cost)))
+    files = [tmp_path / name for name in "abc"]
+    ledger = console.json("report", "clicks", *files, "--fields", "cost=cost")["ledger"]
+    assert (ledger["valid"], ledger["rejected"]) == (2, 1)
+
+
 @pytest.mark.parametrize("rules", [None, BY_USER], ids=["threshold", "rule"])
 def test_an_id_of_many_people_is_counted_and_never_banned(report, rules):
     clicks = [click(user=user) for user in SHARED + OWN] * 3
