@@ -53,8 +53,13 @@ def renamed(epoch: str, app_id: str) -> str:
     return sha256(f"{epoch[:_LINEAGE]} {app_id}".encode()).hexdigest()[: 2 * _LINEAGE]
 
 
+def lineage(epoch: str) -> str:
+    """What the epochs of one app have in common, through every restore and repartition."""
+    return epoch[:_LINEAGE]
+
+
 def are_related(epoch: str, other: str) -> bool:
-    return epoch[:_LINEAGE] == other[:_LINEAGE]
+    return lineage(epoch) == lineage(other)
 
 
 def succeeds(epoch: str, other: str) -> bool:

@@ -98,6 +98,52 @@ def test_reset_keeps_the_days_that_only_mysql_holds(make_app):
     assert in_mysql(app) == before
 
 
+@pytest.mark.slow
+def test_the_days_that_a_reset_keeps_have_their_adjustments(make_app):
+    app = make_app(partitions=1, jobs="clicks", redis_url=None, keep_days=1e-6, history_days=3 / 86_400)
+    app.send("click", clicks(10, time_ms=AUGUST_15))
+    worker = app.worker()
+
+    def reprice(cpc):
+        until(lambda: worker.get("/api/counts")["expired"])
+        app.run("ads", "apply", "-", "--reason", "r", stdin=f"ad,advertiser,cpc\n1,Acme,{cpc}\n")
+        app.run("adjust", "reprice", "--month", "2020-08", "--reason", "r", "--yes")
+
+    def net():
+        return sum(
+            amount for t in ("ad_bill", "ad_adjustment") for (amount,) in app.sql(f"SELECT amount FROM {t}")
+        )
+
+    def reset():
+        worker.stop()
+        app.run("reset", "--yes", "--datadir", ".")
+
+    reprice(2)
+    app.run("backup", "backup")
+    reprice(3)
+    until_equal(net, 30)
+    reset()
+    assert net() == 30
+
+    # The restored app takes its adjustments back as the backup has them, and can make more.
+    app.run("restore", "backup", "--yes")
+    worker.start()
+    until_equal(net, 20)
+    reprice(5)
+    until_equal(net, 50)
+    reset()
+
+    # Another app has one stray click of that day, and numbers its own adjustments from 1.
+    delete_topic(app, app.topic("click"))
+    app.send("click", clicks(1, time_ms=AUGUST_15))
+    worker.start()
+    reprice(7)
+    app.run("resync")
+    assert net() == 50
+    reset()
+    assert net() == 50
+
+
 @pytest.fixture
 def app(make_app):
     return make_app(partitions=2, jobs="clicks", redis_url=None, mysql_url=None)

@@ -104,6 +104,7 @@ def build(settings: Settings) -> list[RedisKey | SqlTable]:
             ("number", "date", "line"),
             ("ad_id", "advertiser", "campaign", "name", "clicks", "amount", *_ABOUT_ADJUSTMENT),
             _adjustment,
+            day_part=1,
         ),
         SqlTable(
             "ad_impression",

@@ -16,9 +16,10 @@ from adflow.engine.days.dates import DAY_MS, day_of
 from adflow.engine.state.table import Retention, split_key
 from adflow.errors import UserError
 from adflow.outputs.mysql.connection import BINLOG_FIX, Database, SqlRow, connect_mysql, placeholders
-from adflow.outputs.mysql.sink import MySQLOffsets, delete_rows, mysql_sinks
+from adflow.outputs.mysql.sink import CORRECTIONS, MySQLOffsets, delete_rows, mysql_sinks
 from adflow.outputs.mysql.tables import OFFSETS_TABLE, SqlTable, existing_tables
 from adflow.outputs.output import Cell, Output, cells_of, exports
+from adflow.runtime.manifest import lineage
 from adflow.settings import Settings
 
 _VARIABLES = ("read_only", "log_bin", "binlog_format", "pxc_strict_mode")
@@ -136,9 +137,20 @@ class MySQLOutput(Output):
             await self.offset_store.archive(job, [day for day in days if day < oldest_open])
         for table, job in exports(SqlTable, self.settings).items():
             if table.name in contents and not table.first_part:
-                kept = sorted(keep.get(job, ())) if table.outlives_source else []
-                others = f" WHERE `{table.key[0]}` NOT IN ({placeholders(len(kept))})" if kept else ""
+                kept = sorted(keep.get(job, ())) if table.outlives_source or table.day_part else []
+                day = f"`{table.key[table.day_part]}`"
+                others = f" WHERE {day} NOT IN ({placeholders(len(kept))})" if kept else ""
                 await self._database.run(f"DELETE FROM {table.name}{others}", kept)
+                if table.day_part:
+                    await self._archive_corrections(f"SELECT DISTINCT {day} FROM {table.name}")
+
+    async def _archive_corrections(self, select_days: str) -> None:
+        """Note whose they are, unless they are from before an earlier reset."""
+        store = self.offset_store
+        days = {day for (day,) in await self._database.run(select_days)}
+        epoch = max(key.instance_id for key in await store.all())
+        days = days.difference(*(await store.archived(CORRECTIONS)).values())
+        await store.archive(lineage(epoch), days, CORRECTIONS)
 
 
 class _Scan:
@@ -148,13 +160,12 @@ class _Scan:
         self._replica = replica
         self._jobs = jobs
         self._days = {table: replica.kept_days(job) for table, job in jobs.items()}
+        self._frozen: dict[SqlTable, set[str]] = {}
 
     async def found(self) -> AsyncIterator[list[Cell]]:
         existing = await existing_tables(self._database)
-        archived = await MySQLOffsets(self._database).archived()
-        for table, job in self._jobs.items():
-            if table.outlives_source:
-                self._days[table] -= archived.get(job, set())
+        self._frozen = await MySQLOffsets(self._database).frozen_days(self._jobs)
+        self._days = {table: days - self._frozen[table] for table, days in self._days.items()}
         other_days: set[str] = set()
         for table in (table for table in self._days if table.name in existing):
             select = f"SELECT {table.column_list} FROM {table.name} WHERE {table.ours}"
@@ -164,7 +175,7 @@ class _Scan:
             elif by_day:
                 select += " AND FALSE"
             async for rows in self._database.stream(select, arguments):
-                yield [_cell(table, row) for row in rows]
+                yield [_cell(table, row) for row in rows if row[table.day_part] not in self._frozen[table]]
             if by_day and not table.first_part:
                 days = await self._database.run(f"SELECT DISTINCT `{table.key[0]}` FROM {table.name}")
                 other_days |= {day for (day,) in days} - self._days[table]
@@ -177,6 +188,8 @@ class _Scan:
     def allowed(self) -> Iterator[Cell]:
         for table, days in self._days.items():
             for key, versions in self._replica.versions(table.source):
+                if table.day_part and split_key(key)[table.day_part] in self._frozen[table]:
+                    continue
                 if table.source.keep is Retention.ALWAYS or key.partition("\t")[0] in days:
                     yield from cells_of(versions, partial(_cells, table, key))
 

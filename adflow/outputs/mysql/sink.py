@@ -2,10 +2,12 @@
 
 A row whose topic is `archived` is no offset. It names a job and a day that a reset has kept. The next app may
 get a stray record of that day, and must not replace the day's results with its count of that one record.
+If its shard is 1, it names an app's lineage in place of a job: the day's corrections were made by that app,
+and only a restore of that app may write them again.
 """
 
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
@@ -28,10 +30,13 @@ from adflow.outputs.sink import (
     new_stamp,
 )
 from adflow.runtime.context import TaskContext
+from adflow.runtime.manifest import lineage
 from adflow.settings import Settings
 
 _INTO = "INTO adflow_places (app_id, epoch, topic, shard, next_offset, stamp) VALUES {rows}"
 _OF_LOG = "app_id = %s AND epoch = %s AND topic = %s"
+# The values of `shard` in an `archived` row.
+RESULTS, CORRECTIONS = 0, 1
 
 # This many remembered rows of the trend take about 15 MB of memory.
 _REMEMBERED_ROWS = 20_000
@@ -72,17 +77,37 @@ class MySQLOffsets:
         )
         return {OffsetKey(*key): offset for *key, offset in rows}
 
-    async def archived(self) -> Days:
+    async def archived(self, kind: int = RESULTS) -> Days:
         days: Days = {}
         if OFFSETS_TABLE in await existing_tables(self._database):
-            for job, day in await self._database.run(
-                "SELECT app_id, epoch FROM adflow_places WHERE topic = 'archived'"
+            for owner, day in await self._database.run(
+                "SELECT app_id, epoch FROM adflow_places WHERE topic = 'archived' AND shard = %s", [kind]
             ):
-                days.setdefault(job, set()).add(day)
+                days.setdefault(owner, set()).add(day)
         return days
 
-    async def archive(self, job: str, days: Collection[str]) -> None:
-        await self._database.insert(f"REPLACE {_INTO}", [(job, day, "archived", 0, 0, "") for day in days])
+    async def archive(self, owner: str, days: Collection[str], kind: int = RESULTS) -> None:
+        rows = [(owner, day, "archived", kind, 0, "") for day in days]
+        await self._database.insert(f"REPLACE {_INTO}", rows)
+
+    async def frozen_days(self, jobs: Mapping[SqlTable, str]) -> dict[SqlTable, set[str]]:
+        """For each table, the days whose rows must stay as a reset has left them."""
+        results, corrected = (
+            await self.archived(),
+            set[str]().union(*(await self.archived(CORRECTIONS)).values()),
+        )
+        frozen = {table: results.get(job, set()) for table, job in jobs.items() if table.outlives_source}
+        return {table: corrected if table.day_part else frozen.get(table, set()) for table in jobs}
+
+    async def reclaim(self, tables: Collection[SqlTable], epoch: str) -> None:
+        """Delete the corrections that a reset of this app has kept. It is restored, and writes them again."""
+        ours = "FROM adflow_places WHERE topic = 'archived' AND shard = %s AND app_id = %s"
+        arguments = (CORRECTIONS, lineage(epoch))
+        async with self._database.transaction():
+            if days := await self._database.run(f"SELECT epoch {ours} FOR UPDATE", arguments):
+                for table in (table for table in tables if table.day_part):
+                    await _delete_where(self._database, table, f"`{table.key[table.day_part]}` = %s", days)
+                await self._database.run(f"DELETE {ours}", arguments)
 
     async def put(self, keys: Collection[OffsetKey], offset: int) -> None:
         if OFFSETS_TABLE in await existing_tables(self._database):
@@ -95,8 +120,7 @@ class MySQLOffsets:
 
 
 class MySQLSink:
-    def __init__(self, context: TaskContext, database: Database, log: Log, archived: Days) -> None:
-        self._archived = archived
+    def __init__(self, context: TaskContext, database: Database, log: Log) -> None:
         self.offset_store = MySQLOffsets(database)
         self._context = context
         self._database = database
@@ -104,10 +128,16 @@ class MySQLSink:
             OffsetKey(context.settings.app_id, context.epoch, log, s) for s in context.shards
         ]
         self._tables = {t: job for t, job in exports(SqlTable, context.settings).items() if t.log == log}
+        self._frozen: dict[SqlTable, set[str]] = {}
         # The tables that are known to have had rows.
         self._filled: set[SqlTable] | None = None
         # For the tables with a `difference`, the source rows that this connection wrote last, oldest first.
         self._written: OrderedDict[tuple[SqlTable, str], Any] = OrderedDict()
+
+    async def read_archived(self) -> None:
+        if 0 in self._context.shards and any(table.day_part for table in self._tables):
+            await self.offset_store.reclaim(self._tables, self._context.epoch)
+        self._frozen = await self.offset_store.frozen_days(self._tables)
 
     async def offsets(self) -> SinkOffsets:
         return await self.offset_store.read(self._offset_keys)
@@ -149,8 +179,10 @@ class MySQLSink:
         return any(table.rows(*row) for source in sources for row in islice(source, _SAMPLED_ROWS))
 
     async def _write(self, table: SqlTable, updates: dict[str, Any]) -> None:
-        if table.outlives_source and (archived := self._archived.get(self._tables[table])):
-            updates = {key: row for key, row in updates.items() if split_key(key)[0] not in archived}
+        if frozen := self._frozen[table]:
+            updates = {
+                key: row for key, row in updates.items() if split_key(key)[table.day_part] not in frozen
+            }
         partly = self._differences(table, updates)
         made = {key: [] if row is None else table.rows(key, row) for key, row in (updates | partly).items()}
         if table.scope:
@@ -205,7 +237,9 @@ async def _open(log: Log, context: TaskContext) -> AsyncIterator[MySQLSink]:
         # Another app's workers may be of an earlier release, which cannot write to migrated tables.
         if not apps or context.settings.app_id in apps:
             await migrate(database)
-        yield MySQLSink(context, database, log, await offsets.archived())
+        sink = MySQLSink(context, database, log)
+        await sink.read_archived()
+        yield sink
 
 
 def mysql_sinks(settings: Settings) -> list[SinkSpec]:

@@ -56,6 +56,9 @@ class SqlTable:
     difference: Callable[[Any, Any], Any] | None = None
     # Which part of the source's key the first column holds. If the source is kept by day, 0 is the day.
     first_part: int = 0
+    # For corrections to a day's results, whose source is kept for good: which part of both keys is that day.
+    # A reset that keeps the day keeps these rows with it.
+    day_part: int = 0
     # For a table that other programs write to as well: a condition that finds adflow's own rows, and what
     # takes in the others. The worker that holds shard 0 calls it every second.
     ours: str = "TRUE"
