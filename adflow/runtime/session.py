@@ -104,7 +104,7 @@ class ActiveAssignment:
             context = TaskContext(worker.topology, epoch, stores, checkpoints, worker.send, status.notes)
             repartition = RepartitionConsumer(settings, await enter(reading(settings)), shards)
             await repartition.open(ends)
-            input_reader = partial(reading, settings, fetch_mb=32, gather_bytes=_GATHER_BYTES)
+            input_reader = partial(reading, settings, fetch_mb=16, gather_bytes=_GATHER_BYTES)
             inputs = [
                 Inputs(worker.topology, sources, await enter(input_reader()), shards, status, admin)
                 for sources in _reader_groups(worker.topology)
