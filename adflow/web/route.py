@@ -136,7 +136,12 @@ class Route:
 
     def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The query's keyword arguments. Raises UserError."""
-        return {} if self.body else dict(_check(self.parameters, given))
+        checked = {} if self.body else dict(_check(self.parameters, given))
+        # A question takes an empty filter for none. A change must not, or an unset variable would mean all.
+        for name in given if self.writes else ():
+            if checked.get(name) == ():
+                raise UserError(f"{name}: it is empty; give it a value, or leave it out to take all")
+        return checked
 
     async def answer(self, cluster: Cluster, given: Mapping[str, Any]) -> Answer:
         """Check the parameters, wait for a free slot, and run the query."""

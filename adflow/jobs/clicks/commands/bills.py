@@ -86,7 +86,7 @@ def bill_command(client: Client, form: Form, **query: Any) -> None:
 
 
 def _refuse_empty_filters(options: Row) -> None:
-    """A route drops an empty value, so a script's unset variable would bill or credit everyone's clicks."""
+    """The route drops an empty value, so a script's unset variable would bill everyone's clicks."""
     for name, values in options.items():
         if isinstance(values, tuple) and "" in values:
             raise click.UsageError(f"--{name} is empty; give it a value, or leave it out to take all")
@@ -207,7 +207,6 @@ def credit_command(client: Client, rules: str | None, **options: Any) -> None:
     A publisher's month:
       adflow adjust credit --month 2020-08 --publisher p7 --reason 'Click farm'
     """
-    _refuse_empty_filters(options)
     options["click_id"] = options.pop("id")
     if rules:
         options["rules"], options["lists"] = rules_and_lists(rules)
@@ -222,7 +221,6 @@ def credit_command(client: Client, rules: str | None, **options: Any) -> None:
 @_asking
 def reprice_command(client: Client, **options: Any) -> None:
     """Price final days by the ads file that is now in force."""
-    _refuse_empty_filters(options)
     _ask_and_send(client, "reprice", **options)
 
 
@@ -240,7 +238,8 @@ def _ask_and_send(
 ) -> None:
     if not (options["reason"] or dry_run):
         raise click.UsageError("Missing option '--reason'.")
-    path, request = f"/api/adjustments/{action}", {name.rstrip("_"): value for name, value in options.items()}
+    path = f"/api/adjustments/{action}"
+    request = {name.rstrip("_"): value for name, value in options.items() if value != ()}
     asks = not (dry_run or yes)
     answer = post(client, path, request | {"dry_run": dry_run or asks})
     if asks and answer["adjustment"]["days"]:

@@ -248,6 +248,9 @@ async def test_the_list_keeps_those_made_in_a_month(world):
     [
         ("credit", {"from": "2020-08-15"}, "give either a month, or from and to"),
         ("credit", MONTH | {"reason": None}, "reason: required"),
+        ("credit", MONTH | {"publisher": []}, "publisher: it is empty"),
+        ("credit", MONTH | {"click_id": [""]}, "click_id: it is empty"),
+        ("reprice", MONTH | {"ad": ""}, "ad: it is empty"),
         ("credit", MONTH | {"advertiser": ["acme"]}, "did you mean 'Acme'"),
         ("reprice", MONTH | {"advertiser": ["Blot"]}, "did you mean 'Bolt'"),
         ("credit", {"month": "2020-07"}, "no day from 2020-07-01 to 2020-07-31 has clicks"),
@@ -263,19 +266,10 @@ async def test_a_wrong_request_is_refused(world, kind, request_, words):
         await world.adjust(kind, **request_)
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "adjust credit --yes --reason r --publisher",
-        "adjust reprice --yes --reason r --ad",
-        "bill --advertiser",
-    ],
-)
-def test_a_filter_from_an_unset_variable_does_not_stand_for_everyone(command, monkeypatch):
-    for method in ("get", "post"):
-        monkeypatch.setattr(f"adflow.cli.client.Client.{method}", lambda *_, **__: pytest.fail("it was sent"))
-    result = Console({}).run(*command.split(), "", "--month", "2020-08", code=2)
-    assert f"{command.split()[-1]} is empty" in result.stderr
+def test_a_bills_filter_from_an_unset_variable_does_not_stand_for_everyone(monkeypatch):
+    monkeypatch.setattr("adflow.cli.client.Client.get", lambda *_, **__: pytest.fail("it was sent"))
+    result = Console({}).run("bill", "--advertiser", "", "--month", "2020-08", code=2)
+    assert "--advertiser is empty" in result.stderr
 
 
 async def test_open_days_are_refused(world):
