@@ -117,6 +117,8 @@ class Route:
     follows_clock: bool = False
     # Whether it can change at any moment with no table changing. Its answer then has no change token.
     is_live: bool = False
+    # An empty filter usually keeps every row. Where money is at stake, a caller's unset variable must not.
+    refuses_empty_filters: bool = False
 
     @property
     def least_role(self) -> Role:
@@ -137,8 +139,7 @@ class Route:
     def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The query's keyword arguments. Raises UserError."""
         checked = {} if self.body else dict(_check(self.parameters, given))
-        # A question takes an empty filter for none. A change must not, or an unset variable would mean all.
-        for name in given if self.writes else ():
+        for name in given if self.refuses_empty_filters else ():
             if checked.get(name) == ():
                 raise UserError(f"{name}: it is empty; give it a value, or leave it out to take all")
         return checked

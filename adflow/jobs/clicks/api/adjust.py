@@ -109,6 +109,7 @@ class _Request:
     Adjusted,
     limit=_ADJUSTMENTS,
     max_body_bytes=MAX_REQUEST_BYTES,
+    refuses_empty_filters=True,
 )
 async def credit(
     cluster: LiveCluster,
@@ -145,7 +146,13 @@ async def credit(
     return await _carry_out(cluster, request, work_out)
 
 
-@ROUTES.post("/api/adjustments/reprice", "Price final days by the ads in force", Adjusted, limit=_ADJUSTMENTS)
+@ROUTES.post(
+    "/api/adjustments/reprice",
+    "Price final days by the ads in force",
+    Adjusted,
+    limit=_ADJUSTMENTS,
+    refuses_empty_filters=True,
+)
 async def reprice(
     cluster: LiveCluster,
     *,
