@@ -16,10 +16,11 @@ class Stream:
     def __init__(self, app, **variables):
         self.app, self.sent = app, 0
         self._env = rig_workers(app) | {"CHAOS_WARM_OFFSETS": "400", **variables}
+        # The sums of a thousand ads take far more offsets than that.
         self.send(3000)
 
     def send(self, count):
-        self.app.send_lines("click", [clicks(1, user=self.sent + n, ad=n % 7)[0] for n in range(count)])
+        self.app.send_lines("click", [clicks(1, user=self.sent + n, ad=n % 1000)[0] for n in range(count)])
         self.sent += count
 
     def worker(self, **settings):
@@ -36,7 +37,7 @@ class Stream:
         """The ledger adds up, and every earlier user's row is there: 100 more clicks ban each of these."""
         expect(worker, self.sent)
         for user in range(8):
-            self.app.send_lines("click", clicks(100, user=user, ad=user % 7))
+            self.app.send_lines("click", clicks(100, user=user, ad=user))
         expect(worker, self.sent - 8, invalid=8 * 101)
 
 
