@@ -46,11 +46,11 @@ Manifest = dict[str, Any]
 
 def successor(epoch: str, now_ms: int) -> str:
     earlier_ms = int(epoch[_LINEAGE + 1 :]) if epoch[_LINEAGE : _LINEAGE + 1] == _MARK else 0
-    return f"{epoch[:_LINEAGE]}{_MARK}{max(now_ms, earlier_ms + 1):015}"
+    return f"{lineage(epoch)}{_MARK}{max(now_ms, earlier_ms + 1):015}"
 
 
 def renamed(epoch: str, app_id: str) -> str:
-    return sha256(f"{epoch[:_LINEAGE]} {app_id}".encode()).hexdigest()[: 2 * _LINEAGE]
+    return sha256(f"{lineage(epoch)} {app_id}".encode()).hexdigest()[: 2 * _LINEAGE]
 
 
 def lineage(epoch: str) -> str:
@@ -64,7 +64,7 @@ def are_related(epoch: str, other: str) -> bool:
 
 def succeeds(epoch: str, other: str) -> bool:
     """Whether `epoch` is a later state of the app that had `other`."""
-    return epoch.startswith(other[:_LINEAGE] + _MARK) and epoch > other
+    return epoch.startswith(lineage(other) + _MARK) and epoch > other
 
 
 def _pinned(settings: Settings) -> dict[str, Any]:

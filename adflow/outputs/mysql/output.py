@@ -149,8 +149,7 @@ class MySQLOutput(Output):
         store = self.offset_store
         days = {day for (day,) in await self._database.run(select_days)}
         epoch = max(key.instance_id for key in await store.all())
-        days = days.difference(*(await store.archived(CORRECTIONS)).values())
-        await store.archive(lineage(epoch), days, CORRECTIONS)
+        await store.archive(lineage(epoch), days - await store.corrected_days(), CORRECTIONS)
 
 
 class _Scan:

@@ -90,12 +90,13 @@ class MySQLOffsets:
         rows = [(owner, day, "archived", kind, 0, "") for day in days]
         await self._database.insert(f"REPLACE {_INTO}", rows)
 
+    async def corrected_days(self) -> set[str]:
+        """The days whose corrections a reset of any app has kept."""
+        return set[str]().union(*(await self.archived(CORRECTIONS)).values())
+
     async def frozen_days(self, jobs: Mapping[SqlTable, str]) -> dict[SqlTable, set[str]]:
         """For each table, the days whose rows must stay as a reset has left them."""
-        results, corrected = (
-            await self.archived(),
-            set[str]().union(*(await self.archived(CORRECTIONS)).values()),
-        )
+        results, corrected = await self.archived(), await self.corrected_days()
         frozen = {table: results.get(job, set()) for table, job in jobs.items() if table.outlives_source}
         return {table: corrected if table.day_part else frozen.get(table, set()) for table in jobs}
 
