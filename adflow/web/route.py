@@ -139,8 +139,8 @@ class Route:
     def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The query's keyword arguments. Raises UserError."""
         checked = {} if self.body else dict(_check(self.parameters, given))
-        for name in given if self.refuses_empty_filters else ():
-            if checked.get(name) == ():
+        for name, value in given.items() if self.refuses_empty_filters else ():
+            if checked.get(name) == () or (isinstance(value, list | tuple) and "" in value):
                 raise UserError(f"{name}: it is empty; give it a value, or leave it out to take all")
         return checked
 

@@ -250,6 +250,7 @@ async def test_the_list_keeps_those_made_in_a_month(world):
         ("credit", MONTH | {"reason": None}, "reason: required"),
         ("credit", MONTH | {"publisher": []}, "publisher: it is empty"),
         ("credit", MONTH | {"click_id": [""]}, "click_id: it is empty"),
+        ("credit", MONTH | {"publisher": ["farm", ""]}, "publisher: it is empty"),
         ("reprice", MONTH | {"ad": ""}, "ad: it is empty"),
         ("credit", MONTH | {"advertiser": ["acme"]}, "did you mean 'Acme'"),
         ("reprice", MONTH | {"advertiser": ["Blot"]}, "did you mean 'Bolt'"),
